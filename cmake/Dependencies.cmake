@@ -1,0 +1,48 @@
+# Each dependency comes from the system if it is there, else from its pinned upstream release.
+include(FetchContent)
+find_package(Threads REQUIRED)
+
+function(camshaft_fetch name repository tag debian_package)
+  message(STATUS "${name} is not installed, so it will be downloaded. To avoid that: apt-get install ${debian_package}")
+  FetchContent_Declare(${name} URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
+                       DOWNLOAD_EXTRACT_TIMESTAMP ON ${ARGN})
+  FetchContent_MakeAvailable(${name})
+  set(${name}_SOURCE_DIR ${${name}_SOURCE_DIR} PARENT_SCOPE)
+endfunction()
+
+function(camshaft_header_library name header folder repository tag debian_package)
+  find_path(CAMSHAFT_${name}_INCLUDE ${header})
+  set(include ${CAMSHAFT_${name}_INCLUDE})
+  if(NOT include)
+    camshaft_fetch(${name} ${repository} ${tag} ${debian_package} SOURCE_SUBDIR headers-only)
+    set(include ${${name}_SOURCE_DIR}/${folder})
+  endif()
+  add_library(deps::${name} INTERFACE IMPORTED)
+  target_include_directories(deps::${name} INTERFACE ${include})
+endfunction()
+
+find_package(fmt 9 QUIET)
+if(NOT fmt_FOUND)
+  set(FMT_INSTALL OFF)
+  camshaft_fetch(fmt fmtlib/fmt 9.1.0 libfmt-dev)
+endif()
+
+find_package(hwy 1.0.3 QUIET)
+if(NOT hwy_FOUND)
+  foreach(part TESTS EXAMPLES CONTRIB INSTALL)
+    set(HWY_ENABLE_${part} OFF CACHE BOOL "")
+  endforeach()
+  camshaft_fetch(highway google/highway 1.0.3 libhwy-dev)
+  add_library(hwy::hwy ALIAS hwy)
+endif()
+
+camshaft_header_library(xxhash xxhash.h . Cyan4973/xxHash v0.8.1 libxxhash-dev)
+camshaft_header_library(protozero protozero/pbf_reader.hpp include mapbox/protozero v1.7.1 libprotozero-dev)
+
+if(CAMSHAFT_TESTS)
+  find_package(GTest QUIET)
+  if(NOT GTest_FOUND)
+    set(INSTALL_GTEST OFF)
+    camshaft_fetch(googletest google/googletest release-1.12.1 libgtest-dev)
+  endif()
+endif()

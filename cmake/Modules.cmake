@@ -1,0 +1,12 @@
+# camshaft_module(NAME FOLDER [HOT] [USES targets...]) makes one folder's sources the object library camshaft_NAME.
+function(camshaft_module name folder)
+  cmake_parse_arguments(module "HOT" "" "USES" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(camshaft_${name} OBJECT ${sources})
+  target_include_directories(camshaft_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(camshaft_${name} PUBLIC ${module_USES})
+  if(module_HOT)
+    target_compile_options(camshaft_${name} PRIVATE $<$<CONFIG:Release>:-O2>)
+  endif()
+  set_property(GLOBAL APPEND PROPERTY CAMSHAFT_MODULES camshaft_${name})
+endfunction()

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "camshaft/device.h"
+#include "camshaft/engine.h"
+#include "camshaft/error.h"
+#include "camshaft/graph.h"
+#include "camshaft/info.h"
+#include "camshaft/options.h"
+#include "camshaft/tensor.h"

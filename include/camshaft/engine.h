@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "camshaft/device.h"
+#include "camshaft/info.h"
+#include "camshaft/options.h"
+#include "camshaft/tensor.h"
+
+namespace camshaft {
+
+class Graph;
+
+using Inputs = std::map<std::string, TensorView>;
+/// Results by name, in the model's order.
+using Outputs = std::vector<std::pair<std::string, Tensor>>;
+
+/// One caller's state: bindings, activation memory and captured CUDA graphs. Use it from one thread at a time.
+/// Once it has seen a shape, binding and running that shape allocates and compiles nothing.
+class CAMSHAFT_API Context {
+ public:
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  /// Binds an input, which must stay valid until the run ends.
+  void set_input(std::string_view name, const TensorView& tensor);
+  /// Sends an output to a dense buffer of `bytes` bytes. Null returns it to the context's own memory.
+  void set_output(std::string_view name, void* data, size_t bytes, Memory memory);
+  /// For the inputs now bound. A size that depends on data is -1.
+  std::vector<int64_t> output_shape(std::string_view name);
+
+  /// Runs on the bound tensors and waits.
+  void run();
+  /// Enqueues a run on a CUDA stream, where it can be captured. The CPU back end ignores the stream and runs at once.
+  void enqueue(void* stream);
+  /// Waits for enqueued runs, and throws if one of them met a bad index.
+  void check();
+  /// The last run's result. One in the context's own memory is valid until the next run.
+  const TensorView& output(std::string_view name) const;
+  /// A copy of the last run's result that belongs to the caller.
+  Tensor copy_output(std::string_view name, Memory memory);
+
+  /// Binds `inputs`, runs, and returns results that belong to the caller: on the device if any input is there.
+  Outputs run(const Inputs& inputs);
+
+  /// Times `runs` runs on the bound tensors, in milliseconds on the device's clock, without host transfers.
+  std::vector<double> time(int runs);
+  /// Milliseconds for each of `Engine::layers(profile())`, run one at a time: the median of `runs`.
+  std::vector<double> time_layers(int runs);
+  /// The profile that the last run used.
+  size_t profile() const;
+  /// Device memory now held for activations and workspace.
+  size_t memory_bytes() const;
+
+  struct State;
+  explicit Context(std::unique_ptr<State> state);
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// A model made ready for one device. It is immutable, cheap to copy and safe to share between threads.
+class CAMSHAFT_API Engine {
+ public:
+  /// Runs on a pooled context. Safe to call from many threads.
+  Outputs run(const Inputs& inputs) const;
+  Context context() const;
+
+  /// Writes the plan. The file appears whole or not at all.
+  void save(const std::string& path) const;
+  std::string serialize() const;
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const std::vector<Profile>& profiles() const;
+  std::vector<LayerInfo> layers(size_t profile = 0) const;
+  const DeviceInfo& device() const;
+  Precision precision() const;
+  /// False when the host must read a value mid-run: NonZero, or an If or Loop that depends on data.
+  bool capturable() const;
+  size_t weight_bytes() const;
+  /// Device memory that a context needs at a profile's optimum shapes.
+  size_t activation_bytes(size_t profile = 0) const;
+  /// Warnings from building or loading, such as that the plan was tuned again.
+  const std::vector<std::string>& notes() const;
+  /// The optimised, portable graph as text.
+  std::string graph_text() const;
+
+  struct State;
+  explicit Engine(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+/// Builds an ONNX file.
+CAMSHAFT_API Engine build(const std::string& path, const BuildOptions& options = {});
+/// Builds ONNX bytes. External weights are looked for in `folder`, and refused if that is empty.
+CAMSHAFT_API Engine build(std::span<const std::byte> onnx, const BuildOptions& options = {},
+                          const std::string& folder = "");
+CAMSHAFT_API Engine build(const Graph& graph, const BuildOptions& options = {});
+
+/// Loads a plan. One made for another device is tuned again, with a warning.
+CAMSHAFT_API Engine load(const std::string& path, const LoadOptions& options = {});
+CAMSHAFT_API Engine load(std::span<const std::byte> plan, const LoadOptions& options = {});
+/// Whether a file begins as a plan does.
+CAMSHAFT_API bool is_plan(const std::string& path);
+
+CAMSHAFT_API std::string_view version();
+
+}  // namespace camshaft

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "camshaft/error.h"
+
+namespace camshaft {
+
+/// The type in which an FP32 model is computed. `fp32` is true FP32.
+enum class Precision : uint8_t { fp32, tf32, fp16, bf16, int8, fp8 };
+
+CAMSHAFT_API std::string_view name_of(Precision precision);
+CAMSHAFT_API Precision precision_named(std::string_view name);
+
+/// The shapes that one input may take, and the one to tune for.
+struct ShapeRange {
+  std::vector<int64_t> min, opt, max;
+
+  static ShapeRange fixed(const std::vector<int64_t>& shape) { return {shape, shape, shape}; }
+};
+
+/// Shape ranges by input name.
+using Profile = std::map<std::string, ShapeRange>;
+
+enum class Severity : uint8_t { verbose, info, warning };
+using LogCallback = std::function<void(Severity, std::string_view message)>;
+
+struct Progress {
+  std::string_view phase;  ///< "import", "optimise", "compile", "tune" or "prepare".
+  size_t done = 0, total = 0;
+};
+/// Called on the thread that builds. Returning false stops the build with `Cancelled`.
+using ProgressCallback = std::function<bool(const Progress&)>;
+
+struct LoadOptions {
+  /// "cpu", "cuda", "cuda:1", "reference", or "auto": $CAMSHAFT_DEVICE, else a GPU if there is one, else the CPU.
+  std::string device = "auto";
+  /// CPU threads. Zero means all that the process may use.
+  int threads = 0;
+  /// False picks tactics by cost model: no timing, and the same bytes on every build.
+  bool tune = true;
+  /// Folder for timings and compiled kernels. Unset means $CAMSHAFT_CACHE_DIR, else the user's cache; "" means none.
+  std::optional<std::string> cache_dir = {};
+  /// False makes it an error for any layer to run on the reference back end in place of the device.
+  bool allow_fallback = true;
+  /// Unset prints warnings on standard error.
+  LogCallback log = {};
+  ProgressCallback progress = {};
+};
+
+struct BuildOptions : LoadOptions {
+  Precision precision = Precision::fp32;
+  /// The type of floating-point inputs and outputs. Unset keeps the model's.
+  std::optional<Precision> io_precision = {};
+  Profile shapes = {};
+  /// Further profiles, each tuned apart. A run uses the first one that holds its shapes.
+  std::vector<Profile> profiles = {};
+  /// Names from `pass_names()`.
+  std::vector<std::string> disabled_passes = {};
+};
+
+CAMSHAFT_API std::vector<std::string> pass_names();
+
+}  // namespace camshaft

@@ -1,0 +1,26 @@
+camshaft_module(base base HOT USES fmt::fmt deps::xxhash Threads::Threads)
+camshaft_module(ir ir USES camshaft_base)
+camshaft_module(ops ops USES camshaft_ir)
+camshaft_module(import import USES camshaft_ops deps::protozero)
+camshaft_module(passes passes USES camshaft_ops)
+camshaft_module(runtime runtime USES camshaft_ops)
+camshaft_module(reference backends/reference USES camshaft_runtime)
+add_subdirectory(backends/cpu)
+add_subdirectory(backends/cuda)
+camshaft_module(build build USES camshaft_passes camshaft_runtime)
+camshaft_module(api api USES camshaft_build camshaft_import)
+set_source_files_properties(api/version.cpp PROPERTIES COMPILE_DEFINITIONS CAMSHAFT_VERSION="${PROJECT_VERSION}")
+
+get_property(modules GLOBAL PROPERTY CAMSHAFT_MODULES)
+
+add_library(camshaft SHARED)
+add_library(Camshaft::camshaft ALIAS camshaft)
+target_link_libraries(camshaft PRIVATE ${modules})
+target_include_directories(camshaft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(camshaft PUBLIC cxx_std_20)
+
+# The tests reach inside, so they link the same objects with nothing hidden.
+if(CAMSHAFT_TESTS)
+  add_library(camshaft_internals STATIC)
+  target_link_libraries(camshaft_internals PUBLIC ${modules})
+endif()

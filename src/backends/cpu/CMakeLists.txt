@@ -1,0 +1,1 @@
+camshaft_module(cpu . HOT USES camshaft_runtime hwy::hwy)
