@@ -1,1 +1,10 @@
 camshaft_module(cuda . USES camshaft_runtime ${CMAKE_DL_LIBS})
+
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh kernels/*.ptx)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
+add_custom_command(
+  OUTPUT ${embedded}
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${embedded} "-DFILES=${kernels}" -P ${CMAKE_CURRENT_SOURCE_DIR}/Embed.cmake
+  DEPENDS ${kernels} Embed.cmake
+  VERBATIM)
+target_sources(camshaft_cuda PRIVATE ${embedded})

@@ -1,0 +1,68 @@
+// One GPU, as a kernel family sees it while making a kernel.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "backends/cuda/target.h"
+#include "base/hash.h"
+#include "camshaft/device.h"
+
+namespace camshaft::core::cuda {
+
+/// A loaded `extern "C" __global__` function. Copies share it, as do functions loaded from equal code.
+struct Function {
+  void* handle = nullptr;
+  std::shared_ptr<void> module;
+};
+
+/// All methods are thread-safe, and none may be called from `Kernel::launch`.
+class Device : public std::enable_shared_from_this<Device> {
+ public:
+  explicit Device(int ordinal);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  const DeviceInfo& info() const { return info_; }
+  const Target& target() const { return target_; }
+
+  /// `code` is one of `KernelRequest::code`. The function may use all the dynamic shared memory that the GPU allows.
+  Function function(std::string_view code, const char* name) const;
+  /// How many blocks of `function` one multiprocessor holds at once.
+  int resident_blocks(const Function& function, int threads, int shared_bytes) const;
+  /// How many clusters of `cluster` blocks the whole GPU holds at once.
+  int resident_clusters(const Function& function, int threads, int shared_bytes, int cluster) const;
+
+  /// 256-byte aligned, with any contents. Freeing it waits for work in flight.
+  std::shared_ptr<void> allocate(size_t bytes) const;
+  /// A copy of host memory, such as packed weights, ready for use on any stream.
+  std::shared_ptr<void> upload(const void* data, size_t bytes) const;
+
+  /// Makes the GPU's primary context current, and afterwards restores the thread's own.
+  void enter() const;
+  static void leave() noexcept;
+
+  class Scope {
+   public:
+    explicit Scope(const Device& device) { device.enter(); }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { leave(); }
+  };
+
+ private:
+  std::shared_ptr<void> module(std::string_view code) const;
+
+  int handle_ = 0;
+  void* context_ = nullptr;
+  void* upload_stream_ = nullptr;
+  DeviceInfo info_;
+  Target target_;
+  mutable std::mutex modules_mutex_;
+  mutable std::map<Digest, std::weak_ptr<void>> modules_;
+};
+
+}  // namespace camshaft::core::cuda

@@ -1,0 +1,25 @@
+#include "backends/cuda/family.h"
+
+// One line for each `const Family`, so that adding one touches nothing else.
+// clang-format off
+#define CAMSHAFT_FAMILIES(X) \
+  /* Tensor cores through wgmma. */ \
+  \
+  /* Attention, rows, depthwise, pooling and mma.sync. */ \
+  \
+  /* General kernels. */ \
+  /* The end. */
+// clang-format on
+
+namespace camshaft::core::cuda {
+
+#define CAMSHAFT_DECLARE(name) extern const Family name;
+CAMSHAFT_FAMILIES(CAMSHAFT_DECLARE)
+
+std::span<const Family* const> families() {
+#define CAMSHAFT_ADDRESS(name) &name,
+  static const std::vector<const Family*> all = {CAMSHAFT_FAMILIES(CAMSHAFT_ADDRESS)};
+  return all;
+}
+
+}  // namespace camshaft::core::cuda
