@@ -1,0 +1,161 @@
+#!/usr/bin/env python3
+"""Checks formatting, clang-tidy, ruff, mypy and the direction of includes, on FILES or on the whole tree."""
+
+import argparse
+import functools
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+
+# What each folder may include, besides itself, the public headers and whatever those folders may.
+USES: dict[str, list[str]] = {
+    "include": [],
+    "python": [],
+    "examples": [],
+    "compat": [],
+    "src/base": [],
+    "src/ir": ["src/base"],
+    "src/ops": ["src/ir"],
+    "src/import": ["src/ops"],
+    "src/passes": ["src/ops"],
+    "src/runtime": ["src/ops"],
+    "src/backends/reference": ["src/runtime"],
+    "src/backends/cpu": ["src/runtime"],
+    "src/backends/cuda": ["src/runtime"],
+    "src/build": ["src/passes", "src/runtime"],
+    "src/api": ["src/build", "src/import", "src/backends/reference", "src/backends/cpu", "src/backends/cuda"],
+}
+
+
+def run(*command: str | Path) -> bool:
+    """Runs a tool, and shows its output only if it fails."""
+    result = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode != 0:
+        print(result.stdout, flush=True)
+    return result.returncode == 0
+
+
+def project_files() -> list[Path]:
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split("\0")
+    return [ROOT / name for name in names if (ROOT / name).is_file()]
+
+
+@functools.cache
+def includes(file: Path) -> list[Path]:
+    """The project's own headers that a file names."""
+    folders = (file.parent, ROOT / "include", ROOT / "src", ROOT / "tests/cpp")
+    found = ([f / name for f in folders if (f / name).is_file()] for name in INCLUDE.findall(file.read_text()))
+    return [places[0].resolve() for places in found if places]
+
+
+def all_includes(file: Path) -> set[Path]:
+    seen, waiting = {file}, [file]
+    while waiting:
+        fresh = set(includes(waiting.pop())) - seen
+        seen |= fresh
+        waiting += fresh
+    return seen
+
+
+def layer_of(file: Path) -> str | None:
+    return next((folder for folder in USES if file.is_relative_to(ROOT / folder)), None)
+
+
+def visible_from(layer: str) -> set[str]:
+    return {layer, "include"}.union(*(visible_from(used) for used in USES[layer]))
+
+
+def wrong_includes(files: list[Path]) -> Iterator[str]:
+    for file in files:
+        name, layer = file.relative_to(ROOT), layer_of(file)
+        if layer is None and name.parts[0] == "src":
+            yield f"{name}: its folder has no entry in USES, in scripts/lint.py"
+        for header in includes(file):
+            if layer is not None and layer_of(header) not in visible_from(layer):
+                yield f"{name}: {layer} may not include {header.relative_to(ROOT)}"
+
+
+def check_includes(files: list[Path]) -> bool:
+    faults = list(wrong_includes(files))
+    for fault in faults:
+        print(fault)
+    return not faults
+
+
+def check_tidy(files: list[Path]) -> bool:
+    """Runs clang-tidy on the sources that have not passed before as they are now."""
+    database = BUILD / "compile_commands.json"
+    if not database.exists():
+        print("clang-tidy needs a configured build; run: cmake --preset dev")
+        return False
+    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in json.loads(database.read_text())}
+    passed = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "camshaft-lint"
+    passed.mkdir(parents=True, exist_ok=True)
+    tool = subprocess.run(["clang-tidy", "--version"], capture_output=True, check=True).stdout.split(b"Host CPU")[0]
+
+    def stamp(source: Path) -> Path:
+        # Only flags that change the meaning of the code, so that the checkout's path does not count.
+        flags = " ".join(flag for flag in commands[source].split() if flag.startswith(("-D", "-std")))
+        digest = hashlib.sha256(tool + flags.replace(str(ROOT), "").encode())
+        configs = {folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)}
+        for file in sorted(all_includes(source) | set(filter(Path.exists, configs))):
+            digest.update(f"\0{file.relative_to(ROOT)}\0".encode() + file.read_bytes())
+        return passed / digest.hexdigest()
+
+    def tidy(source: Path) -> bool:
+        mark = stamp(source)
+        # Warnings are the compiler's job, and clang does not know all of GCC's options.
+        options = ["--quiet", "--extra-arg=-w", "--extra-arg=-Qunused-arguments"]
+        if not mark.exists() and run("clang-tidy", *options, "-p", BUILD, source):
+            mark.touch()
+        return mark.exists()
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return all(list(pool.map(tidy, [file for file in files if file in commands])))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILES", help="files or folders")
+    parser.add_argument("--fix", action="store_true", help="rewrite what the formatters and ruff can mend")
+    parser.add_argument("--no-tidy", action="store_true", help="skip clang-tidy, the slow one")
+    arguments = parser.parse_args()
+    for missing in (path for path in arguments.files if not path.exists()):
+        parser.error(f"{missing} does not exist")
+
+    chosen = [path.resolve() for path in arguments.files] or [ROOT]
+    files = [file for file in project_files() if any(file.is_relative_to(path) for path in chosen)]
+    cpp = [file for file in files if file.suffix in (".h", ".cpp", ".cu", ".cuh")]
+    python = [file for file in files if file.suffix in (".py", ".pyi")]
+    module = (sys.executable, "-m")
+
+    results = {}
+    if cpp:
+        results["clang-format"] = run("clang-format", *(["-i"] if arguments.fix else ["--dry-run", "--Werror"]), *cpp)
+        results["includes"] = check_includes(cpp)
+    if python:
+        results["ruff format"] = run(*module, "ruff", "format", *([] if arguments.fix else ["--diff"]), *python)
+        results["ruff check"] = run(*module, "ruff", "check", *(["--fix"] if arguments.fix else []), *python)
+    if any(file.is_relative_to(ROOT / "python") for file in python):
+        results["mypy"] = run(*module, "mypy")
+    if cpp and not arguments.no_tidy:
+        results["clang-tidy"] = check_tidy(cpp)
+    print(
+        "lint:", ", ".join(f"{tool} {'ok' if ok else 'FAILED'}" for tool, ok in results.items()) or "nothing to check"
+    )
+    return 0 if all(results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
