@@ -1,0 +1,268 @@
+// The product kernel's shared memory, its order of work, and the warps that move data for it.
+// It needs the generated constants that wgmma_product.cuh lists.
+#pragma once
+#include "wgmma_epilogue.cuh"
+
+constexpr bool kHasFollower = kFollowerColumns > 0;
+constexpr int kCluster = kSplit * kMulticast;
+/// The warpgroups that share one tile.
+constexpr int kTeam = kPingPong ? 1 : kGroups;
+constexpr int kRows = kTeam * kRowTiles * 64;
+constexpr int kDepth = kRowBytes / sizeof(Element);
+constexpr int kWeightBytes = kColumns * kRowBytes, kFollowerBytes = kFollowerColumns * 128;
+constexpr int kWeightStageBytes = kWeightBytes > kFollowerBytes ? kWeightBytes : kFollowerBytes;
+constexpr int kChunksAcross = kColumns / kChunk;
+
+extern __shared__ __align__(1024) char shared_memory[];
+
+/// The first barrier of each kind.
+enum BarrierIndex : int {
+  kInputFull = 0,
+  kWeightFull = kInputFull + kMaxInputStages,
+  kSlotFree = kWeightFull + kMaxWeightStages,
+  kSumsArrived = kSlotFree + 2 * kMaxSlots,
+  kSlotReady,
+  kTurn = kSlotReady + 2 * kMaxSlots,
+  kInputEmpty = kTurn + 2,
+  kWeightEmpty = kInputEmpty + kMaxInputStages,
+  kBarriers = kWeightEmpty + kMaxWeightStages
+};
+static_assert(kBarriers <= 128 && kBarriers * 8 <= kBarrierBytes);
+
+DEVICE Barrier barrier(int index) { return Barrier{shared_address(shared_memory)} + index; }
+
+/// One thread fills a buffer, and each warp that reads it says when it has done.
+DEVICE void init_barriers() {
+  const int i = threadIdx.x;
+  if (i < kBarriers) {
+    barrier(i).init(i < kSlotReady ? 1 : i < kInputEmpty ? 4 : i < kWeightEmpty ? 4 * kTeam : 4 * kTeam * kMulticast);
+    if (kCluster > 1) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __syncthreads();
+  if (kCluster > 1) sync_cluster();
+}
+
+/// A place in a ring of buffers, each with a barrier that says it is full and one that says it is empty.
+struct Ring {
+  u32 first, stage_bytes;
+  Barrier fulls, empties;
+  int stages, stage = 0;
+  u32 parity = 0;
+
+  DEVICE u32 buffer() const { return first + stage * stage_bytes; }
+  DEVICE Barrier full() const { return fulls + stage; }
+  DEVICE Barrier empty() const { return empties + stage; }
+  DEVICE void wait_until_full() const { full().wait(parity); }
+  /// It does not wait on the first lap.
+  DEVICE void wait_until_empty() const { empty().wait(parity ^ 1); }
+  DEVICE void advance() {
+    if (++stage == stages) stage = 0, parity ^= 1;
+  }
+  DEVICE void skip(u32 count) {
+    const u32 laps = (stage + count) / stages;
+    stage += count - laps * stages;
+    parity ^= laps & 1;
+  }
+};
+
+DEVICE Ring input_ring(const ProductArgs& p) {
+  return {shared_address(shared_memory) + p.inputs_at, u32(kHalo ? p.pieces * p.piece_rows : kRows) * kRowBytes,
+          barrier(kInputFull), barrier(kInputEmpty), p.input_stages};
+}
+DEVICE Ring weight_ring(const ProductArgs& p) {
+  return {shared_address(shared_memory) + p.weights_at, kWeightStageBytes, barrier(kWeightFull), barrier(kWeightEmpty),
+          p.weight_stages};
+}
+/// A slot is "full" when it is free and holds the epilogue's operands, and "empty" when its result is ready to store.
+DEVICE Ring slot_ring(const ProductArgs& p, int group) {
+  return {shared_address(shared_memory) + kBarrierBytes + group * p.slots * kSlotBytes, kSlotBytes,
+          barrier(kSlotFree + group * kMaxSlots), barrier(kSlotReady + group * kMaxSlots), p.slots};
+}
+
+constexpr int kSlotValues =
+    kChunk * (First::kColumnOperands > Second::kColumnOperands ? First::kColumnOperands : Second::kColumnOperands);
+
+DEVICE f32* slot_values(const ProductArgs& p, int group, const Ring& slots) {
+  return reinterpret_cast<f32*>(shared_memory + p.column_values_at) + (group * p.slots + slots.stage) * kSlotValues;
+}
+
+struct Tile {
+  int batch, row, column;
+};
+
+DEVICE int cluster_rank() { return blockIdx.x % kCluster; }
+DEVICE int first_item() { return blockIdx.x / kCluster; }
+DEVICE int item_stride() { return gridDim.x / kCluster; }
+DEVICE int part_count(const ProductArgs& p) { return kHasFollower ? p.parts : 1; }
+DEVICE int taps_per_load(const ProductArgs& p) { return kHalo ? p.taps : 1; }
+/// This block's share of the depth is the loads from `first_load(p, 0)` up to `first_load(p, 1)`.
+DEVICE int first_load(const ProductArgs& p, int next) { return u32(blockIdx.x % kSplit + next) * p.loads / kSplit; }
+
+DEVICE Tile tile_of(const ProductArgs& p, int item) {
+  if (p.is_reversed) item = p.items - 1 - item;
+  const int column = p.column_tiles.split(item), row = p.row_tiles.split(item);
+  return {item, (row * kMulticast + int(blockIdx.x % kMulticast)) * kRows, column * kColumns};
+}
+
+DEVICE Pixel first_pixel(const SourceArgs& source, int row) {
+  const int across = source.width.split(row), down = source.height.split(row);
+  return {across * source.stride[0] - source.before[0], down * source.stride[1] - source.before[1], row};
+}
+
+/// Loads `begin` up to `end` of one source. They go through the taps of one block of channels, then of the next.
+DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ring, Tile tile, int begin, int end) {
+  const u64 policy = cache_policy(source.is_streamed);
+  const Pixel pixel = first_pixel(source, tile.row);
+  const int group_start = p.group_columns.divide(tile.column) * p.group_channels & -int(16 / sizeof(Element));
+  for (int load = begin; load < end; ++load, ring.advance()) {
+    int block = load, down = source.taps.split(block);
+    const int across = source.taps_across.split(down), channel = group_start + block * kDepth;
+    ring.wait_until_empty();
+    ring.full().arrive_expecting(ring.stage_bytes);
+    if (load == begin) wait_for_producers();
+    if (kHalo) {
+      for (int row = 0; row < p.pieces * p.piece_rows; row += p.piece_rows) {
+        const Pixel first = row == 0 ? pixel : first_pixel(source, tile.row + row);
+        load_pixels(ring.buffer() + row * kRowBytes, source.map, ring.full(), channel, first, 0, 0, policy);
+      }
+    } else if (source.is_im2col) {
+      load_pixels(ring.buffer(), source.map, ring.full(), channel, pixel, across * source.dilation[0],
+                  down * source.dilation[1], policy);
+    } else {
+      load_box(ring.buffer(), source.map, ring.full(), channel, tile.row, tile.batch, policy);
+    }
+  }
+}
+
+/// One thread's role. A second source continues the first along the depth.
+template <class Shortcut>
+DEVICE void load_inputs(const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut) {
+  prefetch_map(source.map);
+  if constexpr (kSources == 2) prefetch_map(shortcut.map);
+  if (p.experiment & 1) launch_dependents();
+  Ring ring = input_ring(p);
+  const int begin = first_load(p, 0), end = first_load(p, 1);
+  for (int item = first_item(); item < p.items; item += item_stride()) {
+    const Tile tile = tile_of(p, item);
+    for (int part = 0; part < part_count(p); ++part) {
+      load_source(p, source, ring, tile, begin, min(end, source.loads));
+      if constexpr (kSources == 2) load_source(p, shortcut, ring, tile, max(begin - source.loads, 0), end - source.loads);
+    }
+    if (item == first_item()) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
+  }
+}
+
+DEVICE void load_weight_stage(Ring& ring, const char* from, u32 bytes, bool is_there) {
+  ring.wait_until_empty();
+  if (is_there) {
+    ring.full().arrive();
+  } else {
+    ring.full().arrive_expecting(bytes);
+    if (kMulticast > 1) {
+      const u32 share = bytes / kMulticast, mine = cluster_rank() * share;
+      multicast_bytes(ring.buffer() + mine, from + mine, share, ring.full(), kMulticast);
+    } else {
+      load_bytes(ring.buffer(), from, bytes, ring.full());
+    }
+  }
+  ring.advance();
+}
+
+/// One thread's role. Constant weights fill the ring while the kernel before this one is still running.
+DEVICE void load_weights(const ProductArgs& p) {
+  if (!p.weights_are_constant) wait_for_producers();
+  Ring ring = weight_ring(p);
+  const int taps = taps_per_load(p), begin = first_load(p, 0) * taps, end = first_load(p, 1) * taps;
+  const i64 step_bytes = i64(p.padded_columns) * kRowBytes;
+  for (int item = first_item(); item < p.items; item += item_stride()) {
+    const Tile tile = tile_of(p, item);
+    const bool are_there = p.weights_stay && item != first_item();
+    for (int part = 0; part < part_count(p); ++part) {
+      const char* from = p.weights + (i64(tile.batch) * p.loads * taps + begin) * step_bytes +
+                         i64(tile.column + part * kColumns) * kRowBytes;
+      for (int step = begin; step < end; ++step, from += step_bytes) load_weight_stage(ring, from, kWeightBytes, are_there);
+      for (int chunk = 0; kHasFollower && chunk < kChunksAcross; ++chunk) {
+        load_weight_stage(ring, p.follower_weights + (part * kChunksAcross + chunk) * kFollowerBytes, kFollowerBytes, are_there);
+      }
+    }
+  }
+}
+
+/// Walks through the chunks of one warpgroup, and their slots, in the order in which it finishes them.
+struct ChunkWalk {
+  const ProductArgs& p;
+  const int group;
+  Ring slots = slot_ring(p, group);
+  int item = first_item() + (kPingPong ? group * item_stride() : 0), index = 0;
+
+  DEVICE bool is_done() const { return item >= p.items; }
+  DEVICE int own_chunks() const { return part_count(p) * kRowTiles * kChunksAcross; }
+  DEVICE bool is_follower() const { return kHasFollower && index >= own_chunks(); }
+  DEVICE Tile corner() const {
+    Tile at = tile_of(p, item);
+    at.row += group % kTeam * kRowTiles * 64 + (kHasFollower ? 0 : index / kChunksAcross * 64);
+    at.column += kChunk * (is_follower() ? index - own_chunks() : kHasFollower ? index : index % kChunksAcross);
+    return at;
+  }
+  DEVICE void advance() {
+    slots.advance();
+    if (++index == own_chunks() + kFollowerColumns / kChunk) index = 0, item += kGroups / kTeam * item_stride();
+  }
+};
+
+template <class Output>
+DEVICE void fill_slot(const ChunkWalk& walk, const typename Output::Args& args) {
+  constexpr int kValues = Output::kColumnOperands * kChunk;
+  const Tile at = walk.corner();
+  const Barrier full = walk.slots.full();
+  full.arrive_expecting(kValues * 4 + Output::kHasResidual * kSlotBytes);
+  if (kValues > 0) {
+    load_bytes(shared_address(slot_values(walk.p, walk.group, walk.slots)),
+               args.column_values + at.column * Output::kColumnOperands, kValues * 4, full);
+  }
+  if (Output::kHasResidual) {
+    load_box(walk.slots.buffer(), args.residual, full, at.column, at.row, at.batch, cache_policy(walk.p.experiment & 2));
+  }
+}
+
+/// One thread's role: it stores a warpgroup's chunks, and refills each slot for a later chunk once it has been read.
+template <class Follower>
+DEVICE void move_chunks(const ProductArgs& p, int group, const First::Args& first, const Follower& second) {
+  ChunkWalk filling{p, group}, storing{p, group};
+  const auto fill = [&] {
+    if (filling.is_done()) return;
+    if constexpr (kHasFollower) {
+      if (filling.is_follower()) fill_slot<Second>(filling, second);
+    }
+    if (!filling.is_follower()) fill_slot<First>(filling, first);
+    filling.advance();
+  };
+  if (First::kIsStored) prefetch_map(first.map);
+  if (First::kHasResidual) prefetch_map(first.residual);
+  wait_for_producers();
+  for (int slot = 0; slot < p.slots; ++slot) fill();
+
+  bool is_reading = false;  // Whether the last store may still be reading its slot.
+  while (!storing.is_done()) {
+    const Tile at = storing.corner();
+    const Ring& slots = storing.slots;
+    if (is_reading && !slots.empty().has_passed(slots.parity)) {
+      wait_for_stores<0>();
+      fill();
+      is_reading = false;
+    }
+    slots.empty().wait(slots.parity);
+    if constexpr (kHasFollower) {
+      if (storing.is_follower()) store_box(second.map, slots.buffer(), at.column, at.row, at.batch);
+    }
+    if (First::kIsStored && !storing.is_follower()) store_box(first.map, slots.buffer(), at.column, at.row, at.batch);
+    commit_stores();
+    storing.advance();
+    if (is_reading) {
+      wait_for_stores<1>();
+      fill();
+    }
+    is_reading = true;
+  }
+  wait_for_stores<0>();
+}

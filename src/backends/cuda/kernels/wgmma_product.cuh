@@ -1,0 +1,226 @@
+// Matrix products and convolutions on Hopper's tensor cores.
+//
+// Single threads feed two rings of shared memory by TMA, one with input rows and one with weights. One or two warpgroups
+// multiply, and go on from tile to tile. The generated text before this file defines:
+//
+//   Element           the operands' type, with `wgmma` overloads for it
+//   kGroups           the warpgroups that multiply, each kRowTiles * 64 rows by kColumns
+//   kPingPong         they take whole tiles in turn, so that one finishes while the other multiplies
+//   kRowBytes         the depth of one step
+//   kStaged           results leave through shared memory and TMA, rather than straight from registers
+//   kSplit            the blocks of a cluster that share a tile's depth, and then each finish some of its columns
+//   kMulticast        the blocks of a cluster that share weights
+//   kHalo             a convolution's pixels are loaded once, as a flat padded list, and each tap starts further along it
+//   kSources          2 sums two products
+//   kFollowerColumns  the width of a second product, which takes the finished tile from registers as its input
+//   kThreads, kBlocks, kHelperRegisters, kRegisters
+//   First, Second     the epilogues of the product and of its follower, as `Fragment` types
+#pragma once
+#include "wgmma_pipeline.cuh"
+
+using Accumulators = f32[kRowTiles][kColumns / 2];
+
+/// A warpgroup that multiplies and finishes tiles.
+struct Consumer {
+  const ProductArgs& p;
+  const int group;
+  Ring inputs = input_ring(p), weights = weight_ring(p), slots = slot_ring(p, group);
+
+  DEVICE int first_row(Tile tile) const { return tile.row + group % kTeam * kRowTiles * 64; }
+
+  template <class Output>
+  DEVICE void locate(const typename Output::Args& args, Tile tile, int row_tile, Row (&rows)[2]) const {
+    const int row = first_row(tile) + row_tile * 64 + threadIdx.x % 128 / 32 * 16 + lane_index() / 4;
+    UNROLL for (int half = 0; half < 2; ++half) rows[half] = Output::template locate<kHalo>(args, tile.batch, row + half * 8);
+  }
+
+  static DEVICE void release(Barrier empty) {
+    if (lane_index() == 0) empty.arrive();
+  }
+  static DEVICE void release_weights(Barrier empty) {
+    if (kMulticast == 1) {
+      release(empty);
+    } else if (lane_index() < kMulticast) {
+      empty.arrive_in_block(lane_index());
+    }
+  }
+
+  /// A stage is released one step late, when the products that read it are known to have ended.
+  DEVICE void multiply(Accumulators& acc, int loads) {
+    Barrier used_inputs{}, used_weights{};
+    for (int load = 0; load < loads; ++load, inputs.advance()) {
+      inputs.wait_until_full();
+      u32 rows = inputs.buffer() + group % kTeam * kRowTiles * 64 * kRowBytes;
+      for (int tap = 0, across = 0; tap < taps_per_load(p); ++tap, weights.advance()) {
+        weights.wait_until_full();
+        u64 a = swizzled_operand<kRowBytes>(rows);
+        if (kHalo && p.experiment & 4) a |= u64(rows >> 7 & 7) << 49;
+        const u64 b = swizzled_operand<kRowBytes>(weights.buffer());
+        begin_products();
+        UNROLL for (int k = 0; k < kRowBytes / 32; ++k) {
+          UNROLL for (int t = 0; t < kRowTiles; ++t) {
+            wgmma(acc[t], a + (t * 64 * kRowBytes + k * 32) / 16, b + k * 2, k > 0 || (load | tap) != 0);
+          }
+        }
+        commit_products();
+        wait_for_products<1>();
+        if ((load | tap) != 0) release_weights(used_weights);
+        if (load != 0 && tap == 0) release(used_inputs);
+        used_weights = weights.empty();
+        if (++across == p.taps_across) across = 0;
+        rows += across == 0 ? p.shift_down : p.shift_across;
+      }
+      used_inputs = inputs.empty();
+    }
+    if (kPingPong) release(barrier(kTurn + (group ^ 1)));
+    wait_for_products<0>();
+    UNROLL for (int t = 0; t < kRowTiles; ++t) pin(acc[t]);
+    release_weights(used_weights);
+    release(used_inputs);
+  }
+
+  /// Finishes 64 rows of `kCount * 2` columns through the slots. `use` sees each chunk's packed result.
+  template <class Output, int kCount, class Use>
+  DEVICE void finish_staged(const typename Output::Args& args, f32 (&acc)[kCount], Tile tile, int row_tile, Use use) {
+    Row rows[2];
+    locate<Output>(args, tile, row_tile, rows);
+    UNROLL for (int chunk = 0; chunk < kCount * 2 / kChunk; ++chunk, slots.advance()) {
+      u32 packed[4][4];
+      slots.wait_until_full();
+      finish_chunk<Output>(args, acc + chunk * kChunk / 2, rows, tile.column + chunk * kChunk, slots.buffer(),
+                           slot_values(p, group, slots), packed);
+      __syncwarp();
+      release(slots.empty());
+      use(chunk, packed);
+    }
+  }
+
+  template <class Output>
+  DEVICE void run_staged(const typename Output::Args& args, Tile tile) {
+    Accumulators acc;
+    multiply(acc, p.loads);
+    UNROLL for (int t = 0; t < kRowTiles; ++t) finish_staged<Output>(args, acc[t], tile, t, [](int, auto&) {});
+  }
+
+  template <class Output>
+  DEVICE void run_with_follower(const First::Args& first, const typename Output::Args& second, Tile tile) {
+    f32 sums[Output::kAccumulators];
+    for (int part = 0; part < p.parts; ++part) {
+      Accumulators acc;
+      multiply(acc, p.loads);
+      finish_staged<First>(first, acc[0], {tile.batch, tile.row, part * kColumns}, 0, [&](int chunk, auto& packed) {
+        weights.wait_until_full();
+        const u64 b = swizzled_operand<128>(weights.buffer());
+        begin_products();
+        UNROLL for (int k = 0; k < 4; ++k) wgmma(sums, packed[k], b + k * 2, chunk + k > 0 || part > 0);
+        commit_products();
+        wait_for_products<0>();
+        pin(sums);
+        release_weights(weights.empty());
+        weights.advance();
+      });
+    }
+    finish_staged<Output>(second, sums, tile, 0, [](int, auto&) {});
+  }
+
+  /// Sends each fragment to the block that owns its columns, and sums those received in a fixed order.
+  template <int kOwned>
+  DEVICE void sum_over_cluster(f32 (&acc)[kColumns / 2]) const {
+    constexpr int kSenders = kGroups * 128;
+    const float4* const received = reinterpret_cast<const float4*>(shared_memory + kBarrierBytes) + threadIdx.x;
+    const u32 mine = shared_address(received + cluster_rank() * kOwned * kSenders);
+    UNROLL for (int j = 0; j < kColumns / 8; ++j) {
+      send_to_block(j / kOwned, mine + j % kOwned * kSenders * 16, acc + j * 4, barrier(kSumsArrived));
+    }
+    barrier(kSumsArrived).wait(0);
+    UNROLL for (int j = 0; j < kOwned; ++j) {
+      float4 sum = received[j * kSenders];
+      UNROLL for (int block = 1; block < kSplit; ++block) {
+        const float4 part = received[(block * kOwned + j) * kSenders];
+        sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+      }
+      acc[j * 4] = sum.x, acc[j * 4 + 1] = sum.y, acc[j * 4 + 2] = sum.z, acc[j * 4 + 3] = sum.w;
+    }
+  }
+
+  template <class Output>
+  DEVICE void run_direct(const typename Output::Args& args, Tile tile) {
+    constexpr int kOwned = kColumns / 8 / kSplit, kMost = kRegisters < 128 || kRowTiles * kColumns > 256 ? 4 : 8;
+    constexpr int kStrip = kOwned <= kMost ? kOwned : kOwned % kMost == 0 ? kMost : kOwned % 4 == 0 ? 4 : 2;
+    // A small tile's operands arrive while it multiplies.
+    constexpr bool kFetchesEarly = kRowTiles == 1 && kStrip == kOwned;
+    const int column = tile.column + blockIdx.x % kSplit * kOwned * 8;
+    DirectStrip<Output, kStrip> strip;
+    Row rows[2];
+    if (kFetchesEarly) {
+      locate<Output>(args, tile, 0, rows);
+      strip.fetch(args, rows, column);
+      asm volatile("" : "+l"(strip.targets[0]), "+l"(strip.targets[1]));
+    }
+    Accumulators acc;
+    multiply(acc, first_load(p, 1) - first_load(p, 0));
+    if constexpr (kSplit > 1) sum_over_cluster<kOwned>(acc[0]);
+    UNROLL for (int t = 0; t < kRowTiles; ++t) {
+      if (!kFetchesEarly) locate<Output>(args, tile, t, rows);
+      UNROLL for (int j = 0; j < kOwned; j += kStrip) {
+        if (!kFetchesEarly) strip.fetch(args, rows, column + j * 8);
+        strip.store(args, acc[t] + j * 4);
+      }
+    }
+  }
+
+  /// `Output` is `First`. As a parameter, it keeps the forms that are not used from being compiled.
+  template <class Output, class Follower>
+  DEVICE void run(const typename Output::Args& first, const Follower& second) {
+    if (kSplit > 1 && threadIdx.x == 0) barrier(kSumsArrived).arrive_expecting(kRows * kColumns * 4);
+    wait_for_producers();
+    launch_dependents();
+    for (int item = first_item(), round = 0; item < p.items; item += item_stride(), ++round) {
+      if (kPingPong && round % 2 != group) {
+        inputs.skip(p.loads);
+        weights.skip(p.loads * taps_per_load(p));
+        continue;
+      }
+      if (kPingPong && round > 0) barrier(kTurn + group).wait((round - 1) / 2 % 2);
+      if constexpr (kHasFollower) {
+        run_with_follower<Choose<kHasFollower, Second, Output>>(first, second, tile_of(p, item));
+      } else if constexpr (kStaged) {
+        run_staged<Output>(first, tile_of(p, item));
+      } else {
+        run_direct<Output>(first, tile_of(p, item));
+      }
+      if (kSplit > 1) break;
+    }
+  }
+};
+
+struct Absent {};
+
+template <class Shortcut, class Follower>
+DEVICE void help(int warp, const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut,
+                 const First::Args& first, const Follower& second) {
+  if (warp == 0) load_inputs(p, source, shortcut);
+  if (warp == 1) load_weights(p);
+  if constexpr (kStaged) {
+    if (warp >= 2 && warp < 2 + kGroups) move_chunks(p, warp - 2, first, second);
+  }
+}
+
+extern "C" __global__ __launch_bounds__(kThreads, kBlocks) void wgmma_product(
+    const __grid_constant__ ProductArgs p, const __grid_constant__ SourceArgs source,
+    const __grid_constant__ First::Args first, const __grid_constant__ Choose<kSources == 2, SourceArgs, Absent> shortcut,
+    const __grid_constant__ Choose<kHasFollower, Second::Args, Absent> second) {
+  init_barriers();
+  const int warp = warp_index();
+  if (warp >= 4 * kGroups) {
+    if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kHelperRegisters));
+    if (elect_one()) help(warp - 4 * kGroups, p, source, shortcut, first, second);
+    __syncwarp();
+    if (kMulticast > 1) sync_cluster();
+  } else {
+    if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+    Consumer{p, kGroups > 1 ? warp / 4 : 0}.run<First>(first, second);
+    // No block may leave while its peer can still signal its barriers.
+    if (kMulticast > 1) sync_cluster();
+  }
+}
