@@ -3,8 +3,10 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/file.h"
+#include "camshaft/info.h"
 #include "ir/graph.h"
 
 namespace camshaft::core::onnx {
@@ -19,9 +21,30 @@ struct ImportOptions {
   std::map<std::string, Ints> fixed_sizes;
   /// Called now and then. It throws to cancel.
   std::function<void(size_t done, size_t total)> tick;
+  /// Host tensors for the inputs that `NeedsValues` named. They stay among the graph's inputs, but nothing reads them.
+  std::map<std::string, Tensor> known_values;
+};
+
+/// The graph's structure depends on the values of some inputs, such as axes. Import again with them in `known_values`.
+/// That may in turn name others, though never the same ones.
+class NeedsValues : public Error {
+ public:
+  explicit NeedsValues(std::vector<std::string> inputs);
+  const std::vector<std::string>& inputs() const { return inputs_; }
+
+ private:
+  std::vector<std::string> inputs_;
 };
 
 /// Each dynamic input size is a bare symbol, shared by those of one name. Weights point into `model` and mapped files.
 Graph import_model(const Blob& model, const ImportOptions& options);
+
+struct Interface {
+  std::vector<TensorInfo> inputs, outputs;
+};
+
+/// The inputs as `import_model` makes them, and the outputs as the model declares them (of rank 0, if it does not).
+/// It converts no node.
+Interface declared_interface(const Blob& model, const ImportOptions& options);
 
 }  // namespace camshaft::core::onnx

@@ -1,0 +1,42 @@
+// ONNX's element types, and the contents of its tensors.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/file.h"
+#include "import/onnx/proto.h"
+
+namespace camshaft::core::onnx {
+
+struct ElementType {
+  DType dtype = DType::f32;
+  /// 2 or 4 for the packed integer types, whose elements are unpacked to bytes. Otherwise 0.
+  int packed_bits = 0;
+};
+
+/// From a `TensorProto.DataType`. Throws, naming the type, if it is not supported.
+ElementType element_type(int64_t code);
+/// The same, refusing the packed types too.
+DType plain_type(int64_t code);
+
+/// Finds tensors' contents, in the model or in files beside it.
+class Weights {
+ public:
+  /// An empty `folder` refuses external data.
+  Weights(Blob model, std::string folder) : model_(std::move(model)), folder_(std::move(folder)) {}
+
+  /// Errors name the tensor.
+  Tensor read(const TensorProto& tensor);
+
+ private:
+  Tensor read_dense(const TensorProto& tensor);
+  Tensor read_sparse(const TensorProto& tensor);
+  const Blob& external_file(std::string_view location);
+
+  Blob model_;
+  std::string folder_;
+  std::map<std::string_view, Blob> files_;
+};
+
+}  // namespace camshaft::core::onnx
