@@ -19,12 +19,12 @@ struct Function {
 };
 
 /// All methods are thread-safe, and none may be called from `Kernel::launch`.
-class Device : public std::enable_shared_from_this<Device> {
+class Device {
  public:
-  explicit Device(int ordinal);
-  Device(const Device&) = delete;
-  Device& operator=(const Device&) = delete;
-  ~Device();
+  /// Each is opened once and kept, since making a context again takes a large part of a second.
+  static const Device& open(int ordinal);
+  /// Needs no context.
+  static DeviceInfo describe(int ordinal);
 
   const DeviceInfo& info() const { return info_; }
   const Target& target() const { return target_; }
@@ -45,6 +45,11 @@ class Device : public std::enable_shared_from_this<Device> {
   void enter() const;
   static void leave() noexcept;
 
+  /// Gives up a resource of the driver's. It never throws, and is safe while a stream is being captured.
+  void release(int (*destroy)(void*), void* handle) const noexcept;
+  /// `handle`, to be released by `destroy`.
+  std::shared_ptr<void> own(int (*destroy)(void*), void* handle) const;
+
   class Scope {
    public:
     explicit Scope(const Device& device) { device.enter(); }
@@ -54,9 +59,9 @@ class Device : public std::enable_shared_from_this<Device> {
   };
 
  private:
+  explicit Device(int ordinal);
   std::shared_ptr<void> module(std::string_view code) const;
 
-  int handle_ = 0;
   void* context_ = nullptr;
   void* upload_stream_ = nullptr;
   DeviceInfo info_;

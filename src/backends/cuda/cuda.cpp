@@ -1,0 +1,113 @@
+#include "backends/cuda/cuda.h"
+
+#include <algorithm>
+
+#include "backends/cuda/compiler.h"
+#include "backends/cuda/embedded.h"
+#include "backends/cuda/family.h"
+#include "backends/cuda/queue.h"
+#include "base/error.h"
+
+namespace camshaft::core::cuda {
+namespace {
+
+const Family& family_of(const Tactic& tactic) {
+  for (const Family* family : families()) {
+    if (family->name == tactic.implementation) return *family;
+  }
+  fail("the GPU back end has no tactic \"{}\"", tactic.name());
+}
+
+const std::string& kernels_digest() {
+  static const std::string digest = [] {
+    Hasher hasher;
+    for (const EmbeddedFile& file : embedded_files()) hasher.add(file.text);
+    return hasher.digest().hex();
+  }();
+  return digest;
+}
+
+class GpuBackend final : public Backend {
+ public:
+  /// Without `device`, it only lists tactics and compiles.
+  GpuBackend(DeviceInfo info, const Target& target, const Device* device)
+      : info_(std::move(info)), target_(target), device_(device) {}
+
+  const DeviceInfo& device() const override { return info_; }
+  std::string fingerprint() const override {
+    return fmt::format("{} {} x{} {}", info_.name, info_.architecture, target_.multiprocessors, kernels_digest());
+  }
+  bool is_host() const override { return false; }
+  size_t alignment() const override { return kBufferAlignment; }
+
+  bool keeps_whole(const Op& op, std::span<const Type> inputs) const override {
+    return std::any_of(families().begin(), families().end(), [&](const Family* family) {
+      return family->keeps_whole != nullptr && family->keeps_whole(op, inputs, target_);
+    });
+  }
+
+  std::vector<Tactic> tactics(const Problem& problem, Symbols symbols) const override {
+    std::vector<Tactic> all;
+    for (const Family* family : families()) {
+      for (Tactic& tactic : family->tactics(problem, symbols, target_)) {
+        tactic.implementation = family->name;
+        all.push_back(std::move(tactic));
+      }
+    }
+    return all;
+  }
+
+  size_t shortlist() const override { return 6; }
+
+  size_t longest_chain() const override {
+    size_t longest = 1;
+    for (const Family* family : families()) longest = std::max(longest, family->longest_chain);
+    return longest;
+  }
+
+  std::vector<std::string> sources(const Problem& problem, const Tactic& tactic) const override {
+    return family_of(tactic).sources(problem, tactic, target_);
+  }
+  std::string compile(const std::string& source) const override { return cuda::compile(source, target_.capability); }
+  std::string compiler() const override { return compiler_name(target_.capability); }
+
+  std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
+    const Device::Scope scope(gpu());
+    return family_of(request.tactic).kernel(request, gpu());
+  }
+  std::shared_ptr<void> allocate(size_t bytes) const override { return gpu().allocate(bytes); }
+  std::unique_ptr<Queue> queue() const override { return std::make_unique<GpuQueue>(gpu()); }
+
+ private:
+  const Device& gpu() const {
+    if (device_ == nullptr) fail("this back end compiles for {} and has no GPU to run on", info_.architecture);
+    return *device_;
+  }
+
+  DeviceInfo info_;
+  Target target_;
+  const Device* device_;
+};
+
+}  // namespace
+
+std::vector<DeviceInfo> devices() {
+  std::vector<DeviceInfo> all;
+  for (int ordinal = 0; ordinal < driver().device_count; ++ordinal) all.push_back(Device::describe(ordinal));
+  return all;
+}
+
+std::string why_no_device() { return driver().problem; }
+
+std::shared_ptr<Backend> make_backend(int ordinal) {
+  const Device& device = Device::open(ordinal);
+  return std::make_shared<GpuBackend>(device.info(), device.target(), &device);
+}
+
+std::shared_ptr<Backend> make_compile_only_backend(int capability) {
+  const Target target = typical_target(capability);
+  DeviceInfo info{"cuda", "no GPU", fmt::format("sm_{}", capability), target.multiprocessors};
+  return std::make_shared<GpuBackend>(std::move(info), target, nullptr);
+}
+
+}  // namespace camshaft::core::cuda
