@@ -1,0 +1,119 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "backends/cpu/cpu.h"
+#include "backends/cpu/expr/program.h"
+#include "backends/cpu/implementation.h"
+#include "backends/cpu/pool.h"
+#include "base/error.h"
+#include "base/parallel.h"
+#include "ops/matmul.h"
+#include "ops/reduce.h"
+#include "runtime/host_backend.h"
+
+namespace camshaft::core::cpu {
+
+namespace {
+
+#define CAMSHAFT_ADDRESS(name) &name##_implementation,
+constexpr const Implementation* kImplementations[] = {CAMSHAFT_CPU_IMPLEMENTATIONS(CAMSHAFT_ADDRESS)};
+
+/// Timings made by other code do not carry over. Raise this when kernels change speed.
+constexpr int kKernelRevision = 1;
+
+std::string processor_name() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+const Simd& choose_simd(std::string name) {
+  const char* forced = std::getenv("CAMSHAFT_CPU_ISA");
+  if (name.empty() && forced != nullptr) name = forced;
+  for (const Simd& simd : supported_simd()) {
+    if (name.empty() || name == simd.name) return simd;
+  }
+  if (supported_simd().empty()) fail("this processor lacks SSSE3, which the CPU back end needs");
+  fail("this processor cannot run the instruction set \"{}\"; set CAMSHAFT_CPU_ISA to one of {}, or unset it", name,
+       join(instruction_sets()));
+}
+
+class CpuQueue : public HostQueue {
+ public:
+  void begin(std::optional<void*> /*stream*/) override { enter_pool(); }
+  void end() noexcept override { leave_pool(); }
+};
+
+class CpuBackend : public HostBackend {
+ public:
+  explicit CpuBackend(const Machine& machine) : machine_(machine) {
+    static const std::string name = processor_name();
+    const auto memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    device_ = {"cpu", name, std::string(machine.simd.name), machine.threads, memory, instruction_sets()};
+  }
+
+  const DeviceInfo& device() const override { return device_; }
+  std::string fingerprint() const override {
+    return fmt::format("cpu {} {} {} threads revision {}", device_.name, device_.architecture, machine_.threads,
+                       kKernelRevision);
+  }
+
+  bool keeps_whole(const Op& op, std::span<const Type> inputs) const override {
+    if (op.is<ops::Attention>()) return widened(inputs[0].dtype) == DType::f32;
+    return op.is<ops::Softmax>() || op.is<ops::Norm>();
+  }
+
+  std::vector<Tactic> tactics(const Problem& problem, Symbols symbols) const override {
+    std::vector<Tactic> result;
+    if (!interprets(problem)) return result;
+    for (const Implementation* implementation : kImplementations) {
+      for (const Offer& offer : implementation->offers(machine_, problem, symbols)) {
+        const double cost = offer.work / machine_.threads;
+        result.push_back({std::string(implementation->name), offer.variant, cost, offer.trusted, offer.knobs});
+      }
+    }
+    return result;
+  }
+
+  std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
+    reserve_threads(machine_.threads);
+    for (const Implementation* implementation : kImplementations) {
+      if (implementation->name == request.tactic.implementation) return implementation->kernel(machine_, request);
+    }
+    fail("the CPU back end has no tactic {}", request.tactic.name());
+  }
+
+  std::unique_ptr<Queue> queue() const override { return std::make_unique<CpuQueue>(); }
+
+ private:
+  bool interprets(const Problem& problem) const {
+    return Program::fits(machine_.simd, problem.prologue) && Program::fits(machine_.simd, problem.epilogue) &&
+           std::all_of(problem.links.begin(), problem.links.end(),
+                       [&](const Link& link) { return interprets(link.problem); });
+  }
+
+  Machine machine_;
+  DeviceInfo device_;
+};
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Simd& simd : supported_simd()) names.emplace_back(simd.name);
+  return names;
+}
+
+std::shared_ptr<Backend> make_backend(int threads, const std::string& instruction_set) {
+  if (threads < 0) fail("threads must be positive, or 0 for all that the process may use, but it is {}", threads);
+  const Machine machine{choose_simd(instruction_set), std::min(threads > 0 ? threads : usable_threads(), kMaxThreads)};
+  return std::make_shared<CpuBackend>(machine);
+}
+
+}  // namespace camshaft::core::cpu

@@ -1,0 +1,123 @@
+#include "backends/cpu/parts/epilogue.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/parts/operands.h"
+
+namespace camshaft::core::cpu {
+namespace {
+
+/// The one instruction that reads `reg`, once, or -1.
+Reg sole_reader(const Expr& expr, Reg reg) {
+  Reg reader = -1;
+  for (Reg i = reg + 1; i <= expr.result(); ++i) {
+    const auto reads = std::count(expr[i].args.begin(), expr[i].args.end(), reg);
+    if (reads > 1 || (reads == 1 && reader >= 0)) return -1;
+    if (reads == 1) reader = i;
+  }
+  return reader;
+}
+
+/// `expr` with `reg` as its `acc`.
+Expr from(const Expr& expr, Reg reg) {
+  Expr rest;
+  std::vector<Reg> moved;
+  for (Instruction instruction : expr.code()) {
+    for (Reg& argument : instruction.args) argument = argument >= 0 ? moved[argument] : argument;
+    moved.push_back(static_cast<Reg>(moved.size()) == reg ? rest.acc(instruction.type) : rest.add(instruction));
+  }
+  return rest.finish(moved.back());
+}
+
+Reg find_acc(const Expr& expr) {
+  for (Reg reg = 0; reg <= expr.result(); ++reg) {
+    if (expr[reg].opcode == Opcode::acc) return reg;
+  }
+  return -1;
+}
+
+}  // namespace
+
+Epilogue::Epilogue(const Simd& simd, const Problem& problem, bool in_registers)
+    : clamp_{.low = -INFINITY, .high = INFINITY},
+      offset_(problem.outputs[0].offset),
+      width_(width_of(carrier(problem.inputs[0].dtype))) {
+  const Operand& output = problem.outputs[0];
+  Expr expr = problem.epilogue;
+  if (const Reg acc = find_acc(expr); in_registers && acc >= 0 && expr[acc].type == DType::f32) {
+    expr = from(expr, match_prefix(problem, expr, acc));
+  }
+  if (output.dtype == carrier(problem.inputs[0].dtype)) pitch_ = even_pitch(output);
+  if (!pitch_ || expr[expr.result()].opcode != Opcode::acc) {
+    rest_ = Mapper::writer(simd, expr, problem.inputs, output, Axes::last_of(output.rank()));
+  }
+}
+
+/// Follows `acc` through the instructions that a `Finish` can do, and returns the last.
+Reg Epilogue::match_prefix(const Problem& problem, const Expr& expr, Reg acc) {
+  for (Reg reg = acc;;) {
+    const Reg next = sole_reader(expr, reg);
+    if (next < 0) return reg;
+    const Instruction& reader = expr[next];
+    bool absorbed = reader.opcode == Opcode::relu && absorb_bound(false, 0);
+    if (info(reader.opcode).arity == 2) {
+      const Instruction& other = expr[reader.args[reader.args[0] == reg ? 1 : 0]];
+      if (reader.opcode == Opcode::add) absorbed = absorb_addend(problem, other);
+      if ((reader.opcode == Opcode::min || reader.opcode == Opcode::max) && other.opcode == Opcode::constant) {
+        absorbed = absorb_bound(reader.opcode == Opcode::min, static_cast<float>(other.real));
+      }
+    }
+    if (!absorbed) return reg;
+    reg = next;
+  }
+}
+
+bool Epilogue::absorb_addend(const Problem& problem, const Instruction& addend) {
+  if (addend.opcode != Opcode::load || clamp_.clamps || residual_) return false;
+  const auto input = static_cast<size_t>(addend.integer);
+  const std::optional<Dim> pitch = even_pitch(problem.inputs[input]);
+  if (!pitch) return false;
+  (*pitch == 0 && !bias_ ? bias_ : residual_) = Addend{input, problem.inputs[input].offset, *pitch};
+  return true;
+}
+
+bool Epilogue::absorb_bound(bool is_upper, float bound) {
+  if (std::isnan(bound)) return false;
+  const auto limit = [&](float x) { return is_upper ? std::min(x, bound) : std::max(x, bound); };
+  clamp_ = {.clamps = true, .low = limit(clamp_.low), .high = limit(clamp_.high)};
+  return true;
+}
+
+Epilogue::Bound::Bound(const Epilogue& epilogue, const Launch& launch)
+    : origin_{{}, epilogue.clamp_}, width_(epilogue.width_) {
+  const auto address = [&](const Addend& addend) {
+    return static_cast<const float*>(launch.inputs[addend.input]) + addend.offset.eval(launch.symbols);
+  };
+  if (epilogue.bias_) origin_.finish.bias = address(*epilogue.bias_);
+  if (epilogue.residual_) {
+    origin_.finish.residual = address(*epilogue.residual_);
+    origin_.finish.residual_pitch = epilogue.residual_->pitch.eval(launch.symbols);
+  }
+  if (epilogue.pitch_) {
+    origin_.data = static_cast<std::byte*>(launch.outputs[0]) + epilogue.offset_.eval(launch.symbols) * width_;
+    origin_.pitch = epilogue.pitch_->eval(launch.symbols);
+  }
+  if (epilogue.rest_) rest_.emplace(*epilogue.rest_, launch);
+}
+
+Epilogue::Target Epilogue::Bound::target(const Region& region, void* scratch) const {
+  Target target = origin_;
+  if (target.data != nullptr) {
+    target.data = static_cast<std::byte*>(target.data) + (region.row * target.pitch + region.column) * width_;
+  } else {
+    target.data = scratch;
+    target.pitch = region.columns;
+  }
+  Finish& finish = target.finish;
+  if (finish.bias != nullptr) finish.bias += region.column;
+  if (finish.residual != nullptr) finish.residual += region.row * finish.residual_pitch + region.column;
+  return target;
+}
+
+}  // namespace camshaft::core::cpu

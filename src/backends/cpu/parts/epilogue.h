@@ -1,0 +1,59 @@
+// The epilogue of an op whose result is rows of channels. A leading bias, residual and clamp are done in the kernel's
+// registers, and the rest by the interpreter while the block is still in the cache.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/expr/mapper.h"
+
+namespace camshaft::core::cpu {
+
+class Epilogue {
+ public:
+  /// Without `in_registers`, kernels get an empty `Finish`.
+  Epilogue(const Simd& simd, const Problem& problem, bool in_registers);
+
+  /// Whether kernels write to the output itself, and need no scratch memory.
+  bool is_direct() const { return pitch_.has_value(); }
+
+  /// Where a kernel puts a region's sums, and what it does to them first.
+  struct Target : Matrix {
+    Finish finish;
+  };
+
+  class Bound {
+   public:
+    Bound(const Epilogue& epilogue, const Launch& launch);
+
+    /// `scratch` has room for the region, unless the epilogue is direct.
+    Target target(const Region& region, void* scratch) const;
+    /// Does what is left once the kernel has filled `target`.
+    void complete(const Region& region, const Target& target) const {
+      if (rest_) rest_->run(region, target);
+    }
+
+   private:
+    Target origin_;
+    int64_t width_;
+    std::optional<Mapper::Bound> rest_;
+  };
+
+ private:
+  struct Addend {
+    size_t input;
+    Dim offset, pitch;
+  };
+
+  Reg match_prefix(const Problem& problem, const Expr& expr, Reg acc);
+  bool absorb_addend(const Problem& problem, const Instruction& addend);
+  bool absorb_bound(bool is_upper, float bound);
+
+  std::optional<Addend> bias_, residual_;
+  Finish clamp_;
+  std::optional<Mapper> rest_;
+  std::optional<Dim> pitch_;
+  Dim offset_;
+  int64_t width_;
+};
+
+}  // namespace camshaft::core::cpu

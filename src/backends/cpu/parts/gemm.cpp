@@ -1,0 +1,205 @@
+#include "backends/cpu/parts/gemm.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace camshaft::core::cpu {
+namespace {
+
+constexpr int kPlainLanes = 8;
+
+/// The tile for FP64 and integers. Its fixed inner loop is one that compilers vectorise.
+template <class T>
+void plain_tile(const Tile& tile) {
+  for (int64_t r = 0; r < tile.rows; ++r) {
+    T sums[kPlainLanes] = {};
+    const T* b = static_cast<const T*>(tile.b);
+    for (int64_t tap = 0; tap < tile.taps; ++tap) {
+      const T* a = static_cast<const T*>(tile.a[tap * tile.tap_pitch + r]) + tile.a_offset;
+      for (int64_t k = 0; k < tile.depth; ++k, b += kPlainLanes) {
+#pragma GCC unroll 8
+        for (int j = 0; j < kPlainLanes; ++j) sums[j] += a[k] * b[j];
+      }
+    }
+    T* c = static_cast<T*>(tile.c) + r * tile.c_pitch;
+    for (int64_t j = 0; j < tile.columns; ++j) c[j] = tile.accumulate ? c[j] + sums[j] : sums[j];
+  }
+}
+
+template <class T>
+constexpr TileLoops kPlainLoops = {
+    kPlainLanes,
+    {{plain_tile<T>}, {plain_tile<T>}, {plain_tile<T>}, {plain_tile<T>}, {plain_tile<T>}, {plain_tile<T>}}};
+
+const TileLoops& loops_for(const Simd& simd, DType type) {
+  if (carrier(type) == DType::f32) return simd.tiles;
+  if (type == DType::f64) return kPlainLoops<double>;
+  return carrier(type) == DType::i32 ? kPlainLoops<uint32_t> : kPlainLoops<uint64_t>;
+}
+
+Finish shifted(Finish finish, int64_t column) {
+  if (finish.bias != nullptr) finish.bias += column;
+  if (finish.residual != nullptr) finish.residual += column;
+  return finish;
+}
+
+/// A stretch of the depth: whole taps, or part of one.
+struct DepthBlock {
+  int64_t tap = 0, taps = 0, step = 0, steps = 0;
+};
+
+/// Cuts taps of `depth` steps into even blocks of about `most` steps.
+class DepthBlocks {
+ public:
+  DepthBlocks(int64_t taps, int64_t depth, int64_t most) : taps_(taps), depth_(depth), taps_each_(taps), each_(depth) {
+    if (depth > most) {
+      taps_each_ = 1;
+      each_ = round_up(ceil_div(depth, ceil_div(depth, most)), 16);
+    } else if (taps * depth > most) {
+      taps_each_ = ceil_div(taps, ceil_div(taps, most / depth));
+    }
+  }
+
+  DepthBlock first() const { return at(0, 0); }
+  /// After the last, a block with no taps.
+  DepthBlock after(const DepthBlock& block) const {
+    return block.step + each_ < depth_ ? at(block.tap, block.step + each_) : at(block.tap + block.taps, 0);
+  }
+
+ private:
+  DepthBlock at(int64_t tap, int64_t step) const {
+    return {tap, std::min(taps_each_, taps_ - tap), step, std::min(each_, depth_ - step)};
+  }
+
+  int64_t taps_, depth_, taps_each_, each_;
+};
+
+}  // namespace
+
+void Panels::pack(const Mapper::Bound& source, int64_t first_row, int64_t index, void* packed,
+                  int64_t element_width) const {
+  const Panel panel = (*this)[index];
+  std::byte* start = static_cast<std::byte*>(packed) + panel.offset * element_width;
+  if (panel.padded != panel.columns) std::memset(start, 0, depth * panel.padded * element_width);
+  source.run({first_row, depth, panel.column, panel.columns}, {start, panel.padded});
+}
+
+int usual_vectors(const Simd& simd) { return simd.tiles.tile[kMaxTileRows - 1][3] != nullptr ? 4 : 2; }
+
+Gemm::Gemm(const Simd& simd, DType type, int vectors, int64_t depth_block)
+    : loops_(&loops_for(simd, type)),
+      width_(width_of(carrier(type))),
+      lanes_(loops_->lanes),
+      vectors_(loops_ == &simd.tiles ? vectors : 1),
+      depth_block_(depth_block) {}
+
+Gemm::Gemm(const Simd& simd, DType type) : Gemm(simd, type, usual_vectors(simd), 512) {}
+
+int64_t Gemm::tile_rows(int64_t vectors) const {
+  int64_t rows = kMaxTileRows;
+  while (loops_->tile[rows - 1][vectors - 1] == nullptr) --rows;
+  return rows;
+}
+
+/// Runs `tile` down the rows. The last two tiles share what is left, since a very short one is slow.
+void Gemm::sweep_rows(Tile& tile, int64_t rows, int64_t vectors) const {
+  const int64_t most = tile_rows(vectors), steps = tile.taps * tile.depth;
+  tile.prefetch_step = std::min<int64_t>(64, ceil_div(vectors * lanes_ * width_, ceil_div(rows, most)));
+  for (int64_t left = rows; left > 0; left -= tile.rows) {
+    tile.rows = left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
+    loops_->tile[tile.rows - 1][vectors - 1](tile);
+    tile.a += tile.rows;
+    tile.c = static_cast<std::byte*>(tile.c) + tile.rows * tile.c_pitch * width_;
+    if (tile.finish.residual != nullptr) tile.finish.residual += tile.rows * tile.finish.residual_pitch;
+    tile.prefetch += steps * tile.prefetch_step;
+  }
+}
+
+void Gemm::multiply(const Product& product, const Panels& panels) const {
+  if (product.first_panel == product.end_panel || product.rows == 0) return;
+  const DepthBlocks blocks(product.taps, product.depth, depth_block_);
+  const auto weights = [&](const Panels::Panel& panel, const DepthBlock& block) {
+    const int64_t step = product.first_step + block.tap * product.depth + block.step;
+    return static_cast<const std::byte*>(product.b) + (panel.offset + step * panel.padded) * width_;
+  };
+  const Panels::Panel first = panels[product.first_panel];
+  DepthBlock block = blocks.first();
+  do {
+    const DepthBlock next_block = blocks.after(block);
+    const bool is_last = next_block.taps == 0;
+    Panels::Panel panel = first;
+    for (int64_t index = product.first_panel; index < product.end_panel; ++index) {
+      // Weights mostly come from memory, so each sweep fetches those of the next one.
+      const Panels::Panel next = panels[index + 1];
+      const std::byte* ahead = index + 1 < product.end_panel ? weights(next, block)
+                               : is_last                     ? weights(next, blocks.first())
+                                                             : weights(first, next_block);
+      const int64_t column = panel.column - first.column;
+      Tile tile{.a = product.a + block.tap * product.rows,
+                .taps = block.taps,
+                .tap_pitch = product.rows,
+                .a_offset = panel.group * product.depth + block.step,
+                .depth = block.steps,
+                .b = weights(panel, block),
+                .c = static_cast<std::byte*>(product.c) + column * width_,
+                .c_pitch = product.c_pitch,
+                .rows = 0,
+                .columns = panel.columns,
+                .accumulate = product.accumulate || block.tap > 0 || block.step > 0,
+                .finish = is_last ? shifted(product.finish, column) : Finish{},
+                .prefetch = ahead,
+                .prefetch_step = 0};
+      sweep_rows(tile, product.rows, panel.padded >> __builtin_ctzll(lanes_));
+      panel = next;
+    }
+    block = next_block;
+  } while (block.taps > 0);
+}
+
+double Gemm::effort(int64_t rows, const Panels& panels) const {
+  if (rows == 0 || panels.count() == 0) return 0;
+  const auto panel_effort = [&](int64_t padded) {
+    const auto vectors = static_cast<double>(padded) / static_cast<double>(lanes_);
+    const auto tiles = static_cast<double>(ceil_div(rows, tile_rows(padded / lanes_)));
+    const double height = static_cast<double>(rows) / tiles;
+    // A step is bound by its multiplications, its loads, or the latency of one sum.
+    const double step = std::max({height * vectors, height + vectors + 1, 8.0});
+    const double overhead = 30 + 3 * height * vectors;
+    const auto blocks = static_cast<double>(ceil_div(std::max<int64_t>(panels.depth, 1), depth_block_));
+    return tiles * static_cast<double>(lanes_) * (step * static_cast<double>(panels.depth) + overhead * blocks);
+  };
+  const int64_t last = panels.per_group() - 1;
+  return static_cast<double>(panels.groups) *
+         (static_cast<double>(last) * panel_effort(panels.width) + panel_effort(panels[last].padded));
+}
+
+Split choose_split(const Machine& machine, int64_t batches, int64_t rows, int64_t row_bytes, const Panels& panels) {
+  constexpr double kTaskMicroseconds = 0.3, kForkMicroseconds = 1.5;
+  const int64_t count = panels.count(), threads = machine.threads;
+  const double panel_size = static_cast<double>(panels.elements()) / static_cast<double>(count);
+  const auto time_of = [&](Split split) {
+    const auto height = static_cast<double>(ceil_div(rows, split.row_blocks));
+    const double weights = static_cast<double>(ceil_div(count, split.panel_blocks)) * panel_size;
+    const double bytes = height * static_cast<double>(row_bytes) + weights * sizeof(float);
+    const double task = 2 * std::max(height, 4.0) * weights / machine.flops() + bytes / (2 * Machine::cache_bytes());
+    const int64_t tasks = batches * split.row_blocks * split.panel_blocks;
+    // Threads do not run evenly, which costs a part of the last task.
+    const double rounds = static_cast<double>(ceil_div(tasks, threads)) + (tasks > 1 ? 0.25 : 0);
+    return rounds * (task + kTaskMicroseconds) + (tasks > 1 ? kForkMicroseconds : 0);
+  };
+
+  Split best;
+  if (threads == 1) return best;
+  double least = time_of(best);
+  for (int64_t tasks = threads; tasks <= 16 * threads; tasks *= 2) {
+    const int64_t each = ceil_div(tasks, batches);
+    for (int64_t across = 1; across < 2 * each; across *= 2) {
+      const int64_t panel_blocks = std::min({across, each, count});
+      const Split split{std::min(ceil_div(each, panel_blocks), rows), panel_blocks};
+      if (const double time = time_of(split); time < least) least = time, best = split;
+    }
+  }
+  return best;
+}
+
+}  // namespace camshaft::core::cpu

@@ -1,0 +1,92 @@
+// One thread's matrix product of pointed-to rows with packed panels, blocked for the caches.
+#pragma once
+
+#include "backends/cpu/expr/mapper.h"
+#include "backends/cpu/implementation.h"
+
+namespace camshaft::core::cpu {
+
+/// A right-hand matrix cut into panels of columns. Each is stored [depth][its columns, padded to whole vectors].
+/// The columns come in groups, which no panel straddles.
+struct Panels {
+  int64_t groups = 1, group_columns = 0, depth = 0;
+  int64_t width = 1, lanes = 1;
+
+  struct Panel {
+    int64_t group, column, columns, padded, offset;
+  };
+
+  int64_t per_group() const { return ceil_div(group_columns, width); }
+  int64_t count() const { return groups * per_group(); }
+  int64_t elements() const { return groups * round_up(group_columns, lanes) * depth; }
+  /// At `count()`, the column and offset are the ends.
+  Panel operator[](int64_t index) const {
+    const int64_t group = groups == 1 && index * width < group_columns ? 0 : index / per_group();
+    const int64_t within = (group == 0 ? index : index - group * per_group()) * width;
+    const int64_t columns = std::min(width, group_columns - within), pad = lanes - 1;
+    return {group, group * group_columns + within, columns, (columns + pad) & ~pad,
+            (group * ((group_columns + pad) & ~pad) + within) * depth};
+  }
+
+  /// Packs one panel from the rows of `source` that start at `first_row`.
+  void pack(const Mapper::Bound& source, int64_t first_row, int64_t index, void* packed, int64_t element_width) const;
+};
+
+/// Some rows times some panels. Pitches count elements.
+struct Product {
+  /// For tap t and row r, `a[t * rows + r]` points at `depth` elements for each group.
+  const void* const* a = nullptr;
+  int64_t rows = 0, taps = 1, depth = 0;
+  const void* b = nullptr;
+  int64_t first_panel = 0, end_panel = 0;
+  int64_t first_step = 0;  ///< The row of the panels at which the first tap starts.
+  /// These start at the first panel's first column.
+  void* c = nullptr;
+  int64_t c_pitch = 0;
+  Finish finish = {};
+  bool accumulate = false;
+};
+
+class Gemm {
+ public:
+  /// For elements of the carrier of `type`, in panels of `vectors` vectors, `depth_block` steps at a time.
+  Gemm(const Simd& simd, DType type, int vectors, int64_t depth_block);
+  /// With the blocking that suits most shapes.
+  Gemm(const Simd& simd, DType type);
+
+  int64_t element_width() const { return width_; }
+  int64_t tile_rows() const { return tile_rows(vectors_); }
+  Panels panels(int64_t groups, int64_t group_columns, int64_t depth) const {
+    return {groups, group_columns, depth, vectors_ * lanes_, lanes_};
+  }
+
+  /// The order of each element's sum depends on the depth block alone, not on how rows and panels are shared out.
+  void multiply(const Product& product, const Panels& panels) const;
+  /// The time of a product, in units of one peak-rate multiplication and addition of single elements.
+  double effort(int64_t rows, const Panels& panels) const;
+
+ private:
+  int64_t tile_rows(int64_t vectors) const;
+  void sweep_rows(Tile& tile, int64_t rows, int64_t vectors) const;
+
+  const TileLoops* loops_;
+  int64_t width_, lanes_, vectors_, depth_block_;
+};
+
+/// The default number of vectors in a panel.
+int usual_vectors(const Simd& simd);
+
+/// How threads share a product: each batch is cut into blocks of rows by blocks of panels.
+struct Split {
+  int64_t row_blocks = 1, panel_blocks = 1;
+};
+/// `row_bytes` is what one row brings into the cache.
+Split choose_split(const Machine& machine, int64_t batches, int64_t rows, int64_t row_bytes, const Panels& panels);
+
+/// The start of part `index` when `count` things are cut into `parts`, at multiples of `grain` where parts are long.
+inline int64_t part_start(int64_t count, int64_t parts, int64_t index, int64_t grain = 1) {
+  if (count < 4 * grain * parts) grain = 1;
+  return std::min(count, ceil_div(count, grain) * index / parts * grain);
+}
+
+}  // namespace camshaft::core::cpu

@@ -1,0 +1,65 @@
+// Gives kernels their inputs in the form that they want, whatever the type and strides.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/parts/gemm.h"
+#include "backends/cpu/parts/workspace.h"
+
+namespace camshaft::core::cpu {
+
+/// Whether the last axis' elements are adjacent.
+bool has_adjacent_columns(const View& view);
+/// The distance between rows, when columns are adjacent and all other axes together step evenly.
+std::optional<Dim> even_pitch(const View& view);
+
+/// A mapper that computes `expr` into `output` in the order that suits their strides.
+Mapper pointwise_mapper(const Simd& simd, const Expr& expr, std::span<const Operand> inputs, const Operand& output,
+                        Symbols symbols);
+
+/// An input with adjacent columns of its carrier type: as it is, or else as a dense copy in the workspace.
+class Staged {
+ public:
+  enum class Need : uint8_t { adjacent_columns, even_rows };
+
+  Staged(const Machine& machine, const Problem& problem, size_t index, Need need, Symbols symbols);
+
+  const Operand& operand() const { return operand_; }
+  bool copies() const { return copier_.has_value(); }
+  /// Where its first element is, or will be after `fill`.
+  std::byte* locate(const Launch& launch, Carver& workspace) const;
+  void fill(const Launch& launch, std::byte* location) const;
+
+ private:
+  size_t index_;
+  int threads_;
+  Operand operand_;
+  Dim count_;
+  std::optional<Mapper> copier_;
+};
+
+/// A right-hand matrix, or a batch of them, in panels: packed once if it is constant, else at each launch.
+class Packed {
+ public:
+  /// `view` stands in for input `index`. The rows of its `axes` are the batches' rows, one after another.
+  /// `panels` are those at the request's shape.
+  Packed(const Machine& machine, const KernelRequest& request, size_t index, const View& view, const Axes& axes,
+         const Panels& panels);
+
+  bool is_constant() const { return memory_ != nullptr; }
+  std::byte* locate(const Panels& panels, int64_t batches, Carver& workspace) const;
+  void fill(const Launch& launch, const Panels& panels, std::byte* location) const;
+
+ private:
+  void pack(std::span<void* const> inputs, Symbols symbols, const Panels& panels, std::byte* location) const;
+
+  int threads_;
+  int64_t width_;
+  Mapper reader_;
+  std::shared_ptr<void> memory_;
+};
+
+/// Whether an input can be packed ahead: it is constant, and no symbol changes which elements are read.
+bool is_fixed(const Operand& operand);
+
+}  // namespace camshaft::core::cpu

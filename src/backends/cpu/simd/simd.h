@@ -1,0 +1,127 @@
+// The inner loops, compiled once for each instruction set. Everything else calls them through these tables.
+// None reads or writes past the elements that it is given.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "ir/expr.h"
+
+namespace camshaft::core::cpu {
+
+/// The most FP32 lanes in any instruction set's vector.
+constexpr int64_t kMaxLanes = 16;
+
+/// Rows of adjacent elements.
+struct Block {
+  std::byte* data;
+  int64_t pitch;  ///< Bytes from one row to the next.
+  /// Column i is at `i & mask`. With zero, each row is one value, stored `kMaxLanes` times.
+  int64_t mask = -1;
+
+  template <class T>
+  T* row(int64_t index) const {
+    return reinterpret_cast<T*>(data + index * pitch);
+  }
+};
+
+/// One elementwise instruction over a block. `out` may be one of `in`.
+struct LoopArguments {
+  Block out, in[3];
+  int64_t rows, columns;
+  DType from, to;  ///< For conversions.
+};
+using Loop = void (*)(const LoopArguments&);
+
+struct ElementwiseLoops {
+  /// Null where the opcode has no FP32 loop. Bools are int32 zeros and ones.
+  Loop (*for_opcode)(Opcode opcode);
+  /// Element (r, c) of `source` goes to (c, r) of `target`. Elements have 4 bytes, and pitches count elements.
+  void (*transpose)(const float* source, int64_t source_pitch, float* target, int64_t target_pitch, int64_t rows,
+                    int64_t columns);
+  float (*sum)(const float* x, int64_t count);
+  /// It skips NaNs.
+  float (*largest)(const float* x, int64_t count);
+  /// Writes exp(x - shift), which must not overflow, and returns the sum. Results too small to be normal are zero.
+  float (*exp_and_sum)(const float* x, float shift, float* out, int64_t count);
+  /// The sum of (x - centre) squared.
+  float (*spread)(const float* x, float centre, int64_t count);
+  /// Writes (x - shift) * scale.
+  void (*rescale)(const float* x, float shift, float scale, float* out, int64_t count);
+};
+
+/// What a kernel does to its sums while they are in registers: clamp(sum + bias + residual). NaN passes through.
+struct Finish {
+  const float* bias = nullptr;      ///< One for each column.
+  const float* residual = nullptr;  ///< Laid out like the result.
+  int64_t residual_pitch = 0;
+  bool clamps = false;
+  float low = 0, high = 0;
+};
+
+/// A few rows by one panel of columns of a matrix product. Pitches and offsets count elements.
+/// Row r sums, over taps t and steps k, `a[t * tap_pitch + r][a_offset + k]` times the next row of `b`.
+struct Tile {
+  const void* const* a;
+  int64_t taps, tap_pitch, a_offset, depth;
+  const void* b;  ///< Rows of whole vectors, with no gaps.
+  void* c;
+  int64_t c_pitch;
+  int64_t rows, columns;
+  bool accumulate;  ///< Adds to what `c` holds.
+  Finish finish;
+  /// Memory to fetch ahead, `prefetch_step` bytes for each row of `b`.
+  const std::byte* prefetch;
+  int64_t prefetch_step;
+};
+using TileLoop = void (*)(const Tile&);
+
+constexpr int kMaxTileRows = 6, kMaxTileVectors = 4;
+
+struct TileLoops {
+  int lanes;
+  /// By rows - 1 and vectors - 1. Null where the registers do not suffice.
+  TileLoop tile[kMaxTileRows][kMaxTileVectors];
+};
+
+/// The output pixels that a depthwise strip computes at once.
+constexpr int64_t kStripPixels = 7;
+
+/// Neighbouring output pixels of a depthwise convolution, all channels. There is at least a vector of those.
+struct Strip {
+  /// For each row of taps, its input pixels from left to right: (kStripPixels - 1) * stride + width of them.
+  const float* const* pixels;
+  const float* const* weights;  ///< For each row of taps, [width][channels].
+  int64_t tap_rows, channels;
+  /// It does `repeats` strips in a row, each `advance` elements further into the input.
+  int64_t repeats, advance;
+  float* out;
+  int64_t out_pitch;
+  int64_t count;  ///< The pixels to store of each strip.
+  Finish finish;
+};
+using StripLoop = void (*)(const Strip&);
+
+struct WindowLoops {
+  /// For rows of `width` adjacent taps. Null if there is none; there is one for a width and stride of 1.
+  StripLoop (*strip)(int64_t width, int64_t stride);
+  /// The maximum (NaN passes through), or the scaled sum, of `count` pixels.
+  void (*pool_max)(const float* const* pixels, int64_t count, int64_t channels, float* out);
+  void (*pool_sum)(const float* const* pixels, int64_t count, int64_t channels, float scale, float* out);
+};
+
+struct Simd {
+  std::string_view name;
+  const ElementwiseLoops& elementwise;
+  const TileLoops& tiles;
+  const WindowLoops& windows;
+
+  int64_t lanes() const { return tiles.lanes; }
+};
+
+/// Those that this machine can run, best first.
+std::span<const Simd> supported_simd();
+
+}  // namespace camshaft::core::cpu

@@ -1,0 +1,107 @@
+// The register-blocked FP32 matrix product, which also serves convolution and attention.
+#include "backends/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/tiles.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace camshaft::core::cpu::CAMSHAFT_ISA {
+namespace {
+
+/// Stores sums whose rows end in part of a vector.
+HWY_NOINLINE void store_ragged(const Tile& tile, const float* sums, int64_t pitch) {
+  for (int64_t r = 0; r < tile.rows; ++r) {
+    for (int64_t column = 0; column < tile.columns; column += kLanes) {
+      const int64_t count = HWY_MIN(kLanes, tile.columns - column);
+      float* c = static_cast<float*>(tile.c) + r * tile.c_pitch + column;
+      V sum = load(sums + r * pitch + column);
+      if (tile.accumulate) sum += load_first(c, count);
+      sum = apply_first(tile.finish, r, column, sum, count);
+      count == kLanes ? store(sum, c) : store_first(sum, c, count);
+    }
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_rows(const float* first, int64_t pitch) {
+  CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r, first += pitch) {
+    CAMSHAFT_UNROLL for (int i = 0; i < kVectors * kLanes; i += 16) __builtin_prefetch(first + i);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void store_sums(const Tile& tile, V (&sums)[kRows][kVectors]) {
+  if (HWY_UNLIKELY(tile.columns != kVectors * kLanes)) {
+    float spilled[kRows][kVectors * kLanes];
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], spilled[r] + v * kLanes);
+    }
+    store_ragged(tile, spilled[0], kVectors * kLanes);
+    return;
+  }
+  auto* c = static_cast<float*>(tile.c);
+  const int64_t pitch = tile.c_pitch;
+  if (tile.accumulate) {
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += load(c + r * pitch + v * kLanes);
+    }
+  }
+  apply(tile.finish, 0, 0, sums);
+  CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r, c += pitch) {
+    CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], c + v * kLanes);
+  }
+}
+
+template <int kRows, int kVectors>
+void multiply(const Tile& tile) {
+  V sums[kRows][kVectors];
+  CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+    CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(df);
+  }
+  prefetch_rows<kRows, kVectors>(static_cast<const float*>(tile.c), tile.c_pitch);
+  if (tile.finish.residual != nullptr) prefetch_rows<kRows, kVectors>(tile.finish.residual, tile.finish.residual_pitch);
+
+  const auto* b = static_cast<const float*>(tile.b);
+  const std::byte* ahead = tile.prefetch;
+  const int64_t step = tile.prefetch_step, end = tile.a_offset + tile.depth;
+  for (int64_t tap = 0; tap < tile.taps; ++tap) {
+    // Counting up to zero saves a register and a comparison.
+    const float* a[kRows];
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+      a[r] = static_cast<const float*>(tile.a[tap * tile.tap_pitch + r]) + end;
+    }
+    for (int64_t k = -tile.depth; k != 0; ++k, b += kVectors * kLanes, ahead += step) {
+      __builtin_prefetch(ahead, 0, 2);
+      V weights[kVectors];
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+      CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+        const V x = splat(a[r][k]);
+        CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+      }
+    }
+  }
+  store_sums(tile, sums);
+}
+
+template <int kRows, int kVectors>
+constexpr TileLoop if_it_fits() {
+  if constexpr (kRows * kVectors + kVectors + 1 <= kRegisters && kVectors <= kRegisters / 8 + 1) {
+    return multiply<kRows, kVectors>;
+  } else {
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+#define CAMSHAFT_TILE_ROW(rows) \
+  { if_it_fits<rows, 1>(), if_it_fits<rows, 2>(), if_it_fits<rows, 3>(), if_it_fits<rows, 4>() }
+extern const TileLoops tile_loops = {kLanes,
+                                     {CAMSHAFT_TILE_ROW(1), CAMSHAFT_TILE_ROW(2), CAMSHAFT_TILE_ROW(3),
+                                      CAMSHAFT_TILE_ROW(4), CAMSHAFT_TILE_ROW(5), CAMSHAFT_TILE_ROW(6)}};
+
+}  // namespace camshaft::core::cpu::CAMSHAFT_ISA
+HWY_AFTER_NAMESPACE();

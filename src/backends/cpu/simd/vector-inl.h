@@ -1,0 +1,102 @@
+// The FP32 vector of the instruction set being compiled. Like Highway's own headers, it is included once for each.
+#if defined(CAMSHAFT_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAMSHAFT_VECTOR_INL_H
+#undef CAMSHAFT_VECTOR_INL_H
+#else
+#define CAMSHAFT_VECTOR_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "backends/cpu/simd/simd.h"
+
+#undef CAMSHAFT_ISA
+#if HWY_TARGET == HWY_AVX3
+#define CAMSHAFT_ISA avx512
+#elif HWY_TARGET == HWY_AVX2
+#define CAMSHAFT_ISA avx2
+#else
+#define CAMSHAFT_ISA portable
+#endif
+
+// For loops over arrays of vectors, which stay in registers only once unrolled.
+#define CAMSHAFT_UNROLL _Pragma("GCC unroll 32")
+
+HWY_BEFORE_NAMESPACE();
+namespace camshaft::core::cpu::CAMSHAFT_ISA {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<float> df;
+constexpr hn::ScalableTag<int32_t> di;
+using V = hn::Vec<hn::ScalableTag<float>>;
+constexpr int64_t kLanes = hn::MaxLanes(df);
+constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
+
+HWY_INLINE V splat(float x) { return hn::Set(df, x); }
+HWY_INLINE V load(const float* p) { return hn::LoadU(df, p); }
+HWY_INLINE void store(V v, float* p) { hn::StoreU(v, df, p); }
+HWY_INLINE float sum_of(V v) { return hn::GetLane(hn::SumOfLanes(df, v)); }
+
+/// The first `count` elements, then zeros.
+HWY_INLINE V load_first(const float* p, int64_t count) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  return hn::MaskedLoad(hn::FirstN(df, count), df, p);
+#else
+  const float lanes[4] = {p[0], count > 1 ? p[1] : 0, count > 2 ? p[2] : 0, count > 3 ? p[3] : 0};
+  return load(lanes);
+#endif
+}
+
+HWY_INLINE void store_first(V v, float* p, int64_t count) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  hn::BlendedStore(v, hn::FirstN(df, count), df, p);
+#else
+  float lanes[4];
+  store(v, lanes);
+  __builtin_memcpy(p, lanes, count * sizeof(float));
+#endif
+}
+
+// These two give `x` where it is NaN, as x86 does by returning its second operand.
+HWY_INLINE V at_least(V x, V low) { return HWY_ARCH_X86 ? hn::Max(low, x) : hn::IfThenElse(x < low, low, x); }
+HWY_INLINE V at_most(V x, V high) { return HWY_ARCH_X86 ? hn::Min(high, x) : hn::IfThenElse(x > high, high, x); }
+
+// And these give NaN where either is.
+HWY_INLINE V maximum(V a, V b) { return hn::IfThenElse(b == b, at_least(a, b), b); }
+HWY_INLINE V minimum(V a, V b) { return hn::IfThenElse(b == b, at_most(a, b), b); }
+
+/// Applies `finish` to `kRows` rows of `kVectors` vectors, the first of which is at (`row`, `column`).
+template <int kRows, int kVectors>
+HWY_INLINE void apply(const Finish& finish, int64_t row, int64_t column, V (&sums)[kRows][kVectors]) {
+  if (finish.bias != nullptr) {
+    CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const V bias = load(finish.bias + column + v * kLanes);
+      CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] += bias;
+    }
+  }
+  if (finish.residual != nullptr) {
+    const float* residual = finish.residual + row * finish.residual_pitch + column;
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r, residual += finish.residual_pitch) {
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += load(residual + v * kLanes);
+    }
+  }
+  if (finish.clamps) {
+    const V low = splat(finish.low), high = splat(finish.high);
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = at_most(at_least(sums[r][v], low), high);
+    }
+  }
+}
+
+/// The same for the first `count` lanes of one vector.
+HWY_INLINE V apply_first(const Finish& finish, int64_t row, int64_t column, V sum, int64_t count) {
+  if (finish.bias != nullptr) sum += load_first(finish.bias + column, count);
+  if (finish.residual != nullptr) sum += load_first(finish.residual + row * finish.residual_pitch + column, count);
+  return finish.clamps ? at_most(at_least(sum, splat(finish.low)), splat(finish.high)) : sum;
+}
+
+}  // namespace camshaft::core::cpu::CAMSHAFT_ISA
+HWY_AFTER_NAMESPACE();
+
+#endif

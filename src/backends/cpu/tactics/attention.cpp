@@ -1,0 +1,183 @@
+// Attention for a block of queries at a time, whose scores never leave the thread's cache.
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/parts/gemm.h"
+#include "backends/cpu/parts/sized_kernel.h"
+#include "backends/cpu/pool.h"
+#include "ops/matmul.h"
+
+namespace camshaft::core::cpu {
+namespace {
+
+constexpr int64_t kMostQueries = 48, kLeastQueries = 12, kScoreElements = 32768;
+
+/// The scaled scores plus the bias, computed where the raw ones lie.
+Mapper bias_adder(const Simd& simd, const Problem& problem) {
+  Expr expr;
+  const Reg scale = expr.constant(DType::f32, problem.op.as<ops::Attention>()->scale);
+  const Reg bias = expr.cast(expr.load(3, problem.inputs[3].dtype), DType::f32);
+  expr.finish(expr.apply(Opcode::add, expr.apply(Opcode::mul, expr.acc(DType::f32), scale), bias));
+  return Mapper::reader(simd, expr, problem.inputs, problem.inputs[3].shape, Axes::last_of(4));
+}
+
+struct Setup {
+  Setup(const Machine& on, const KernelRequest& request) : Setup(on, request.problem) {}
+  Setup(const Machine& on, const Problem& problem)
+      : machine(on),
+        op(*problem.op.as<ops::Attention>()),
+        gemm(on.simd, DType::f32),
+        query_shape(problem.inputs[0].shape),
+        value_shape(problem.inputs[2].shape),
+        queries(Mapper::reader(on.simd, problem.inputs, 0, Axes::last_of(4))),
+        keys(Mapper::reader(on.simd, problem.inputs, 1, Axes::along({2}, 4))),
+        values(Mapper::reader(on.simd, problem.inputs, 2, Axes::last_of(4))),
+        writer(Mapper::writer(on.simd, acc_expr(problem.outputs[0].dtype), {}, problem.outputs[0], Axes::last_of(4))) {
+    if (problem.inputs.size() > 3) bias = bias_adder(on.simd, problem);
+  }
+
+  Machine machine;
+  ops::Attention op;
+  Gemm gemm;
+  Shape query_shape, value_shape;
+  Mapper queries, keys, values, writer;
+  std::optional<Mapper> bias;
+};
+
+class Run {
+ public:
+  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+      : setup_(setup),
+        launch_(launch),
+        groups_(setup.value_shape[0].eval(launch.symbols) * setup.value_shape[1].eval(launch.symbols)),
+        queries_(setup.query_shape[2].eval(launch.symbols)),
+        keys_(setup.value_shape[2].eval(launch.symbols)),
+        key_panels_(setup.gemm.panels(1, keys_, setup.query_shape[3].eval(launch.symbols))),
+        value_panels_(setup.gemm.panels(1, setup.value_shape[3].eval(launch.symbols), keys_)),
+        pitch_(round_up(keys_, kMaxLanes)),
+        block_(std::clamp(kScoreElements / std::max<int64_t>(pitch_, 1) / 12 * 12, kLeastQueries, kMostQueries)) {
+    Carver sizer;
+    cut_scratch(sizer);
+    slots_ = Slots(workspace, setup.machine.threads, sizer.used());
+  }
+
+  void execute() const {
+    Operands operands{
+        {setup_.queries, launch_}, {setup_.keys, launch_}, {setup_.values, launch_}, {setup_.writer, launch_}};
+    if (setup_.bias) operands.bias.emplace(*setup_.bias, launch_);
+    // The heads of a group are further rows that share its keys.
+    const int64_t rows = operands.queries.rows() / groups_;
+    const int threads = setup_.machine.threads;
+    const int64_t wanted = threads > 1 ? ceil_div(rows, ceil_div(3 * threads, groups_)) : rows;
+    const int64_t each = std::min(block_, round_up(wanted, kLeastQueries)), blocks = ceil_div(rows, each);
+    std::array<int64_t, kMaxThreads> packed;
+    std::fill_n(packed.begin(), threads, -1);
+    parallel_for(threads, groups_ * blocks, [&](int64_t task, int slot) {
+      Carver carver(slots_[slot]);
+      const Scratch scratch = cut_scratch(carver);
+      const int64_t group = task / blocks, first = task % blocks * each;
+      if (packed[slot] != group) pack(operands, packed[slot] = group, scratch);
+      attend(operands, group * rows + first, std::min(each, rows - first), scratch);
+    });
+  }
+
+ private:
+  struct Operands {
+    Mapper::Bound queries, keys, values, writer;
+    std::optional<Mapper::Bound> bias = {};
+  };
+  struct Scratch {
+    float *keys, *values, *queries, *scores, *results;
+  };
+
+  Scratch cut_scratch(Carver& memory) const {
+    return {memory.take<float>(key_panels_.elements()), memory.take<float>(value_panels_.elements()),
+            memory.take<float>(kMostQueries * key_panels_.depth),
+            memory.take<float>(std::max(kScoreElements, kLeastQueries * pitch_)),
+            memory.take<float>(kMostQueries * value_panels_.group_columns)};
+  }
+
+  void pack(const Operands& operands, int64_t group, const Scratch& scratch) const {
+    for (int64_t i = 0; i < key_panels_.count(); ++i) {
+      key_panels_.pack(operands.keys, group * key_panels_.depth, i, scratch.keys, sizeof(float));
+    }
+    for (int64_t i = 0; i < value_panels_.count(); ++i) {
+      value_panels_.pack(operands.values, group * keys_, i, scratch.values, sizeof(float));
+    }
+  }
+
+  int64_t visible_keys(int64_t row) const {
+    return setup_.op.causal ? std::clamp<int64_t>(row % queries_ + keys_ - queries_ + 1, 0, keys_) : keys_;
+  }
+
+  void multiply(Matrix a, int64_t rows, int64_t depth, const float* b, const Panels& panels, int64_t columns,
+                Matrix c) const {
+    std::array<const void*, kMostQueries> pointers;
+    for (int64_t r = 0; r < rows; ++r) pointers[r] = static_cast<const float*>(a.data) + r * a.pitch;
+    setup_.gemm.multiply({.a = pointers.data(),
+                          .rows = rows,
+                          .depth = depth,
+                          .b = b,
+                          .end_panel = ceil_div(columns, panels.width),
+                          .c = c.data,
+                          .c_pitch = c.pitch},
+                         panels);
+  }
+
+  void attend(const Operands& operands, int64_t first, int64_t rows, const Scratch& scratch) const {
+    const int64_t depth = key_panels_.depth, width = value_panels_.group_columns;
+    int64_t keys = 0;
+    for (int64_t r = 0; r < rows; ++r) keys = std::max(keys, visible_keys(first + r));
+    const Matrix queries{scratch.queries, depth}, scores{scratch.scores, pitch_}, results{scratch.results, width};
+    operands.queries.run({first, rows, 0, depth}, queries);
+    multiply(queries, rows, depth, scratch.keys, key_panels_, keys, scores);
+
+    const ElementwiseLoops& loops = setup_.machine.simd.elementwise;
+    if (operands.bias) {
+      operands.bias->run({first, rows, 0, keys}, scores);
+    } else {
+      for (int64_t r = 0; r < rows; ++r) {
+        loops.rescale(scratch.scores + r * pitch_, 0, static_cast<float>(setup_.op.scale), scratch.scores + r * pitch_,
+                      keys);
+      }
+    }
+    std::array<float, kMostQueries> factors;
+    for (int64_t r = 0; r < rows; ++r)
+      factors[r] = exponentiate(scratch.scores + r * pitch_, visible_keys(first + r), keys);
+
+    multiply(scores, rows, keys, scratch.values, value_panels_, width, results);
+    for (int64_t r = 0; r < rows; ++r) {
+      float* result = scratch.results + r * width;
+      factors[r] == 0 ? void(std::fill_n(result, width, 0.0F)) : loops.rescale(result, 0, factors[r], result, width);
+    }
+    operands.writer.run({first, rows, 0, width}, results);
+  }
+
+  /// Turns a row of scores into weights, and returns the factor that makes them sum to one, or zero for an empty row.
+  float exponentiate(float* scores, int64_t visible, int64_t keys) const {
+    const ElementwiseLoops& loops = setup_.machine.simd.elementwise;
+    std::fill(scores + visible, scores + keys, 0.0F);
+    const float peak = loops.largest(scores, visible);
+    if (peak != -INFINITY) return 1 / loops.exp_and_sum(scores, peak, scores, visible);
+    const bool is_masked = std::none_of(scores, scores + visible, [](float x) { return std::isnan(x); });
+    return keys_ == 0 || (setup_.op.zero_masked_rows && is_masked) ? 0 : NAN;
+  }
+
+  const Setup& setup_;
+  const Launch& launch_;
+  int64_t groups_, queries_, keys_;
+  Panels key_panels_, value_panels_;
+  int64_t pitch_, block_;
+  Slots slots_;
+};
+
+Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
+  if (!problem.op.is<ops::Attention>() || carrier(problem.inputs[0].dtype) != DType::f32) return {};
+  return {{"blocks", 1.5 * problem.flops(symbols) / machine.flops(), true}};
+}
+
+}  // namespace
+
+const Implementation attention_implementation = {"attention", offers, make_kernel<SizedKernel<Setup, Run>>};
+
+}  // namespace camshaft::core::cpu

@@ -1,0 +1,136 @@
+// Transposed convolution. Within a stretch of an output row, each tap adds to evenly spaced pixels from consecutive
+// input pixels, which is one small matrix product. No zero is ever multiplied.
+#include <cstring>
+
+#include "backends/cpu/parts/epilogue.h"
+#include "backends/cpu/parts/operands.h"
+#include "backends/cpu/parts/sized_kernel.h"
+#include "backends/cpu/parts/window.h"
+#include "backends/cpu/pool.h"
+
+namespace camshaft::core::cpu {
+namespace {
+
+/// A task has about this many rows in each product, and at most this many output pixels and columns.
+constexpr int64_t kProductRows = 48, kMostPixels = 384, kMostColumns = 128;
+
+struct Setup {
+  Setup(const Machine& on, const KernelRequest& request)
+      : machine(on),
+        op(*request.problem.op.as<ops::ConvTranspose>()),
+        weights(request.problem.inputs[1].shape),
+        output(request.problem.outputs[0].shape),
+        depth(element_count(std::span(weights).subspan(1))),
+        gemm(on.simd, request.problem.inputs[0].dtype),
+        input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols),
+        packed(on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels(request.symbols)),
+        epilogue(on.simd, request.problem, false),
+        loads_weights(request.problem.epilogue.loads(1)) {}
+
+  Panels panels(Symbols symbols) const {
+    return gemm.panels(op.groups, weights[0].eval(symbols) / op.groups, depth.eval(symbols));
+  }
+  bool packs(size_t index) const { return index == 1 && packed.is_constant() && !loads_weights; }
+
+  Machine machine;
+  ops::ConvTranspose op;
+  Shape weights, output;
+  Dim depth;
+  Gemm gemm;
+  Staged input;
+  Packed packed;
+  Epilogue epilogue;
+  bool loads_weights;
+};
+
+/// The input position that reaches output `position` through `tap`, or -1.
+int64_t origin(const Geometry::Axis& axis, int64_t position, int64_t tap) {
+  const int64_t scaled = position + axis.before - tap * axis.dilation;
+  return scaled % axis.stride == 0 && axis.contains(scaled / axis.stride) ? scaled / axis.stride : -1;
+}
+
+class Run {
+ public:
+  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+      : setup_(setup),
+        launch_(launch),
+        geometry_(setup.op.window, taps_of(setup.weights), setup.input.operand(), setup.output, launch.symbols),
+        panels_(setup.panels(launch.symbols)),
+        width_(setup.gemm.element_width()),
+        input_(setup.input.locate(launch, workspace)),
+        weights_(setup.packed.locate(panels_, 1, workspace)),
+        slots_(workspace, setup.machine.threads, setup.epilogue.is_direct() ? 0 : kMostPixels * kMostColumns * width_) {
+  }
+
+  void execute() const {
+    setup_.input.fill(launch_, input_);
+    setup_.packed.fill(launch_, panels_, weights_);
+    const Epilogue::Bound epilogue(setup_.epilogue, launch_);
+    const int64_t length = geometry_.x.out,
+                  parts = ceil_div(length, std::min(kMostPixels, kProductRows * geometry_.x.stride));
+    const int64_t stretches = geometry_.pixels() / length * parts, panels_each = kMostColumns / panels_.width;
+    parallel_for(setup_.machine.threads, stretches * ceil_div(panels_.count(), panels_each),
+                 [&](int64_t task, int slot) {
+                   const int64_t stretch = task % stretches, start = stretch / parts * length,
+                                 panel = task / stretches * panels_each;
+                   geometry_.for_segments(
+                       start + part_start(length, parts, stretch % parts),
+                       start + part_start(length, parts, stretch % parts + 1), [&](const Geometry::Segment& s) {
+                         compute(epilogue, s, panel, std::min(panels_.count(), panel + panels_each), slots_[slot]);
+                       });
+                 });
+  }
+
+ private:
+  void compute(const Epilogue::Bound& epilogue, const Geometry::Segment& segment, int64_t first_panel,
+               int64_t end_panel, std::byte* scratch) const {
+    const int64_t column = panels_[first_panel].column;
+    const Region region{segment.pixel, segment.count, column, panels_[end_panel].column - column};
+    const Epilogue::Target target = epilogue.target(region, scratch);
+    for (int64_t r = 0; r < region.rows; ++r) {
+      std::memset(static_cast<std::byte*>(target.data) + r * target.pitch * width_, 0, region.columns * width_);
+    }
+    const Geometry& g = geometry_;
+    for (int64_t tap_row = 0; tap_row < g.tap_rows(); ++tap_row) {
+      const int64_t z = origin(g.z, segment.z, tap_row / g.y.taps), y = origin(g.y, segment.y, tap_row % g.y.taps);
+      if (z < 0 || y < 0) continue;
+      const std::byte* row = input_ + (segment.image * g.image_pitch + z * g.z.pitch + y * g.y.pitch) * width_;
+      for (int64_t tap = 0; tap < g.x.taps; ++tap) {
+        Product product{.depth = g.channels / setup_.op.groups, .b = weights_, .accumulate = true};
+        product.first_panel = first_panel, product.end_panel = end_panel;
+        product.first_step = (tap_row * g.x.taps + tap) * product.depth;
+        add_tap(product, row, segment, tap, target);
+      }
+    }
+    epilogue.complete(region, target);
+  }
+
+  void add_tap(Product& product, const std::byte* row, const Geometry::Segment& segment, int64_t tap,
+               Matrix target) const {
+    const Geometry::Axis& x = geometry_.x;
+    const int64_t first = ceil_div(std::max<int64_t>(segment.x - x.source(0, tap), 0), x.stride);
+    std::array<const void*, kMostPixels> pointers;
+    for (int64_t i = first; i < x.in && x.source(i, tap) < segment.x + segment.count; ++i) {
+      pointers[product.rows++] = row + i * x.pitch * width_;
+    }
+    product.a = pointers.data();
+    product.c = static_cast<std::byte*>(target.data) + (x.source(first, tap) - segment.x) * target.pitch * width_;
+    product.c_pitch = target.pitch * x.stride;
+    setup_.gemm.multiply(product, panels_);
+  }
+
+  const Setup& setup_;
+  const Launch& launch_;
+  Geometry geometry_;
+  Panels panels_;
+  int64_t width_;
+  std::byte *input_, *weights_;
+  Slots slots_;
+};
+
+}  // namespace
+
+const Implementation conv_transpose_implementation = {"conv_transpose", offer_for<ops::ConvTranspose>,
+                                                      make_kernel<SizedKernel<Setup, Run>>};
+
+}  // namespace camshaft::core::cpu

@@ -1,0 +1,279 @@
+// Matrix products and convolutions of any type, as one product of pointed-to rows with packed weights.
+// A convolution has a pointer for each output pixel and tap, so its input is never unfolded.
+#include <cstring>
+
+#include "backends/cpu/parts/epilogue.h"
+#include "backends/cpu/parts/operands.h"
+#include "backends/cpu/parts/sized_kernel.h"
+#include "backends/cpu/parts/window.h"
+#include "backends/cpu/pool.h"
+#include "base/error.h"
+#include "ops/matmul.h"
+
+namespace camshaft::core::cpu {
+namespace {
+
+/// The most columns whose sums are in flight at once, so that they stay in the cache until the epilogue.
+constexpr int64_t kColumnBlock = 384;
+/// With fewer channels than this, a row of taps is read as one run.
+constexpr int64_t kFewChannels = 32;
+
+struct Knobs {
+  int32_t vectors, row_block, depth_block, in_registers;
+
+  static Knobs of(const Tactic& tactic) { return {tactic.knobs[0], tactic.knobs[1], tactic.knobs[2], tactic.knobs[3]}; }
+};
+
+/// What matrix products and convolutions have in common.
+struct Form {
+  explicit Form(const Problem& problem)
+      : op(problem.op), conv(op.as<ops::Conv>()), weights(problem.inputs[1]), output(problem.outputs[0].shape) {
+    const size_t rank = weights.rank();
+    const Dim all_rows = element_count(std::span(output).first(rank - 1));
+    if (conv != nullptr) {
+      weight_axes = Axes::along({0}, rank);
+      groups = conv->groups;
+      depth = element_count(std::span(weights.shape).subspan(1));
+      rows = all_rows;
+      return;
+    }
+    weight_axes = Axes::last_of(rank);
+    depth = weights.shape[rank - 2];
+    const bool is_shared =
+        std::all_of(weights.strides.begin(), weights.strides.end() - 2, [](const Dim& stride) { return stride == 0; });
+    if (is_shared) std::fill(weights.shape.begin(), weights.shape.end() - 2, 1);
+    batches = element_count(std::span(weights.shape).first(rank - 2));
+    rows = is_shared ? all_rows : output[rank - 2];
+  }
+
+  Panels panels(const Gemm& gemm, Symbols symbols) const {
+    return gemm.panels(groups, output.back().eval(symbols) / groups, depth.eval(symbols));
+  }
+
+  Op op;
+  const ops::Conv* conv;
+  View weights;
+  Axes weight_axes;
+  Shape output;
+  int64_t groups = 1;
+  Dim batches = 1, rows, depth;  ///< Each batch has its own weights, and `rows` rows.
+};
+
+struct Setup : Form {
+  Setup(const Machine& on, const KernelRequest& request)
+      : Form(request.problem),
+        machine(on),
+        knobs(Knobs::of(request.tactic)),
+        gemm(on.simd, request.problem.inputs[0].dtype, knobs.vectors, knobs.depth_block),
+        input(on, request.problem, 0, conv != nullptr ? Staged::Need::adjacent_columns : Staged::Need::even_rows,
+              request.symbols),
+        packed(on, request, 1, weights, weight_axes, panels(gemm, request.symbols)),
+        epilogue(on.simd, request.problem, knobs.in_registers != 0),
+        row_pitch(conv == nullptr || is_one_to_one(*conv) ? even_pitch(input.operand()) : std::nullopt),
+        loads_weights(request.problem.epilogue.loads(1)) {
+    if (row_pitch) return;
+    const View& view = input.operand();
+    const Dim& channels = view.shape.back();
+    merges_taps = groups == 1 && conv->window.dilations.back() == 1 && view.strides[view.rank() - 2] == channels &&
+                  channels.is_static() && channels.value() < kFewChannels;
+  }
+
+  bool is_one_to_one(const ops::Conv& convolution) const {
+    const ops::Window& window = convolution.window;
+    for (size_t i = 0; i < window.rank(); ++i) {
+      if (weights.shape[i + 1] != 1 || window.strides[i] != 1 || window.before[i] != 0 || window.after[i] != 0) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  bool packs(size_t index) const { return index == 1 && packed.is_constant() && !loads_weights; }
+
+  Machine machine;
+  Knobs knobs;
+  Gemm gemm;
+  Staged input;
+  Packed packed;
+  Epilogue epilogue;
+  std::optional<Dim> row_pitch;  ///< Set where each output row reads just the input row of the same number.
+  bool loads_weights, merges_taps = false;
+};
+
+class Run {
+ public:
+  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+      : setup_(setup),
+        launch_(launch),
+        panels_(setup.panels(setup.gemm, launch.symbols)),
+        width_(setup.gemm.element_width()),
+        batches_(setup.batches.eval(launch.symbols)),
+        rows_(setup.rows.eval(launch.symbols)),
+        depth_(panels_.depth),
+        input_(setup.input.locate(launch, workspace)),
+        weights_(setup.packed.locate(panels_, batches_, workspace)) {
+    if (setup.row_pitch) {
+      row_pitch_ = setup.row_pitch->eval(launch.symbols);
+    } else {
+      geometry_ = {setup.conv->window, taps_of(setup.weights.shape), setup.input.operand(), setup.output,
+                   launch.symbols};
+      taps_ = setup.merges_taps ? geometry_.tap_rows() : geometry_.taps();
+      depth_ = setup.merges_taps ? geometry_.x.taps * geometry_.channels : geometry_.channels / setup.groups;
+    }
+    Carver sizer;
+    cut_scratch(sizer);
+    slots_ = Slots(workspace, setup.machine.threads, sizer.used());
+  }
+
+  void execute() const {
+    setup_.input.fill(launch_, input_);
+    setup_.packed.fill(launch_, panels_, weights_);
+    const Epilogue::Bound epilogue(setup_.epilogue, launch_);
+    const int64_t row_bytes = (setup_.row_pitch ? depth_ : geometry_.channels * geometry_.y.taps) * width_;
+    const Split split = choose_split(setup_.machine, batches_, rows_, row_bytes, panels_);
+    const int64_t blocks = split.row_blocks * split.panel_blocks, grain = setup_.gemm.tile_rows();
+    // Each thread's share of the tasks is a slice of the larger operand.
+    const bool by_rows = rows_ * row_bytes >= panels_.elements() * width_;
+    parallel_for(setup_.machine.threads, batches_ * blocks, [&](int64_t task, int slot) {
+      const int64_t batch = task / blocks, block = task % blocks;
+      const int64_t i = by_rows ? block / split.panel_blocks : block % split.row_blocks;
+      const int64_t j = by_rows ? block % split.panel_blocks : block / split.row_blocks;
+      compute(epilogue, batch, part_start(rows_, split.row_blocks, i, grain),
+              part_start(rows_, split.row_blocks, i + 1, grain), part_start(panels_.count(), split.panel_blocks, j),
+              part_start(panels_.count(), split.panel_blocks, j + 1), slots_[slot]);
+    });
+  }
+
+ private:
+  struct Scratch {
+    const void** pointers;
+    std::byte *zeros, *patches, *sums;
+  };
+
+  int64_t zero_bytes() const { return setup_.row_pitch ? 0 : depth_ * setup_.groups * width_; }
+
+  Scratch cut_scratch(Carver& memory) const {
+    const int64_t rows = std::min<int64_t>(rows_, setup_.knobs.row_block);
+    return {memory.take<const void*>(rows * taps_), memory.take(zero_bytes()),
+            memory.take(setup_.merges_taps ? rows * panels_.depth * width_ : 0),
+            memory.take(setup_.epilogue.is_direct() ? 0 : rows * kColumnBlock * width_)};
+  }
+
+  void compute(const Epilogue::Bound& epilogue, int64_t batch, int64_t first_row, int64_t end_row, int64_t first_panel,
+               int64_t end_panel, std::byte* memory) const {
+    Carver carver(memory);
+    const Scratch scratch = cut_scratch(carver);
+    std::memset(scratch.zeros, 0, zero_bytes());
+    const int64_t grain = setup_.gemm.tile_rows(), count = end_row - first_row;
+    const int64_t row_blocks = ceil_div(count, setup_.knobs.row_block);
+    const int64_t panel_blocks = ceil_div(end_panel - first_panel, kColumnBlock / panels_.width);
+    Product product{.a = scratch.pointers, .taps = taps_, .depth = depth_};
+    product.b = weights_ + batch * panels_.elements() * width_;
+    for (int64_t i = 0, row = first_row; i < row_blocks; ++i, row += product.rows) {
+      product.rows = std::min(round_up(ceil_div(end_row - row, row_blocks - i), grain), end_row - row);
+      point_at_rows(batch * rows_ + row, product.rows, scratch);
+      for (int64_t j = 0; j < panel_blocks; ++j) {
+        product.first_panel = first_panel + part_start(end_panel - first_panel, panel_blocks, j);
+        product.end_panel = first_panel + part_start(end_panel - first_panel, panel_blocks, j + 1);
+        const int64_t column = panels_[product.first_panel].column;
+        const Region region{batch * rows_ + row, product.rows, column, panels_[product.end_panel].column - column};
+        const Epilogue::Target target = epilogue.target(region, scratch.sums);
+        product.c = target.data, product.c_pitch = target.pitch, product.finish = target.finish;
+        setup_.gemm.multiply(product, panels_);
+        epilogue.complete(region, target);
+      }
+    }
+  }
+
+  void point_at_rows(int64_t first, int64_t rows, const Scratch& scratch) const {
+    if (setup_.row_pitch) {
+      for (int64_t r = 0; r < rows; ++r) scratch.pointers[r] = input_ + (first + r) * row_pitch_ * width_;
+      return;
+    }
+    const int64_t taps_across = setup_.merges_taps ? 1 : geometry_.x.taps;
+    std::byte* patch = scratch.patches;
+    geometry_.for_segments(first, first + rows, [&](const Geometry::Segment& segment) {
+      geometry_.for_tap_rows(segment, [&](int64_t tap_row, bool is_inside, int64_t offset) {
+        for (int64_t tap = 0; tap < taps_across; ++tap) {
+          const void** pointers = scratch.pointers + (tap_row * taps_across + tap) * rows + segment.pixel - first;
+          if (is_inside) {
+            point_along(input_ + offset * width_, segment, tap, pointers, scratch.zeros, patch);
+          } else {
+            std::fill_n(pointers, segment.count, scratch.zeros);
+          }
+        }
+      });
+    });
+  }
+
+  /// Points a segment's pixels at what one tap reads of the input `row`. A merged run of taps that crosses the edge is
+  /// copied, with its padding, to `patch`.
+  void point_along(const std::byte* row, const Geometry::Segment& segment, int64_t tap, const void** pointers,
+                   const std::byte* zeros, std::byte*& patch) const {
+    const Geometry::Axis x = geometry_.x;
+    const int64_t span = setup_.merges_taps ? x.taps : 1, pixel_bytes = x.pitch * width_;
+    int64_t position = x.source(segment.x, tap);
+    for (int64_t i = 0, count = segment.count; i < count; ++i, position += x.stride) {
+      if (position >= 0 && position + span <= x.in) {
+        pointers[i] = row + position * pixel_bytes;
+        continue;
+      }
+      const int64_t begin = std::max<int64_t>(position, 0), end = std::min(position + span, x.in);
+      pointers[i] = begin < end ? patch : zeros;
+      if (begin >= end) continue;
+      std::memset(patch, 0, span * pixel_bytes);
+      std::memcpy(patch + (begin - position) * pixel_bytes, row + begin * pixel_bytes, (end - begin) * pixel_bytes);
+      patch += span * pixel_bytes;
+    }
+  }
+
+  const Setup& setup_;
+  const Launch& launch_;
+  Panels panels_;
+  Geometry geometry_;
+  int64_t width_, batches_, rows_, taps_ = 1, depth_, row_pitch_ = 0;
+  std::byte *input_, *weights_;
+  Slots slots_;
+};
+
+Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
+  if (!problem.op.is<ops::MatMul>() && !problem.op.is<ops::Conv>()) return {};
+  const Form form(problem);
+  const DType type = problem.inputs[0].dtype;
+  const int64_t rows = form.rows.eval(symbols);
+  const double traffic = problem.bytes(symbols) / Machine::cache_bytes();
+  const auto offer = [&](Knobs knobs, double penalty) {
+    const Gemm gemm(machine.simd, type, knobs.vectors, knobs.depth_block);
+    const double effort =
+        gemm.effort(rows, form.panels(gemm, symbols)) * static_cast<double>(form.batches.eval(symbols));
+    return Offer{fmt::format("{}x{}_k{}", knobs.row_block, knobs.vectors * machine.simd.lanes(), knobs.depth_block),
+                 (2 * effort / machine.flops() + traffic / 2) * penalty,
+                 false,
+                 {knobs.vectors, knobs.row_block, knobs.depth_block, knobs.in_registers}};
+  };
+
+  const int usual = usual_vectors(machine.simd);
+  Offers result = {offer({usual, 96, 512, 0}, 1.3)};
+  result[0].variant = "plain";
+  result[0].trusted = true;
+  if (carrier(type) != DType::f32) return result;
+
+  // Weights that stay in the second-level cache can be swept for every few rows, which streams the activations.
+  const int64_t weight_bytes = form.depth.eval(symbols) * form.output.back().eval(symbols) * 4;
+  const bool weights_stay = weight_bytes <= (128 << 10);
+  for (const int vectors : {usual, 3}) {
+    const double penalty = vectors == usual ? 1 : 1.01;
+    if (weight_bytes <= (512 << 10) && rows > 24) {
+      result.push_back(offer({vectors, 24, 512, 1}, penalty * (weights_stay ? 1 : 1.04)));
+    }
+    result.push_back(offer({vectors, 144, 512, 1}, penalty * 1.02));
+    if (form.depth.eval(symbols) > 256) result.push_back(offer({vectors, 216, 256, 1}, penalty * 1.02));
+  }
+  return result;
+}
+
+}  // namespace
+
+const Implementation gemm_implementation = {"gemm", offers, make_kernel<SizedKernel<Setup, Run>>};
+
+}  // namespace camshaft::core::cpu
