@@ -8,6 +8,8 @@
   /* Attention, rows, depthwise, pooling and mma.sync. */ \
   \
   /* General kernels. */ \
+  X(pointwise_family) X(from_dims_family) X(product_family) X(pooling_family) X(reduction_family) X(scan_family) \
+  X(top_k_family) X(indexing_family) \
   /* The end. */
 // clang-format on
 

@@ -59,6 +59,19 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vec {
   T at[N];
 };
 
+/// Copying a `Vec` of small structs moves them one by one, so these go through whole words.
+template <class T, int N>
+using Words = Choose<sizeof(T) * N % 4 == 0, Vec<u32, (sizeof(T) * N + 3) / 4>, Choose<sizeof(T) * N == 2, u16, u8>>;
+template <int N, class T>
+DEVICE Vec<T, N> load_vector(const T* from) {
+  const Words<T, N> words = *reinterpret_cast<const Words<T, N>*>(from);
+  return as<Vec<T, N>>(words);
+}
+template <class T, int N>
+DEVICE void store_vector(T* to, const Vec<T, N>& vector) {
+  *reinterpret_cast<Words<T, N>*>(to) = as<Words<T, N>>(vector);
+}
+
 /// The ends of a wide type's range: infinities for floats.
 template <class T>
 DEVICE T highest() {
