@@ -41,7 +41,8 @@ struct Patches {
 
   DEVICE Row row(Index group, Index pixel) const {
     Row row;
-    UNROLL for (int i = kAxes - 1; i >= 0; --i) {
+    UNROLL
+    for (int i = kAxes - 1; i >= 0; --i) {
       const Index output = axes[i].outputs.split(pixel), before = axes[i].before;
       row.origin[i] = kTransposed ? output + before : output * Index(axes[i].step.value) - before;
     }
@@ -54,7 +55,8 @@ struct Patches {
     using Offset = Wrapping<Index>;  // That of a tap outside may overflow.
     Offset offset = row.offset + channels.split(depth) * Index(channel_stride);
     bool inside = true;
-    UNROLL for (int i = kAxes - 1; i >= 0; --i) {
+    UNROLL
+    for (int i = kAxes - 1; i >= 0; --i) {
       const Index reach = (i == 0 ? depth : axes[i].taps.split(depth)) * Index(axes[i].dilation);
       Index position = kTransposed ? row.origin[i] - reach : row.origin[i] + reach;
       if constexpr (kTransposed) inside &= position >= 0 && axes[i].step.split(position) == 0;
@@ -68,7 +70,8 @@ struct Patches {
   /// How many of a window's taps are inside the padded input.
   DEVICE Index padded_taps(const Row& row) const {
     Index taps = 1;
-    UNROLL for (int i = 0; i < kAxes; ++i) {
+    UNROLL
+    for (int i = 0; i < kAxes; ++i) {
       const Index room = Index(axes[i].size + axes[i].after) - row.origin[i], dilation = axes[i].dilation;
       taps *= min(Index(axes[i].taps.value), (room + dilation - 1) / dilation);
     }
@@ -99,20 +102,23 @@ struct TileMover {
   /// Rows past the end repeat the last ones, and their results are dropped.
   DEVICE TileMover(const Factor& factor, Index batch, Index first_row, Index row_count) {
     const Index last = row_count - (kAlongDepth ? 1 : kWidth);
-    UNROLL for (int round = 0; round < kRounds; ++round) rows[round] =
-        factor.row(batch, min(first_row + row_of(round), last));
+    UNROLL
+    for (int round = 0; round < kRounds; ++round) rows[round] = factor.row(batch, min(first_row + row_of(round), last));
   }
 
   DEVICE void fetch(const Factor& factor, Index first_depth, Index end) {
-    UNROLL for (int round = 0; round < kRounds; ++round) {
+    UNROLL
+    for (int round = 0; round < kRounds; ++round) {
       held[round] = {};
       if (first_depth + depth_of(round) < end) factor.load(rows[round], first_depth + depth_of(round), held[round]);
     }
   }
 
   DEVICE void put(Tile& tile) const {
-    UNROLL for (int round = 0; round < kRounds; ++round) {
-      UNROLL for (int e = 0; e < kWidth; ++e) {
+    UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      UNROLL
+      for (int e = 0; e < kWidth; ++e) {
         tile[depth_of(round) + (kAlongDepth ? e : 0)][row_of(round) + (kAlongDepth ? 0 : e)] =
             Acc(widen(held[round].at[e]));
       }
@@ -159,16 +165,19 @@ struct TiledProduct {
       __syncthreads();
       left_mover.fetch(left, k + kTileDepth, end);
       right_mover.fetch(right, k + kTileDepth, end);
-      UNROLL for (int d = 0; d < kTileDepth; ++d)
-          accumulate(acc, &left_tiles[side][d][row], &right_tiles[side][d][column]);
+      UNROLL
+      for (int d = 0; d < kTileDepth; ++d) accumulate(acc, &left_tiles[side][d][row], &right_tiles[side][d][column]);
     }
 
-    UNROLL for (int i = 0; i < kRowQuads * 4; ++i) {
-      UNROLL for (int j = 0; j < kColumnQuads * 4; j += Out::width) {
+    UNROLL
+    for (int i = 0; i < kRowQuads * 4; ++i) {
+      UNROLL
+      for (int j = 0; j < kColumnQuads * 4; j += Out::width) {
         const At at = {out_batch, first_row + row + i / 4 * kDown * 4 + i % 4,
                        first_column + column + j / 4 * kAcross * 4 + j % 4};
         Vec<Wide<Result>, Out::width> sums;
-        UNROLL for (int e = 0; e < Out::width; ++e) sums.at[e] = acc[i][j + e];
+        UNROLL
+        for (int e = 0; e < Out::width; ++e) sums.at[e] = acc[i][j + e];
         if (at.in[1] < Index(rows) && at.in[2] < Index(columns)) out.store(at, sums);
       }
     }
@@ -176,10 +185,14 @@ struct TiledProduct {
 
   static DEVICE void accumulate(Acc (&acc)[kRowQuads * 4][kColumnQuads * 4], const Acc* left, const Acc* right) {
     Vec<Acc, 4> a[kRowQuads], b[kColumnQuads];
-    UNROLL for (int i = 0; i < kRowQuads; ++i) a[i] = *reinterpret_cast<const Vec<Acc, 4>*>(left + i * kDown * 4);
-    UNROLL for (int j = 0; j < kColumnQuads; ++j) b[j] = *reinterpret_cast<const Vec<Acc, 4>*>(right + j * kAcross * 4);
-    UNROLL for (int i = 0; i < kRowQuads * 4; ++i) {
-      UNROLL for (int j = 0; j < kColumnQuads * 4; ++j) acc[i][j] += a[i / 4].at[i % 4] * b[j / 4].at[j % 4];
+    UNROLL
+    for (int i = 0; i < kRowQuads; ++i) a[i] = *reinterpret_cast<const Vec<Acc, 4>*>(left + i * kDown * 4);
+    UNROLL
+    for (int j = 0; j < kColumnQuads; ++j) b[j] = *reinterpret_cast<const Vec<Acc, 4>*>(right + j * kAcross * 4);
+    UNROLL
+    for (int i = 0; i < kRowQuads * 4; ++i) {
+      UNROLL
+      for (int j = 0; j < kColumnQuads * 4; ++j) acc[i][j] += a[i / 4].at[i % 4] * b[j / 4].at[j % 4];
     }
   }
 };
@@ -199,7 +212,8 @@ struct SumOfParts {
 #pragma unroll 4
     for (int part = 0; part < int(parts); ++part) {
       const auto partial = load_vector<Out::width>(partials + part * count + position);
-      UNROLL for (int e = 0; e < Out::width; ++e) sums.at[e] = op_add(sums.at[e], partial.at[e]);
+      UNROLL
+      for (int e = 0; e < Out::width; ++e) sums.at[e] = op_add(sums.at[e], partial.at[e]);
     }
     const Index column = columns.split(position), row = rows.split(position);
     out.store({position, row, column}, sums);
@@ -229,7 +243,8 @@ struct DirectProduct {
       Vec<typename Right::Element, Left::width> b;
       left.load(left_row, k, a);
       right.load(right_row, k, b);
-      UNROLL for (int e = 0; e < Left::width; ++e) sum += Acc(widen(a.at[e])) * Acc(widen(b.at[e]));
+      UNROLL
+      for (int e = 0; e < Left::width; ++e) sum += Acc(widen(a.at[e])) * Acc(widen(b.at[e]));
     }
     out.store({batch, row, column}, Vec<Wide<Result>, 1>{Wide<Result>(sum)});
   }
@@ -254,21 +269,24 @@ struct Pooling {
     const Index channel = channels.split(pixel);
     const auto row = image.row(channel, pixel);
     Vec<Acc, Out::width> acc;
-    UNROLL for (Acc& value : acc.at) value = kKind == kPoolMax ? lowest<Acc>() : Acc(0);
+    UNROLL
+    for (Acc& value : acc.at) value = kKind == kPoolMax ? lowest<Acc>() : Acc(0);
     Index inside = 0;
 #pragma unroll 3
     for (Index tap = 0; tap < Index(taps); ++tap) {
       Vec<typename Image::Element, Out::width> loaded;
       if (!image.load(row, tap, loaded)) continue;
       ++inside;
-      UNROLL for (int e = 0; e < Out::width; ++e) {
+      UNROLL
+      for (int e = 0; e < Out::width; ++e) {
         const Acc x = widen(loaded.at[e]);
         acc.at[e] = kKind == kPoolMax ? op_max(acc.at[e], x) : op_add(acc.at[e], x);
       }
     }
     if constexpr (kKind != kPoolMax) {
       const Acc divisor = kKind == kPoolMean ? inside : image.padded_taps(row);
-      UNROLL for (Acc& value : acc.at) value = op_div(value, divisor);
+      UNROLL
+      for (Acc& value : acc.at) value = op_div(value, divisor);
     }
     out.store({pixel, channel}, acc);
   }

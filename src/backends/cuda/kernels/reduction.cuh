@@ -120,21 +120,25 @@ struct Reduction {
     const Index first = (part * kLanes + lane) * kRun, step = Index(parts.value) * kLanes * kRun;
 
     Statistic statistics[kWidth];
-    UNROLL for (Statistic& statistic : statistics) statistic = Statistic::none();
+    UNROLL
+    for (Statistic& statistic : statistics) statistic = Statistic::none();
     if (live) gather(statistics, row, lane, first, step);
-    UNROLL for (int e = 1; e < kRun; ++e) statistics[0].merge(statistics[e]);
+    UNROLL
+    for (int e = 1; e < kRun; ++e) statistics[0].merge(statistics[e]);
     share(statistics);
     if (!live) return;
 
     if constexpr (kStage == kFirstOfTwo) {
-      UNROLL for (int e = 0; e < kRowsEach; ++e) {
+      UNROLL
+      for (int e = 0; e < kRowsEach; ++e) {
         if (lane == 0) partials[part * rows + row + e] = statistics[e];
       }
     } else if constexpr (Statistic::kMaps) {
       map(statistics, row, first, step, Indices<kRowsEach>{});
     } else {
       Vec<decltype(statistics[0].total(0)), kRowsEach> totals;
-      UNROLL for (int e = 0; e < kRowsEach; ++e) totals.at[e] = statistics[e].total(length);
+      UNROLL
+      for (int e = 0; e < kRowsEach; ++e) totals.at[e] = statistics[e].total(length);
       if (lane == 0) out.store({row}, totals);
     }
   }
@@ -142,13 +146,15 @@ struct Reduction {
   DEVICE void gather(Statistic (&statistics)[kWidth], Index row, int lane, Index first, Index step) const {
     if constexpr (kStage == kSecondOfTwo) {
       for (int part = lane; part < int(partial_count); part += kLanes) {
-        UNROLL for (int e = 0; e < kRowsEach; ++e) statistics[e].merge(partials[part * rows + row + e]);
+        UNROLL
+        for (int e = 0; e < kRowsEach; ++e) statistics[e].merge(partials[part * rows + row + e]);
       }
     } else {
 #pragma unroll 4
       for (Index position = first; position < Index(length); position += step) {
         const auto x = in({row, position}, Vec<int, kWidth>{});
-        UNROLL for (int e = 0; e < kWidth; ++e) statistics[e].add(x.at[e], position + e % kRun);
+        UNROLL
+        for (int e = 0; e < kWidth; ++e) statistics[e].add(x.at[e], position + e % kRun);
       }
     }
   }
@@ -156,14 +162,18 @@ struct Reduction {
   /// Leaves every lane with the statistics of all.
   static DEVICE void share(Statistic (&statistics)[kWidth]) {
     __shared__ Statistic exchange[kRowsEach][kThreads];
-    UNROLL for (int distance = 1; distance < kLanes; distance *= 2) {
+    UNROLL
+    for (int distance = 1; distance < kLanes; distance *= 2) {
       const int mask = kAcross ? distance * kSlots : distance, partner = threadIdx.x ^ mask;
       if (mask < 32) {
-        UNROLL for (int e = 0; e < kRowsEach; ++e) statistics[e].merge(from_lane(statistics[e], partner % 32));
+        UNROLL
+        for (int e = 0; e < kRowsEach; ++e) statistics[e].merge(from_lane(statistics[e], partner % 32));
       } else {
-        UNROLL for (int e = 0; e < kRowsEach; ++e) exchange[e][threadIdx.x] = statistics[e];
+        UNROLL
+        for (int e = 0; e < kRowsEach; ++e) exchange[e][threadIdx.x] = statistics[e];
         __syncthreads();
-        UNROLL for (int e = 0; e < kRowsEach; ++e) statistics[e].merge(exchange[e][partner]);
+        UNROLL
+        for (int e = 0; e < kRowsEach; ++e) statistics[e].merge(exchange[e][partner]);
         __syncthreads();
       }
     }
@@ -175,7 +185,8 @@ struct Reduction {
 #pragma unroll 2
     for (Index position = first; position < Index(length); position += step) {
       auto x = in({row, position}, Vec<int, kWidth>{});
-      UNROLL for (int e = 0; e < kWidth; ++e) x.at[e] = mappers[e / kRun](x.at[e]);
+      UNROLL
+      for (int e = 0; e < kWidth; ++e) x.at[e] = mappers[e / kRun](x.at[e]);
       out.store({row, position}, x);
     }
   }

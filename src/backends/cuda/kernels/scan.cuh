@@ -45,7 +45,8 @@ struct Scan {
     const T none = T(kProduct);
     if constexpr (kLanes == 1) return all = x, none;
     const int lane = threadIdx.x % 32;
-    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+    UNROLL
+    for (int distance = 1; distance < 32; distance *= 2) {
       const T earlier = from_lane(x, (lane - distance) & 31);
       if (lane >= distance) x = combine(earlier, x);
     }
@@ -57,7 +58,8 @@ struct Scan {
       warps[threadIdx.x / 32] = all;
       __syncthreads();
       all = none;
-      UNROLL for (int warp = 0; warp < kLanes / 32; ++warp) {
+      UNROLL
+      for (int warp = 0; warp < kLanes / 32; ++warp) {
         if (warp == threadIdx.x / 32) before = combine(all, before);
         all = combine(all, warps[warp]);
       }

@@ -1,4 +1,4 @@
-// A stable sort of each row by 64-bit keys, on which TopK, Scatter and Nms stand.
+// A stable sort of each row by 64-bit keys, on which TopK and Scatter stand.
 #pragma once
 #include "strided.cuh"
 

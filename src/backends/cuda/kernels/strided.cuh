@@ -61,13 +61,15 @@ struct Strided {
   DEVICE Elements load(At at, Index extra = 0) const {
     if constexpr (kAccess == kContiguous) return load_vector<kWidth>(find(at, extra));
     Elements loaded;
-    UNROLL for (int e = 0; e < kWidth; ++e) loaded.at[e] = *find(at.plus(kAlong, kAccess == kUniform ? 0 : e), extra);
+    UNROLL
+    for (int e = 0; e < kWidth; ++e) loaded.at[e] = *find(at.plus(kAlong, kAccess == kUniform ? 0 : e), extra);
     return loaded;
   }
 
   DEVICE void store(At at, const Elements& elements) const {
     if constexpr (kAccess == kContiguous) return store_vector(find(at), elements);
-    UNROLL for (int e = 0; e < kWidth; ++e) * find(at.plus(kAlong, e)) = elements.at[e];
+    UNROLL
+    for (int e = 0; e < kWidth; ++e) *find(at.plus(kAlong, e)) = elements.at[e];
   }
 };
 
@@ -80,7 +82,8 @@ struct Formula {
   template <class Acc, int kWidth, class... Loaded>
   DEVICE Vec<Result, kWidth> operator()(At, const Vec<Acc, kWidth>& acc, const Loaded&... loaded) const {
     Vec<Result, kWidth> result;
-    UNROLL for (int e = 0; e < kWidth; ++e) result.at[e] = Function::apply(acc.at[e], widen(loaded.at[e])...);
+    UNROLL
+    for (int e = 0; e < kWidth; ++e) result.at[e] = Function::apply(acc.at[e], widen(loaded.at[e])...);
     return result;
   }
 };
@@ -108,7 +111,8 @@ struct Sink {
   DEVICE Elements finish(At at, const Vec<Acc, width>& acc) const {
     const auto wide = epilogue(at, acc);
     Elements result;
-    UNROLL for (int e = 0; e < width; ++e) result.at[e] = narrow<typename Output::Element>(wide.at[e]);
+    UNROLL
+    for (int e = 0; e < width; ++e) result.at[e] = narrow<typename Output::Element>(wide.at[e]);
     return result;
   }
 
@@ -143,7 +147,8 @@ template <class T>
 DEVICE T from_lane(const T& value, int lane) {
   u32 words[(sizeof(T) + 3) / 4] = {};
   memcpy(words, &value, sizeof(T));
-  UNROLL for (u32& word : words) word = __shfl_sync(~0u, word, lane);
+  UNROLL
+  for (u32& word : words) word = __shfl_sync(~0u, word, lane);
   T result;
   memcpy(&result, words, sizeof(T));
   return result;
