@@ -59,17 +59,23 @@ struct Strided {
   }
 
   DEVICE Elements load(At at, Index extra = 0) const {
-    if constexpr (kAccess == kContiguous) return load_vector<kWidth>(find(at, extra));
     Elements loaded;
-    UNROLL
-    for (int e = 0; e < kWidth; ++e) loaded.at[e] = *find(at.plus(kAlong, kAccess == kUniform ? 0 : e), extra);
+    if constexpr (kAccess == kContiguous) {
+      loaded = load_vector<kWidth>(find(at, extra));
+    } else {
+      UNROLL
+      for (int e = 0; e < kWidth; ++e) loaded.at[e] = *find(at.plus(kAlong, kAccess == kUniform ? 0 : e), extra);
+    }
     return loaded;
   }
 
   DEVICE void store(At at, const Elements& elements) const {
-    if constexpr (kAccess == kContiguous) return store_vector(find(at), elements);
-    UNROLL
-    for (int e = 0; e < kWidth; ++e) *find(at.plus(kAlong, e)) = elements.at[e];
+    if constexpr (kAccess == kContiguous) {
+      store_vector(find(at), elements);
+    } else {
+      UNROLL
+      for (int e = 0; e < kWidth; ++e) *find(at.plus(kAlong, e)) = elements.at[e];
+    }
   }
 };
 
