@@ -211,6 +211,24 @@ Array stack(Arrays parts, int64_t axis) {
   return concat(parts, axis);
 }
 
+Arrays split_into(const Array& x, int64_t axis, const Shape& sizes) {
+  Arrays parts;
+  Dim start = 0;
+  for (const Dim& size : sizes) {
+    parts.push_back(x.slice(axis, start, size));
+    start = start + size;
+  }
+  require_equal(x.builder(), start, x.size(axis), "the sum of the parts");
+  return parts;
+}
+
+Array repeat_each(const Array& x, int64_t axis, const Dim& times) {
+  if (times == 1) return x;
+  const int64_t next = x.axis(axis) + 1;
+  const Shape copies = joined(joined(x.sizes(0, next), {times}), x.sizes(next));
+  return x.unsqueeze({next}).broadcast_to(copies).regroup(next - 1, next + 1, {x.size(axis) * times});
+}
+
 Array matmul(const Array& x, const Array& y) { return {x.builder(), ops::matmul(x.builder(), x.value(), y.value())}; }
 
 Coordinates same_axes(int64_t rank) {

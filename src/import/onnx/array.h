@@ -149,6 +149,10 @@ Arrays add(GraphBuilder& b, const Op& op, const Arrays& inputs);
 Values values_of(const Arrays& arrays);
 Array concat(const Arrays& parts, int64_t axis);
 Array stack(Arrays parts, int64_t axis);
+/// The sizes must add up to the axis's.
+Arrays split_into(const Array& x, int64_t axis, const Shape& sizes);
+/// NumPy's `repeat`.
+Array repeat_each(const Array& x, int64_t axis, const Dim& times);
 Array matmul(const Array& x, const Array& y);
 
 /// How one axis of the data is addressed: by an axis of the result (or of the updates), or by indices.

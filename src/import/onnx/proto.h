@@ -81,6 +81,7 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  std::string_view producer;
   GraphProto graph;
   Opsets opsets;
   std::vector<FunctionProto> functions;

@@ -29,20 +29,11 @@ void share_padding(ops::Window& window, size_t axis, const Dim& total, bool more
   window.after[axis] = total - window.before[axis];
 }
 
-Shape taps_of(Call& c, const Array& x, const Array& weights) {
-  const Shape taps = weights.require_rank("the weights", x.require_rank("the input", 3, 5).rank()).sizes(2);
-  if (c.has_attribute("kernel_shape")) {
-    const Ints stated = spatial_attribute(c, "kernel_shape", taps.size(), {}, 1);
-    for (size_t i = 0; i < taps.size(); ++i) require_equal(c.b, stated[i], taps[i], "each size in kernel_shape");
-  }
-  return taps;
-}
-
 Results conv(Call& c) { return biased(convolve(c, c[0], c[1]), c.optional(2)).channels_first(); }
 
 Results conv_transpose(Call& c) {
   const Array x = c[0], weights = c[1];
-  const Shape taps = taps_of(c, x, weights);
+  const Shape taps = read_taps(c, x, weights);
   ops::Window window = read_explicit_window(c, taps.size());
   const Ints extra = spatial_attribute(c, "output_padding", taps.size(), 0, 0);
   Ints asked = c.integers("output_shape", Ints());
@@ -80,11 +71,6 @@ Array pooled(const Array& x, const ops::Pool& pool) { return x.channels_last().t
 
 Results average_pool(Call& c) {
   return pooled(c[0], read_pool(c, c.flag("count_include_pad") ? PoolKind::mean_with_padding : PoolKind::mean));
-}
-
-/// The input position on one spatial axis, for window `number` and `tap`.
-Array tap_position(const ops::Window& window, size_t axis, const Array& number, const Array& tap) {
-  return number * window.strides[axis] - window.before[axis] + tap * window.dilations[axis];
 }
 
 /// For [N, C, spatial...], the position of each window's first largest element in the flattened input.
@@ -153,8 +139,15 @@ Results max_unpool(Call& c) {
     shape[i + 2] =
         (shape[i + 2] - 1) * pool.window.strides[i] + pool.taps[i] - pool.window.before[i] - pool.window.after[i];
   }
-  // As in ONNX Runtime and PyTorch, the positions are in the result that is asked for.
-  if (c.has(2)) shape = c.dims(c[2], 0);
+  // ONNX reads the positions in the shape worked out here, and ONNX Runtime in the one that is asked for.
+  const Shape asked = c.has(2) ? c.dims(c[2], 0) : shape;
+  require_equal(c.b, std::ssize(asked), x.rank(), "the length of output_shape");
+  for (size_t i = 0; i < shape.size(); ++i) {
+    c.b.require(
+        is_equal(asked[i], shape[i]),
+        "an output size of {} in place of {} leaves the indices ambiguous; use ScatterElements on a flat tensor",
+        {asked[i], shape[i]});
+  }
   return scatter(full(c.b, x.dtype(), {element_count(shape)}, 0), {c[1].flatten()}, x.flatten()).reshape(shape);
 }
 
@@ -223,8 +216,21 @@ Dim window_count(const ops::Window& window, size_t axis, const Dim& size, const 
          1;
 }
 
+Shape read_taps(Call& c, const Array& x, const Array& weights) {
+  const Shape taps = weights.require_rank("the weights", x.require_rank("the input", 3, 5).rank()).sizes(2);
+  if (c.has_attribute("kernel_shape")) {
+    const Ints stated = spatial_attribute(c, "kernel_shape", taps.size(), {}, 1);
+    for (size_t i = 0; i < taps.size(); ++i) require_equal(c.b, stated[i], taps[i], "each size in kernel_shape");
+  }
+  return taps;
+}
+
+Array tap_position(const ops::Window& window, size_t axis, const Array& number, const Array& tap) {
+  return number * window.strides[axis] - window.before[axis] + tap * window.dilations[axis];
+}
+
 Array convolve(Call& c, const Array& x, const Array& weights) {
-  const Shape taps = taps_of(c, x, weights);
+  const Shape taps = read_taps(c, x, weights);
   return x.channels_last().through(ops::Conv{read_window(c, x.sizes(2), taps), c.positive("group", 1)},
                                    {weights.channels_last()});
 }

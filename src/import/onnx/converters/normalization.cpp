@@ -61,8 +61,7 @@ Results group_normalization(Call& c) {
   const Array normal = x.regroup(1, 2, {groups, width}).through(norm).reshape(x.shape()).cast(c[0].dtype());
   // Opset 18 has a scale and a shift for each group.
   const auto parameter = [&](const Array& p) {
-    return per_channel(
-        c.opset < 21 && p.count() == groups ? p.unsqueeze({1}).broadcast_to({groups, width}).flatten() : p, x);
+    return per_channel(c.opset < 21 && p.count() == groups ? repeat_each(p, 0, width) : p, x);
   };
   return scale_and_shift(normal, parameter(c[1]), parameter(c[2]));
 }

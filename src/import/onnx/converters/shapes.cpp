@@ -160,14 +160,7 @@ Results split(Call& c) {
     sizes.back() = whole - sizes[0] * (count - 1);
   }
   require_equal(c.b, std::ssize(sizes), count, "the number of parts");
-  Arrays parts;
-  Dim start = 0;
-  for (const Dim& size : sizes) {
-    parts.push_back(x.slice(axis, start, size));
-    start = start + size;
-  }
-  require_equal(c.b, start, whole, "the sum of the parts");
-  return parts;
+  return split_into(x, axis, sizes);
 }
 
 /// Where each position of an axis that is padded from its own elements reads.

@@ -19,12 +19,25 @@ Item cast_to(const Array& x, const ElementType& type, bool saturate = true);
 /// An attribute with `per_axis` entries for each spatial axis, none of them below `least`.
 Ints spatial_attribute(Call& c, std::string_view name, size_t axes, std::optional<int64_t> fallback, int64_t least,
                        size_t per_axis = 1);
+/// The sizes of the weights' spatial axes, checked against kernel_shape.
+Shape read_taps(Call& c, const Array& x, const Array& weights);
 /// Reads strides, dilations, pads and auto_pad.
 ops::Window read_window(Call& c, const Shape& sizes, const Shape& taps);
 /// How many windows fit along one spatial axis.
 Dim window_count(const ops::Window& window, size_t axis, const Dim& size, const Dim& taps);
+/// The input position on one spatial axis, for window `number` and `tap`.
+Array tap_position(const ops::Window& window, size_t axis, const Array& number, const Array& tap);
 /// Convolves arrays in ONNX's layout by the node's attributes. The result is channels-last.
 Array convolve(Call& c, const Array& x, const Array& weights);
+
+/// Keys's cubic convolution kernel at a distance `d` that is not negative.
+Array cubic_weight(const Array& d, double a);
+
+/// [batch, tokens, heads * size] to [batch, heads, tokens, size], and back.
+Array split_heads(const Array& x, int64_t heads);
+Array merge_heads(const Array& x);
+/// One over the root of the head size.
+double default_scale(const Array& q);
 
 /// Normalises from `axis` on, then scales and shifts. `shift` may be empty.
 Array layer_norm(const Array& x, const Array& scale, const Array& shift, int64_t axis, double epsilon,

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <random>
 
 #include "import/onnx/converters/tables.h"
 #include "import/onnx/tensors.h"
@@ -77,8 +78,24 @@ Results one_hot(Call& c) {
   return where(hot, values.at(0, 1), values.at(0, 0));
 }
 
-/// Numbers in (0, 1), from the SplitMix64 generator. A node with a seed gives the same ones on every run.
+/// What NumPy, and so ONNX's reference implementation, draws for a seed.
+Tensor mersenne_uniform(uint32_t seed, const Ints& shape) {
+  std::mt19937 generator(seed);
+  const Tensor numbers(DType::f64, shape);
+  for (double& number : numbers.as<double>()) {
+    const uint64_t high = generator() >> 5, low = generator() >> 6;
+    number = static_cast<double>(high << 26 | low) * 0x1p-53;
+  }
+  return numbers;
+}
+
+/// Numbers between 0 and 1. A node with a seed gives the same ones on every run: a few are kept as a constant, and the
+/// rest come from the SplitMix64 generator.
 Array uniform(Call& c, const Shape& shape) {
+  constexpr int64_t kMostKept = 1 << 16;
+  if (c.has_attribute("seed") && is_static(shape) && product(eval(shape)) <= kMostKept) {
+    return constant(c.b, mersenne_uniform(static_cast<uint32_t>(truncate_to(DType::i64, c.real("seed"))), eval(shape)));
+  }
   const auto word = [&](uint64_t bits) {
     return constant(c.b, tensor_of_ints(DType::u64, {}, Ints{static_cast<int64_t>(bits)}));
   };

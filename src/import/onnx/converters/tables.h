@@ -19,14 +19,22 @@ struct Entry {
 };
 using Table = std::span<const Entry>;
 
+Table attention_table();
 Table control_flow_table();
 Table convolution_table();
 Table elementwise_table();
 Table indexing_table();
 Table matrix_table();
+Table microsoft_table();
 Table normalization_table();
+Table quantization_table();
+Table recurrent_table();
 Table reduction_table();
+Table resize_table();
+Table sampling_table();
+Table sequence_table();
 Table shape_table();
+Table signal_table();
 Table source_table();
 
 const std::map<std::string_view, Converter>& all_converters();

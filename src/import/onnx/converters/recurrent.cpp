@@ -1,0 +1,173 @@
+// RNN, GRU and LSTM as Loops. The inputs of all steps are projected beforehand, in one product.
+#include <functional>
+
+#include "import/onnx/body.h"
+#include "import/onnx/converters/shared.h"
+#include "import/onnx/converters/tables.h"
+
+namespace camshaft::core::onnx {
+namespace {
+
+struct NamedActivation {
+  std::string_view type;
+  std::optional<double> alpha, beta;
+};
+
+/// What one step in one direction sees, inside the loop's body.
+struct Step {
+  Dim width;
+  std::span<const NamedActivation> activations;
+  std::optional<double> clip;
+  /// The input's part of the gates, with its bias.
+  Array projected;
+  /// [width, gates * width], and its bias.
+  Array recurrence, recurrence_bias;
+  Array peepholes;
+  Arrays state;
+
+  Array gate(const Array& all, int64_t number) const { return all.slice(-1, width * number, width); }
+  Array recurrent() const { return matmul(state[0], recurrence) + recurrence_bias; }
+  Array plain(size_t number, const Array& x) const {
+    return activate(activations[number].type, x, activations[number].alpha, activations[number].beta);
+  }
+  Array clipped(size_t number, const Array& x) const { return plain(number, clip ? clamp(x, -*clip, *clip) : x); }
+};
+
+struct Cell {
+  int64_t gates;
+  size_t states;
+  Names activations;
+  /// Gives the next state, whose first part is the output.
+  std::function<Arrays(const Step&)> advance;
+};
+
+/// Each activation takes as many of the listed parameters as it has.
+std::vector<NamedActivation> read_activations(Call& c, const Cell& cell, int64_t directions) {
+  Names types;
+  for (int64_t i = 0; i < directions; ++i) types.insert(types.end(), cell.activations.begin(), cell.activations.end());
+  if (const AttributeProto* given = c.attribute("activations")) {
+    if (given->strings.size() < types.size())
+      fail("it needs {} activations, but has {}", types.size(), given->strings.size());
+    types = given->strings;
+  }
+  const auto list = [&](std::string_view name) {
+    return c.has_attribute(name) ? c.reals(name) : std::vector<double>();
+  };
+  const std::vector<double> alphas = list("activation_alpha"), betas = list("activation_beta");
+  std::vector<NamedActivation> activations;
+  size_t alpha = 0, beta = 0;
+  for (const std::string_view type : types) {
+    NamedActivation& next = activations.emplace_back(NamedActivation{type});
+    if (activation_parameters(type) >= 1 && alpha < alphas.size()) next.alpha = alphas[alpha++];
+    if (activation_parameters(type) >= 2 && beta < betas.size()) next.beta = betas[beta++];
+  }
+  return activations;
+}
+
+/// Runs direction `d` over `x`, which is [steps, batch, features]. It gives the last state, then all the outputs.
+Arrays run_direction(Call& c, const Cell& cell, const Step& settings, const Array& x, const Arrays& initial, int64_t d,
+                     bool backwards) {
+  const Dim all_gates = settings.width * cell.gates;
+  const Array bias = c.has(3) ? c[3].at(0, d) : full(c.b, x.dtype(), {2 * all_gates}, 0);
+  require_equal(c.b, bias.count(), 2 * all_gates, "the length of the bias");
+  const Array recurrence = c[2].at(0, d).transpose({1, 0}), recurrence_bias = bias.slice(0, all_gates, all_gates);
+  const Array peepholes = cell.states == 2 && c.has(7) ? c[7].at(0, d) : Array();
+  Arrays scanned = {biased(matmul(x, c[1].at(0, d).transpose({1, 0})), bias.slice(0, 0, all_gates))};
+  if (c.has(4)) scanned.push_back(iota(c.b, x.size(0)).along(0, 3) < c[4].cast(DType::i64).along(1, 3));
+  for (Array& input : scanned) input = backwards ? input.flip(0) : input;
+
+  Arrays results = scan_first_axis(initial, scanned, [&](Body& body, const Arrays& inputs) {
+    Step step = settings;
+    step.state.assign(inputs.begin(), inputs.begin() + std::ssize(initial));
+    step.projected = inputs[cell.states];
+    step.recurrence = body.capture(recurrence);
+    step.recurrence_bias = body.capture(recurrence_bias);
+    if (peepholes) step.peepholes = body.capture(peepholes);
+    Arrays next = cell.advance(step);
+    // Past its length, a sequence keeps its state and gives zeros.
+    const Array output = c.has(4) ? where(inputs.back(), next[0], 0) : next[0];
+    for (size_t i = 0; c.has(4) && i < next.size(); ++i) next[i] = where(inputs.back(), next[i], step.state[i]);
+    next.push_back(output);
+    return next;
+  });
+  if (backwards) results.back() = results.back().flip(0);
+  return results;
+}
+
+Results recurrent_layer(Call& c, const Cell& cell) {
+  c.ignore("output_sequence");  // The node's outputs say the same.
+  const bool batch_first = c.flag("layout");
+  const auto batch_second = [&](const Array& x) { return batch_first ? x.transpose({1, 0, 2}) : x; };
+  const std::string_view direction = c.choice("direction", {"forward", "reverse", "bidirectional"});
+  const int64_t directions = direction == "bidirectional" ? 2 : 1;
+  const Array x = batch_second(c[0].require_rank("X", 3));
+  Step settings{c[2].require_rank("R", 3).size(2)};
+  if (c.has_attribute("hidden_size")) require_equal(c.b, c.integer("hidden_size"), settings.width, "hidden_size");
+  if (c.has_attribute("clip")) settings.clip = c.real("clip");
+  for (const size_t weights : {1, 2}) {
+    require_equal(c.b, c[weights].require_rank("W", 3).size(0), directions, "the first size of W and R");
+    require_equal(c.b, c[weights].size(1), settings.width * cell.gates, "the second size of W and R");
+  }
+  const std::vector<NamedActivation> activations = read_activations(c, cell, directions);
+
+  std::vector<Arrays> parts(cell.states + 1);
+  for (int64_t d = 0; d < directions; ++d) {
+    settings.activations = std::span(activations).subspan(d * cell.activations.size());
+    const Shape shape = {x.size(1), settings.width};
+    Arrays initial;
+    for (size_t i = 5; i < 5 + cell.states; ++i) {
+      initial.push_back(c.has(i) ? batch_second(c[i]).at(0, d).broadcast_to(shape) : full(c.b, x.dtype(), shape, 0));
+    }
+    const Arrays results = run_direction(c, cell, settings, x, initial, d, d == 1 || direction == "reverse");
+    for (size_t i = 0; i < results.size(); ++i) parts[i].push_back(results[i]);
+  }
+  const Array sequence = stack(parts.back(), 1);
+  Arrays outputs = {batch_first ? sequence.move_axis(2, 0) : sequence};
+  for (size_t i = 0; i < cell.states; ++i) outputs.push_back(batch_second(stack(parts[i], 0)));
+  return outputs;
+}
+
+Results rnn(Call& c) {
+  return recurrent_layer(
+      c, {1, 1, {"Tanh"}, [](const Step& s) { return Arrays{s.clipped(0, s.projected + s.recurrent())}; }});
+}
+
+Results gru(Call& c) {
+  const bool linear_before_reset = c.flag("linear_before_reset");
+  const auto advance = [&](const Step& s) {
+    const Array recurrent = s.recurrent().stored();
+    const auto gate = [&](int64_t number) {
+      return s.clipped(0, s.gate(s.projected, number) + s.gate(recurrent, number));
+    };
+    const Array update = gate(0), reset = gate(1);
+    const Array memory = linear_before_reset
+                             ? reset * s.gate(recurrent, 2)
+                             : matmul(reset * s.state[0], s.gate(s.recurrence, 2)) + s.gate(s.recurrence_bias, 2);
+    return Arrays{(1 - update) * s.clipped(1, s.gate(s.projected, 2) + memory) + update * s.state[0]};
+  };
+  return recurrent_layer(c, {3, 1, {"Sigmoid", "Tanh"}, advance});
+}
+
+Results lstm(Call& c) {
+  const bool coupled = c.flag("input_forget");
+  const auto advance = [&](const Step& s) {
+    enum : uint8_t { input, output, forget, candidate };
+    const Array gates = (s.recurrent() + s.projected).stored();
+    const auto gate = [&](int64_t number, const Array& cell) {
+      return s.clipped(
+          0, s.peepholes ? s.gate(gates, number) + s.gate(s.peepholes, number) * cell : s.gate(gates, number));
+    };
+    const Array admitted = gate(input, s.state[1]), kept = coupled ? 1 - admitted : gate(forget, s.state[1]);
+    const Array cell = (kept * s.state[1] + admitted * s.clipped(1, s.gate(gates, candidate))).stored();
+    return Arrays{gate(output, cell) * s.plain(2, cell), cell};
+  };
+  return recurrent_layer(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, advance});
+}
+
+constexpr Entry kTable[] = {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}};
+
+}  // namespace
+
+Table recurrent_table() { return kTable; }
+
+}  // namespace camshaft::core::onnx
