@@ -1,0 +1,30 @@
+#include "base/memory.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace camshaft::core {
+
+std::shared_ptr<void> allocate_host(size_t bytes) {
+  constexpr size_t kAlignment = 256;
+  // malloc keeps freed blocks of weight size for itself, which would add a model's size to peak memory.
+  constexpr size_t kMapFrom = size_t{1} << 20;
+  if (bytes >= kMapFrom) {
+    void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data != MAP_FAILED) {
+      madvise(data, bytes, MADV_HUGEPAGE);
+      return {data, [bytes](void* block) { munmap(block, bytes); }};
+    }
+  } else if (void* block = std::calloc(bytes + kAlignment, 1)) {
+    size_t room = bytes + kAlignment;
+    void* data = block;
+    return {std::align(kAlignment, bytes, data, room), [block](void*) { std::free(block); }};
+  }
+  fail("out of host memory: cannot allocate {} bytes. Use smaller shapes, or free some memory", bytes);
+}
+
+}  // namespace camshaft::core

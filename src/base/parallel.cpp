@@ -1,0 +1,88 @@
+#include "base/parallel.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <cstdio>
+#include <exception>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace camshaft::core {
+namespace {
+
+std::string first_line(const char* path) {
+  std::string line(64, '\0');
+  if (FILE* file = std::fopen(path, "re")) {
+    line.resize(std::fread(line.data(), 1, line.size(), file));
+    std::fclose(file);
+  }
+  return line.c_str();
+}
+
+/// Whole CPUs under the quota of cgroup version 2 or 1, or zero without one.
+long quota_threads() {
+  std::string limits = first_line("/sys/fs/cgroup/cpu.max");
+  if (limits.empty()) {
+    limits = first_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + first_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
+  }
+  char* rest = nullptr;
+  const long quota = std::strtol(limits.c_str(), &rest, 10);
+  const long period = std::strtol(rest, nullptr, 10);
+  return quota > 0 && period > 0 ? std::max(quota / period, 1L) : 0;
+}
+
+}  // namespace
+
+int usable_threads() {
+  cpu_set_t mask;
+  long threads = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : std::thread::hardware_concurrency();
+  static const long quota = quota_threads();
+  if (quota > 0) threads = std::min(threads, quota);
+  return static_cast<int>(std::max(threads, 1L));
+}
+
+void parallel_jobs(size_t count, const std::function<void(size_t)>& work, const std::function<void(size_t)>& tick) {
+  if (count <= 1 && !tick) return count == 1 ? work(0) : void();
+  std::mutex mutex;
+  std::condition_variable progressed;
+  size_t started = 0;
+  size_t done = 0;
+  std::exception_ptr error;
+  const auto guarded = [&](std::unique_lock<std::mutex>& lock, const std::function<void(size_t)>& call, size_t i) {
+    std::exception_ptr thrown;
+    lock.unlock();
+    try {
+      call(i);
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    lock.lock();
+    if (!error) error = thrown;
+  };
+  {
+    std::vector<std::jthread> threads(std::min<size_t>(count, usable_threads()));
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        std::unique_lock lock(mutex);
+        while (started < count && !error) {
+          guarded(lock, work, started++);
+          ++done;
+          progressed.notify_one();
+        }
+      });
+    }
+    std::unique_lock lock(mutex);
+    while (tick && done < count && !error) {
+      progressed.wait_for(lock, std::chrono::milliseconds(100));
+      guarded(lock, tick, done);
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace camshaft::core

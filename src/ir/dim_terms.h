@@ -1,0 +1,53 @@
+// The inside of a `Dim`, shared by its two source files.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ir/dim.h"
+
+namespace camshaft::core {
+
+/// A factor that polynomial arithmetic does not look into.
+struct Atom {
+  /// Plans store these numbers.
+  enum class Kind : uint8_t { symbol, floor_div, min, max, broadcast, is_zero, is_natural, select };
+
+  Kind kind = Kind::symbol;
+  Symbol symbol;
+  Shape args;
+  int64_t lower = 0, upper = 0;
+  uint64_t hash = 0;
+};
+using AtomPtr = std::shared_ptr<const Atom>;
+
+struct Term {
+  int64_t coefficient = 1;
+  std::vector<AtomPtr> factors;  ///< Sorted. None for the constant term.
+};
+
+struct Dim::Terms {
+  std::vector<Term> list;  ///< Highest degree first, without the constant term.
+  int64_t lower = 0, upper = 0;
+};
+
+struct DimAlgebra {
+  /// All non-zero terms, the constant one last.
+  static std::vector<Term> terms(const Dim& dim);
+  /// Sorts and merges.
+  static Dim sum(std::vector<Term> terms);
+  /// Makes the atom as given, with no simplification.
+  static Dim atom(Atom::Kind kind, Shape args);
+  /// The atom, when `dim` is one and nothing more.
+  static const Atom* lone_atom(const Dim& dim);
+  /// The atom's function of `args`, simplified.
+  static Dim apply(Atom::Kind kind, const Shape& args);
+  static int compare(const Atom& a, const Atom& b);
+  static int compare(const Dim& a, const Dim& b);
+  static uint64_t hash(const Dim& dim);
+};
+
+/// Rounds down, and gives zero for a zero divisor.
+int64_t floor_divide(int64_t a, int64_t b);
+
+}  // namespace camshaft::core
