@@ -81,6 +81,8 @@ class CpuBackend : public HostBackend {
     return result;
   }
 
+  size_t longest_chain() const override { return 3; }
+
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
     reserve_threads(machine_.threads);
     for (const Implementation* implementation : kImplementations) {

@@ -15,6 +15,7 @@ class Epilogue {
 
   /// Whether kernels write to the output itself, and need no scratch memory.
   bool is_direct() const { return pitch_.has_value(); }
+  bool interprets() const { return rest_.has_value(); }
 
   /// Where a kernel puts a region's sums, and what it does to them first.
   struct Target : Matrix {

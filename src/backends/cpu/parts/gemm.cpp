@@ -91,20 +91,17 @@ Gemm::Gemm(const Simd& simd, DType type, int vectors, int64_t depth_block)
       width_(width_of(carrier(type))),
       lanes_(loops_->lanes),
       vectors_(loops_ == &simd.tiles ? vectors : 1),
-      depth_block_(depth_block) {}
+      depth_block_(depth_block) {
+  for (const auto& loops : loops_->tile) {
+    for (int v = 0; v < kMaxTileVectors; ++v) tile_rows_[v] += loops[v] != nullptr ? 1 : 0;
+  }
+}
 
 Gemm::Gemm(const Simd& simd, DType type) : Gemm(simd, type, usual_vectors(simd), 512) {}
 
-int64_t Gemm::tile_rows(int64_t vectors) const {
-  int64_t rows = kMaxTileRows;
-  while (loops_->tile[rows - 1][vectors - 1] == nullptr) --rows;
-  return rows;
-}
-
-/// Runs `tile` down the rows. The last two tiles share what is left, since a very short one is slow.
+// The last two tiles share what is left, since a very short one is slow.
 void Gemm::sweep_rows(Tile& tile, int64_t rows, int64_t vectors) const {
-  const int64_t most = tile_rows(vectors), steps = tile.taps * tile.depth;
-  tile.prefetch_step = std::min<int64_t>(64, ceil_div(vectors * lanes_ * width_, ceil_div(rows, most)));
+  const int64_t most = tile_rows_[vectors - 1], steps = tile.taps * tile.depth;
   for (int64_t left = rows; left > 0; left -= tile.rows) {
     tile.rows = left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
     loops_->tile[tile.rows - 1][vectors - 1](tile);
@@ -134,7 +131,7 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
       const std::byte* ahead = index + 1 < product.end_panel ? weights(next, block)
                                : is_last                     ? weights(next, blocks.first())
                                                              : weights(first, next_block);
-      const int64_t column = panel.column - first.column;
+      const int64_t column = panel.column - first.column, vectors = panel.padded >> __builtin_ctzll(lanes_);
       Tile tile{.a = product.a + block.tap * product.rows,
                 .taps = block.taps,
                 .tap_pitch = product.rows,
@@ -148,8 +145,8 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
                 .accumulate = product.accumulate || block.tap > 0 || block.step > 0,
                 .finish = is_last ? shifted(product.finish, column) : Finish{},
                 .prefetch = ahead,
-                .prefetch_step = 0};
-      sweep_rows(tile, product.rows, panel.padded >> __builtin_ctzll(lanes_));
+                .prefetch_step = std::min<int64_t>(64, ceil_div(panel.padded * width_, tiles(product.rows, vectors)))};
+      sweep_rows(tile, product.rows, vectors);
       panel = next;
     }
     block = next_block;
@@ -160,13 +157,13 @@ double Gemm::effort(int64_t rows, const Panels& panels) const {
   if (rows == 0 || panels.count() == 0) return 0;
   const auto panel_effort = [&](int64_t padded) {
     const auto vectors = static_cast<double>(padded) / static_cast<double>(lanes_);
-    const auto tiles = static_cast<double>(ceil_div(rows, tile_rows(padded / lanes_)));
-    const double height = static_cast<double>(rows) / tiles;
+    const auto count = static_cast<double>(tiles(rows, padded / lanes_));
+    const double height = static_cast<double>(rows) / count;
     // A step is bound by its multiplications, its loads, or the latency of one sum.
     const double step = std::max({height * vectors, height + vectors + 1, 8.0});
     const double overhead = 30 + 3 * height * vectors;
     const auto blocks = static_cast<double>(ceil_div(std::max<int64_t>(panels.depth, 1), depth_block_));
-    return tiles * static_cast<double>(lanes_) * (step * static_cast<double>(panels.depth) + overhead * blocks);
+    return count * static_cast<double>(lanes_) * (step * static_cast<double>(panels.depth) + overhead * blocks);
   };
   const int64_t last = panels.per_group() - 1;
   return static_cast<double>(panels.groups) *

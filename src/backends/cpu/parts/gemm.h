@@ -55,22 +55,23 @@ class Gemm {
   Gemm(const Simd& simd, DType type);
 
   int64_t element_width() const { return width_; }
-  int64_t tile_rows() const { return tile_rows(vectors_); }
+  int64_t tile_rows() const { return tile_rows_[vectors_ - 1]; }
   Panels panels(int64_t groups, int64_t group_columns, int64_t depth) const {
     return {groups, group_columns, depth, vectors_ * lanes_, lanes_};
   }
 
   /// The order of each element's sum depends on the depth block alone, not on how rows and panels are shared out.
   void multiply(const Product& product, const Panels& panels) const;
+  /// Runs `tile` down `rows` rows of a panel `vectors` wide, and leaves its pointers after them.
+  void sweep_rows(Tile& tile, int64_t rows, int64_t vectors) const;
+  int64_t tiles(int64_t rows, int64_t vectors) const { return ceil_div(rows, tile_rows_[vectors - 1]); }
   /// The time of a product, in units of one peak-rate multiplication and addition of single elements.
   double effort(int64_t rows, const Panels& panels) const;
 
  private:
-  int64_t tile_rows(int64_t vectors) const;
-  void sweep_rows(Tile& tile, int64_t rows, int64_t vectors) const;
-
   const TileLoops* loops_;
   int64_t width_, lanes_, vectors_, depth_block_;
+  std::array<int32_t, kMaxTileVectors> tile_rows_ = {};  // By vectors - 1.
 };
 
 /// The default number of vectors in a panel.

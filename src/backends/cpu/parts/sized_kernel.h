@@ -9,8 +9,8 @@ namespace camshaft::core::cpu {
 ///  - `Run(setup, launch, workspace)` evaluates sizes and cuts up the workspace. It touches no memory, so that it also
 ///    serves to measure the workspace, when the launch has symbols alone.
 ///  - `Run::execute()` does the work.
-template <class Setup, class Run>
-class SizedKernel : public Kernel {
+template <class Setup, class Run, class Base = Kernel>
+class SizedKernel : public Base {
  public:
   template <class... Arguments>
   explicit SizedKernel(const Arguments&... arguments) : setup_(arguments...) {}
@@ -34,6 +34,32 @@ class SizedKernel : public Kernel {
 
  protected:
   Setup setup_;
+};
+
+/// A kernel whose output pixels can also be computed a run at a time, as a link of a chain.
+class PixelKernel : public Kernel {
+ public:
+  /// Fills what all threads share. It comes before `compute`.
+  virtual void prepare(const Launch& launch) const = 0;
+  /// On the calling thread, which has `slot` in the pool.
+  virtual void compute(const Launch& launch, int64_t first_pixel, int64_t end_pixel, int slot) const = 0;
+};
+
+/// For a `Run` that also has `prepare()` and `compute(epilogue, first_pixel, end_pixel, slot)`.
+template <class Setup, class Run>
+class SizedPixelKernel : public SizedKernel<Setup, Run, PixelKernel> {
+ public:
+  using SizedKernel<Setup, Run, PixelKernel>::SizedKernel;
+
+  void prepare(const Launch& launch) const override {
+    Carver workspace(launch.workspace);
+    Run(this->setup_, launch, workspace).prepare();
+  }
+
+  void compute(const Launch& launch, int64_t first_pixel, int64_t end_pixel, int slot) const override {
+    Carver workspace(launch.workspace);
+    Run(this->setup_, launch, workspace).compute({this->setup_.epilogue, launch}, first_pixel, end_pixel, slot);
+  }
 };
 
 }  // namespace camshaft::core::cpu

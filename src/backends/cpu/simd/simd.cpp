@@ -9,9 +9,10 @@ namespace camshaft::core::cpu {
   extern const ElementwiseLoops elementwise_loops; \
   extern const TileLoops tile_loops;               \
   extern const WindowLoops window_loops;           \
+  extern const WinogradLoops winograd_loops;       \
   }
 #define CAMSHAFT_SIMD(isa) \
-  Simd { #isa, isa::elementwise_loops, isa::tile_loops, isa::window_loops }
+  Simd { #isa, isa::elementwise_loops, isa::tile_loops, isa::window_loops, isa::winograd_loops }
 
 CAMSHAFT_DECLARE_LOOPS(avx512)
 CAMSHAFT_DECLARE_LOOPS(avx2)

@@ -112,11 +112,32 @@ struct WindowLoops {
   void (*pool_sum)(const float* const* pixels, int64_t count, int64_t channels, float scale, float* out);
 };
 
+/// Winograd's F(4x4, 3x3) turns a 6x6 patch and the taps into 36 points, whose products give 4x4 outputs.
+/// Channel and column counts are whole vectors.
+struct WinogradLoops {
+  static constexpr int64_t kSide = 6, kOutputs = 4, kPoints = kSide * kSide;
+
+  /// Transforms `channels` channels from `first` on of the patch's `pixels`. Point p goes to `out + p * point_pitch`.
+  void (*input)(const float* const* pixels, int64_t first, int64_t channels, float* out, int64_t point_pitch);
+  /// Makes one `row` of points for `count` weights. Tap t's are at `taps + t * tap_pitch`.
+  void (*weights)(const float* taps, int64_t tap_pitch, int64_t count, int64_t row, float* out, int64_t point_pitch);
+
+  struct Outputs {
+    float* data;
+    int64_t pitch;  ///< From one pixel to the next.
+    int64_t image_width, rows, width, columns;
+    Finish finish;
+  };
+  /// Stores `rows` by `width` pixels from the products' points.
+  void (*output)(const float* points, int64_t point_pitch, const Outputs& outputs);
+};
+
 struct Simd {
   std::string_view name;
   const ElementwiseLoops& elementwise;
   const TileLoops& tiles;
   const WindowLoops& windows;
+  const WinogradLoops& winograd;
 
   int64_t lanes() const { return tiles.lanes; }
 };

@@ -89,7 +89,25 @@ HWY_INLINE void apply(const Finish& finish, int64_t row, int64_t column, V (&sum
   }
 }
 
-/// The same for the first `count` lanes of one vector.
+/// Finishes and stores the first `count` of some rows of one vector. `out` is at row 0 and column 0.
+template <int kRows>
+HWY_INLINE void finish_and_store(const Finish& finish, int64_t row, int64_t column, V (&sums)[kRows][1], int64_t count,
+                                 float* out, int64_t pitch) {
+  out += row * pitch + column;
+  if (HWY_LIKELY(count == kRows)) {
+    apply(finish, row, column, sums);
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) store(sums[r][0], out + r * pitch);
+    return;
+  }
+  CAMSHAFT_UNROLL for (int r = 0; r < kRows - 1; ++r) {
+    if (r >= count) break;
+    V one[1][1] = {{sums[r][0]}};
+    apply(finish, row + r, column, one);
+    store(one[0][0], out + r * pitch);
+  }
+}
+
+/// Applies `finish` to the first `count` lanes of one vector.
 HWY_INLINE V apply_first(const Finish& finish, int64_t row, int64_t column, V sum, int64_t count) {
   if (finish.bias != nullptr) sum += load_first(finish.bias + column, count);
   if (finish.residual != nullptr) sum += load_first(finish.residual + row * finish.residual_pitch + column, count);

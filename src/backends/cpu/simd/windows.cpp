@@ -40,18 +40,7 @@ void depthwise(const Strip& original) {
       V sums[kStripPixels][1];
       CAMSHAFT_UNROLL for (auto& sum : sums) sum[0] = hn::Zero(df);
       add_tap_rows<kWidth, kStride>(strip, repeat * strip.advance + channel, channel, sums);
-      float* out = strip.out + first * strip.out_pitch + channel;
-      if (HWY_LIKELY(strip.count == kStripPixels)) {
-        apply(strip.finish, first, channel, sums);
-        CAMSHAFT_UNROLL for (int p = 0; p < kStripPixels; ++p) store(sums[p][0], out + p * strip.out_pitch);
-        continue;
-      }
-      CAMSHAFT_UNROLL for (int p = 0; p < kStripPixels - 1; ++p) {
-        if (p >= strip.count) break;
-        V one[1][1] = {{sums[p][0]}};
-        apply(strip.finish, first + p, channel, one);
-        store(one[0][0], out + p * strip.out_pitch);
-      }
+      finish_and_store(strip.finish, first, channel, sums, strip.count, strip.out, strip.out_pitch);
     }
   }
 }

@@ -61,32 +61,23 @@ class Run {
     slots_ = Slots(workspace, setup.machine.threads, sizer.used());
   }
 
-  void execute() const {
+  void prepare() const {
     setup_.input.fill(launch_, input_);
     setup_.packed.fill(launch_, panels_, weights_);
+  }
+
+  void execute() const {
+    prepare();
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
     const int threads = setup_.machine.threads;
     const int64_t each = pixels_per_task(geometry_, panels_.elements() / setup_.machine.simd.lanes(), threads);
     parallel_for(threads, ceil_div(geometry_.pixels(), each), [&](int64_t task, int slot) {
-      compute(epilogue, task * each, std::min(geometry_.pixels(), (task + 1) * each), slots_[slot]);
+      compute(epilogue, task * each, std::min(geometry_.pixels(), (task + 1) * each), slot);
     });
   }
 
- private:
-  struct Scratch {
-    const float **pixels, **weights;
-    float *zeros, *sums;
-  };
-
-  Scratch cut_scratch(Carver& memory) const {
-    const int64_t tap_rows = geometry_.taps() / setup_.width, channels = geometry_.channels;
-    return {memory.take<const float*>(tap_rows * inputs_), memory.take<const float*>(tap_rows),
-            memory.take<float>(channels),
-            memory.take<float>(setup_.epilogue.is_direct() ? 0 : kBatchPixels * channels)};
-  }
-
-  void compute(const Epilogue::Bound& epilogue, int64_t first, int64_t end, std::byte* memory) const {
-    Carver carver(memory);
+  void compute(const Epilogue::Bound& epilogue, int64_t first, int64_t end, int slot) const {
+    Carver carver(slots_[slot]);
     const Scratch scratch = cut_scratch(carver);
     std::fill_n(scratch.zeros, geometry_.channels, 0.0F);
     geometry_.for_segments(first, end, [&](const Geometry::Segment& segment) {
@@ -110,6 +101,19 @@ class Run {
         done += region.rows;
       }
     });
+  }
+
+ private:
+  struct Scratch {
+    const float **pixels, **weights;
+    float *zeros, *sums;
+  };
+
+  Scratch cut_scratch(Carver& memory) const {
+    const int64_t tap_rows = geometry_.taps() / setup_.width, channels = geometry_.channels;
+    return {memory.take<const float*>(tap_rows * inputs_), memory.take<const float*>(tap_rows),
+            memory.take<float>(channels),
+            memory.take<float>(setup_.epilogue.is_direct() ? 0 : kBatchPixels * channels)};
   }
 
   /// How many output pixels from `position` on read no padding to either side.
@@ -159,6 +163,6 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
 
 }  // namespace
 
-const Implementation depthwise_implementation = {"depthwise", offers, make_kernel<SizedKernel<Setup, Run>>};
+const Implementation depthwise_implementation = {"depthwise", offers, make_kernel<SizedPixelKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

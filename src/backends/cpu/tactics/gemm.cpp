@@ -125,9 +125,13 @@ class Run {
     slots_ = Slots(workspace, setup.machine.threads, sizer.used());
   }
 
-  void execute() const {
+  void prepare() const {
     setup_.input.fill(launch_, input_);
     setup_.packed.fill(launch_, panels_, weights_);
+  }
+
+  void execute() const {
+    prepare();
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
     const int64_t row_bytes = (setup_.row_pitch ? depth_ : geometry_.channels * geometry_.y.taps) * width_;
     const Split split = choose_split(setup_.machine, batches_, rows_, row_bytes, panels_);
@@ -138,10 +142,14 @@ class Run {
       const int64_t batch = task / blocks, block = task % blocks;
       const int64_t i = by_rows ? block / split.panel_blocks : block % split.row_blocks;
       const int64_t j = by_rows ? block % split.panel_blocks : block / split.row_blocks;
-      compute(epilogue, batch, part_start(rows_, split.row_blocks, i, grain),
-              part_start(rows_, split.row_blocks, i + 1, grain), part_start(panels_.count(), split.panel_blocks, j),
-              part_start(panels_.count(), split.panel_blocks, j + 1), slots_[slot]);
+      multiply(epilogue, batch, part_start(rows_, split.row_blocks, i, grain),
+               part_start(rows_, split.row_blocks, i + 1, grain), part_start(panels_.count(), split.panel_blocks, j),
+               part_start(panels_.count(), split.panel_blocks, j + 1), slots_[slot]);
     });
+  }
+
+  void compute(const Epilogue::Bound& epilogue, int64_t first, int64_t end, int slot) const {
+    multiply(epilogue, 0, first, end, 0, panels_.count(), slots_[slot]);
   }
 
  private:
@@ -159,8 +167,8 @@ class Run {
             memory.take(setup_.epilogue.is_direct() ? 0 : rows * kColumnBlock * width_)};
   }
 
-  void compute(const Epilogue::Bound& epilogue, int64_t batch, int64_t first_row, int64_t end_row, int64_t first_panel,
-               int64_t end_panel, std::byte* memory) const {
+  void multiply(const Epilogue::Bound& epilogue, int64_t batch, int64_t first_row, int64_t end_row, int64_t first_panel,
+                int64_t end_panel, std::byte* memory) const {
     Carver carver(memory);
     const Scratch scratch = cut_scratch(carver);
     std::memset(scratch.zeros, 0, zero_bytes());
@@ -274,6 +282,6 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
 
 }  // namespace
 
-const Implementation gemm_implementation = {"gemm", offers, make_kernel<SizedKernel<Setup, Run>>};
+const Implementation gemm_implementation = {"gemm", offers, make_kernel<SizedPixelKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

@@ -50,27 +50,32 @@ class Run {
         sums_(workspace, setup.machine.threads,
               setup.epilogue.is_direct() ? 0 : kBatchPixels * geometry_.channels * width_of(carrier(setup.type))) {}
 
+  void prepare() const { setup_.input.fill(launch_, input_); }
+
   void execute() const {
-    setup_.input.fill(launch_, input_);
+    prepare();
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
     const int threads = setup_.machine.threads;
     const int64_t vectors = ceil_div(geometry_.channels, setup_.machine.simd.lanes());
     const int64_t each = pixels_per_task(geometry_, geometry_.taps() * (vectors + 2), threads);
     parallel_for(threads, ceil_div(geometry_.pixels(), each), [&](int64_t task, int slot) {
-      const int64_t end = std::min(geometry_.pixels(), (task + 1) * each);
-      for (int64_t first = task * each; first < end; first += kBatchPixels) {
-        const Region region{first, std::min(kBatchPixels, end - first), 0, geometry_.channels};
-        const Epilogue::Target target = epilogue.target(region, sums_[slot]);
-        with_carrier(setup_.type,
-                     [&]<class T>(T) { compute(region, target, reinterpret_cast<const T**>(pointers_[slot])); });
-        epilogue.complete(region, target);
-      }
+      compute(epilogue, task * each, std::min(geometry_.pixels(), (task + 1) * each), slot);
     });
+  }
+
+  void compute(const Epilogue::Bound& epilogue, int64_t start, int64_t end, int slot) const {
+    for (int64_t first = start; first < end; first += kBatchPixels) {
+      const Region region{first, std::min(kBatchPixels, end - first), 0, geometry_.channels};
+      const Epilogue::Target target = epilogue.target(region, sums_[slot]);
+      with_carrier(setup_.type,
+                   [&]<class T>(T) { pool(region, target, reinterpret_cast<const T**>(pointers_[slot])); });
+      epilogue.complete(region, target);
+    }
   }
 
  private:
   template <class T>
-  void compute(const Region& region, Matrix target, const T** pixels) const {
+  void pool(const Region& region, Matrix target, const T** pixels) const {
     T* out = static_cast<T*>(target.data);
     geometry_.for_segments(region.row, region.row + region.rows, [&](const Geometry::Segment& segment) {
       const Geometry::Axis x = geometry_.x;
@@ -122,6 +127,6 @@ class Run {
 
 }  // namespace
 
-const Implementation pooling_implementation = {"pool", offer_for<ops::Pool>, make_kernel<SizedKernel<Setup, Run>>};
+const Implementation pooling_implementation = {"pool", offer_for<ops::Pool>, make_kernel<SizedPixelKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

@@ -1,0 +1,248 @@
+// Consecutive convolutions and poolings run depth-first. Each thread takes a strip of the image through all of them,
+// a band of rows at a time, so that what lies between them never leaves its second-level cache.
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "backends/cpu/parts/operands.h"
+#include "backends/cpu/parts/sized_kernel.h"
+#include "backends/cpu/parts/window.h"
+#include "backends/cpu/pool.h"
+#include "base/error.h"
+
+namespace camshaft::core::cpu {
+namespace {
+
+constexpr size_t kMostLinks = 4, kMostInputs = 8;
+/// The most that a thread's bands may take together.
+constexpr int64_t kCacheBytes = 400 << 10;
+
+const ops::Window* window_of(const Op& op) {
+  if (const auto* conv = op.as<ops::Conv>()) return &conv->window;
+  return op.is<ops::Pool>() ? &op.as<ops::Pool>()->window : nullptr;
+}
+
+/// Whether each link reads the one before it, just as that wrote it, and nothing else reads that.
+bool is_pipeline(const Problem& chain) {
+  if (chain.links.size() < 2 || chain.links.size() > kMostLinks) return false;
+  for (size_t i = 0; i < chain.links.size(); ++i) {
+    const Link& link = chain.links[i];
+    const ops::Window* window = window_of(link.problem.op);
+    if (window == nullptr || window->rank() != 2 || link.sources.size() > kMostInputs) return false;
+    if ((link.output >= 0) != (i + 1 == chain.links.size())) return false;
+    if (std::any_of(link.sources.begin() + 1, link.sources.end(), [](auto s) { return s.is_link; })) return false;
+    if (i == 0) continue;
+    const Operand &written = chain.links[i - 1].problem.outputs[0], &read = link.problem.inputs[0];
+    if (!link.sources[0].is_link || link.sources[0].index != i - 1 || read.dtype != DType::f32) return false;
+    if (static_cast<const View&>(written) != read || !read.is_dense() || read.offset != 0) return false;
+    if (!read.shape[3].is_static() || read.shape[3] == 0) return false;
+  }
+  return true;
+}
+
+/// How a link's output rows depend on its input rows.
+struct Stage {
+  explicit Stage(const Problem& problem) : output(problem.outputs[0].shape) {
+    const ops::Window& window = *window_of(problem.op);
+    const Dim taps = problem.op.is<ops::Pool>() ? problem.op.as<ops::Pool>()->taps[0] : problem.inputs[1].shape[1];
+    stride = window.strides[0];
+    before = window.before[0];
+    reach = (taps - 1) * window.dilations[0] + 1;
+  }
+
+  int64_t row_bytes(Symbols symbols) const { return output[2].eval(symbols) * output[3].eval(symbols) * 4; }
+  int64_t input_rows(int64_t rows, Symbols symbols) const { return (rows - 1) * stride + reach.eval(symbols); }
+
+  Shape output;
+  int64_t stride;
+  Dim before, reach;
+};
+
+/// The bytes of each intermediate band, for `rows` rows of the last output.
+std::array<int64_t, kMostLinks> band_bytes(std::span<const Stage> stages, int64_t rows, Symbols symbols) {
+  std::array<int64_t, kMostLinks> bytes = {};
+  for (size_t i = stages.size() - 1; i > 0; --i) {
+    rows = std::min(stages[i].input_rows(rows, symbols), stages[i - 1].output[1].eval(symbols));
+    bytes[i - 1] = rows * stages[i - 1].row_bytes(symbols);
+  }
+  return bytes;
+}
+
+std::vector<Stage> stages_of(const Problem& chain) {
+  std::vector<Stage> stages;
+  stages.reserve(chain.links.size());
+  for (const Link& link : chain.links) stages.emplace_back(link.problem);
+  return stages;
+}
+
+/// The cheapest tactic for a link among those that give a `PixelKernel`.
+std::pair<const Implementation*, Offer> link_tactic(const Machine& machine, const Problem& link, Symbols symbols) {
+  std::pair<const Implementation*, Offer> best;
+  for (const Implementation* candidate : {&gemm_implementation, &depthwise_implementation, &pooling_implementation}) {
+    for (const Offer& offer : candidate->offers(machine, link, symbols)) {
+      if (best.first == nullptr || offer.work < best.second.work) best = {candidate, offer};
+    }
+  }
+  return best;
+}
+
+/// Each image is cut into this many strips. Rows that two strips both need are computed twice, so they are few.
+int64_t strips_per_image(int64_t images, int64_t rows, int threads) {
+  return std::clamp<int64_t>(images >= 4 * threads ? 1 : threads / std::gcd<int64_t>(images, threads), 1,
+                             std::max<int64_t>(rows, 1));
+}
+
+struct Setup {
+  Setup(const Machine& machine, const KernelRequest& request)
+      : threads(machine.threads), band(request.tactic.knobs[0]), stages(stages_of(request.problem)) {
+    for (const Link& link : request.problem.links) {
+      std::vector<const Tensor*> constants;
+      for (const Link::Source source : link.sources) {
+        constants.push_back(source.is_link || request.constants.empty() ? nullptr : request.constants[source.index]);
+      }
+      const auto [implementation, offer] = link_tactic(machine, link.problem, request.symbols);
+      const Tactic tactic{.knobs = offer.knobs};
+      std::unique_ptr<Kernel> kernel =
+          implementation->kernel(machine, {link.problem, tactic, constants, {}, request.symbols});
+      kernels.emplace_back(static_cast<PixelKernel*>(kernel.release()));
+      sources.push_back(link.sources);
+    }
+  }
+
+  bool packs(size_t input) const {
+    for (size_t i = 0; i < sources.size(); ++i) {
+      for (size_t j = 0; j < sources[i].size(); ++j) {
+        if (!sources[i][j].is_link && sources[i][j].index == input && !kernels[i]->packs(j)) return false;
+      }
+    }
+    return true;
+  }
+
+  int threads;
+  int64_t band;  ///< Rows of the last output.
+  std::vector<Stage> stages;
+  std::vector<std::unique_ptr<PixelKernel>> kernels;
+  std::vector<std::vector<Link::Source>> sources;
+};
+
+class Run {
+ public:
+  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+      : setup_(setup), launch_(launch), last_(setup.stages.size() - 1) {
+    const auto bytes = band_bytes(setup.stages, setup.band, launch.symbols);
+    for (size_t i = 0; i <= last_; ++i) {
+      workspaces_[i] = workspace.take(static_cast<int64_t>(setup.kernels[i]->workspace_bytes(launch.symbols)));
+      bands_[i] = Slots(workspace, setup.threads, bytes[i]);
+    }
+  }
+
+  void execute() const {
+    for (size_t i = 0; i <= last_; ++i) {
+      with_launch(i, nullptr, nullptr, [&](const Launch& launch) { setup_.kernels[i]->prepare(launch); });
+    }
+    const int64_t images = size(last_, 0), rows = size(last_, 1),
+                  strips = strips_per_image(images, rows, setup_.threads);
+    parallel_for(setup_.threads, images * strips, [&](int64_t task, int slot) {
+      const int64_t first = part_start(rows, strips, task % strips), end = part_start(rows, strips, task % strips + 1);
+      const int64_t bands = ceil_div(end - first, setup_.band);
+      Strip strip{task / strips, slot};
+      for (int64_t i = 0; i < bands; ++i) {
+        const Rows band{first + part_start(end - first, bands, i), first + part_start(end - first, bands, i + 1)};
+        compute(strip, last_, band, static_cast<std::byte*>(launch_.outputs[0]));
+      }
+    });
+  }
+
+ private:
+  struct Rows {
+    int64_t first = 0, end = 0;
+  };
+  struct Strip {
+    int64_t image;
+    int slot;
+    std::array<Rows, kMostLinks> held = {};  ///< The rows that each band now has.
+  };
+
+  int64_t size(size_t link, size_t axis) const { return setup_.stages[link].output[axis].eval(launch_.symbols); }
+
+  template <class Use>
+  void with_launch(size_t link, void* input, void* output, const Use& use) const {
+    std::array<void*, kMostInputs> inputs;
+    const std::vector<Link::Source>& sources = setup_.sources[link];
+    for (size_t j = 0; j < sources.size(); ++j)
+      inputs[j] = sources[j].is_link ? input : launch_.inputs[sources[j].index];
+    use({std::span(inputs).first(sources.size()), {&output, 1}, launch_.symbols, workspaces_[link]});
+  }
+
+  /// Computes `rows` of a link into `output`, which is where its whole tensor would start.
+  void compute(Strip& strip, size_t link, Rows rows, std::byte* output) const {
+    std::byte* input = nullptr;
+    if (link > 0) {
+      const Stage& stage = setup_.stages[link];
+      const int64_t first = rows.first * stage.stride - stage.before.eval(launch_.symbols), height = size(link - 1, 1);
+      const int64_t end = first + stage.input_rows(rows.end - rows.first, launch_.symbols);
+      input = provide(strip, link - 1, {std::clamp<int64_t>(first, 0, height), std::clamp<int64_t>(end, 0, height)});
+    }
+    const int64_t top = strip.image * size(link, 1), width = size(link, 2);
+    if (width == 0) return;
+    with_launch(link, input, output, [&](const Launch& launch) {
+      setup_.kernels[link]->compute(launch, (top + rows.first) * width, (top + rows.end) * width, strip.slot);
+    });
+  }
+
+  /// Makes a link's band hold `rows`, keeping those that it has, and returns where its whole tensor would start.
+  std::byte* provide(Strip& strip, size_t link, Rows rows) const {
+    const int64_t row_bytes = setup_.stages[link].row_bytes(launch_.symbols);
+    std::byte* band = bands_[link][strip.slot];
+    const Rows held = std::exchange(strip.held[link], rows);
+    const int64_t kept = std::max<int64_t>(0, held.end - rows.first);
+    if (kept > 0) std::memmove(band, band + (rows.first - held.first) * row_bytes, kept * row_bytes);
+    const int64_t above = (strip.image * size(link, 1) + rows.first) * row_bytes;
+    auto* origin = reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(band) - above);
+    if (rows.first + kept < rows.end) compute(strip, link, {rows.first + kept, rows.end}, origin);
+    return origin;
+  }
+
+  const Setup& setup_;
+  const Launch& launch_;
+  size_t last_;
+  std::array<std::byte*, kMostLinks> workspaces_ = {};
+  std::array<Slots, kMostLinks> bands_;
+};
+
+Offers offers(const Machine& machine, const Problem& chain, Symbols symbols) {
+  if (!is_pipeline(chain)) return {};
+  const std::vector<Stage> stages = stages_of(chain);
+  const int64_t images = stages.back().output[0].eval(symbols), rows = stages.back().output[1].eval(symbols);
+  if (images * rows == 0) return {};
+
+  // Walks back from a strip of the output, to see how much of each link is done twice and how much traffic is saved.
+  const int64_t strips = strips_per_image(images, rows, machine.threads);
+  double work = 0, saved = 0;
+  int64_t weight_bytes = 0, strip_rows = ceil_div(rows, strips);
+  for (size_t i = stages.size(); i-- > 0;) {
+    const Problem& link = chain.links[i].problem;
+    const int64_t height = std::max<int64_t>(1, stages[i].output[1].eval(symbols));
+    const double repeats = static_cast<double>(std::min(strip_rows, height) * strips) / static_cast<double>(height);
+    work += link_tactic(machine, link, symbols).second.work * std::max(repeats, 1.0);
+    if (i + 1 < stages.size()) saved += static_cast<double>(images * height * stages[i].row_bytes(symbols));
+    if (link.op.is<ops::Conv>()) weight_bytes += 4 * element_count(link.inputs[1].shape).eval(symbols);
+    strip_rows = stages[i].input_rows(strip_rows, symbols);
+  }
+  if (saved < kCacheBytes) return {};
+
+  Offers result;
+  for (const int band : {14, 7, 4, 2, 1}) {
+    const auto bytes = band_bytes(stages, band, symbols);
+    if (std::accumulate(bytes.begin(), bytes.end(), weight_bytes) > kCacheBytes || result.size() == 2) continue;
+    result.push_back(
+        {fmt::format("band{}", band), work * (1 + 0.04 / band) - saved / Machine::cache_bytes(), false, {band}});
+  }
+  return result;
+}
+
+}  // namespace
+
+const Implementation chain_implementation = {"chain", offers, make_kernel<SizedKernel<Setup, Run>>};
+
+}  // namespace camshaft::core::cpu

@@ -1,0 +1,261 @@
+// 3x3 convolution in a quarter of the multiplications, by Winograd's F(4x4, 3x3).
+// Transformed weights would be four times as large, and streaming them from memory costs more than making them. So they
+// are made as needed, a cache-sized piece at a time, from the same packed weights that the direct tactic uses.
+#include "backends/cpu/parts/epilogue.h"
+#include "backends/cpu/parts/operands.h"
+#include "backends/cpu/parts/sized_kernel.h"
+#include "backends/cpu/parts/window.h"
+#include "backends/cpu/pool.h"
+#include "base/error.h"
+
+namespace camshaft::core::cpu {
+namespace {
+
+constexpr int64_t kSide = WinogradLoops::kSide, kOutputs = WinogradLoops::kOutputs, kPoints = WinogradLoops::kPoints;
+constexpr int64_t kTaps = 9, kMostPatches = 96;
+/// Added to pitches, so that a patch's points do not all fall in one set of the cache.
+constexpr int64_t kSkew = 16;
+
+struct Knobs {
+  int32_t vectors, patch_block, channel_block;
+};
+
+struct Setup {
+  Setup(const Machine& on, const KernelRequest& request)
+      : machine(on),
+        knobs{request.tactic.knobs[0], request.tactic.knobs[1], request.tactic.knobs[2]},
+        window(request.problem.op.as<ops::Conv>()->window),
+        weights(request.problem.inputs[1].shape),
+        output(request.problem.outputs[0].shape),
+        gemm(on.simd, DType::f32, knobs.vectors, knobs.channel_block),
+        panels(gemm.panels(1, weights[0].value(), kTaps * weights[3].value())),
+        input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols),
+        packed(on, request, 1, request.problem.inputs[1], Axes::along({0}, 4), panels),
+        epilogue(on.simd, request.problem, true) {}
+
+  bool packs(size_t index) const { return index == 1 && packed.is_constant(); }
+
+  Machine machine;
+  Knobs knobs;
+  ops::Window window;
+  Shape weights, output;
+  Gemm gemm;
+  Panels panels;
+  Staged input;
+  Packed packed;
+  Epilogue epilogue;
+};
+
+class Run {
+ public:
+  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+      : setup_(setup),
+        launch_(launch),
+        loops_(setup.machine.simd.winograd),
+        geometry_(setup.window, taps_of(setup.weights), setup.input.operand(), setup.output, launch.symbols),
+        across_(ceil_div(geometry_.x.out, kOutputs)),
+        down_(ceil_div(geometry_.y.out, kOutputs)),
+        patches_(geometry_.images * down_ * across_),
+        most_(std::min<int64_t>(patches_, setup.knobs.patch_block)),
+        chunk_(setup.knobs.channel_block),
+        input_pitch_(most_ * chunk_ + kSkew),
+        weight_pitch_(chunk_ * setup.panels.width + kSkew),
+        product_pitch_(most_ * setup.panels.width + kSkew),
+        input_(setup.input.locate(launch, workspace)),
+        weights_(setup.packed.locate(setup.panels, 1, workspace)),
+        zeros_(workspace.take<float>(geometry_.channels)),
+        inputs_(workspace,
+                static_cast<int>(std::min<int64_t>(ceil_div(patches_, setup.knobs.patch_block), 2 * threads())),
+                ceil_div(geometry_.channels, chunk_) * kPoints * input_pitch_ * sizeof(float)),
+        scratch_(workspace, threads(), (kSide * weight_pitch_ + kPoints * product_pitch_) * sizeof(float)) {}
+
+  void execute() const {
+    setup_.input.fill(launch_, input_);
+    setup_.packed.fill(launch_, setup_.panels, weights_);
+    std::fill_n(zeros_, geometry_.channels, 0.0F);
+    const Epilogue::Bound epilogue(setup_.epilogue, launch_);
+    const int64_t blocks = ceil_div(patches_, most_);
+    if (blocks >= 2 * threads() || blocks == threads()) {
+      run_apart(epilogue, std::min(patches_, round_up(blocks, threads())));
+    } else {
+      run_together(epilogue, blocks);
+    }
+  }
+
+ private:
+  /// Some consecutive patches, and their transformed input: [channel chunk][point][patch][channel].
+  struct Patches {
+    int64_t first, count;
+    float* points;
+  };
+  /// A patch's first output pixel.
+  struct Corner {
+    int64_t image, y, x, pixel;
+  };
+
+  int threads() const { return setup_.machine.threads; }
+
+  Patches block_of(int64_t index, int64_t blocks, int buffer) const {
+    const int64_t grain = most_ % setup_.gemm.tile_rows() == 0 ? setup_.gemm.tile_rows() : 1;
+    const int64_t first = part_start(patches_, blocks, index, grain);
+    return {first, part_start(patches_, blocks, index + 1, grain) - first, reinterpret_cast<float*>(inputs_[buffer])};
+  }
+
+  Corner corner_of(int64_t patch) const {
+    const int64_t row = patch / across_, image = row / down_, y = row % down_ * kOutputs,
+                  x = patch % across_ * kOutputs;
+    return {image, y, x, (image * geometry_.y.out + y) * geometry_.x.out + x};
+  }
+
+  /// Each thread takes whole blocks of patches.
+  void run_apart(const Epilogue::Bound& epilogue, int64_t blocks) const {
+    parallel_for(threads(), blocks, [&](int64_t index, int slot) {
+      const Patches block = block_of(index, blocks, slot);
+      for (int64_t i = 0; i < block.count; ++i) transform_patch(block, i);
+      convolve(epilogue, block, 0, setup_.panels.count(), slot);
+    });
+  }
+
+  /// With few blocks, the threads transform them together and then share out the output channels.
+  void run_together(const Epilogue::Bound& epilogue, int64_t blocks) const {
+    parallel_for(threads(), blocks * most_, [&](int64_t task, int /*slot*/) {
+      const Patches block = block_of(task / most_, blocks, static_cast<int>(task / most_));
+      if (task % most_ < block.count) transform_patch(block, task % most_);
+    });
+    const int64_t panels = setup_.panels.count();
+    parallel_for(threads(), blocks * panels, [&](int64_t task, int slot) {
+      const Patches block = block_of(task / panels, blocks, static_cast<int>(task / panels));
+      convolve(epilogue, block, task % panels, task % panels + 1, slot);
+    });
+  }
+
+  void transform_patch(const Patches& block, int64_t index) const {
+    const Geometry& g = geometry_;
+    const Corner corner = corner_of(block.first + index);
+    const float* image = reinterpret_cast<const float*>(input_) + corner.image * g.image_pitch;
+    std::array<const float*, kPoints> pixels;
+    for (int64_t i = 0; i < kSide; ++i) {
+      for (int64_t j = 0; j < kSide; ++j) {
+        const int64_t y = corner.y + i - g.y.before, x = corner.x + j - g.x.before;
+        pixels[i * kSide + j] = g.y.contains(y) && g.x.contains(x) ? image + y * g.y.pitch + x * g.x.pitch : zeros_;
+      }
+    }
+    float* out = block.points + index * chunk_;
+    for (int64_t c = 0; c < g.channels; c += chunk_, out += kPoints * input_pitch_) {
+      loops_.input(pixels.data(), c, std::min(chunk_, g.channels - c), out, input_pitch_);
+    }
+  }
+
+  void convolve(const Epilogue::Bound& epilogue, const Patches& block, int64_t first_panel, int64_t end_panel,
+                int slot) const {
+    auto* transformed = reinterpret_cast<float*>(scratch_[slot]);
+    float* products = transformed + kSide * weight_pitch_;
+    for (int64_t index = first_panel; index < end_panel; ++index) {
+      const Panels::Panel panel = setup_.panels[index];
+      multiply(block, panel, transformed, products);
+      for (int64_t i = 0; i < block.count; ++i) {
+        const Corner corner = corner_of(block.first + i);
+        const Epilogue::Target target = epilogue.target({corner.pixel, 1, panel.column, panel.columns}, nullptr);
+        loops_.output(products + i * panel.columns, product_pitch_,
+                      {static_cast<float*>(target.data), target.pitch, geometry_.x.out,
+                       std::min(kOutputs, geometry_.y.out - corner.y), std::min(kOutputs, geometry_.x.out - corner.x),
+                       panel.columns, target.finish});
+      }
+    }
+    const int64_t column = setup_.panels[first_panel].column;
+    if (setup_.epilogue.interprets()) complete(epilogue, block, column, setup_.panels[end_panel].column - column);
+  }
+
+  /// Fills `products`, which is [point][patch][column].
+  void multiply(const Patches& block, const Panels::Panel& panel, float* transformed, float* products) const {
+    const int64_t channels = geometry_.channels, vectors = panel.columns / setup_.panels.lanes;
+    const float* taps = reinterpret_cast<const float*>(weights_) + panel.offset;
+    std::array<const void*, kMostPatches> rows;
+    for (int64_t i = 0; i < block.count; ++i) rows[i] = block.points + i * chunk_;
+    Tile tile{.taps = 1, .c_pitch = panel.columns, .columns = panel.columns};
+    // Meanwhile, it fetches the next panel's weights.
+    tile.prefetch = reinterpret_cast<const std::byte*>(taps + kTaps * channels * panel.columns);
+    tile.prefetch_step = ceil_div(kTaps * panel.columns * 4, kPoints * setup_.gemm.tiles(block.count, vectors));
+    for (int64_t c = 0; c < channels; c += chunk_) {
+      tile.depth = std::min(chunk_, channels - c);
+      tile.accumulate = c > 0;
+      for (int64_t point = 0; point < kPoints; ++point) {
+        if (point % kSide == 0) {
+          loops_.weights(taps + c * panel.columns, channels * panel.columns, tile.depth * panel.columns, point / kSide,
+                         transformed, weight_pitch_);
+        }
+        tile.a = rows.data();
+        tile.a_offset = (c / chunk_ * kPoints + point) * input_pitch_;
+        tile.b = transformed + point % kSide * weight_pitch_;
+        tile.c = products + point * product_pitch_;
+        setup_.gemm.sweep_rows(tile, block.count, vectors);
+      }
+    }
+  }
+
+  /// Finishes the epilogue, for the block's stretch of each output row.
+  void complete(const Epilogue::Bound& epilogue, const Patches& block, int64_t column, int64_t columns) const {
+    for (int64_t i = 0, patches = 0; i < block.count; i += patches) {
+      const Corner corner = corner_of(block.first + i);
+      patches = std::min(block.count - i, across_ - corner.x / kOutputs);
+      for (int64_t y = 0; y < std::min(kOutputs, geometry_.y.out - corner.y); ++y) {
+        const Region region{corner.pixel + y * geometry_.x.out,
+                            std::min(patches * kOutputs, geometry_.x.out - corner.x), column, columns};
+        epilogue.complete(region, epilogue.target(region, nullptr));
+      }
+    }
+  }
+
+  const Setup& setup_;
+  const Launch& launch_;
+  const WinogradLoops& loops_;
+  Geometry geometry_;
+  int64_t across_, down_, patches_, most_, chunk_;
+  int64_t input_pitch_, weight_pitch_, product_pitch_;  // From one point to the next.
+  std::byte *input_, *weights_;
+  float* zeros_;
+  Slots inputs_, scratch_;
+};
+
+bool applies(const Machine& machine, const Problem& problem) {
+  const auto* conv = problem.op.as<ops::Conv>();
+  if (conv == nullptr || conv->groups != 1 || carrier(problem.inputs[0].dtype) != DType::f32) return false;
+  const Shape& weights = problem.inputs[1].shape;
+  const Ints ones = {1, 1};
+  if (conv->window.strides != ones || conv->window.dilations != ones || !is_static(weights)) return false;
+  const int64_t lanes = machine.simd.lanes();
+  return weights[1] == 3 && weights[2] == 3 && weights[0].divisible_by(lanes) && weights[3].divisible_by(lanes) &&
+         weights[3] != 0 && !problem.epilogue.loads(1) && Epilogue(machine.simd, problem, true).is_direct();
+}
+
+Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
+  if (!applies(machine, problem)) return {};
+  const Ints output = eval(problem.outputs[0].shape, symbols);
+  const int64_t channels = problem.inputs[1].shape[3].value(), columns = output[3];
+  const int64_t patches = output[0] * ceil_div(output[1], kOutputs) * ceil_div(output[2], kOutputs);
+  Offers result;
+  for (const int vectors : {usual_vectors(machine.simd), 3}) {
+    for (const int patch_block : {24, 60}) {
+      for (const int chunk : {32, 64, 128}) {
+        if ((patch_block > 24 && patches <= 24) || (chunk > 32 && channels <= chunk / 2)) continue;
+        const Gemm gemm(machine.simd, DType::f32, vectors, chunk);
+        const int64_t blocks = std::max<int64_t>(1, ceil_div(patches, patch_block));
+        const double products = kPoints * gemm.effort(ceil_div(patches, blocks), gemm.panels(1, columns, channels));
+        const auto transforms =
+            static_cast<double>(130 * blocks * channels * columns + 300 * patches * (channels + columns));
+        const double work = 2 * (products * static_cast<double>(blocks) + transforms) / machine.flops();
+        result.push_back({fmt::format("{}x{}_k{}", patch_block, vectors * machine.simd.lanes(), chunk),
+                          work + problem.bytes(symbols) / Machine::cache_bytes() / 2,
+                          false,
+                          {vectors, patch_block, chunk}});
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+const Implementation winograd_implementation = {"winograd", offers, make_kernel<SizedKernel<Setup, Run>>};
+
+}  // namespace camshaft::core::cpu
