@@ -35,7 +35,8 @@ class GpuBackend final : public Backend {
 
   const DeviceInfo& device() const override { return info_; }
   std::string fingerprint() const override {
-    return fmt::format("{} {} x{} {}", info_.name, info_.architecture, target_.multiprocessors, kernels_digest());
+    return fmt::format("{} {} x{} {}{}", info_.name, info_.architecture, target_.multiprocessors, kernels_digest(),
+                       is_portable_forced() ? " portable" : "");
   }
   bool is_host() const override { return false; }
   size_t alignment() const override { return kBufferAlignment; }

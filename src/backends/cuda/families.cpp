@@ -6,6 +6,13 @@
   /* Tensor cores through wgmma. */ \
   \
   /* Attention, rows, depthwise, pooling and mma.sync. */ \
+  X(attention_mma) \
+  X(attention_plain) \
+  X(register_rows) \
+  X(channel_reduce) \
+  X(sliding_window) \
+  X(inverted_residual) \
+  X(mma_product) \
   \
   /* General kernels. */ \
   X(pointwise_family) X(from_dims_family) X(product_family) X(pooling_family) X(reduction_family) X(scan_family) \

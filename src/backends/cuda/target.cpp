@@ -1,6 +1,14 @@
 #include "backends/cuda/target.h"
 
+#include <cstdlib>
+#include <string_view>
+
 namespace camshaft::core::cuda {
+
+bool is_portable_forced() {
+  const char* const value = std::getenv("CAMSHAFT_CUDA_PORTABLE");
+  return value != nullptr && std::string_view(value) == "1";
+}
 
 Target typical_target(int capability) {
   constexpr int kKiB = 1024;

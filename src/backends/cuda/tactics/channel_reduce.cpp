@@ -1,0 +1,119 @@
+// Global pooling, and group and instance norms, of channels-last tensors (kernels/channel_reduce.cuh).
+#include <algorithm>
+#include <bit>
+
+#include "backends/cuda/tactics/regrouped_reduction.h"
+#include "base/error.h"
+#include "ops/reduce.h"
+
+namespace camshaft::core::cuda {
+namespace {
+
+using Kind = ops::Reduce::Kind;
+
+constexpr int kThreads = 256;
+/// Loads that a thread has in flight.
+constexpr int kBatch = 8;
+
+struct Knobs {
+  int lanes, parts;
+};
+
+struct Channels {
+  Reduction reduction;
+  Dim group;  ///< Neighbouring channels that share a norm's statistics.
+
+  const Dim& images() const { return reduction.shape[0]; }
+  Dim pixels() const { return reduction.shape[1] * reduction.shape[2]; }
+  const Dim& count() const { return reduction.shape[3]; }
+  Dim blocks(const Knobs& knobs) const {
+    return images() * ceil_div(count(), knobs.lanes * reduction.width()) * knobs.parts;
+  }
+};
+
+/// Matches axes that are, in order: kept, reduced, kept, and for a norm reduced again.
+std::optional<Channels> as_channels(const Problem& problem) {
+  const auto* reduce = problem.op.as<ops::Reduce>();
+  const auto* norm = problem.op.as<ops::Norm>();
+  if (reduce != nullptr ? reduce->kind == Kind::product : norm == nullptr) return std::nullopt;
+  const Ints& axes = reduce != nullptr ? reduce->axes : norm->axes;
+  const Shape& shape = problem.inputs[0].shape;
+  AxisGroup groups[] = {{{}, 1}, {{}, 2}, {{}, 1}};
+  Dim group = 1;
+  int run = 0;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (std::count(axes.begin(), axes.end(), axis) != run % 2) ++run;
+    if (run > (norm != nullptr ? 3 : 2)) return std::nullopt;
+    groups[std::min(run, 2)].axes.push_back(axis);
+    if (run == 3) group = group * shape[axis];
+  }
+  if (run < 2) return std::nullopt;
+  std::optional<Reduction> reduction = Reduction::over(problem, groups);
+  if (!reduction || reduction->operands[0].strides.back() != 1) return std::nullopt;
+  return Channels{std::move(*reduction), group};
+}
+
+std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
+  const std::optional<Channels> channels = as_channels(problem);
+  if (!channels) return {};
+  const bool is_norm = problem.op.is<ops::Norm>();
+  const int64_t pieces = ceil_div(channels->count().eval(symbols), channels->reduction.width());
+  const int64_t pixels = channels->pixels().eval(symbols);
+  const double memory = problem.bytes(symbols) / target.bytes_per_microsecond * (is_norm ? 1.5 : 1);
+  std::vector<Tactic> tactics;
+  for (const int lanes : {2, 4, 8, 16, 32}) {
+    if (lanes > 2 && lanes >= 2 * pieces) break;
+    const int slices = kThreads / lanes;
+    for (int parts = 1; parts <= 512 && (parts == 1 || parts * slices * 2 <= pixels); parts *= 2) {
+      const int64_t blocks = channels->blocks({lanes, parts}).eval(symbols);
+      const int64_t waves = ceil_div(blocks, 4 * target.multiprocessors);
+      const double trips = static_cast<double>(ceil_div(pixels, parts * slices * kBatch)) * (is_norm ? 2 : 1);
+      const double latency = waves * (0.7 * trips + slices * (is_norm ? 0.03 : 0.004));
+      const double idle = std::max(1., 0.5 * target.multiprocessors / std::max<int64_t>(blocks, 1));
+      const double launches = is_norm ? 3 : parts > 1 ? 2 : 1;
+      tactics.push_back(
+          tactic_with(Knobs{lanes, parts}, fmt::format("lanes{}_parts{}", lanes, parts),
+                      launches * kLaunchCost + std::max(latency, memory * idle) + latency / 4 + memory / lanes / 2));
+    }
+  }
+  return cheapest(std::move(tactics), 4);
+}
+
+Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
+  const auto knobs = knobs_of<Knobs>(tactic);
+  const Channels channels = as_channels(problem).value();
+  const auto* norm = problem.op.as<ops::Norm>();
+  const Kind kind = norm != nullptr ? Kind::sum : problem.op.as<ops::Reduce>()->kind;
+  const bool merges = norm != nullptr || knobs.parts > 1;
+  Recipe recipe("channel_reduce.cuh");
+  recipe.define("kThreads", kThreads);
+  recipe.define("kBatch", norm != nullptr || problem.inputs.size() > 2 ? kBatch / 2 : kBatch);
+  recipe.define("kLanes", knobs.lanes);
+  recipe.define("kParts", knobs.parts);
+  recipe.define("kWidth", channels.reduction.width());
+  recipe.define("kMean", kind == Kind::mean);
+  recipe.define("kLargest", kind == Kind::max);
+  recipe.define("kSmallest", kind == Kind::min);
+  recipe.define("kNorm", norm != nullptr);
+  recipe.define("kCenter", norm != nullptr && norm->center);
+  recipe.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
+  channels.reduction.describe(recipe);
+  recipe.size("images", channels.images());
+  recipe.size("pixels", channels.pixels());
+  recipe.size("columns", channels.reduction.shape[2]);
+  recipe.size("channels", channels.count());
+  recipe.size("group", channels.group);
+  const Dim columns = channels.images() * channels.count();
+  recipe.workspace("scratch", merges ? columns * (16 * knobs.parts + 8) : 0);
+  recipe.add_stage({"summarise", channels.blocks(knobs), kThreads});
+  if (merges) recipe.add_stage({"merge_parts", ceil_div(floor_div(columns, channels.group), kThreads / 32), kThreads});
+  if (norm != nullptr) recipe.add_stage({"normalise", channels.blocks(knobs), kThreads});
+  return recipe;
+}
+
+}  // namespace
+
+extern constinit const Family channel_reduce = recipe_family<recipe>("channel_reduce", tactics);
+
+}  // namespace camshaft::core::cuda

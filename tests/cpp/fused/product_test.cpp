@@ -1,0 +1,75 @@
+#include <gtest/gtest.h>
+
+#include "fused/layers.h"
+
+namespace camshaft::core::test {
+namespace {
+
+TEST(MmaProduct, RaggedLinearLayerWithResidual) {
+  Layers g(DType::f16);
+  const Dim rows = g.b.symbol("rows", 1);
+  const Value y = g.add_bias(ops::matmul(g.b, g.input({2, rows, 328}), g.weights({328, 200}, 0.2)));
+  g.check(g.add(ops::apply(g.b, Opcode::gelu, {y}), g.input({2, rows, 200})), "mma_product", {{8}, {1}, {150}});
+}
+
+TEST(MmaProduct, LargeTiles) {
+  Layers g(DType::bf16);
+  const Value x = g.input({g.b.symbol("rows", 1), 56});
+  g.check(ops::matmul(g.b, x, g.weights({56, 512})), "mma_product", {{3000}, {129}});
+}
+
+TEST(MmaProduct, OddSizes) {
+  Layers g(DType::f16);
+  g.check(g.add_bias(ops::matmul(g.b, g.input({37, 45}), g.weights({45, 19}))), "mma_product");
+}
+
+TEST(MmaProduct, BatchesOfTwoActivations) {
+  Layers g(DType::f16);
+  const Value keys = ops::transpose(g.b, g.input({2, 1, 40, 72}), {0, 1, 3, 2});
+  const Value scores = ops::matmul(g.b, g.input({2, 3, 50, 72}), keys);
+  g.check(ops::matmul(g.b, scores, g.input({1, 3, 40, 88})), "mma_product");
+}
+
+TEST(MmaProduct, Tf32WithTransposedLeftOperand) {
+  Layers g(DType::f32);
+  const Value y = ops::matmul(g.b, ops::transpose(g.b, g.input({70, 33}), {1, 0}), g.input({70, 50}));
+  Case test = g.finish(y, "mma_product");
+  test.allow_tf32 = true;
+  check_all_tactics(test);
+}
+
+TEST(MmaProduct, Tf32Convolution) {
+  Layers g(DType::f32);
+  Case test = g.finish(g.add_bias(g.conv(g.input({2, 9, 9, 20}), 36, {3, 3}, same_window(3))), "mma_product");
+  test.allow_tf32 = true;
+  check_all_tactics(test);
+}
+
+TEST(MmaProduct, StridedDilatedConvolutionOfDynamicSize) {
+  Layers g(DType::f16);
+  const Value x = g.input({2, g.b.symbol("rows", 5), g.b.symbol("columns", 3), 24});
+  g.check(g.relu6(g.add_bias(g.conv(x, 40, {3, 2}, {{2, 1}, {2, 1}, {0, 2}, {3, 1}}))), "mma_product",
+          {{15, 12}, {5, 3}});
+}
+
+TEST(MmaProduct, ChannelsFirstImage) {
+  Layers g(DType::f16);
+  const Value x = ops::to_channels_last(g.b, g.input({2, 3, 21, 21}));
+  g.check(g.conv(x, 32, {3, 3}, same_window(3, 2)), "mma_product");
+}
+
+TEST(MmaProduct, GroupedConvolutions) {
+  Layers g(DType::f16);
+  const Value narrow = g.conv(g.input({1, 10, 10, 64}), 96, {3, 3}, same_window(3), 16);
+  g.check(g.add_bias(g.conv(narrow, 80, {3, 3}, same_window(3), 2)), "mma_product");
+}
+
+TEST(MmaProduct, EightBitConvolution) {
+  Layers g(DType::i8);
+  Case test = g.finish(g.conv(g.input({1, 9, 9, 48}, DType::u8), 24, {3, 3}, same_window(3)), "mma_product");
+  test.input = [](size_t, const Ints& shape) { return random_tensor(DType::u8, shape, 5, 0, 256); };
+  check_all_tactics(test);
+}
+
+}  // namespace
+}  // namespace camshaft::core::test
