@@ -5,6 +5,36 @@
 
 namespace camshaft::core::passes {
 
+/// Computes what depends on constants alone. Views stay views, and nothing is broadcast into a large constant.
+Graph fold_constants(const Graph& graph);
+/// Merges views, removes maths that changes nothing, and does maths before a broadcast rather than after it.
+Graph simplify(const Graph& graph);
+/// Turns the spelled-out forms of GELU and SiLU into their opcodes.
+Graph recognize_activations(const Graph& graph);
+/// Turns the spelled-out forms of layer norm, RMS norm and softmax into `ops::Norm` and `ops::Softmax`.
+Graph recognize_norms(const Graph& graph);
+/// Turns softmax(q k^T) v, with its scales and masks, into `ops::Attention`.
+Graph recognize_attention(const Graph& graph);
+/// Turns gathers with evenly spaced indices into slices, and such scatters, or a slice, edit and join, into
+/// `ops::Assign`.
+Graph recognize_slices(const Graph& graph);
+/// Moves a slice up through the row-wise ops before it, so that rows that nothing reads are not computed.
+Graph prune_rows(const Graph& graph);
+/// Moves transposes down until they cancel, which leaves the tensors between convolutions channels-last.
+Graph choose_layout(const Graph& graph);
+/// Makes a Pad part of the convolution or pooling that reads it, where the result is the same.
+Graph fold_pads(const Graph& graph);
+/// Makes a batch of products with one matrix into one product of rank 2.
+Graph flatten_linears(const Graph& graph);
+/// Folds per-channel scales and shifts, such as batch norm, into the weights and bias of the product before them.
+Graph fold_scales(const Graph& graph);
+/// Makes the linear layers that read one input, such as Q, K and V, into slices of one layer.
+Graph merge_projections(const Graph& graph);
+/// Throws for a precision that no pass can produce.
+void require_supported(const Options& options);
+/// Gives FP32 values the types that `precision` and `io_precision` ask for.
+Graph apply_precision(const Graph& graph, const Options& options);
+
 /// Replaces composite ops that the device does not keep whole.
 Graph decompose(const Graph& graph, const KeepsWhole& keeps_whole);
 /// Moves reshapes and transposes below the elementwise maths that reads them, next to the op that it can fuse with.

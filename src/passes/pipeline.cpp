@@ -13,8 +13,30 @@ struct Pass {
   Graph (*run)(const Graph&);
 };
 
+constexpr Pass kFoldConstants = {"fold_constants", fold_constants}, kSimplify = {"simplify", simplify},
+               kSinkViews = {"sink_views", sink_views};
+
+// Patterns are matched before the layout moves their axes. Weights are scaled and merged as nodes, and computed only
+// once their type is known.
+constexpr Pass kPortable[] = {
+    kFoldConstants,
+    kSimplify,
+    kFoldConstants,
+    {"recognize_slices", recognize_slices},
+    {"recognize_activations", recognize_activations},
+    {"recognize_norms", recognize_norms},
+    {"recognize_attention", recognize_attention},
+    {"prune_rows", prune_rows},
+    {"choose_layout", choose_layout},
+    {"fold_pads", fold_pads},
+    {"flatten_linears", flatten_linears},
+    kSinkViews,
+    {"fold_scales", fold_scales},
+    {"merge_projections", merge_projections},
+};
+
 constexpr Pass kFusion[] = {
-    {"sink_views", sink_views},
+    kSinkViews,
     {"fuse_elementwise", fuse_elementwise},
     {"schedule", schedule},
 };
@@ -30,25 +52,44 @@ void require_known_names(const Options& options) {
   }
 }
 
+void run(const Pass& pass, Graph& graph, const Options& options) {
+  if (!contains(options.disabled, pass.name)) graph = pass.run(graph);
+}
+
 }  // namespace
 
 std::vector<std::string> names() {
   std::vector<std::string> result;
-  for (const Pass& pass : kFusion) result.emplace_back(pass.name);
+  for (const std::span<const Pass> passes : {std::span<const Pass>(kPortable), std::span<const Pass>(kFusion)}) {
+    for (const Pass& pass : passes) {
+      if (!contains(result, pass.name)) result.emplace_back(pass.name);
+    }
+  }
   return result;
 }
 
 Graph optimize(Graph graph, const Options& options) {
   require_known_names(options);
+  require_supported(options);
+  size_t done = 0;
+  const auto tick = [&] {
+    if (options.tick) options.tick(done++, std::size(kPortable) + 2);
+  };
+  for (const Pass& pass : kPortable) {
+    tick();
+    run(pass, graph, options);
+  }
+  tick();
+  graph = apply_precision(graph, options);
+  tick();
+  run(kFoldConstants, graph, options);
   return graph;
 }
 
 Graph fuse(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole) {
   require_known_names(options);
   Graph graph = decompose(portable, keeps_whole);
-  for (const Pass& pass : kFusion) {
-    if (!contains(options.disabled, pass.name)) graph = pass.run(graph);
-  }
+  for (const Pass& pass : kFusion) run(pass, graph, options);
   return graph;
 }
 

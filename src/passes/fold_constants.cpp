@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "ops/views.h"
+#include "passes/passes.h"
+#include "passes/strides.h"
+#include "passes/walk.h"
+#include "passes/weights.h"
+
+namespace camshaft::core::passes {
+namespace {
+
+/// A result may have this many elements however small its inputs are: enough for a causal mask of 1024 tokens.
+constexpr int64_t kMostGrowth = int64_t{1} << 20;
+
+/// The elements of the constants that a node reads through views, if it reads nothing else.
+std::optional<int64_t> constant_elements(const Graph& graph, const Values& inputs) {
+  int64_t total = 0;
+  for (Value input : inputs) {
+    const Strided strided = trace(graph, input);
+    const Tensor* constant = graph.constant(strided.root);
+    if (constant == nullptr || !is_static(strided.view.shape)) return std::nullopt;
+    total += constant->size();
+  }
+  return total;
+}
+
+std::optional<Tensor> compute(const GraphBuilder& b, Value value) {
+  if (is_weight(b.graph(), value)) return weight_of(b.graph(), value);
+  try {
+    return b.evaluate(value);
+  } catch (const Error&) {
+    return std::nullopt;  // A bad index is an error only if the node runs, and then the message names it.
+  }
+}
+
+Values fold(Rewriter& r, const Node& node) {
+  if (node.op.is<Constant>() || node.op.def().impure) return {};
+  GraphBuilder& b = r.builder;
+  const std::optional<int64_t> elements = constant_elements(b.graph(), r[node.inputs]);
+  if (!elements) return {};
+  Values results = b.add(node.op, r[node.inputs]);
+  for (Value& result : results) {
+    // Kernels read weights through strides, so a view is free and its constant can be shared.
+    if (b.graph().constant(trace(b.graph(), result).root) != nullptr || !b.is_known(result)) continue;
+    const Dim count = element_count(b.shape(result));
+    if (!count.is_static() || count.value() > std::max(*elements, kMostGrowth)) continue;
+    if (const std::optional<Tensor> tensor = compute(b, result)) result = b.constant(*tensor);
+  }
+  return results;
+}
+
+}  // namespace
+
+Graph fold_constants(const Graph& graph) { return rewrite(graph, fold); }
+
+}  // namespace camshaft::core::passes

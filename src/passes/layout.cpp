@@ -1,0 +1,189 @@
+// A transpose is only strides, so what this pass decides is the order in which each op stores its result. An op works
+// in the order that its inputs are stored in, or that a convolution downstream wants, and the transposes cancel.
+#include <algorithm>
+
+#include "ops/conv.h"
+#include "ops/movement.h"
+#include "ops/pointwise.h"
+#include "ops/reduce.h"
+#include "ops/views.h"
+#include "passes/passes.h"
+#include "passes/strides.h"
+#include "passes/walk.h"
+
+namespace camshaft::core::passes {
+namespace {
+
+/// Axes from the outermost in memory to the innermost. Empty where nothing is known or wanted.
+using Order = Ints;
+
+template <class T>
+Op with_axis_moved(T op, const Ints& place) {
+  op.axis = place[op.axis];
+  return op;
+}
+
+template <class T>
+Op with_axes_moved(T op, const Ints& place) {
+  op.axes = permuted(place, op.axes);
+  std::sort(op.axes.begin(), op.axes.end());
+  return op;
+}
+
+/// Whether each axis of the data is indexed, or is the same axis of the result.
+bool keeps_axes(const ops::Gather& gather) {
+  for (size_t axis = 0; axis < gather.from.size(); ++axis) {
+    if (gather.from[axis] != ops::kIndexed && gather.from[axis] != static_cast<int64_t>(axis)) return false;
+  }
+  return gather.from.size() == gather.shape.size();
+}
+
+/// The op for inputs and outputs that are transposed by `order`. Empty if it has no such form.
+Op reordered(const Op& op, const Order& order) {
+  const Ints place = ops::inverse_order(order);
+  const auto moved = [&](const Shape& shape) { return permuted(shape, order); };
+  if (op.is<ops::Map>()) return op;
+  if (const auto* x = op.as<ops::Broadcast>()) return ops::Broadcast{moved(x->shape)};
+  if (const auto* x = op.as<ops::Slice>()) return ops::Slice{moved(x->starts), moved(x->steps), moved(x->sizes)};
+  if (const auto* x = op.as<ops::Assign>()) return ops::Assign{moved(x->starts), moved(x->steps)};
+  if (const auto* x = op.as<ops::Pad>()) return ops::Pad{moved(x->before), moved(x->after)};
+  if (const auto* x = op.as<ops::Concat>()) return with_axis_moved(*x, place);
+  if (const auto* x = op.as<ops::ArgReduce>()) return with_axis_moved(*x, place);
+  if (const auto* x = op.as<ops::Cumulative>()) return with_axis_moved(*x, place);
+  if (const auto* x = op.as<ops::Reduce>()) return with_axes_moved(*x, place);
+  if (const auto* x = op.as<ops::Softmax>()) return with_axes_moved(*x, place);
+  if (const auto* x = op.as<ops::Norm>()) return with_axes_moved(*x, place);
+  if (const auto* x = op.as<ops::Gather>(); x != nullptr && keeps_axes(*x)) {
+    Ints from = permuted(x->from, order);
+    for (int64_t& axis : from) axis = axis == ops::kIndexed ? axis : place[axis];
+    return ops::Gather{from, moved(x->shape)};
+  }
+  return {};
+}
+
+/// A gather's indices follow the order of the data's axes.
+void reorder_indices(const ops::Gather& gather, const Order& order, Values& inputs) {
+  const Values before = inputs;
+  size_t next = 1;
+  for (int64_t axis : order) {
+    if (gather.from[axis] != ops::kIndexed) continue;
+    inputs[next++] = before[1 + std::count(gather.from.begin(), gather.from.begin() + axis, ops::kIndexed)];
+  }
+}
+
+/// The order of `from`'s axes that makes a reshape to `to` give its result in `order`, if there is one.
+Order order_before_reshape(const Shape& from, const Shape& to, const Order& order) {
+  // Each axis of `to` takes the next axes of `from`.
+  std::vector<Ints> parts(to.size());
+  size_t next = 0;
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    Dim size = 1;
+    while (next < from.size() && (size != to[axis] || from[next] == 1)) {
+      size = size * from[next];
+      parts[axis].push_back(static_cast<int64_t>(next++));
+    }
+    if (size != to[axis]) return {};
+  }
+  Order result;
+  for (int64_t axis : order) result.insert(result.end(), parts[axis].begin(), parts[axis].end());
+  return next == from.size() ? result : Order{};
+}
+
+class Layout {
+ public:
+  explicit Layout(Rewriter& r) : r_(r), b_(r.builder), wanted_(r.source) {
+    for (auto node = r.source.nodes().rbegin(); node != r.source.nodes().rend(); ++node) pass_wish_up(*node);
+  }
+
+  Values operator()(const Node& node) {
+    if (node.inputs.empty() || node.outputs.size() != 1) return {};
+    if (is_rearrangement(node.op)) return {rearrange(node)};
+    const Order order = choose_order(node);
+    const Op op = std::is_sorted(order.begin(), order.end()) ? Op{} : reordered(node.op, order);
+    if (!op) return {};
+    Values inputs = r_[node.inputs];
+    for (Value& input : inputs) {
+      if (b_.rank(input) == order.size()) input = transposed(b_, input, order);
+    }
+    if (const auto* gather = node.op.as<ops::Gather>()) reorder_indices(*gather, order, inputs);
+    return {transposed(b_, b_.add1(op, inputs), ops::inverse_order(order))};
+  }
+
+ private:
+  void pass_wish_up(const Node& node) {
+    if (node.inputs.empty() || node.outputs.size() != 1) return;
+    if (node.op.is<ops::Conv>() || node.op.is<ops::ConvTranspose>() || node.op.is<ops::Pool>()) {
+      wanted_[node.inputs[0]] = identity_order(r_.source.type(node.inputs[0]).rank());
+      return;
+    }
+    const Order& order = wanted_[node.outputs[0]];
+    if (order.empty()) return;
+    if (const auto* transpose = node.op.as<ops::Transpose>()) {
+      wanted_[node.inputs[0]] = permuted(transpose->order, order);
+    } else if (reordered(node.op, order)) {
+      for (Value input : node.inputs) {
+        if (r_.source.type(input).rank() == order.size() && wanted_[input].empty()) wanted_[input] = order;
+      }
+    }
+  }
+
+  /// A reshape that has to copy puts its result in the wanted order.
+  Value rearrange(const Node& node) {
+    const Value result = viewed(b_, node.op, r_[node.inputs[0]]);
+    const Order& order = wanted_[node.outputs[0]];
+    if (std::is_sorted(order.begin(), order.end()) || !is_copying_reshape(b_.graph(), result)) return result;
+    const Value x = b_.graph().producer(result)->inputs[0];
+    const Order before = order_before_reshape(b_.shape(x), b_.shape(result), order);
+    if (before.empty()) return result;
+    const Value copy = reshaped(b_, transposed(b_, x, before), permuted(b_.shape(result), order));
+    return transposed(b_, copy, ops::inverse_order(order));
+  }
+
+  Order stored_order(Value x) const {
+    const auto* transpose = b_.graph().made_by<ops::Transpose>(x);
+    return transpose != nullptr ? ops::inverse_order(transpose->order) : Order{};
+  }
+
+  /// The order in which the largest inputs are stored, if they agree.
+  Order order_of_inputs(const Values& inputs, size_t rank) const {
+    Order order;
+    int64_t most_axes = -1;
+    for (Value input : inputs) {
+      const Shape& shape = b_.graph().type(input).shape;
+      if (shape.size() != rank || b_.is_known(input)) continue;
+      const int64_t axes = std::ssize(shape) - std::count(shape.begin(), shape.end(), Dim(1));
+      if (axes > most_axes) order = stored_order(input), most_axes = axes;
+      if (axes == most_axes && order != stored_order(input)) order.clear();
+    }
+    return order;
+  }
+
+  Order choose_order(const Node& node) const {
+    const Value result = node.outputs[0];
+    Values inputs = r_[node.inputs];
+    if (!node.op.is<ops::Map>() && !node.op.is<ops::Concat>()) inputs.resize(1);
+    Order stored = order_of_inputs(inputs, r_.source.type(result).rank());
+    const Order& wanted = wanted_[result];
+    if (ops::is_view(node.op) || std::all_of(inputs.begin(), inputs.end(), [&](Value v) { return b_.is_known(v); }))
+      return stored;
+    if (node.op.is<ops::Reduce>() || node.op.is<ops::ArgReduce>()) return stored;
+    const auto* norm = node.op.as<ops::Norm>();
+    const auto* softmax = node.op.as<ops::Softmax>();
+    if (norm == nullptr && softmax == nullptr) return wanted.empty() ? stored : wanted;
+    // Rows that do not become contiguous stay as they are written, unless a convolution follows.
+    const Ints& axes = norm != nullptr ? norm->axes : softmax->axes;
+    const bool contiguous =
+        !stored.empty() && std::is_permutation(axes.begin(), axes.end(), stored.end() - std::ssize(axes));
+    return contiguous || !wanted.empty() ? stored : Order{};
+  }
+
+  Rewriter& r_;
+  GraphBuilder& b_;
+  PerValue<Order> wanted_;
+};
+
+}  // namespace
+
+Graph choose_layout(const Graph& graph) { return rewrite_with<Layout>(graph); }
+
+}  // namespace camshaft::core::passes

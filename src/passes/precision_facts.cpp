@@ -1,0 +1,118 @@
+#include "passes/precision_facts.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "ops/conv.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/pointwise.h"
+#include "ops/reduce.h"
+#include "ops/views.h"
+#include "passes/strides.h"
+
+namespace camshaft::core::passes {
+namespace {
+
+using Facts = PerValue<PrecisionFacts>;
+
+void look_ahead(const Graph& graph, const Node& node, Facts& facts) {
+  PrecisionFacts results;
+  for (Value output : node.outputs) {
+    if (graph.type(output).dtype == DType::f32) results = facts[output];
+  }
+  const size_t multiplied = multiplied_inputs(node.op), moved = moved_inputs(node);
+  for (size_t i = 0; i < (multiplied > 0 ? multiplied : node.inputs.size()); ++i) {
+    PrecisionFacts& input = facts[node.inputs[i]];
+    input.feeds_product |= multiplied > 0 || (i < moved && results.feeds_product);
+    input.leads_to_product |= multiplied > 0 || results.leads_to_product;
+    input.wide_output |= is_rearrangement(node.op) && results.wide_output;
+  }
+}
+
+/// A huge constant that only bounds or is compared does not reach the result.
+bool passes_huge_constant(const Expr& expr, double limit) {
+  for (const Instruction& instruction : expr.code()) {
+    if (!is_float(instruction.type)) continue;
+    for (int i = 0; i < info(instruction.opcode).arity; ++i) {
+      const Instruction& argument = expr[instruction.args[i]];
+      if (argument.opcode != Opcode::constant || !std::isfinite(argument.real) || std::abs(argument.real) <= limit)
+        continue;
+      if (instruction.opcode != (argument.real > 0 ? Opcode::min : Opcode::max)) return true;
+    }
+  }
+  return false;
+}
+
+void describe_map(const Graph& graph, const Node& node, double limit, const Facts& facts, PrecisionFacts& result) {
+  const Expr& expr = node.op.as<ops::Map>()->expr;
+  result.huge |= passes_huge_constant(expr, limit);
+  bool counts = false, measures = false;
+  for (Value input : node.inputs) {
+    const DType type = graph.type(input).dtype;
+    if (facts[input].counted || (is_integer(type) && size_of(type) > 1)) {
+      counts = true;
+    } else if (is_float(type) && graph.constant(trace(graph, input).root) == nullptr) {
+      measures = true;
+    }
+  }
+  for (const Instruction& instruction : expr.code()) {
+    measures |= instruction.opcode == Opcode::sin || instruction.opcode == Opcode::cos;
+    result.pinned |= instruction.opcode == Opcode::cast && instruction.type == DType::f32 &&
+                     is_narrow_float(expr[instruction.args[0]].type) && size_of(expr[instruction.args[0]].type) == 2;
+  }
+  result.counted = counts && !measures;
+}
+
+void look_back(const Graph& graph, const Node& node, double limit, Facts& facts) {
+  const bool bounds = multiplied_inputs(node.op) > 0 || node.op.is<ops::Softmax>() || node.op.is<ops::Norm>();
+  for (Value output : node.outputs) {
+    if (graph.type(output).dtype != DType::f32) continue;
+    PrecisionFacts& result = facts[output];
+    for (Value input : node.inputs) {
+      result.huge |= facts[input].huge && !bounds;
+      result.counted |= facts[input].counted && ops::is_view(node.op);
+      result.pinned |= facts[input].pinned;
+    }
+    if (node.op.is<ops::Map>()) describe_map(graph, node, limit, facts, result);
+    // The weights of products are measured when they are converted, so that they are read once.
+    if (const Tensor* constant = graph.constant(output); constant != nullptr && constant->size() <= (1 << 20)) {
+      result.huge = largest_magnitude(*constant) > limit;
+    }
+  }
+}
+
+}  // namespace
+
+Facts precision_facts(const Graph& graph, DType narrow, bool narrow_outputs) {
+  Facts facts(graph);
+  for (const NamedValue& output : graph.outputs()) {
+    facts[output.value] = {
+        .feeds_product = narrow_outputs, .leads_to_product = narrow_outputs, .wide_output = !narrow_outputs};
+  }
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) look_ahead(graph, *node, facts);
+  // A few masks may be added together.
+  for (const Node& node : graph.nodes()) look_back(graph, node, largest(narrow) / 4, facts);
+  return facts;
+}
+
+size_t moved_inputs(const Node& node) {
+  if (node.op.is<ops::Concat>() || node.op.is<ops::Pad>() || node.op.is<ops::Assign>()) return node.inputs.size();
+  return ops::is_view(node.op) || node.op.is<ops::Gather>() || node.op.is<ops::Pool>() ? 1 : 0;
+}
+
+size_t multiplied_inputs(const Op& op) { return is_product(op) ? 2 : op.is<ops::Attention>() ? 3 : 0; }
+
+double largest_magnitude(const Tensor& tensor) {
+  // As integers, magnitudes keep their order and the loop needs no branch.
+  constexpr uint32_t kInfinity = 0x7f800000;
+  uint32_t most = 0;
+  for (const float value : tensor.as<const float>()) {
+    const uint32_t magnitude = std::bit_cast<uint32_t>(value) & 0x7fffffff;
+    most = std::max(most, magnitude < kInfinity ? magnitude : 0);
+  }
+  return std::bit_cast<float>(most);
+}
+
+}  // namespace camshaft::core::passes

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "passes/walk.h"
+
+namespace camshaft::core::passes {
+
+/// What is known, without samples, about whether an FP32 value can and should be stored in a narrow float.
+struct PrecisionFacts {
+  /// A product or attention reads it, or reads a rearrangement, concatenation, gather or pooling of it.
+  bool feeds_product = false;
+  /// It flows into a product or attention through floating-point ops.
+  bool leads_to_product = false;
+  /// It, or a view of it, leaves the graph in a wider type.
+  bool wide_output = false;
+  /// It may hold a constant too large for the narrow type, as masks do.
+  bool huge = false;
+  /// It is computed from integers alone, as positions are, which a narrow float cannot count far.
+  bool counted = false;
+  /// It comes from the model's own cast up from a narrow float.
+  bool pinned = false;
+
+  bool must_stay_wide() const { return huge || counted || pinned; }
+};
+
+/// `narrow_outputs` says that the graph's outputs will have the type `narrow`.
+PerValue<PrecisionFacts> precision_facts(const Graph& graph, DType narrow, bool narrow_outputs);
+
+/// How many of the op's first inputs hold elements that it only moves or pools. Zero for other ops.
+size_t moved_inputs(const Node& node);
+/// How many of the op's first inputs are multiplied on tensor cores. Zero for other ops.
+size_t multiplied_inputs(const Op& op);
+
+/// The largest magnitude among the finite elements of an FP32 tensor.
+double largest_magnitude(const Tensor& tensor);
+
+}  // namespace camshaft::core::passes

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.h"
+#include "ir/view.h"
+
+namespace camshaft::core::passes {
+
+/// For integers that step evenly along every axis, as ranges do: the view whose address of each element is its value.
+std::optional<View> as_progression(const Graph& graph, Value value);
+
+}  // namespace camshaft::core::passes
