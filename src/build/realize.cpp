@@ -1,0 +1,189 @@
+#include "build/realize.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/parallel.h"
+#include "build/detour.h"
+#include "build/lower.h"
+#include "build/memory_plan.h"
+#include "build/profiles.h"
+#include "ir/rewrite.h"
+#include "passes/pipeline.h"
+#include "runtime/session.h"
+
+namespace camshaft::core {
+namespace {
+
+/// Makes the kernels and places the constants of all variants, sharing them wherever variants agree.
+class Assembler {
+ public:
+  Assembler(Plan& plan, const Backends& backends, KernelMaker& maker, Monitor& monitor)
+      : plan_(plan), backends_(backends), maker_(maker), monitor_(monitor) {}
+
+  void make_kernels(bool allow_fallback, CodeTable& code) {
+    std::vector<KernelMaker::Order> orders;
+    for_each_layer([&](Variant& variant, const Layer& layer, ReadyLayer& ready) {
+      if (ready.fallback) return fall_back(variant, layer, ready, allow_fallback);
+      std::vector<size_t> weights;
+      for (const size_t id : layer.inputs) {
+        weights.push_back(variant.program.buffers[id].kind == Buffer::Kind::constant ? id : SIZE_MAX);
+      }
+      const auto [entry, is_new] =
+          jobs_by_key_.try_emplace({layer.problem.digest(), ready.tactic.name(), weights}, jobs_.size());
+      if (is_new) {
+        jobs_.push_back({&variant, &layer, {}});
+        orders.push_back({&layer.problem, &ready.tactic});
+      }
+      jobs_[entry->second].users.push_back(&ready);
+    });
+    maker_.compile(orders, monitor_);
+    parallel_jobs(
+        jobs_.size(), [&](size_t i) { make(jobs_[i]); },
+        [&](size_t done) { monitor_.tick("prepare", done, jobs_.size()); });
+    for (const KernelMaker::Order& order : orders) maker_.collect(order, code);
+  }
+
+  void place_constants() {
+    const std::unique_ptr<Queue> queue = plan_.backend->queue();
+    const QueueScope scope(*queue);
+    std::vector<std::shared_ptr<void>> placed(plan_.program().buffers.size());
+    for_each_layer([&](Variant&, const Layer& layer, const ReadyLayer& ready) {
+      for (size_t k = 0; k < layer.inputs.size(); ++k) place(layer.inputs[k], !ready.kernel->packs(k), placed, *queue);
+    });
+    for (const Block& block : plan_.program().blocks) {
+      if (block.read) place(block.read->buffer, true, placed, *queue);
+    }
+    queue->synchronize();
+    for (Variant& variant : plan_.variants) variant.constants = placed;
+  }
+
+ private:
+  struct Job {
+    const Variant* variant;
+    const Layer* layer;
+    std::vector<ReadyLayer*> users;
+  };
+
+  void place(size_t id, bool is_read, std::vector<std::shared_ptr<void>>& placed, Queue& queue) const {
+    const Buffer& buffer = plan_.program().buffers[id];
+    if (is_read && buffer.kind == Buffer::Kind::constant && !placed[id])
+      placed[id] = place_constant(*plan_.backend, queue, buffer.constant);
+  }
+
+  void for_each_layer(const std::function<void(Variant&, const Layer&, ReadyLayer&)>& visit) {
+    for (Variant& variant : plan_.variants) {
+      for (size_t b = 0; b < variant.layers.size(); ++b) {
+        for (size_t i = 0; i < variant.layers[b].size(); ++i)
+          visit(variant, variant.program.blocks[b].layers[i], variant.layers[b][i]);
+      }
+    }
+  }
+
+  void make(const Job& job) const {
+    const Tactic& tactic = job.users[0]->tactic;
+    try {
+      const std::shared_ptr<const Kernel> kernel =
+          maker_.make(*job.layer, tactic, job.variant->program, job.variant->tuning);
+      for (ReadyLayer* user : job.users) user->kernel = kernel;
+    } catch (const Error& error) {
+      fail("layer \"{}\" with the tactic {}: {}", job.layer->name(), tactic.name(), error.what());
+    }
+  }
+
+  void fall_back(const Variant& variant, const Layer& layer, ReadyLayer& ready, bool allowed) {
+    const std::string what = fmt::format("layer \"{}\" ({}) has no kernel on {}", layer.name(), layer.problem.kind(),
+                                         plan_.backend->device().id);
+    if (!allowed) fail("{}, and falling back to the reference is turned off", what);
+    monitor_.log(Severity::warning, what + ", so it runs on the slow reference back end");
+    const Backend& reference = *backends_.reference;
+    ready.tactic = reference.tactics(layer.problem, variant.tuning).at(0);
+    std::unique_ptr<Kernel> kernel =
+        KernelMaker(reference, "").make(layer, ready.tactic, variant.program, variant.tuning);
+    ready.kernel = plan_.backend->is_host() ? std::move(kernel) : detour_through_host(std::move(kernel), layer.problem);
+  }
+
+  Plan& plan_;
+  const Backends& backends_;
+  KernelMaker& maker_;
+  Monitor& monitor_;
+  std::vector<Job> jobs_;
+  std::map<std::tuple<Digest, std::string, std::vector<size_t>>, size_t> jobs_by_key_;
+};
+
+}  // namespace
+
+Graph own_weights(const Graph& graph) {
+  std::map<std::tuple<const void*, DType, int64_t>, Tensor> copies;
+  return rewrite(graph, [&](Rewriter& r, const Node& node) -> Values {
+    const auto* constant = node.op.as<Constant>();
+    if (constant == nullptr || !is_borrowed(constant->tensor)) return {};
+    const Tensor& tensor = constant->tensor;
+    const auto [entry, is_new] = copies.try_emplace({tensor.data(), tensor.dtype(), tensor.size()});
+    if (is_new) entry->second = owned(tensor);
+    return {r.builder.constant(entry->second.reshaped(tensor.shape()))};
+  });
+}
+
+Model make_model(Graph graph, const BuildOptions& options, Monitor& monitor) {
+  Model model{{}, options.precision, options.disabled_passes, profiles_of(options)};
+  if (graph.outputs().empty()) fail("the model has no outputs; mark at least one");
+  graph = apply_profiles(graph, model.profiles);
+  const passes::Options pass_options{
+      options.precision, options.io_precision, options.disabled_passes,
+      [&](Severity severity, std::string_view message) { monitor.log(severity, message); },
+      [&](size_t done, size_t total) { monitor.tick("optimise", done, total); }};
+  model.graph = own_weights(passes::optimize(std::move(graph), pass_options));
+  return model;
+}
+
+Program lower_for(const Model& model, const Backend& backend) {
+  const passes::Options options{
+      model.precision, {}, model.disabled_passes, [](Severity, std::string_view) {}, [](size_t, size_t) {}};
+  const auto keeps_whole = [&](const Op& op, std::span<const Type> inputs) { return backend.keeps_whole(op, inputs); };
+  return lower(passes::fuse(model.graph, options, keeps_whole), model.precision == Precision::tf32);
+}
+
+std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Backends& backends,
+                                    const LoadOptions& options, Monitor& monitor) {
+  const Backend& backend = *backends.device;
+  const std::string device = fmt::format("{} ({})", backend.device().name, backend.device().architecture);
+  const bool was_tuned_here = tuning.device == device;
+  if (!was_tuned_here && !tuning.device.empty()) {
+    monitor.log(
+        Severity::warning,
+        fmt::format("the plan was tuned for {}, so it is being re-tuned for {}. Save it again to keep the result",
+                    tuning.device, device));
+  }
+  Tuning updated{device, backend.fingerprint(), was_tuned_here ? tuning.verdicts : std::vector<Verdicts>{}};
+  updated.verdicts.resize(model.profiles.size());
+  KernelMaker maker(backend, options.cache_dir, tuning.fingerprint == updated.fingerprint ? tuning.code : CodeTable{});
+  const DiskCache timings(options.cache_dir, "timings");
+
+  auto plan = std::make_shared<Plan>();
+  plan->backend = backends.device;
+  Program program = lower_for(model, backend);
+  size_t retuned = 0;
+  for (size_t i = 0; i < model.profiles.size(); ++i) {
+    Variant& variant = plan->variants.emplace_back();
+    variant.profile = model.profiles[i];
+    variant.tuning = tuning_symbols(program, variant.profile);
+    variant.program = i + 1 < model.profiles.size() ? program : std::exchange(program, {});
+    retuned += tune(variant, updated.verdicts[i], {backend, maker, monitor, timings, options.tune});
+    plan_memory(variant.program, variant.tuning);
+  }
+  if (was_tuned_here && retuned > 0) {
+    monitor.log(Severity::warning, fmt::format("{} of the plan's tactics do not apply to this release or thread count, "
+                                               "so those layers were re-tuned. Save it again to keep the result",
+                                               retuned));
+  }
+  Assembler assembler(*plan, backends, maker, monitor);
+  assembler.make_kernels(options.allow_fallback, updated.code);
+  assembler.place_constants();
+  tuning = std::move(updated);
+  return plan;
+}
+
+}  // namespace camshaft::core

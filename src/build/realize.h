@@ -1,0 +1,50 @@
+// The two halves of a build: from an imported graph to a portable model, and from that to a plan for one device.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "build/tuner.h"
+
+namespace camshaft::core {
+
+/// What holds on every device.
+struct Model {
+  Graph graph;
+  Precision precision = Precision::fp32;
+  std::vector<std::string> disabled_passes = {};
+  std::vector<Profile> profiles = std::vector<Profile>(1);
+};
+
+/// What was worked out for one device.
+struct Tuning {
+  /// The device's name and architecture. Verdicts carry over where this is the same.
+  std::string device;
+  /// Code carries over where this is the same.
+  std::string fingerprint;
+  /// By profile.
+  std::vector<Verdicts> verdicts;
+  CodeTable code;
+};
+
+/// Applies the profiles and the portable passes. The result owns its weights.
+Model make_model(Graph graph, const BuildOptions& options, Monitor& monitor);
+
+/// `graph`, with weights of its own in place of those that point into a file or the caller's bytes.
+Graph own_weights(const Graph& graph);
+
+struct Backends {
+  std::shared_ptr<const Backend> device;
+  /// Runs the layers for which the device has no tactic. Its kernels may outlive it.
+  std::shared_ptr<const Backend> reference;
+};
+
+/// Fuses, lowers and tunes. What `tuning` already holds is used where it still applies, and it is brought up to date.
+std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Backends& backends,
+                                    const LoadOptions& options, Monitor& monitor);
+
+/// The model as layers, before tuning.
+Program lower_for(const Model& model, const Backend& backend);
+
+}  // namespace camshaft::core

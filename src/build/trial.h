@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "runtime/session.h"
+
+namespace camshaft::core {
+
+/// Runs candidate kernels for one layer at a time, on its real weights and seeded random activations.
+class Trial {
+ public:
+  struct Step {
+    const Layer* layer;
+    const Kernel* kernel;
+  };
+
+  Trial(const Backend& backend, const Program& program, Symbols symbols);
+
+  /// Takes up `layer`. The `trusted` steps compute what its outputs should be.
+  void begin(const Layer& layer, const std::vector<Step>& trusted);
+  double milliseconds(const Kernel& kernel);
+  /// The relative error of the kernel's outputs, over what rounding can explain: at most 1 passes.
+  double error(const Kernel& kernel);
+
+ private:
+  Call call(const Step& step);
+  void fill(size_t buffer);
+  std::vector<Tensor> sample_outputs();
+
+  const Backend& backend_;
+  const Program& program_;
+  Symbols symbols_;
+  std::unique_ptr<Queue> queue_;
+  QueueScope scope_;
+  Arena memory_;
+  const Layer* layer_ = nullptr;
+  std::map<size_t, size_t> regions_;  // By buffer.
+  std::map<size_t, std::shared_ptr<void>> constants_;
+  std::array<Tensor, kDTypeCount> noise_;
+  std::vector<void*> pointers_;
+  std::vector<Tensor> expected_;
+};
+
+}  // namespace camshaft::core

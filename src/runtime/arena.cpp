@@ -1,0 +1,34 @@
+#include "runtime/arena.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace camshaft::core {
+
+void* Arena::reserve(size_t index, size_t bytes, bool keep) {
+  if (index >= regions_.size()) regions_.resize(index + 1);
+  Region& region = regions_[index];
+  if (region.memory && bytes <= region.bytes) return region.memory.get();
+  if (queue_.capturing()) {
+    fail("memory cannot be allocated while the stream is being captured. Run the context once at this shape first");
+  }
+  ++generation_;
+  if (pinned_) outgrown_.push_back(region.memory);
+  if (!keep) region = {};  // Before the new block, so that the two never add up.
+  constexpr int64_t kGrain = 256;
+  const size_t size =
+      round_up(static_cast<int64_t>(std::max({bytes, region.bytes + region.bytes / 2, size_t{1}})), kGrain);
+  Region grown{backend_.allocate(size), size};
+  if (region.memory) queue_.copy(grown.memory.get(), region.memory.get(), region.bytes, Queue::Direction::on_device);
+  region = std::move(grown);
+  return region.memory.get();
+}
+
+size_t Arena::bytes() const {
+  size_t total = 0;
+  for (const Region& region : regions_) total += region.bytes;
+  return total;
+}
+
+}  // namespace camshaft::core

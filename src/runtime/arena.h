@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/backend.h"
+
+namespace camshaft::core {
+
+/// One context's device memory: numbered regions, each of which grows to the largest size asked of it.
+class Arena {
+ public:
+  Arena(const Backend& backend, Queue& queue) : backend_(backend), queue_(queue) {}
+
+  /// Makes a region at least `bytes` long. With `keep` its contents survive, and it grows with room to spare.
+  void* reserve(size_t region, size_t bytes, bool keep = false);
+  void* address(size_t region) const { return region < regions_.size() ? regions_[region].memory.get() : nullptr; }
+  /// Changes whenever an address does.
+  uint64_t generation() const { return generation_; }
+  size_t bytes() const;
+  /// A graph that the caller has captured holds today's addresses, so from now on outgrown memory is kept.
+  void pin() { pinned_ = true; }
+
+ private:
+  struct Region {
+    std::shared_ptr<void> memory;
+    size_t bytes = 0;
+  };
+
+  const Backend& backend_;
+  Queue& queue_;
+  std::vector<Region> regions_;
+  std::vector<std::shared_ptr<void>> outgrown_;
+  uint64_t generation_ = 1;
+  bool pinned_ = false;
+};
+
+}  // namespace camshaft::core

@@ -1,0 +1,219 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "base/error.h"
+#include "ops/movement.h"
+
+namespace camshaft::core {
+namespace {
+
+constexpr size_t kMostReplays = 64;
+
+bool same(const Ints& a, std::span<const int64_t> b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
+
+}  // namespace
+
+Executor::Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena& activations,
+                   OutputPlacer place_output)
+    : variant_(variant),
+      program_(variant.program),
+      queue_(queue),
+      activations_(activations),
+      place_output_(std::move(place_output)),
+      blocks_(program_.blocks.size()),
+      ports_(program_.inputs.size() + program_.outputs.size()) {
+  for (size_t b = 0; b < blocks_.size(); ++b) {
+    const Block& block = program_.blocks[b];
+    BlockState& state = blocks_[b];
+    state.first_layer = layers_.size();
+    state.recordable = !plan.backend->is_host() && !block.in_loop && plan.stays_on_device(variant.layers[b]);
+    size_t operands = 0;
+    for (const Layer& layer : block.layers) {
+      layers_.push_back(&layer);
+      operands += layer.inputs.size() + layer.outputs.size();
+      std::copy_if(layer.outputs.begin(), layer.outputs.end(), std::back_inserter(state.outputs),
+                   [&](size_t id) { return program_.buffers[id].kind == Buffer::Kind::output; });
+    }
+    state.pointers.resize(operands);
+    state.calls.reserve(block.layers.size());
+  }
+}
+
+void Executor::run(std::span<void* const> inputs, std::span<int64_t> symbols, const Observer& observer) {
+  std::copy(inputs.begin(), inputs.end(), ports_.begin());
+  symbols_ = symbols;
+  for (size_t index = 0; index < blocks_.size(); index = leave(index)) run_block(index, observer);
+}
+
+void Executor::run_block(size_t index, const Observer& observer) {
+  BlockState& state = blocks_[index];
+  const bool replays = state.recordable && !observer && !queue_.capturing();
+  Replay* replay = replays ? find_replay(index) : nullptr;
+  if (replay == nullptr) check_guards(program_.blocks[index].guards, symbols_);
+  for (const size_t id : state.outputs) {
+    const Buffer& buffer = program_.buffers[id];
+    ports_[program_.inputs.size() + buffer.index] = place_output_(buffer.index, buffer.bytes(symbols_));
+  }
+  if (replay != nullptr && replay->recording) {
+    if (replay->ports != ports_) repoint(index, *replay);
+    return replay->recording->replay();
+  }
+
+  prepare(index);
+  if (state.calls.empty()) return;
+  if (replays) {
+    // Recording costs more than a run, so it waits for a second sight where shapes may never repeat.
+    const bool worthwhile = replay != nullptr || (index == 0 && state.replays.size() < kMostReplays);
+    if (replay == nullptr) {
+      const auto older = [](const Replay& a, const Replay& b) { return a.last_used < b.last_used; };
+      replay = state.replays.size() < kMostReplays
+                   ? &state.replays.emplace_back()
+                   : &*std::min_element(state.replays.begin(), state.replays.end(), older);
+    }
+    replay->recording = nullptr;
+    replay->symbols = state.symbols;
+    replay->ports = ports_;
+    replay->generation = state.generation;
+    replay->last_used = ++clock_;
+    if (worthwhile) replay->recording = queue_.record(state.calls);
+    if (replay->recording) return replay->recording->replay();
+  }
+  for (const Call& call : state.calls) observer ? observer(call.launch.layer - 1, call) : launch(call);
+}
+
+Executor::Replay* Executor::find_replay(size_t index) {
+  for (Replay& replay : blocks_[index].replays) {
+    if (!same(replay.symbols, symbols_)) continue;
+    if (replay.generation != activations_.generation()) replay.recording = nullptr;
+    replay.last_used = ++clock_;
+    return &replay;
+  }
+  return nullptr;
+}
+
+void Executor::repoint(size_t index, Replay& replay) {
+  prepare(index);
+  const auto moved = [&](size_t buffer) {
+    const std::optional<size_t> port = port_of(buffer);
+    return port && replay.ports[*port] != ports_[*port];
+  };
+  // A recording that is half updated must not be replayed, should an update fail.
+  std::unique_ptr<Recording> recording = std::move(replay.recording);
+  const std::vector<Call>& calls = blocks_[index].calls;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const Layer& layer = *layers_[calls[i].launch.layer - 1];
+    if (std::any_of(layer.inputs.begin(), layer.inputs.end(), moved) ||
+        std::any_of(layer.outputs.begin(), layer.outputs.end(), moved)) {
+      recording->update(i, calls[i]);
+    }
+  }
+  replay.ports = ports_;
+  replay.recording = std::move(recording);
+}
+
+void Executor::reserve(size_t index) {
+  const std::vector<Layer>& layers = program_.blocks[index].layers;
+  const size_t workspace = program_.slot_count;
+  needed_.assign(workspace + 1, 0);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    for (const size_t id : layers[i].outputs) {
+      const Buffer& buffer = program_.buffers[id];
+      if (buffer.kind != Buffer::Kind::temporary) continue;
+      needed_[buffer.index] = std::max({needed_[buffer.index], buffer.bytes(symbols_), size_t{1}});
+    }
+    if (layers[i].is_empty(symbols_)) continue;
+    needed_[workspace] = std::max(needed_[workspace], variant_.layers[index][i].kernel->workspace_bytes(symbols_));
+  }
+  for (size_t slot = 0; slot <= workspace; ++slot) {
+    // After the first block, a slot may hold a live tensor.
+    if (needed_[slot] > 0) activations_.reserve(slot, needed_[slot], index > 0 && slot != workspace);
+  }
+}
+
+void Executor::prepare(size_t index) {
+  BlockState& state = blocks_[index];
+  const bool sized = state.generation == activations_.generation() && same(state.symbols, symbols_);
+  if (sized && state.ports == ports_) return;
+  state.generation = 0;
+  if (!sized) reserve(index);
+  state.calls.clear();
+  void** next = state.pointers.data();
+  const std::vector<Layer>& layers = program_.blocks[index].layers;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const Layer& layer = layers[i];
+    if (layer.is_empty(symbols_)) continue;
+    const Kernel& kernel = *variant_.layers[index][i].kernel;
+    const std::span<void*> inputs(next, layer.inputs.size());
+    const std::span<void*> outputs(next + inputs.size(), layer.outputs.size());
+    for (size_t k = 0; k < inputs.size(); ++k) *next++ = kernel.packs(k) ? nullptr : address(layer.inputs[k]);
+    for (const size_t id : layer.outputs) *next++ = address(id);
+    state.calls.push_back({&kernel,
+                           {inputs, outputs, symbols_, activations_.address(program_.slot_count), &queue_,
+                            queue_.fault(), static_cast<int64_t>(state.first_layer + i + 1)}});
+  }
+  state.symbols.assign(symbols_.begin(), symbols_.end());
+  state.ports = ports_;
+  state.generation = activations_.generation();
+}
+
+void Executor::launch(const Call& call) const {
+  try {
+    call.kernel->launch(call.launch);
+  } catch (const Error& error) {
+    fail("node \"{}\": {}", layers_[call.launch.layer - 1]->name(), error.what());
+  }
+}
+
+size_t Executor::leave(size_t index) {
+  const Block& block = program_.blocks[index];
+  if (block.read) symbols_[block.read->symbol.id] = read(*block.read);
+  assigned_.clear();
+  for (const auto& [symbol, value] : block.assignments) assigned_.push_back(value.eval(symbols_));
+  for (size_t i = 0; i < assigned_.size(); ++i) symbols_[block.assignments[i].first] = assigned_[i];
+  return block.falls_through.eval(symbols_) != 0 ? index + 1 : block.jump;
+}
+
+int64_t Executor::read(const Block::Read& read) {
+  if (queue_.capturing()) {
+    fail("node \"{}\" makes the host read a value mid-run, so this engine cannot be captured", read.node);
+  }
+  const size_t width = size_of(program_.buffers[read.buffer].dtype);
+  int64_t value = 0;  // Little-endian, so a bool fits its first byte.
+  queue_.copy(&value, static_cast<char*>(address(read.buffer)) + read.offset.eval(symbols_) * width, width,
+              Queue::Direction::to_host);
+  queue_.synchronize();
+  raise_fault();
+  if (width == 1) return value != 0 ? 1 : 0;
+  if (value < read.symbol.min || value > read.symbol.max) {
+    fail("node \"{}\": the value {} is outside the range [{}, {}]", read.node, value, read.symbol.min, read.symbol.max);
+  }
+  return value;
+}
+
+void Executor::raise_fault() {
+  Fault& fault = *queue_.fault();
+  const int64_t layer = std::atomic_ref(fault.layer).load(std::memory_order_acquire);
+  if (layer == 0) return;
+  queue_.synchronize();  // Other threads of the kernel may still be reporting.
+  const Fault seen = std::exchange(fault, {});
+  const bool is_known = seen.layer > 0 && seen.layer <= std::ssize(layers_);
+  fail("node \"{}\": {}", is_known ? layers_[seen.layer - 1]->name() : "",
+       ops::index_fault_text(seen.index, seen.size));
+}
+
+std::optional<size_t> Executor::port_of(size_t id) const {
+  const Buffer& buffer = program_.buffers[id];
+  if (buffer.kind == Buffer::Kind::input) return buffer.index;
+  return buffer.kind == Buffer::Kind::output ? std::optional(program_.inputs.size() + buffer.index) : std::nullopt;
+}
+
+void* Executor::address(size_t id) const {
+  if (const std::optional<size_t> port = port_of(id)) return ports_[*port];
+  const Buffer& buffer = program_.buffers[id];
+  return buffer.kind == Buffer::Kind::constant ? variant_.constants[id].get() : activations_.address(buffer.index);
+}
+
+}  // namespace camshaft::core

@@ -1,0 +1,129 @@
+#include "runtime/input_check.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace camshaft::core {
+namespace {
+
+bool fits(const Shape& expected, const Ints& shape) {
+  return std::equal(expected.begin(), expected.end(), shape.begin(), shape.end(),
+                    [](const Dim& size, int64_t given) { return !size.is_static() || size == given; });
+}
+
+/// What seems to have happened to a tensor of the wrong shape, and the fix.
+std::string diagnose(const Shape& expected, const Ints& shape) {
+  const bool lacks_batch = shape.size() + 1 == expected.size();
+  Ints batched = shape;
+  if (lacks_batch) batched.insert(batched.begin(), 1);
+  if (fits(expected, batched)) return "It seems to lack the batch axis: pass x[None]";
+  if (batched.size() == 4 && expected.size() == 4) {
+    const std::string_view x = lacks_batch ? "x[None]" : "x";
+    if (fits(expected, {batched[0], batched[3], batched[1], batched[2]})) {
+      return fmt::format("It seems to be channels-last (NHWC): pass {}.transpose(0, 3, 1, 2)", x);
+    }
+    if (fits(expected, {batched[0], batched[2], batched[3], batched[1]})) {
+      return fmt::format("It seems to be channels-first (NCHW): pass {}.transpose(0, 2, 3, 1)", x);
+    }
+  }
+  if (shape.size() != expected.size()) return fmt::format("It has {} axes, not {}", shape.size(), expected.size());
+  size_t axis = 0;
+  while (!expected[axis].is_static() || expected[axis] == shape[axis]) ++axis;
+  return fmt::format("Axis {} is fixed at {} in this engine", axis, expected[axis].str());
+}
+
+struct Misfit {
+  size_t input, axis;
+  const ShapeRange* range;
+};
+
+std::optional<Misfit> find_misfit(const Variant& variant, std::span<const TensorView> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto entry = variant.profile.find(variant.program.inputs[i].name);
+    if (entry == variant.profile.end()) continue;
+    const ShapeRange& range = entry->second;
+    for (size_t axis = 0; axis < range.min.size(); ++axis) {
+      const int64_t size = inputs[i].shape[axis];
+      if (size < range.min[axis] || size > range.max[axis]) return Misfit{i, axis, &range};
+    }
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] void fail_disagreement(const std::vector<Port>& ports, std::span<const TensorView> inputs,
+                                    const Dim& size) {
+  std::vector<std::string> places;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    for (size_t axis = 0; axis < ports[i].type.rank(); ++axis) {
+      if (ports[i].type.shape[axis] != size) continue;
+      places.push_back(fmt::format("{} on axis {} of input \"{}\"", inputs[i].shape[axis], axis, ports[i].name));
+    }
+  }
+  fail("the size \"{}\" must be the same everywhere, but is {}", size.str(), join(places, " and "));
+}
+
+}  // namespace
+
+size_t find_port(const std::vector<Port>& ports, std::string_view name, std::string_view role) {
+  const auto found = std::find_if(ports.begin(), ports.end(), [&](const Port& port) { return port.name == name; });
+  if (found != ports.end()) return found - ports.begin();
+  std::vector<std::string> names;
+  for (const Port& port : ports) names.push_back(fmt::format("\"{}\"", port.name));
+  fail("the model has no {0} \"{1}\"; its {0}s are: {2}", role, name, names.empty() ? "none" : join(names));
+}
+
+void check_input(const Port& port, const TensorView& tensor) {
+  if (tensor.dtype != port.type.dtype) {
+    fail("input \"{0}\" must be {1}, but is {2}. Convert it, as with x.astype(\"{1}\")", port.name,
+         name_of(port.type.dtype), name_of(tensor.dtype));
+  }
+  if (!fits(port.type.shape, tensor.shape)) {
+    fail("input \"{}\" must have shape {}, but has {}. {}", port.name, to_string(port.type.shape),
+         to_string(tensor.shape), diagnose(port.type.shape, tensor.shape));
+  }
+  if (!tensor.strides.empty() && tensor.strides.size() != tensor.shape.size()) {
+    fail("input \"{}\" has {} strides for {} axes", port.name, tensor.strides.size(), tensor.shape.size());
+  }
+  if (product(tensor.shape) > 0 && tensor.data == nullptr) fail("input \"{}\" has a null address", port.name);
+}
+
+size_t bind_symbols(const Plan& plan, std::span<const TensorView> inputs, std::span<int64_t> symbols) {
+  const std::vector<Port>& ports = plan.program().inputs;
+  size_t variant = 0;
+  while (variant < plan.variants.size() && find_misfit(plan.variants[variant], inputs)) ++variant;
+  if (variant == plan.variants.size()) {
+    std::vector<std::string> reasons;
+    for (const Variant& each : plan.variants) {
+      const auto [i, axis, range] = find_misfit(each, inputs).value();
+      reasons.push_back(fmt::format("{}input \"{}\" has size {} on axis {}, outside the range [{}, {}]",
+                                    variant > 1 ? fmt::format("in profile {}, ", reasons.size()) : "", ports[i].name,
+                                    inputs[i].shape[axis], axis, range->min[axis], range->max[axis]));
+    }
+    fail("{}. Build the engine with wider shapes", join(reasons, "; "));
+  }
+
+  constexpr int64_t kUnset = -1;
+  std::fill(symbols.begin(), symbols.end(), kUnset);
+  for (size_t i = 0; i < ports.size(); ++i) {
+    for (size_t axis = 0; axis < ports[i].type.rank(); ++axis) {
+      const Symbol* symbol = ports[i].type.shape[axis].symbol();
+      if (symbol == nullptr) continue;
+      const int64_t size = inputs[i].shape[axis];
+      if (symbols[symbol->id] != kUnset && symbols[symbol->id] != size) fail_disagreement(ports, inputs, Dim(*symbol));
+      symbols[symbol->id] = size;
+    }
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    for (size_t axis = 0; axis < ports[i].type.rank(); ++axis) {
+      const Dim& size = ports[i].type.shape[axis];
+      if (inputs[i].shape[axis] >= size.lower() && inputs[i].shape[axis] <= size.upper()) continue;
+      fail("input \"{}\" has size {} on axis {}, outside the range [{}, {}]", ports[i].name, inputs[i].shape[axis],
+           axis, size.lower(), size.upper());
+    }
+  }
+  std::replace(symbols.begin(), symbols.end(), kUnset, int64_t{0});
+  return variant;
+}
+
+}  // namespace camshaft::core

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "camshaft/options.h"
+#include "runtime/backend.h"
+#include "runtime/program.h"
+
+namespace camshaft::core {
+
+/// What was chosen for one layer.
+struct ReadyLayer {
+  Tactic tactic;
+  double tuned_ms = 0;
+  /// It runs on the reference back end in place of the device.
+  bool fallback = false;
+  std::shared_ptr<const Kernel> kernel = {};
+};
+
+/// The program as tuned for one profile.
+struct Variant {
+  Profile profile;
+  /// The symbol values that it was tuned at.
+  Ints tuning;
+  Program program;
+  /// By block, then by layer.
+  std::vector<std::vector<ReadyLayer>> layers;
+  /// By buffer: the constants that kernels read from the device.
+  std::vector<std::shared_ptr<void>> constants;
+
+  size_t activation_bytes() const;
+};
+
+/// Everything that running needs. It is immutable, and contexts share it.
+struct Plan {
+  std::shared_ptr<const Backend> backend;
+  /// At least one. They have the same inputs and outputs.
+  std::vector<Variant> variants;
+
+  const Program& program() const { return variants.front().program; }
+  /// Whether a block runs with no help from the host.
+  bool stays_on_device(const std::vector<ReadyLayer>& block) const;
+  bool capturable() const;
+};
+
+}  // namespace camshaft::core

@@ -1,0 +1,249 @@
+#include "runtime/session.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "runtime/host_backend.h"
+#include "runtime/input_check.h"
+
+namespace camshaft::core {
+namespace {
+
+using Direction = Queue::Direction;
+
+size_t bytes_of(const TensorView& tensor) { return static_cast<size_t>(product(tensor.shape)) * size_of(tensor.dtype); }
+
+bool is_dense(const TensorView& tensor) {
+  int64_t stride = 1;
+  for (size_t i = tensor.strides.size(); i-- > 0; stride *= tensor.shape[i]) {
+    if (tensor.shape[i] != 1 && tensor.strides[i] != stride) return false;
+  }
+  return true;
+}
+
+bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes) {
+  const auto x = reinterpret_cast<uintptr_t>(a);
+  const auto y = reinterpret_cast<uintptr_t>(b);
+  return a_bytes > 0 && b_bytes > 0 && x < y + b_bytes && y < x + a_bytes;
+}
+
+}  // namespace
+
+Session::Session(std::shared_ptr<const Plan> plan)
+    : plan_(std::move(plan)),
+      backend_(*plan_->backend),
+      queue_(backend_.queue()),
+      activations_(backend_, *queue_),
+      staging_(backend_, *queue_),
+      start_symbols_(plan_->program().symbol_count),
+      symbols_(start_symbols_),
+      inputs_(plan_->program().inputs.size()),
+      placed_(plan_->program().outputs.size()) {
+  for (const Variant& variant : plan_->variants) {
+    const auto place = [this](size_t output, size_t bytes) { return place_output(output, bytes); };
+    executors_.push_back(std::make_unique<Executor>(*plan_, variant, *queue_, activations_, place));
+  }
+  for (const Port& port : plan_->program().outputs) results_.push_back({port.type.dtype, Ints(port.type.rank())});
+}
+
+Session::~Session() = default;
+
+void Session::bind_shapes(const Bindings& bindings) {
+  variant_ = bind_symbols(*plan_, bindings.inputs, start_symbols_);
+  check_guards(plan_->program().blocks.front().guards, start_symbols_);
+}
+
+Ints Session::output_shape(size_t output) const {
+  const Program& program = plan_->program();
+  Ints shape;
+  for (const Dim& size : program.outputs[output].type.shape) {
+    shape.push_back(program.known_at_start(size) ? size.eval(start_symbols_) : -1);
+  }
+  return shape;
+}
+
+bool Session::is_usable(const void* data, Memory memory, DType dtype) const {
+  return data != nullptr && (backend_.is_host() || memory == Memory::device) &&
+         reinterpret_cast<uintptr_t>(data) % std::max(backend_.alignment(), size_of(dtype)) == 0;
+}
+
+void* Session::stage_input(size_t index, const TensorView& tensor) {
+  const size_t bytes = bytes_of(tensor);
+  const bool dense = is_dense(tensor);
+  // An earlier result that the session holds may be the next input, and this run would overwrite it.
+  bool is_result = false;
+  for (size_t i = 0; i < results_.size() && has_results_; ++i) {
+    const bool is_own = results_[i].data == staging_.address(inputs_.size() + i);
+    is_result = is_result || (is_own && overlap(tensor.data, bytes, results_[i].data, bytes_of(results_[i])));
+  }
+  if (dense && !is_result && is_usable(tensor.data, tensor.memory, tensor.dtype)) return tensor.data;
+  void* staged = staging_.reserve(index, bytes);
+  if (bytes == 0) return staged;
+  if (backend_.is_host() || tensor.memory == Memory::device) {
+    dense ? queue_->copy(staged, tensor.data, bytes, Direction::on_device) : queue_->densify(staged, tensor);
+    return staged;
+  }
+  if (queue_->capturing()) {
+    fail("input \"{}\" is in host memory, which a captured run cannot read. Put it on the device",
+         plan_->program().inputs[index].name);
+  }
+  if (!dense) {
+    host_staging_.resize(std::max(host_staging_.size(), bytes));
+    HostQueue().densify(host_staging_.data(), tensor);
+  }
+  queue_->copy(staged, dense ? tensor.data : host_staging_.data(), bytes, Direction::to_device);
+  return staged;
+}
+
+void* Session::place_output(size_t output, size_t bytes) {
+  const OutputBuffer& buffer = bindings_->outputs[output];
+  const std::vector<Port>& ports = plan_->program().outputs;
+  const Port& port = ports[output];
+  if (buffer.data != nullptr && buffer.bytes < bytes) {
+    fail("output \"{}\" is {} {}, which needs {} bytes, but its buffer has {}", port.name, name_of(port.type.dtype),
+         to_string(eval(port.type.shape, symbols_)), bytes, buffer.bytes);
+  }
+  bool direct = is_usable(buffer.data, buffer.memory, port.type.dtype);
+  for (size_t i = 0; direct && i < inputs_.size(); ++i) {
+    direct = !overlap(buffer.data, bytes, inputs_[i], bytes_of(bindings_->inputs[i]));
+  }
+  for (size_t i = 0; buffer.data != nullptr && i < ports.size(); ++i) {
+    const void* other = bindings_->outputs[i].data;
+    if (i == output || other == nullptr ||
+        !overlap(buffer.data, bytes, other, std::min<size_t>(bindings_->outputs[i].bytes, 1)))
+      continue;
+    if (element_count(ports[i].type.shape).eval(symbols_) == 0) continue;
+    fail("the buffers of outputs \"{}\" and \"{}\" overlap", port.name, ports[i].name);
+  }
+  return placed_[output] = direct ? buffer.data : staging_.reserve(inputs_.size() + output, bytes);
+}
+
+void Session::start(const Bindings& bindings) {
+  if (queue_->capturing()) {
+    activations_.pin();
+    staging_.pin();
+  } else {
+    executors_[running_variant_]->raise_fault();
+  }
+  bind_shapes(bindings);
+  running_variant_ = variant_;
+  bindings_ = &bindings;
+  for (size_t i = 0; i < inputs_.size(); ++i) inputs_[i] = stage_input(i, bindings.inputs[i]);
+  has_results_ = false;
+}
+
+void Session::execute(const Executor::Observer& observer) {
+  symbols_ = start_symbols_;
+  try {
+    executors_[variant_]->run(inputs_, symbols_, observer);
+  } catch (...) {
+    if (!queue_->capturing()) queue_->synchronize();  // The caller may now free what earlier layers are reading.
+    throw;
+  }
+}
+
+void Session::deliver() {
+  for (size_t i = 0; i < results_.size(); ++i) {
+    TensorView& result = results_[i];
+    const Shape& shape = plan_->program().outputs[i].type.shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) result.shape[axis] = shape[axis].eval(symbols_);
+    const OutputBuffer& buffer = bindings_->outputs[i];
+    result.data = buffer.data != nullptr ? buffer.data : placed_[i];
+    result.memory = backend_.is_host() ? Memory::host : buffer.data != nullptr ? buffer.memory : Memory::device;
+    if (result.data == placed_[i] || bytes_of(result) == 0) continue;
+    queue_->copy(result.data, placed_[i], bytes_of(result),
+                 result.memory == Memory::host ? Direction::to_host : Direction::on_device);
+  }
+  has_results_ = true;
+}
+
+void Session::run(const Bindings& bindings, std::optional<void*> stream) {
+  const QueueScope scope(*queue_, stream);
+  start(bindings);
+  execute();
+  deliver();
+  if (stream && !backend_.is_host()) return;
+  queue_->synchronize();
+  executors_[variant_]->raise_fault();
+}
+
+void Session::check() {
+  const QueueScope scope(*queue_);
+  queue_->synchronize();
+  executors_[running_variant_]->raise_fault();
+}
+
+const TensorView& Session::output(size_t output) const {
+  if (!has_results_) fail("output \"{}\" has no value: no run has finished", plan_->program().outputs[output].name);
+  return results_[output];
+}
+
+Tensor Session::copy_output(size_t index, Memory memory) {
+  const TensorView& result = output(index);
+  if (memory == Memory::host || backend_.is_host()) return download(result);
+  Tensor copy(result.dtype, result.shape, backend_.allocate(std::max<size_t>(bytes_of(result), 1)), Memory::device);
+  const QueueScope scope(*queue_);
+  if (result.memory == Memory::host) queue_->synchronize();
+  if (copy.bytes() > 0) {
+    queue_->copy(copy.data(), result.data, copy.bytes(),
+                 result.memory == Memory::host ? Direction::to_device : Direction::on_device);
+  }
+  queue_->synchronize();
+  return copy;
+}
+
+Tensor Session::download(const TensorView& tensor) {
+  const QueueScope scope(*queue_);
+  if (backend_.is_host() || tensor.memory == Memory::host) {
+    queue_->synchronize();
+    return Tensor::copy_of({tensor.dtype, tensor.shape, tensor.data, Memory::host, tensor.strides});
+  }
+  Tensor copy(tensor.dtype, tensor.shape);
+  if (copy.bytes() == 0) return copy;
+  const std::shared_ptr<void> dense = is_dense(tensor) ? nullptr : backend_.allocate(copy.bytes());
+  if (dense) queue_->densify(dense.get(), tensor);
+  queue_->copy(copy.data(), dense ? dense.get() : tensor.data, copy.bytes(), Direction::to_host);
+  queue_->synchronize();
+  return copy;
+}
+
+std::vector<double> Session::time(const Bindings& bindings, int runs) {
+  run(bindings);
+  const QueueScope scope(*queue_);
+  start(bindings);
+  std::vector<double> times(std::max(runs, 0));
+  for (double& time : times) {
+    queue_->start_timer();
+    execute();
+    time = queue_->stop_timer();
+  }
+  if (runs > 0) deliver();
+  queue_->synchronize();
+  return times;
+}
+
+std::vector<double> Session::time_layers(const Bindings& bindings, int runs) {
+  run(bindings);
+  const QueueScope scope(*queue_);
+  start(bindings);
+  std::vector<double> times;
+  for (const auto& block : plan_->variants[variant_].layers) times.resize(times.size() + block.size());
+  constexpr int kMostSamples = 7;  // Each is itself taken over several launches.
+  std::vector<double> samples(std::clamp(runs, 1, kMostSamples));
+  execute([&](size_t layer, const Call& call) {
+    if (!plan_->backend->is_host() && !plan_->capturable()) {
+      queue_->start_timer();  // Measuring may record the call, which a detour through the host does not allow.
+      call.kernel->launch(call.launch);
+      times[layer] += queue_->stop_timer();
+      return;
+    }
+    for (double& sample : samples) sample = queue_->measure(call);
+    std::sort(samples.begin(), samples.end());
+    times[layer] += samples[samples.size() / 2];
+  });
+  deliver();
+  queue_->synchronize();
+  return times;
+}
+
+}  // namespace camshaft::core

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/executor.h"
+
+namespace camshaft::core {
+
+/// A dense buffer of the caller's. Without `data`, the output stays in the session's memory.
+struct OutputBuffer {
+  void* data = nullptr;
+  size_t bytes = 0;
+  Memory memory = Memory::host;
+};
+
+/// The caller's tensors, in the plan's order. The inputs have passed `check_input`.
+struct Bindings {
+  std::vector<TensorView> inputs;
+  std::vector<OutputBuffer> outputs;
+};
+
+/// Marks a stretch of calls on a queue.
+class QueueScope {
+ public:
+  explicit QueueScope(Queue& queue, std::optional<void*> stream = {}) : queue_(queue) { queue.begin(stream); }
+  QueueScope(const QueueScope&) = delete;
+  QueueScope& operator=(const QueueScope&) = delete;
+  ~QueueScope() { queue_.end(); }
+
+ private:
+  Queue& queue_;
+};
+
+/// One caller's runs of a plan. It stages whatever kernels cannot use as it is: tensors that are in the other memory,
+/// strided, misaligned or overlapping.
+class Session {
+ public:
+  explicit Session(std::shared_ptr<const Plan> plan);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  /// Works out the profile and the symbols, and checks the sizes against the model's rules.
+  void bind_shapes(const Bindings& bindings);
+  /// After `bind_shapes`. A size that depends on data is -1.
+  Ints output_shape(size_t output) const;
+
+  /// Without a stream it waits for the results.
+  void run(const Bindings& bindings, std::optional<void*> stream = {});
+  void check();
+  const TensorView& output(size_t output) const;
+  Tensor copy_output(size_t output, Memory memory);
+  /// A dense copy in host memory.
+  Tensor download(const TensorView& tensor);
+
+  std::vector<double> time(const Bindings& bindings, int runs);
+  std::vector<double> time_layers(const Bindings& bindings, int runs);
+
+  const Plan& plan() const { return *plan_; }
+  size_t profile() const { return variant_; }
+  size_t memory_bytes() const { return activations_.bytes(); }
+
+ private:
+  /// Binds the shapes and stages the inputs.
+  void start(const Bindings& bindings);
+  void execute(const Executor::Observer& observer = {});
+  void deliver();
+  void* stage_input(size_t index, const TensorView& tensor);
+  void* place_output(size_t output, size_t bytes);
+  bool is_usable(const void* data, Memory memory, DType dtype) const;
+
+  std::shared_ptr<const Plan> plan_;
+  const Backend& backend_;
+  std::unique_ptr<Queue> queue_;
+  Arena activations_, staging_;
+  std::vector<std::unique_ptr<Executor>> executors_;  // By variant.
+  size_t variant_ = 0, running_variant_ = 0;
+  Ints start_symbols_, symbols_;
+  const Bindings* bindings_ = nullptr;
+  std::vector<void*> inputs_, placed_;
+  std::vector<char> host_staging_;
+  std::vector<TensorView> results_;
+  bool has_results_ = false;
+};
+
+}  // namespace camshaft::core
