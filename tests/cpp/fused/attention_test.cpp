@@ -69,7 +69,7 @@ TEST(Attention, WindowsWithHugeFiniteBias) {
 TEST(Attention, CausalWithGroupedHeads) {
   Layers g(DType::f16);
   const Dim queries = g.b.symbol("queries", 1), keys = g.b.symbol("keys", 1);
-  const Value q = g.input({1, 4, queries, 128}), k = g.input({1, 2, keys, 128}), v = g.input({1, 2, keys, 24});
+  const Value q = g.input({1, 4, queries, 128}), k = g.input({1, 2, keys, 128}), v = g.input({1, 2, keys, 64});
   g.check(g.b.add1(ops::Attention{.scale = 0.4, .causal = true}, {q, k, v}), "attention_mma",
           {{150, 150}, {1, 333}, {40, 21}});
 }
@@ -77,7 +77,7 @@ TEST(Attention, CausalWithGroupedHeads) {
 TEST(Attention, DeepHeadsWithTransposedKeysAndNegativeScale) {
   Layers g(DType::f16);
   const Value q = g.input({1, 1, 20, 256}), k = ops::transpose(g.b, g.input({1, 1, 256, 75}), {0, 1, 3, 2});
-  g.check(g.b.add1(ops::Attention{.scale = -0.2}, {q, k, g.input({1, 1, 75, 256})}), "attention_mma");
+  g.check(g.b.add1(ops::Attention{.scale = -0.2}, {q, k, g.input({1, 1, 75, 200})}), "attention_mma");
 }
 
 TEST(Attention, Fp32WithOddDepths) {
