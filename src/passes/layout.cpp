@@ -71,24 +71,6 @@ void reorder_indices(const ops::Gather& gather, const Order& order, Values& inpu
   }
 }
 
-/// The order of `from`'s axes that makes a reshape to `to` give its result in `order`, if there is one.
-Order order_before_reshape(const Shape& from, const Shape& to, const Order& order) {
-  // Each axis of `to` takes the next axes of `from`.
-  std::vector<Ints> parts(to.size());
-  size_t next = 0;
-  for (size_t axis = 0; axis < to.size(); ++axis) {
-    Dim size = 1;
-    while (next < from.size() && (size != to[axis] || from[next] == 1)) {
-      size = size * from[next];
-      parts[axis].push_back(static_cast<int64_t>(next++));
-    }
-    if (size != to[axis]) return {};
-  }
-  Order result;
-  for (int64_t axis : order) result.insert(result.end(), parts[axis].begin(), parts[axis].end());
-  return next == from.size() ? result : Order{};
-}
-
 class Layout {
  public:
   explicit Layout(Rewriter& r) : r_(r), b_(r.builder), wanted_(r.source) {
@@ -132,11 +114,8 @@ class Layout {
     const Value result = viewed(b_, node.op, r_[node.inputs[0]]);
     const Order& order = wanted_[node.outputs[0]];
     if (std::is_sorted(order.begin(), order.end()) || !is_copying_reshape(b_.graph(), result)) return result;
-    const Value x = b_.graph().producer(result)->inputs[0];
-    const Order before = order_before_reshape(b_.shape(x), b_.shape(result), order);
-    if (before.empty()) return result;
-    const Value copy = reshaped(b_, transposed(b_, x, before), permuted(b_.shape(result), order));
-    return transposed(b_, copy, ops::inverse_order(order));
+    const std::optional<Value> copy = transposed_in_copy(b_, result, order);
+    return copy ? transposed(b_, *copy, ops::inverse_order(order)) : result;
   }
 
   Order stored_order(Value x) const {

@@ -21,8 +21,9 @@ constexpr Pass kFoldConstants = {"fold_constants", fold_constants}, kSimplify = 
 constexpr Pass kPortable[] = {
     kFoldConstants,
     kSimplify,
-    kFoldConstants,
     {"recognize_slices", recognize_slices},
+    kSimplify,
+    kFoldConstants,
     {"recognize_activations", recognize_activations},
     {"recognize_norms", recognize_norms},
     {"recognize_attention", recognize_attention},

@@ -1,6 +1,7 @@
 #include "passes/progression.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "ops/pointwise.h"
 #include "ops/views.h"
@@ -31,7 +32,8 @@ std::optional<View> from_elements(const Tensor& tensor) {
 
 std::optional<View> combine(Opcode opcode, View x, View y) {
   const auto is_factor = [](const View& v) {
-    return v.strides == Shape(v.rank()) && v.offset.is_static() && std::abs(v.offset.value()) < (1 << 20);
+    return v.strides == Shape(v.rank()) &&
+           (v.offset.symbol() != nullptr || (v.offset.is_static() && std::abs(v.offset.value()) < (1 << 20)));
   };
   if (opcode == Opcode::mul && !is_factor(y)) std::swap(x, y);
   if (opcode == Opcode::mul ? !is_factor(y) : opcode != Opcode::add && opcode != Opcode::sub) return std::nullopt;
@@ -87,6 +89,16 @@ std::optional<View> analyse(const Graph& graph, Value value, int& budget) {
 std::optional<View> as_progression(const Graph& graph, Value value) {
   int budget = 24;
   return analyse(graph, value, budget);
+}
+
+std::pair<int64_t, int64_t> bounds_of(const View& progression) {
+  int64_t least = progression.offset.lower(), most = progression.offset.upper();
+  for (size_t axis = 0; axis < progression.rank(); ++axis) {
+    const Dim& step = progression.strides[axis];
+    if (step.lower() < 0) least = std::numeric_limits<int64_t>::min();
+    if (step.upper() > 0) most = std::numeric_limits<int64_t>::max();
+  }
+  return {least, most};
 }
 
 }  // namespace camshaft::core::passes

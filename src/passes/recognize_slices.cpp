@@ -15,6 +15,7 @@ namespace {
 
 /// The slice that a gather reads or a scatter writes.
 struct Region {
+  Shape data;  ///< The data's shape, with any axis split that a flattened index runs over.
   ops::Slice slice;
   /// For each axis of the data, the axis of the result or updates that runs along it, or -1.
   Ints along;
@@ -36,6 +37,7 @@ bool add_axis(Region& region, const View& index, const Dim& length, const Shape&
   if (wrap == 0 && least.lower() < 0) return false;
   // An index that is provably out of range is left for the op to report. Otherwise the slice guards its bounds.
   if (is_at_most(0, least + wrap) == 0 || is_at_most(most + wrap + 1, length) == 0) return false;
+  region.data.push_back(length);
   region.slice.starts.push_back(index.offset + wrap);
   region.slice.steps.push_back(step);
   region.slice.sizes.push_back(size);
@@ -43,19 +45,35 @@ bool add_axis(Region& region, const View& index, const Dim& length, const Shape&
   return true;
 }
 
+/// The coordinate on `axis`.
+View coordinate(const Shape& shape, size_t axis) {
+  View view{shape, Shape(shape.size()), 0};
+  if (shape[axis] != 1) view.strides[axis] = 1;
+  return view;
+}
+
+/// Adds an axis of the data that `index` runs over once, in row-major order of several axes, as those axes.
+bool add_flattened_axes(Region& region, View index, const Dim& length, const Shape& shape) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) index.shape[axis] = index.strides[axis] == 0 ? 1 : shape[axis];
+  if (index != View::dense(index.shape) || element_count(index.shape) != length) return false;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (index.shape[axis] != 1 && !add_axis(region, coordinate(shape, axis), shape[axis], shape)) return false;
+  }
+  return region.data.size() <= kMaxRank;
+}
+
 std::optional<Region> find_region(const Graph& graph, const Ints& from, const Shape& data, const Shape& shape,
                                   std::span<const Value> indices) {
   if (is_empty(shape)) return std::nullopt;
   Region region;
+  size_t next = 0;
   for (size_t axis = 0; axis < from.size(); ++axis) {
-    std::optional<View> index = View{shape, Shape(shape.size()), 0};
-    if (from[axis] == ops::kIndexed) {
-      index = as_progression(graph, indices.front());
-      indices = indices.subspan(1);
-    } else if (shape[from[axis]] != 1) {
-      index->strides[from[axis]] = 1;
-    }
-    if (!index || !add_axis(region, *index, data[axis], shape)) return std::nullopt;
+    const bool is_indexed = from[axis] == ops::kIndexed;
+    const std::optional<View> index =
+        is_indexed ? as_progression(graph, indices[next++]) : coordinate(shape, from[axis]);
+    if (!index ||
+        (!add_axis(region, *index, data[axis], shape) && !add_flattened_axes(region, *index, data[axis], shape)))
+      return std::nullopt;
   }
   return region;
 }
@@ -87,18 +105,20 @@ Value assign(GraphBuilder& b, Value x, Value value, ops::Assign op) {
         assign(b, source, transposed(b, value, back), {permuted(op.starts, back), permuted(op.steps, back)});
     return transposed(b, result, order);
   }
+  const auto is_region = [&](Value part) {
+    const auto* slice = graph.made_by<ops::Slice>(part);
+    return slice != nullptr && graph.producer(part)->inputs[0] == x && slice->starts == op.starts &&
+           slice->steps == op.steps;
+  };
+  if (is_region(value)) return x;
   // An assignment into a slice that is then put back is one assignment.
-  if (const auto* inner = graph.made_by<ops::Assign>(value)) {
-    const Values inputs = graph.producer(value)->inputs;
-    const auto* slice = graph.made_by<ops::Slice>(inputs[0]);
-    if (slice != nullptr && graph.producer(inputs[0])->inputs[0] == x && slice->starts == op.starts &&
-        slice->steps == op.steps) {
-      for (size_t axis = 0; axis < op.starts.size(); ++axis) {
-        op.starts[axis] = op.starts[axis] + inner->starts[axis] * op.steps[axis];
-        op.steps[axis] = op.steps[axis] * inner->steps[axis];
-      }
-      value = inputs[1];
+  if (const auto* inner = graph.made_by<ops::Assign>(value);
+      inner != nullptr && is_region(graph.producer(value)->inputs[0])) {
+    for (size_t axis = 0; axis < op.starts.size(); ++axis) {
+      op.starts[axis] = op.starts[axis] + inner->starts[axis] * op.steps[axis];
+      op.steps[axis] = op.steps[axis] * inner->steps[axis];
     }
+    value = graph.producer(value)->inputs[1];
   }
   return b.add1(op, {x, value});
 }
@@ -107,14 +127,15 @@ Values from_gather(GraphBuilder& b, const ops::Gather& gather, const Values& inp
   const auto region =
       find_region(b.graph(), gather.from, b.shape(inputs[0]), gather.shape, std::span(inputs).subspan(1));
   if (!region) return {};
-  const Value ordered = transposed(b, viewed(b, region->slice, inputs[0]), order_of(*region));
+  const Value ordered =
+      transposed(b, viewed(b, region->slice, reshaped(b, inputs[0], region->data)), order_of(*region));
   return {ops::broadcast_to(b, reshaped(b, ordered, covered(*region, gather.shape)), gather.shape)};
 }
 
 Values from_scatter(GraphBuilder& b, const ops::Scatter& scatter, const Values& inputs) {
   const Shape updates = b.shape(inputs[1]);
   const auto region = find_region(b.graph(), scatter.from, b.shape(inputs[0]), updates, std::span(inputs).subspan(2));
-  if (!region || covered(*region, updates) != updates) return {};
+  if (!region || region->data != b.shape(inputs[0]) || covered(*region, updates) != updates) return {};
   const Ints order = order_of(*region);
   Value value = transposed(b, reshaped(b, inputs[1], permuted(region->slice.sizes, order)), ops::inverse_order(order));
   if (scatter.combine != ops::Scatter::Combine::replace) {

@@ -8,6 +8,7 @@
 #include "ops/views.h"
 #include "passes/algebra.h"
 #include "passes/passes.h"
+#include "passes/progression.h"
 #include "passes/strides.h"
 #include "passes/term.h"
 
@@ -32,6 +33,25 @@ Expr with_scalars_inlined(const Graph& graph, const Expr& expr, const Values& op
     return is_float(load.type) ? result.constant(load.type, to_doubles(*scalar)[0])
                                : result.integer(load.type, to_ints(*scalar)[0]);
   }));
+}
+
+/// Decides comparisons of a range with a number that lies outside it, as in a mask built from `position >= 0`.
+Expr with_ranges_compared(const Graph& graph, const Expr& expr, const Values& operands) {
+  const auto bounds = [&](const Instruction& x) -> std::optional<std::pair<int64_t, int64_t>> {
+    if (x.type != DType::i64) return std::nullopt;
+    if (x.opcode == Opcode::constant) return std::pair(x.integer, x.integer);
+    const auto progression = x.opcode == Opcode::load ? as_progression(graph, operands[x.integer]) : std::nullopt;
+    return progression ? std::optional(bounds_of(*progression)) : std::nullopt;
+  };
+  return transformed(expr, [&](Expr& e, const Instruction& compare) -> std::optional<Reg> {
+    const bool strict = compare.opcode == Opcode::less;
+    if (!strict && compare.opcode != Opcode::less_equal) return std::nullopt;
+    const auto left = bounds(e[compare.args[0]]), right = bounds(e[compare.args[1]]);
+    if (!left || !right) return std::nullopt;
+    if (strict ? left->second < right->first : left->second <= right->first) return e.integer(DType::boolean, 1);
+    if (strict ? left->first >= right->second : left->first > right->second) return e.integer(DType::boolean, 0);
+    return std::nullopt;
+  });
 }
 
 /// Moves the maths on constant operands alone into Maps of its own, which fold, and appends those to `operands`.
@@ -77,7 +97,8 @@ Value without_round_trip(const Graph& graph, Value value) {
 /// Maths on broadcast operands is done before the broadcast.
 Value simplify_map(GraphBuilder& b, const Expr& original, Values operands, const Shape& shape) {
   for (Value& operand : operands) operand = unbroadcast(b, operand);
-  const Expr inlined = simplified(with_scalars_inlined(b.graph(), original, operands));
+  const Expr inlined =
+      simplified(with_ranges_compared(b.graph(), with_scalars_inlined(b.graph(), original, operands), operands));
   const Expr expr = with_constants_hoisted(b, inlined, operands, shape.size());
   const Value result = emit_map(b, expr, operands, shape.size());
   return ops::broadcast_to(b, without_round_trip(b.graph(), result), shape);

@@ -28,25 +28,6 @@ Value before_reshapes(const Graph& graph, Value x) {
   return x;
 }
 
-/// The axes of a permuted dense view from the outermost in memory to the innermost. Those of size 1 keep their place.
-std::optional<Ints> memory_order(const View& view) {
-  Ints order = identity_order(view.rank());
-  std::vector<size_t> left;
-  for (size_t axis = 0; axis < view.rank(); ++axis) {
-    if (view.shape[axis] != 1) left.push_back(axis);
-  }
-  Dim stride = 1;
-  for (size_t place = view.rank(); place-- > 0;) {
-    if (view.shape[place] == 1) continue;
-    const auto next = std::find_if(left.begin(), left.end(), [&](size_t axis) { return view.strides[axis] == stride; });
-    if (next == left.end()) return std::nullopt;
-    order[place] = static_cast<int64_t>(*next);
-    stride = stride * view.shape[*next];
-    left.erase(next);
-  }
-  return order;
-}
-
 std::optional<Value> rearranged(GraphBuilder& b, const Op& op, Value x) {
   if (is_empty(b.shape(x))) return std::nullopt;
   const Strided source = trace_through(b.graph(), x, is_rearrangement, kLongestChain);
@@ -55,6 +36,13 @@ std::optional<Value> rearranged(GraphBuilder& b, const Op& op, Value x) {
   if (!order) return std::nullopt;
   const Value dense = ops::reshape(b, before_reshapes(b.graph(), source.root), permuted(view->shape, *order));
   return ops::transpose(b, dense, ops::inverse_order(*order));
+}
+
+Value merged_reshape(GraphBuilder& b, Value x, const Shape& shape) {
+  if (b.shape(x) == shape) return x;
+  x = before_reshapes(b.graph(), x);
+  const std::optional<Value> merged = rearranged(b, ops::Reshape{shape}, x);
+  return merged ? *merged : ops::reshape(b, x, shape);
 }
 
 Value unbroadcast(GraphBuilder& b, Value x, int steps) {
@@ -85,11 +73,59 @@ bool is_copying_reshape(const Graph& graph, Value value) {
   return graph.made_by<ops::Reshape>(value) != nullptr && trace(graph, value).root == value;
 }
 
+std::optional<Ints> memory_order(const View& view) {
+  Ints order = identity_order(view.rank());
+  std::vector<size_t> left;
+  for (size_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] != 1) left.push_back(axis);
+  }
+  Dim stride = 1;
+  for (size_t place = view.rank(); place-- > 0;) {
+    if (view.shape[place] == 1) continue;
+    const auto next = std::find_if(left.begin(), left.end(), [&](size_t axis) { return view.strides[axis] == stride; });
+    if (next == left.end()) return std::nullopt;
+    order[place] = static_cast<int64_t>(*next);
+    stride = stride * view.shape[*next];
+    left.erase(next);
+  }
+  return order;
+}
+
+std::optional<Value> transposed_in_copy(GraphBuilder& b, Value copy, const Ints& order) {
+  const Value x = b.graph().producer(copy)->inputs[0];
+  const Shape from = b.shape(x), to = b.shape(copy);
+  // Split the axes of `from` until each axis of `to` is a run of them.
+  Shape fine;
+  std::vector<Ints> runs(to.size());
+  size_t next = 0;
+  Dim left = 1;
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    for (Dim wanted = to[axis]; wanted != 1;) {
+      while (left == 1 && next < from.size()) left = from[next++];
+      const Dim piece = exact_div(wanted, left) ? left : wanted;
+      if (piece == 1 || piece == 0 || !exact_div(left, piece) || fine.size() == kMaxRank) return std::nullopt;
+      runs[axis].push_back(std::ssize(fine));
+      fine.push_back(piece);
+      wanted = *exact_div(wanted, piece), left = *exact_div(left, piece);
+    }
+  }
+  if (element_count(fine) != element_count(from)) return std::nullopt;
+  Ints fine_order;
+  for (int64_t axis : order) fine_order.insert(fine_order.end(), runs[axis].begin(), runs[axis].end());
+  return merged_reshape(b, transposed(b, merged_reshape(b, x, fine), fine_order), permuted(to, order));
+}
+
 Value reshaped(GraphBuilder& b, Value x, const Shape& shape) {
   if (b.shape(x) == shape) return x;
-  x = before_reshapes(b.graph(), x);
-  const std::optional<Value> merged = rearranged(b, ops::Reshape{shape}, x);
-  return merged ? *merged : ops::reshape(b, x, shape);
+  const Value result = merged_reshape(b, x, shape);
+  if (!is_copying_reshape(b.graph(), result)) return result;
+  // Two copies with a transpose between them are one.
+  const Node& before = *b.graph().producer(result);
+  const auto* transpose = b.graph().made_by<ops::Transpose>(before.inputs[0]);
+  const Value first = transpose != nullptr ? b.graph().producer(before.inputs[0])->inputs[0] : Value{};
+  if (!first || !is_copying_reshape(b.graph(), first)) return result;
+  const std::optional<Value> once = transposed_in_copy(b, first, Ints(transpose->order));
+  return once ? merged_reshape(b, *once, shape) : result;
 }
 
 Value transposed(GraphBuilder& b, Value x, const Ints& order) {

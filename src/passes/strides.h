@@ -16,6 +16,9 @@ struct Strided {
 /// Looks through view ops, as far as a reshape that has to copy.
 Strided trace(const Graph& graph, Value value);
 
+/// The axes of a permuted dense view from the outermost in memory to the innermost. Those of size 1 keep their place.
+std::optional<Ints> memory_order(const View& view);
+
 /// Whether the op is a reshape or a transpose, which keep every element once.
 bool is_rearrangement(const Op& op);
 /// Whether `value` comes from a reshape that strides cannot express.
@@ -25,6 +28,8 @@ bool is_copying_reshape(const Graph& graph, Value value);
 /// the last copy. Axes of size 1 are never transposed.
 Value reshaped(GraphBuilder& b, Value x, const Shape& shape);
 Value transposed(GraphBuilder& b, Value x, const Ints& order);
+/// The transpose of a reshape that copies, as one reshape that copies. Nothing where the axes do not line up.
+std::optional<Value> transposed_in_copy(GraphBuilder& b, Value copy, const Ints& order);
 /// Repeats a view op on `x`.
 Value viewed(GraphBuilder& b, const Op& view, Value x);
 
