@@ -73,6 +73,8 @@ class CAMSHAFT_API Engine {
   /// Runs on a pooled context. Safe to call from many threads.
   Outputs run(const Inputs& inputs) const;
   Context context() const;
+  /// A tensor in the device's memory, with any contents.
+  Tensor allocate(DType dtype, std::vector<int64_t> shape) const;
 
   /// Writes the plan. The file appears whole or not at all.
   void save(const std::string& path) const;

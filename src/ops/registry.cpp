@@ -6,6 +6,7 @@
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
+#include "ops/special.h"
 #include "ops/views.h"
 
 namespace camshaft::core::ops {
@@ -21,6 +22,7 @@ std::span<const OpDef* const> all_ops() {
       &MatMul::def, &Attention::def,
       &Conv::def, &ConvTranspose::def, &Pool::def,
       &ReadDim::def, &NonZero::def, &If::def, &Loop::def,
+      &BitCast::def, &Suppress::def, &Unique::def, &Determinant::def, &Entropy::def,
   };
   // clang-format on
   return kOps;

@@ -29,6 +29,26 @@ bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes) {
 
 }  // namespace
 
+Tensor download(const Backend& backend, Queue& queue, const TensorView& tensor) {
+  if (backend.is_host() || tensor.memory == Memory::host) {
+    queue.synchronize();
+    return Tensor::copy_of({tensor.dtype, tensor.shape, tensor.data, Memory::host, tensor.strides});
+  }
+  Tensor copy(tensor.dtype, tensor.shape);
+  if (copy.bytes() == 0) return copy;
+  const std::shared_ptr<void> dense = is_dense(tensor) ? nullptr : backend.allocate(copy.bytes());
+  if (dense) queue.densify(dense.get(), tensor);
+  queue.copy(copy.data(), dense ? dense.get() : tensor.data, copy.bytes(), Direction::to_host);
+  queue.synchronize();
+  return copy;
+}
+
+Tensor allocate_tensor(const Backend& backend, DType dtype, Ints shape, Memory memory) {
+  if (memory == Memory::host || backend.is_host()) return {dtype, std::move(shape)};
+  std::shared_ptr<void> data = backend.allocate(std::max<size_t>(product(shape) * size_of(dtype), 1));
+  return {dtype, std::move(shape), std::move(data), memory};
+}
+
 Session::Session(std::shared_ptr<const Plan> plan)
     : plan_(std::move(plan)),
       backend_(*plan_->backend),
@@ -180,29 +200,14 @@ const TensorView& Session::output(size_t output) const {
 
 Tensor Session::copy_output(size_t index, Memory memory) {
   const TensorView& result = output(index);
-  if (memory == Memory::host || backend_.is_host()) return download(result);
-  Tensor copy(result.dtype, result.shape, backend_.allocate(std::max<size_t>(bytes_of(result), 1)), Memory::device);
   const QueueScope scope(*queue_);
+  if (memory == Memory::host || backend_.is_host()) return download(backend_, *queue_, result);
+  Tensor copy = allocate_tensor(backend_, result.dtype, result.shape, memory);
   if (result.memory == Memory::host) queue_->synchronize();
   if (copy.bytes() > 0) {
     queue_->copy(copy.data(), result.data, copy.bytes(),
                  result.memory == Memory::host ? Direction::to_device : Direction::on_device);
   }
-  queue_->synchronize();
-  return copy;
-}
-
-Tensor Session::download(const TensorView& tensor) {
-  const QueueScope scope(*queue_);
-  if (backend_.is_host() || tensor.memory == Memory::host) {
-    queue_->synchronize();
-    return Tensor::copy_of({tensor.dtype, tensor.shape, tensor.data, Memory::host, tensor.strides});
-  }
-  Tensor copy(tensor.dtype, tensor.shape);
-  if (copy.bytes() == 0) return copy;
-  const std::shared_ptr<void> dense = is_dense(tensor) ? nullptr : backend_.allocate(copy.bytes());
-  if (dense) queue_->densify(dense.get(), tensor);
-  queue_->copy(copy.data(), dense ? dense.get() : tensor.data, copy.bytes(), Direction::to_host);
   queue_->synchronize();
   return copy;
 }

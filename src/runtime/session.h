@@ -33,6 +33,10 @@ class QueueScope {
   Queue& queue_;
 };
 
+/// A dense copy in host memory, after the queue's earlier work.
+Tensor download(const Backend& backend, Queue& queue, const TensorView& tensor);
+Tensor allocate_tensor(const Backend& backend, DType dtype, Ints shape, Memory memory);
+
 /// One caller's runs of a plan. It stages whatever kernels cannot use as it is: tensors that are in the other memory,
 /// strided, misaligned or overlapping.
 class Session {
@@ -52,8 +56,6 @@ class Session {
   void check();
   const TensorView& output(size_t output) const;
   Tensor copy_output(size_t output, Memory memory);
-  /// A dense copy in host memory.
-  Tensor download(const TensorView& tensor);
 
   std::vector<double> time(const Bindings& bindings, int runs);
   std::vector<double> time_layers(const Bindings& bindings, int runs);

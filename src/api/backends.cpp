@@ -1,0 +1,55 @@
+// The one file that knows which back ends there are.
+#include "api/backends.h"
+
+#include <charconv>
+#include <cstdlib>
+
+#include "backends/cpu/cpu.h"
+#include "backends/cuda/cuda.h"
+#include "backends/reference/reference.h"
+#include "base/error.h"
+
+namespace camshaft {
+namespace core {
+namespace {
+
+std::shared_ptr<Backend> open_device(std::string_view name, const LoadOptions& options, Monitor& monitor) {
+  if (name == "auto") {
+    if (!cuda::devices().empty()) return cuda::make_backend(0);
+    monitor.log(Severity::info, "using the CPU: " + cuda::why_no_device());
+  }
+  if (name == "auto" || name == "cpu") return cpu::make_backend(options.threads);
+  if (name == "reference") return reference::make_backend();
+  if (name == "cuda") return cuda::make_backend(0);
+  constexpr std::string_view kPrefix = "cuda:";
+  if (name.starts_with(kPrefix)) {
+    int ordinal = -1;
+    const char* end = name.data() + name.size();
+    if (std::from_chars(name.data() + kPrefix.size(), end, ordinal).ptr == end && ordinal >= 0)
+      return cuda::make_backend(ordinal);
+  }
+  fail("unknown device \"{}\"{}; the choices are auto, cpu, cuda, cuda:N and reference", name,
+       name == options.device ? "" : " in $CAMSHAFT_DEVICE");
+}
+
+}  // namespace
+
+Backends open_backends(const LoadOptions& options, Monitor& monitor) {
+  if (options.threads < 0) fail("threads is {}, but must be positive, or zero for all", options.threads);
+  const char* preferred = std::getenv("CAMSHAFT_DEVICE");
+  const bool obeys = options.device == "auto" && preferred != nullptr && *preferred != '\0';
+  return {open_device(obeys ? std::string_view(preferred) : options.device, options, monitor),
+          reference::make_backend()};
+}
+
+}  // namespace core
+
+std::vector<DeviceInfo> devices() {
+  std::vector<DeviceInfo> all = core::cuda::devices();
+  all.insert(all.begin(), core::cpu::make_backend()->device());
+  return all;
+}
+
+std::string why_no_gpu() { return core::cuda::why_no_device(); }
+
+}  // namespace camshaft

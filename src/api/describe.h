@@ -1,0 +1,13 @@
+// The core's types as the public API shows them.
+#pragma once
+
+#include "camshaft/info.h"
+#include "runtime/plan.h"
+
+namespace camshaft::core {
+
+TensorInfo describe(const std::string& name, const Type& type);
+std::vector<TensorInfo> describe(const std::vector<Port>& ports);
+std::vector<LayerInfo> describe_layers(const Variant& variant);
+
+}  // namespace camshaft::core

@@ -1,0 +1,78 @@
+#include "api/describe.h"
+#include "api/state.h"
+#include "base/error.h"
+
+namespace camshaft {
+namespace {
+
+void write(const core::Compiled& compiled, const std::function<void(std::string_view)>& sink) {
+  if (compiled.source.changed()) {
+    core::fail("the plan that this engine was loaded from has been overwritten, so its weights cannot be saved again");
+  }
+  if (compiled.specializer) compiled.specializer->require_self_contained();
+  core::write_plan(compiled.file, sink);
+}
+
+/// Null for an engine that is built on first use.
+const core::Variant* variant(const core::Compiled& compiled, size_t profile) {
+  const size_t count = compiled.file.model.profiles.size();
+  if (profile >= count) core::fail("there is no profile {}: the engine has {}", profile, count);
+  return compiled.plan ? &compiled.plan->variants[profile] : nullptr;
+}
+
+}  // namespace
+
+Context Engine::context() const { return Context(std::make_unique<Context::State>(state_->compiled)); }
+
+Outputs Engine::run(const Inputs& inputs) const {
+  std::unique_lock lock(state_->mutex);
+  if (state_->idle.empty()) state_->idle.push_back(context());
+  Context borrowed = std::move(state_->idle.back());
+  state_->idle.pop_back();
+  lock.unlock();
+  Outputs outputs = borrowed.run(inputs);
+  lock.lock();
+  state_->idle.push_back(std::move(borrowed));
+  return outputs;
+}
+
+Tensor Engine::allocate(DType dtype, std::vector<int64_t> shape) const {
+  return core::allocate_tensor(*state_->compiled->backends.device, dtype, std::move(shape), Memory::device);
+}
+
+void Engine::save(const std::string& path) const {
+  core::AtomicFile file(path);
+  write(*state_->compiled, [&](std::string_view bytes) { file.write(bytes); });
+  file.commit();
+}
+
+std::string Engine::serialize() const {
+  std::string plan;
+  write(*state_->compiled, [&](std::string_view bytes) { plan.append(bytes); });
+  return plan;
+}
+
+const std::vector<TensorInfo>& Engine::inputs() const { return state_->compiled->inputs; }
+const std::vector<TensorInfo>& Engine::outputs() const { return state_->compiled->outputs; }
+const std::vector<Profile>& Engine::profiles() const { return state_->compiled->file.model.profiles; }
+const DeviceInfo& Engine::device() const { return state_->compiled->backends.device->device(); }
+Precision Engine::precision() const { return state_->compiled->file.model.precision; }
+bool Engine::capturable() const { return state_->compiled->plan && state_->compiled->plan->capturable(); }
+const std::vector<std::string>& Engine::notes() const { return state_->compiled->notes; }
+std::string Engine::graph_text() const { return state_->compiled->file.model.graph.str(); }
+
+size_t Engine::weight_bytes() const {
+  return core::weight_bytes(state_->compiled->file.model.graph) + state_->compiled->file.onnx.size();
+}
+
+std::vector<LayerInfo> Engine::layers(size_t profile) const {
+  const core::Variant* tuned = variant(*state_->compiled, profile);
+  return tuned != nullptr ? core::describe_layers(*tuned) : std::vector<LayerInfo>{};
+}
+
+size_t Engine::activation_bytes(size_t profile) const {
+  const core::Variant* tuned = variant(*state_->compiled, profile);
+  return tuned != nullptr ? tuned->activation_bytes() : 0;
+}
+
+}  // namespace camshaft

@@ -1,0 +1,103 @@
+#include "api/specializer.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "build/profiles.h"
+#include "runtime/input_check.h"
+
+namespace camshaft::core {
+namespace {
+
+constexpr size_t kMostPlans = 16;
+
+std::string key_of(const std::map<std::string, Tensor>& values) {
+  ByteWriter key;
+  for (const auto& [name, tensor] : values) {
+    key.text(name);
+    key.text(to_string(tensor.shape()));
+    key.text({static_cast<const char*>(tensor.data()), tensor.bytes()});
+  }
+  return key.bytes();
+}
+
+}  // namespace
+
+Specializer::Specializer(const PlanFile& file, const std::string& folder, const LoadOptions& options, Backends backends)
+    : model_(Blob::borrow(file.onnx)),
+      import_{"the model", folder, fixed_sizes(file.model.profiles)},
+      options_{{.tune = false, .cache_dir = options.cache_dir, .allow_fallback = options.allow_fallback},
+               file.model.precision,
+               file.io_precision,
+               {},
+               file.model.profiles,
+               file.model.disabled_passes},
+      backends_(std::move(backends)),
+      interface_(onnx::declared_interface(model_, import_)) {
+  for (auto* infos : {&interface_.inputs, &interface_.outputs}) {
+    for (TensorInfo& info : *infos) {
+      if (!file.io_precision || !is_float(info.dtype) || size_of(info.dtype) == 1 || info.dtype == DType::f64) continue;
+      info.dtype = file.io_precision == Precision::fp16   ? DType::f16
+                   : file.io_precision == Precision::bf16 ? DType::bf16
+                                                          : DType::f32;
+    }
+  }
+  for (const Profile& profile : file.model.profiles) {
+    for (const auto& [name, range] : profile) find_port(input_ports(), name, "input");
+  }
+}
+
+std::vector<Port> Specializer::input_ports() const {
+  std::vector<Port> ports;
+  for (const TensorInfo& info : interface_.inputs) {
+    Port& port = ports.emplace_back(Port{info.name, {info.dtype}});
+    for (size_t i = 0; i < info.shape.size(); ++i) {
+      port.type.shape.push_back(info.shape[i] >= 0 ? Dim(info.shape[i]) : Dim(Symbol{0, info.dim_names[i]}));
+    }
+  }
+  return ports;
+}
+
+void Specializer::require_self_contained() const {
+  if (import_.folder.empty()) return;
+  try {
+    onnx::import_model(model_, {import_.name, "", import_.fixed_sizes});
+  } catch (const onnx::NeedsValues&) {
+    // As expected.
+  } catch (const Error&) {
+    fail(
+        "this engine cannot be saved: its model takes axes as inputs and keeps its weights in other files. "
+        "Save the model as one file, or make those inputs constants");
+  }
+}
+
+std::shared_ptr<const Plan> Specializer::plan_for(const std::function<Tensor(const std::string&)>& value_of) {
+  const std::lock_guard lock(mutex_);
+  while (true) {
+    onnx::ImportOptions import = import_;
+    for (const std::string& name : deciding_) import.known_values[name] = value_of(name);
+    std::string key = key_of(import.known_values);
+    const auto found =
+        std::find_if(recent_.begin(), recent_.end(), [&](const auto& entry) { return entry.first == key; });
+    if (found != recent_.end()) {
+      recent_.splice(recent_.begin(), recent_, found);
+      return found->second;
+    }
+    try {
+      Monitor monitor(options_);
+      Tuning tuning;
+      const Model model = make_model(onnx::import_model(model_, import), options_, monitor);
+      recent_.emplace_front(std::move(key), realize(model, tuning, backends_, options_, monitor));
+      if (recent_.size() > kMostPlans) recent_.pop_back();
+      return recent_.front().second;
+    } catch (const onnx::NeedsValues& needs) {
+      if (std::any_of(needs.inputs().begin(), needs.inputs().end(),
+                      [&](auto& name) { return import.known_values.contains(name); }))
+        throw;
+      deciding_.insert(deciding_.end(), needs.inputs().begin(), needs.inputs().end());
+    }
+  }
+}
+
+}  // namespace camshaft::core

@@ -1,0 +1,51 @@
+// What lies behind the public handles.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "api/specializer.h"
+#include "camshaft/engine.h"
+#include "runtime/session.h"
+
+namespace camshaft {
+namespace core {
+
+/// What an engine and its contexts share.
+struct Compiled {
+  PlanFile file;
+  /// The mapped plan that the weights in `file` point into, if any.
+  Blob source;
+  Backends backends;
+  /// One of the two.
+  std::shared_ptr<const Plan> plan;
+  std::unique_ptr<Specializer> specializer;
+  std::vector<Port> input_ports, output_ports;
+  std::vector<TensorInfo> inputs, outputs;
+  std::vector<std::string> notes;
+};
+
+}  // namespace core
+
+struct Engine::State {
+  std::shared_ptr<const core::Compiled> compiled;
+  std::mutex mutex;
+  std::vector<Context> idle;
+};
+
+struct Context::State {
+  explicit State(std::shared_ptr<const core::Compiled> engine);
+
+  /// The session for the inputs now bound.
+  core::Session& prepare(std::optional<void*> stream = {});
+  /// The session that ran last.
+  core::Session& last() const;
+
+  std::shared_ptr<const core::Compiled> compiled;
+  core::Bindings bindings;
+  std::vector<bool> is_bound;
+  std::unique_ptr<core::Session> session;
+  std::atomic<bool> busy = false;
+};
+
+}  // namespace camshaft

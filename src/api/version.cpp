@@ -1,0 +1,7 @@
+#include "camshaft/engine.h"
+
+namespace camshaft {
+
+std::string_view version() { return CAMSHAFT_VERSION; }
+
+}  // namespace camshaft
