@@ -4,6 +4,8 @@
 // clang-format off
 #define CAMSHAFT_FAMILIES(X) \
   /* Tensor cores through wgmma. */ \
+  X(wgmma_products) \
+  X(wgmma_stems) \
   \
   /* Attention, rows, depthwise, pooling and mma.sync. */ \
   X(attention_mma) \

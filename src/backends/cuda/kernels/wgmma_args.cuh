@@ -12,7 +12,7 @@ constexpr int kChunk = 64, kSlotBytes = kChunk * kChunk * 2;
 struct SourceArgs {
   TensorMap map;
   Divisor width, height;  ///< The grid of pixels that rows count through.
-  Divisor taps, taps_across;
+  Divisor taps_across, taps_down;
   int loads, is_im2col, is_streamed;
   int stride[2], dilation[2], before[2];
 };
@@ -81,7 +81,7 @@ constexpr int kStemThreads = 128, kStemChannels = 64;
 struct StemArgs {
   const void* input;
   long long image_stride, row_stride, pixel_stride, channel_stride;
-  int channels, size[2], before[2], stride_down;
+  int size[2], before[2], stride_down;
   const void* weights;  ///< [column tile][step][thread], one wgmma fragment each.
   const float* column_values;
   int convolved[2];  ///< The convolution's own output size.

@@ -1,7 +1,7 @@
 // Copies an operand that TMA cannot read into a layout that it can: padded rows, unfolded windows or packed weights.
 // The generated text before this file names the types `From` and `Element`.
 #pragma once
-#include "common.cuh"
+#include "wgmma_ptx.cuh"
 //
 #include "wgmma_args.cuh"
 
@@ -51,7 +51,7 @@ extern "C" __global__ __launch_bounds__(kGatherThreads) void wgmma_gather(const 
     values = *reinterpret_cast<const Vec<From, kWidth>*>(from + start.at_depth(p, vector * kWidth).offset);
   }
   Vec<Element, kWidth> result;
-  UNROLL for (int i = 0; i < kWidth; ++i) result.at[i] = narrow<Element>(widen(values.at[i]));
+  UNROLL for (int i = 0; i < kWidth; ++i) result.at[i] = convert<Element>(values.at[i]);
   const i64 offset = p.row_bytes != 0 ? packed_offset(p, row, vector * 16) : (row * p.vectors.value + vector) * 16;
   *reinterpret_cast<Vec<Element, kWidth>*>(p.to + offset) = result;
 }

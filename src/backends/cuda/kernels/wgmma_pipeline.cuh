@@ -27,15 +27,28 @@ enum BarrierIndex : int {
   kWeightEmpty = kInputEmpty + kMaxInputStages,
   kBarriers = kWeightEmpty + kMaxWeightStages
 };
-static_assert(kBarriers <= 128 && kBarriers * 8 <= kBarrierBytes);
+static_assert(kBarriers * 8 <= kBarrierBytes);
 
 DEVICE Barrier barrier(int index) { return Barrier{shared_address(shared_memory)} + index; }
 
+DEVICE void init_range(int first, int count, int arrivals) {
+  ROLLED for (int i = 0; i < count; ++i) barrier(first + i).init(arrivals);
+}
+
 /// One thread fills a buffer, and each warp that reads it says when it has done.
-DEVICE void init_barriers() {
-  const int i = threadIdx.x;
-  if (i < kBarriers) {
-    barrier(i).init(i < kSlotReady ? 1 : i < kInputEmpty ? 4 : i < kWeightEmpty ? 4 * kTeam : 4 * kTeam * kMulticast);
+/// A warp sets up one barrier at a time, so the kinds are shared out among warps.
+DEVICE void init_barriers(const ProductArgs& p, int warp) {
+  if (elect_one()) {
+    if (warp == 0) init_range(kInputFull, p.input_stages, 1);
+    if (warp == 1) init_range(kInputEmpty, p.input_stages, 4 * kTeam);
+    if (warp == 2) init_range(kWeightFull, p.weight_stages, 1);
+    if (warp == 3) init_range(kWeightEmpty, p.weight_stages, 4 * kTeam * kMulticast);
+    if (warp == 4 && kSplit > 1) init_range(kSumsArrived, 1, 1);
+    if (warp == 4 && kPingPong) init_range(kTurn, 2, 4);
+    if (kStaged && warp >= 5 && warp < 5 + kGroups) {
+      init_range(kSlotFree + (warp - 5) * kMaxSlots, p.slots, 1);
+      init_range(kSlotReady + (warp - 5) * kMaxSlots, p.slots, 4);
+    }
     if (kCluster > 1) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   __syncthreads();
@@ -113,75 +126,75 @@ DEVICE Pixel first_pixel(const SourceArgs& source, int row) {
 DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ring, Tile tile, int begin, int end) {
   const u64 policy = cache_policy(source.is_streamed);
   const Pixel pixel = first_pixel(source, tile.row);
-  const int group_start = p.group_columns.divide(tile.column) * p.group_channels & -int(16 / sizeof(Element));
-  for (int load = begin; load < end; ++load, ring.advance()) {
-    int block = load, down = source.taps.split(block);
-    const int across = source.taps_across.split(down), channel = group_start + block * kDepth;
+  int block = begin;
+  int across = source.taps_across.split(block), down = source.taps_down.split(block);
+  int channel = block * kDepth + (p.group_columns.divide(tile.column) * p.group_channels & -int(16 / sizeof(Element)));
+  ROLLED for (int load = begin; load < end; ++load, ring.advance()) {
     ring.wait_until_empty();
-    ring.full().arrive_expecting(ring.stage_bytes);
+    // It waits in the loop, so that all the setting up is done by then.
     if (load == begin) wait_for_producers();
-    if (kHalo) {
-      for (int row = 0; row < p.pieces * p.piece_rows; row += p.piece_rows) {
-        const Pixel first = row == 0 ? pixel : first_pixel(source, tile.row + row);
-        load_pixels(ring.buffer() + row * kRowBytes, source.map, ring.full(), channel, first, 0, 0, policy);
+    if (elect_one()) {
+      ring.full().arrive_expecting(ring.stage_bytes);
+      if (kHalo || source.is_im2col) {
+        load_pixels(ring.buffer(), source.map, ring.full(), channel, pixel, across * source.dilation[0],
+                    down * source.dilation[1], policy);
+      } else {
+        load_box(ring.buffer(), source.map, ring.full(), channel, tile.row, tile.batch, policy);
       }
-    } else if (source.is_im2col) {
-      load_pixels(ring.buffer(), source.map, ring.full(), channel, pixel, across * source.dilation[0],
-                  down * source.dilation[1], policy);
-    } else {
-      load_box(ring.buffer(), source.map, ring.full(), channel, tile.row, tile.batch, policy);
+      ROLLED for (int piece = 1; kHalo && piece < p.pieces; ++piece) {
+        const int row = piece * p.piece_rows;
+        load_pixels(ring.buffer() + row * kRowBytes, source.map, ring.full(), channel, first_pixel(source, tile.row + row), 0, 0, policy);
+      }
     }
+    if (++across == int(source.taps_across.value)) across = 0, ++down;
+    if (down == int(source.taps_down.value)) down = 0, channel += kDepth;
   }
 }
 
-/// One thread's role. A second source continues the first along the depth.
+/// One warp's role. A second source continues the first along the depth.
 template <class Shortcut>
 DEVICE void load_inputs(const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut) {
-  prefetch_map(source.map);
-  if constexpr (kSources == 2) prefetch_map(shortcut.map);
   if (p.experiment & 1) launch_dependents();
   Ring ring = input_ring(p);
   const int begin = first_load(p, 0), end = first_load(p, 1);
-  for (int item = first_item(); item < p.items; item += item_stride()) {
+  ROLLED for (int item = first_item(); item < p.items; item += item_stride()) {
     const Tile tile = tile_of(p, item);
-    for (int part = 0; part < part_count(p); ++part) {
+    ROLLED for (int part = 0; part < part_count(p); ++part) {
       load_source(p, source, ring, tile, begin, min(end, source.loads));
       if constexpr (kSources == 2) load_source(p, shortcut, ring, tile, max(begin - source.loads, 0), end - source.loads);
     }
-    if (item == first_item()) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
+    if (item == first_item() && elect_one()) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
   }
 }
 
 DEVICE void load_weight_stage(Ring& ring, const char* from, u32 bytes, bool is_there) {
   ring.wait_until_empty();
-  if (is_there) {
-    ring.full().arrive();
-  } else {
-    ring.full().arrive_expecting(bytes);
+  if (elect_one()) {
+    ring.full().arrive_expecting(is_there ? 0 : bytes);
     if (kMulticast > 1) {
       const u32 share = bytes / kMulticast, mine = cluster_rank() * share;
       multicast_bytes(ring.buffer() + mine, from + mine, share, ring.full(), kMulticast);
-    } else {
+    } else if (!is_there) {
       load_bytes(ring.buffer(), from, bytes, ring.full());
     }
   }
   ring.advance();
 }
 
-/// One thread's role. Constant weights fill the ring while the kernel before this one is still running.
+/// One warp's role. Constant weights fill the ring while the kernel before this one is still running.
 DEVICE void load_weights(const ProductArgs& p) {
   if (!p.weights_are_constant) wait_for_producers();
   Ring ring = weight_ring(p);
   const int taps = taps_per_load(p), begin = first_load(p, 0) * taps, end = first_load(p, 1) * taps;
   const i64 step_bytes = i64(p.padded_columns) * kRowBytes;
-  for (int item = first_item(); item < p.items; item += item_stride()) {
+  ROLLED for (int item = first_item(); item < p.items; item += item_stride()) {
     const Tile tile = tile_of(p, item);
     const bool are_there = p.weights_stay && item != first_item();
-    for (int part = 0; part < part_count(p); ++part) {
+    ROLLED for (int part = 0; part < part_count(p); ++part) {
       const char* from = p.weights + (i64(tile.batch) * p.loads * taps + begin) * step_bytes +
                          i64(tile.column + part * kColumns) * kRowBytes;
-      for (int step = begin; step < end; ++step, from += step_bytes) load_weight_stage(ring, from, kWeightBytes, are_there);
-      for (int chunk = 0; kHasFollower && chunk < kChunksAcross; ++chunk) {
+      ROLLED for (int step = begin; step < end; ++step, from += step_bytes) load_weight_stage(ring, from, kWeightBytes, are_there);
+      ROLLED for (int chunk = 0; kHasFollower && chunk < kChunksAcross; ++chunk) {
         load_weight_stage(ring, p.follower_weights + (part * kChunksAcross + chunk) * kFollowerBytes, kFollowerBytes, are_there);
       }
     }
@@ -240,10 +253,10 @@ DEVICE void move_chunks(const ProductArgs& p, int group, const First::Args& firs
   if (First::kIsStored) prefetch_map(first.map);
   if (First::kHasResidual) prefetch_map(first.residual);
   wait_for_producers();
-  for (int slot = 0; slot < p.slots; ++slot) fill();
+  ROLLED for (int slot = 0; slot < p.slots; ++slot) fill();
 
   bool is_reading = false;  // Whether the last store may still be reading its slot.
-  while (!storing.is_done()) {
+  ROLLED while (!storing.is_done()) {
     const Tile at = storing.corner();
     const Ring& slots = storing.slots;
     if (is_reading && !slots.empty().has_passed(slots.parity)) {

@@ -48,10 +48,10 @@ struct Consumer {
   /// A stage is released one step late, when the products that read it are known to have ended.
   DEVICE void multiply(Accumulators& acc, int loads) {
     Barrier used_inputs{}, used_weights{};
-    for (int load = 0; load < loads; ++load, inputs.advance()) {
+    ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
       inputs.wait_until_full();
       u32 rows = inputs.buffer() + group % kTeam * kRowTiles * 64 * kRowBytes;
-      for (int tap = 0, across = 0; tap < taps_per_load(p); ++tap, weights.advance()) {
+      ROLLED for (int tap = 0, across = 0; tap < taps_per_load(p); ++tap, weights.advance()) {
         weights.wait_until_full();
         u64 a = swizzled_operand<kRowBytes>(rows);
         if (kHalo && p.experiment & 4) a |= u64(rows >> 7 & 7) << 49;
@@ -105,7 +105,7 @@ struct Consumer {
   template <class Output>
   DEVICE void run_with_follower(const First::Args& first, const typename Output::Args& second, Tile tile) {
     f32 sums[Output::kAccumulators];
-    for (int part = 0; part < p.parts; ++part) {
+    ROLLED for (int part = 0; part < p.parts; ++part) {
       Accumulators acc;
       multiply(acc, p.loads);
       finish_staged<First>(first, acc[0], {tile.batch, tile.row, part * kColumns}, 0, [&](int chunk, auto& packed) {
@@ -175,7 +175,7 @@ struct Consumer {
     if (kSplit > 1 && threadIdx.x == 0) barrier(kSumsArrived).arrive_expecting(kRows * kColumns * 4);
     wait_for_producers();
     launch_dependents();
-    for (int item = first_item(), round = 0; item < p.items; item += item_stride(), ++round) {
+    ROLLED for (int item = first_item(), round = 0; item < p.items; item += item_stride(), ++round) {
       if (kPingPong && round % 2 != group) {
         inputs.skip(p.loads);
         weights.skip(p.loads * taps_per_load(p));
@@ -196,13 +196,16 @@ struct Consumer {
 
 struct Absent {};
 
+DEVICE void prefetch_second_map(const Absent&) {}
+DEVICE void prefetch_second_map(const SourceArgs& source) { prefetch_map(source.map); }
+
 template <class Shortcut, class Follower>
 DEVICE void help(int warp, const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut,
                  const First::Args& first, const Follower& second) {
   if (warp == 0) load_inputs(p, source, shortcut);
   if (warp == 1) load_weights(p);
   if constexpr (kStaged) {
-    if (warp >= 2 && warp < 2 + kGroups) move_chunks(p, warp - 2, first, second);
+    if (warp >= 2 && warp < 2 + kGroups && elect_one()) move_chunks(p, warp - 2, first, second);
   }
 }
 
@@ -210,11 +213,15 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocks) void wgmma_product(
     const __grid_constant__ ProductArgs p, const __grid_constant__ SourceArgs source,
     const __grid_constant__ First::Args first, const __grid_constant__ Choose<kSources == 2, SourceArgs, Absent> shortcut,
     const __grid_constant__ Choose<kHasFollower, Second::Args, Absent> second) {
-  init_barriers();
   const int warp = warp_index();
+  if (warp == 4 && elect_one()) {
+    prefetch_map(source.map);
+    prefetch_second_map(shortcut);
+  }
+  init_barriers(p, warp);
   if (warp >= 4 * kGroups) {
     if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kHelperRegisters));
-    if (elect_one()) help(warp - 4 * kGroups, p, source, shortcut, first, second);
+    help(warp - 4 * kGroups, p, source, shortcut, first, second);
     __syncwarp();
     if (kMulticast > 1) sync_cluster();
   } else {

@@ -2,6 +2,18 @@
 #pragma once
 #include "common.cuh"
 
+/// For loops of a run-time length, whose unrolled code would cost more to fetch than it saves.
+#define ROLLED _Pragma("unroll 1")
+
+template <class To, class From>
+DEVICE To convert(From x) {
+  if constexpr (is_same<To, From>) {
+    return x;
+  } else {
+    return narrow<To>(widen(x));
+  }
+}
+
 DEVICE int lane_index() { return threadIdx.x % 32; }
 /// Through a shuffle, which tells the compiler that a whole warp has one value.
 DEVICE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
@@ -112,10 +124,6 @@ DEVICE void load_matrices(u32 (&to)[4], u32 from) {
 DEVICE void store_matrices(u32 to, const u32 (&from)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(from[0]), "r"(from[1]),
                "r"(from[2]), "r"(from[3]) : "memory");
-}
-DEVICE void store_matrices_transposed(u32 to, const u32 (&from)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(from[0]),
-               "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
 }
 
 /// Describes rows of `kRowBytes`, swizzled as TMA leaves them. Adding `bytes / 16` moves its start.

@@ -1,0 +1,142 @@
+// A convolution of a few channels in any layout, with an optional 3 by 3 max pool of stride 2.
+//
+// A block copies its patch of the image into shared memory, padding pixels so that neighbouring windows start 16 bytes
+// apart. That is the row pitch of wgmma's unswizzled layout, so overlapping descriptors read the windows in place.
+// The weights take the 64-row side, in registers. The generated text before this file defines:
+//
+//   From, Element   the input's type and the weights', with a `wgmma` overload
+//   kWidth          the output pixels of one row that a block convolves
+//   kStride         across, 1 or 2
+//   kChannels, kTapsDown, kStepsAcross, kPools, kColumnOperands, Maths
+#pragma once
+#include "wgmma_ptx.cuh"
+//
+#include "wgmma_args.cuh"
+
+using Result = Maths::Result;
+using Padded = Vec<Element, 8 / kStride>;
+
+constexpr int kSteps = kTapsDown * kStepsAcross, kFragments = kWidth / 8;
+constexpr int kPitchBytes = (kWidth - 1) * 16 + kStepsAcross * 32, kPitch = kPitchBytes / sizeof(Padded);
+constexpr int kStoredWidth = kPools ? kWidth / 2 - 1 : kWidth;
+constexpr u32 kLowestPair = is_same<Result, f16> ? 0xfc00fc00 : 0xff80ff80;
+
+extern __shared__ __align__(128) Padded patch[];
+
+DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) {
+  constexpr int kInFlight = 8;
+  for (int first = threadIdx.x; first < p.input_rows * kPitch; first += kInFlight * kStemThreads) {
+    From values[kInFlight][kChannels] = {};
+    UNROLL for (int i = 0; i < kInFlight; ++i) {
+      const u32 at = first + i * kStemThreads, down = top + at / kPitch, across = left + at % kPitch;
+      if (at < p.input_rows * kPitch && down < p.size[1] && across < p.size[0]) {
+        const From* pixel = image + int(down) * p.row_stride + int(across) * p.pixel_stride;
+        UNROLL for (int c = 0; c < kChannels; ++c) values[i][c] = pixel[c * p.channel_stride];
+      }
+    }
+    UNROLL for (int i = 0; i < kInFlight; ++i) {
+      Padded pixel = {};
+      UNROLL for (int c = 0; c < kChannels; ++c) pixel.at[c] = convert<Element>(values[i][c]);
+      if (first + i * kStemThreads < p.input_rows * kPitch) patch[first + i * kStemThreads] = pixel;
+    }
+  }
+  fence_async_reads();
+  __syncthreads();
+}
+
+DEVICE u32 max_pair(u32 a, u32 b) {
+  if constexpr (is_same<Result, f16>) {
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  }
+  return a;
+}
+
+/// A thread's two neighbouring output channels.
+struct Filter {
+  u32 weights[kSteps][4];
+  float2 constants[kColumnOperands + 1];
+
+  DEVICE void load(const StemArgs& p, int column_tile, int pair) {
+    UNROLL for (int step = 0; step < kSteps; ++step) {
+      const uint4 w = static_cast<const uint4*>(p.weights)[(column_tile * kSteps + step) * kStemThreads + threadIdx.x];
+      weights[step][0] = w.x, weights[step][1] = w.y, weights[step][2] = w.z, weights[step][3] = w.w;
+    }
+    UNROLL for (int i = 0; i < kColumnOperands; ++i) {
+      constants[i] = *reinterpret_cast<const float2*>(p.column_values + (column_tile * kColumnOperands + i) * kChunk + pair);
+    }
+  }
+
+  template <int... I>
+  DEVICE u32 finish(f32 low, f32 high, Sequence<I...>) const {
+    return narrow_pair<Result>(Maths::apply(low, constants[I].x...), Maths::apply(high, constants[I].y...));
+  }
+
+  /// Gives both channels of two neighbouring pixels in every eight.
+  DEVICE void convolve(int patch_row, u32 (&pixels)[kFragments][2]) const {
+    constexpr u64 kOverlapping = 1ull << 16 | 8ull << 32;
+    const u64 windows = (shared_address(patch + patch_row * kPitch) & 0x3ffff) >> 4 | kOverlapping;
+    f32 acc[kWidth / 2];
+    begin_products();
+    UNROLL for (int step = 0; step < kSteps; ++step) {
+      wgmma(acc, weights[step], windows + (step / kStepsAcross * kPitchBytes + step % kStepsAcross * 32) / 16, step > 0);
+    }
+    commit_products();
+    wait_for_products<0>();
+    pin(acc);
+    UNROLL for (int j = 0; j < kFragments; ++j) {
+      UNROLL for (int i = 0; i < 2; ++i) pixels[j][i] = finish(acc[j * 4 + i], acc[j * 4 + 2 + i], Indices<kColumnOperands>{});
+    }
+  }
+};
+
+/// Pools one row across. `left` is the position of this thread's first pixel.
+DEVICE void pool_across(const StemArgs& p, u32 (&pixels)[kFragments][2], int left, u32 (&pooled)[kFragments]) {
+  UNROLL for (int j = 0; j < kFragments; ++j) {
+    UNROLL for (int i = 0; i < 2; ++i) pixels[j][i] = u32(left + j * 8 + i) < p.convolved[0] ? pixels[j][i] : kLowestPair;
+  }
+  UNROLL for (int j = 0; j < kFragments; ++j) {
+    const u32 offered = lane_index() % 4 == 0 && j + 1 < kFragments ? pixels[j + 1][0] : pixels[j][0];
+    const u32 next = __shfl_sync(~0u, offered, lane_index() + 1, 4);
+    pooled[j] = max_pair(max_pair(pixels[j][0], pixels[j][1]), next);
+  }
+}
+
+extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(const __grid_constant__ StemArgs p) {
+  int image = blockIdx.x;
+  const int column_tile = p.column_tiles.split(image), left = p.tiles_across.split(image) * kStoredWidth;
+  const int top = p.tiles_down.split(image) * p.tile_rows, rows = min(p.tile_rows, p.stored[1] - top);
+  const int convolved_left = kPools ? 2 * left - p.pool_before[0] : left;
+  const int convolved_top = kPools ? 2 * top - p.pool_before[1] : top;
+  const int quad = lane_index() % 4, pair = threadIdx.x / 4 * 2, column = column_tile * kStemChannels + pair;
+  Filter filter;
+  filter.load(p, column_tile, pair);
+  if (threadIdx.x == 0) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
+  begin_kernel();
+  load_patch(p, static_cast<const From*>(p.input) + image * p.image_stride, convolved_top * p.stride_down - p.before[1],
+             convolved_left * kStride - p.before[0]);
+
+  const int width = column < p.columns ? min(kStoredWidth, p.stored[0] - left) : 0;
+  Result* const corner = static_cast<Result*>(p.output) + image * p.output_image_stride + top * p.output_row_stride +
+                         left * p.output_pixel_stride + column;
+  const auto store = [&](int row, int across, u32 value) {
+    if (across < width) *reinterpret_cast<u32*>(corner + row * p.output_row_stride + across * p.output_pixel_stride) = value;
+  };
+  u32 pixels[kFragments][2], best[kFragments] = {};
+  for (int row = 0; row < (kPools ? 2 * rows + 1 : rows); ++row) {
+    filter.convolve(row * p.stride_down, pixels);
+    if constexpr (kPools) {
+      u32 pooled[kFragments];
+      // A row outside the convolution's output is pooled as if all its pixels were.
+      pool_across(p, pixels, u32(convolved_top + row) < p.convolved[1] ? convolved_left + 2 * quad : -kWidth, pooled);
+      UNROLL for (int j = 0; j < kFragments; ++j) {
+        const u32 so_far = max_pair(best[j], pooled[j]);
+        if (row % 2 == 0 && row > 0) store(row / 2 - 1, j * 4 + quad, so_far);
+        best[j] = row % 2 == 0 ? pooled[j] : so_far;
+      }
+    } else {
+      UNROLL for (int j = 0; j < kFragments * 2; ++j) store(row, j / 2 * 8 + quad * 2 + j % 2, pixels[j / 2][j % 2]);
+    }
+  }
+}

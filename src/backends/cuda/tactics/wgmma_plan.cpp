@@ -1,0 +1,214 @@
+#include "backends/cuda/tactics/wgmma_plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cuda/tactics/wgmma_args.h"
+
+namespace camshaft::core::cuda::wgmma {
+namespace {
+
+constexpr int kReservedSharedBytes = 1024;
+constexpr int kLongestBox = 256;
+
+/// The channels that the groups under a tile span, for the tile where that is most.
+Dim tile_depth(const Plan& plan, const Source& source, const InputAccess& access) {
+  if (access.copy == InputAccess::Copy::unfolded) return source.channels() * source.taps();
+  if (source.groups == 1) return source.channels();
+  const int64_t columns = plan.product.columns().value(), group_columns = columns / source.groups;
+  int64_t depth = 0;
+  for (int64_t first = 0; first < columns; first += plan.tiling.columns) {
+    const int64_t groups = ceil_div(std::min(first + plan.tiling.columns, columns), group_columns);
+    depth = std::max(depth, groups * source.channels().value() - plan.first_channel(first));
+  }
+  return depth;
+}
+
+/// Narrow steps waste less on padding, and cost more for each byte.
+int choose_row_bytes(const Plan& plan) {
+  if (plan.depths.size() > 1 || plan.product.follower || !plan.depths[0].is_static()) return 128;
+  const int64_t bytes = plan.depths[0].value() * plan.element_bytes();
+  if (bytes <= 32) return 32;
+  return bytes <= 64 || (plan.inputs[0].taps() > 1 && round_up(bytes, 64) * 4 <= round_up(bytes, 128) * 3) ? 64 : 128;
+}
+
+bool choose_access(Plan& plan) {
+  const Product& product = plan.product;
+  const Tiling& tiling = plan.tiling;
+  for (const Source& source : product.sources) {
+    std::optional<InputAccess> access = input_access(product, source);
+    if (!access || (product.sources.size() > 1 && access->copy != InputAccess::Copy::none)) return false;
+    if (source.groups > 1 && !has_known_weights(source)) return false;
+    plan.depths.push_back(tile_depth(plan, source, *access));
+    plan.inputs.push_back(std::move(*access));
+  }
+  if (product.batch_axes + 3 > kMaxGatherAxes) return false;
+  plan.batches = product.batches(), plan.rows = product.rows();
+  if (tiling.has_halo != 0) {
+    plan.halo = halo_grid(plan.inputs[0]);
+    if (!plan.halo || plan.inputs.size() > 1) return false;
+    plan.rows = plan.inputs[0].loaded.shape[0] * plan.halo->height * plan.halo->width;
+  }
+  std::optional<OutputAccess> output =
+      output_access(product.finish, product.batch_axes, tiling.is_staged != 0, tiling.has_halo != 0);
+  if (output) plan.output = std::move(*output);
+  return output.has_value();
+}
+
+bool choose_follower(Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  const Finish& finish = plan.product.follower->finish;
+  plan.follower = output_access(finish, 0, true, false);
+  plan.follower_columns = static_cast<int>(round_up(std::min<int64_t>(finish.columns().value(), 512), kChunk));
+  return plan.follower && plan.follower_columns <= 256 && tiling.is_staged != 0 && tiling.row_tiles == 1 &&
+         tiling.form != Tiling::Form::ping_pong && plan.product.columns().divisible_by(tiling.columns) &&
+         plan.element_bytes() == 2;
+}
+
+/// Where the even share of registers is too few for the accumulators, the helper warps give theirs up.
+bool share_registers(Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  const int groups = tiling.groups(), accumulators = (tiling.row_tiles * tiling.columns + plan.follower_columns) / 2;
+  const auto even_share = [&](int warps) {
+    return std::min(255, static_cast<int>(512 / ceil_div(warps * tiling.blocks, 4)) / 8 * 8);
+  };
+  const int warps = 4 * groups + 2 + (tiling.is_staged != 0 ? groups : 0);
+  plan.threads = 32 * warps, plan.registers = even_share(warps);
+  if (groups == 2 && tiling.blocks == 1 && accumulators + 48 > plan.registers) {
+    plan.threads = 384, plan.helper_registers = 40, plan.registers = 232;
+  }
+  return accumulators + (plan.follower ? 56 : 40) <= plan.registers;
+}
+
+/// Deals shared memory out to the slots and the two rings.
+bool share_memory(Plan& plan, const Target& target) {
+  const Tiling& tiling = plan.tiling;
+  const int64_t halo_rows = tiling.rows() + (plan.halo ? plan.halo->reach : 0);
+  if (halo_rows > 8 * kLongestBox) return false;
+  plan.pieces = static_cast<int>(ceil_div(halo_rows, kLongestBox));
+  plan.piece_rows = static_cast<int>(round_up(ceil_div(halo_rows, plan.pieces), 8));
+  const int input_bytes = plan.pieces * plan.piece_rows * plan.row_bytes;
+  const int weight_bytes = std::max(tiling.columns * plan.row_bytes, plan.follower_columns * 128);
+  const size_t column_operands = std::max(plan.output.per_column.size(), plan.follower ? plan.follower->per_column.size() : 0);
+  const int values_bytes = tiling.groups() * static_cast<int>(column_operands) * kChunk * 4;
+  const int slot_bytes = tiling.groups() * kSlotBytes + values_bytes;
+  const int sums_bytes = tiling.split > 1 ? tiling.rows() * tiling.columns * 4 : 0;
+  int room = std::min(target.shared_per_block, target.shared_per_multiprocessor / tiling.blocks - kReservedSharedBytes) -
+             kBarrierBytes - sums_bytes;
+
+  int64_t loads = 0;
+  for (size_t i = 0; i < plan.depths.size(); ++i) {
+    const int64_t blocks = ceil_div(std::max<int64_t>(plan.depths[i].upper(), 1), plan.step_depth());
+    loads += blocks * plan.inputs[i].taps() / plan.taps_per_load();
+  }
+  if (tiling.split > 1 && (!plan.depths[0].is_static() || loads < tiling.split)) return false;
+  loads = ceil_div(loads, tiling.split);
+  int64_t steps = loads * plan.taps_per_load();
+  if (plan.follower) steps = (steps + tiling.columns / kChunk) * (plan.product.columns().value() / tiling.columns);
+
+  const auto grow = [&](int& count, int bytes, int64_t most) {
+    const bool can = count < most && bytes <= room;
+    if (can) ++count, room -= bytes;
+    return can;
+  };
+  // A block that takes one tile has no use for more stages than that tile has.
+  const int64_t most_inputs = std::min<int64_t>(kMaxInputStages, tiling.split > 1 ? loads : plan.halo ? 3 : std::max<int64_t>(loads, 6));
+  const int64_t most_weights = std::min<int64_t>(kMaxWeightStages, tiling.multicast > 1 ? std::max<int64_t>(steps, 4) : steps);
+  const int least_slots = tiling.is_staged != 0 ? 2 : 0;
+  const auto least_inputs = static_cast<int>(std::min<int64_t>(most_inputs, 2));
+  const auto least_weights = static_cast<int>(std::min<int64_t>(most_weights, 2));
+  plan.slots = least_slots, plan.input_stages = least_inputs, plan.weight_stages = least_weights;
+  room -= least_slots * slot_bytes + least_inputs * input_bytes + least_weights * weight_bytes;
+  if (room < 0) return false;
+
+  // A short product is bound by its epilogue's traffic, and needs its slots before a deep ring.
+  const bool is_short = loads <= 4;
+  const int chunks = tiling.row_tiles * tiling.columns / kChunk;
+  const int most_slots = tiling.is_staged == 0 ? 0 : std::min(kMaxSlots, std::max(chunks, plan.output.residual && is_short ? 4 : 2));
+  const auto grow_rings = [&](int64_t depth) {
+    for (bool grew = true; grew;) {
+      grew = false;
+      for (int64_t tap = 0; tap < plan.taps_per_load(); ++tap) {
+        grew |= grow(plan.weight_stages, weight_bytes, std::min(most_weights, depth * plan.taps_per_load()));
+      }
+      grew |= grow(plan.input_stages, input_bytes, std::min(most_inputs, depth));
+    }
+  };
+  grow_rings(is_short ? 3 : 4);
+  while (grow(plan.slots, slot_bytes, most_slots)) {
+  }
+  grow_rings(kMaxWeightStages);
+  plan.holds_weights = plan.weight_stages == steps && plan.depths[0].is_static() && tiling.multicast == 1;
+
+  plan.inputs_at = kBarrierBytes + sums_bytes + plan.slots * tiling.groups() * kSlotBytes;
+  plan.weights_at = plan.inputs_at + plan.input_stages * input_bytes;
+  plan.column_values_at = plan.weights_at + plan.weight_stages * weight_bytes;
+  plan.shared_bytes = plan.column_values_at + plan.slots * values_bytes;
+  return true;
+}
+
+}  // namespace
+
+std::string Tiling::name() const {
+  std::string text = fmt::format("{}x{}", rows(), columns);
+  if (form != Form::single) text += form == Form::ping_pong ? "_pingpong" : "_cooperative";
+  text += is_staged != 0 ? "_staged" : "_direct";
+  if (has_halo != 0) text += "_halo";
+  if (split > 1) text += fmt::format("_split{}", split);
+  if (multicast > 1) text += fmt::format("_multicast{}", multicast);
+  if (blocks > 1) text += fmt::format("_blocks{}", blocks);
+  return text;
+}
+
+void Tiling::store(Tactic& tactic) const {
+  static_assert(sizeof(Tiling) <= sizeof(tactic.knobs));
+  tactic.variant = name();
+  std::memcpy(tactic.knobs.data(), this, sizeof(Tiling));
+}
+
+Tiling Tiling::of(const Tactic& tactic) {
+  const auto& k = tactic.knobs;
+  return {static_cast<Form>(k[0]), k[1], k[2], k[3], k[4], k[5], k[6], k[7]};
+}
+
+int64_t Plan::first_channel(int64_t column) const {
+  const Source& source = product.sources[0];
+  if (source.groups == 1) return 0;
+  const int64_t vector = 16 / element_bytes();
+  return column / (product.columns().value() / source.groups) * source.channels().value() / vector * vector;
+}
+
+Extent Plan::extent(Symbols symbols) const {
+  Extent e;
+  e.batches = batches.eval(symbols), e.rows = rows.eval(symbols), e.columns = product.columns().eval(symbols);
+  e.row_tiles = ceil_div(e.rows, int64_t{tiling.rows()} * tiling.multicast);
+  e.column_tiles = ceil_div(e.columns, tiling.columns);
+  e.padded_columns = e.column_tiles * tiling.columns;
+  if (follower) std::swap(e.parts, e.column_tiles);
+  e.items = e.batches * e.row_tiles * e.column_tiles;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    e.channel_blocks[i] = ceil_div(std::max<int64_t>(depths[i].eval(symbols), 1), step_depth());
+    e.source_loads[i] = e.channel_blocks[i] * inputs[i].taps() / taps_per_load();
+    e.loads += e.source_loads[i];
+  }
+  e.steps = e.loads * taps_per_load();
+  e.clusters = tiling.split > 1 ? e.items : std::min(e.items, resident_clusters);
+  // A block that stays in one column of tiles keeps its weights, which is worth a few idle multiprocessors.
+  const int64_t even = e.column_tiles > 0 ? e.clusters / e.column_tiles * e.column_tiles : 0;
+  if (holds_weights && even > 0 && ceil_div(e.items, even) * 16 <= ceil_div(e.items, e.clusters) * 17) e.clusters = even;
+  return e;
+}
+
+std::optional<Plan> make_plan(const Product& product, const Tiling& tiling, const Target& target) {
+  Plan plan;
+  plan.product = product, plan.tiling = tiling;
+  if (!choose_access(plan) || (product.follower && !choose_follower(plan))) return std::nullopt;
+  plan.row_bytes = choose_row_bytes(plan);
+  plan.resident_clusters = target.multiprocessors * tiling.blocks / tiling.cluster();
+  if (!share_registers(plan) || !share_memory(plan, target)) return std::nullopt;
+  return plan;
+}
+
+}  // namespace camshaft::core::cuda::wgmma

@@ -1,0 +1,17 @@
+// The generated text of the wgmma kernels.
+#pragma once
+
+#include <string>
+
+#include "backends/cuda/tactics/wgmma_plan.h"
+
+namespace camshaft::core::cuda::wgmma {
+
+/// An overload of `wgmma(accumulators, left, right, accumulate)` that is 64 by `columns`. The left operand is a
+/// descriptor, or four registers.
+std::string print_wgmma(DType element, int columns, bool left_in_registers);
+
+std::string product_source(const Plan& plan);
+std::string gather_source(DType from, DType element);
+
+}  // namespace camshaft::core::cuda::wgmma
