@@ -27,7 +27,8 @@ struct Layers {
   Value conv(Value x, int64_t columns, int64_t taps, int64_t stride = 1, int64_t groups = 1);
 
   /// Runs every tactic at each set of symbol values. `implementation` must be among them on Hopper.
-  void check(const Values& outputs, const std::vector<Ints>& symbols = {{}}, const std::string& implementation = "wgmma");
+  void check(const Values& outputs, const std::vector<Ints>& symbols = {{}},
+             const std::string& implementation = "wgmma");
 
   GraphBuilder b;
   DType dtype;

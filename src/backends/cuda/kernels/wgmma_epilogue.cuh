@@ -5,7 +5,8 @@
 //
 #include "wgmma_args.cuh"
 
-/// A row of the output, as a position on each row axis. One that is out of range stands at the origin, so it can be read.
+/// A row of the output, as a position on each row axis. One that is out of range stands at the origin, so it can be
+/// read.
 struct Row {
   int index[kMaxRowAxes] = {};
   bool is_valid = false;
@@ -13,7 +14,8 @@ struct Row {
   template <class T>
   DEVICE T* in(const StridedArgs& operand) const {
     i64 offset = 0;
-    UNROLL for (int axis = 0; axis < kMaxRowAxes; ++axis) offset += index[axis] * operand.row_strides[axis];
+    UNROLL
+    for (int axis = 0; axis < kMaxRowAxes; ++axis) offset += index[axis] * operand.row_strides[axis];
     return static_cast<T*>(operand.data) + offset;
   }
 };
@@ -59,12 +61,14 @@ struct Strided {
   template <class Args>
   DEVICE void fetch(const Args& args, const Place& at) {
     const StridedArgs& operand = args.strided[kIndex];
-    UNROLL for (int half = 0; half < 2; ++half) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
       const T* row = at.rows[half].in<T>(operand);
       if constexpr (kWidth == 2) {
-        pairs[half] = *reinterpret_cast<const Vec<T, 2>*>(row + min(at.column, args.columns - 2));
+        pairs[half] = load_vector<2>(row + min(at.column, args.columns - 2));
       } else {
-        UNROLL for (int i = 0; i < 2; ++i) {
+        UNROLL
+        for (int i = 0; i < 2; ++i) {
           pairs[half].at[i] = row[kWidth * min(at.column + i, args.columns - 1) * operand.column_stride];
         }
       }
@@ -85,10 +89,12 @@ struct Fragment : Form, Operands... {
     Row at;
     at.is_valid = row < args.rows;
     int rest = batch * args.rows + row;
-    UNROLL for (int axis = Form::kRowAxes - 1; axis > 0; --axis) at.index[axis] = args.row_sizes[axis - 1].split(rest);
+    UNROLL
+    for (int axis = Form::kRowAxes - 1; axis > 0; --axis) at.index[axis] = args.row_sizes[axis - 1].split(rest);
     at.index[0] = rest;
     if (kHalo) at.is_valid &= at.index[1] < args.valid_height && at.index[2] < args.valid_width;
-    UNROLL for (int axis = 0; axis < Form::kRowAxes; ++axis) at.index[axis] = at.is_valid ? at.index[axis] : 0;
+    UNROLL
+    for (int axis = 0; axis < Form::kRowAxes; ++axis) at.index[axis] = at.is_valid ? at.index[axis] : 0;
     return at;
   }
 
@@ -113,23 +119,28 @@ struct DirectStrip {
   /// `first` is the strip's first column.
   DEVICE void fetch(const typename Output::Args& args, const Row (&rows)[2], int first) {
     column = first + lane_index() % 4 * 2;
-    UNROLL for (int j = 0; j < kCount; ++j) {
+    UNROLL
+    for (int j = 0; j < kCount; ++j) {
       const u32 at = column + j * 8;
       const f32* values = args.column_values + at / kChunk * kChunk * Output::kColumnOperands + at % kChunk;
       fragments[j].fetch(args, {rows, int(at), values, nullptr});
     }
-    UNROLL for (int half = 0; half < 2; ++half) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
       targets[half] = rows[half].in<Result>(args.direct);
       is_valid[half] = rows[half].is_valid;
     }
   }
 
   DEVICE void store(const typename Output::Args& args, const f32* acc) const {
-    UNROLL for (int half = 0; half < 2; ++half) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
       if constexpr (Output::kStoreWidth == 4 && kCount % 2 == 0) {
-        UNROLL for (int j = 0; j < kCount; j += 2) store_sectors(args, acc, half, j);
+        UNROLL
+        for (int j = 0; j < kCount; j += 2) store_sectors(args, acc, half, j);
       } else {
-        UNROLL for (int j = 0; j < kCount; ++j) store_pair(args, acc, half, j);
+        UNROLL
+        for (int j = 0; j < kCount; ++j) store_pair(args, acc, half, j);
       }
     }
   }
@@ -149,11 +160,13 @@ struct DirectStrip {
   DEVICE void store_pair(const typename Output::Args& args, const f32* acc, int half, int j) const {
     const int at = column + j * 8;
     Vec<Result, 2> pair;
-    UNROLL for (int i = 0; i < 2; ++i) pair.at[i] = narrow<Result>(fragments[j].result(acc + j * 4, 2 * half + i));
+    UNROLL
+    for (int i = 0; i < 2; ++i) pair.at[i] = narrow<Result>(fragments[j].result(acc + j * 4, 2 * half + i));
     if constexpr (Output::kStoreWidth >= 2) {
-      if (is_valid[half] && at < args.columns) *reinterpret_cast<Vec<Result, 2>*>(targets[half] + at) = pair;
+      if (is_valid[half] && at < args.columns) store_vector(targets[half] + at, pair);
     } else {
-      UNROLL for (int i = 0; i < 2; ++i) {
+      UNROLL
+      for (int i = 0; i < 2; ++i) {
         if (is_valid[half] && at + i < args.columns) targets[half][(at + i) * args.direct.column_stride] = pair.at[i];
       }
     }
@@ -168,16 +181,20 @@ DEVICE void finish_chunk(const typename Output::Args& args, const f32* acc, cons
   const int lane = lane_index(), pair = lane % 4 * 2;
   const u32 cell = slot + (threadIdx.x % 128 / 32 * 16 + lane % 16) * 128 + (lane / 16 ^ lane % 8) * 16;
   if constexpr (Output::kHasResidual) {
-    UNROLL for (int i = 0; i < 4; ++i) load_matrices(packed[i], cell ^ i * 32);
+    UNROLL
+    for (int i = 0; i < 4; ++i) load_matrices(packed[i], cell ^ i * 32);
   }
-  UNROLL for (int j = 0; j < 8; ++j) {
+  UNROLL
+  for (int j = 0; j < 8; ++j) {
     u32* const halves = packed[j / 2] + j % 2 * 2;
     Output fragment;
     fragment.fetch(args, {rows, column + j * 8 + pair, column_values + j * 8 + pair, halves});
-    UNROLL for (int half = 0; half < 2; ++half) halves[half] = fragment.packed(acc + j * 4, half);
+    UNROLL
+    for (int half = 0; half < 2; ++half) halves[half] = fragment.packed(acc + j * 4, half);
   }
   if constexpr (Output::kIsStored) {
-    UNROLL for (int i = 0; i < 4; ++i) store_matrices(cell ^ i * 32, packed[i]);
+    UNROLL
+    for (int i = 0; i < 4; ++i) store_matrices(cell ^ i * 32, packed[i]);
     fence_async_reads();
   }
 }

@@ -17,7 +17,8 @@ struct Cursor {
   }
   DEVICE Cursor at_depth(const GatherArgs& p, int depth) const {
     Cursor moved = *this;
-    UNROLL for (int axis = 0; axis < kGatherDepthAxes; ++axis) moved.move(p.depth_axes[axis], depth);
+    UNROLL
+    for (int axis = 0; axis < kGatherDepthAxes; ++axis) moved.move(p.depth_axes[axis], depth);
     return moved;
   }
 };
@@ -42,16 +43,18 @@ extern "C" __global__ __launch_bounds__(kGatherThreads) void wgmma_gather(const 
   const From* const from = static_cast<const From*>(p.from);
   Vec<From, kWidth> values = {};
   if (!p.reads_vectors) {
-    UNROLL for (int i = 0; i < kWidth; ++i) {
+    UNROLL
+    for (int i = 0; i < kWidth; ++i) {
       const int depth = vector * kWidth + i;
       const Cursor at = start.at_depth(p, depth);
       if (depth < p.depth && u32(at.down) < p.height && u32(at.across) < p.width) values.at[i] = from[at.offset];
     }
   } else if (vector * kWidth < p.depth) {
-    values = *reinterpret_cast<const Vec<From, kWidth>*>(from + start.at_depth(p, vector * kWidth).offset);
+    values = load_vector<kWidth>(from + start.at_depth(p, vector * kWidth).offset);
   }
   Vec<Element, kWidth> result;
-  UNROLL for (int i = 0; i < kWidth; ++i) result.at[i] = convert<Element>(values.at[i]);
+  UNROLL
+  for (int i = 0; i < kWidth; ++i) result.at[i] = convert<Element>(values.at[i]);
   const i64 offset = p.row_bytes != 0 ? packed_offset(p, row, vector * 16) : (row * p.vectors.value + vector) * 16;
-  *reinterpret_cast<Vec<Element, kWidth>*>(p.to + offset) = result;
+  store_vector(reinterpret_cast<Element*>(p.to + offset), result);
 }

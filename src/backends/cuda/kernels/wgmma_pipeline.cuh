@@ -143,7 +143,8 @@ DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ri
       }
       ROLLED for (int piece = 1; kHalo && piece < p.pieces; ++piece) {
         const int row = piece * p.piece_rows;
-        load_pixels(ring.buffer() + row * kRowBytes, source.map, ring.full(), channel, first_pixel(source, tile.row + row), 0, 0, policy);
+        load_pixels(ring.buffer() + row * kRowBytes, source.map, ring.full(), channel,
+                    first_pixel(source, tile.row + row), 0, 0, policy);
       }
     }
     if (++across == int(source.taps_across.value)) across = 0, ++down;
@@ -161,7 +162,8 @@ DEVICE void load_inputs(const ProductArgs& p, const SourceArgs& source, const Sh
     const Tile tile = tile_of(p, item);
     ROLLED for (int part = 0; part < part_count(p); ++part) {
       load_source(p, source, ring, tile, begin, min(end, source.loads));
-      if constexpr (kSources == 2) load_source(p, shortcut, ring, tile, max(begin - source.loads, 0), end - source.loads);
+      if constexpr (kSources == 2)
+        load_source(p, shortcut, ring, tile, max(begin - source.loads, 0), end - source.loads);
     }
     if (item == first_item() && elect_one()) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
   }
@@ -193,9 +195,11 @@ DEVICE void load_weights(const ProductArgs& p) {
     ROLLED for (int part = 0; part < part_count(p); ++part) {
       const char* from = p.weights + (i64(tile.batch) * p.loads * taps + begin) * step_bytes +
                          i64(tile.column + part * kColumns) * kRowBytes;
-      ROLLED for (int step = begin; step < end; ++step, from += step_bytes) load_weight_stage(ring, from, kWeightBytes, are_there);
+      ROLLED for (int step = begin; step < end; ++step, from += step_bytes)
+          load_weight_stage(ring, from, kWeightBytes, are_there);
       ROLLED for (int chunk = 0; kHasFollower && chunk < kChunksAcross; ++chunk) {
-        load_weight_stage(ring, p.follower_weights + (part * kChunksAcross + chunk) * kFollowerBytes, kFollowerBytes, are_there);
+        load_weight_stage(ring, p.follower_weights + (part * kChunksAcross + chunk) * kFollowerBytes, kFollowerBytes,
+                          are_there);
       }
     }
   }
@@ -234,7 +238,8 @@ DEVICE void fill_slot(const ChunkWalk& walk, const typename Output::Args& args) 
                args.column_values + at.column * Output::kColumnOperands, kValues * 4, full);
   }
   if (Output::kHasResidual) {
-    load_box(walk.slots.buffer(), args.residual, full, at.column, at.row, at.batch, cache_policy(walk.p.experiment & 2));
+    load_box(walk.slots.buffer(), args.residual, full, at.column, at.row, at.batch,
+             cache_policy(walk.p.experiment & 2));
   }
 }
 

@@ -1,7 +1,7 @@
 // Matrix products and convolutions on Hopper's tensor cores.
 //
-// Single threads feed two rings of shared memory by TMA, one with input rows and one with weights. One or two warpgroups
-// multiply, and go on from tile to tile. The generated text before this file defines:
+// Single threads feed two rings of shared memory by TMA, one with input rows and one with weights. One or two
+// warpgroups multiply, and go on from tile to tile. The generated text before this file defines:
 //
 //   Element           the operands' type, with `wgmma` overloads for it
 //   kGroups           the warpgroups that multiply, each kRowTiles * 64 rows by kColumns
@@ -10,11 +10,10 @@
 //   kStaged           results leave through shared memory and TMA, rather than straight from registers
 //   kSplit            the blocks of a cluster that share a tile's depth, and then each finish some of its columns
 //   kMulticast        the blocks of a cluster that share weights
-//   kHalo             a convolution's pixels are loaded once, as a flat padded list, and each tap starts further along it
-//   kSources          2 sums two products
-//   kFollowerColumns  the width of a second product, which takes the finished tile from registers as its input
-//   kThreads, kBlocks, kHelperRegisters, kRegisters
-//   First, Second     the epilogues of the product and of its follower, as `Fragment` types
+//   kHalo             a convolution's pixels are loaded once, as a flat padded list, and each tap starts further along
+//   it kSources          2 sums two products kFollowerColumns  the width of a second product, which takes the finished
+//   tile from registers as its input kThreads, kBlocks, kHelperRegisters, kRegisters First, Second     the epilogues of
+//   the product and of its follower, as `Fragment` types
 #pragma once
 #include "wgmma_pipeline.cuh"
 
@@ -31,7 +30,8 @@ struct Consumer {
   template <class Output>
   DEVICE void locate(const typename Output::Args& args, Tile tile, int row_tile, Row (&rows)[2]) const {
     const int row = first_row(tile) + row_tile * 64 + threadIdx.x % 128 / 32 * 16 + lane_index() / 4;
-    UNROLL for (int half = 0; half < 2; ++half) rows[half] = Output::template locate<kHalo>(args, tile.batch, row + half * 8);
+    UNROLL
+    for (int half = 0; half < 2; ++half) rows[half] = Output::template locate<kHalo>(args, tile.batch, row + half * 8);
   }
 
   static DEVICE void release(Barrier empty) {
@@ -57,8 +57,10 @@ struct Consumer {
         if (kHalo && p.experiment & 4) a |= u64(rows >> 7 & 7) << 49;
         const u64 b = swizzled_operand<kRowBytes>(weights.buffer());
         begin_products();
-        UNROLL for (int k = 0; k < kRowBytes / 32; ++k) {
-          UNROLL for (int t = 0; t < kRowTiles; ++t) {
+        UNROLL
+        for (int k = 0; k < kRowBytes / 32; ++k) {
+          UNROLL
+          for (int t = 0; t < kRowTiles; ++t) {
             wgmma(acc[t], a + (t * 64 * kRowBytes + k * 32) / 16, b + k * 2, k > 0 || (load | tap) != 0);
           }
         }
@@ -74,7 +76,8 @@ struct Consumer {
     }
     if (kPingPong) release(barrier(kTurn + (group ^ 1)));
     wait_for_products<0>();
-    UNROLL for (int t = 0; t < kRowTiles; ++t) pin(acc[t]);
+    UNROLL
+    for (int t = 0; t < kRowTiles; ++t) pin(acc[t]);
     release_weights(used_weights);
     release(used_inputs);
   }
@@ -84,7 +87,8 @@ struct Consumer {
   DEVICE void finish_staged(const typename Output::Args& args, f32 (&acc)[kCount], Tile tile, int row_tile, Use use) {
     Row rows[2];
     locate<Output>(args, tile, row_tile, rows);
-    UNROLL for (int chunk = 0; chunk < kCount * 2 / kChunk; ++chunk, slots.advance()) {
+    UNROLL
+    for (int chunk = 0; chunk < kCount * 2 / kChunk; ++chunk, slots.advance()) {
       u32 packed[4][4];
       slots.wait_until_full();
       finish_chunk<Output>(args, acc + chunk * kChunk / 2, rows, tile.column + chunk * kChunk, slots.buffer(),
@@ -99,7 +103,8 @@ struct Consumer {
   DEVICE void run_staged(const typename Output::Args& args, Tile tile) {
     Accumulators acc;
     multiply(acc, p.loads);
-    UNROLL for (int t = 0; t < kRowTiles; ++t) finish_staged<Output>(args, acc[t], tile, t, [](int, auto&) {});
+    UNROLL
+    for (int t = 0; t < kRowTiles; ++t) finish_staged<Output>(args, acc[t], tile, t, [](int, auto&) {});
   }
 
   template <class Output>
@@ -112,7 +117,8 @@ struct Consumer {
         weights.wait_until_full();
         const u64 b = swizzled_operand<128>(weights.buffer());
         begin_products();
-        UNROLL for (int k = 0; k < 4; ++k) wgmma(sums, packed[k], b + k * 2, chunk + k > 0 || part > 0);
+        UNROLL
+        for (int k = 0; k < 4; ++k) wgmma(sums, packed[k], b + k * 2, chunk + k > 0 || part > 0);
         commit_products();
         wait_for_products<0>();
         pin(sums);
@@ -129,13 +135,16 @@ struct Consumer {
     constexpr int kSenders = kGroups * 128;
     const float4* const received = reinterpret_cast<const float4*>(shared_memory + kBarrierBytes) + threadIdx.x;
     const u32 mine = shared_address(received + cluster_rank() * kOwned * kSenders);
-    UNROLL for (int j = 0; j < kColumns / 8; ++j) {
+    UNROLL
+    for (int j = 0; j < kColumns / 8; ++j) {
       send_to_block(j / kOwned, mine + j % kOwned * kSenders * 16, acc + j * 4, barrier(kSumsArrived));
     }
     barrier(kSumsArrived).wait(0);
-    UNROLL for (int j = 0; j < kOwned; ++j) {
+    UNROLL
+    for (int j = 0; j < kOwned; ++j) {
       float4 sum = received[j * kSenders];
-      UNROLL for (int block = 1; block < kSplit; ++block) {
+      UNROLL
+      for (int block = 1; block < kSplit; ++block) {
         const float4 part = received[(block * kOwned + j) * kSenders];
         sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
       }
@@ -160,9 +169,11 @@ struct Consumer {
     Accumulators acc;
     multiply(acc, first_load(p, 1) - first_load(p, 0));
     if constexpr (kSplit > 1) sum_over_cluster<kOwned>(acc[0]);
-    UNROLL for (int t = 0; t < kRowTiles; ++t) {
+    UNROLL
+    for (int t = 0; t < kRowTiles; ++t) {
       if (!kFetchesEarly) locate<Output>(args, tile, t, rows);
-      UNROLL for (int j = 0; j < kOwned; j += kStrip) {
+      UNROLL
+      for (int j = 0; j < kOwned; j += kStrip) {
         if (!kFetchesEarly) strip.fetch(args, rows, column + j * 8);
         strip.store(args, acc[t] + j * 4);
       }
@@ -211,7 +222,8 @@ DEVICE void help(int warp, const ProductArgs& p, const SourceArgs& source, const
 
 extern "C" __global__ __launch_bounds__(kThreads, kBlocks) void wgmma_product(
     const __grid_constant__ ProductArgs p, const __grid_constant__ SourceArgs source,
-    const __grid_constant__ First::Args first, const __grid_constant__ Choose<kSources == 2, SourceArgs, Absent> shortcut,
+    const __grid_constant__ First::Args first,
+    const __grid_constant__ Choose<kSources == 2, SourceArgs, Absent> shortcut,
     const __grid_constant__ Choose<kHasFollower, Second::Args, Absent> second) {
   const int warp = warp_index();
   if (warp == 4 && elect_one()) {

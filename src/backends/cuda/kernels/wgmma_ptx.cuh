@@ -36,7 +36,9 @@ struct Barrier {
   u32 address;
 
   DEVICE Barrier operator+(int index) const { return {address + 8 * index}; }
-  DEVICE void init(u32 count) const { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(count)); }
+  DEVICE void init(u32 count) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(count));
+  }
   DEVICE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
   DEVICE void arrive_in_block(u32 rank) const {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
@@ -45,13 +47,17 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
   DEVICE void wait(u32 parity) const {
-    asm volatile("{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(address),
-                 "r"(parity) : "memory");
+    asm volatile(
+        "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(address),
+        "r"(parity)
+        : "memory");
   }
   DEVICE bool has_passed(u32 parity) const {
     u32 passed;
     asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
-                 : "=r"(passed) : "r"(address), "r"(parity) : "memory");
+                 : "=r"(passed)
+                 : "r"(address), "r"(parity)
+                 : "memory");
     return passed != 0;
   }
 };
@@ -70,7 +76,8 @@ DEVICE void load_box(u32 to, const TensorMap& map, Barrier full, int column, int
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
-      "l"(&map), "r"(full.address), "r"(column), "r"(row), "r"(batch), "l"(policy) : "memory");
+      "l"(&map), "r"(full.address), "r"(column), "r"(row), "r"(batch), "l"(policy)
+      : "memory");
 }
 
 struct Pixel {
@@ -83,24 +90,29 @@ DEVICE void load_pixels(u32 to, const TensorMap& map, Barrier full, int channel,
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}, %9;" ::"r"(to),
       "l"(&map), "r"(full.address), "r"(channel), "r"(first.across), "r"(first.down), "r"(first.image), "h"(across),
-      "h"(down), "l"(policy) : "memory");
+      "h"(down), "l"(policy)
+      : "memory");
 }
 
 DEVICE void load_bytes(u32 to, const void* from, u32 bytes, Barrier full) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
-               "l"(from), "r"(bytes), "r"(full.address) : "memory");
+               "l"(from), "r"(bytes), "r"(full.address)
+               : "memory");
 }
 
 /// To the same place, and the same barrier, in each of the cluster's first `blocks` blocks.
 DEVICE void multicast_bytes(u32 to, const void* from, u32 bytes, Barrier full, int blocks) {
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;" ::"r"(to),
-      "l"(from), "r"(bytes), "r"(full.address), "h"(u16((1 << blocks) - 1)) : "memory");
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+      "%4;" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(full.address), "h"(u16((1 << blocks) - 1))
+      : "memory");
 }
 
 DEVICE void store_box(const TensorMap& map, u32 from, int column, int row, int batch) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];" ::"l"(&map), "r"(from),
-               "r"(column), "r"(row), "r"(batch) : "memory");
+               "r"(column), "r"(row), "r"(batch)
+               : "memory");
 }
 DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 /// Until all but the last `kPending` groups of stores have read their shared memory.
@@ -113,17 +125,22 @@ DEVICE void wait_for_stores() {
 DEVICE void fence_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 DEVICE void send_to_block(u32 rank, u32 to, const f32* four, Barrier arrived) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_block(to, rank)),
-               "r"(in_block(arrived.address, rank)), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]) : "memory");
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+                   in_block(to, rank)),
+               "r"(in_block(arrived.address, rank)), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
+               : "memory");
 }
 
 DEVICE void load_matrices(u32 (&to)[4], u32 from) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory");
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(from)
+               : "memory");
 }
 DEVICE void store_matrices(u32 to, const u32 (&from)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(from[0]), "r"(from[1]),
-               "r"(from[2]), "r"(from[3]) : "memory");
+               "r"(from[2]), "r"(from[3])
+               : "memory");
 }
 
 /// Describes rows of `kRowBytes`, swizzled as TMA leaves them. Adding `bytes / 16` moves its start.
@@ -142,5 +159,6 @@ DEVICE void wait_for_products() {
 /// Keeps the compiler from moving uses of accumulators across the wait for them.
 template <int kCount>
 DEVICE void pin(f32 (&values)[kCount]) {
-  UNROLL for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(values[i])::"memory");
+  UNROLL
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }

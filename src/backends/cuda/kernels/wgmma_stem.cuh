@@ -27,17 +27,21 @@ DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) 
   constexpr int kInFlight = 8;
   for (int first = threadIdx.x; first < p.input_rows * kPitch; first += kInFlight * kStemThreads) {
     From values[kInFlight][kChannels] = {};
-    UNROLL for (int i = 0; i < kInFlight; ++i) {
+    UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
       const u32 at = first + i * kStemThreads, down = top + at / kPitch, across = left + at % kPitch;
       if (at < p.input_rows * kPitch && down < p.size[1] && across < p.size[0]) {
         const From* pixel = image + int(down) * p.row_stride + int(across) * p.pixel_stride;
-        UNROLL for (int c = 0; c < kChannels; ++c) values[i][c] = pixel[c * p.channel_stride];
+        UNROLL
+        for (int c = 0; c < kChannels; ++c) values[i][c] = pixel[c * p.channel_stride];
       }
     }
-    UNROLL for (int i = 0; i < kInFlight; ++i) {
+    UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
       Padded pixel = {};
-      UNROLL for (int c = 0; c < kChannels; ++c) pixel.at[c] = convert<Element>(values[i][c]);
-      if (first + i * kStemThreads < p.input_rows * kPitch) patch[first + i * kStemThreads] = pixel;
+      UNROLL
+      for (int c = 0; c < kChannels; ++c) pixel.at[c] = convert<Element>(values[i][c]);
+      if (first + i * kStemThreads < p.input_rows * kPitch) store_vector(patch[first + i * kStemThreads].at, pixel);
     }
   }
   fence_async_reads();
@@ -59,12 +63,15 @@ struct Filter {
   float2 constants[kColumnOperands + 1];
 
   DEVICE void load(const StemArgs& p, int column_tile, int pair) {
-    UNROLL for (int step = 0; step < kSteps; ++step) {
+    UNROLL
+    for (int step = 0; step < kSteps; ++step) {
       const uint4 w = static_cast<const uint4*>(p.weights)[(column_tile * kSteps + step) * kStemThreads + threadIdx.x];
       weights[step][0] = w.x, weights[step][1] = w.y, weights[step][2] = w.z, weights[step][3] = w.w;
     }
-    UNROLL for (int i = 0; i < kColumnOperands; ++i) {
-      constants[i] = *reinterpret_cast<const float2*>(p.column_values + (column_tile * kColumnOperands + i) * kChunk + pair);
+    UNROLL
+    for (int i = 0; i < kColumnOperands; ++i) {
+      constants[i] =
+          *reinterpret_cast<const float2*>(p.column_values + (column_tile * kColumnOperands + i) * kChunk + pair);
     }
   }
 
@@ -79,24 +86,31 @@ struct Filter {
     const u64 windows = (shared_address(patch + patch_row * kPitch) & 0x3ffff) >> 4 | kOverlapping;
     f32 acc[kWidth / 2];
     begin_products();
-    UNROLL for (int step = 0; step < kSteps; ++step) {
-      wgmma(acc, weights[step], windows + (step / kStepsAcross * kPitchBytes + step % kStepsAcross * 32) / 16, step > 0);
+    UNROLL
+    for (int step = 0; step < kSteps; ++step) {
+      wgmma(acc, weights[step], windows + (step / kStepsAcross * kPitchBytes + step % kStepsAcross * 32) / 16,
+            step > 0);
     }
     commit_products();
     wait_for_products<0>();
     pin(acc);
-    UNROLL for (int j = 0; j < kFragments; ++j) {
-      UNROLL for (int i = 0; i < 2; ++i) pixels[j][i] = finish(acc[j * 4 + i], acc[j * 4 + 2 + i], Indices<kColumnOperands>{});
+    UNROLL
+    for (int j = 0; j < kFragments; ++j) {
+      UNROLL
+      for (int i = 0; i < 2; ++i) pixels[j][i] = finish(acc[j * 4 + i], acc[j * 4 + 2 + i], Indices<kColumnOperands>{});
     }
   }
 };
 
 /// Pools one row across. `left` is the position of this thread's first pixel.
 DEVICE void pool_across(const StemArgs& p, u32 (&pixels)[kFragments][2], int left, u32 (&pooled)[kFragments]) {
-  UNROLL for (int j = 0; j < kFragments; ++j) {
-    UNROLL for (int i = 0; i < 2; ++i) pixels[j][i] = u32(left + j * 8 + i) < p.convolved[0] ? pixels[j][i] : kLowestPair;
+  UNROLL
+  for (int j = 0; j < kFragments; ++j) {
+    UNROLL
+    for (int i = 0; i < 2; ++i) pixels[j][i] = u32(left + j * 8 + i) < p.convolved[0] ? pixels[j][i] : kLowestPair;
   }
-  UNROLL for (int j = 0; j < kFragments; ++j) {
+  UNROLL
+  for (int j = 0; j < kFragments; ++j) {
     const u32 offered = lane_index() % 4 == 0 && j + 1 < kFragments ? pixels[j + 1][0] : pixels[j][0];
     const u32 next = __shfl_sync(~0u, offered, lane_index() + 1, 4);
     pooled[j] = max_pair(max_pair(pixels[j][0], pixels[j][1]), next);
@@ -121,7 +135,8 @@ extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(c
   Result* const corner = static_cast<Result*>(p.output) + image * p.output_image_stride + top * p.output_row_stride +
                          left * p.output_pixel_stride + column;
   const auto store = [&](int row, int across, u32 value) {
-    if (across < width) *reinterpret_cast<u32*>(corner + row * p.output_row_stride + across * p.output_pixel_stride) = value;
+    if (across < width)
+      *reinterpret_cast<u32*>(corner + row * p.output_row_stride + across * p.output_pixel_stride) = value;
   };
   u32 pixels[kFragments][2], best[kFragments] = {};
   for (int row = 0; row < (kPools ? 2 * rows + 1 : rows); ++row) {
@@ -130,13 +145,15 @@ extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(c
       u32 pooled[kFragments];
       // A row outside the convolution's output is pooled as if all its pixels were.
       pool_across(p, pixels, u32(convolved_top + row) < p.convolved[1] ? convolved_left + 2 * quad : -kWidth, pooled);
-      UNROLL for (int j = 0; j < kFragments; ++j) {
+      UNROLL
+      for (int j = 0; j < kFragments; ++j) {
         const u32 so_far = max_pair(best[j], pooled[j]);
         if (row % 2 == 0 && row > 0) store(row / 2 - 1, j * 4 + quad, so_far);
         best[j] = row % 2 == 0 ? pooled[j] : so_far;
       }
     } else {
-      UNROLL for (int j = 0; j < kFragments * 2; ++j) store(row, j / 2 * 8 + quad * 2 + j % 2, pixels[j / 2][j % 2]);
+      UNROLL
+      for (int j = 0; j < kFragments * 2; ++j) store(row, j / 2 * 8 + quad * 2 + j % 2, pixels[j / 2][j % 2]);
     }
   }
 }

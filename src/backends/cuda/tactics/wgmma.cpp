@@ -19,7 +19,8 @@ constexpr uint64_t kMostPrefetchedBytes = 12 << 20;
 using FullOutputArgs = OutputArgs<kMaxStrided>;
 
 int narrowed(int64_t value) {
-  if (value > INT32_MAX - 4096) fail("a matrix product has {} rows or tiles, and at most 2^31 work; use smaller shapes", value);
+  if (value > INT32_MAX - 4096)
+    fail("a matrix product has {} rows or tiles, and at most 2^31 work; use smaller shapes", value);
   return static_cast<int>(value);
 }
 
@@ -55,7 +56,8 @@ class ProductKernel final : public WeightedKernel {
     if (copies_input_) gather_input_ = device.function(request.code[1], "wgmma_gather");
     if (!knows_weights_) gather_weights_ = device.function(request.code.back(), "wgmma_gather");
     if (plan_.tiling.multicast > 1) {
-      const int clusters = device.resident_clusters(product_, plan_.threads, plan_.shared_bytes, plan_.tiling.multicast);
+      const int clusters =
+          device.resident_clusters(product_, plan_.threads, plan_.shared_bytes, plan_.tiling.multicast);
       plan_.resident_clusters = std::clamp<int64_t>(clusters, 1, plan_.resident_clusters);
     }
     pack_constants(request, device);
@@ -68,7 +70,8 @@ class ProductKernel final : public WeightedKernel {
   size_t workspace_bytes(Symbols symbols) const override {
     if (knows_weights_) return copied_input_bytes(symbols);
     const Extent extent = plan_.extent(symbols);
-    return copied_input_bytes(symbols) + static_cast<size_t>(extent.batches * extent.steps * extent.padded_columns * plan_.row_bytes);
+    return copied_input_bytes(symbols) +
+           static_cast<size_t>(extent.batches * extent.steps * extent.padded_columns * plan_.row_bytes);
   }
 
   ByteRange weights(const Launch& /*launch*/) const override {
@@ -87,21 +90,26 @@ class ProductKernel final : public WeightedKernel {
       args.weights = packed;
     }
     const Product& product = plan_.product;
-    const Geometry geometry{{extent.clusters * plan_.tiling.cluster(), 1, 1}, plan_.threads, plan_.shared_bytes, plan_.tiling.cluster()};
+    const Geometry geometry{
+        {extent.clusters * plan_.tiling.cluster(), 1, 1}, plan_.threads, plan_.shared_bytes, plan_.tiling.cluster()};
     enqueue(launch, product_, geometry, args, source_args(0, extent, launch),
             output_args(product.finish, plan_.output, column_values_at_, extent, launch),
             plan_.inputs.size() > 1 ? source_args(1, extent, launch) : SourceArgs{},
-            plan_.follower ? output_args(product.follower->finish, *plan_.follower, follower_values_at_, extent, launch) : FullOutputArgs{});
+            plan_.follower ? output_args(product.follower->finish, *plan_.follower, follower_values_at_, extent, launch)
+                           : FullOutputArgs{});
   }
 
  private:
   const Source& source() const { return plan_.product.sources[0]; }
   const char* constant_at(size_t offset) const { return static_cast<const char*>(constants_.get()) + offset; }
-  size_t copied_input_bytes(Symbols symbols) const { return static_cast<size_t>(round_up(copy_bytes_.eval(symbols), 1024)); }
+  size_t copied_input_bytes(Symbols symbols) const {
+    return static_cast<size_t>(round_up(copy_bytes_.eval(symbols), 1024));
+  }
 
   static void gather(const Launch& launch, const Function& function, const GatherArgs& args) {
     narrowed(args.rows.value);
-    enqueue(launch, function, {{ceil_div(args.rows.value * args.vectors.value, kGatherThreads), 1, 1}, kGatherThreads}, args);
+    enqueue(launch, function, {{ceil_div(args.rows.value * args.vectors.value, kGatherThreads), 1, 1}, kGatherThreads},
+            args);
   }
 
   void pack_constants(const KernelRequest& request, const Device& device) {
@@ -153,11 +161,13 @@ class ProductKernel final : public WeightedKernel {
     if (plan_.halo) {
       args.taps_across = narrowed(window[0].taps);
       args.shift_across = narrowed(window[0].dilation * plan_.row_bytes);
-      args.shift_down = narrowed(window[1].dilation * plan_.halo->width * plan_.row_bytes) - (args.taps_across - 1) * args.shift_across;
+      args.shift_down = narrowed(window[1].dilation * plan_.halo->width * plan_.row_bytes) -
+                        (args.taps_across - 1) * args.shift_across;
     }
     args.pieces = plan_.pieces, args.piece_rows = plan_.piece_rows;
     args.input_stages = plan_.input_stages, args.weight_stages = plan_.weight_stages, args.slots = plan_.slots;
-    args.inputs_at = plan_.inputs_at, args.weights_at = plan_.weights_at, args.column_values_at = plan_.column_values_at;
+    args.inputs_at = plan_.inputs_at, args.weights_at = plan_.weights_at,
+    args.column_values_at = plan_.column_values_at;
     args.weights_are_constant = knows_weights_;
     args.weights_stay = plan_.holds_weights && extent.batches == 1 && extent.clusters % extent.column_tiles == 0;
     // Every other layer starts with the rows that the one before it wrote last, which L2 still has.
@@ -178,7 +188,8 @@ class ProductKernel final : public WeightedKernel {
     const auto depth = static_cast<uint32_t>(plan_.step_depth()), rows = static_cast<uint32_t>(plan_.piece_rows);
     SourceArgs args{};
     args.loads = narrowed(extent.source_loads[index]);
-    args.is_streamed = (experiment & 64) != 0 && extent.padded_columns == plan_.tiling.columns && (plan_.halo || access.taps() == 1);
+    args.is_streamed =
+        (experiment & 64) != 0 && extent.padded_columns == plan_.tiling.columns && (plan_.halo || access.taps() == 1);
     if (!access.is_im2col()) {
       args.map = tiled_map(tensor, {depth, rows, 1});
       return args;
@@ -187,7 +198,8 @@ class ProductKernel final : public WeightedKernel {
     for (size_t i = 0; i < 2; ++i) {
       const Slide& slide = access.window[i];
       const int64_t before = slide.before.eval(symbols), after = slide.after.eval(symbols);
-      args.stride[i] = narrowed(slide.stride), args.dilation[i] = narrowed(slide.dilation), args.before[i] = narrowed(before);
+      args.stride[i] = narrowed(slide.stride), args.dilation[i] = narrowed(slide.dilation),
+      args.before[i] = narrowed(before);
       tensor.steps[i + 1] = static_cast<uint32_t>(slide.stride);
       lower[i] = narrowed(-before);
       upper[i] = narrowed(plan_.halo ? std::max(before, after) - before : after - (slide.taps - 1) * slide.dilation);
@@ -206,7 +218,8 @@ class ProductKernel final : public WeightedKernel {
     FullOutputArgs args{};
     args.column_values = reinterpret_cast<const float*>(constant_at(values_at));
     args.rows = narrowed(extent.rows), args.columns = narrowed(finish.columns().eval(symbols));
-    for (size_t axis = 1; axis < access.row_sizes.size(); ++axis) args.row_sizes[axis - 1] = Divisor(access.row_sizes[axis].eval(symbols));
+    for (size_t axis = 1; axis < access.row_sizes.size(); ++axis)
+      args.row_sizes[axis - 1] = Divisor(access.row_sizes[axis].eval(symbols));
     if (plan_.halo) {
       args.valid_height = narrowed(args.row_sizes[0].value), args.valid_width = narrowed(args.row_sizes[1].value);
       args.row_sizes[0] = Divisor(plan_.halo->height.eval(symbols)), args.row_sizes[1] = Divisor(plan_.halo->width);
@@ -252,7 +265,8 @@ std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, c
   const Plan plan = plan_of(problem, tactic, target);
   const Source& source = plan.product.sources[0];
   std::vector<std::string> texts = {product_source(plan)};
-  if (plan.inputs[0].copy != InputAccess::Copy::none) texts.push_back(gather_source(source.input.dtype, plan.product.element));
+  if (plan.inputs[0].copy != InputAccess::Copy::none)
+    texts.push_back(gather_source(source.input.dtype, plan.product.element));
   if (!has_known_weights(source)) texts.push_back(gather_source(plan.product.element, plan.product.element));
   return texts;
 }

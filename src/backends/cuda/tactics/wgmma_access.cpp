@@ -37,7 +37,8 @@ std::optional<InputAccess> windowed_access(const Product& product, const Source&
   }
   if (source.groups > 1) return std::nullopt;
   access = {InputAccess::Copy::unfolded,
-            padded_rows({1, product.rows(), source.channels() * source.taps()}, product.element), {}};
+            padded_rows({1, product.rows(), source.channels() * source.taps()}, product.element),
+            {}};
   if (input.strides[2] == 1) access.depth_order = {2, 0, 1};
   return access;
 }
@@ -82,7 +83,8 @@ std::optional<InputAccess> input_access(const Product& product, const Source& so
     // Rows along two or three axes are the pixels of an image.
     if (!matrix && product.batch_axes == 0 && rows.rank() <= 3) {
       View pixels = rows;
-      if (pixels.rank() == 2) pixels = {{1, rows.shape[0], rows.shape[1]}, {0, rows.strides[0], rows.strides[1]}, rows.offset};
+      if (pixels.rank() == 2)
+        pixels = {{1, rows.shape[0], rows.shape[1]}, {0, rows.strides[0], rows.strides[1]}, rows.offset};
       pixels.shape.push_back(input.shape.back());
       pixels.strides.push_back(input.strides.back());
       InputAccess access{InputAccess::Copy::none, pixels, {}};
@@ -92,7 +94,8 @@ std::optional<InputAccess> input_access(const Product& product, const Source& so
   }
   if (rows.rank() > kMaxGatherAxes) return std::nullopt;
   return InputAccess{InputAccess::Copy::padded,
-                     padded_rows({product.batches(), product.rows(), input.shape.back()}, product.element), {}};
+                     padded_rows({product.batches(), product.rows(), input.shape.back()}, product.element),
+                     {}};
 }
 
 std::optional<HaloGrid> halo_grid(const InputAccess& access) {

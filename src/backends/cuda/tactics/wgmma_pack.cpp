@@ -30,7 +30,9 @@ uint16_t for_tensor_cores(uint16_t half) { return half; }
 /// They would cut FP32 off at TF32's last bit, which shrinks every product a little.
 uint32_t for_tensor_cores(uint32_t single) {
   constexpr uint32_t kExponent = 0x7f800000, kHalfOfLastBit = 0x1000;
-  return ((single + kHalfOfLastBit) & kExponent) == kExponent || (single & kExponent) == kExponent ? single : single + kHalfOfLastBit;
+  return ((single + kHalfOfLastBit) & kExponent) == kExponent || (single & kExponent) == kExponent
+             ? single
+             : single + kHalfOfLastBit;
 }
 
 /// One source's weights, as lists of offsets.
@@ -63,8 +65,9 @@ struct WeightTable {
       const T* from = static_cast<const T*>(data) + offset + columns[column];
       const int64_t shift = first - starts[column];
       const int64_t end = std::min(width, static_cast<int64_t>(depth.size()) - shift);
-      const auto swizzle = static_cast<int64_t>((column * static_cast<size_t>(row_bytes) >> 3) & static_cast<size_t>(row_bytes - 16)) /
-                           static_cast<int64_t>(sizeof(T));
+      const auto swizzle =
+          static_cast<int64_t>((column * static_cast<size_t>(row_bytes) >> 3) & static_cast<size_t>(row_bytes - 16)) /
+          static_cast<int64_t>(sizeof(T));
       T* row = reinterpret_cast<T*>(to);
       for (int64_t i = std::max<int64_t>(0, -shift); i < end; ++i) {
         row[i ^ swizzle] = for_tensor_cores(from[depth[static_cast<size_t>(i + shift)]]);
@@ -74,7 +77,8 @@ struct WeightTable {
 
   void pack(DType element, int64_t channel_blocks, int64_t padded_columns, int row_bytes, Bytes& packed) const {
     const int64_t step_bytes = padded_columns * row_bytes;
-    std::byte* to = append_zeros(packed, static_cast<int64_t>(batches.size() * taps.size()) * channel_blocks * step_bytes);
+    std::byte* to =
+        append_zeros(packed, static_cast<int64_t>(batches.size() * taps.size()) * channel_blocks * step_bytes);
     for (const int64_t batch : batches) {
       for (int64_t block = 0; block < channel_blocks; ++block) {
         for (const int64_t tap : taps) {
@@ -114,9 +118,10 @@ void finish_gather(GatherArgs& args, DType from, DType element, int64_t depth, i
   args.rows = Divisor(rows), args.vectors = Divisor(padded_depth / vector), args.depth = static_cast<int>(depth);
   const GatherAxis& inner = args.depth_axes[0];
   const auto is_aligned = [&](const GatherAxis& axis) { return axis.stride % vector == 0; };
-  args.reads_vectors = inner.stride == 1 && inner.size.value % vector == 0 && is_aligned(args.depth_axes[1]) &&
-                       is_aligned(args.depth_axes[2]) && std::all_of(row_axes.begin(), row_axes.end(), is_aligned) &&
-                       reinterpret_cast<uintptr_t>(args.from) % std::min<size_t>(16, static_cast<size_t>(vector) * size_of(from)) == 0;
+  args.reads_vectors =
+      inner.stride == 1 && inner.size.value % vector == 0 && is_aligned(args.depth_axes[1]) &&
+      is_aligned(args.depth_axes[2]) && std::all_of(row_axes.begin(), row_axes.end(), is_aligned) &&
+      reinterpret_cast<uintptr_t>(args.from) % std::min<size_t>(16, static_cast<size_t>(vector) * size_of(from)) == 0;
   args.rows_are_inner = std::abs(row_axes[0].stride) < std::abs(inner.stride);
 }
 
@@ -127,7 +132,8 @@ void unfold(GatherArgs& args, const Source& source, const InputAccess& access, S
     const Slide& slide = (*source.window)[i];
     const int64_t stride = input.strides[2 - i].eval(symbols), before = slide.before.eval(symbols);
     const auto moving = [&](int64_t count, int64_t pixels) {
-      return GatherAxis{Divisor(count), stride * pixels, static_cast<int>(i == 1 ? pixels : 0), static_cast<int>(i == 0 ? pixels : 0)};
+      return GatherAxis{Divisor(count), stride * pixels, static_cast<int>(i == 1 ? pixels : 0),
+                        static_cast<int>(i == 0 ? pixels : 0)};
     };
     add_row_axis(args, moving(slide.outputs.eval(symbols), slide.stride));
     depth[1 - i] = moving(slide.taps, slide.dilation);
@@ -147,8 +153,9 @@ void pack_weights(const Plan& plan, Constants constants, Symbols symbols, Bytes&
     const Source& source = plan.product.sources[i];
     WeightTable table(source.weights, plan.inputs[i], constants);
     for (int64_t column = 0; source.groups > 1 && column < extent.columns; ++column) {
-      table.starts[static_cast<size_t>(column)] = column / (extent.columns / source.groups) * source.channels().value() -
-                                                  plan.first_channel(column - column % plan.tiling.columns);
+      table.starts[static_cast<size_t>(column)] =
+          column / (extent.columns / source.groups) * source.channels().value() -
+          plan.first_channel(column - column % plan.tiling.columns);
     }
     table.pack(plan.product.element, extent.channel_blocks[i], extent.padded_columns, plan.row_bytes, packed);
   }
@@ -168,7 +175,8 @@ void pack_column_values(std::span<const Bound> operands, int64_t columns, Consta
     const auto* from = static_cast<const char*>(address(constants[operand.index]->data(), operand, {}));
     const int64_t stride = operand.strides.back().value() * static_cast<int64_t>(size_of(operand.dtype));
     for (int64_t column = 0; column < operand.shape.back().value(); ++column) {
-      convert(operand.dtype, from + column * stride, DType::f32, to + (column / kChunk * count + i) * kChunk + column % kChunk, 1);
+      convert(operand.dtype, from + column * stride, DType::f32,
+              to + (column / kChunk * count + i) * kChunk + column % kChunk, 1);
     }
   }
 }

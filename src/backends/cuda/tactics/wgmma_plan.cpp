@@ -91,12 +91,14 @@ bool share_memory(Plan& plan, const Target& target) {
   plan.piece_rows = static_cast<int>(round_up(ceil_div(halo_rows, plan.pieces), 8));
   const int input_bytes = plan.pieces * plan.piece_rows * plan.row_bytes;
   const int weight_bytes = std::max(tiling.columns * plan.row_bytes, plan.follower_columns * 128);
-  const size_t column_operands = std::max(plan.output.per_column.size(), plan.follower ? plan.follower->per_column.size() : 0);
+  const size_t column_operands =
+      std::max(plan.output.per_column.size(), plan.follower ? plan.follower->per_column.size() : 0);
   const int values_bytes = tiling.groups() * static_cast<int>(column_operands) * kChunk * 4;
   const int slot_bytes = tiling.groups() * kSlotBytes + values_bytes;
   const int sums_bytes = tiling.split > 1 ? tiling.rows() * tiling.columns * 4 : 0;
-  int room = std::min(target.shared_per_block, target.shared_per_multiprocessor / tiling.blocks - kReservedSharedBytes) -
-             kBarrierBytes - sums_bytes;
+  int room =
+      std::min(target.shared_per_block, target.shared_per_multiprocessor / tiling.blocks - kReservedSharedBytes) -
+      kBarrierBytes - sums_bytes;
 
   int64_t loads = 0;
   for (size_t i = 0; i < plan.depths.size(); ++i) {
@@ -114,8 +116,11 @@ bool share_memory(Plan& plan, const Target& target) {
     return can;
   };
   // A block that takes one tile has no use for more stages than that tile has.
-  const int64_t most_inputs = std::min<int64_t>(kMaxInputStages, tiling.split > 1 ? loads : plan.halo ? 3 : std::max<int64_t>(loads, 6));
-  const int64_t most_weights = std::min<int64_t>(kMaxWeightStages, tiling.multicast > 1 ? std::max<int64_t>(steps, 4) : steps);
+  const int64_t most_inputs = std::min<int64_t>(kMaxInputStages, tiling.split > 1 ? loads
+                                                                 : plan.halo      ? 3
+                                                                                  : std::max<int64_t>(loads, 6));
+  const int64_t most_weights =
+      std::min<int64_t>(kMaxWeightStages, tiling.multicast > 1 ? std::max<int64_t>(steps, 4) : steps);
   const int least_slots = tiling.is_staged != 0 ? 2 : 0;
   const auto least_inputs = static_cast<int>(std::min<int64_t>(most_inputs, 2));
   const auto least_weights = static_cast<int>(std::min<int64_t>(most_weights, 2));
@@ -126,7 +131,8 @@ bool share_memory(Plan& plan, const Target& target) {
   // A short product is bound by its epilogue's traffic, and needs its slots before a deep ring.
   const bool is_short = loads <= 4;
   const int chunks = tiling.row_tiles * tiling.columns / kChunk;
-  const int most_slots = tiling.is_staged == 0 ? 0 : std::min(kMaxSlots, std::max(chunks, plan.output.residual && is_short ? 4 : 2));
+  const int most_slots =
+      tiling.is_staged == 0 ? 0 : std::min(kMaxSlots, std::max(chunks, plan.output.residual && is_short ? 4 : 2));
   const auto grow_rings = [&](int64_t depth) {
     for (bool grew = true; grew;) {
       grew = false;
@@ -197,7 +203,8 @@ Extent Plan::extent(Symbols symbols) const {
   e.clusters = tiling.split > 1 ? e.items : std::min(e.items, resident_clusters);
   // A block that stays in one column of tiles keeps its weights, which is worth a few idle multiprocessors.
   const int64_t even = e.column_tiles > 0 ? e.clusters / e.column_tiles * e.column_tiles : 0;
-  if (holds_weights && even > 0 && ceil_div(e.items, even) * 16 <= ceil_div(e.items, e.clusters) * 17) e.clusters = even;
+  if (holds_weights && even > 0 && ceil_div(e.items, even) * 16 <= ceil_div(e.items, e.clusters) * 17)
+    e.clusters = even;
   return e;
 }
 

@@ -62,8 +62,12 @@ bool arrange_conv(Product& product, const ops::Conv& conv) {
   for (size_t i = 0; i < rank; ++i) {
     const size_t axis = rank - 1 - i;
     Slide& slide = window[i];
-    slide = {source.weights.shape[2 - i].value(), conv.window.strides[axis], conv.window.dilations[axis],
-             conv.window.before[axis],           conv.window.after[axis],   product.finish.output.shape[2 - i]};
+    slide = {source.weights.shape[2 - i].value(),
+             conv.window.strides[axis],
+             conv.window.dilations[axis],
+             conv.window.before[axis],
+             conv.window.after[axis],
+             product.finish.output.shape[2 - i]};
     is_pointwise &= slide.taps == 1 && slide.before == 0 && slide.after == 0;
     // Padding alone could give outputs from an empty image, which no tensor map describes.
     const bool pads_a_window = (slide.before + slide.after).upper() > (slide.taps - 1) * slide.dilation;
@@ -156,7 +160,8 @@ bool merge_sum(Product& first, Product second, size_t made_as) {
   const Reg inner_acc = only(inner, is_acc), outer_acc = only(outer, is_acc), term = only(outer, is_first);
   if (inner_acc < 0 || outer_acc < 0 || term < 0 || enclosing_sum(inner, inner_acc) != inner.result() ||
       enclosing_sum(outer, outer_acc) != enclosing_sum(outer, term) ||
-      !(static_cast<const View&>(second.finish.operands[static_cast<size_t>(outer[term].integer)]) == first.finish.output)) {
+      !(static_cast<const View&>(second.finish.operands[static_cast<size_t>(outer[term].integer)]) ==
+        first.finish.output)) {
     return false;
   }
   Expr merged;
@@ -164,10 +169,11 @@ bool merge_sum(Product& first, Product second, size_t made_as) {
   const auto inner_leaf = [&](const Instruction& i) {
     return is_acc(i) ? merged.constant(i.type, -0.0) : merged.load(i.integer + shift, i.type);
   };
-  merged.finish(
-      merged.splice(outer, [&](const Instruction& i) { return is_first(i) ? merged.splice(inner, inner_leaf) : merged.add(i); }));
+  merged.finish(merged.splice(
+      outer, [&](const Instruction& i) { return is_first(i) ? merged.splice(inner, inner_leaf) : merged.add(i); }));
   second.finish.expr = merged;
-  second.finish.operands.insert(second.finish.operands.end(), first.finish.operands.begin(), first.finish.operands.end());
+  second.finish.operands.insert(second.finish.operands.end(), first.finish.operands.begin(),
+                                first.finish.operands.end());
   first.finish = second.finish;
   first.sources.push_back(second.sources[0]);
   return true;
@@ -257,7 +263,8 @@ std::optional<View> as_matrix(const View& view, size_t batch_axes) {
 
 bool has_aligned_rows(const View& view, int64_t elements) {
   return view.strides.back() == 1 && view.offset.divisible_by(elements) &&
-         std::all_of(view.strides.begin(), view.strides.end() - 1, [&](const Dim& s) { return s.divisible_by(elements); });
+         std::all_of(view.strides.begin(), view.strides.end() - 1,
+                     [&](const Dim& s) { return s.divisible_by(elements); });
 }
 
 bool is_mappable(const View& view, DType dtype) {

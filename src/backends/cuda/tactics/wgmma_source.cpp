@@ -58,11 +58,13 @@ std::string print_wgmma(DType element, int columns, bool left_in_registers) {
     outputs += fmt::format("{}\"+f\"(d[{}])", i > 0 ? "," : "", i);
   }
   const bool is_tf32 = element == DType::f32;
-  const std::string left =
-      left_in_registers ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5) : fmt::format("%{}", count + 2);
+  const std::string left = left_in_registers
+                               ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
+                               : fmt::format("%{}", count + 2);
   return fmt::format(
       "DEVICE void wgmma(f32 (&d)[{0}], {1}, u64 b, bool accumulate) {{\n"
-      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{0}, 0; wgmma.mma_async.sync.aligned.m64n{2}k{3}.f32.{4}.{4}\"\n"
+      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{0}, 0; "
+      "wgmma.mma_async.sync.aligned.m64n{2}k{3}.f32.{4}.{4}\"\n"
       "               \" {{{5}}}, {6}, %{7}, p, 1, 1{8};}}\"\n"
       "               : {9} : \"r\"(int(accumulate)), \"l\"(b), {10});\n"
       "}}\n",

@@ -41,8 +41,12 @@ struct StemTile {
   static StemTile of(const Tactic& tactic) { return {tactic.knobs[0], tactic.knobs[1]}; }
   int64_t stored_width(const Stem& stem) const { return stem.pool ? width / 2 - 1 : width; }
   int64_t convolved_rows(const Stem& stem) const { return stem.pool ? 2 * rows + 1 : rows; }
-  int64_t input_rows(const Stem& stem) const { return (convolved_rows(stem) - 1) * stem.down().stride + stem.down().taps; }
-  int64_t patch_bytes(const Stem& stem) const { return input_rows(stem) * ((width - 1) * 16 + stem.steps_across() * 32); }
+  int64_t input_rows(const Stem& stem) const {
+    return (convolved_rows(stem) - 1) * stem.down().stride + stem.down().taps;
+  }
+  int64_t patch_bytes(const Stem& stem) const {
+    return input_rows(stem) * ((width - 1) * 16 + stem.steps_across() * 32);
+  }
   int64_t blocks_at_once(const Stem& stem) const { return stem.steps() * 4 + width * 3 / 4 > 88 ? 3 : 4; }
 };
 
@@ -67,7 +71,8 @@ bool absorb_pool(Stem& stem, const Problem& chain) {
 std::optional<Stem> describe_stem(const Problem& problem) {
   const bool pools = !problem.links.empty() && problem.links.back().problem.op.is<ops::Pool>();
   const std::optional<Product> product = describe(problem, problem.links.size() - (pools ? 1 : 0));
-  if (!product || product->sources.size() > 1 || product->follower || size_of(product->element) != 2) return std::nullopt;
+  if (!product || product->sources.size() > 1 || product->follower || size_of(product->element) != 2)
+    return std::nullopt;
   Stem stem{*product, {}, product->finish.output, std::nullopt};
   const Source& source = stem.source();
   if (!source.window || source.groups > 1 || !has_known_weights(source) || stem.across().stride > 2 ||
@@ -106,7 +111,9 @@ void pack_fragments(const Stem& stem, Constants constants, Bytes& packed) {
 class StemKernel final : public WeightedKernel {
  public:
   StemKernel(Stem stem, const KernelRequest& request, const Device& device)
-      : stem_(std::move(stem)), tile_(StemTile::of(request.tactic)), function_(device.function(request.code[0], "wgmma_stem")) {
+      : stem_(std::move(stem)),
+        tile_(StemTile::of(request.tactic)),
+        function_(device.function(request.code[0], "wgmma_stem")) {
     Bytes packed;
     pack_fragments(stem_, request.constants, packed);
     values_at_ = packed.size();
@@ -143,7 +150,8 @@ class StemKernel final : public WeightedKernel {
     args.tiles_down = Divisor(ceil_div(args.stored[1], tile_.rows));
     args.tile_rows = small(tile_.rows), args.input_rows = small(tile_.input_rows(stem_));
     args.next_weights = next_weights(launch);
-    const int64_t blocks = large(output.shape[0]) * args.column_tiles.value * args.tiles_across.value * args.tiles_down.value;
+    const int64_t blocks =
+        large(output.shape[0]) * args.column_tiles.value * args.tiles_across.value * args.tiles_down.value;
     enqueue(launch, function_, {{blocks, 1, 1}, kStemThreads, small(tile_.patch_bytes(stem_))}, args);
   }
 
@@ -165,7 +173,8 @@ double estimate(const Stem& stem, const StemTile& tile, Symbols symbols, const T
   const int64_t load = 600 + 1000 * ceil_div(tile.patch_bytes(stem) / (2 * stem.padded_channels()), 8 * kStemThreads);
   const int64_t clocks = std::max(blocks_each * std::max(multiply, finish) + load,
                                   ceil_div(blocks_each, tile.blocks_at_once(stem)) * (load + multiply + finish));
-  return kLaunchCost + static_cast<double>(clocks) / 1650 + static_cast<double>(product(shape)) / target.bytes_per_microsecond;
+  return kLaunchCost + static_cast<double>(clocks) / 1650 +
+         static_cast<double>(product(shape)) / target.bytes_per_microsecond;
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
@@ -176,7 +185,8 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
     for (const int32_t rows : {1, 2, 4, 7, 14}) {
       const StemTile tile{width, rows};
       if ((tile.patch_bytes(*stem) + 1024) * tile.blocks_at_once(*stem) > target.shared_per_multiprocessor) continue;
-      all.push_back({"", fmt::format("{}x{}", rows, width), estimate(*stem, tile, symbols, target), false, {width, rows}});
+      all.push_back(
+          {"", fmt::format("{}x{}", rows, width), estimate(*stem, tile, symbols, target), false, {width, rows}});
     }
   }
   std::stable_sort(all.begin(), all.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
@@ -193,15 +203,16 @@ Stem stem_of(const Problem& problem) {
 std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
   const Stem stem = stem_of(problem);
   const StemTile tile = StemTile::of(tactic);
-  return {fmt::format("#include \"common.cuh\"\nusing From = {};\nusing Element = {};\n"
-                      "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kStepsAcross = {};\n"
-                      "constexpr int kColumnOperands = {}, kBlocks = {};\nconstexpr bool kPools = {};\n"
-                      "{}{}#include \"wgmma_stem.cuh\"\n",
-                      type_name(stem.source().input.dtype), type_name(stem.product.element), tile.width,
-                      stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.steps_across(),
-                      stem.per_column.size(), tile.blocks_at_once(stem), stem.pool.has_value(),
-                      print_wgmma(stem.product.element, static_cast<int>(tile.width), true),
-                      print_expr("Maths", stem.product.finish.expr, maths_for(stem.output.dtype)))};
+  return {
+      fmt::format("#include \"common.cuh\"\nusing From = {};\nusing Element = {};\n"
+                  "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kStepsAcross = {};\n"
+                  "constexpr int kColumnOperands = {}, kBlocks = {};\nconstexpr bool kPools = {};\n"
+                  "{}{}#include \"wgmma_stem.cuh\"\n",
+                  type_name(stem.source().input.dtype), type_name(stem.product.element), tile.width,
+                  stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.steps_across(),
+                  stem.per_column.size(), tile.blocks_at_once(stem), stem.pool.has_value(),
+                  print_wgmma(stem.product.element, static_cast<int>(tile.width), true),
+                  print_expr("Maths", stem.product.finish.expr, maths_for(stem.output.dtype)))};
 }
 
 std::unique_ptr<Kernel> kernel(const KernelRequest& request, const Device& device) {
