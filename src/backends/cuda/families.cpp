@@ -6,6 +6,7 @@
   /* Tensor cores through wgmma. */ \
   X(wgmma_products) \
   X(wgmma_stems) \
+  X(wgmma_transposed) \
   \
   /* Attention, rows, depthwise, pooling and mma.sync. */ \
   X(attention_mma) \

@@ -50,6 +50,7 @@ class ProductKernel final : public WeightedKernel {
       : plan_(std::move(plan)),
         copies_input_(plan_.inputs[0].copy != InputAccess::Copy::none),
         knows_weights_(has_known_weights(plan_.product.sources[0])),
+        product_rows_(plan_.product.rows()),
         input_rows_(merged_axes(source().input, 0, source().input.rank() - 1)),
         copy_bytes_(copies_input_ ? element_count(plan_.inputs[0].loaded.shape) * plan_.element_bytes() : 0),
         product_(device.function(request.code[0], "wgmma_product")) {
@@ -80,6 +81,7 @@ class ProductKernel final : public WeightedKernel {
 
   void launch(const Launch& launch) const override {
     const Extent extent = plan_.extent(launch.symbols);
+    if (product_rows_.eval(launch.symbols) == 0) return;  // A phase of a transposed convolution may be empty.
     narrowed(extent.batches * extent.rows);
     char* const workspace = static_cast<char*>(launch.workspace);
     ProductArgs args = product_args(extent, launch);
@@ -238,6 +240,7 @@ class ProductKernel final : public WeightedKernel {
 
   Plan plan_;
   bool copies_input_, knows_weights_;
+  Dim product_rows_;
   View input_rows_;
   Dim copy_bytes_;
   Function product_, gather_input_, gather_weights_;
