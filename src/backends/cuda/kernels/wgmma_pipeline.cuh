@@ -11,7 +11,7 @@ constexpr int kRows = kTeam * kRowTiles * 64;
 constexpr int kDepth = kRowBytes / sizeof(Element);
 constexpr int kWeightBytes = kColumns * kRowBytes, kFollowerBytes = kFollowerColumns * 128;
 constexpr int kWeightStageBytes = kWeightBytes > kFollowerBytes ? kWeightBytes : kFollowerBytes;
-constexpr int kChunksAcross = kColumns / kChunk;
+constexpr int kChunksAcross = (kColumns + kChunk - 1) / kChunk;
 
 extern __shared__ __align__(1024) char shared_memory[];
 
