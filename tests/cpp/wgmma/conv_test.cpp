@@ -95,9 +95,11 @@ TEST(WgmmaConv, Transposed) {
   Layers n;
   const Dim height = n.b.symbol("height", 1);
   const Value x = n.input({2, height, 9, 64});
-  const Value doubled = n.b.add1(ops::ConvTranspose{{{2, 2}, {1, 1}, {0, 0}, {0, 0}}}, {x, n.constant({32, 2, 2, 64}, 64)});
-  const Value uneven = n.b.add1(ops::ConvTranspose{{{2, 3}, {1, 1}, {1, 2}, {1, -1}}}, {x, n.constant({32, 3, 7, 64}, 256)});
-  n.check({n.add(doubled, n.input(n.b.shape(doubled))), n.add(uneven, n.constant({32}))}, {{7}, {1}}, "wgmma_transposed");
+  const Value doubled =
+      n.b.add1(ops::ConvTranspose{{{2, 2}, {1, 1}, {0, 0}, {0, 0}}}, {x, n.constant({32, 2, 2, 64}, 64)});
+  const Value uneven =
+      n.b.add1(ops::ConvTranspose{{{2, 3}, {1, 1}, {1, 2}, {1, -1}}}, {x, n.constant({32, 3, 7, 64}, 256)});
+  n.check({n.add(doubled, n.input({2, 1, 18, 32})), n.add(uneven, n.constant({32}))}, {{7}, {1}}, "wgmma_transposed");
 }
 
 TEST(WgmmaStem, PooledAtAnySize) {

@@ -1,5 +1,5 @@
-// The family of transposed convolutions. The outputs at each phase of the stride are an ordinary convolution of the input
-// with some of the taps, so a tactic is one wgmma product for each phase.
+// The family of transposed convolutions. The outputs at each phase of the stride are an ordinary convolution of the
+// input with some of the taps, so a tactic is one wgmma product for each phase.
 #include <algorithm>
 
 #include "backends/cuda/family.h"
@@ -27,7 +27,8 @@ Problem phase_problem(Problem problem, const ops::ConvTranspose& op, const Ints&
   ops::Conv conv{op.window, op.groups};
   for (size_t i = 0; i < phase.size(); ++i) {
     const int64_t stride = op.window.strides[i], shifted = phase[i] + op.window.before[i].value();
-    const int64_t first_tap = shifted % stride, taps = ceil_div(problem.inputs[1].shape[i + 1].value() - first_tap, stride);
+    const int64_t first_tap = shifted % stride,
+                  taps = ceil_div(problem.inputs[1].shape[i + 1].value() - first_tap, stride);
     const Dim outputs = ceil_div(problem.outputs[0].shape[i + 1] - phase[i], stride);
     conv.window.strides[i] = 1;
     conv.window.before[i] = taps - 1 - shifted / stride;
@@ -69,7 +70,8 @@ class PhasedKernel final : public Kernel {
     std::span<const std::string_view> code = request.code;
     for (const Problem& phase : phases_of(request.problem)) {
       const size_t count = wgmma_products.sources(phase, request.tactic, device.target()).size();
-      phases_.push_back(wgmma_products.kernel({phase, request.tactic, request.constants, code.first(count), request.symbols}, device));
+      phases_.push_back(wgmma_products.kernel(
+          {phase, request.tactic, request.constants, code.first(count), request.symbols}, device));
       code = code.subspan(count);
     }
   }
@@ -96,7 +98,8 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   std::vector<Tactic> all = wgmma_products.tactics(phases[0], symbols, target);
   for (const Problem& phase : phases) {
     const std::optional<Product> product = describe_layer(phase);
-    std::erase_if(all, [&](const Tactic& tactic) { return !product || !make_plan(*product, Tiling::of(tactic), target); });
+    std::erase_if(all,
+                  [&](const Tactic& tactic) { return !product || !make_plan(*product, Tiling::of(tactic), target); });
   }
   for (Tactic& tactic : all) tactic.cost *= static_cast<double>(phases.size());
   return all;
