@@ -27,12 +27,15 @@ bool has_fast_form(Opcode opcode) {
   return std::find(std::begin(kFast), std::end(kFast), opcode) != std::end(kFast);
 }
 
-std::string call(const Instruction& instruction, Maths maths) {
+std::string call(const Instruction& instruction, Maths maths, bool stepped) {
   const OpcodeInfo& opcode = info(instruction.opcode);
   std::vector<std::string> arguments;
   for (int i = 0; i < opcode.arity; ++i) arguments.push_back(fmt::format("r{}", instruction.args[i]));
   if (instruction.opcode == Opcode::cast) return fmt::format("cast<{}>({})", type_name(instruction.type), arguments[0]);
-  const bool fast = maths == Maths::fast && widened(instruction.type) == DType::f32 && has_fast_form(opcode.opcode);
+  if (stepped && opcode.opcode == Opcode::mul && is_float(instruction.type))
+    return fmt::format("unfused_mul({})", join(arguments));
+  const bool fast =
+      maths == Maths::fast && !stepped && widened(instruction.type) == DType::f32 && has_fast_form(opcode.opcode);
   return fmt::format("{}_{}({})", fast ? "fast" : "op", opcode.name, join(arguments));
 }
 
@@ -61,7 +64,7 @@ Ints loaded_operands(const Expr& expr) {
 }
 
 std::string print_expr(std::string_view name, const Expr& expr, Maths maths) {
-  if (has_steps(expr)) maths = Maths::exact;
+  const bool stepped = has_steps(expr);
   const Ints operands = loaded_operands(expr);
   std::vector<std::string> loads(operands.size()), parameters(operands.size() + 1, "int");
   std::string body;
@@ -78,7 +81,7 @@ std::string print_expr(std::string_view name, const Expr& expr, Maths maths) {
       value = "acc";
       parameters[0] = fmt::format("{} acc", wide);
     } else {
-      value = instruction.opcode == Opcode::constant ? literal(instruction) : call(instruction, maths);
+      value = instruction.opcode == Opcode::constant ? literal(instruction) : call(instruction, maths, stepped);
     }
     body += fmt::format("    const {} r{} = {};\n", wide, reg, value);
   }

@@ -72,8 +72,13 @@ UNARY(gelu_tanh, T(0.5) * x * (T(1) + op_tanh(T(0.79788456080286536) * (x + T(0.
     template <class T>
     DEVICE T op_mod(T x, T y) {
   const T remainder = op_rem(x, y);
-  return remainder != T(0) && (remainder < T(0)) != (y < T(0)) ? op_add(remainder, y) : remainder;
+  if (remainder == T(0)) return y < T(0) ? -T(0) : T(0);
+  return (remainder < T(0)) != (y < T(0)) ? op_add(remainder, y) : remainder;
 }
+
+/// Products that are rounded before anything is added to them, as on the CPU.
+DEVICE f32 unfused_mul(f32 x, f32 y) { return __fmul_rn(x, y); }
+DEVICE f64 unfused_mul(f64 x, f64 y) { return __dmul_rn(x, y); }
 
 /// A negative power is the truncated reciprocal.
 template <class T>
