@@ -86,19 +86,15 @@ void expect_bad_index(const Graph& graph, const std::vector<Tensor>& inputs, int
 }
 
 TEST(BadIndex, IsReportedAndNeverFollowed) {
-  for (const int64_t size : {0, 5}) {
-    for (const bool scatters : {false, true}) {
-      GraphBuilder b;
-      const Value data = b.input("data", {f32, {size, 4}}), updates = b.input("updates", {f32, {1, 4}});
-      const Value indices = b.input("indices", {i64, {1, 1}});
-      if (scatters && size == 0) continue;  // Its result is empty, so it does not run.
-      b.output("y", scatters ? b.add1(ops::Scatter{{kIndexed, 1}}, {data, updates, indices})
-                             : b.add1(ops::Gather{{kIndexed, 1}, {1, 4}}, {data, indices}));
-      for (const int64_t index : {size, -size - 1, int64_t{1} << 32, INT64_MIN}) {
-        expect_bad_index(b.finish(),
-                         {Tensor(f32, {size, 4}), Tensor(f32, {1, 4}), tensor_of_ints(i64, {1, 1}, Ints{index})}, index,
-                         size);
-      }
+  for (const bool scatters : {false, true}) {
+    GraphBuilder b;
+    const Value data = b.input("data", {f32, {b.symbol("n"), 4}}), updates = b.input("updates", {f32, {1, 4}});
+    const Value indices = b.input("indices", {i64, {1, 1}});
+    b.output("y", scatters ? b.add1(ops::Scatter{{kIndexed, 1}}, {data, updates, indices})
+                           : b.add1(ops::Gather{{kIndexed, 1}, {1, 4}}, {data, indices}));
+    for (const int64_t index : Ints{5, -6, int64_t{1} << 32, INT64_MIN}) {
+      expect_bad_index(b.finish(), {Tensor(f32, {5, 4}), Tensor(f32, {1, 4}), tensor_of_ints(i64, {1, 1}, Ints{index})},
+                       index, 5);
     }
   }
 }

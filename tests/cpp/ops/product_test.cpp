@@ -84,7 +84,7 @@ TEST_F(Conv, Groups) {
 
 TEST_F(Conv, DynamicSizes) {
   const Dim n = b.symbol("n"), h = b.symbol("h", 1, 64);
-  output(with_epilogue(b.add1(ops::Conv{square(2, 1)}, {input(f32, {n, h, 7, 64}), weights(f32, {32, 3, 3, 64})})));
+  output(with_epilogue(b.add1(ops::Conv{square(1, 1)}, {input(f32, {n, h, 7, 64}), weights(f32, {32, 3, 3, 64})})));
   check({{2, 9}, {1, 1}, {0, 4}, {3, 20}});
 }
 

@@ -115,6 +115,7 @@ TEST_F(TopK, TiesNaNAndStrides) {
 
 TEST_F(TopK, AnyLengthAndK) {
   const Dim n = b.symbol("n"), k = b.symbol("k");
+  input(u8, {k});
   output(ops::TopK{1, k}, {input(f16, {2, n})});
   check({{5000, 10}, {1, 1}, {1024, 1024}, {1025, 1025}, {3000, 2500}, {9000, 1500}, {7, 0}});
 }
