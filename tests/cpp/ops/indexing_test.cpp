@@ -1,8 +1,8 @@
 #include "backends/cpu/cpu.h"
-#include "cases.h"
 #include "ops/dynamic.h"
 #include "ops/movement.h"
 #include "ops/special.h"
+#include "support/cases.h"
 
 namespace camshaft::core::test {
 namespace {

@@ -1,6 +1,6 @@
-#include "cases.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "support/cases.h"
 
 namespace camshaft::core::test {
 namespace {

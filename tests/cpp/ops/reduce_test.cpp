@@ -1,6 +1,6 @@
 #include "ops/reduce.h"
 
-#include "cases.h"
+#include "support/cases.h"
 
 namespace camshaft::core::test {
 namespace {

@@ -74,7 +74,7 @@ Reg Epilogue::match_prefix(const Problem& problem, const Expr& expr, Reg acc) {
 }
 
 bool Epilogue::absorb_addend(const Problem& problem, const Instruction& addend) {
-  if (addend.opcode != Opcode::load || clamp_.clamps || residual_) return false;
+  if (addend.opcode != Opcode::load || clamp_.clamps_below || clamp_.clamps_above || residual_) return false;
   const auto input = static_cast<size_t>(addend.integer);
   const std::optional<Dim> pitch = even_pitch(problem.inputs[input]);
   if (!pitch) return false;
@@ -85,7 +85,8 @@ bool Epilogue::absorb_addend(const Problem& problem, const Instruction& addend) 
 bool Epilogue::absorb_bound(bool is_upper, float bound) {
   if (std::isnan(bound)) return false;
   const auto limit = [&](float x) { return is_upper ? std::min(x, bound) : std::max(x, bound); };
-  clamp_ = {.clamps = true, .low = limit(clamp_.low), .high = limit(clamp_.high)};
+  clamp_.low = limit(clamp_.low), clamp_.high = limit(clamp_.high);
+  (is_upper ? clamp_.clamps_above : clamp_.clamps_below) = true;
   return true;
 }
 

@@ -10,8 +10,8 @@ constexpr int kPlainLanes = 8;
 
 /// The tile for FP64 and integers. Its fixed inner loop is one that compilers vectorise.
 template <class T>
-void plain_tile(const Tile& tile) {
-  for (int64_t r = 0; r < tile.rows; ++r) {
+void plain_tile(const Tile& tile, int64_t first, int64_t end) {
+  for (int64_t r = first; r < end; ++r) {
     T sums[kPlainLanes] = {};
     const T* b = static_cast<const T*>(tile.b);
     for (int64_t tap = 0; tap < tile.taps; ++tap) {
@@ -99,17 +99,11 @@ Gemm::Gemm(const Simd& simd, DType type, int vectors, int64_t depth_block)
 
 Gemm::Gemm(const Simd& simd, DType type) : Gemm(simd, type, usual_vectors(simd), 512) {}
 
-// The last two tiles share what is left, since a very short one is slow.
-void Gemm::sweep_rows(Tile& tile, int64_t rows, int64_t vectors) const {
-  const int64_t most = tile_rows_[vectors - 1], steps = tile.taps * tile.depth;
-  for (int64_t left = rows; left > 0; left -= tile.rows) {
-    tile.rows = left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
-    loops_->tile[tile.rows - 1][vectors - 1](tile);
-    tile.a += tile.rows;
-    tile.c = static_cast<std::byte*>(tile.c) + tile.rows * tile.c_pitch * width_;
-    if (tile.finish.residual != nullptr) tile.finish.residual += tile.rows * tile.finish.residual_pitch;
-    tile.prefetch += steps * tile.prefetch_step;
-  }
+void Gemm::sweep_rows(const Tile& tile, int64_t rows, int64_t vectors) const {
+  // A very short tile is slow, so the last few each give up a row instead.
+  const int64_t count = tiles(rows, vectors), tall = ceil_div(rows, count), split = (rows - (tall - 1) * count) * tall;
+  loops_->tile[tall - 1][vectors - 1](tile, 0, split);
+  if (split < rows) loops_->tile[tall - 2][vectors - 1](tile, split, rows);
 }
 
 void Gemm::multiply(const Product& product, const Panels& panels) const {
@@ -140,9 +134,10 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
                 .b = weights(panel, block),
                 .c = static_cast<std::byte*>(product.c) + column * width_,
                 .c_pitch = product.c_pitch,
-                .rows = 0,
+
                 .columns = panel.columns,
                 .accumulate = product.accumulate || block.tap > 0 || block.step > 0,
+                .is_cold = true,
                 .finish = is_last ? shifted(product.finish, column) : Finish{},
                 .prefetch = ahead,
                 .prefetch_step = std::min<int64_t>(64, ceil_div(panel.padded * width_, tiles(product.rows, vectors)))};

@@ -62,8 +62,8 @@ class Gemm {
 
   /// The order of each element's sum depends on the depth block alone, not on how rows and panels are shared out.
   void multiply(const Product& product, const Panels& panels) const;
-  /// Runs `tile` down `rows` rows of a panel `vectors` wide, and leaves its pointers after them.
-  void sweep_rows(Tile& tile, int64_t rows, int64_t vectors) const;
+  /// Runs `tile` down `rows` rows of a panel `vectors` wide.
+  void sweep_rows(const Tile& tile, int64_t rows, int64_t vectors) const;
   int64_t tiles(int64_t rows, int64_t vectors) const { return ceil_div(rows, tile_rows_[vectors - 1]); }
   /// The time of a product, in units of one peak-rate multiplication and addition of single elements.
   double effort(int64_t rows, const Panels& panels) const;

@@ -15,9 +15,11 @@ inline DType line_type(const Problem& problem) {
   return problem.prologue.empty() ? problem.inputs[0].dtype : problem.prologue.type();
 }
 
-inline Mapper prologue_reader(const Simd& simd, const Problem& problem, const Axes& axes) {
-  if (problem.prologue.empty()) return Mapper::reader(simd, problem.inputs, 0, axes);
-  return Mapper::reader(simd, problem.prologue, problem.inputs, problem.inputs[0].shape, axes);
+/// Reads what the op sees, as `type`.
+inline Mapper prologue_reader(const Simd& simd, const Problem& problem, const Axes& axes, DType type) {
+  Expr expr = problem.prologue.empty() ? load_expr(0, problem.inputs[0].dtype) : problem.prologue;
+  if (expr.type() != type) expr.finish(expr.cast(expr.result(), type));
+  return Mapper::reader(simd, expr, problem.inputs, problem.inputs[0].shape, axes);
 }
 
 class Lines {
@@ -27,7 +29,8 @@ class Lines {
       : threads_(machine.threads),
         width_(width_of(carrier(line_type(problem)))),
         spare_width_(spare_width),
-        reader_(prologue_reader(machine.simd, problem, Axes::along(axes, problem.inputs[0].rank()))) {
+        reader_(
+            prologue_reader(machine.simd, problem, Axes::along(axes, problem.inputs[0].rank()), line_type(problem))) {
     const View& input = problem.inputs[0];
     const bool are_contiguous =
         axes.empty() || (input.strides[axes.back()] == 1 && axes.back() - axes[0] < std::ssize(axes));

@@ -57,11 +57,11 @@ struct Finish {
   const float* bias = nullptr;      ///< One for each column.
   const float* residual = nullptr;  ///< Laid out like the result.
   int64_t residual_pitch = 0;
-  bool clamps = false;
+  bool clamps_below = false, clamps_above = false;
   float low = 0, high = 0;
 };
 
-/// A few rows by one panel of columns of a matrix product. Pitches and offsets count elements.
+/// Some rows by one panel of columns of a matrix product. Pitches and offsets count elements.
 /// Row r sums, over taps t and steps k, `a[t * tap_pitch + r][a_offset + k]` times the next row of `b`.
 struct Tile {
   const void* const* a;
@@ -69,14 +69,16 @@ struct Tile {
   const void* b;  ///< Rows of whole vectors, with no gaps.
   void* c;
   int64_t c_pitch;
-  int64_t rows, columns;
+  int64_t columns;
   bool accumulate;  ///< Adds to what `c` holds.
+  bool is_cold;     ///< Whether `c` and the residual are worth fetching ahead.
   Finish finish;
-  /// Memory to fetch ahead, `prefetch_step` bytes for each row of `b`.
-  const std::byte* prefetch;
+  /// Memory to fetch ahead, `prefetch_step` bytes for each row of `b` and each pass over it. The loop advances it.
+  mutable const std::byte* prefetch;
   int64_t prefetch_step;
 };
-using TileLoop = void (*)(const Tile&);
+/// Computes the rows in [first, end), which are a multiple of those that it holds in registers.
+using TileLoop = void (*)(const Tile&, int64_t first, int64_t end);
 
 constexpr int kMaxTileRows = 6, kMaxTileVectors = 4;
 
@@ -119,8 +121,8 @@ struct WinogradLoops {
 
   /// Transforms `channels` channels from `first` on of the patch's `pixels`. Point p goes to `out + p * point_pitch`.
   void (*input)(const float* const* pixels, int64_t first, int64_t channels, float* out, int64_t point_pitch);
-  /// Makes one `row` of points for `count` weights. Tap t's are at `taps + t * tap_pitch`.
-  void (*weights)(const float* taps, int64_t tap_pitch, int64_t count, int64_t row, float* out, int64_t point_pitch);
+  /// Makes one `row` of points from `groups` groups of weights, each [tap][`count`].
+  void (*weights)(const float* taps, int64_t groups, int64_t count, int64_t row, float* out, int64_t point_pitch);
 
   struct Outputs {
     float* data;

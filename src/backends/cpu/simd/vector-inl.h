@@ -81,11 +81,13 @@ HWY_INLINE void apply(const Finish& finish, int64_t row, int64_t column, V (&sum
       CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += load(residual + v * kLanes);
     }
   }
-  if (finish.clamps) {
-    const V low = splat(finish.low), high = splat(finish.high);
-    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
-      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = at_most(at_least(sums[r][v], low), high);
-    }
+  if (finish.clamps_below) {
+    const V low = splat(finish.low);
+    CAMSHAFT_UNROLL for (auto& line : sums) { CAMSHAFT_UNROLL for (V& sum : line) sum = at_least(sum, low); }
+  }
+  if (finish.clamps_above) {
+    const V high = splat(finish.high);
+    CAMSHAFT_UNROLL for (auto& line : sums) { CAMSHAFT_UNROLL for (V& sum : line) sum = at_most(sum, high); }
   }
 }
 
@@ -111,7 +113,8 @@ HWY_INLINE void finish_and_store(const Finish& finish, int64_t row, int64_t colu
 HWY_INLINE V apply_first(const Finish& finish, int64_t row, int64_t column, V sum, int64_t count) {
   if (finish.bias != nullptr) sum += load_first(finish.bias + column, count);
   if (finish.residual != nullptr) sum += load_first(finish.residual + row * finish.residual_pitch + column, count);
-  return finish.clamps ? at_most(at_least(sum, splat(finish.low)), splat(finish.high)) : sum;
+  if (finish.clamps_below) sum = at_least(sum, splat(finish.low));
+  return finish.clamps_above ? at_most(sum, splat(finish.high)) : sum;
 }
 
 }  // namespace camshaft::core::cpu::CAMSHAFT_ISA

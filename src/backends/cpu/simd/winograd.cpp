@@ -56,23 +56,25 @@ HWY_INLINE void transform_taps(const V (&g)[3], float* out, int64_t pitch) {
   store(g[2], out + 5 * pitch);
 }
 
-void weights(const float* taps, int64_t tap_pitch, int64_t count, int64_t row, float* out, int64_t point_pitch) {
+void weights(const float* taps, int64_t groups, int64_t count, int64_t row, float* out, int64_t point_pitch) {
+  const float point = (row < 3 ? kA : kB) * (row % 2 == 1 ? 1.0F : -1.0F);
   V g[3];
-  if (row == 0 || row == kSide - 1) {
-    taps += row == 0 ? 0 : 6 * tap_pitch;
+  for (int64_t group = 0; group < groups; ++group, taps += 9 * count, out += count) {
+    if (row == 0 || row == kSide - 1) {
+      const float* edge = taps + (row == 0 ? 0 : 6 * count);
+      for (int64_t i = 0; i < count; i += kLanes) {
+        CAMSHAFT_UNROLL for (int x = 0; x < 3; ++x) g[x] = load(edge + x * count + i);
+        transform_taps(g, out + i, point_pitch);
+      }
+      continue;
+    }
     for (int64_t i = 0; i < count; i += kLanes) {
-      CAMSHAFT_UNROLL for (int x = 0; x < 3; ++x) g[x] = load(taps + x * tap_pitch + i);
+      CAMSHAFT_UNROLL for (int x = 0; x < 3; ++x) {
+        const float* top = taps + x * count + i;
+        g[x] = plus(load(top), point, plus(load(top + 3 * count), point, load(top + 6 * count)));
+      }
       transform_taps(g, out + i, point_pitch);
     }
-    return;
-  }
-  const float point = (row < 3 ? kA : kB) * (row % 2 == 1 ? 1.0F : -1.0F);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    CAMSHAFT_UNROLL for (int x = 0; x < 3; ++x) {
-      const float* top = taps + x * tap_pitch + i;
-      g[x] = plus(load(top), point, plus(load(top + 3 * tap_pitch), point, load(top + 6 * tap_pitch)));
-    }
-    transform_taps(g, out + i, point_pitch);
   }
 }
 

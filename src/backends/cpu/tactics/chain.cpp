@@ -222,6 +222,7 @@ Offers offers(const Machine& machine, const Problem& chain, Symbols symbols) {
   int64_t weight_bytes = 0, strip_rows = ceil_div(rows, strips);
   for (size_t i = stages.size(); i-- > 0;) {
     const Problem& link = chain.links[i].problem;
+    if (!winograd_implementation.offers(machine, link, symbols).empty()) return {};  // That gains more.
     const int64_t height = std::max<int64_t>(1, stages[i].output[1].eval(symbols));
     const double repeats = static_cast<double>(std::min(strip_rows, height) * strips) / static_cast<double>(height);
     work += link_tactic(machine, link, symbols).second.work * std::max(repeats, 1.0);

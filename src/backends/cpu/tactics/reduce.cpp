@@ -32,16 +32,18 @@ struct Setup {
   Setup(const Machine& on, const KernelRequest& request)
       : machine(on),
         op(*request.problem.op.as<ops::Reduce>()),
-        type(line_type(request.problem)),
+        is_widened(op.kind == Kind::mean && carrier(line_type(request.problem)) == DType::i32),
+        type(is_widened ? DType::i64 : line_type(request.problem)),
         across(runs_across(request.problem.inputs[0], op.axes)),
         axes(Axes::along(op.axes, request.problem.inputs[0].rank())),
-        reader(prologue_reader(on.simd, request.problem, across ? axes.flipped() : axes)),
+        reader(prologue_reader(on.simd, request.problem, across ? axes.flipped() : axes, type)),
         writer(Mapper::writer(on.simd, request.problem.epilogue, request.problem.inputs, request.problem.outputs[0],
                               axes.flipped())),
         combine(arithmetic_loop(on.simd, opcode_of(op.kind), type)) {}
 
   Machine machine;
   ops::Reduce op;
+  bool is_widened;  ///< The sum behind an integer mean has 64 bits.
   DType type;
   bool across;  ///< Blocks have a column for each line, rather than a row.
   Axes axes;
@@ -133,6 +135,10 @@ class Run {
       if (setup_.op.kind != Kind::mean || (std::is_integral_v<T> && length_ == 0)) return;
       for (int64_t i = 0; i < lines; ++i) x[i] /= static_cast<T>(length_);
     });
+    for (int64_t i = 0; setup_.is_widened && i < lines; ++i) {
+      const auto mean = static_cast<int32_t>(reinterpret_cast<const int64_t*>(results)[i]);
+      std::memcpy(results + i * sizeof(mean), &mean, sizeof(mean));
+    }
     writer.run({0, 1, first, lines}, {results, 0});
   }
 

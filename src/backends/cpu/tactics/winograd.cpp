@@ -1,6 +1,6 @@
 // 3x3 convolution in a quarter of the multiplications, by Winograd's F(4x4, 3x3).
 // Transformed weights would be four times as large, and streaming them from memory costs more than making them. So they
-// are made as needed, a cache-sized piece at a time, from the same packed weights that the direct tactic uses.
+// are made as needed, a cache-sized piece at a time, from packed weights of the original size.
 #include "backends/cpu/parts/epilogue.h"
 #include "backends/cpu/parts/operands.h"
 #include "backends/cpu/parts/sized_kernel.h"
@@ -12,13 +12,21 @@ namespace camshaft::core::cpu {
 namespace {
 
 constexpr int64_t kSide = WinogradLoops::kSide, kOutputs = WinogradLoops::kOutputs, kPoints = WinogradLoops::kPoints;
-constexpr int64_t kTaps = 9, kMostPatches = 96;
+constexpr int64_t kTaps = 9, kGroup = 4, kMostPatches = 96;
 /// Added to pitches, so that a patch's points do not all fall in one set of the cache.
 constexpr int64_t kSkew = 16;
 
 struct Knobs {
   int32_t vectors, patch_block, channel_block;
 };
+
+/// The weights as [K, C / kGroup, 3, 3, kGroup], so that the taps that are transformed together are packed together.
+View grouped(const View& weights) {
+  const Shape &sizes = weights.shape, &strides = weights.strides;
+  return {{sizes[0], floor_div(sizes[3], kGroup), 3, 3, kGroup},
+          {strides[0], strides[3] * kGroup, strides[1], strides[2], strides[3]},
+          weights.offset};
+}
 
 struct Setup {
   Setup(const Machine& on, const KernelRequest& request)
@@ -30,7 +38,7 @@ struct Setup {
         gemm(on.simd, DType::f32, knobs.vectors, knobs.channel_block),
         panels(gemm.panels(1, weights[0].value(), kTaps * weights[3].value())),
         input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols),
-        packed(on, request, 1, request.problem.inputs[1], Axes::along({0}, 4), panels),
+        packed(on, request, 1, grouped(request.problem.inputs[1]), Axes::along({0}, 5), panels),
         epilogue(on.simd, request.problem, true) {}
 
   bool packs(size_t index) const { return index == 1 && packed.is_constant(); }
@@ -172,7 +180,7 @@ class Run {
     const float* taps = reinterpret_cast<const float*>(weights_) + panel.offset;
     std::array<const void*, kMostPatches> rows;
     for (int64_t i = 0; i < block.count; ++i) rows[i] = block.points + i * chunk_;
-    Tile tile{.taps = 1, .c_pitch = panel.columns, .columns = panel.columns};
+    Tile tile{.a = rows.data(), .taps = 1, .c_pitch = panel.columns, .columns = panel.columns};
     // Meanwhile, it fetches the next panel's weights.
     tile.prefetch = reinterpret_cast<const std::byte*>(taps + kTaps * channels * panel.columns);
     tile.prefetch_step = ceil_div(kTaps * panel.columns * 4, kPoints * setup_.gemm.tiles(block.count, vectors));
@@ -181,10 +189,10 @@ class Run {
       tile.accumulate = c > 0;
       for (int64_t point = 0; point < kPoints; ++point) {
         if (point % kSide == 0) {
-          loops_.weights(taps + c * panel.columns, channels * panel.columns, tile.depth * panel.columns, point / kSide,
+          loops_.weights(taps + c * kTaps * panel.columns, tile.depth / kGroup, kGroup * panel.columns, point / kSide,
                          transformed, weight_pitch_);
         }
-        tile.a = rows.data();
+
         tile.a_offset = (c / chunk_ * kPoints + point) * input_pitch_;
         tile.b = transformed + point % kSide * weight_pitch_;
         tile.c = products + point * product_pitch_;
@@ -236,7 +244,7 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   Offers result;
   for (const int vectors : {usual_vectors(machine.simd), 3}) {
     for (const int patch_block : {24, 60}) {
-      for (const int chunk : {32, 64, 128}) {
+      for (const int chunk : {16, 32, 64, 128}) {
         if ((patch_block > 24 && patches <= 24) || (chunk > 32 && channels <= chunk / 2)) continue;
         const Gemm gemm(machine.simd, DType::f32, vectors, chunk);
         const int64_t blocks = std::max<int64_t>(1, ceil_div(patches, patch_block));

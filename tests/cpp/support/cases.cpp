@@ -1,4 +1,4 @@
-#include "cases.h"
+#include "support/cases.h"
 
 namespace camshaft::core::test {
 
@@ -52,9 +52,9 @@ void OpTest::output(const Op& op, const Values& inputs) {
   for (const Value value : b.add(op, inputs)) output(value);
 }
 
-void OpTest::check(const std::vector<Ints>& symbols) {
+void OpTest::check(const std::vector<Ints>& symbols, const decltype(Case::expects)& expects) {
   check_all_tactics(
-      {b.finish(), symbols, [&](size_t i, const Ints& shape) { return std::optional(fills_[i](shape)); }});
+      {b.finish(), symbols, [&](size_t i, const Ints& shape) { return std::optional(fills_[i](shape)); }, expects});
 }
 
 }  // namespace camshaft::core::test

@@ -27,8 +27,8 @@ class OpTest : public testing::Test {
 
   void output(Value value);
   void output(const Op& op, const Values& inputs);
-  /// Runs the graph with each set of values for its symbols.
-  void check(const std::vector<Ints>& symbols = {{}});
+  /// Runs the graph with each set of values for its symbols. `expects` is as in `Case`.
+  void check(const std::vector<Ints>& symbols = {{}}, const decltype(Case::expects)& expects = {});
 
   GraphBuilder b;
 

@@ -1,0 +1,106 @@
+#include "backends/cpu/pool.h"
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <ctime>
+#include <thread>
+#include <vector>
+
+namespace camshaft::core::cpu {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kThreads = 4;
+
+/// Whether every task ran once, and no slot was out of range or used twice at once.
+bool runs_each_task_once(int64_t count) {
+  std::vector<std::atomic<int>> runs(count);
+  std::array<std::atomic<int>, kThreads> users = {};
+  std::atomic<bool> clashed = false;
+  parallel_for(kThreads, count, [&](int64_t task, int slot) {
+    if (++users.at(slot) != 1) clashed = true;
+    ++runs[task];
+    --users.at(slot);
+  });
+  return !clashed && std::all_of(runs.begin(), runs.end(), [](const std::atomic<int>& n) { return n == 1; });
+}
+
+/// Whether two tasks, each of which waits for the other, both end.
+bool gets_help() {
+  std::atomic<int> arrived = 0, met = 0;
+  parallel_for(2, 2, [&](int64_t /*task*/, int /*slot*/) {
+    ++arrived;
+    const auto deadline = std::chrono::steady_clock::now() + 10s;
+    while (arrived < 2 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+    met += arrived == 2 ? 1 : 0;
+  });
+  return met == 2;
+}
+
+TEST(ThreadPool, RunsEachTaskOnce) {
+  for (int64_t count = 0; count < 2000; count += 1 + count / 64) EXPECT_TRUE(runs_each_task_once(count)) << count;
+}
+
+TEST(ThreadPool, ServesSeveralCallersAtOnce) {
+  std::atomic<int> failures = 0;
+  std::array<std::thread, 3> callers;
+  for (std::thread& caller : callers) {
+    caller = std::thread([&] {
+      for (int i = 0; i < 500; ++i) failures += runs_each_task_once(1 + i % 37) ? 0 : 1;
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+  EXPECT_EQ(failures, 0);
+}
+
+TEST(ThreadPool, LendsNoWorkerWhenCallersFillTheProcessors) {
+  std::atomic<int> entered = 0;
+  std::atomic<bool> done = false;
+  std::vector<std::thread> others(std::max<size_t>(std::thread::hardware_concurrency(), 16));
+  for (std::thread& other : others) {
+    other = std::thread([&] {
+      enter_pool();
+      ++entered;
+      done.wait(false);
+      leave_pool();
+    });
+  }
+  while (entered < std::ssize(others)) std::this_thread::yield();
+  std::atomic<int> helped = 0;
+  parallel_for(kThreads, 20, [&, caller = std::this_thread::get_id()](int64_t /*task*/, int /*slot*/) {
+    std::this_thread::sleep_for(1ms);
+    helped += std::this_thread::get_id() != caller ? 1 : 0;
+  });
+  done = true;
+  done.notify_all();
+  for (std::thread& other : others) other.join();
+  EXPECT_EQ(helped, 0);
+}
+
+TEST(ThreadPool, SleepsWhenIdleAndWakes) {
+  ASSERT_TRUE(gets_help());
+  std::this_thread::sleep_for(50ms);
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(200ms);
+  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 50);
+  EXPECT_TRUE(gets_help());
+}
+
+TEST(ThreadPool, SurvivesFork) {
+  ASSERT_TRUE(gets_help());
+  const pid_t child = fork();
+  if (child == 0) _exit(gets_help() && runs_each_task_once(100) ? 0 : 1);
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+
+}  // namespace
+}  // namespace camshaft::core::cpu

@@ -1,0 +1,142 @@
+// Shapes at the edges of the CPU tactics' blocks.
+#include <cstring>
+
+#include "backends/cpu/cpu.h"
+#include "ops/conv.h"
+#include "ops/matmul.h"
+#include "ops/reduce.h"
+#include "support/cases.h"
+
+namespace camshaft::core::test {
+namespace {
+
+using enum DType;
+
+class Cpu : public OpTest {
+ protected:
+  static void SetUpTestSuite() { setenv("CAMSHAFT_TEST_BACKENDS", "cpu", 1); }
+
+  static ops::Window square(int64_t stride, int64_t padding, int64_t dilation = 1) {
+    return {{stride, stride}, {dilation, dilation}, {padding, padding}, {padding, padding}};
+  }
+  Value conv(Value x, int64_t channels, int64_t taps, const ops::Window& window, int64_t groups = 1) {
+    return b.add1(ops::Conv{window, groups},
+                  {x, weights(f32, {channels, taps, taps, b.shape(x)[3].value() / groups}, -0.3, 0.3)});
+  }
+  Value depthwise(Value x, int64_t taps, const ops::Window& window) {
+    return conv(x, b.shape(x)[3].value(), taps, window, b.shape(x)[3].value());
+  }
+  Value biased(Value x) { return ops::apply(b, Opcode::add, {x, weights(f32, {b.shape(x).back().value()})}); }
+  Value relu6(Value x) { return ops::apply(b, Opcode::min, ops::apply(b, Opcode::max, biased(x), 0), 6); }
+  Value silu(Value x) { return ops::apply(b, Opcode::silu, {biased(x)}); }
+};
+
+TEST_F(Cpu, EveryTileShape) {
+  const Dim m = b.symbol("m"), n = b.symbol("n");
+  output(with_epilogue(ops::matmul(b, input(f32, {m, 5}), input(f32, {5, n}))));
+  std::vector<Ints> sizes = {{30, 70}};
+  for (int64_t rows = 1; rows <= 7; ++rows) {
+    for (const int64_t columns : {3, 4, 8, 12, 16, 23, 24, 32, 48, 64}) sizes.push_back({rows, columns});
+  }
+  check(sizes);
+}
+
+TEST_F(Cpu, ProductsOfManyBlocks) {
+  output(silu(ops::matmul(b, input(f32, {230, 8}), weights(f32, {8, 410}))));
+  output(ops::transpose(b, relu6(ops::matmul(b, input(f32, {13, 1100}), weights(f32, {1100, 40}))), {1, 0}));
+  output(with_epilogue(conv(input(f32, {1, 5, 4, 72}), 20, 3, square(2, 1))));
+  output(conv(input(f32, {1, 2, 3, 530}), 9, 2, square(1, 1)));
+  check();
+}
+
+TEST_F(Cpu, ClampsPassNaNAndMayCross) {
+  const Value x = ops::matmul(b, cycling(f32, {7, 1}, {kNaN, 9, -9, kInfinity}), weights(f32, {1, 64}));
+  output(relu6(x));
+  const Value y = ops::matmul(b, input(f32, {7, 3}), weights(f32, {3, 64}));
+  output(ops::apply(b, Opcode::max, ops::apply(b, Opcode::min, y, -0.25), 0.5));
+  check();
+}
+
+TEST_F(Cpu, MergedTapsAtTheEdges) {
+  output(conv(input(f32, {2, 5, 2, 3}), 8, 5, square(1, 6)));
+  output(conv(input(f32, {1, 40, 9, 1}), 16, 3, square(2, 1)));
+  check();
+}
+
+TEST_F(Cpu, Winograd) {
+  const Dim n = b.symbol("n"), h = b.symbol("h", 1), w = b.symbol("w", 1);
+  output(with_epilogue(conv(input(f32, {n, h, w, 16}), 32, 3, square(1, 1))));
+  output(silu(conv(input(f32, {n, h, w, 16}), 16, 3, {{1, 1}, {1, 1}, {0, 2}, {2, 0}})));
+  output(relu6(conv(input(f32, {1, 7, 6, 144}), 80, 3, square(1, 2))));
+  check({{1, 21, 18}, {1, 1, 1}, {3, 7, 7}, {42, 5, 5}}, {{"cpu", "", "winograd"}});
+}
+
+TEST_F(Cpu, Depthwise) {
+  const Dim w = b.symbol("w", 1);
+  const Value x = input(f32, {2, 5, w, 21});
+  for (const int64_t taps : {1, 3, 5, 7}) {
+    output(with_epilogue(depthwise(x, taps, square(1, taps / 2))));
+    output(relu6(depthwise(x, taps, square(2, taps / 2))));
+  }
+  output(ops::to_channels_first(b, silu(depthwise(x, 3, square(1, 2, 2)))));
+  check({{14}, {1}, {6}, {37}, {130}}, {{"cpu", "", "depthwise"}});
+}
+
+TEST_F(Cpu, InvertedResidualChain) {
+  const Dim n = b.symbol("n"), h = b.symbol("h", 1), w = b.symbol("w", 1);
+  const Value x = input(f32, {n, h, w, 4});
+  const Value filtered = silu(depthwise(relu6(conv(x, 48, 1, square(1, 0))), 3, square(1, 1)));
+  output(ops::apply(b, Opcode::add, {conv(filtered, 4, 1, square(1, 0)), x}));
+  check({{1, 61, 40}, {3, 5, 9}, {1, 1, 1}}, {{"cpu", "", "chain"}});
+}
+
+TEST_F(Cpu, StemAndPoolChain) {
+  const Dim h = b.symbol("h", 1);
+  const Value stem = relu6(conv(ops::to_channels_last(b, input(f32, {1, 2, h, 90})), 40, 3, square(2, 1)));
+  const Value pooled = b.add1(ops::Pool{ops::Pool::Kind::max, {3, 3}, square(2, 1)}, {stem});
+  output(conv(pooled, 3, 1, square(3, 4)));
+  check({{131}, {6}}, {{"cpu", "", "chain"}});
+}
+
+TEST_F(Cpu, LongReductions) {
+  using enum ops::Reduce::Kind;
+  output(ops::Reduce{mean, {1}}, {input(f32, {2, 70001}, 0, 1)});
+  output(ops::Reduce{max, {0}}, {input(f32, {530, 261})});
+  output(ops::Reduce{sum, {0, 2}}, {input(i32, {300, 3, 231}, -100, 100)});
+  check();
+}
+
+TEST_F(Cpu, AttentionOverSeveralBlocks) {
+  output(ops::Attention{0.3, true}, {input(f32, {1, 4, 61, 8}), input(f32, {1, 2, 75, 8}), input(f32, {1, 2, 75, 19})});
+  output(ops::Attention{0.3}, {input(f32, {1, 1, 26, 4}), input(f32, {1, 1, 2900, 4}), input(f32, {1, 1, 2900, 4}),
+                               input(f32, {1, 1, 1, 2900})});
+  check();
+}
+
+TEST_F(Cpu, ResultsDoNotDependOnTheThreads) {
+  const Value x = input(f32, {1, 56, 56, 16});
+  const Value y = conv(relu6(depthwise(relu6(conv(x, 96, 1, square(1, 0))), 3, square(2, 1))), 32, 1, square(1, 0));
+  const Value z = ops::reshape(b, conv(y, 64, 3, square(1, 1)), {1, 2, 392, 64});
+  const Value attended = b.add1(ops::Attention{0.01}, {z, z, z});
+  output(ops::Reduce{ops::Reduce::Kind::sum, {0, 1, 2, 3}}, {attended});
+  output(ops::Norm{{2}}, {attended});
+  const Graph graph = b.finish();
+  const std::vector<Tensor> inputs = {random_tensor(f32, {1, 56, 56, 16}, 1)};
+  const std::vector<Tensor> alone = run_on(cpu::make_backend(1), graph, inputs);
+  for (const int threads : {2, 3, 7}) {
+    const std::vector<Tensor> together = run_on(cpu::make_backend(threads), graph, inputs);
+    for (size_t i = 0; i < alone.size(); ++i) {
+      EXPECT_EQ(std::memcmp(together[i].data(), alone[i].data(), alone[i].bytes()), 0) << threads << " threads";
+    }
+  }
+}
+
+TEST(CpuBackend, RefusesAnUnknownInstructionSet) {
+  EXPECT_THROW(cpu::make_backend(1, "mmx"), Error);
+  for (const std::string& name : cpu::instruction_sets()) {
+    EXPECT_EQ(cpu::make_backend(1, name)->device().architecture, name);
+  }
+}
+
+}  // namespace
+}  // namespace camshaft::core::test
