@@ -2,9 +2,11 @@
 #include <atomic>
 
 #include "api/describe.h"
+#include "api/graph_selection.h"
 #include "api/graph_state.h"
 #include "base/error.h"
 #include "import/onnx/operators.h"
+#include "ops/make.h"
 
 namespace camshaft {
 namespace {
@@ -16,6 +18,22 @@ void require_new(const std::vector<core::NamedValue>& ports, const std::string& 
   if (std::any_of(ports.begin(), ports.end(), [&](const core::NamedValue& port) { return port.name == name; })) {
     fail("the graph already has an {} \"{}\"", role, name);
   }
+}
+
+/// Calls `add`, whose ops and errors get the node's name.
+template <class Add>
+auto add_node(Graph::State& state, const std::string& type, const std::string& name, const Add& add) {
+  const std::string node = name.empty() ? fmt::format("{}_{}", type, state.operators++) : name;
+  state.builder.set_origin({node});
+  try {
+    return add();
+  } catch (const Error& error) {
+    fail("{} \"{}\": {}", type, node, error.what());
+  }
+}
+
+core::Selection selection(Graph::State& state, Value x, const std::vector<Index>& index) {
+  return {state.builder, state.unwrap(x), index, [&state](Value value) { return state.unwrap(value); }};
 }
 
 }  // namespace
@@ -56,6 +74,10 @@ Value Graph::constant(const TensorView& tensor) {
   return state_->wrap(state_->builder.constant(Tensor::copy_of(tensor)));
 }
 
+Value Graph::scalar(DType dtype, double value) {
+  return state_->wrap(core::ops::scalar(state_->builder, dtype, value));
+}
+
 void Graph::output(const std::string& name, Value value) {
   require_new(state_->builder.graph().outputs(), name, "output");
   state_->builder.output(name, state_->unwrap(value));
@@ -63,9 +85,7 @@ void Graph::output(const std::string& name, Value value) {
 
 std::vector<Value> Graph::op(const std::string& type, const std::vector<std::optional<Value>>& inputs,
                              const Attributes& attributes, size_t outputs, const std::string& name) {
-  const std::string node = name.empty() ? fmt::format("{}_{}", type, state_->operators++) : name;
-  state_->builder.set_origin({node});
-  try {
+  return add_node(*state_, type, name, [&] {
     core::Values operands;
     for (const std::optional<Value>& input : inputs) operands.push_back(input ? state_->unwrap(*input) : core::Value{});
     std::vector<Value> results;
@@ -73,9 +93,33 @@ std::vector<Value> Graph::op(const std::string& type, const std::vector<std::opt
       results.push_back(state_->wrap(result));
     }
     return results;
-  } catch (const Error& error) {
-    fail("{} \"{}\": {}", type, node, error.what());
-  }
+  });
+}
+
+Value Graph::cast(Value x, DType to) {
+  return add_node(*state_, "Cast", "",
+                  [&] { return state_->wrap(core::ops::cast(state_->builder, state_->unwrap(x), to)); });
+}
+
+Value Graph::index(Value x, const std::vector<Index>& index) {
+  return add_node(*state_, "Index", "", [&] { return state_->wrap(selection(*state_, x, index).read()); });
+}
+
+Value Graph::assign(Value x, const std::vector<Index>& index, Value value) {
+  return add_node(*state_, "Assign", "",
+                  [&] { return state_->wrap(selection(*state_, x, index).write(state_->unwrap(value))); });
+}
+
+Value Graph::assign(Value x, const std::vector<Index>& index, double value) {
+  return assign(x, index, scalar(info(x).dtype, value));
+}
+
+Value Graph::update(Value x, const std::vector<Index>& index, const std::string& type, Value value) {
+  return add_node(*state_, type, "", [&] {
+    core::Selection part = selection(*state_, x, index);
+    const core::Values operands = {part.read(), state_->unwrap(value)};
+    return state_->wrap(part.write(core::onnx::add_operator(state_->builder, type, operands, {}, 1)[0]));
+  });
 }
 
 TensorInfo Graph::info(Value value) const { return core::describe("", state_->builder.type(state_->unwrap(value))); }
