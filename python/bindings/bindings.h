@@ -1,0 +1,32 @@
+// What the binding files share. Arguments are checked, and results given their types, by the Python package.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "camshaft/info.h"
+
+namespace camshaft::python {
+
+namespace nb = nanobind;
+
+/// Never fails: names from a damaged model need not be UTF-8.
+nb::str text(std::string_view bytes);
+nb::tuple tuple_of(std::span<const int64_t> values);
+/// The fields of the package's `TensorInfo`.
+nb::tuple describe(const TensorInfo& info);
+/// "(1, 3)".
+std::string shape_text(std::span<const int64_t> shape);
+/// A path from `os.fsencode`.
+inline std::string path_of(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+void bind_arrays(nb::module_& module);
+void bind_build(nb::module_& module);
+void bind_engine(nb::module_& module);
+void bind_graph(nb::module_& module);
+
+}  // namespace camshaft::python

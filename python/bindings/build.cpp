@@ -1,0 +1,108 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <exception>
+
+#include "camshaft/graph.h"
+#include "runner.h"
+
+namespace camshaft::python {
+namespace {
+
+/// Python's callbacks for the length of one build. An engine may keep its options for longer, and then they are silent.
+/// Only touched with the GIL held.
+struct Callbacks {
+  nb::handle log, progress;
+  /// What one of them raised, KeyboardInterrupt included. It stops the build, and is raised again after it.
+  std::exception_ptr raised;
+
+  template <class Call>
+  bool guard(const Call& call) {
+    const nb::gil_scoped_acquire acquire;
+    if (!log.is_valid()) return true;
+    try {
+      return !raised && call();
+    } catch (const nb::python_error&) {
+      raised = std::current_exception();
+      return false;
+    }
+  }
+};
+
+Profile profile_of(nb::handle ranges) {
+  using Shape = std::vector<int64_t>;
+  Profile profile;
+  for (const auto& [name, r] : nb::cast<nb::dict>(ranges)) {
+    profile[nb::cast<std::string>(name)] = {nb::cast<Shape>(r[0]), nb::cast<Shape>(r[1]), nb::cast<Shape>(r[2])};
+  }
+  return profile;
+}
+
+/// From the package's `Options`.
+BuildOptions options_of(nb::handle given) {
+  const auto word = [&](const char* field) { return nb::cast<std::string>(given.attr(field)); };
+  BuildOptions options;
+  options.device = word("device");
+  options.threads = nb::cast<int>(given.attr("threads"));
+  options.tune = nb::cast<bool>(given.attr("tune"));
+  options.allow_fallback = nb::cast<bool>(given.attr("allow_fallback"));
+  if (!given.attr("cache_dir").is_none()) options.cache_dir = path_of(nb::cast<nb::bytes>(given.attr("cache_dir")));
+  options.precision = precision_named(word("precision"));
+  if (!given.attr("io_precision").is_none()) options.io_precision = precision_named(word("io_precision"));
+  options.shapes = profile_of(given.attr("shapes"));
+  for (const nb::handle profile : given.attr("profiles")) options.profiles.push_back(profile_of(profile));
+  options.disabled_passes = nb::cast<std::vector<std::string>>(given.attr("disabled_passes"));
+  return options;
+}
+
+/// Calls `make` without the GIL.
+SharedEngine make_engine(nb::handle given, const std::function<Engine(const BuildOptions&)>& make) {
+  const nb::object log = given.attr("log"), progress = given.attr("progress");
+  BuildOptions options = options_of(given);
+  const auto callbacks = std::make_shared<Callbacks>(Callbacks{log, progress});
+  options.log = [callbacks](Severity severity, std::string_view message) {
+    callbacks->guard([&] { return callbacks->log(static_cast<int>(severity), text(message)).is_valid(); });
+  };
+  options.progress = [callbacks](const Progress& p) {
+    return callbacks->guard([&] { return nb::cast<bool>(callbacks->progress(text(p.phase), p.done, p.total)); });
+  };
+
+  std::optional<Engine> engine;
+  std::exception_ptr failure;
+  try {
+    const nb::gil_scoped_release release;
+    engine = make(options);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (const Callbacks last = std::exchange(*callbacks, {}); last.raised) failure = last.raised;
+  if (!engine || failure) std::rethrow_exception(failure);
+  return SharedEngine(std::move(*engine));
+}
+
+std::span<const std::byte> bytes_of(const nb::bytes& bytes) {
+  return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace
+
+void bind_build(nb::module_& module) {
+  module.def("build_file", [](const nb::bytes& path, nb::handle options) {
+    return make_engine(options, [file = path_of(path)](const BuildOptions& o) { return build(file, o); });
+  });
+  module.def("build_bytes", [](const nb::bytes& model, nb::handle options) {
+    return make_engine(options, [bytes = bytes_of(model)](const BuildOptions& o) { return build(bytes, o); });
+  });
+  module.def("build_graph", [](const Graph& graph, nb::handle options) {
+    return make_engine(options, [&](const BuildOptions& o) { return build(graph, o); });
+  });
+  module.def("load_file", [](const nb::bytes& path, nb::handle options) {
+    return make_engine(options, [file = path_of(path)](const BuildOptions& o) { return load(file, o); });
+  });
+  module.def("load_bytes", [](const nb::bytes& plan, nb::handle options) {
+    return make_engine(options, [bytes = bytes_of(plan)](const BuildOptions& o) { return load(bytes, o); });
+  });
+}
+
+}  // namespace camshaft::python

@@ -1,0 +1,162 @@
+"""Engines and their contexts."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from camshaft import _checks, _core
+from camshaft._info import DeviceInfo, LayerInfo, ShapeRange, TensorInfo
+
+Arrays: TypeAlias = Mapping[str, Any]
+"""NumPy or DLPack arrays by name."""
+
+_MOST_RUNS = 10_000_000
+
+
+def _tensors(rows: tuple[Any, ...]) -> tuple[TensorInfo, ...]:
+    return tuple(TensorInfo(*row) for row in rows)
+
+
+def _stream_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))  # PyTorch's and CuPy's streams.
+    return _checks.integer("stream", handle)
+
+
+class Context:
+    """One caller's state: activation memory and captured CUDA graphs. Use it from one thread at a time."""
+
+    def __init__(self, native: _core.Context) -> None:
+        self._native = native
+
+    def run(self, inputs: Arrays, outputs: Arrays | None = None, stream: Any = None) -> dict[str, Any]:
+        """Runs the model, and returns all its outputs in order.
+
+        Args:
+            outputs: Contiguous arrays to write some or all of the outputs into. Where a size depends on data, the
+                array may have any shape that is large enough, and the result is a view of its front.
+            stream: A CUDA stream or its handle. The run is then only enqueued, and can be captured.
+        """
+        return self._native.run(
+            _checks.by_name("inputs", inputs),
+            None if outputs is None else _checks.by_name("outputs", outputs),
+            None if stream is None else _stream_handle(stream),
+        )
+
+    def check(self) -> None:
+        """Waits for enqueued runs, and raises if one of them met a bad index."""
+        self._native.check()
+
+    def time(self, inputs: Arrays, runs: int = 100) -> list[float]:
+        """The milliseconds of each of `runs` runs, on the device's clock and without host transfers."""
+        return self._time(inputs, runs, by_layer=False)
+
+    def time_layers(self, inputs: Arrays, runs: int = 10) -> list[float]:
+        """The median milliseconds of each of `engine.layers(context.profile)`, run one at a time."""
+        return self._time(inputs, runs, by_layer=True)
+
+    def _time(self, inputs: Arrays, runs: int, by_layer: bool) -> list[float]:
+        runs = _checks.integer("runs", runs, 1, _MOST_RUNS)
+        return self._native.time(_checks.by_name("inputs", inputs), runs, by_layer)
+
+    @property
+    def profile(self) -> int:
+        """The profile that the last run used."""
+        return self._native.profile()
+
+    @property
+    def memory_bytes(self) -> int:
+        """Device memory now held for activations and workspace."""
+        return self._native.memory_bytes()
+
+
+class Engine:
+    """A model made ready for one device, by `build` or `load`. It is immutable, and threads can share it."""
+
+    def __init__(self, native: _core.Engine, threads: int | None) -> None:
+        self._native = native
+        self._threads = threads
+
+    def run(self, inputs: Arrays) -> dict[str, Any]:
+        """Runs the model, and returns its outputs in order. They are the caller's: no later run changes them.
+
+        They are NumPy arrays, or `DeviceArray`s if any input is on the GPU.
+        """
+        return self._native.run(_checks.by_name("inputs", inputs))
+
+    def context(self) -> Context:
+        """A new context, for a caller that manages memory and streams."""
+        return Context(self._native.context())
+
+    def save(self, path: _checks.Path) -> None:
+        """Writes the plan. The file appears whole or not at all."""
+        self._native.save(_checks.path("path", path))
+
+    def serialize(self) -> bytes:
+        """The plan, as `load` takes it."""
+        return self._native.serialize()
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return _tensors(self._native.inputs())
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return _tensors(self._native.outputs())
+
+    @property
+    def profiles(self) -> list[dict[str, ShapeRange]]:
+        return [{name: ShapeRange(*shapes) for name, shapes in ranges.items()} for ranges in self._native.profiles()]
+
+    @property
+    def device(self) -> DeviceInfo:
+        return DeviceInfo(*self._native.device())
+
+    @property
+    def precision(self) -> str:
+        return self._native.precision()
+
+    @property
+    def capturable(self) -> bool:
+        """False when the host must read a value mid-run: NonZero, or an If or Loop that depends on data."""
+        return self._native.capturable()
+
+    @property
+    def weight_bytes(self) -> int:
+        return self._native.weight_bytes()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Warnings from building or loading, such as that the plan was tuned again."""
+        return self._native.notes()
+
+    def layers(self, profile: int = 0) -> list[LayerInfo]:
+        """The fused layers, in the order in which they run."""
+        rows = self._native.layers(self._profile(profile))
+        return [LayerInfo(_tensors(inputs), _tensors(outputs), *rest) for inputs, outputs, *rest in rows]
+
+    def activation_bytes(self, profile: int = 0) -> int:
+        """Device memory that a context needs at a profile's optimum shapes."""
+        return self._native.activation_bytes(self._profile(profile))
+
+    def graph_text(self) -> str:
+        """The optimised, portable graph."""
+        return self._native.graph_text()
+
+    def _profile(self, index: int) -> int:
+        return _checks.integer("profile", index, 0, max(len(self._native.profiles()) - 1, 0))
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(tensor.name for tensor in side) for side in (self.inputs, self.outputs))
+        return f"<camshaft.Engine ({inputs}) -> ({outputs}), {self.precision} on {self.device.id}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process has its own GPUs, or none.
+        device = "auto" if self.device.id.startswith("cuda") else self.device.id
+        return _unpickle, (self.serialize(), device, self._threads)
+
+
+def _unpickle(plan: bytes, device: str, threads: int | None) -> Engine:
+    from camshaft._build import load
+
+    return load(plan, device=device, threads=threads)

@@ -1,0 +1,80 @@
+"""Plain descriptions of devices, tensors and layers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from camshaft import _core
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    id: str
+    """What `device=` takes: "cpu", "cuda:0"."""
+    name: str
+    architecture: str
+    processors: int
+    """Multiprocessors, or usable CPU threads."""
+    memory_bytes: int
+    features: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: str
+    """NumPy's name, such as "float32"."""
+    shape: tuple[int | str, ...]
+    """A dynamic size is its name or formula."""
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    """One fused layer of an engine."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    name: str
+    kind: str
+    sources: tuple[str, ...]
+    """The model's nodes that it computes."""
+    tactic: str
+    tactic_id: tuple[int, int]
+    """Stable between builds, processes and machines."""
+    tuned_ms: float
+    """Zero when it was not timed."""
+    flops: float
+    bytes: float
+    fallback: bool
+    """It runs on the reference back end in place of the device."""
+
+
+class ShapeRange(NamedTuple):
+    """The shapes that one input may take, and the one to tune for."""
+
+    min: tuple[int, ...]
+    opt: tuple[int, ...]
+    max: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    """One of "import", "optimise", "compile", "tune" and "prepare"."""
+    done: int
+    total: int
+
+
+def devices() -> list[DeviceInfo]:
+    """The CPU, then every usable GPU."""
+    return [DeviceInfo(*fields) for fields in _core.devices()]
+
+
+def why_no_gpu() -> str:
+    """Why `devices()` lists no GPU, and what to install. Empty when it lists one."""
+    return _core.why_no_gpu()
+
+
+def cmake_dir() -> Path:
+    """What to set `Camshaft_DIR` to, for `find_package(Camshaft)` to find the copy in this package."""
+    return Path(__file__).parent / "lib" / "cmake" / "Camshaft"

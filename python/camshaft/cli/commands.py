@@ -1,0 +1,154 @@
+"""The command table, and the commands that are short."""
+
+import os
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import camshaft
+from camshaft import Error
+from camshaft.cli import options, report
+from camshaft.cli.bench import bench
+from camshaft.cli.run import run
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        report.line(f"camshaft {camshaft.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Compile ONNX models into fast engines for GPUs and CPUs, and run them."""
+
+
+def _require_target(plan: Path, model: Path) -> None:
+    """Before the build, so that a slip does not cost it."""
+    if plan.is_dir() or not plan.parent.is_dir():
+        raise Error(
+            f"cannot write {plan}: " + ("it is a folder" if plan.is_dir() else f"there is no folder {plan.parent}")
+        )
+    if plan.exists() and model.exists() and os.path.samefile(plan, model):
+        raise Error(f"writing {plan} would replace the model; name another file with -o")
+
+
+@app.command()
+def build(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a plan to tune for this device.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="PLAN", help="By default the model's name with .plan, here."),
+    ] = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    precision: options.Precision = None,
+    io_precision: options.IoPrecision = None,
+    shapes: options.Shapes = None,
+    tune: options.Tune = True,
+    fallback: options.Fallback = True,
+    disabled_passes: options.DisabledPasses = None,
+    verbose: options.Verbose = False,
+    json: options.Json = False,
+) -> None:
+    """Optimise and tune a model, and save its plan."""
+    plan = output or Path(f"{model.stem}.plan")
+    _require_target(plan, model)
+    settings = options.Settings(
+        device, threads, precision, io_precision, shapes, tune, verbose, fallback, disabled_passes
+    )
+    start = time.perf_counter()
+    engine = settings.open(model)
+    engine.save(plan)
+    seconds, size = time.perf_counter() - start, plan.stat().st_size
+    if json:
+        report.as_json({"plan": str(plan), "plan_bytes": size, "seconds": seconds} | report.facts(engine))
+        return
+    report.line(f"Wrote {plan} ({report.size(size)}) in {seconds:.1f} s")
+    report.summary(engine)
+
+
+app.command()(run)
+app.command()(bench)
+
+
+def _print_profiles(engine: camshaft.Engine) -> None:
+    dynamic = {info.name for info in engine.inputs if any(isinstance(size, str) for size in info.shape)}
+    rows = [
+        (index, name, *map(report.shape, shapes))
+        for index, profile in enumerate(engine.profiles)
+        for name, shapes in profile.items()
+        if name in dynamic
+    ]
+    if rows:
+        report.line()
+        report.table((">profile", "input", "min", "opt", "max"), rows)
+
+
+@app.command()
+def inspect(
+    source: options.Source,
+    profile: Annotated[int, typer.Option(metavar="N", help="The profile whose layers to list.")] = 0,
+    graph: Annotated[bool, typer.Option("--graph", help="Also print the optimised graph.")] = False,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    precision: options.Precision = None,
+    io_precision: options.IoPrecision = None,
+    shapes: options.Shapes = None,
+    tune: options.Tune = True,
+    disabled_passes: options.DisabledPasses = None,
+    verbose: options.Verbose = False,
+    json: options.Json = False,
+) -> None:
+    """List a plan's inputs, outputs and fused layers."""
+    settings = options.Settings(device, threads, precision, io_precision, shapes, tune, verbose, True, disabled_passes)
+    engine = settings.open(source)
+    layers = engine.layers(profile)
+    if json:
+        report.as_json(
+            report.facts(engine, profile) | {"layers": layers} | ({"graph": engine.graph_text()} if graph else {})
+        )
+        return
+    report.summary(engine, profile)
+    _print_profiles(engine)
+    report.line()
+    report.table(
+        ("kind", "tactic", "result", ">tuned ms", ">nodes", "layer"),
+        (
+            (
+                layer.kind,
+                layer.tactic + (" (fallback)" if layer.fallback else ""),
+                ", ".join(result.dtype + report.shape(result.shape) for result in layer.outputs),
+                f"{layer.tuned_ms:.4f}" if layer.tuned_ms else "",
+                len(layer.sources),
+                layer.name,
+            )
+            for layer in layers
+        ),
+    )
+    if graph:
+        report.line("\n" + engine.graph_text())
+
+
+@app.command()
+def devices(json: options.Json = False) -> None:
+    """List the CPU and every usable GPU."""
+    found, why = camshaft.devices(), camshaft.why_no_gpu()
+    if json:
+        report.as_json({"devices": found, "why_no_gpu": why or None})
+        return
+    report.table(
+        ("device", "name", "architecture", ">processors", ">memory", "features"),
+        (
+            (d.id, d.name, d.architecture, d.processors, report.size(d.memory_bytes), " ".join(d.features))
+            for d in found
+        ),
+    )
+    if why:
+        report.line(f"\nNo GPU: {why}")

@@ -1,0 +1,100 @@
+"""Arrays and labels in files."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import camshaft
+from camshaft import Error, _dtypes
+from camshaft.cli.images import Preprocessing
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def _is_numpy_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix.lower() in (".npy", ".npz") or file.read(6).startswith((b"\x93NUMPY", b"PK"))
+
+
+def _load(path: Path) -> NDArray[Any] | Arrays:
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return {name: loaded[name] for name in loaded.files}
+    except Exception as error:  # NumPy, zipfile and zlib each have their own kinds.
+        cause = "it is text, a pickle or an array of objects" if "pickle" in str(error) else str(error)
+        raise Error(f"{path} is not a readable .npy or .npz file of numbers: {cause}") from None
+
+
+def _split(given: str, names: list[str]) -> tuple[str | None, Path]:
+    """NAME=FILE or FILE. Either part may itself hold "="."""
+    for at in (i for i, c in enumerate(given) if c == "="):
+        if given[:at].strip() in names:
+            path = given[at + 1 :]
+            return given[:at].strip(), Path(path if Path(path).exists() else path.strip()).expanduser()
+    if "=" in given and not Path(given).exists():
+        raise Error(f'--input {given}: the model has no input "{given.partition("=")[0]}"; it has {", ".join(names)}')
+    return None, Path(given)
+
+
+def read_inputs(options: list[str], engine: camshaft.Engine, preprocessing: Preprocessing) -> Arrays:
+    """Reads each `--input`. Several images for one input make a batch."""
+    infos = {info.name: info for info in engine.inputs}
+    found: list[tuple[str, NDArray[Any]]] = []
+    images: dict[str, list[Path]] = {}
+    for given in options:
+        name, path = _split(given, list(infos))
+        content = _load(path) if _is_numpy_file(path) else None
+        if isinstance(content, dict) and name is None:
+            found += content.items()
+            continue
+        if name is None and len(infos) != 1:
+            raise Error(f"--input {given}: write NAME=FILE, where NAME is one of {', '.join(infos) or 'no inputs'}")
+        name = name or next(iter(infos))
+        if content is None:
+            images.setdefault(name, []).append(path)
+        elif not isinstance(content, dict):
+            found.append((name, content))
+        elif name in content or len(content) == 1:
+            found.append((name, content.get(name, next(iter(content.values())))))
+        else:
+            raise Error(f'{path} has no array "{name}"; it has {", ".join(content) or "none"}')
+    found += ((name, preprocessing.batch(paths, infos[name])) for name, paths in images.items())
+
+    arrays: Arrays = {}
+    for name, array in found:
+        if name in arrays:
+            raise Error(f'input "{name}" is given twice; only images can be repeated, to make a batch')
+        arrays[name] = array
+    return arrays
+
+
+def write_outputs(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    # The file format has no names for bfloat16 and the 8-bit floats.
+    arrays = {n: a.astype(np.float32) if a.dtype.name in _dtypes.FROM_ML_DTYPES else a for n, a in arrays.items()}
+    if path.suffix == ".npy":
+        if len(arrays) != 1:
+            raise Error(f"{path} can hold one array, but the model has {len(arrays)} outputs; name a .npz file")
+        np.save(path, next(iter(arrays.values())))
+        return
+    # Not numpy.savez, which takes an output named "file" for its own argument.
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def read_labels(path: Path) -> list[str]:
+    """One label a line."""
+    data = path.read_bytes()
+    try:
+        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Error(f"{path}: byte {error.start} is not valid text; save the file as UTF-8") from None
+    return [label for line in text.splitlines() if (label := line.strip())]
