@@ -1,0 +1,16 @@
+"""Tests run on $CAMSHAFT_DEVICE, else on a GPU if there is one, else on the CPU."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import camshaft
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory: pytest.TempPathFactory) -> None:
+    """Keeps the tests out of the user's cache, and lets child processes import this copy from any folder."""
+    os.environ.setdefault("CAMSHAFT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    folders = [str(Path(camshaft.__file__).parent.parent), *filter(None, os.environ.get("PYTHONPATH", "").split(":"))]
+    os.environ["PYTHONPATH"] = ":".join(map(os.path.abspath, folders))

@@ -1,0 +1,55 @@
+"""The manual's code samples and the examples run as written."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import ROOT, code_blocks, image_model, needs_gpu, python, random, saved
+
+PAGES = ["README.md", "docs/python.md", "docs/commands.md", "docs/dynamic-shapes.md"]
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(image_model(), Path("model.onnx"))
+    np.save("x.npy", random(1, 3, 32, 32))
+
+
+def run_blocks(page, blocks):
+    assert blocks
+    names = {}
+    for block in blocks:
+        exec(compile(block, page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page, "python")])
+def test_python_samples(page):
+    run_blocks(page, [block for block in code_blocks(page, "python") if "torch" not in block])
+
+
+@needs_gpu
+def test_python_samples_with_gpu_tensors():
+    pytest.importorskip("torch")
+    run_blocks("docs/python.md", [block for block in code_blocks("docs/python.md", "python") if "torch" in block])
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+def test_command_samples(page):
+    lines = [line for block in code_blocks(page, "sh") for line in block.splitlines() if line.startswith("camshaft ")]
+    assert lines
+    for line in lines:
+        assert python("-m", *shlex.split(line, comments=True)).stdout
+
+
+def test_the_hand_written_example():
+    printed = python(ROOT / "examples/hand_written.py").stdout
+    assert printed == "batch 1: shape (1, 10), total 1.000\nbatch 4: shape (4, 10), total 4.000\n"
+
+
+def test_the_demo_ranks_the_related_sentence_first():
+    lines = python(ROOT / "examples/rank_sentences.py").stdout.splitlines()
+    assert "Fusing layers" in lines[3]
+    assert lines[-1].endswith(" ms")
