@@ -102,7 +102,7 @@ Shape Call::dims(const Array& x, int64_t min, int64_t max) const {
   if (!is_static(x.shape())) known(x, "the length of a list of sizes");
   if (x.count().value() > kMaxListLength) fail("{} is too long for a list of sizes", x.type().str());
   if (x.count() == 0) return {};
-  return b.is_known(x.value()) ? shape_of(to_ints(known(x, "sizes"))) : ops::read_dims(b, x.value(), min, max);
+  return ops::read_dims(b, x.value(), min, max);
 }
 
 std::optional<Ints> Call::ints_from(size_t input, std::string_view attribute) {

@@ -113,15 +113,9 @@ Results tile(Call& c) {
   return x;
 }
 
-/// Models write "to the end" as the largest int64, which is more than a size may hold.
 Shape slice_bounds(Call& c, size_t input, std::string_view attribute) {
-  const bool is_data = c.has(input) && !c.b.dims(c[input].value());
-  std::optional<Shape> bounds =
-      is_data ? c.dims(clamp(c[input].cast(DType::i64), -kUnbounded, kUnbounded)) : c.dims_from(input, attribute);
+  const std::optional<Shape> bounds = c.dims_from(input, attribute);
   if (!bounds) fail("it needs {}", attribute);
-  for (Dim& bound : *bounds) {
-    if (bound.is_static()) bound = std::clamp(bound.value(), -kUnbounded, kUnbounded);
-  }
   return *bounds;
 }
 
