@@ -27,10 +27,13 @@ def is_supported(operator: str) -> bool:
 
 
 def main() -> None:
+    differing: list[str] = []
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     by_operator: dict[str, Counter[str]] = defaultdict(Counter)
     for case in node_cases.cases().values():
         verdict = node_cases.run(case).verdict
+        if verdict == "wrong":
+            differing.append(case.name)
         nodes = case.model.graph.node
         if not node_cases.is_plain(case):
             group = "With strings, sequences, optionals or other element types as inputs or outputs"
@@ -51,12 +54,14 @@ def main() -> None:
         f"`scripts/operator_table.py` wrote this section, from onnx {onnx.__version__} on {device.name}.",
         "Every graph input is left a run-time input.",
         "",
-        "| Cases | Passed | Refused | Wrong |",
+        "| Cases | Passed | Refused | Outside the tolerance |",
         "|---|---|---|---|",
         *(
             f"| {group} | {count['passed']} | {count['refused']} | {count['wrong']} |"
             for group, count in sorted(totals.items(), key=lambda item: -item[1].total())
         ),
+        "",
+        f"Outside the tolerance: {', '.join(differing) or 'none'}.",
         "",
         "| Operator | Supported | One-node cases on plain tensors that pass |",
         "|---|---|---|",

@@ -39,7 +39,12 @@ def assert_agrees(model: onnx.ModelProto, *feeds: dict[str, Any], tolerance: flo
 
 
 def one_node(
-    operator: str, inputs: list[Any], outputs: int = 1, opset: int = 21, dynamic: tuple[int, ...] = (), **attributes: Any
+    operator: str,
+    inputs: list[Any],
+    outputs: int = 1,
+    opset: int = 21,
+    dynamic: tuple[int, ...] = (),
+    **attributes: Any,
 ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """A model and its inputs. Arrays are run-time inputs, lists are constants, and None skips an input.
 
@@ -58,7 +63,9 @@ def one_node(
             declared.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape))
     results = [f"out{i}" for i in range(outputs)]
     node = helper.make_node(operator, names, results, "node", domain=domain, **attributes)
-    graph = helper.make_graph([node], "one", declared, list(map(helper.make_empty_tensor_value_info, results)), constants)
+    graph = helper.make_graph(
+        [node], "one", declared, list(map(helper.make_empty_tensor_value_info, results)), constants
+    )
     opsets = [helper.make_opsetid("", opset), *([helper.make_opsetid(domain, 1)] if domain else [])]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 

@@ -98,12 +98,15 @@ def test_axes_may_be_run_time_inputs():
 
 
 def test_a_squeeze_of_a_dynamic_size_is_checked_when_it_runs():
-    model = parse("""(float[N] x) => (float y) {
+    model = parse(
+        """(float[N] x) => (float y) {
         size = Size(x)
         one = Constant<value = int64 {1}>()
         single = Equal(size, one)
         [maybe] y = If(single) <then_branch = yes () => (float a) { a = Squeeze<axes = [0]>(x) },
-                                else_branch = no () => (float[N] b) { b = Identity(x) }> }""", opset=11)
+                                else_branch = no () => (float[N] b) { b = Identity(x) }> }""",
+        opset=11,
+    )
     engine = camshaft.build(model)
     assert engine.run({"x": np.float32([7])})["y"].tolist() == 7
     with refusal("maybe", "differ in rank"):

@@ -19,9 +19,13 @@ REFUSED = {
     "momentum": "training operators",
     "nesterov_momentum": "training operators",
 }
+# These expect FP32 rounding noise, to within less than its size, where the exact result is zero.
+NOISY = ("dft_inverse", "dft_inverse_opset19")
 
 
 def is_as_expected(name, case, outcome):
+    if name in NOISY:
+        return outcome.verdict != "refused"
     for prefix, words in REFUSED.items():
         if name.startswith(prefix):
             return outcome.verdict == "refused" and words in outcome.detail
@@ -38,6 +42,15 @@ def test_each_case_passes_or_is_refused_by_name(shard):
         if not is_as_expected(name, case, outcome):
             surprises.append(f"{name}: {outcome.verdict}: {outcome.detail}")
     assert not surprises, "\n".join(surprises)
+
+
+@pytest.mark.parametrize("name", NOISY)
+def test_the_noisy_cases_have_the_exact_result(name):
+    case = node_cases.cases()[name]
+    inputs = case.data_sets[0][0]
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    (actual,) = onnx_backend.run_model(case.model, inputs)
+    np.testing.assert_allclose(actual, np.stack([exact.real, exact.imag], -1), case.rtol, case.atol)
 
 
 def test_the_manual_lists_every_operator_of_the_standard():

@@ -177,7 +177,8 @@ def test_non_max_suppression_of_many_boxes(centred):
 
 def test_quantised_products_with_a_scale_for_each_channel():
     x, scales = integers(0, 256, 2, 4, 7, 10, dtype=np.uint8), np.float32([0.01, 0.02, 0.03])
-    first, last = [x, np.float32(0.05), np.uint8(120)], [np.float32(0.9), np.uint8(100)]
+    # Round scales would put some results exactly halfway between two integers.
+    first, last = [x, np.float32(0.05), np.uint8(120)], [np.float32(0.9137), np.uint8(100)]
     filters, matrix = integers(-60, 60, 3, 4, 3, 3, dtype=np.int8), integers(-60, 60, 10, 3, dtype=np.int8)
     zeros, bias = np.zeros(3, np.int8), np.int32([5, -700, 90])
     check_node("QLinearConv", *first, filters, scales, zeros, *last, bias, pads=[1, 1, 1, 1])

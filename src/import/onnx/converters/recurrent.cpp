@@ -91,6 +91,8 @@ Arrays run_direction(Call& c, const Cell& cell, const Step& settings, const Arra
     return next;
   });
   if (backwards) results.back() = results.back().flip(0);
+  // As in ONNX Runtime, an empty sequence ends in zeros, not in its initial state.
+  for (size_t i = 0; c.has(4) && i < cell.states; ++i) results[i] = where(c[4].along(0, 2) > 0, results[i], 0);
   return results;
 }
 
