@@ -134,7 +134,7 @@ const Nvrtc& nvrtc_for(int capability) {
     Nvrtc nvrtc;
     const std::string problem = load(path, capability, nvrtc);
     if (problem.empty()) return loaded[capability] = nvrtc;
-    tried += fmt::format("\n  {} {}", path, problem);
+    if (tried.find(problem) == std::string::npos) tried += fmt::format("\n  {} {}", path, problem);
   }
   const bool needs_12 = capability < 75 || (driver().problem.empty() && driver().version < 13000);
   fail(
