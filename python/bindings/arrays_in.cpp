@@ -70,8 +70,8 @@ std::optional<Borrowed> borrow_buffer(nb::handle array, const Borrower& borrower
 
 Memory memory_of(nb::handle array, const Borrower& borrower) {
   const nb::object device = array.attr("__dlpack_device__")();
-  const auto type = static_cast<int>(nb::int_(device[0]));
-  const auto ordinal = static_cast<int>(nb::int_(device[1]));
+  const auto type = nb::cast<int>(device[0]);
+  const auto ordinal = nb::cast<int>(device[1]);
   if (type == dlpack::kCpu || type == dlpack::kCudaHost) return Memory::host;
   if (type != dlpack::kCuda && type != dlpack::kCudaManaged) {
     borrower.refuse("the array is on DLPack device type " + std::to_string(type) + "; move it to the host or to CUDA");

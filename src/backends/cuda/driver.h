@@ -71,7 +71,7 @@ constexpr GraphEdge kProgrammaticEdge = {1, 0, 1, {}};
   X(MemcpyHtoDAsync, _v2, void*, const void*, size_t, Handle) \
   X(MemcpyDtoHAsync, _v2, void*, const void*, size_t, Handle) \
   X(MemcpyDtoDAsync, _v2, void*, const void*, size_t, Handle) \
-  X(PointerGetAttribute, , void*, int, const void*) \
+  X(PointerGetAttributes, , unsigned, const int*, void* const*, const void*) \
   X(ModuleLoadData, , Handle*, const void*) \
   X(ModuleUnload, , Handle) \
   X(ModuleGetFunction, , Handle*, Handle, const char*) \

@@ -23,7 +23,8 @@ std::shared_ptr<void> make_event(const Device& device, unsigned flags) {
 bool is_pinned(const void* host) {
   constexpr int kMemoryType = 2;
   unsigned type = 0;
-  return driver().PointerGetAttribute(&type, kMemoryType, host) == 0;
+  void* const answer = &type;
+  return driver().PointerGetAttributes(1, &kMemoryType, &answer, host) == 0 && type != 0;
 }
 
 double elapsed(const std::shared_ptr<void>& start, const std::shared_ptr<void>& stop) {
