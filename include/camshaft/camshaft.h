@@ -7,3 +7,4 @@
 #include "camshaft/info.h"
 #include "camshaft/options.h"
 #include "camshaft/tensor.h"
+#include "camshaft/tuning.h"

@@ -93,6 +93,8 @@ class CAMSHAFT_API Engine {
   size_t activation_bytes(size_t profile = 0) const;
   /// Warnings from building or loading, such as that the plan was tuned again.
   const std::vector<std::string>& notes() const;
+  /// The tactic of each layer, as text to review, keep and pass back as `LoadOptions::tactics`.
+  const std::string& tactics() const;
   /// The optimised, portable graph as text.
   std::string graph_text() const;
 

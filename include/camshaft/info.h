@@ -30,7 +30,7 @@ struct LayerInfo {
   std::string tactic;                ///< "implementation/variant".
   TacticId tactic_id;
   std::vector<TensorInfo> inputs, outputs;
-  double tuned_ms = 0;          ///< Zero when it was not timed.
+  double tuned_ms = 0;          ///< Zero unless this build timed it: plans hold no timings.
   double flops = 0, bytes = 0;  ///< Its work at the optimum shapes.
   bool fallback = false;        ///< It runs on the reference back end in place of the device.
 };

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,6 +39,9 @@ struct Progress {
 /// Called on the thread that builds. Returning false stops the build with `Cancelled`.
 using ProgressCallback = std::function<bool(const Progress&)>;
 
+class TacticSelector;
+class TimingCache;
+
 struct LoadOptions {
   /// "cpu", "cuda", "cuda:1", "reference", or "auto": $CAMSHAFT_DEVICE, else a GPU if there is one, else the CPU.
   std::string device = "auto";
@@ -52,6 +56,11 @@ struct LoadOptions {
   /// Unset prints warnings on standard error.
   LogCallback log = {};
   ProgressCallback progress = {};
+  /// Read and added to, beside the cache folder.
+  std::shared_ptr<TimingCache> timing_cache = {};
+  /// Text from `Engine::tactics`. Each layer gets the tactic listed, with no timing, and a miss is an error.
+  std::optional<std::string> tactics = {};
+  std::shared_ptr<TacticSelector> selector = {};
 };
 
 struct BuildOptions : LoadOptions {

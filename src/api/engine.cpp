@@ -59,6 +59,7 @@ const DeviceInfo& Engine::device() const { return state_->compiled->backends.dev
 Precision Engine::precision() const { return state_->compiled->file.model.precision; }
 bool Engine::capturable() const { return state_->compiled->plan && state_->compiled->plan->capturable(); }
 const std::vector<std::string>& Engine::notes() const { return state_->compiled->notes; }
+const std::string& Engine::tactics() const { return state_->compiled->file.tuning.tactics; }
 std::string Engine::graph_text() const { return state_->compiled->file.model.graph.str(); }
 
 size_t Engine::weight_bytes() const {

@@ -93,16 +93,7 @@ std::string encode_tuning(const Tuning& tuning) {
   ByteWriter out;
   out.text(tuning.device);
   out.text(tuning.fingerprint);
-  out.count(tuning.verdicts.size());
-  for (const Verdicts& verdicts : tuning.verdicts) {
-    out.count(verdicts.size());
-    for (const auto& [problem, verdict] : verdicts) {
-      out.digest(problem);
-      out.text(verdict.tactic);
-      out.real(verdict.milliseconds);
-      out.integer(verdict.timed ? 1 : 0);
-    }
-  }
+  out.text(tuning.tactics);
   out.count(tuning.code.size());
   for (const auto& [source, code] : tuning.code) {
     out.digest(source);
@@ -112,14 +103,7 @@ std::string encode_tuning(const Tuning& tuning) {
 }
 
 Tuning decode_tuning(ByteReader in) {
-  Tuning tuning{std::string(in.text()), std::string(in.text())};
-  tuning.verdicts.resize(in.count());
-  for (Verdicts& verdicts : tuning.verdicts) {
-    for (size_t count = in.count(); count > 0; --count) {
-      Verdict& verdict = verdicts[in.digest()];
-      verdict = {std::string(in.text()), in.real(), in.index(2) == 1};
-    }
-  }
+  Tuning tuning{std::string(in.text()), std::string(in.text()), std::string(in.text())};
   for (size_t count = in.count(); count > 0; --count) {
     std::string& code = tuning.code[in.digest()];
     code = in.text();

@@ -6,10 +6,12 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/parallel.h"
+#include "build/choices.h"
 #include "build/detour.h"
 #include "build/lower.h"
 #include "build/memory_plan.h"
 #include "build/profiles.h"
+#include "build/selection.h"
 #include "ir/rewrite.h"
 #include "passes/pipeline.h"
 #include "runtime/session.h"
@@ -157,28 +159,41 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
         fmt::format("the plan was tuned for {}, so it is being re-tuned for {}. Save it again to keep the result",
                     tuning.device, device));
   }
-  Tuning updated{device, backend.fingerprint(), was_tuned_here ? tuning.verdicts : std::vector<Verdicts>{}};
-  updated.verdicts.resize(model.profiles.size());
+  Tuning updated{device, backend.fingerprint()};
   KernelMaker maker(backend, options.cache_dir, tuning.fingerprint == updated.fingerprint ? tuning.code : CodeTable{});
-  const DiskCache timings(options.cache_dir, "timings");
+  const TimingStore timings(options);
+  const TunerSetup setup{backend, maker, monitor, timings, options.tune};
+  if (options.tactics && options.selector) fail("give either tactics to replay or a selector, not both");
+  const bool replays = options.tactics || (was_tuned_here && !options.selector);
+  Choices choices = replays ? parse_choices(options.tactics.value_or(tuning.tactics)) : Choices{};
+  if (options.tactics && choices.size() != model.profiles.size()) {
+    fail("the tactics are for {} profiles, but the engine has {}. Record them again", choices.size(),
+         model.profiles.size());
+  }
+  choices.resize(model.profiles.size());
 
   auto plan = std::make_shared<Plan>();
   plan->backend = backends.device;
   Program program = lower_for(model, backend);
-  size_t retuned = 0;
   for (size_t i = 0; i < model.profiles.size(); ++i) {
     Variant& variant = plan->variants.emplace_back();
     variant.profile = model.profiles[i];
     variant.tuning = tuning_symbols(program, variant.profile);
     variant.program = i + 1 < model.profiles.size() ? program : std::exchange(program, {});
-    retuned += tune(variant, updated.verdicts[i], {backend, maker, monitor, timings, options.tune});
+    const std::string misfit = replays ? replay(variant, choices[i], backend) : "";
+    if (!misfit.empty()) {
+      if (options.tactics)
+        fail("the tactics do not fit this model, these options and this device: {}. Record them again", misfit);
+      monitor.log(Severity::warning, fmt::format("the plan's tactics do not fit this release or thread count ({}), so "
+                                                 "it is being re-tuned. Save it again to keep the result",
+                                                 misfit));
+    }
+    const bool tunes = !replays || !misfit.empty();
+    const Standings standings = tunes ? tune(variant, setup, options.selector != nullptr) : Standings{};
     plan_memory(variant.program, variant.tuning);
+    if (options.selector) apply_selector(variant, i, standings, *options.selector);
   }
-  if (was_tuned_here && retuned > 0) {
-    monitor.log(Severity::warning, fmt::format("{} of the plan's tactics do not apply to this release or thread count, "
-                                               "so those layers were re-tuned. Save it again to keep the result",
-                                               retuned));
-  }
+  updated.tactics = choices_text(*plan);
   Assembler assembler(*plan, backends, maker, monitor);
   assembler.make_kernels(options.allow_fallback, updated.code);
   assembler.place_constants();

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "build/tuner.h"
+#include "build/kernel_maker.h"
+#include "runtime/plan.h"
 
 namespace camshaft::core {
 
@@ -19,12 +20,12 @@ struct Model {
 
 /// What was worked out for one device.
 struct Tuning {
-  /// The device's name and architecture. Verdicts carry over where this is the same.
+  /// The device's name and architecture. Tactics carry over where this is the same.
   std::string device;
   /// Code carries over where this is the same.
   std::string fingerprint;
-  /// By profile.
-  std::vector<Verdicts> verdicts;
+  /// As `choices_text` writes them. It holds no timings, so the same choices give the same plan.
+  std::string tactics;
   CodeTable code;
 };
 

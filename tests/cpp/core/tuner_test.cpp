@@ -2,9 +2,11 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/reference/reference.h"
 #include "build/realize.h"
+#include "camshaft/tuning.h"
 #include "ops/make.h"
 #include "ops/reduce.h"
 #include "runtime/host_backend.h"
@@ -135,6 +137,61 @@ TEST_F(Tuner, APlansChoicesStandUntilTheyAreGone) {
   backend->for_layers.erase(backend->for_layers.begin() + 1);
   EXPECT_EQ(choose(), Names(3, "second"));
   EXPECT_EQ(warnings.size(), 1U);
+}
+
+TEST_F(Tuner, RecordedTacticsReplayAndAMissIsAnError) {
+  backend->for_layers = {{"plain", 9, 9}, {"first", 1, 1}, {"second", 2, 2}};
+  backend->for_chains = {{"chain", 1, 1}};
+  const Names recorded = choose();
+  const std::string text = std::exchange(tuning, {}).tactics;
+  backend->for_layers[2].milliseconds = 0.1;
+  options.tactics = "\xEF\xBB\xBF\r\n";
+  for (const char c : text) *options.tactics += c == '\n' ? " \r\n\r\n\t" : std::string(1, c);
+  EXPECT_EQ(choose(), recorded);
+  EXPECT_EQ(tuning.tactics, text);
+  backend->for_chains.clear();
+  expect_error([&] { choose(); }, {"cannot use scripted/chain", "Record them again"});
+  options.tactics = "profile\n";
+  expect_error([&] { choose(); }, {"none for layer \"a\""});
+  options.tactics = "profile\n\nnonsense";
+  expect_error([&] { choose(); }, {"line 3"});
+}
+
+struct ByName final : TacticSelector {
+  std::map<std::string, std::vector<size_t>> picks;
+  std::vector<LayerTactics> offered, reported;
+
+  std::vector<size_t> select(const LayerTactics& layer) override { return picks[offered.emplace_back(layer).name]; }
+  void report(std::span<const LayerTactics> layers) override { reported.assign(layers.begin(), layers.end()); }
+};
+
+TEST_F(Tuner, ASelectorChoosesLayerByLayerAmongRightTactics) {
+  backend->for_layers = {{"plain", 9, 9}, {"hoped", 1, 5}, {"wrong", 2, 1, false}, {"quick", 3, 3}};
+  const auto selector = std::make_shared<ByName>();
+  selector->picks = {{"a", {2}}, {"b", {0, 2}}};
+  options.selector = selector;
+  EXPECT_EQ(choose(), (Names{"plain", "hoped", "quick"}));
+  ASSERT_EQ(selector->offered[0].tactics.size(), 3U);
+  EXPECT_EQ(selector->offered[0].tactics[1].milliseconds, 3);
+  EXPECT_EQ(selector->offered[0].inputs[0].shapes.max, (Ints{1, 64}));
+  EXPECT_EQ(selector->reported.at(1).tactics.at(0).name, "scripted/hoped");
+  options.selector = nullptr;
+  EXPECT_EQ(choose(), (Names{"plain", "hoped", "quick"}));
+  selector->picks["c"] = {3};
+  options.selector = selector;
+  expect_error([&] { choose(); }, {"tactic 3", "\"c\""});
+}
+
+TEST_F(Tuner, ATimingCacheCarriesMeasurements) {
+  backend->for_layers = {{"plain", 9, 9}, {"first", 1, 2}, {"second", 2, 1}};
+  options.timing_cache = std::make_shared<TimingCache>();
+  EXPECT_EQ(choose(), Names(3, "second"));
+  const std::string bytes = options.timing_cache->serialize();
+  options.timing_cache = std::make_shared<TimingCache>(bytes);
+  tuning = {};
+  backend->for_layers[1].milliseconds = 0.1;
+  EXPECT_EQ(choose(), Names(3, "second"));
+  expect_error([&] { const TimingCache cut(bytes.substr(0, bytes.size() - 1)); }, {"damaged"});
 }
 
 TEST_F(Tuner, AFallbackIsReportedOrRefused) {

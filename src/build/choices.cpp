@@ -1,0 +1,120 @@
+#include "build/choices.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "build/chains.h"
+
+namespace camshaft::core {
+namespace {
+
+constexpr std::string_view kFallback = "fallback";
+
+/// The words of a line, without its comment.
+std::vector<std::string_view> words_of(std::string_view line) {
+  constexpr std::string_view kSpace = " \t\r";
+  line = line.substr(0, line.find('#'));
+  std::vector<std::string_view> words;
+  for (size_t start = line.find_first_not_of(kSpace); start != std::string_view::npos;) {
+    const size_t end = line.find_first_of(kSpace, start);
+    words.push_back(line.substr(start, end - start));
+    start = line.find_first_not_of(kSpace, end);
+  }
+  return words;
+}
+
+bool parse(std::string_view word, uint64_t& value, int base) {
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value, base);
+  return error == std::errc() && end == word.data() + word.size();
+}
+
+std::optional<Choice> parse_choice(const std::vector<std::string_view>& words) {
+  Choice choice;
+  if (words.size() != 3 || words[0].size() != 32 || !parse(words[0].substr(0, 16), choice.problem.high, 16) ||
+      !parse(words[0].substr(16), choice.problem.low, 16) || !parse(words[1], choice.length, 10) ||
+      choice.length == 0) {
+    return std::nullopt;
+  }
+  choice.tactic = words[2];
+  return choice;
+}
+
+std::optional<ReadyLayer> find_tactic(const Layer& layer, const Choice& choice, Symbols symbols,
+                                      const Backend& backend) {
+  const std::vector<Tactic> tactics = backend.tactics(layer.problem, symbols);
+  if (tactics.empty() && choice.tactic == kFallback && choice.length == 1) return ReadyLayer{.fallback = true};
+  const auto found =
+      std::find_if(tactics.begin(), tactics.end(), [&](const Tactic& t) { return t.name() == choice.tactic; });
+  return found != tactics.end() ? std::optional(ReadyLayer{*found}) : std::nullopt;
+}
+
+}  // namespace
+
+std::string choices_text(const Plan& plan) {
+  std::string text =
+      "# Camshaft tactics. Each line is a fused layer's digest, the layers that it merges, and its tactic.\n";
+  for (const Variant& variant : plan.variants) {
+    text += "profile\n";
+    for (size_t b = 0; b < variant.layers.size(); ++b) {
+      for (size_t i = 0; i < variant.layers[b].size(); ++i) {
+        const Layer& layer = variant.program.blocks[b].layers[i];
+        const ReadyLayer& ready = variant.layers[b][i];
+        std::string name = layer.name();
+        std::replace_if(
+            name.begin(), name.end(), [](unsigned char c) { return c < ' '; }, ' ');
+        text += fmt::format("{} {} {}  # {}\n", layer.problem.digest().hex(),
+                            std::max<size_t>(layer.problem.links.size(), 1),
+                            ready.fallback ? std::string(kFallback) : ready.tactic.name(), name);
+      }
+    }
+  }
+  return text;
+}
+
+Choices parse_choices(std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  Choices choices;
+  for (size_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const std::vector<std::string_view> words = words_of(line);
+    if (words.empty()) continue;
+    if (words.size() == 1 && words[0] == "profile") {
+      choices.emplace_back();
+    } else if (const std::optional<Choice> choice = parse_choice(words); choice && !choices.empty()) {
+      choices.back().push_back(*choice);
+    } else {
+      fail("line {} of the tactics is neither \"profile\" nor, after that, \"DIGEST COUNT TACTIC\"", number);
+    }
+  }
+  return choices;
+}
+
+std::string replay(Variant& variant, const std::vector<Choice>& choices, const Backend& backend) {
+  Program& program = variant.program;
+  const ChainMaker chains(program);
+  std::vector<std::vector<Layer>> layers(program.blocks.size());
+  std::vector<std::vector<ReadyLayer>> ready(program.blocks.size());
+  auto choice = choices.begin();
+  for (size_t b = 0; b < program.blocks.size(); ++b) {
+    for (std::span<const Layer> rest = program.blocks[b].layers; !rest.empty(); rest = rest.subspan(choice++->length)) {
+      std::optional<Layer> layer;
+      if (choice != choices.end() && choice->length <= rest.size()) {
+        layer = choice->length == 1 ? rest[0] : chains.merge(rest.first(choice->length));
+      }
+      if (!layer || layer->problem.digest() != choice->problem)
+        return fmt::format("there is none for layer \"{}\"", rest[0].name());
+      const std::optional<ReadyLayer> found = find_tactic(*layer, *choice, variant.tuning, backend);
+      if (!found) return fmt::format("layer \"{}\" cannot use {} here", layer->name(), choice->tactic);
+      layers[b].push_back(std::move(*layer));
+      ready[b].push_back(*found);
+    }
+  }
+  if (choice != choices.end()) return "there are more of them than layers";
+  for (size_t b = 0; b < layers.size(); ++b) program.blocks[b].layers = std::move(layers[b]);
+  variant.layers = std::move(ready);
+  return "";
+}
+
+}  // namespace camshaft::core

@@ -1,0 +1,28 @@
+// What tuning decided, in a form that can be stored and applied again. Plans hold it as the same text that users keep.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/plan.h"
+
+namespace camshaft::core {
+
+struct Choice {
+  Digest problem;
+  /// How many layers of the lowered program it covers: more than one for a chain.
+  size_t length = 1;
+  std::string tactic;
+};
+
+/// By profile, then in running order.
+using Choices = std::vector<std::vector<Choice>>;
+
+std::string choices_text(const Plan& plan);
+/// Comments, blank lines, stray spaces, CRLF and a byte-order mark make no difference.
+Choices parse_choices(std::string_view text);
+
+/// Does what `tune` would, as `choices` say. If they do not fit, it changes nothing and returns the reason.
+std::string replay(Variant& variant, const std::vector<Choice>& choices, const Backend& backend);
+
+}  // namespace camshaft::core

@@ -1,0 +1,43 @@
+// Timing one layer's tactics against each other, and checking their outputs.
+#pragma once
+
+#include <vector>
+
+#include "build/kernel_maker.h"
+#include "build/timing_store.h"
+
+namespace camshaft::core {
+
+struct TunerSetup {
+  const Backend& backend;
+  KernelMaker& maker;
+  Monitor& monitor;
+  const TimingStore& timings;
+  /// False decides by the cost model.
+  bool timing = true;
+};
+
+struct Result {
+  Tactic tactic;
+  double milliseconds = 0;
+  size_t workspace_bytes = 0;
+};
+
+struct Contest {
+  const Layer* layer = nullptr;
+  /// Cheapest first, by the cost model.
+  std::vector<Tactic> entrants;
+  /// The trusted tactics that give the expected outputs: the layer's own, or for a chain, those of its layers.
+  std::vector<std::pair<const Layer*, Tactic>> witnesses;
+  /// Whether every entrant is checked and listed, rather than the winner and its close rivals.
+  bool thorough = false;
+
+  /// The winner first. Only a chain can have none.
+  std::vector<Result> results = {};
+};
+
+/// Fills in each contest's results: from earlier timings where there are any, else by running it at `symbols`.
+void hold_contests(const std::vector<Contest*>& contests, const Program& program, Symbols symbols,
+                   const TunerSetup& setup);
+
+}  // namespace camshaft::core
