@@ -48,6 +48,7 @@ BuildOptions options_of(nb::handle given) {
   options.tune = nb::cast<bool>(given.attr("tune"));
   options.allow_fallback = nb::cast<bool>(given.attr("allow_fallback"));
   if (!given.attr("cache_dir").is_none()) options.cache_dir = path_of(nb::cast<nb::bytes>(given.attr("cache_dir")));
+  if (!given.attr("tactics").is_none()) options.tactics = word("tactics");
   options.precision = precision_named(word("precision"));
   if (!given.attr("io_precision").is_none()) options.io_precision = precision_named(word("io_precision"));
   options.shapes = profile_of(given.attr("shapes"));

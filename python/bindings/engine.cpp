@@ -87,6 +87,7 @@ void bind_engine(nb::module_& module) {
       .def("weight_bytes", [](Self self) { return self.engine().weight_bytes(); })
       .def("activation_bytes", [](Self self, size_t profile) { return self.engine().activation_bytes(profile); })
       .def("notes", [](Self self) { return each(self.engine().notes(), text); })
+      .def("tactics", [](Self self) { return text(self.engine().tactics()); })
       .def("graph_text", [](Self self) { return text(self.engine().graph_text()); });
 }
 

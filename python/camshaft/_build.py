@@ -31,6 +31,7 @@ class Options:
     device: str
     threads: int
     tune: bool
+    tactics: str | None
     cache_dir: bytes | None
     allow_fallback: bool
     log: Callable[[int, str], object]
@@ -49,10 +50,16 @@ def _log_to_logging(severity: str, message: str) -> None:
     logging.getLogger("camshaft").log(level, "%s", message)
 
 
+def _tactics(given: _checks.Path) -> str:
+    is_text = isinstance(given, str) and "\n" in given
+    return _checks.string("tactics", given) if is_text else _checks.text_in("tactics", given)
+
+
 def _load_options(
     device: str,
     threads: int | None,
     tune: bool,
+    tactics: _checks.Path | None,
     cache_dir: _checks.Path | None,
     allow_fallback: bool,
     log: LogCallback | None,
@@ -65,6 +72,7 @@ def _load_options(
         device=_checks.string("device", device),
         threads=0 if threads is None else _checks.integer("threads", threads, 1, _MOST_THREADS),
         tune=bool(tune),
+        tactics=None if tactics is None else _tactics(tactics),
         cache_dir=None if cache_dir is None else _checks.path("cache_dir", cache_dir),
         allow_fallback=bool(allow_fallback),
         log=lambda severity, message: (log or _log_to_logging)(_SEVERITIES[severity], message),
@@ -112,6 +120,7 @@ def build(
     shapes: Shapes | None = None,
     profiles: Iterable[Shapes] = (),
     tune: bool = True,
+    tactics: _checks.Path | None = None,
     threads: int | None = None,
     disabled_passes: Iterable[str] = (),
     cache_dir: _checks.Path | None = None,
@@ -129,6 +138,7 @@ def build(
         shapes: For each dynamic input one shape, or (min, opt, max). Without it any shape runs.
         profiles: Further sets of `shapes`, each tuned apart. A run uses the first that holds its shapes.
         tune: False picks tactics by cost model: no timing, and the same bytes on every build.
+        tactics: Text from `Engine.tactics`, or its file. Each layer gets the tactic listed, and a miss is an error.
         threads: CPU threads. By default all that the process may use.
         disabled_passes: Names from `pass_names()`.
         cache_dir: Folder for timings and compiled kernels, or "" for none. By default $CAMSHAFT_CACHE_DIR, else the
@@ -137,7 +147,7 @@ def build(
         log: Called with "verbose", "info" or "warning" and a message. By default they go to the "camshaft" logger.
         progress: Called with a `Progress` now and then. Returning False stops the build with `Cancelled`.
     """
-    options = _load_options(device, threads, tune, cache_dir, allow_fallback, log, progress)
+    options = _load_options(device, threads, tune, tactics, cache_dir, allow_fallback, log, progress)
     options.precision = _checks.string("precision", precision)
     options.io_precision = None if io_precision is None else _checks.string("io_precision", io_precision)
     options.shapes = {} if shapes is None else _profile("shapes", shapes)
@@ -157,6 +167,7 @@ def load(
     *,
     device: str = "auto",
     tune: bool = True,
+    tactics: _checks.Path | None = None,
     threads: int | None = None,
     cache_dir: _checks.Path | None = None,
     allow_fallback: bool = True,
@@ -167,7 +178,7 @@ def load(
 
     The options are those of `build`.
     """
-    options = _load_options(device, threads, tune, cache_dir, allow_fallback, log, progress)
+    options = _load_options(device, threads, tune, tactics, cache_dir, allow_fallback, log, progress)
     if isinstance(plan, Bytes):
         return Engine(_core.load_bytes(bytes(plan), options), threads)
     return Engine(_core.load_file(_checks.path("plan", plan), options), threads)

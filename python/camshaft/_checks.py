@@ -58,3 +58,15 @@ def path(what: str, value: Any) -> bytes:
     if b"\0" in encoded:
         refuse(what, "a path without null characters", value)
     return encoded
+
+
+def text_in(what: str, file: Any) -> str:
+    """A text file's contents, in UTF-8 or, with a byte-order mark, UTF-16."""
+    try:
+        with open(path(what, file), "rb") as stream:
+            data = stream.read()
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except OSError as error:
+        raise Error(f"cannot read {what} from {file}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise Error(f"cannot read {what} from {file}: byte {error.start} is not text; save it as UTF-8") from None

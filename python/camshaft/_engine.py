@@ -130,6 +130,11 @@ class Engine:
         """Warnings from building or loading, such as that the plan was tuned again."""
         return self._native.notes()
 
+    @property
+    def tactics(self) -> str:
+        """The tactic of each layer, as text to review, keep and pass back to `build`."""
+        return self._native.tactics()
+
     def layers(self, profile: int = 0) -> list[LayerInfo]:
         """The fused layers, in the order in which they run."""
         rows = self._native.layers(self._profile(profile))

@@ -42,7 +42,7 @@ class LayerInfo:
     tactic_id: tuple[int, int]
     """Stable between builds, processes and machines."""
     tuned_ms: float
-    """Zero when it was not timed."""
+    """Zero unless this build timed it: plans hold no timings."""
     flops: float
     bytes: float
     fallback: bool

@@ -1,5 +1,6 @@
 """Arrays in and out: layouts, types, ownership and refusals."""
 
+import enum
 import gc
 import sys
 
@@ -22,6 +23,14 @@ class OldDlpack(OnlyDlpack):
     def __init__(self, array):
         super().__init__(array)
         self.__dlpack__ = lambda stream=None: array.__dlpack__(stream=stream)
+
+
+class EnumDlpack(OnlyDlpack):
+    """Names its device as PyTorch does."""
+
+    def __init__(self, array):
+        super().__init__(array)
+        self.__dlpack_device__ = lambda: (enum.IntEnum("DeviceType", ["cpu"]).cpu, 0)
 
 
 def read_only(x):
@@ -55,6 +64,7 @@ LAYOUTS = {
     "dlpack with strides": lambda x: OnlyDlpack(np.asfortranarray(x)[::-1].copy("F")[::-1]),
     "dlpack read-only": lambda x: OnlyDlpack(read_only(x)),
     "dlpack without versions": OldDlpack,
+    "dlpack with an enumerated device": EnumDlpack,
 }
 DTYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32"]
 DTYPES += ["float64", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]

@@ -65,6 +65,8 @@ def test_an_engine_outlives_the_bytes_it_came_from():
         ({"profiles": {"x": (1, 3)}}, ["profiles", "list"]),
         ({"disabled_passes": ["no_such_pass"]}, ["no_such_pass"]),
         ({"disabled_passes": "fuse"}, ["disabled_passes", "list"]),
+        ({"tactics": "missing.txt"}, ["missing.txt"]),
+        ({"tactics": "# No layers.\n"}, ["tactic"]),
         ({"progress": True}, ["progress", "function"]),
     ],
 )

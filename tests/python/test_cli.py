@@ -67,6 +67,28 @@ def test_build_then_run_bench_and_inspect(command):
     assert all(word in printed for word in ("p99", "[4, 3, 16, 16]", "share"))
 
 
+@pytest.mark.parametrize(
+    "resave",
+    [
+        str.encode,
+        lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode(),
+        lambda text: ("\n" + text.replace("\n", " \n\n\t")).encode(),
+        lambda text: text.encode("utf-16"),
+    ],
+    ids=["plain", "windows", "untidy", "utf-16"],
+)
+def test_saved_tactics_give_the_same_plan_without_timing(command, monkeypatch, resave):
+    saved(gated_conv(), Path("conv.onnx"))
+    command("build conv.onnx -o tuned.plan --save-tactics tactics.txt")
+    text = Path("tactics.txt").read_text()
+    assert text == camshaft.load("tuned.plan").tactics
+    Path("tactics.txt").write_bytes(resave(text))
+    monkeypatch.setenv("CAMSHAFT_CACHE_DIR", "empty")
+    command("build conv.onnx -o again.plan --tactics tactics.txt")
+    assert Path("again.plan").read_bytes() == Path("tuned.plan").read_bytes()
+    assert not any(layer.tuned_ms for layer in camshaft.build("conv.onnx", tactics=text).layers())
+
+
 def test_devices_and_version(command):
     assert [device["id"] for device in command("devices --json")["devices"]] == [d.id for d in camshaft.devices()]
     assert camshaft.why_no_gpu() in command("devices")

@@ -36,7 +36,7 @@ def _require_target(plan: Path, model: Path) -> None:
             f"cannot write {plan}: " + ("it is a folder" if plan.is_dir() else f"there is no folder {plan.parent}")
         )
     if plan.exists() and model.exists() and os.path.samefile(plan, model):
-        raise Error(f"writing {plan} would replace the model; name another file with -o")
+        raise Error(f"writing {plan} would replace the model; name another file")
 
 
 @app.command()
@@ -52,6 +52,8 @@ def build(
     io_precision: options.IoPrecision = None,
     shapes: options.Shapes = None,
     tune: options.Tune = True,
+    tactics: options.Tactics = None,
+    save_tactics: options.SaveTactics = None,
     fallback: options.Fallback = True,
     disabled_passes: options.DisabledPasses = None,
     verbose: options.Verbose = False,
@@ -59,13 +61,16 @@ def build(
 ) -> None:
     """Optimise and tune a model, and save its plan."""
     plan = output or Path(f"{model.stem}.plan")
-    _require_target(plan, model)
+    for target in filter(None, (plan, save_tactics)):
+        _require_target(target, model)
     settings = options.Settings(
-        device, threads, precision, io_precision, shapes, tune, verbose, fallback, disabled_passes
+        device, threads, precision, io_precision, shapes, tune, verbose, fallback, disabled_passes, tactics
     )
     start = time.perf_counter()
     engine = settings.open(model)
     engine.save(plan)
+    if save_tactics is not None:
+        save_tactics.write_text(engine.tactics, encoding="utf-8")
     seconds, size = time.perf_counter() - start, plan.stat().st_size
     if json:
         report.as_json({"plan": str(plan), "plan_bytes": size, "seconds": seconds} | report.facts(engine))

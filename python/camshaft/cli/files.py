@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import camshaft
-from camshaft import Error, _dtypes
+from camshaft import Error, _checks, _dtypes
 from camshaft.cli.images import Preprocessing
 
 Arrays = dict[str, NDArray[Any]]
@@ -92,9 +92,4 @@ def write_outputs(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
 
 def read_labels(path: Path) -> list[str]:
     """One label a line."""
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise Error(f"{path}: byte {error.start} is not valid text; save the file as UTF-8") from None
-    return [label for line in text.splitlines() if (label := line.strip())]
+    return [label for line in _checks.text_in("labels", path).splitlines() if (label := line.strip())]

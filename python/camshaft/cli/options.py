@@ -24,7 +24,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, for
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the build's log.")]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where it runs.")]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="CPU threads. By default all.")]
-Precision = Annotated[str | None, _building(metavar="P", help="The type to compute in: fp32 (the default) or fp16.")]
+Precision = Annotated[
+    str | None, _building(metavar="P", help="The type to compute in: fp32 (the default), tf32, fp16 or bf16.")
+]
 IoPrecision = Annotated[str | None, _building(metavar="P", help="The type of floating-point inputs and outputs.")]
 Shapes = Annotated[
     list[str] | None,
@@ -35,6 +37,8 @@ Shapes = Annotated[
     ),
 ]
 Tune = Annotated[bool, _building(help="Time the tactics. Without that, every build gives the same bytes.")]
+Tactics = Annotated[Path | None, _building(metavar="FILE", help="Use the tactics in this file, with no timing.")]
+SaveTactics = Annotated[Path | None, _building(metavar="FILE", help="Write the tactics chosen, as text.")]
 Fallback = Annotated[bool, _building(help="Allow layers to run on the slow reference back end.")]
 DisabledPasses = Annotated[list[str] | None, _building("--disable-pass", metavar="NAME", help="Skip an optimisation.")]
 
@@ -95,6 +99,7 @@ class Settings:
     verbose: bool = False
     fallback: bool = True
     disabled_passes: list[str] | None = None
+    tactics: Path | None = None
 
     def _log(self, severity: str, message: str) -> None:
         if severity == "warning" or self.verbose:
@@ -104,7 +109,7 @@ class Settings:
         """Loads a plan, or builds a model."""
         common: dict[str, Any] = {"device": self.device, "threads": self.threads, "tune": self.tune, "log": self._log}
         with _progress_bar() as progress:
-            common |= {"progress": progress, "allow_fallback": self.fallback}
+            common |= {"progress": progress, "allow_fallback": self.fallback, "tactics": self.tactics}
             if is_plan(source):
                 if self.precision or self.io_precision or self.shapes or self.disabled_passes:
                     raise Error(
