@@ -64,6 +64,25 @@ TEST(MmaProduct, GroupedConvolutions) {
   g.check(g.add_bias(g.conv(narrow, 80, {3, 3}, same_window(3), 2)), "mma_product");
 }
 
+TEST(MmaProduct, ChannelsInShortPieces) {
+  Layers g(DType::f16);
+  g.check(g.pointwise(g.conv(g.input({1, 9, 9, 58}), 116, {3, 3}, same_window(3)), 30), "mma_product");
+}
+
+TEST(MmaProduct, GatedInput) {
+  Layers g(DType::f16);
+  const Dim batch = g.b.symbol("batch", 1);
+  const Value gate = g.input({batch, 1, 1, 200});
+  const Value gated = ops::apply(g.b, Opcode::mul, {gate, g.input({batch, 7, 9, 200})});
+  g.check(g.add_bias(g.pointwise(gated, 72)), "mma_product", {{40}, {1}});
+}
+
+TEST(MmaProduct, ActivationBeforeStridedConvolution) {
+  Layers g(DType::bf16);
+  const Value x = g.relu6(g.scale_and_shift(g.input({1, 11, 11, 328})));
+  g.check(g.conv(x, 64, {1, 1}, same_window(1, 2)), "mma_product");
+}
+
 TEST(MmaProduct, EightBitConvolution) {
   Layers g(DType::i8);
   Case test = g.finish(g.conv(g.input({1, 9, 9, 48}, DType::u8), 24, {3, 3}, same_window(3)), "mma_product");

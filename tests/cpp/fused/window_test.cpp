@@ -75,6 +75,25 @@ TEST(InvertedResidual, SmallImageWithManyChannels) {
   g.check(g.pointwise(expand_and_filter(g, g.input({1, 7, 7, 80}), 480, 1), 112), "inverted_residual");
 }
 
+TEST(InvertedResidual, GroupedFilters) {
+  for (const int64_t group : {2, 4, 8, 24}) {
+    Layers g(DType::f16);
+    const int64_t channels = group == 24 ? 96 : 40;
+    const Value y =
+        g.conv(g.input({2, 9, 10, channels}), channels, {3, 3}, same_window(3, group == 8 ? 2 : 1), channels / group);
+    g.check(g.relu6(g.add_bias(y)), "inverted_residual");
+  }
+}
+
+TEST(InvertedResidual, EpiloguesInFp32) {
+  Layers g(DType::f16);
+  const auto activate = [&](Value x) {
+    const Value bias = g.b.constant(random_tensor(DType::f32, {g.b.shape(x).back().value()}, 9));
+    return ops::cast(g.b, g.relu6(g.add(ops::cast(g.b, x, DType::f32), bias)), DType::f16);
+  };
+  g.check(activate(depthwise(g, activate(g.pointwise(g.input({1, 8, 8, 16}), 32)), 3)), "inverted_residual");
+}
+
 TEST(InvertedResidual, WideDilatedFilterAndSmoothActivations) {
   Layers g(DType::f16);
   const auto activate = [&](Value x) { return ops::apply(g.b, Opcode::silu, {g.scale_and_shift(x)}); };

@@ -24,7 +24,7 @@ struct alignas(16) Summary {
 
   DEVICE void merge(const Summary& other) {
     if (!kNorm) return add(other.value, 0);
-    const f32 gap = other.value - value, share = other.count / fmaxf(count + other.count, 1.f);
+    const f32 gap = other.value - value, share = other.count * fast_reciprocal(fmaxf(count + other.count, 1.f));
     value += gap * share, squares += other.squares + gap * share * count * gap, count += other.count;
   }
 };
@@ -91,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) summarise(const Parameter
   await_inputs(p);
   Summary mine[kWidth];
   place.for_pixels(p, [&](At, const f32(&x)[kWidth]) {
-    const f32 share = 1.f / (mine[0].count + 1);
+    const f32 share = fast_reciprocal(mine[0].count + 1);
     UNROLL
     for (int j = 0; j < kWidth; ++j) mine[j].add(x[j], share);
   });
@@ -115,24 +115,34 @@ extern "C" __global__ void __launch_bounds__(kThreads) summarise(const Parameter
   }
 }
 
-/// A warp merges the parts of one group of channels.
+/// kMergeLanes lanes merge the parts of one group of channels.
 extern "C" __global__ void __launch_bounds__(kThreads) merge_parts(const Parameters p) {
-  const int lane = threadIdx.x % 32;
-  u32 index = blockIdx.x * (kThreads / 32) + threadIdx.x / 32;
+  const int lane = threadIdx.x % kMergeLanes;
+  u32 index = blockIdx.x * (kThreads / kMergeLanes) + threadIdx.x / kMergeLanes;
   const int channel = take_index(index, p.channels / p.group) * p.group, image = int(index);
+  const int count = image < p.images ? p.group * kParts : 0;
   begin_kernel();
-  if (image >= p.images) return;
   Summary all;
-  for (int i = lane; i < p.group * kParts; i += 32) all.merge(parts_of(p, image, channel)[i]);
+  for (int first = lane; first < count; first += 8 * kMergeLanes) {
+    Summary batch[8];
+    UNROLL
+    for (int i = 0; i < 8; ++i) {
+      if (first + i * kMergeLanes < count) batch[i] = parts_of(p, image, channel)[first + i * kMergeLanes];
+    }
+    UNROLL
+    for (const Summary& part : batch) all.merge(part);
+  }
   UNROLL
-  for (int distance = 16; distance > 0; distance /= 2) {
+  for (int distance = kMergeLanes / 2; distance > 0; distance /= 2) {
     const auto other = [&](f32 x) { return __shfl_xor_sync(~0u, x, distance); };
     all.merge({other(all.value), other(all.squares), other(all.count)});
   }
+  const auto from_first = [](f32 x) { return __shfl_sync(~0u, x, 0, kMergeLanes); };
+  const f32 mean = from_first(all.value), variance = from_first(all.squares / all.count);
+  if (image >= p.images) return;
   if (kNorm) {
-    const f32 mean = __shfl_sync(~0u, all.value, 0), variance = __shfl_sync(~0u, all.squares / all.count, 0);
     const float2 statistics = {kCenter ? mean : 0.f, rsqrtf(variance + (kCenter ? 0.f : mean * mean) + kEpsilon)};
-    for (int i = lane; i < p.group; i += 32) statistics_of(p, image, channel)[i] = statistics;
+    for (int i = lane; i < p.group; i += kMergeLanes) statistics_of(p, image, channel)[i] = statistics;
   } else if (lane == 0) {
     store_reduced(p, {image, 0, 0, channel}, {}, all.value);
   }

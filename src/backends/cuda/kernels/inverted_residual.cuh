@@ -1,9 +1,9 @@
-// A depthwise convolution together with the 1x1 convolution before it (kExpands), after it (kProjects), or both.
-// The wide tensors between them never leave shared memory.
+// A depthwise or finely grouped convolution, together with any 1x1 convolution before it (kExpands) and after it
+// (kProjects). The wide tensors between them never leave shared memory.
 //
 // A block owns a tile of output pixels, and walks its share of the hidden channels in chunks of kChunk. For each it
 //  1. expands the tile's inputs into `hidden`, whose padding stays zero,
-//  2. filters `hidden` into `filtered`, on tensor cores too: each tap is a diagonal matrix over 8 channels, and
+//  2. filters `hidden` into `filtered`, on tensor cores too: each tap is a block-diagonal matrix, and
 //  3. adds the projection of `filtered` to sums in registers.
 // kSplit blocks share a tile's channels. With a projection they are a cluster, and add up their sums at the end.
 // tactics/inverted_residual.cpp defines the constants and `Parameters`, and lays out memory and the packed chunks.
@@ -174,22 +174,8 @@ constexpr DEVICE int tap_row(int y, int r) {
   return reach >= 0 && reach % kDilationRows == 0 && reach / kDilationRows < kTapRows ? reach / kDilationRows : -1;
 }
 
-DEVICE void filter_segments(char* filtered, u32 hidden, const char* chunk, int first_segment, int first_channel) {
-  const int lane = threadIdx.x % 32;
-  // Taps are packed as the words that lie on the diagonal, and then a row of zeros for the other lanes.
-  const auto taps =
-      *(const Vec<u32, kTapWords>*)(chunk + kTapsAt +
-                                    (lane / 8 == lane % 4 ? first_channel + lane / 4 : kChunk) * kTapWords * 4);
-  const Activation<FilterLayer> activation(chunk + kFilterConstantsAt, first_channel);
-  f32 sums[kStripRows][4];
-  UNROLL
-  for (auto& each : sums) activation.start(each);
-
-  // The four matrices of a load are both segments at one input row, and then at the next.
-  const u32 segment = min(first_segment + lane / 8 % 2, kSegments - 1);
-  const int column = min(int(segment % kSegmentsAcross) * 8 + lane % 8, kTileColumns - 1);
-  const u32 from = hidden + hidden_offset(segment / kSegmentsAcross * kStripRows * kStrideRows + lane / 16, 0) +
-                   column * kPitch + first_channel * 2;
+/// Adds one piece of 8 input channels. The four matrices of a load are both segments at one row, and then at the next.
+DEVICE void add_taps(f32 (&sums)[kStripRows][4], u32 from, const Vec<u32, kTapWords> taps) {
   UNROLL
   for (int x = 0; x < kTapColumns; ++x) {
     UNROLL
@@ -209,6 +195,29 @@ DEVICE void filter_segments(char* filtered, u32 hidden, const char* chunk, int f
         }
       }
     }
+  }
+}
+
+DEVICE void filter_segments(char* filtered, u32 hidden, const char* chunk, int first_segment, int first_channel) {
+  const int lane = threadIdx.x % 32;
+  const Activation<FilterLayer> activation(chunk + kFilterConstantsAt, first_channel);
+  f32 sums[kStripRows][4];
+  UNROLL
+  for (auto& each : sums) activation.start(each);
+
+  const u32 segment = min(first_segment + lane / 8 % 2, kSegments - 1);
+  const int column = min(int(segment % kSegmentsAcross) * 8 + lane % 8, kTileColumns - 1);
+  constexpr u32 kGroupPieces = tiles_of(kGroupChannels, 8),
+                kPairs = kGroupChannels >= 8 ? 4 : tiles_of(kGroupChannels, 2);
+  const u32 from = hidden + hidden_offset(segment / kSegmentsAcross * kStripRows * kStrideRows + lane / 16, 0) +
+                   column * kPitch + first_channel / (8 * kGroupPieces) * kGroupPieces * 16;
+  // Taps are packed as [piece][output channel][pair of its group's inputs], and then zeros for lanes outside the group.
+  const bool in_group = lane % 4 / kPairs == lane / 8 / kPairs;
+  UNROLL
+  for (int piece = 0; piece < kGroupPieces; ++piece) {
+    const int row = in_group ? (piece * kChunk + first_channel + lane / 4) * kPairs + lane % kPairs
+                             : kGroupPieces * kChunk * kPairs;
+    add_taps(sums, from + piece * 16, ((const Vec<u32, kTapWords>*)(chunk + kTapsAt))[row]);
   }
 
   UNROLL

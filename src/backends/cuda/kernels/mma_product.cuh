@@ -73,10 +73,14 @@ class LeftLoader {
       const auto inside = [&](At tap) {
         return !kPadded || (u32(corner.i1 + tap.i1) < u32(p.in_rows) && u32(corner.i2 + tap.i2) < u32(p.in_columns));
       };
-      if constexpr (kLeftInPieces) {
-        const At tap = tap_at(p, depth);
-        copy_async(to, starts_[pass] + (element(p.a, tap) - p.a.data),
-                   (p.depth % kStepDepth == 0 || depth < p.depth) && inside(tap));
+      if constexpr (kLeftBytes >= 4) {
+        UNROLL
+        for (int byte = 0; byte < 16; byte += kLeftBytes) {
+          const int first = depth + byte / int(sizeof(A));
+          const At tap = tap_at(p, first);
+          copy_async<kLeftBytes>(to + byte, starts_[pass] + (element(p.a, tap) - p.a.data),
+                                 (p.depth % kStepDepth == 0 || first < p.depth) && inside(tap));
+        }
       } else {
         store_shared(to, gather(p.a, [&](int i, At& at) {
                        const At tap = tap_at(p, depth + i);
@@ -84,6 +88,33 @@ class LeftLoader {
                        return depth + i < p.depth && inside(tap);
                      }));
       }
+    }
+  }
+
+  /// Applies the prologue of a 1x1 convolution in place, to the pieces that this thread fetched. `await` waits for
+  /// them.
+  template <class Await>
+  DEVICE void transform(char* stage, const Parameters& p, int step, Await await) const {
+    const int row = threadIdx.x / kPieces, depth = step * kStepDepth + threadIdx.x % kPieces * kPieceSize;
+    const bool has_depth = p.depth % kStepDepth == 0 || depth < p.depth;
+    prologue_type::Values<kPieceSize> values[kPasses];
+    if (has_depth) p.prologue.load_early(values[0], {0, 0, 0, depth});
+    UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      values[pass] = values[0];
+      if (has_depth)
+        p.prologue.load_late(values[pass], {corners_[pass].i0, corners_[pass].i1, corners_[pass].i2, depth});
+    }
+    await();
+    UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (!has_depth || ((pass + 1) * kPassRows > kRows && pass * kPassRows + row >= kRows)) break;
+      char* const cell = stage + swizzled(row, threadIdx.x % kPieces) + pass * kPassRows * kStepBytes;
+      const auto piece = load_vector<kPieceSize>((const A*)cell);
+      Wide<A> results[kPieceSize];
+      UNROLL
+      for (int i = 0; i < kPieceSize; ++i) results[i] = p.prologue.apply(widen(piece.at[i]), values[pass], i);
+      store_shared(shared_address(cell), as<uint4>(narrow_all<A>(results)));
     }
   }
 
@@ -267,7 +298,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_prod
 
   Sums sums = {};
   _Pragma("unroll 1") for (int step = 0, stage = 0, spare = kStages - 1; step < steps; ++step) {
-    await_copies<kStages - 2>();
+    const auto await = [] { await_copies<kStages - 2>(); };
+    kHasPrologue ? left.transform(shared + stage * kStageBytes, p, step, await) : await();
     __syncthreads();
     warp.multiply(sums, ring + stage * kStageBytes, [&] {
       const int ahead = step + kStages - 1;

@@ -79,9 +79,16 @@ DEVICE u32 right_offset(int pitch) {
   return (threadIdx.x % 8 + threadIdx.x % 32 / 16 * 8) * pitch + threadIdx.x / 8 % 2 * 16;
 }
 
-/// Starts copying 16 bytes to shared memory, or zeros unless `valid`.
+/// Starts copying `kBytes` to shared memory, or zeros unless `valid`.
+template <int kBytes = 16>
 DEVICE void copy_async(u32 to, const void* from, bool valid = true) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+  const int read = valid ? kBytes : 0;
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(read) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes), "r"(read)
+                 : "memory");
+  }
 }
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 /// Waits for all of this thread's groups of copies but the last `kPending`.

@@ -97,8 +97,8 @@ struct Tiling {
 
   int shared_bytes(const Sizes& sizes) const {
     const int key_pitch = round_up(sizes.depth, 16) * 2 + 16, value_pitch = round_up(sizes.value_depth, 16) * 2 + 16;
-    const int staged =
-        block_queries() * std::max(key_pitch, value_pitch) + stages * step_keys() * (key_pitch + value_pitch - (uses_wgmma != 0 ? 32 : 0));
+    const int staged = block_queries() * std::max(key_pitch, value_pitch) +
+                       stages * step_keys() * (key_pitch + value_pitch - (uses_wgmma != 0 ? 32 : 0));
     return std::max(staged, key_warps > 1 ? key_warps * block_queries() * 2 * value_pitch : 0);
   }
 
@@ -125,13 +125,15 @@ double mma_cost(const Problem& problem, const Tiling& tiling, Symbols symbols, c
   const double depth = sizes.depth + sizes.value_depth, share = problem.op.as<ops::Attention>()->causal ? 0.6 : 1;
   const double steps = share * ceil_div(keys, tiling.step_keys());
   // In cycles: one warp's step on its quarter of a multiprocessor, and one block's loads.
-  const double products = tiling.uses_wgmma != 0 ? 0.03 : tiling.tiles * 0.035 + 0.025;
+  const double products = tiling.uses_wgmma != 0 ? 0.022 : tiling.tiles * 0.035 + 0.025;
   const double step = tiling.keys * (depth * products + tiling.tiles * 3) + tiling.tiles * depth * 0.3;
   const double loads = (share * keys + tiling.block_queries()) * depth * 2 / 48;
   const double rounds = ceil_div(blocks, target.multiprocessors);
   const double waves = std::ceil(rounds / tiling.resident_blocks(problem, target));
   const double busy = std::max(std::ceil(rounds * tiling.threads() / 128) * steps * step, rounds * loads);
-  const double stalled = waves * (900 + steps * (step * 0.5 + (tiling.stages > 1 ? 100 : 500)));
+  // A block's warps move in step, so only other blocks fill its gaps.
+  const double gaps = busy * 0.4 / std::min<double>(std::max(rounds, 1.), tiling.resident_blocks(problem, target));
+  const double stalled = gaps + waves * (500 + steps * (step * 0.2 + 200));
   return kLaunchCost + std::max((busy + stalled) / 1700, problem.bytes(symbols) / target.bytes_per_microsecond) +
          (busy + stalled) / 17000;
 }
@@ -141,26 +143,28 @@ std::vector<Tactic> mma_tactics(const Problem& problem, Symbols symbols, const T
   const Sizes sizes(problem);
   if (sizes.depth % 8 != 0 || sizes.value_depth % 8 != 0) return {};
   const int64_t queries = std::max<int64_t>(sizes.queries.eval(symbols), 1), keys = sizes.keys.eval(symbols);
-  constexpr Tiling kTilings[] = {{4, 1, 1, 64, 2}, {8, 1, 1, 64, 2}, {4, 1, 2, 64, 2}, {8, 1, 2, 64, 2},
-                                 {4, 1, 2, 32, 3}, {8, 1, 2, 32, 4}, {4, 1, 1, 32, 2}, {2, 2, 1, 64, 2},
-                                 {2, 4, 1, 32, 2}, {2, 4, 1, 64, 2}, {1, 4, 1, 32, 2}, {1, 4, 1, 64, 2},
-                                 {1, 8, 1, 16, 2}, {1, 8, 1, 32, 2}, {1, 4, 1, 16, 2},
-{4, 1, 1, 64, 2, 1}, {8, 1, 1, 64, 4, 1}, {8, 1, 1, 128, 2, 1}, {12, 1, 1, 128, 3, 1}, {16, 1, 1, 64, 4, 1}, {4, 1, 1, 128, 2, 1}};
+  constexpr Tiling kTilings[] = {{4, 1, 1, 64, 2},    {8, 1, 1, 64, 2},     {4, 1, 2, 64, 2},    {8, 1, 2, 64, 2},
+                                 {4, 1, 2, 32, 3},    {8, 1, 2, 32, 4},     {4, 1, 1, 32, 2},    {2, 2, 1, 64, 2},
+                                 {2, 4, 1, 32, 2},    {2, 4, 1, 64, 2},     {1, 4, 1, 32, 2},    {1, 4, 1, 64, 2},
+                                 {1, 8, 1, 16, 2},    {1, 8, 1, 32, 2},     {1, 4, 1, 16, 2},    {4, 1, 1, 64, 2, 1},
+                                 {8, 1, 1, 64, 4, 1}, {8, 1, 1, 128, 2, 1}, {4, 1, 1, 64, 3, 1}, {4, 1, 1, 128, 2, 1}};
   const bool suits_wgmma = target.has_wgmma() && sizes.depth % 64 == 0 && sizes.value_depth % 64 == 0;
   std::vector<Tactic> tactics;
   for (Tiling tiling : kTilings) {
     if ((tiling.key_warps > 1 && keys * 2 <= tiling.step_keys()) || (tiling.uses_wgmma != 0 && !suits_wgmma)) continue;
     // Spread the queries evenly over the blocks, and keep no stage that can never be filled.
     const int64_t warps = ceil_div(queries, 16 * tiling.tiles);
-    tiling.query_warps = static_cast<int>(round_up(ceil_div(warps, ceil_div(warps, tiling.query_warps)), tiling.uses_wgmma != 0 ? 4 : 1));
+    tiling.query_warps = static_cast<int>(
+        round_up(ceil_div(warps, ceil_div(warps, tiling.query_warps)), tiling.uses_wgmma != 0 ? 4 : 1));
     tiling.stages = static_cast<int>(
         std::clamp<int64_t>(ceil_div(std::min(sizes.keys.upper(), kUnbounded), tiling.step_keys()), 1, tiling.stages));
     if (tiling.resident_blocks(problem, target) == 0) continue;
-    const std::string variant = fmt::format("q{}x{}_k{}x{}_s{}{}", tiling.query_warps, 16 * tiling.tiles,
-                                            tiling.key_warps, tiling.keys, tiling.stages, tiling.uses_wgmma != 0 ? "_wgmma" : "");
+    const std::string variant =
+        fmt::format("q{}x{}_k{}x{}_s{}{}", tiling.query_warps, 16 * tiling.tiles, tiling.key_warps, tiling.keys,
+                    tiling.stages, tiling.uses_wgmma != 0 ? "_wgmma" : "");
     tactics.push_back(tactic_with(tiling, variant, mma_cost(problem, tiling, symbols, target)));
   }
-  return cheapest(std::move(tactics), 12);
+  return cheapest(std::move(tactics), 8);
 }
 
 Recipe mma_recipe(const Problem& problem, const Tactic& tactic, const Target& target) {

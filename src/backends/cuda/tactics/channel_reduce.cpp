@@ -1,6 +1,7 @@
 // Global pooling, and group and instance norms, of channels-last tensors (kernels/channel_reduce.cuh).
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "backends/cuda/tactics/regrouped_reduction.h"
 #include "base/error.h"
@@ -26,6 +27,11 @@ struct Channels {
   const Dim& images() const { return reduction.shape[0]; }
   Dim pixels() const { return reduction.shape[1] * reduction.shape[2]; }
   const Dim& count() const { return reduction.shape[3]; }
+  /// How many lanes merge one group's parts.
+  int merge_lanes(const Knobs& knobs) const {
+    return static_cast<int>(
+        std::bit_floor(std::clamp<uint64_t>(std::min<int64_t>(group.upper(), 256) * knobs.parts / 4, 1, 32)));
+  }
   Dim blocks(const Knobs& knobs) const {
     return images() * ceil_div(count(), knobs.lanes * reduction.width()) * knobs.parts;
   }
@@ -69,12 +75,14 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
       const int64_t blocks = channels->blocks({lanes, parts}).eval(symbols);
       const int64_t waves = ceil_div(blocks, 4 * target.multiprocessors);
       const double trips = static_cast<double>(ceil_div(pixels, parts * slices * kBatch)) * (is_norm ? 2 : 1);
-      const double latency = waves * (0.7 * trips + slices * (is_norm ? 0.03 : 0.004));
+      const double latency = waves * (0.7 * trips + slices * (is_norm ? 0.02 : 0.004));
       const double idle = std::max(1., 0.5 * target.multiprocessors / std::max<int64_t>(blocks, 1));
-      const double launches = is_norm ? 3 : parts > 1 ? 2 : 1;
-      tactics.push_back(
-          tactic_with(Knobs{lanes, parts}, fmt::format("lanes{}_parts{}", lanes, parts),
-                      launches * kLaunchCost + std::max(latency, memory * idle) + latency / 4 + memory / lanes / 2));
+      const double merged = static_cast<double>(channels->group.eval(symbols) * parts);
+      const double summaries = 32. * parts * (channels->images() * channels->count()).eval(symbols);
+      const double merging = kLaunchCost + 0.6 * std::ceil(merged / 256) + 2 * summaries / target.bytes_per_microsecond;
+      const double launches = (is_norm ? 2 : 1) * kLaunchCost + (is_norm || parts > 1 ? merging : 0);
+      tactics.push_back(tactic_with(Knobs{lanes, parts}, fmt::format("lanes{}_parts{}", lanes, parts),
+                                    launches + std::max(latency, memory * idle) + latency / 4 + memory / lanes / 2));
     }
   }
   return cheapest(std::move(tactics), 4);
@@ -91,6 +99,7 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*targ
   recipe.define("kBatch", norm != nullptr || problem.inputs.size() > 2 ? kBatch / 2 : kBatch);
   recipe.define("kLanes", knobs.lanes);
   recipe.define("kParts", knobs.parts);
+  recipe.define("kMergeLanes", channels.merge_lanes(knobs));
   recipe.define("kWidth", channels.reduction.width());
   recipe.define("kMean", kind == Kind::mean);
   recipe.define("kLargest", kind == Kind::max);
@@ -107,7 +116,9 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*targ
   const Dim columns = channels.images() * channels.count();
   recipe.workspace("scratch", merges ? columns * (16 * knobs.parts + 8) : 0);
   recipe.add_stage({"summarise", channels.blocks(knobs), kThreads});
-  if (merges) recipe.add_stage({"merge_parts", ceil_div(floor_div(columns, channels.group), kThreads / 32), kThreads});
+  if (merges)
+    recipe.add_stage({"merge_parts",
+                      ceil_div(floor_div(columns, channels.group), kThreads / channels.merge_lanes(knobs)), kThreads});
   if (norm != nullptr) recipe.add_stage({"normalise", channels.blocks(knobs), kThreads});
   return recipe;
 }

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cuda/tactics/expr_edits.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
 namespace {
 
-constexpr int64_t kMaxTaps = 49;
+constexpr int64_t kMaxTaps = 49, kMaxGroupChannels = 32;
 
 /// If `reg` is `opcode` of something and a finite constant, moves `reg` to the former and gives the latter.
 std::optional<double> peel_bound(const Expr& expr, Reg& reg, Opcode opcode) {
@@ -41,43 +42,21 @@ Reg find_bias_add(const Expr& expr) {
   return found;
 }
 
-/// `expr` with `acc` in the place of instruction `replaced`.
-Expr with_acc_at(const Expr& expr, Reg replaced) {
-  Expr result;
-  std::vector<Reg> regs;
-  for (Instruction instruction : expr.code()) {
-    for (Reg& arg : instruction.args) arg = arg >= 0 ? regs[arg] : arg;
-    regs.push_back(std::ssize(regs) == replaced ? result.acc(instruction.type) : result.add(instruction));
-  }
-  result.finish(regs.back());
-  return result;
-}
-
 bool is_pointwise(const Planar& layer) {
-  const auto plain = [](const Planar::Axis& axis) {
-    return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
-  };
-  return layer.groups == 1 && plain(layer.rows) && plain(layer.columns);
+  return layer.groups == 1 && layer.taps() == 1 && layer.rows.stride == 1 && layer.columns.stride == 1 &&
+         !layer.is_padded();
 }
 
-/// Link `index` over the chain's buffers, if it reads the link before it just as that was written, and no other.
-std::optional<Planar> layer_of(const Problem& chain, size_t index) {
-  const Link& link = chain.links[index];
-  std::optional<Planar> layer = Planar::of(link.problem);
-  if (!layer || layer->groups == 0 || (link.output >= 0) != (index + 1 == chain.links.size())) return std::nullopt;
-  for (size_t i = 0; i < link.sources.size(); ++i) {
-    if (link.sources[i].is_link != (i == 0 && index > 0)) return std::nullopt;
-    layer->operands[i].buffer = link.sources[i].index;
-  }
-  if (index > 0) {
-    const View& written = chain.links[index - 1].problem.outputs[0];
-    if (link.sources[0].index != index - 1 || written != static_cast<const View&>(link.problem.inputs[0]) ||
-        link.problem.epilogue.loads(0)) {
-      return std::nullopt;
-    }
-  }
-  layer->operands.back().buffer = std::max(link.output, 0);
-  return layer;
+/// Whether its groups keep their size, and are either several to 8 channels or a few times 8.
+bool is_filter(const Planar& layer) {
+  const int64_t channels = layer.weights().shape[0].value(), group = layer.weights().shape[3].value();
+  return layer.groups > 1 && channels == layer.groups * group && channels % 8 == 0 && layer.taps() <= kMaxTaps &&
+         (8 % group == 0 || group % 8 == 0) && group <= kMaxGroupChannels && layer.out().dtype == layer.x().dtype;
+}
+
+/// The problem of a chain's link, or a single layer's own.
+const Problem& layer_at(const Problem& problem, size_t index) {
+  return problem.links.empty() ? problem : problem.links[index].problem;
 }
 
 /// Writes the right operands of 16x16 tiles as [depth tile][column tile][lane], in the order of the lanes' registers.
@@ -105,7 +84,23 @@ std::vector<std::vector<double>> constant_rows(const ChannelEpilogue& epilogue, 
   return rows;
 }
 
-int tap_words(const Planar& filter) { return static_cast<int>(ceil_div(filter.taps(), 4) | 1) * 4; }
+/// The table of taps that `filter_segments` in the kernel reads: rows of `words`, each of two input channels.
+struct TapTable {
+  int group, pieces, pairs, words;
+
+  explicit TapTable(const DepthwiseChain& chain)
+      : group(chain.group_channels()),
+        pieces((group + 7) / 8),
+        pairs(std::min((group + 1) / 2, 4)),
+        words(static_cast<int>(ceil_div(chain.filter.taps(), 4) | 1) * 4) {}
+
+  int bytes(int channels) const { return (pieces * channels * pairs + 1) * words * 4; }
+  /// Where the weight for output `channel` of a chunk, and `input` of its group, lies among 16-bit elements.
+  int index(int channels, int channel, int tap, int input) const {
+    const int row = (input / 8 * channels + channel) * pairs + input % 8 / 2;
+    return (row * words + tap) * 2 + (group == 1 ? channel : input) % 2;
+  }
+};
 
 }  // namespace
 
@@ -118,10 +113,10 @@ std::optional<ChannelEpilogue> ChannelEpilogue::of(const Expr& epilogue, std::sp
     }
   }
   ChannelEpilogue split;
-  Reg reg = epilogue.result();
-  split.high = peel_bound(epilogue, reg, Opcode::min);
-  split.low = peel_bound(epilogue, reg, Opcode::max);
-  split.maths = epilogue;
+  split.maths = without_idle_casts(epilogue);
+  Reg reg = split.maths.result();
+  split.high = peel_bound(split.maths, reg, Opcode::min);
+  split.low = peel_bound(split.maths, reg, Opcode::max);
   split.maths.finish(reg);
   if (const Reg add = find_bias_add(split.maths); add >= 0) {
     const auto& args = split.maths[add].args;
@@ -141,29 +136,27 @@ std::string ChannelEpilogue::declaration(std::string_view name) const {
 }
 
 std::optional<DepthwiseChain> DepthwiseChain::of(const Problem& problem) {
-  if (problem.links.size() < 2 || problem.links.size() > 3) return std::nullopt;
+  if (problem.links.size() > 3) return std::nullopt;
   std::vector<Planar> layers;
-  for (size_t i = 0; i < problem.links.size(); ++i) {
-    std::optional<Planar> layer = layer_of(problem, i);
-    if (!layer || !is_16_bit_float(layer->x().dtype) || layer->x().dtype != problem.links[0].problem.inputs[0].dtype) {
+  for (size_t i = 0; i < std::max<size_t>(problem.links.size(), 1); ++i) {
+    std::optional<Planar> layer = Planar::of(layer_at(problem, i));
+    if (!layer || layer->groups == 0 || !is_16_bit_float(layer->x().dtype) ||
+        layer->x().dtype != layer_at(problem, 0).inputs[0].dtype ||
+        (!problem.links.empty() && !bind_to_chain(layer->operands, problem, i))) {
       return std::nullopt;
     }
     layers.push_back(std::move(*layer));
   }
-  const size_t middle = layers[0].groups > 1 ? 0 : 1;
+  const size_t middle = layers[0].groups > 1 || layers.size() == 1 ? 0 : 1;
   DepthwiseChain chain;
   chain.filter = layers[middle];
   if (middle > 0) chain.expand = layers[0];
   if (middle + 1 < layers.size()) chain.project = layers.back();
-  if (middle + 2 < layers.size() || !chain.filter.is_depthwise() || chain.filter.taps() > kMaxTaps ||
-      chain.filter.out().dtype != chain.x().dtype || (chain.expand && !is_pointwise(*chain.expand)) ||
-      (chain.project && !is_pointwise(*chain.project)) || chain.hidden_channels() % 8 != 0 ||
-      chain.input_channels() % 8 != 0) {
+  if (middle + 2 < layers.size() || !is_filter(chain.filter) || (chain.expand && !is_pointwise(*chain.expand)) ||
+      (chain.project && !is_pointwise(*chain.project)) || chain.input_channels() % 8 != 0) {
     return std::nullopt;
   }
-  const auto split = [&](size_t i) {
-    return ChannelEpilogue::of(problem.links[i].problem.epilogue, layers[i].operands);
-  };
+  const auto split = [&](size_t i) { return ChannelEpilogue::of(layer_at(problem, i).epilogue, layers[i].operands); };
   // Without an expansion, the kernel still wants a type for it.
   const std::optional<ChannelEpilogue> first = split(0), second = split(middle);
   if (!first || !second) return std::nullopt;
@@ -176,7 +169,7 @@ DepthwiseChain::Chunk DepthwiseChain::chunk(int channels) const {
   Chunk chunk{channels};
   chunk.projection = channels * static_cast<int>(round_up(input_channels(), 16)) * 2;
   chunk.taps = chunk.projection + channels * static_cast<int>(round_up(output_channels(), 16)) * 2;
-  chunk.expand_constants = chunk.taps + (channels + 1) * tap_words(filter) * 4;
+  chunk.expand_constants = chunk.taps + TapTable(*this).bytes(channels);
   chunk.filter_constants = chunk.expand_constants + (expand ? expand_epilogue.rows() * channels * 4 : 0);
   chunk.bytes = chunk.filter_constants + filter_epilogue.rows() * channels * 4;
   return chunk;
@@ -194,6 +187,8 @@ Tensor DepthwiseChain::pack(const Chunk& chunk, std::span<const Tensor* const> c
     rows.insert(rows.begin(), before.begin(), before.end());
   }
 
+  const TapTable table(*this);
+  const int tap_count = static_cast<int>(filter.taps());
   Tensor packed(DType::u8, {ceil_div(hidden, chunk.channels), chunk.bytes});
   for (int first = 0; first < hidden; first += chunk.channels) {
     char* const base = static_cast<char*>(packed.data()) + int64_t{first} / chunk.channels * chunk.bytes;
@@ -205,9 +200,10 @@ Tensor DepthwiseChain::pack(const Chunk& chunk, std::span<const Tensor* const> c
       return first + d < hidden && c < outputs ? bits(projection, c * hidden + first + d) : 0;
     });
     for (int c = 0; c < chunk.channels; ++c) {
-      auto* const words = reinterpret_cast<uint32_t*>(base + chunk.taps) + c * tap_words(filter);
-      for (int64_t tap = 0; tap < filter.taps(); ++tap) {
-        words[tap] = uint32_t{bits(taps, channel(c) * filter.taps() + tap)} << (c % 2 * 16);
+      for (int i = 0; i < tap_count * table.group; ++i) {
+        reinterpret_cast<uint16_t*>(base +
+                                    chunk.taps)[table.index(chunk.channels, c, i / table.group, i % table.group)] =
+            bits(taps, channel(c) * tap_count * table.group + i);
       }
       auto* const values = reinterpret_cast<float*>(base + chunk.expand_constants) + c;
       for (size_t row = 0; row < rows.size(); ++row)

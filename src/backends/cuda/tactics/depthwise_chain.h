@@ -1,4 +1,4 @@
-// Recognises a depthwise convolution with 1x1 convolutions around it, and packs their constants.
+// Recognises a depthwise or finely grouped convolution with any 1x1 convolutions around it, and packs their constants.
 #pragma once
 
 #include "backends/cuda/tactics/planar.h"
@@ -32,9 +32,15 @@ struct DepthwiseChain {
   const Bound& x() const { return expand ? expand->x() : filter.x(); }
   const Planar& last() const { return project ? *project : filter; }
   int input_channels() const { return expand ? static_cast<int>(expand->weights().shape[3].value()) : 0; }
-  int hidden_channels() const { return static_cast<int>(filter.groups); }
+  int hidden_channels() const { return static_cast<int>(filter.weights().shape[0].value()); }
+  /// A divisor or a multiple of 8.
+  int group_channels() const { return static_cast<int>(filter.weights().shape[3].value()); }
   int output_channels() const { return project ? static_cast<int>(project->weights().shape[0].value()) : 0; }
 
+  /// Whether the hidden channels can be cut into chunks of this many.
+  bool suits_chunk(int channels) const {
+    return group_channels() <= 8 || (channels % group_channels() == 0 && hidden_channels() % channels == 0);
+  }
   Chunk chunk(int channels) const;
   Tensor pack(const Chunk& chunk, std::span<const Tensor* const> constants) const;
   /// The chain's inputs that `pack` reads.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cuda/tactics/depthwise_chain.h"
+#include "backends/cuda/tactics/expr_edits.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
@@ -52,23 +53,24 @@ int span(const Planar::Axis& axis, int outputs) {
   return static_cast<int>((outputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1);
 }
 
-Step best_filter(const Planar& filter, const Knobs& knobs, double finish) {
-  std::optional<Step> best;
-  const double taps = static_cast<double>(filter.taps());
-  for (int strip = 1; strip <= std::min(knobs.rows, 8); ++strip) {
-    const int items = tiles(tiles(knobs.rows, strip) * tiles(knobs.columns, 8), 2) * knobs.chunk / 8;
-    const double products = strip * taps * 0.6, loads = span(filter.rows, strip) * filter.columns.taps / 2.;
-    const double instructions = products + loads + 2 * strip * finish + taps + 20;
-    const Load load{
-        tiles(items, 4) * products * 6.4, items * (4 * loads + 2 * strip + taps), items * instructions / 4,
-        tiles(items, knobs.warps) * (100 + std::max(products * 8, taps * 18) + 3 * (instructions - products))};
-    if (!best || load.weight() < best->load.weight()) best = {strip, 4 * strip + static_cast<int>(taps) + 16, load};
-  }
-  return best.value();
-}
-
 double finish_instructions(const ChannelEpilogue& epilogue) {
   return 3. + 2. * static_cast<double>(epilogue.maths.code().size());
+}
+
+Step best_filter(const DepthwiseChain& chain, const Knobs& knobs) {
+  std::optional<Step> best;
+  const Planar& filter = chain.filter;
+  const int pieces = tiles(chain.group_channels(), 8), taps = static_cast<int>(filter.taps()) * pieces;
+  for (int strip = 1; strip <= std::min(knobs.rows, 8); ++strip) {
+    const int items = tiles(tiles(knobs.rows, strip) * tiles(knobs.columns, 8), 2) * knobs.chunk / 8;
+    const double products = strip * taps * 0.6, loads = span(filter.rows, strip) * filter.columns.taps * pieces / 2.;
+    const double others = loads + 2 * strip * finish_instructions(chain.filter_epilogue) + taps + 20;
+    const Load load{tiles(items, 4) * products * 6.4, items * (4 * loads + 2 * strip + taps),
+                    items * (products + others) / 4,
+                    tiles(items, knobs.warps) * (100 + std::max(products * 8, taps * 18.) + 3 * others)};
+    if (!best || load.weight() < best->load.weight()) best = {strip, 4 * strip + taps / pieces + 16, load};
+  }
+  return best.value();
 }
 
 /// All that follows from a chain and the knobs.
@@ -94,7 +96,7 @@ Layout::Layout(const DepthwiseChain& chain, const Knobs& knobs, const Target& ta
     expand = best_product(input_tiles, knobs.chunk / 16, depth_tiles, knobs.warps,
                           finish_instructions(chain.expand_epilogue));
   }
-  filter = best_filter(window, knobs, finish_instructions(chain.filter_epilogue));
+  filter = best_filter(chain, knobs);
   if (chain.project) project = best_product(tiles(pixels, 16), output_tiles, knobs.chunk / 16, knobs.warps, 0);
 
   const int pitch = knobs.chunk * 2 + 16;
@@ -119,28 +121,27 @@ Dim block_count(const DepthwiseChain& chain, const Knobs& knobs) {
   return out[0] * ceil_div(out[1], knobs.rows) * ceil_div(out[2], knobs.columns) * knobs.split;
 }
 
-/// In cycles.
+/// In cycles. The factors are fitted to MobileNetV2's blocks on an H200, which they predict to about 8%.
 double cost_of(const DepthwiseChain& chain, const Knobs& knobs, const Layout& layout, const Ints& out,
                const Target& target) {
   const int64_t blocks = out[0] * ceil_div(out[1], knobs.rows) * ceil_div(out[2], knobs.columns) * knobs.split;
   const int steps = tiles(tiles(chain.hidden_channels(), knobs.chunk), knobs.split);
-  const double copied = layout.stage_bytes;
-  const Load step =
-      layout.expand.load + layout.filter.load + layout.project.load + Load{0, copied / 64, copied / 600, 60};
-  const double inputs = layout.hidden_at - layout.inputs_at,
-               outputs = 4. * knobs.rows * knobs.columns * chain.output_channels();
-  const double ends_busy = (inputs + outputs) / 32 + 60 * knobs.warps + (layout.clustered ? outputs / 16 : 0);
-  const double ends_path = 2200 + (layout.clustered ? 700 : 0);
-
-  // Clusters leave some multiprocessors unused.
-  const int64_t rounds = ceil_div(blocks, layout.clustered ? target.multiprocessors * 9 / 10 : target.multiprocessors);
+  const Load step = layout.expand.load + layout.filter.load + layout.project.load;
+  const double outputs = 4. * knobs.rows * knobs.columns * chain.output_channels();
+  const double moved = layout.hidden_at - layout.inputs_at + outputs;
+  // Large clusters leave some multiprocessors unused.
+  const int64_t rounds = ceil_div(blocks, target.multiprocessors * (layout.clustered && knobs.split > 2 ? 9 : 10) / 10);
   const double waves = static_cast<double>(ceil_div(rounds, layout.resident));
-  const double refill = knobs.stages >= steps ? 0 : knobs.stages == 2 ? 400 + copied / 100 : 0;
-  const double busy = rounds * (steps * std::max(step.busy(), copied / 36) + ends_busy);
-  const double path = waves * (steps * (step.path + refill) + ends_path);
-  // A kernel that leaves no room for the next one keeps it from fetching its weights early.
-  const double crowding = rounds == 1 && layout.resident == 1 ? 300 : 0;
-  return std::hypot(busy, path) + 0.2 * std::min(busy, path) + crowding;
+
+  // A block's warps move in step, so only other blocks fill its gaps.
+  const double gaps =
+      0.21 * (step.tensor + step.shared) / static_cast<double>(std::min<int64_t>(rounds, layout.resident));
+  const double streamed = chain.expand ? layout.stage_bytes / 400. : layout.stage_bytes / 40.;
+  const double busy = steps * (std::max(0.79 * step.tensor + 0.39 * step.shared, step.issue) + gaps + streamed) +
+                      moved / 50 + 22 * knobs.warps + (layout.clustered ? outputs / 43 : 0);
+  const double refill = knobs.stages == 2 && steps > 2 ? 180 : 0;
+  const double path = steps * (0.22 * step.path + 400 + refill) + 480 + moved / 33 + (layout.clustered ? 380 : 0);
+  return static_cast<double>(rounds) * busy + waves * path;
 }
 
 /// Sizes from `wanted`, each shrunk as far as it can be without making more tiles.
@@ -156,7 +157,7 @@ std::optional<Tactic> best_tactic(const DepthwiseChain& chain, Knobs knobs, cons
   std::optional<std::pair<double, Knobs>> best;
   for (const int chunk : {16, 32, 48, 64, 80, 96, 128}) {
     const int chunks = tiles(chain.hidden_channels(), chunk), steps = tiles(chunks, knobs.split);
-    if (chunks < knobs.split) continue;
+    if (chunks < knobs.split || !chain.suits_chunk(chunk)) continue;
     knobs.chunk = chunk;
     for (knobs.stages = std::min(steps, 2); knobs.stages <= std::min(steps, 3); ++knobs.stages) {
       const Layout layout(chain, knobs, target);
@@ -173,10 +174,16 @@ std::optional<Tactic> best_tactic(const DepthwiseChain& chain, Knobs knobs, cons
                      best->first / 1700);
 }
 
+/// Ordinary arithmetic keeps up with memory on a small depthwise window that stands alone.
+bool is_worth_trying(const DepthwiseChain& chain) {
+  return chain.expand || chain.project || chain.group_channels() > 1 || chain.filter.taps() > 9;
+}
+
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
   if (target.capability < 80) return {};
   const std::optional<DepthwiseChain> chain = DepthwiseChain::of(problem);
-  if (!chain || span(chain->filter.rows, 1) > 32 || span(chain->filter.columns, 1) > 32) return {};
+  if (!chain || !is_worth_trying(*chain) || span(chain->filter.rows, 1) > 32 || span(chain->filter.columns, 1) > 32)
+    return {};
   Ints out = eval(chain->filter.out().shape, symbols);
   for (int64_t& size : out) size = std::max<int64_t>(size, 1);
   const bool has_clusters = target.capability == 90 || target.capability == 100;
@@ -185,10 +192,12 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   for (const int rows : even_tiles(out[1], {1, 2, 4, 8, 16})) {
     for (const int columns : even_tiles(out[2], {8, 16, 32})) {
       const int64_t tile_count = out[0] * ceil_div(out[1], rows) * ceil_div(out[2], columns);
-      for (const int split : {1, 2, 3, 4, 6, 8, 16}) {
-        const int most = !chain->project ? 16 : has_clusters ? 8 : 1;
-        if (split > 1 && (split > most || tile_count * split > 4 * target.multiprocessors)) break;
-        for (const int warps : {4, 8, 16}) {
+      for (const int split : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32}) {
+        // Without a projection, the blocks of a split have nothing to add up.
+        if (split > 1 && chain->project &&
+            (split > 8 || !has_clusters || tile_count * split > 4 * target.multiprocessors))
+          break;
+        for (const int warps : {4, 8}) {
           if (std::optional<Tactic> tactic = best_tactic(*chain, {rows, columns, 0, warps, split, 0}, out, target)) {
             tactic->cost = kLaunchCost + std::max(tactic->cost, memory) + std::min(tactic->cost, memory) / 5;
             tactics.push_back(std::move(*tactic));
@@ -197,7 +206,8 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
       }
     }
   }
-  return cheapest(std::move(tactics), 12);
+  // Each takes about a second to compile, and a chain's parts are offered as well as the whole.
+  return cheapest(std::move(tactics), chain->expand && chain->project ? 4 : 2);
 }
 
 Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target) {
@@ -212,6 +222,7 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
       {"kInputChannels", chain.input_channels()},
       {"kInputTiles", std::max(tiles(chain.input_channels(), 16), 1)},
       {"kHiddenChannels", chain.hidden_channels()},
+      {"kGroupChannels", chain.group_channels()},
       {"kOutputChannels", output_channels},
       {"kOutputWidth", dividing_power(output_channels, layout.clustered ? 4 : 8)},
       {"kThreads", 32 * knobs.warps},
@@ -245,10 +256,8 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
   chain.filter.describe(recipe);
   recipe.input("x", chain.x());
   recipe.output("out", chain.last().out());
-  Expr epilogue;
-  epilogue.finish(epilogue.acc(chain.x().dtype));
-  if (chain.project) epilogue = problem.links.back().problem.epilogue;
-  recipe.expression("epilogue", epilogue, maths_for(epilogue.type()), chain.last().operands);
+  const Expr epilogue = chain.project ? problem.links.back().problem.epilogue : plain_acc(chain.x().dtype);
+  recipe.stored_expression("epilogue", epilogue, chain.last().operands);
   recipe.packed(
       "chunks", [chain, chunk = layout.chunk](auto constants) { return chain.pack(chunk, constants); },
       chain.packed_inputs());

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "backends/cuda/tactics/expr_edits.h"
 #include "backends/cuda/tactics/planar.h"
 #include "base/error.h"
 #include "ops/matmul.h"
@@ -18,6 +19,9 @@ struct Product {
   bool depth_major = false;  ///< The right operand is [.., depth, column] rather than [.., column, depth].
   /// Neighbouring small groups that are computed as one, with zeros between them.
   int64_t merged = 1;
+  /// For a chain, the pointwise layer before the product, with `acc` for the tensor that has become the left operand.
+  Expr prologue = {};
+  std::vector<Bound> prologue_operands = {};
 
   int64_t element_bytes() const { return static_cast<int64_t>(size_of(layer.x().dtype)); }
   int64_t groups() const { return layer.groups / merged; }
@@ -26,9 +30,11 @@ struct Product {
   Dim columns() const { return floor_div(layer.out().shape[3], groups()); }
   Dim batches() const { return batched ? layer.out().shape[0] * layer.out().shape[1] : 1; }
   Dim rows() const { return layer.out().shape[2] * (batched ? 1 : layer.out().shape[0] * layer.out().shape[1]); }
-  bool left_in_pieces() const {
-    return vector_width(layer.x()) * element_bytes() == 16 && channels().divisible_by(16 / element_bytes());
+  /// How much of the left operand one instruction can copy.
+  int left_bytes() const {
+    return dividing_power(channels(), vector_width(layer.x())) * static_cast<int>(element_bytes());
   }
+  bool is_gathered() const { return left_bytes() < 4; }
 };
 
 bool takes_types(const Problem& problem) {
@@ -79,7 +85,35 @@ std::optional<Product> from_conv(const Problem& problem) {
   return product;
 }
 
+/// Elementwise maths and then a 1x1 convolution, as in squeeze-excite and pre-activation blocks.
+std::optional<Product> from_chain(const Problem& chain) {
+  const Problem& before = chain.links[0].problem;
+  const Problem& conv = chain.links[1].problem;
+  if (chain.links.size() != 2 || !before.is_pointwise() || before.outputs[0].rank() != 4 || conv.anchor_inputs != 2 ||
+      !takes_types(conv)) {
+    return std::nullopt;
+  }
+  std::optional<Product> product = from_conv(conv);
+  if (!product || product->layer.groups != 1 || product->layer.taps() != 1 || product->layer.is_padded())
+    return std::nullopt;
+  product->prologue_operands = bound_operands(before);
+  if (!bind_to_chain(product->prologue_operands, chain, 0) || !bind_to_chain(product->layer.operands, chain, 1))
+    return std::nullopt;
+  for (Reg reg = 0; reg <= before.epilogue.result(); ++reg) {
+    if (before.epilogue[reg].opcode != Opcode::load) continue;
+    const Bound& x = product->prologue_operands[before.epilogue[reg].integer];
+    const bool is_whole =
+        std::count(x.strides.begin(), x.strides.end(), 0) == std::count(x.shape.begin(), x.shape.end(), 1);
+    if (!is_whole || x.dtype != conv.inputs[0].dtype || vector_width(x) * size_of(x.dtype) != 16) continue;
+    product->layer.operands[0] = x;
+    product->prologue = with_acc_at(before.epilogue, reg);
+    return product;
+  }
+  return std::nullopt;
+}
+
 std::optional<Product> as_product(const Problem& problem) {
+  if (!problem.links.empty()) return from_chain(problem);
   if (problem.anchor_inputs != 2 || !takes_types(problem)) return std::nullopt;
   return problem.op.is<ops::MatMul>() ? from_matmul(problem) : from_conv(problem);
 }
@@ -98,7 +132,8 @@ struct Tiling {
   int resident(const Product& product, const Target& target) const {
     const int warp_rows = rows / row_warps, warp_columns = columns / column_warps;
     const int registers = std::max(warp_rows * warp_columns / 32 + (warp_rows + warp_columns) / 2 + 16, 64) +
-                          (product.left_in_pieces() ? 16 : 48);
+                          (product.is_gathered() ? 48 : 16) +
+                          (product.prologue.empty() ? 0 : 16 + rows * step_bytes / threads() / 2);
     return resident_blocks(target, threads(), std::min(registers, 255), shared_bytes(product));
   }
   Dim blocks(const Product& product) const {
@@ -117,14 +152,19 @@ double cost_of(const Problem& problem, const Product& product, const Tiling& til
                                                                                               : 6;
   const double tensor = turns * area / 128 * product_cycles;
   const double shared = turns * (tiling.rows * tiling.column_warps + tiling.columns * tiling.row_warps) / 4;
-  const double gathered = product.left_in_pieces() ? 0 : tiling.rows * tiling.step_bytes / product.element_bytes() / 6.;
+  const double gathered = tiling.rows * tiling.step_bytes *
+                          (product.is_gathered()                                    ? 1. / 6 / product.element_bytes()
+                           : product.left_bytes() < 16 || !product.prologue.empty() ? 1. / 64
+                                                                                    : 0);
   const double copies = tiling.stage_bytes(product) / 40. + gathered;
   const double step = std::max({tensor, shared, copies}) + 0.15 * (tensor + shared + copies);
 
   const int64_t rounds = ceil_div(tiling.blocks(product).eval(symbols), target.multiprocessors);
   const double waves = ceil_div(rounds, tiling.resident(product, target));
-  const double busy = rounds * (steps * step + area * tiling.depth_warps / 8);
-  const double path = waves * (1500 + steps * (100 + (gathered > 0 ? 600 : 400. / tiling.stages)));
+  // A block's warps move in step, so only other blocks fill its gaps.
+  const double gaps = 0.6 / std::clamp<double>(rounds, 1, tiling.resident(product, target));
+  const double busy = rounds * (steps * step + area * tiling.depth_warps / 8) * (0.5 + gaps);
+  const double path = waves * (1000 + steps * (100 + (product.is_gathered() ? 600 : 400. / tiling.stages)));
   const double compute = (std::max(busy, path) + 0.5 * std::min(busy, path)) / 1700;
   const double memory = problem.bytes(symbols) / target.bytes_per_microsecond;
   return kLaunchCost + std::max(compute, memory) + std::min(compute, memory) / 5;
@@ -132,9 +172,8 @@ double cost_of(const Problem& problem, const Product& product, const Tiling& til
 
 /// Whether it has a chance against wgmma, whose tiles are large and whose operands must suit TMA.
 bool can_beat_wgmma(const Product& product, Symbols symbols) {
-  return product.layer.groups > 1 || !product.packed || !product.left_in_pieces() ||
-         !is_16_bit_float(product.layer.x().dtype) || product.rows().eval(symbols) <= 64 ||
-         product.depth().eval(symbols) < 64 || product.columns().eval(symbols) < 64;
+  return product.layer.groups > 1 || !product.packed || product.left_bytes() < 16 || !product.prologue.empty() ||
+         !is_16_bit_float(product.layer.x().dtype) || product.rows().eval(symbols) <= 32;
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
@@ -142,11 +181,11 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   const std::optional<Product> product = as_product(problem);
   if (!product || (target.has_wgmma() && !can_beat_wgmma(*product, symbols))) return {};
   constexpr Tiling kTilings[] = {
-      {128, 256, 2, 4, 1, 64, 4}, {128, 128, 2, 2, 1, 128, 3}, {128, 128, 2, 2, 1, 64, 4}, {128, 128, 2, 4, 1, 128, 3},
-      {128, 64, 2, 2, 1, 128, 3}, {128, 64, 2, 2, 1, 64, 4},   {64, 128, 2, 2, 1, 128, 3}, {64, 64, 2, 2, 1, 128, 4},
-      {64, 64, 2, 2, 1, 64, 3},   {128, 32, 4, 1, 1, 64, 3},   {128, 16, 4, 1, 1, 64, 3},  {64, 32, 4, 1, 1, 64, 4},
-      {64, 32, 2, 1, 4, 256, 4},  {32, 64, 1, 2, 4, 256, 4},   {32, 32, 2, 1, 2, 128, 4},  {32, 32, 1, 1, 8, 256, 5},
-      {16, 32, 1, 1, 8, 512, 4},  {16, 16, 1, 1, 8, 512, 6},   {32, 16, 1, 1, 8, 512, 4}};
+      {128, 128, 2, 2, 1, 128, 3}, {64, 128, 2, 2, 1, 64, 4}, {128, 128, 2, 2, 1, 64, 4}, {128, 128, 2, 4, 1, 128, 3},
+      {128, 64, 2, 2, 1, 128, 3},  {128, 64, 2, 2, 1, 64, 4}, {64, 128, 2, 2, 1, 128, 3}, {64, 64, 2, 2, 1, 128, 4},
+      {64, 64, 2, 2, 1, 64, 3},    {128, 32, 4, 1, 1, 64, 3}, {128, 16, 4, 1, 1, 64, 3},  {64, 32, 4, 1, 1, 64, 4},
+      {64, 32, 2, 1, 4, 256, 4},   {32, 64, 1, 2, 4, 256, 4}, {32, 32, 2, 1, 2, 128, 4},  {32, 32, 1, 1, 8, 256, 5},
+      {16, 32, 1, 1, 8, 512, 4},   {16, 16, 1, 1, 8, 512, 6}, {32, 16, 1, 1, 8, 512, 4}};
   const int64_t most_bytes = std::min(product->depth().upper(), kUnbounded) * product->element_bytes();
   std::vector<Tactic> tactics;
   for (Tiling tiling : kTilings) {
@@ -157,7 +196,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
                                             tiling.row_warps, tiling.column_warps, tiling.depth_warps, tiling.stages);
     tactics.push_back(tactic_with(tiling, variant, cost_of(problem, *product, tiling, symbols, target)));
   }
-  return cheapest(std::move(tactics), 6);
+  return cheapest(std::move(tactics), target.has_wgmma() ? 3 : 5);
 }
 
 /// Lays weights [K, taps.., C] out as `fetch_right` in the kernel reads them.
@@ -187,7 +226,7 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
   const auto tiling = knobs_of<Tiling>(tactic);
   const Product product = as_product(problem).value();
   const Planar& layer = product.layer;
-  const auto pads = [](const Planar::Axis& axis) { return axis.before != 0 || axis.after != 0; };
+  const Problem& last = problem.links.empty() ? problem : problem.links.back().problem;
   const std::pair<const char*, int> constants[] = {
       {"kRows", tiling.rows},
       {"kColumns", tiling.columns},
@@ -201,8 +240,9 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
       {"kBatched", product.batched},
       {"kRowsNest", layer.out().shape[0] != 1 || layer.out().shape[1] != 1},
       {"kDepthMajor", product.depth_major},
-      {"kPadded", pads(layer.rows) || pads(layer.columns)},
-      {"kLeftInPieces", product.left_in_pieces()},
+      {"kPadded", layer.is_padded()},
+      {"kLeftBytes", product.left_bytes()},
+      {"kHasPrologue", !product.prologue.empty()},
       {"kOutputWidth",
        dividing_power(product.columns(), std::clamp(tiling.rows * tiling.columns / tiling.threads(), 2, 8))}};
   Recipe recipe("mma_product.cuh");
@@ -218,16 +258,18 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
   recipe.input("a", layer.x());
   recipe.input("b", product.packed ? layer.x() : layer.weights());
   recipe.output("out", layer.out());
-  recipe.expression("epilogue", problem.epilogue, maths_for(problem.epilogue.type()), layer.operands);
+  recipe.stored_expression("prologue", product.prologue.empty() ? plain_acc(layer.x().dtype) : product.prologue,
+                           product.prologue_operands);
+  recipe.stored_expression("epilogue", last.epilogue, layer.operands);
   Recipe::Packer packer;
   if (product.packed) packer = [product, tiling](auto host) { return pack(product, tiling, host); };
-  recipe.packed("weights", std::move(packer), {1});
+  recipe.packed("weights", std::move(packer), {layer.weights().buffer});
   recipe.add_stage({"mma_product", tiling.blocks(product), tiling.threads(), tiling.shared_bytes(product)});
   return recipe;
 }
 
 }  // namespace
 
-extern constinit const Family mma_product = recipe_family<recipe>("mma_product", tactics);
+extern constinit const Family mma_product = recipe_family<recipe>("mma_product", tactics, nullptr, 2);
 
 }  // namespace camshaft::core::cuda

@@ -18,6 +18,7 @@ struct Planar {
   const Bound& weights() const { return operands[1]; }
   const Bound& out() const { return operands.back(); }
   int64_t taps() const { return rows.taps * columns.taps; }
+  bool is_padded() const { return rows.before != 0 || rows.after != 0 || columns.before != 0 || columns.after != 0; }
   bool is_depthwise() const { return groups > 0 && x().shape[3] == groups && out().shape[3] == groups; }
 
   /// Adds the window's constants, such as `kTapRows`, and the sizes `in_rows`, `in_columns`, `rows`, `columns`, `top`

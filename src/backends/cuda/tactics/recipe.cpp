@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backends/cuda/launch.h"
+#include "backends/cuda/tactics/expr_edits.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
@@ -32,6 +33,20 @@ std::vector<Bound> bound_operands(const Problem& problem) {
   for (size_t i = 0; i < problem.inputs.size(); ++i) operands.push_back({problem.inputs[i], i});
   for (size_t i = 0; i < problem.outputs.size(); ++i) operands.push_back({problem.outputs[i], i});
   return operands;
+}
+
+bool bind_to_chain(std::vector<Bound>& operands, const Problem& chain, size_t index) {
+  const Link& link = chain.links[index];
+  if ((link.output >= 0) != (index + 1 == chain.links.size())) return false;
+  for (size_t i = 0; i < link.sources.size(); ++i) {
+    if (link.sources[i].is_link != (i == 0 && index > 0)) return false;
+    operands[i].buffer = link.sources[i].index;
+  }
+  operands.back().buffer = std::max(link.output, 0);
+  if (index == 0) return true;
+  const View& written = chain.links[index - 1].problem.outputs[0];
+  return link.sources[0].index == index - 1 && written == static_cast<const View&>(link.problem.inputs[0]) &&
+         !link.problem.epilogue.loads(0);
 }
 
 bool regroup(std::vector<Bound>& operands, const Ints& chosen, const Shape& shape, std::span<const AxisGroup> groups) {
@@ -166,6 +181,10 @@ void Recipe::expression(std::string_view name, const Expr& expr, Maths maths, st
       "    return {0}_maths::apply(acc{5});\n  }}\n}};\n",
       name, tensors, values, early, late, arguments);
   members_ += fmt::format("  {0}_type {0};\n", name);
+}
+
+void Recipe::stored_expression(std::string_view name, const Expr& expr, std::span<const Bound> operands) {
+  expression(name, without_idle_casts(expr), maths_for(expr.type()), operands);
 }
 
 void Recipe::packed(std::string_view name, Packer packer, std::vector<size_t> replaces) {

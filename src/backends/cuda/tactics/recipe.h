@@ -20,6 +20,10 @@ struct Bound : Operand {
 /// A problem's inputs, and then its outputs.
 std::vector<Bound> bound_operands(const Problem& problem);
 
+/// Makes a link's `operands` name the chain's buffers. False unless only the last link's result is stored, and each
+/// link reads of the others only the one before it: as its input 0 alone, and just as that was written.
+bool bind_to_chain(std::vector<Bound>& operands, const Problem& chain, size_t index);
+
 /// Neighbouring axes that a skeleton walks with `rank` indices.
 struct AxisGroup {
   Ints axes;
@@ -66,6 +70,8 @@ class Recipe {
   void output(std::string_view name, const Bound& operand);
   /// Elementwise maths together with the `operands` that it loads. See kernels/recipe.cuh.
   void expression(std::string_view name, const Expr& expr, Maths maths, std::span<const Bound> operands);
+  /// The same for maths whose result is stored in its own type.
+  void stored_expression(std::string_view name, const Expr& expr, std::span<const Bound> operands);
   /// A `const char*` to the kernel's own copy of the constant inputs `replaces`. A recipe has at most one.
   void packed(std::string_view name, Packer packer, std::vector<size_t> replaces);
   /// A `char*` to scratch memory.

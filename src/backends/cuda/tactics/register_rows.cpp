@@ -44,14 +44,17 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
     // In thread instructions: the elements, and the reductions across threads.
     const double work = items * rows->width() * 12 + 40 + 4 * std::log2(row_threads) + (row_threads > 32 ? 30 : 0);
     const double compute = 2 * row_total * row_threads * work / target.fp32_flops_per_microsecond;
+    // Blocks start at a limited rate.
+    const double starts = row_total * row_threads / std::max(row_threads, 128) * 0.16 / target.multiprocessors;
     const double scattered = contiguous ? std::max(1., 2. / row_threads) : 4;
     for (const int loads_early : {1, 0}) {
       const int registers = items * rows->width() * std::ssize(problem.inputs);
       if (loads_early != 0 ? registers > 96 : problem.inputs.size() == 1 && registers <= 96) continue;
       const double latency = work / 600 + (loads_early != 0 ? memory * registers / 1000 : 0.3);
-      tactics.push_back(tactic_with(Knobs{row_threads, items, loads_early},
-                                    fmt::format("{}x{}{}", row_threads, items, loads_early != 0 ? "_early" : ""),
-                                    kLaunchCost + latency + std::max(memory * scattered, compute) + compute / 10));
+      tactics.push_back(tactic_with(
+          Knobs{row_threads, items, loads_early},
+          fmt::format("{}x{}{}", row_threads, items, loads_early != 0 ? "_early" : ""),
+          kLaunchCost + latency + std::max({memory * scattered, compute, starts}) + starts / 5 + compute / 10));
     }
   }
   return cheapest(std::move(tactics), 4);

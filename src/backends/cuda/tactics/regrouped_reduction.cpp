@@ -26,7 +26,7 @@ int Reduction::width() const {
 
 void Reduction::describe(Recipe& recipe) const {
   recipe.expression("prologue", prologue, maths_for(prologue.type()), operands);
-  recipe.expression("epilogue", epilogue, maths_for(epilogue.type()), operands);
+  recipe.stored_expression("epilogue", epilogue, operands);
   recipe.output("out", operands.back());
 }
 

@@ -56,9 +56,11 @@ std::optional<double> cost_of(const Problem& problem, const Planar& planar, cons
   const double work = 60 + passes * ((loads + weights) * (tile.width + 4) + outputs * taps * tile.width) +
                       outputs * (3 * tile.width + 4);
   const double threads = static_cast<double>(tile.count(planar).eval(symbols));
-  const double compute = 2.4 * threads * work / target.fp32_flops_per_microsecond;
+  const double compute = 2.2 * threads * work / target.fp32_flops_per_microsecond;
   const double memory = problem.bytes(symbols) / target.bytes_per_microsecond * (1 + registers / 1000.);
-  return kLaunchCost + work / 1000 + 0.4 * passes + std::max(memory, compute) + std::min(memory, compute) / 3;
+  // With few channels to a thread, the compiler keeps too few loads in flight.
+  const double latency = work / 1500 + 0.2 * passes + (tile.width == 1 ? 0.01 * loads : 0);
+  return kLaunchCost + latency + std::max(memory, compute) + std::min(memory, compute) / 3;
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
@@ -78,7 +80,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
       }
     }
   }
-  return cheapest(std::move(tactics), 12);
+  return cheapest(std::move(tactics), 3);
 }
 
 Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
@@ -102,7 +104,7 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*targ
   recipe.size("tiles", tile.count(planar));
   recipe.input("x", planar.x());
   recipe.output("out", planar.out());
-  recipe.expression("epilogue", problem.epilogue, maths_for(problem.epilogue.type()), planar.operands);
+  recipe.stored_expression("epilogue", problem.epilogue, planar.operands);
   if (pool != nullptr) {
     recipe.packed("weights", {}, {});
   } else {
