@@ -1,4 +1,4 @@
-// Expand, depthwise and project as one kernel (kernels/inverted_residual.cuh): its tilings and their costs.
+// Expand, filter and project as one kernel (kernels/inverted_residual.cuh): its tilings and their costs.
 #include <algorithm>
 #include <cmath>
 
@@ -152,6 +152,24 @@ std::vector<int> even_tiles(int64_t size, std::initializer_list<int> wanted) {
   return sizes;
 }
 
+/// Tile shapes, warps and splits, with the other knobs left open.
+std::vector<Knobs> candidates(const DepthwiseChain& chain, const Ints& out, const Target& target) {
+  const bool has_clusters = target.capability == 90 || target.capability == 100;
+  std::vector<Knobs> all;
+  for (const int rows : even_tiles(out[1], {1, 2, 4, 8, 16})) {
+    for (const int columns : even_tiles(out[2], {8, 16, 32})) {
+      const int64_t tile_count = out[0] * ceil_div(out[1], rows) * ceil_div(out[2], columns);
+      // The blocks of a split add up a projection as a cluster, which pays only while the GPU has room to spare.
+      const int64_t most_clustered = has_clusters ? std::min<int64_t>(8, 4 * target.multiprocessors / tile_count) : 1;
+      for (const int split : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32}) {
+        if (split > 1 && chain.project && split > most_clustered) break;
+        for (const int warps : {4, 8}) all.push_back({rows, columns, 0, warps, split, 0});
+      }
+    }
+  }
+  return all;
+}
+
 /// The cheapest way to run one tile shape with one split.
 std::optional<Tactic> best_tactic(const DepthwiseChain& chain, Knobs knobs, const Ints& out, const Target& target) {
   std::optional<std::pair<double, Knobs>> best;
@@ -186,24 +204,12 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
     return {};
   Ints out = eval(chain->filter.out().shape, symbols);
   for (int64_t& size : out) size = std::max<int64_t>(size, 1);
-  const bool has_clusters = target.capability == 90 || target.capability == 100;
   const double memory = problem.bytes(symbols) / target.bytes_per_microsecond;
   std::vector<Tactic> tactics;
-  for (const int rows : even_tiles(out[1], {1, 2, 4, 8, 16})) {
-    for (const int columns : even_tiles(out[2], {8, 16, 32})) {
-      const int64_t tile_count = out[0] * ceil_div(out[1], rows) * ceil_div(out[2], columns);
-      for (const int split : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32}) {
-        // Without a projection, the blocks of a split have nothing to add up.
-        if (split > 1 && chain->project &&
-            (split > 8 || !has_clusters || tile_count * split > 4 * target.multiprocessors))
-          break;
-        for (const int warps : {4, 8}) {
-          if (std::optional<Tactic> tactic = best_tactic(*chain, {rows, columns, 0, warps, split, 0}, out, target)) {
-            tactic->cost = kLaunchCost + std::max(tactic->cost, memory) + std::min(tactic->cost, memory) / 5;
-            tactics.push_back(std::move(*tactic));
-          }
-        }
-      }
+  for (const Knobs& knobs : candidates(*chain, out, target)) {
+    if (std::optional<Tactic> tactic = best_tactic(*chain, knobs, out, target)) {
+      tactic->cost = kLaunchCost + std::max(tactic->cost, memory) + std::min(tactic->cost, memory) / 5;
+      tactics.push_back(std::move(*tactic));
     }
   }
   // Each takes about a second to compile, and a chain's parts are offered as well as the whole.

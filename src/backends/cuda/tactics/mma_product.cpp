@@ -141,22 +141,26 @@ struct Tiling {
   }
 };
 
+/// A multiprocessor's cycles for one product instruction. GPUs for data centres have by far the most tensor cores.
+double product_cycles(const Target& target) {
+  if (target.capability == 80) return 2.2;
+  return target.capability >= 90 && target.capability < 110 ? 1.7 : 6;
+}
+
+/// The extra cycles for each byte of a left operand that is not simply copied in whole pieces.
+double handling_cycles(const Product& product) {
+  if (product.is_gathered()) return 1. / 6 / static_cast<double>(product.element_bytes());
+  return product.left_bytes() < 16 || !product.prologue.empty() ? 1. / 64 : 0;
+}
+
 double cost_of(const Problem& problem, const Product& product, const Tiling& tiling, Symbols symbols,
                const Target& target) {
   const double steps = ceil_div(product.depth().eval(symbols) * product.element_bytes(), tiling.step_bytes);
   const double turns = tiling.step_bytes / 32., area = tiling.rows * tiling.columns;
-  // Cycles of a multiprocessor for one step. The GPUs for data centres have twice the tensor cores of the others, or
-  // more.
-  const double product_cycles = target.capability == 80                                       ? 2.2
-                                : target.capability / 10 == 9 || target.capability / 10 == 10 ? 1.7
-                                                                                              : 6;
-  const double tensor = turns * area / 128 * product_cycles;
+  // Cycles of a multiprocessor for one step.
+  const double tensor = turns * area / 128 * product_cycles(target);
   const double shared = turns * (tiling.rows * tiling.column_warps + tiling.columns * tiling.row_warps) / 4;
-  const double gathered = tiling.rows * tiling.step_bytes *
-                          (product.is_gathered()                                    ? 1. / 6 / product.element_bytes()
-                           : product.left_bytes() < 16 || !product.prologue.empty() ? 1. / 64
-                                                                                    : 0);
-  const double copies = tiling.stage_bytes(product) / 40. + gathered;
+  const double copies = tiling.stage_bytes(product) / 40. + tiling.rows * tiling.step_bytes * handling_cycles(product);
   const double step = std::max({tensor, shared, copies}) + 0.15 * (tensor + shared + copies);
 
   const int64_t rounds = ceil_div(tiling.blocks(product).eval(symbols), target.multiprocessors);

@@ -1,0 +1,58 @@
+// These kernels serve GPUs that are seldom at hand to run on, with less shared memory and fewer instructions.
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "backends/cuda/cuda.h"
+#include "build/chains.h"
+#include "build/realize.h"
+#include "fused/layers.h"
+#include "ops/matmul.h"
+#include "ops/reduce.h"
+
+namespace camshaft::core::test {
+namespace {
+
+Graph one_of_each() {
+  Layers g(DType::bf16);
+  const Value wide = g.relu6(g.pointwise(g.input({1, 7, 7, 16}), 32));
+  const Value image = g.pointwise(g.conv(wide, 32, {3, 3}, same_window(3), 32), 16);
+  g.b.output("pooled", g.b.add1(ops::Reduce{ops::Reduce::Kind::mean, {1, 2}}, {image}));
+  const Value heads = g.input({1, 2, 16, 256});
+  g.b.output("normed", g.b.add1(ops::Norm{.axes = {3}}, {g.b.add1(ops::Attention{}, {heads, heads, heads})}));
+  return g.b.finish();
+}
+
+class FusedPortability : public testing::TestWithParam<int> {};
+
+TEST_P(FusedPortability, EachFamilyCompiles) {
+  const std::shared_ptr<Backend> backend = cuda::make_compile_only_backend(GetParam());
+  try {
+    backend->compiler();
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+  const Program program = lower_for({one_of_each()}, *backend);
+  std::map<std::string, std::vector<std::string>> sources;
+  const auto collect = [&](const Problem& problem) {
+    for (const Tactic& tactic : backend->tactics(problem, {}))
+      sources.emplace(tactic.implementation, backend->sources(problem, tactic));
+    return false;
+  };
+  for (const Layer& layer : program.blocks[0].layers) collect(layer.problem);
+  find_chains(program, backend->longest_chain(), collect);
+
+  std::vector<std::string> families = {"attention_plain", "channel_reduce", "register_rows", "sliding_window"};
+  if (GetParam() >= 80) families.insert(families.end(), {"attention_mma", "inverted_residual", "mma_product"});
+  for (const std::string& family : families) {
+    ASSERT_TRUE(sources.contains(family)) << family << " is not offered";
+    EXPECT_TRUE(backend->compile(sources[family].at(0)).starts_with("\177ELF")) << family;
+  }
+}
+
+// The first needs NVRTC 12, and the last 12.8 or later.
+INSTANTIATE_TEST_SUITE_P(Capability, FusedPortability, testing::Values(50, 75, 80, 120),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace camshaft::core::test
