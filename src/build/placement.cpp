@@ -60,6 +60,28 @@ class Planner {
     return place ? *place : place.emplace(emitter_.temporary(graph_.type(value)));
   }
 
+  /// Where a concatenation's parts will already lie side by side, because a later one has them all in the same order.
+  std::optional<Place> shared_place(const Node& concat, int64_t axis) const {
+    const std::optional<Place>& first = placement_.wishes[concat.inputs[0].index()];
+    if (!first) return std::nullopt;
+    Place whole = *first;
+    whole.view.shape = graph_.type(concat.outputs[0]).shape;
+    if (whole.view.strides[axis] == 0) return std::nullopt;
+    Dim start = 0;
+    for (const Value part : concat.inputs) {
+      const std::optional<Place>& place = placement_.wishes[part.index()];
+      const Dim& size = graph_.type(part).shape[axis];
+      if (!place || place->buffer != whole.buffer || place->view != concat_part(whole, axis, start, size).view)
+        return std::nullopt;
+      // An assignment may overwrite the part in place while this concatenation is still wanted.
+      const auto& readers = uses_.readers(part);
+      if (std::any_of(readers.begin(), readers.end(), [](const Node* n) { return n->op.is<ops::Assign>(); }))
+        return std::nullopt;
+      start = start + size;
+    }
+    return whole;
+  }
+
   void pass_wishes_back(const Node& node) {
     if (node.inputs.empty() || node.outputs.size() != 1) return;
     const Value input = node.inputs[0];
@@ -67,6 +89,7 @@ class Planner {
     // A reshape after a transpose is often no stride view, unless the data was written transposed.
     if (node.op.is<ops::Reshape>() && graph_.made_by<ops::Transpose>(input) != nullptr) settle(result);
     if (const auto* concat = node.op.as<ops::Concat>()) {
+      if (const std::optional<Place> shared = shared_place(node, concat->axis)) wish(result, *shared);
       const Place whole = settle(result);
       Dim start = 0;
       for (const Value part : node.inputs) {
