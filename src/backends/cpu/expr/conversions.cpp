@@ -62,6 +62,17 @@ Loop from_carrier(DType to) {
   });
 }
 
+/// Short rows are common, and a call for each would cost more than its bytes.
+void copy_bytes(const std::byte* source, std::byte* target, int64_t count) {
+  constexpr int64_t kPiece = 32;
+  if (count > 8 * kPiece || count % kPiece != 0) return void(std::memmove(target, source, count));
+  for (int64_t i = 0; i < count; i += kPiece) {
+    std::array<std::byte, kPiece> piece;
+    std::memcpy(&piece, source + i, kPiece);
+    std::memcpy(target + i, &piece, kPiece);
+  }
+}
+
 template <class T>
 void copy_elements(int64_t rows, int64_t columns, Strided source, Strided target) {
   for (int64_t r = 0; r < rows; ++r) {
@@ -75,7 +86,8 @@ void copy_elements(int64_t rows, int64_t columns, Strided source, Strided target
 
 }  // namespace
 
-Loop conversion_loop(DType from, DType to) {
+Loop conversion_loop(const Simd& simd, DType from, DType to) {
+  if (const Loop vector = simd.elementwise.for_conversion(from, to)) return vector;
   if (is_narrow_float(from) || is_narrow_float(to)) return narrow_float_loop;
   switch (from) {
     case DType::boolean:
@@ -100,8 +112,8 @@ void copy_block(const Simd& simd, int64_t width, int64_t rows, int64_t columns, 
   if (source.column_stride == 1 && target.column_stride == 1 && columns > 3) {
     if (source.row_stride == columns && target.row_stride == columns) columns *= rows, rows = 1;
     for (int64_t r = 0; r < rows; ++r) {
-      std::memmove(target.data + r * target.row_stride * width, source.data + r * source.row_stride * width,
-                   columns * width);
+      copy_bytes(source.data + r * source.row_stride * width, target.data + r * target.row_stride * width,
+                 columns * width);
     }
   } else if (width == 4 && rows >= 4 && source.column_stride == 1 && target.row_stride == 1) {
     simd.elementwise.transpose(floats(source.data), source.row_stride, floats(target.data), target.column_stride, rows,

@@ -1,7 +1,9 @@
 #include "backends/cpu/expr/program.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <optional>
 
 namespace camshaft::core::cpu {
 namespace {
@@ -15,6 +17,51 @@ bool may_overflow(Opcode opcode) {
   return std::find(kOverflowing.begin(), kOverflowing.end(), opcode) != kOverflowing.end();
 }
 
+/// A run of instructions that the `affine` loop does at once.
+struct Affine {
+  Reg x = -1, factor = -1, addend = -1;
+  float low = -INFINITY, high = INFINITY;
+  std::vector<Reg> members;
+};
+
+/// The longest such run that ends at `last`, given how many instructions read each register.
+Affine match_affine(const Expr& expr, const std::vector<int>& reads, Reg last) {
+  Affine run{last};
+  const auto next_is = [&](Opcode opcode, Reg reg) {
+    return expr[reg].opcode == opcode && (reg == last || reads[reg] == 1);
+  };
+  // Steps back through the current instruction's argument `side`, and returns the other one.
+  const auto take = [&](int side) {
+    const Instruction& instruction = expr[run.members.emplace_back(run.x)];
+    run.x = instruction.args[side];
+    return instruction.args[1 - side];
+  };
+  const auto take_bound = [&](Opcode opcode, float& bound) {
+    for (int side = 0; side < 2 && next_is(opcode, run.x); ++side) {
+      const Instruction& other = expr[expr[run.x].args[1 - side]];
+      if (other.opcode != Opcode::constant || std::isnan(other.real)) continue;
+      bound = static_cast<float>(other.real);
+      take(side);
+      return true;
+    }
+    return false;
+  };
+  const auto take_low = [&] {
+    if (!next_is(Opcode::relu, run.x)) return take_bound(Opcode::max, run.low);
+    take(0);
+    run.low = 0;
+    return true;
+  };
+  if (take_bound(Opcode::min, run.high)) {
+    take_low();
+  } else if (take_low() && take_bound(Opcode::min, run.high)) {
+    run.high = std::max(run.high, run.low);  // The lower bound came last, so it wins.
+  }
+  if (next_is(Opcode::add, run.x)) run.addend = take(next_is(Opcode::mul, expr[run.x].args[0]) ? 0 : 1);
+  if (next_is(Opcode::mul, run.x)) run.factor = take(0);
+  return run;
+}
+
 }  // namespace
 
 /// Emits steps whose slots are step numbers, then gives them registers.
@@ -23,9 +70,14 @@ class ProgramCompiler {
   ProgramCompiler(Program& program, const Expr& expr) : program_(program), expr_(expr), values_(expr.code().size()) {}
 
   void compile(DType result) {
+    find_affine_runs();
     // Leaves are emitted at their first use, which keeps few registers alive.
     for (Reg reg = 0; reg <= expr_.result(); ++reg) {
-      if (info(expr_[reg].opcode).arity > 0) values_[reg] = emit(expr_[reg]);
+      if (const std::optional<Affine>& run = runs_[reg]) {
+        if (!run->members.empty()) values_[reg] = affine(*run);
+      } else if (info(expr_[reg].opcode).arity > 0) {
+        values_[reg] = emit(expr_[reg]);
+      }
     }
     const Held last = converted(value(expr_.result()), result);
     program_.steps_.resize(last.step + 1);
@@ -40,6 +92,28 @@ class ProgramCompiler {
     DType type = DType::f32;
   };
 
+  void find_affine_runs() {
+    std::vector<int> reads(values_.size());
+    for (const Instruction& instruction : expr_.code()) {
+      for (int k = 0; k < info(instruction.opcode).arity; ++k) ++reads[instruction.args[k]];
+    }
+    runs_.resize(values_.size());
+    for (Reg reg = expr_.result(); reg >= 0; --reg) {
+      if (runs_[reg] || carrier(expr_[reg].type) != DType::f32) continue;
+      const Affine run = match_affine(expr_, reads, reg);
+      if (run.members.size() < 2) continue;
+      for (const Reg member : run.members) runs_[member] = member == reg ? run : Affine{};
+    }
+  }
+
+  Held affine(const Affine& run) {
+    const auto argument = [&](Reg reg, double identity) {
+      return reg >= 0 ? carried(reg) : constant({.real = identity});
+    };
+    return add({.low = run.low, .high = run.high, .loop = program_.simd_->elementwise.affine}, DType::f32,
+               {carried(run.x), argument(run.factor, 1), argument(run.addend, -0.0)});
+  }
+
   Held add(Step step, DType type, std::initializer_list<Held> inputs = {}) {
     const auto slot = [](Held held) { return Program::Slot{held.step, static_cast<int32_t>(size_of(held.type))}; };
     const Held held{static_cast<int32_t>(program_.steps_.size()), type};
@@ -51,7 +125,7 @@ class ProgramCompiler {
 
   Held converted(Held held, DType to) {
     if (held.type == to) return held;
-    return add({.from = held.type, .to = to, .loop = conversion_loop(held.type, to)}, to, {held});
+    return add({.from = held.type, .to = to, .loop = conversion_loop(*program_.simd_, held.type, to)}, to, {held});
   }
 
   Held value(Reg reg) {
@@ -104,8 +178,10 @@ class ProgramCompiler {
       }
       case Opcode::constant:
         return constant(instruction);
-      case Opcode::cast:
-        return converted(carried(a), type);
+      case Opcode::cast: {
+        const bool is_direct = program_.simd_->elementwise.for_conversion(value(a).type, type) != nullptr;
+        return converted(is_direct ? value(a) : carried(a), type);
+      }
       case Opcode::select:
         return apply(Opcode::select, type, type, {carried(a), carried(b), carried(c)});
       case Opcode::pow:
@@ -146,6 +222,7 @@ class ProgramCompiler {
   Program& program_;
   const Expr& expr_;
   std::vector<Held> values_;
+  std::vector<std::optional<Affine>> runs_;  // At its last instruction. Its others have an empty one.
 };
 
 Program::Program(const Simd& simd, const Expr& expr, DType result) : simd_(&simd) {
@@ -181,6 +258,8 @@ void Program::compute(const Step& step, const Block* blocks, int64_t rows, int64
   arguments.columns = gapless ? rows * columns : columns;
   arguments.from = step.from;
   arguments.to = step.to;
+  arguments.low = step.low;
+  arguments.high = step.high;
   step.loop(arguments);
 }
 

@@ -44,6 +44,7 @@ class Program {
     DType from = DType::f32, to = DType::f32;
     int32_t arity = 0;
     int32_t item = 0;  ///< The source or constant.
+    float low = 0, high = 0;
     Loop loop = nullptr;
     Slot out;
     std::array<Slot, 3> in = {};

@@ -99,11 +99,10 @@ Gemm::Gemm(const Simd& simd, DType type, int vectors, int64_t depth_block)
 
 Gemm::Gemm(const Simd& simd, DType type) : Gemm(simd, type, usual_vectors(simd), 512) {}
 
-void Gemm::sweep_rows(const Tile& tile, int64_t rows, int64_t vectors) const {
-  // A very short tile is slow, so the last few each give up a row instead.
-  const int64_t count = tiles(rows, vectors), tall = ceil_div(rows, count), split = (rows - (tall - 1) * count) * tall;
-  loops_->tile[tall - 1][vectors - 1](tile, 0, split);
-  if (split < rows) loops_->tile[tall - 2][vectors - 1](tile, split, rows);
+Sweep Gemm::sweep(int64_t rows, int64_t vectors) const {
+  const int64_t count = tiles(rows, vectors), height = ceil_div(rows, count);
+  return {loops_->tile[height - 1][vectors - 1], height > 1 ? loops_->tile[height - 2][vectors - 1] : nullptr,
+          (rows - (height - 1) * count) * height, rows, count};
 }
 
 void Gemm::multiply(const Product& product, const Panels& panels) const {
@@ -114,6 +113,8 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
     return static_cast<const std::byte*>(product.b) + (panel.offset + step * panel.padded) * width_;
   };
   const Panels::Panel first = panels[product.first_panel];
+  const Sweep full = sweep(product.rows, vectors_);
+  const int64_t prefetch_step = std::min<int64_t>(64, ceil_div(panels.width * width_, full.tiles));
   DepthBlock block = blocks.first();
   do {
     const DepthBlock next_block = blocks.after(block);
@@ -125,7 +126,7 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
       const std::byte* ahead = index + 1 < product.end_panel ? weights(next, block)
                                : is_last                     ? weights(next, blocks.first())
                                                              : weights(first, next_block);
-      const int64_t column = panel.column - first.column, vectors = panel.padded >> __builtin_ctzll(lanes_);
+      const int64_t column = panel.column - first.column;
       Tile tile{.a = product.a + block.tap * product.rows,
                 .taps = block.taps,
                 .tap_pitch = product.rows,
@@ -140,8 +141,8 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
                 .is_cold = true,
                 .finish = is_last ? shifted(product.finish, column) : Finish{},
                 .prefetch = ahead,
-                .prefetch_step = std::min<int64_t>(64, ceil_div(panel.padded * width_, tiles(product.rows, vectors)))};
-      sweep_rows(tile, product.rows, vectors);
+                .prefetch_step = prefetch_step};
+      panel.padded == panels.width ? full(tile) : sweep(product.rows, panel.padded / lanes_)(tile);
       panel = next;
     }
     block = next_block;

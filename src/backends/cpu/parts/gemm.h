@@ -47,6 +47,17 @@ struct Product {
   bool accumulate = false;
 };
 
+/// The tiles that cover some rows: tall ones, then ones that are a row shorter, since a very short tile is slow.
+struct Sweep {
+  TileLoop tall, shorter;
+  int64_t split, rows, tiles;
+
+  void operator()(const Tile& tile) const {
+    tall(tile, 0, split);
+    if (split < rows) shorter(tile, split, rows);
+  }
+};
+
 class Gemm {
  public:
   /// For elements of the carrier of `type`, in panels of `vectors` vectors, `depth_block` steps at a time.
@@ -62,13 +73,14 @@ class Gemm {
 
   /// The order of each element's sum depends on the depth block alone, not on how rows and panels are shared out.
   void multiply(const Product& product, const Panels& panels) const;
-  /// Runs `tile` down `rows` rows of a panel `vectors` wide.
-  void sweep_rows(const Tile& tile, int64_t rows, int64_t vectors) const;
-  int64_t tiles(int64_t rows, int64_t vectors) const { return ceil_div(rows, tile_rows_[vectors - 1]); }
+  /// For `rows` rows of a panel `vectors` wide.
+  Sweep sweep(int64_t rows, int64_t vectors) const;
   /// The time of a product, in units of one peak-rate multiplication and addition of single elements.
   double effort(int64_t rows, const Panels& panels) const;
 
  private:
+  int64_t tiles(int64_t rows, int64_t vectors) const { return ceil_div(rows, tile_rows_[vectors - 1]); }
+
   const TileLoops* loops_;
   int64_t width_, lanes_, vectors_, depth_block_;
   std::array<int32_t, kMaxTileVectors> tile_rows_ = {};  // By vectors - 1.

@@ -16,6 +16,11 @@ struct Geometry {
 
     int64_t source(int64_t position, int64_t tap) const { return position * stride + tap * dilation - before; }
     bool contains(int64_t position) const { return position >= 0 && position < in; }
+    /// How many output positions from `position` on read no padding.
+    int64_t clear_from(int64_t position) const {
+      const int64_t slack = in - 1 - source(position, taps - 1);
+      return source(position, 0) < 0 || slack < 0 ? 0 : slack / stride + 1;
+    }
   };
 
   /// Neighbouring output pixels of one row.

@@ -21,8 +21,8 @@ HWY_INLINE V select(V condition, V a, V b) {
   return hn::IfThenElse(hn::RebindMask(df, hn::BitCast(di, condition) == hn::Zero(di)), b, a);
 }
 
-template <int kArity, V (*kFunction)(V, V, V)>
-void loop(const LoopArguments& arguments) {
+template <int kArity, class Function>
+HWY_INLINE void for_each_vector(const LoopArguments& arguments, const Function& function) {
   const Block in_a = arguments.in[0], in_b = arguments.in[kArity > 1 ? 1 : 0], in_c = arguments.in[kArity - 1];
   const int64_t columns = arguments.columns;
   for (int64_t r = 0; r < arguments.rows; ++r) {
@@ -30,16 +30,52 @@ void loop(const LoopArguments& arguments) {
     float* out = arguments.out.row<float>(r);
     int64_t i = 0;
     for (; i + kLanes <= columns; i += kLanes) {
-      store(kFunction(load(a + (i & in_a.mask)), load(b + (i & in_b.mask)), load(c + (i & in_c.mask))), out + i);
+      store(function(load(a + (i & in_a.mask)), load(b + (i & in_b.mask)), load(c + (i & in_c.mask))), out + i);
     }
     if (const int64_t rest = columns - i; rest > 0) {
       const V x = load_first(a + (i & in_a.mask), rest);
       const V y = kArity > 1 ? load_first(b + (i & in_b.mask), rest) : x;
       const V z = kArity > 2 ? load_first(c + (i & in_c.mask), rest) : x;
-      store_first(kFunction(x, y, z), out + i, rest);
+      store_first(function(x, y, z), out + i, rest);
     }
   }
 }
+
+template <int kArity, V (*kFunction)(V, V, V)>
+void loop(const LoopArguments& arguments) {
+  for_each_vector<kArity>(arguments, [](V a, V b, V c) HWY_ATTR { return kFunction(a, b, c); });
+}
+
+void affine(const LoopArguments& arguments) {
+  const V low = splat(arguments.low), high = splat(arguments.high);
+  for_each_vector<3>(arguments, [=](V a, V b, V c) HWY_ATTR { return at_most(at_least(a * b + c, low), high); });
+}
+
+/// A function of x in two passes over each piece of a row: `kFirst(x)`, then `kSecond(x, that)`. Done in one, its chain
+/// of dependent instructions is too long for the processor to overlap with the next vector's.
+template <V (*kFirst)(V), V (*kSecond)(V, V)>
+void two_passes(const LoopArguments& arguments) {
+  constexpr int64_t kPiece = 256;
+  const Block in = arguments.in[0];
+  HWY_ALIGN float halfway[kPiece];
+  for (int64_t r = 0; r < arguments.rows; ++r) {
+    const float* x = in.row<float>(r);
+    float* out = arguments.out.row<float>(r);
+    const int64_t whole = arguments.columns / kLanes * kLanes, rest = arguments.columns - whole;
+    for (int64_t first = 0; first < whole; first += kPiece) {
+      const int64_t end = HWY_MIN(whole, first + kPiece);
+      for (int64_t i = first; i < end; i += kLanes) store(kFirst(load(x + (i & in.mask))), halfway + i - first);
+      for (int64_t i = first; i < end; i += kLanes) {
+        store(kSecond(load(x + (i & in.mask)), load(halfway + i - first)), out + i);
+      }
+    }
+    if (rest == 0) continue;
+    const V last = load_first(x + (whole & in.mask), rest);
+    store_first(kSecond(last, kFirst(last)), out + whole, rest);
+  }
+}
+
+HWY_INLINE V quotient(V x, V divisor) { return x / divisor; }
 
 // clang-format off
 #define CAMSHAFT_VECTOR_OPCODES(X)           \
@@ -67,9 +103,7 @@ void loop(const LoopArguments& arguments) {
   X(erf, 1, erf(a))                          \
   X(sigmoid, 1, sigmoid(a))                  \
   X(softplus, 1, softplus(a))                \
-  X(gelu, 1, gelu(a))                        \
   X(gelu_tanh, 1, gelu_tanh(a))              \
-  X(silu, 1, silu(a))                        \
   X(equal, 2, truth(a == b))                 \
   X(less, 2, truth(a < b))                   \
   X(less_equal, 2, truth(a <= b))
@@ -83,7 +117,55 @@ Loop for_opcode(Opcode opcode) {
 #define CAMSHAFT_CASE(name, arity, value) \
   if (opcode == Opcode::name) return loop<arity, name##_of>;
   CAMSHAFT_VECTOR_OPCODES(CAMSHAFT_CASE)
-  return nullptr;
+  if (opcode == Opcode::gelu) return two_passes<log2_normal_tail, gelu>;
+  return opcode == Opcode::silu ? two_passes<logistic_divisor, quotient> : nullptr;
+}
+
+template <class T>
+HWY_INLINE V load_as_float(const T* source) {
+  if constexpr (std::is_same_v<T, int32_t>) {
+    return hn::ConvertTo(df, hn::LoadU(di, source));
+  } else {
+    return hn::ConvertTo(df, hn::PromoteTo(di, hn::LoadU(hn::Rebind<T, hn::ScalableTag<float>>(), source)));
+  }
+}
+
+template <class From, class To>
+HWY_INLINE void convert_vector(const From* source, To* target) {
+  if constexpr (std::is_same_v<To, float>) {
+    store(load_as_float(source), target);
+  } else {
+    const V x = load(source);
+    const V bounded = hn::Min(hn::Max(hn::IfThenElseZero(x == x, x), splat(-256)), splat(256));
+    const hn::Rebind<To, hn::ScalableTag<float>> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, hn::ConvertTo(di, bounded)), narrow, target);
+  }
+}
+
+template <class From, class To>
+void conversion(const LoopArguments& arguments) {
+  const Block in = arguments.in[0];
+  const int64_t whole = arguments.columns / kLanes * kLanes, rest = arguments.columns - whole;
+  for (int64_t r = 0; r < arguments.rows; ++r) {
+    const From* source = in.row<From>(r);
+    To* target = arguments.out.row<To>(r);
+    for (int64_t i = 0; i < whole; i += kLanes) convert_vector(source + (i & in.mask), target + i);
+    if (rest == 0) continue;
+    From last[kLanes] = {};
+    To converted[kLanes];
+    __builtin_memcpy(last, source + (whole & in.mask), rest * sizeof(From));
+    convert_vector(last, converted);
+    __builtin_memcpy(target + whole, converted, rest * sizeof(To));
+  }
+}
+
+/// Those that images and quantised tensors need.
+Loop for_conversion(DType from, DType to) {
+  if (to == DType::f32 && from == DType::i32) return conversion<int32_t, float>;
+  if (to == DType::f32 && from == DType::i8) return conversion<int8_t, float>;
+  if (to == DType::f32 && from == DType::u8) return conversion<uint8_t, float>;
+  if (from == DType::f32 && to == DType::i8) return conversion<float, int8_t>;
+  return from == DType::f32 && to == DType::u8 ? conversion<float, uint8_t> : nullptr;
 }
 
 /// Transposes four rows of one vector each, into `kLanes` rows of four.
@@ -180,7 +262,8 @@ void rescale(const float* x, float shift, float scale, float* out, int64_t count
 
 }  // namespace
 
-extern const ElementwiseLoops elementwise_loops = {for_opcode, transpose, sum, largest, exp_and_sum, spread, rescale};
+extern const ElementwiseLoops elementwise_loops = {for_opcode, affine,      for_conversion, transpose, sum,
+                                                   largest,    exp_and_sum, spread,         rescale};
 
 }  // namespace camshaft::core::cpu::CAMSHAFT_ISA
 HWY_AFTER_NAMESPACE();

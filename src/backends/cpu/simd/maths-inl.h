@@ -54,14 +54,19 @@ HWY_INLINE V exp(V x) {
   return exp_remainder(x, n) * power_of_two(half) * power_of_two(other_half);
 }
 
-/// 1 + exp(-x).
+/// 2 to the `fraction`, in [-1/2, 1/2].
+HWY_INLINE V exp2_fraction(V fraction) {
+  return polynomial(fraction, 0.00132647238F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
+}
+
+/// 1 + exp(-x). For x below -88.4 it is infinite.
 HWY_INLINE V logistic_divisor(V x) {
-  const V rounded_up = at_most(hn::Neg(x), splat(89));
-  return splat(1) + bounded_exp(rounded_up);  // From 88.4 on, the power of two is infinity.
+  x = at_most(at_least(hn::Neg(x), splat(-88)), splat(89));
+  const V rounded = hn::MulAdd(x, splat(kLog2E), splat(kRounder));
+  return hn::MulAdd(exp_remainder(x, rounded - splat(kRounder)), power_of_two(rounded), splat(1));
 }
 
 HWY_INLINE V sigmoid(V x) { return splat(1) / logistic_divisor(x); }
-HWY_INLINE V silu(V x) { return x / logistic_divisor(x); }
 HWY_INLINE V gelu_tanh(V x) {
   return x / logistic_divisor(x * hn::MulAdd(x * x, splat(0.0713548163F), splat(1.59576912F)));
 }
@@ -73,18 +78,21 @@ HWY_INLINE V tanh(V x) {
   return hn::IfThenElse(square < splat(0.39F), hn::MulAdd(series * square, x, x), hn::CopySignToAbs(far, x));
 }
 
-/// The chance that a standard normal variable exceeds x >= 0, to within 1e-7. From 6 on, and for NaN, it is zero.
-HWY_INLINE V normal_tail(V x) {
-  const V log2 = polynomial(x, -8.46886337e-07F, 1.49324296e-05F, -6.94608971e-05F, -0.000412572233F, 0.00740372995F,
-                            -0.0527093858F, -0.459148258F, -1.15111053F, -1.0F);
-  const V rounded = log2 + splat(kRounder);
-  const V r = log2 - (rounded - splat(kRounder));
-  const V fraction = polynomial(r, 0.00132647238F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
-  return hn::IfThenElseZero(x < splat(6), fraction * power_of_two(rounded));
+/// The logarithm of the chance that a standard normal variable exceeds |x|, for |x| up to 6.
+HWY_INLINE V log2_normal_tail(V x) {
+  return polynomial(hn::Abs(x), -8.46886337e-07F, 1.49324296e-05F, -6.94608971e-05F, -0.000412572233F, 0.00740372995F,
+                    -0.0527093858F, -0.459148258F, -1.15111053F, -1.0F);
 }
 
-HWY_INLINE V gelu(V x) {
-  const V tail = normal_tail(hn::Abs(x));
+/// That chance, to within 1e-7. From 6 on, and for NaN, it is zero.
+HWY_INLINE V normal_tail(V x, V log2) {
+  const V rounded = log2 + splat(kRounder);
+  const V chance = exp2_fraction(log2 - (rounded - splat(kRounder))) * power_of_two(rounded);
+  return hn::IfThenElseZero(hn::Abs(x) < splat(6), chance);
+}
+
+HWY_INLINE V gelu(V x, V log2_tail) {
+  const V tail = normal_tail(x, log2_tail);
   return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
 }
 
@@ -92,7 +100,8 @@ HWY_INLINE V erf(V x) {
   const V square = x * x;
   const V near = x * polynomial(square, 7.8891193e-05F, -0.000802084105F, 0.00518953521F, -0.0268544443F, 0.112836003F,
                                 -0.37612626F, 1.12837911F);
-  const V far = hn::MulAdd(normal_tail(hn::Abs(x) * splat(1.41421356F)), splat(-2), splat(1));
+  const V scaled = x * splat(1.41421356F);
+  const V far = hn::MulAdd(normal_tail(scaled, log2_normal_tail(scaled)), splat(-2), splat(1));
   return hn::IfThenElse(square > splat(1), hn::CopySignToAbs(far, x), near);
 }
 

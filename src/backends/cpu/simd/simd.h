@@ -31,13 +31,18 @@ struct Block {
 struct LoopArguments {
   Block out, in[3];
   int64_t rows, columns;
-  DType from, to;  ///< For conversions.
+  DType from, to;   ///< For conversions.
+  float low, high;  ///< For `affine`.
 };
 using Loop = void (*)(const LoopArguments&);
 
 struct ElementwiseLoops {
   /// Null where the opcode has no FP32 loop. Bools are int32 zeros and ones.
   Loop (*for_opcode)(Opcode opcode);
+  /// clamp(a * b + c, low, high), rounding as the separate instructions do.
+  Loop affine;
+  /// Null where the cast has no vector loop.
+  Loop (*for_conversion)(DType from, DType to);
   /// Element (r, c) of `source` goes to (c, r) of `target`. Elements have 4 bytes, and pitches count elements.
   void (*transpose)(const float* source, int64_t source_pitch, float* target, int64_t target_pitch, int64_t rows,
                     int64_t columns);
@@ -106,12 +111,20 @@ struct Strip {
 };
 using StripLoop = void (*)(const Strip&);
 
+/// Neighbouring pooling windows of `count` pixels, each `advance` elements further into the input.
+struct Windows {
+  const float* const* pixels;
+  int64_t count, channels, repeats, advance;
+  float scale;
+  float* out;
+  int64_t out_pitch;
+};
+
 struct WindowLoops {
   /// For rows of `width` adjacent taps. Null if there is none; there is one for a width and stride of 1.
   StripLoop (*strip)(int64_t width, int64_t stride);
-  /// The maximum (NaN passes through), or the scaled sum, of `count` pixels.
-  void (*pool_max)(const float* const* pixels, int64_t count, int64_t channels, float* out);
-  void (*pool_sum)(const float* const* pixels, int64_t count, int64_t channels, float scale, float* out);
+  /// The maximum (NaN passes through), and the sum, each times the scale.
+  void (*pool_max)(const Windows&), (*pool_sum)(const Windows&);
 };
 
 /// Winograd's F(4x4, 3x3) turns a 6x6 patch and the taps into 36 points, whose products give 4x4 outputs.

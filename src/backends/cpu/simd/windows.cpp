@@ -57,37 +57,50 @@ StripLoop strip(int64_t width, int64_t stride) {
 
 template <bool kMax>
 HWY_INLINE V combine(V a, V b) {
-  return kMax ? maximum(a, b) : a + b;
+  // Any NaN's bits stay a NaN under an or, which is quicker than a blend.
+  return kMax ? hn::Or(at_least(a, b), hn::VecFromMask(df, hn::IsNaN(b))) : a + b;
+}
+
+template <bool kMax, int kVectors>
+HWY_INLINE void pool_vectors(const Windows& windows, int64_t channel) {
+  for (int64_t repeat = 0; repeat < windows.repeats; ++repeat) {
+    const int64_t offset = repeat * windows.advance + channel;
+    V results[kVectors];
+    CAMSHAFT_UNROLL for (V& result : results) result = splat(kMax ? -__builtin_inff() : 0);
+    for (int64_t i = 0; i < windows.count; ++i) {
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        results[v] = combine<kMax>(results[v], load(windows.pixels[i] + offset + v * kLanes));
+      }
+    }
+    float* out = windows.out + repeat * windows.out_pitch + channel;
+    CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) store(results[v] * splat(windows.scale), out + v * kLanes);
+  }
 }
 
 template <bool kMax>
-void pool(const float* const* pixels, int64_t count, int64_t channels, float scale, float* out) {
-  const V identity = splat(kMax ? -__builtin_inff() : 0), times = splat(scale);
-  int64_t c = 0;
-  for (; c + 4 * kLanes <= channels; c += 4 * kLanes) {
-    V results[4] = {identity, identity, identity, identity};
-    for (int64_t i = 0; i < count; ++i) {
-      CAMSHAFT_UNROLL for (int v = 0; v < 4; ++v) {
-        results[v] = combine<kMax>(results[v], load(pixels[i] + c + v * kLanes));
+void pool(const Windows& original) {
+  const Windows windows = original;  // A copy, which the stores cannot alias.
+  const int64_t channels = windows.channels;
+  // The last vectors step back to overlap the ones before.
+  if (channels >= 4 * kLanes) {
+    for (int64_t c = 0; c < channels; c += 4 * kLanes)
+      pool_vectors<kMax, 4>(windows, HWY_MIN(c, channels - 4 * kLanes));
+  } else if (channels >= kLanes) {
+    for (int64_t c = 0; c < channels; c += kLanes) pool_vectors<kMax, 1>(windows, HWY_MIN(c, channels - kLanes));
+  } else {
+    for (int64_t repeat = 0; repeat < windows.repeats; ++repeat) {
+      V result = splat(kMax ? -__builtin_inff() : 0);
+      for (int64_t i = 0; i < windows.count; ++i) {
+        result = combine<kMax>(result, load_first(windows.pixels[i] + repeat * windows.advance, channels));
       }
+      store_first(result * splat(windows.scale), windows.out + repeat * windows.out_pitch, channels);
     }
-    CAMSHAFT_UNROLL for (int v = 0; v < 4; ++v) store(results[v] * times, out + c + v * kLanes);
   }
-  for (; c < channels; c += kLanes) {
-    const int64_t rest = HWY_MIN(kLanes, channels - c);
-    V result = identity;
-    for (int64_t i = 0; i < count; ++i) result = combine<kMax>(result, load_first(pixels[i] + c, rest));
-    rest == kLanes ? store(result * times, out + c) : store_first(result * times, out + c, rest);
-  }
-}
-
-void pool_max(const float* const* pixels, int64_t count, int64_t channels, float* out) {
-  pool<true>(pixels, count, channels, 1, out);
 }
 
 }  // namespace
 
-extern const WindowLoops window_loops = {strip, pool_max, pool<false>};
+extern const WindowLoops window_loops = {strip, pool<true>, pool<false>};
 
 }  // namespace camshaft::core::cpu::CAMSHAFT_ISA
 HWY_AFTER_NAMESPACE();

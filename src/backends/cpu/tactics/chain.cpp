@@ -142,25 +142,28 @@ class Run {
     }
     const int64_t images = size(last_, 0), rows = size(last_, 1),
                   strips = strips_per_image(images, rows, setup_.threads);
-    parallel_for(setup_.threads, images * strips, [&](int64_t task, int slot) {
-      const int64_t first = part_start(rows, strips, task % strips), end = part_start(rows, strips, task % strips + 1);
-      const int64_t bands = ceil_div(end - first, setup_.band);
-      Strip strip{task / strips, slot};
-      for (int64_t i = 0; i < bands; ++i) {
-        const Rows band{first + part_start(end - first, bands, i), first + part_start(end - first, bands, i + 1)};
-        compute(strip, last_, band, static_cast<std::byte*>(launch_.outputs[0]));
-      }
+    const int64_t bands = std::min(rows, strips * ceil_div(ceil_div(rows, strips), setup_.band));
+    std::array<Strip, kMaxThreads> states;
+    for (int slot = 0; slot < setup_.threads; ++slot) states[slot] = {-1, -1, slot, {}};
+    // A thread keeps its overlapping rows for as long as it gets consecutive bands, which is until it steals.
+    parallel_for(setup_.threads, images * bands, [&](int64_t task, int slot) {
+      const int64_t image = task / bands, band = task % bands;
+      Strip& strip = states[slot];
+      if (strip.image != image || strip.band > band) strip.held = {};
+      strip.image = image, strip.band = band;
+      compute(strip, last_, {part_start(rows, bands, band), part_start(rows, bands, band + 1)},
+              static_cast<std::byte*>(launch_.outputs[0]));
     });
   }
 
  private:
   struct Rows {
-    int64_t first = 0, end = 0;
+    int64_t first, end;
   };
-  struct Strip {
-    int64_t image;
+  struct alignas(64) Strip {
+    int64_t image, band;
     int slot;
-    std::array<Rows, kMostLinks> held = {};  ///< The rows that each band now has.
+    std::array<Rows, kMostLinks> held;  ///< The rows that each band now has.
   };
 
   int64_t size(size_t link, size_t axis) const { return setup_.stages[link].output[axis].eval(launch_.symbols); }

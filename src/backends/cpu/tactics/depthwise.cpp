@@ -83,7 +83,7 @@ class Run {
     geometry_.for_segments(first, end, [&](const Geometry::Segment& segment) {
       for (int64_t done = 0; done < segment.count;) {
         const int64_t x = segment.x + done, left = std::min(segment.count - done, kBatchPixels);
-        const int64_t repeats = std::max<int64_t>(1, std::min(left, clear_pixels(x)) / kStripPixels);
+        const int64_t repeats = std::max<int64_t>(1, std::min(left, geometry_.x.clear_from(x)) / kStripPixels);
         const int64_t count = std::min(left, kStripPixels);
         const Region region{segment.pixel + done, repeats * count, 0, geometry_.channels};
         const Epilogue::Target target = epilogue.target(region, scratch.sums);
@@ -114,13 +114,6 @@ class Run {
     return {memory.take<const float*>(tap_rows * inputs_), memory.take<const float*>(tap_rows),
             memory.take<float>(channels),
             memory.take<float>(setup_.epilogue.is_direct() ? 0 : kBatchPixels * channels)};
-  }
-
-  /// How many output pixels from `position` on read no padding to either side.
-  int64_t clear_pixels(int64_t position) const {
-    const Geometry::Axis& x = geometry_.x;
-    const int64_t slack = x.in - 1 - x.source(position, x.taps - 1);
-    return x.source(position, 0) < 0 || slack < 0 ? 0 : slack / x.stride + 1;
   }
 
   /// Lists the pixels and weights of the rows of taps that lie inside the input, and returns how many there are.

@@ -267,14 +267,13 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   if (carrier(type) != DType::f32) return result;
 
   // Weights that stay in the second-level cache can be swept for every few rows, which streams the activations.
-  const int64_t weight_bytes = form.depth.eval(symbols) * form.output.back().eval(symbols) * 4;
-  const bool weights_stay = weight_bytes <= (128 << 10);
+  const bool weights_stay = form.depth.eval(symbols) * form.output.back().eval(symbols) * 4 <= (256 << 10);
   for (const int vectors : {usual, 3}) {
     const double penalty = vectors == usual ? 1 : 1.01;
-    if (weight_bytes <= (512 << 10) && rows > 24) {
-      result.push_back(offer({vectors, 24, 512, 1}, penalty * (weights_stay ? 1 : 1.04)));
-    }
-    result.push_back(offer({vectors, 144, 512, 1}, penalty * 1.02));
+    result.push_back(offer({vectors, 144, 512, 1}, penalty));
+    if (form.depth.eval(symbols) > 128 && machine.simd.lanes() == 16)
+      result.push_back(offer({vectors, 216, 128, 1}, penalty * 1.02));
+    if (weights_stay && rows > 48) result.push_back(offer({vectors, 48, 512, 1}, penalty * 1.02));
     if (form.depth.eval(symbols) > 256) result.push_back(offer({vectors, 216, 256, 1}, penalty * 1.02));
   }
   return result;

@@ -79,7 +79,9 @@ class Run {
     T* out = static_cast<T*>(target.data);
     geometry_.for_segments(region.row, region.row + region.rows, [&](const Geometry::Segment& segment) {
       const Geometry::Axis x = geometry_.x;
-      for (int64_t position = segment.x; position < segment.x + segment.count; ++position, out += target.pitch) {
+      for (int64_t position = segment.x, repeats = 1; position < segment.x + segment.count; position += repeats) {
+        if (std::is_same_v<T, float>)
+          repeats = std::clamp<int64_t>(x.clear_from(position), 1, segment.x + segment.count - position);
         int64_t count = 0;
         geometry_.for_tap_rows(segment, [&](int64_t /*tap_row*/, bool is_inside, int64_t offset) {
           for (int64_t tap = 0; is_inside && tap < x.taps; ++tap) {
@@ -91,15 +93,17 @@ class Run {
             setup_.op.kind != Kind::mean_with_padding
                 ? count
                 : padded_taps(geometry_.z, segment.z) * padded_taps(geometry_.y, segment.y) * padded_taps(x, position);
-        combine(pixels, count, divisor, out);
+        if constexpr (std::is_same_v<T, float>) {
+          const WindowLoops& loops = setup_.machine.simd.windows;
+          const bool is_max = setup_.op.kind == Kind::max;
+          (is_max ? loops.pool_max : loops.pool_sum)({pixels, count, geometry_.channels, repeats, x.stride * x.pitch,
+                                                      is_max ? 1 : 1 / static_cast<float>(divisor), out, target.pitch});
+        } else {
+          combine(pixels, count, divisor, out);
+        }
+        out += repeats * target.pitch;
       }
     });
-  }
-
-  void combine(const float* const* pixels, int64_t count, int64_t divisor, float* out) const {
-    const WindowLoops& loops = setup_.machine.simd.windows;
-    if (setup_.op.kind == Kind::max) return loops.pool_max(pixels, count, geometry_.channels, out);
-    loops.pool_sum(pixels, count, geometry_.channels, 1 / static_cast<float>(divisor), out);
   }
 
   template <class T>

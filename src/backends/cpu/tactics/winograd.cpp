@@ -20,6 +20,9 @@ struct Knobs {
   int32_t vectors, patch_block, channel_block;
 };
 
+/// Whether there are enough blocks of patches to give each thread its own.
+bool works_apart(int64_t blocks, int64_t threads) { return blocks >= 2 * threads || blocks == threads; }
+
 /// The weights as [K, C / kGroup, 3, 3, kGroup], so that the taps that are transformed together are packed together.
 View grouped(const View& weights) {
   const Shape &sizes = weights.shape, &strides = weights.strides;
@@ -83,7 +86,7 @@ class Run {
     std::fill_n(zeros_, geometry_.channels, 0.0F);
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
     const int64_t blocks = ceil_div(patches_, most_);
-    if (blocks >= 2 * threads() || blocks == threads()) {
+    if (works_apart(blocks, threads())) {
       run_apart(epilogue, std::min(patches_, round_up(blocks, threads())));
     } else {
       run_together(epilogue, blocks);
@@ -176,14 +179,15 @@ class Run {
 
   /// Fills `products`, which is [point][patch][column].
   void multiply(const Patches& block, const Panels::Panel& panel, float* transformed, float* products) const {
-    const int64_t channels = geometry_.channels, vectors = panel.columns / setup_.panels.lanes;
+    const int64_t channels = geometry_.channels;
+    const Sweep sweep = setup_.gemm.sweep(block.count, panel.columns / setup_.panels.lanes);
     const float* taps = reinterpret_cast<const float*>(weights_) + panel.offset;
     std::array<const void*, kMostPatches> rows;
     for (int64_t i = 0; i < block.count; ++i) rows[i] = block.points + i * chunk_;
     Tile tile{.a = rows.data(), .taps = 1, .c_pitch = panel.columns, .columns = panel.columns};
     // Meanwhile, it fetches the next panel's weights.
     tile.prefetch = reinterpret_cast<const std::byte*>(taps + kTaps * channels * panel.columns);
-    tile.prefetch_step = ceil_div(kTaps * panel.columns * 4, kPoints * setup_.gemm.tiles(block.count, vectors));
+    tile.prefetch_step = ceil_div(kTaps * panel.columns * 4, kPoints * sweep.tiles);
     for (int64_t c = 0; c < channels; c += chunk_) {
       tile.depth = std::min(chunk_, channels - c);
       tile.accumulate = c > 0;
@@ -193,10 +197,10 @@ class Run {
                          transformed, weight_pitch_);
         }
 
-        tile.a_offset = (c / chunk_ * kPoints + point) * input_pitch_;
         tile.b = transformed + point % kSide * weight_pitch_;
         tile.c = products + point * product_pitch_;
-        setup_.gemm.sweep_rows(tile, block.count, vectors);
+        sweep(tile);
+        tile.a_offset += input_pitch_;
       }
     }
   }
@@ -233,30 +237,55 @@ bool applies(const Machine& machine, const Problem& problem) {
   if (conv->window.strides != ones || conv->window.dilations != ones || !is_static(weights)) return false;
   const int64_t lanes = machine.simd.lanes();
   return weights[1] == 3 && weights[2] == 3 && weights[0].divisible_by(lanes) && weights[3].divisible_by(lanes) &&
-         weights[3] != 0 && !problem.epilogue.loads(1) && Epilogue(machine.simd, problem, true).is_direct();
+         weights[0] != 0 && weights[3] != 0 && !problem.epilogue.loads(1) &&
+         Epilogue(machine.simd, problem, true).is_direct();
+}
+
+/// The microseconds that the last of `threads` threads takes.
+double estimate(const Machine& machine, const Knobs& knobs, int64_t patches, int64_t channels, int64_t columns,
+                int64_t threads) {
+  // In the units of `Gemm::effort`, for each element.
+  constexpr double kWeightEffort = 190, kInputEffort = 220, kOutputEffort = 200, kRereadEffort = 18;
+  const Gemm gemm(machine.simd, DType::f32, knobs.vectors, knobs.channel_block);
+  const Panels panels = gemm.panels(1, columns, channels);
+  int64_t blocks = ceil_div(patches, knobs.patch_block), tasks = blocks * panels.count();
+  if (works_apart(blocks, threads)) tasks = blocks = std::min(patches, round_up(blocks, threads));
+  const int64_t rows = ceil_div(patches, blocks);
+  const double block = kPoints * gemm.effort(rows, panels) + kWeightEffort * static_cast<double>(channels * columns) +
+                       kOutputEffort * static_cast<double>(rows * columns) +
+                       kRereadEffort * static_cast<double>(rows * channels * panels.count() * panels.lanes);
+  const double share = static_cast<double>(blocks * ceil_div(tasks, threads)) / static_cast<double>(tasks);
+  const double inputs = kInputEffort * static_cast<double>(patches * channels) / static_cast<double>(threads);
+  return 2 * (block * share + inputs) / machine.flops();
 }
 
 Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   if (!applies(machine, problem)) return {};
   const Ints output = eval(problem.outputs[0].shape, symbols);
   const int64_t channels = problem.inputs[1].shape[3].value(), columns = output[3];
-  const int64_t patches = output[0] * ceil_div(output[1], kOutputs) * ceil_div(output[2], kOutputs);
+  const int64_t patches =
+      std::max<int64_t>(1, output[0] * ceil_div(output[1], kOutputs) * ceil_div(output[2], kOutputs));
   Offers result;
-  for (const int vectors : {usual_vectors(machine.simd), 3}) {
-    for (const int patch_block : {24, 60}) {
-      for (const int chunk : {16, 32, 64, 128}) {
-        if ((patch_block > 24 && patches <= 24) || (chunk > 32 && channels <= chunk / 2)) continue;
-        const Gemm gemm(machine.simd, DType::f32, vectors, chunk);
-        const int64_t blocks = std::max<int64_t>(1, ceil_div(patches, patch_block));
-        const double products = kPoints * gemm.effort(ceil_div(patches, blocks), gemm.panels(1, columns, channels));
-        const auto transforms =
-            static_cast<double>(130 * blocks * channels * columns + 300 * patches * (channels + columns));
-        const double work = 2 * (products * static_cast<double>(blocks) + transforms) / machine.flops();
-        result.push_back({fmt::format("{}x{}_k{}", patch_block, vectors * machine.simd.lanes(), chunk),
-                          work + problem.bytes(symbols) / Machine::cache_bytes() / 2,
+  for (const int chunk : {64, 32}) {
+    Offers shapes;
+    double alone = INFINITY;
+    for (int vectors = 1; vectors <= kMaxTileVectors && machine.simd.tiles.tile[0][vectors - 1] != nullptr; ++vectors) {
+      for (const int block : {6, 12, 24, 36, 60}) {
+        const Knobs knobs{vectors, block, chunk};
+        alone = std::min(alone, estimate(machine, knobs, patches, channels, columns, 1));
+        shapes.push_back({fmt::format("{}x{}_k{}", block, vectors * machine.simd.lanes(), chunk),
+                          estimate(machine, knobs, patches, channels, columns, machine.threads),
                           false,
-                          {vectors, patch_block, chunk}});
+                          {vectors, block, chunk}});
+        if (block >= patches) break;
       }
+    }
+    // The threads decide the blocks' shape, which changes no bits, but not whether Winograd is used.
+    std::stable_sort(shapes.begin(), shapes.end(), [](const Offer& a, const Offer& b) { return a.work < b.work; });
+    for (size_t i = 0; i < std::min<size_t>(shapes.size(), chunk == 64 ? 3 : 1); ++i) {
+      result.push_back(shapes[i]);
+      result.back().work =
+          alone * (shapes[i].work / shapes[0].work) + problem.bytes(symbols) / Machine::cache_bytes() / 2;
     }
   }
   return result;
