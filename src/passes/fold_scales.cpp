@@ -30,6 +30,12 @@ bool fits_float(const Channels& values) {
   return std::all_of(std::begin(values), std::end(values), [](double v) { return std::abs(v) < 1e30; });
 }
 
+/// Weights scaled by much more or less, as by a layer scale of 1e-6, might no longer fit FP16.
+bool is_moderate(const Channels& scale) {
+  const double most = std::abs(scale).max();
+  return most >= 0x1p-6 && most <= 0x1p10;
+}
+
 Affine times(Affine x, const Channels& factor) {
   if (x.scale) *x.scale *= factor;
   x.shift *= factor;
@@ -145,7 +151,7 @@ class FoldScales {
     Values inputs = r_[product.inputs];
     const size_t rank = b_.rank(inputs[1]);
     const bool scales = !all_equal(*chain.affine.scale, 1);
-    if (scales && !owns_weights(product)) return {};
+    if (scales && (!owns_weights(product) || !is_moderate(*chain.affine.scale))) return {};
     b_.set_origin(chain.origin);
     Value result = r_[product.outputs[0]];
     if (scales) {

@@ -80,6 +80,7 @@ class Layout {
   Values operator()(const Node& node) {
     if (node.inputs.empty() || node.outputs.size() != 1) return {};
     if (is_rearrangement(node.op)) return {rearrange(node)};
+    if (const Value result = node.op.is<ops::Norm>() ? group_norm(node) : Value{}) return {result};
     const Order order = choose_order(node);
     const Op op = std::is_sorted(order.begin(), order.end()) ? Op{} : reordered(node.op, order);
     if (!op) return {};
@@ -114,8 +115,28 @@ class Layout {
     const Value result = viewed(b_, node.op, r_[node.inputs[0]]);
     const Order& order = wanted_[node.outputs[0]];
     if (std::is_sorted(order.begin(), order.end()) || !is_copying_reshape(b_.graph(), result)) return result;
-    const std::optional<Value> copy = transposed_in_copy(b_, result, order);
+    const std::optional<Value> copy = viewed_in_copy(b_, ops::Transpose{order}, result);
     return copy ? transposed(b_, *copy, ops::inverse_order(order)) : result;
+  }
+
+  /// Exporters flatten each group of channels into a row, which would copy a channels-last tensor.
+  Value group_norm(const Node& node) {
+    const Value rows = r_[node.inputs[0]];
+    ops::Norm norm = *node.op.as<ops::Norm>();
+    const Shape shape = b_.shape(rows);
+    if (shape.size() != 3 || norm.axes != Ints{2} || !is_copying_reshape(b_.graph(), rows)) return {};
+    const Value x = b_.graph().producer(rows)->inputs[0];
+    Shape groups = b_.shape(x);
+    const std::optional<Dim> width =
+        groups.size() > 2 && groups[0] == shape[0] ? exact_div(groups[1], shape[1]) : std::nullopt;
+    if (!width || groups.size() == kMaxRank || trace(b_.graph(), x).view.strides[1] != 1) return {};
+    groups[1] = *width;
+    groups.insert(groups.begin() + 1, shape[1]);
+    Order order = identity_order(groups.size());
+    norm.axes.assign(order.begin() + 2, order.end());
+    std::rotate(order.begin() + 1, order.begin() + 3, order.end());
+    const Value normed = b_.add1(reordered(norm, order), {transposed(b_, reshaped(b_, x, groups), order)});
+    return reshaped(b_, transposed(b_, normed, ops::inverse_order(order)), shape);
   }
 
   Order stored_order(Value x) const {

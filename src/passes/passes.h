@@ -15,6 +15,8 @@ Graph recognize_activations(const Graph& graph);
 Graph recognize_norms(const Graph& graph);
 /// Turns softmax(q k^T) v, with its scales and masks, into `ops::Attention`.
 Graph recognize_attention(const Graph& graph);
+/// Takes the causal part out of an attention's mask, so that kernels skip the keys that it hides.
+Graph recognize_causal(const Graph& graph);
 /// Turns gathers with evenly spaced indices into slices, and such scatters, or a slice, edit and join, into
 /// `ops::Assign`.
 Graph recognize_slices(const Graph& graph);
@@ -22,6 +24,8 @@ Graph recognize_slices(const Graph& graph);
 Graph prune_rows(const Graph& graph);
 /// Moves transposes down until they cancel, which leaves the tensors between convolutions channels-last.
 Graph choose_layout(const Graph& graph);
+/// Arranges concatenations so that their parts are written in place, and does the maths after them part by part.
+Graph arrange_concats(const Graph& graph);
 /// Makes a Pad part of the convolution or pooling that reads it, where the result is the same.
 Graph fold_pads(const Graph& graph);
 /// Makes a batch of products with one matrix into one product of rank 2.

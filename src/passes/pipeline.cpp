@@ -27,11 +27,13 @@ constexpr Pass kPortable[] = {
     {"recognize_activations", recognize_activations},
     {"recognize_norms", recognize_norms},
     {"recognize_attention", recognize_attention},
+    {"recognize_causal", recognize_causal},
     {"prune_rows", prune_rows},
     {"choose_layout", choose_layout},
     {"fold_pads", fold_pads},
     {"flatten_linears", flatten_linears},
     kSinkViews,
+    {"arrange_concats", arrange_concats},
     {"fold_scales", fold_scales},
     {"merge_projections", merge_projections},
 };

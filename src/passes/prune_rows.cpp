@@ -45,10 +45,6 @@ Shape cut_shape(Shape shape, const Rows& rows) {
   return shape;
 }
 
-bool takes_whole_axis(const ops::Slice& slice, const Shape& shape, size_t axis) {
-  return slice.starts[axis] == 0 && slice.steps[axis] == 1 && slice.sizes[axis] == shape[axis];
-}
-
 /// The rows that a slice takes, if it cuts one axis at a place that is known as soon as the axis is.
 std::optional<Rows> rows_of(const ops::Slice& slice, const Shape& shape) {
   std::optional<Rows> rows;

@@ -69,9 +69,7 @@ class Matcher {
                      by_head(r_[node.inputs[1]], weights, heads)};
     share_groups(inputs[1], inputs[2]);
     if (scores->bias) {
-      const Value bias = reshape_bias(scores->bias, shape(softmax->value()), with_batch(heads, products));
-      op_.causal = is_causal(bias, products);
-      if (!op_.causal) inputs.push_back(bias);
+      inputs.push_back(reshape_bias(scores->bias, shape(softmax->value()), with_batch(heads, products)));
     }
     others_.insert(others_.end(), {product.inputs[0], product.inputs[1], node.inputs[1]});
     credit_pattern(r_, node, others_);
@@ -213,21 +211,6 @@ class Matcher {
     if (!keys || !values || b_.shape(keys)[1] != b_.shape(values)[1]) return;
     k = ops::squeeze(b_, keys, {2});
     v = ops::squeeze(b_, values, {2});
-  }
-
-  bool is_causal(Value bias, const Shape& scores) const {
-    const Shape own = b_.shape(bias);
-    if (own != with_batch({1, 1}, scores) || !is_static(own) || !b_.is_known(bias)) return false;
-    const int64_t queries = own[2].value(), keys = own[3].value();
-    const std::optional<Tensor> tensor =
-        queries <= keys && queries * keys <= (1 << 22) ? b_.evaluate(bias) : std::nullopt;
-    if (!tensor) return false;
-    const std::vector<double> values = to_doubles(*tensor);
-    for (int64_t i = 0; i < queries * keys; ++i) {
-      const bool visible = i % keys <= i / keys + keys - queries;
-      if (visible ? values[i] != 0 : !(values[i] <= kMasking)) return false;
-    }
-    return true;
   }
 
   Rewriter& r_;

@@ -104,26 +104,6 @@ Value simplify_map(GraphBuilder& b, const Expr& original, Values operands, const
   return ops::broadcast_to(b, without_round_trip(b.graph(), result), shape);
 }
 
-/// A slice that lies within one part of a concatenation reads that part.
-Value simplify_slice(GraphBuilder& b, ops::Slice slice, Value x) {
-  const auto* concat = b.graph().made_by<ops::Concat>(x);
-  if (concat == nullptr || slice.steps[concat->axis].lower() < 1 || slice.sizes[concat->axis].lower() < 1)
-    return viewed(b, slice, x);
-  const int64_t axis = concat->axis;
-  const Dim span = (slice.sizes[axis] - 1) * slice.steps[axis] + 1;
-  Dim start = slice.starts[axis];
-  for (Value part : b.graph().producer(x)->inputs) {
-    if (start.lower() < 0) break;
-    const Dim size = b.graph().type(part).shape[axis];
-    if (is_at_most(start + span, size) == 1) {
-      slice.starts[axis] = start;
-      return viewed(b, slice, part);
-    }
-    start = start - size;
-  }
-  return viewed(b, slice, x);
-}
-
 Values simplify_concat(GraphBuilder& b, int64_t axis, Values parts) {
   std::erase_if(parts, [&](Value part) { return b.graph().type(part).shape[axis] == 0; });
   if (parts.empty()) return {};
@@ -133,7 +113,7 @@ Values simplify_concat(GraphBuilder& b, int64_t axis, Values parts) {
 Values simplify_node(Rewriter& r, const Node& node) {
   GraphBuilder& b = r.builder;
   Values inputs = r[node.inputs];
-  if (const auto* slice = node.op.as<ops::Slice>()) return {simplify_slice(b, *slice, inputs[0])};
+
   if (ops::is_view(node.op)) return {viewed(b, node.op, inputs[0])};
   if (const auto* concat = node.op.as<ops::Concat>()) return simplify_concat(b, concat->axis, inputs);
   if (const auto* map = node.op.as<ops::Map>()) {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "ops/make.h"
-#include "ops/views.h"
+#include "ops/movement.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -43,6 +43,50 @@ Value merged_reshape(GraphBuilder& b, Value x, const Shape& shape) {
   x = before_reshapes(b.graph(), x);
   const std::optional<Value> merged = rearranged(b, ops::Reshape{shape}, x);
   return merged ? *merged : ops::reshape(b, x, shape);
+}
+
+/// A shape's axes, split until each axis of another shape is a run of them.
+struct Refinement {
+  Shape sizes;
+  std::vector<Ints> runs;
+};
+
+std::optional<Refinement> refine(const Shape& from, const Shape& to) {
+  Refinement result;
+  size_t next = 0;
+  Dim left = 1;
+  for (Dim wanted : to) {
+    result.runs.emplace_back();
+    do {
+      while (left == 1 && next < from.size()) left = from[next++];
+      const Dim piece = left != 1 && exact_div(wanted, left) ? left : wanted;
+      if (piece == 0 || !exact_div(left, piece) || result.sizes.size() == kMaxRank) return std::nullopt;
+      result.runs.back().push_back(std::ssize(result.sizes));
+      result.sizes.push_back(piece);
+      wanted = *exact_div(wanted, piece), left = *exact_div(left, piece);
+    } while (wanted != 1);
+  }
+  return element_count(result.sizes) == element_count(from) ? std::optional(result) : std::nullopt;
+}
+
+Value sliced(GraphBuilder& b, ops::Slice slice, Value x) {
+  constexpr size_t kMostParts = 64;
+  const auto* concat = b.graph().made_by<ops::Concat>(x);
+  if (concat != nullptr && slice.steps[concat->axis].lower() >= 1 && slice.sizes[concat->axis].lower() >= 1) {
+    const int64_t axis = concat->axis;
+    const Values& parts = b.graph().producer(x)->inputs;
+    const Dim span = (slice.sizes[axis] - 1) * slice.steps[axis] + 1;
+    Dim start = slice.starts[axis];
+    for (size_t i = 0; i < std::min(parts.size(), kMostParts) && start.lower() >= 0; ++i) {
+      const Dim& size = b.graph().type(parts[i]).shape[axis];
+      if (is_at_most(start + span, size) == 1) {
+        slice.starts[axis] = start, x = parts[i];
+        break;
+      }
+      start = start - size;
+    }
+  }
+  return ops::slice(b, x, slice.starts, slice.steps, slice.sizes);
 }
 
 Value unbroadcast(GraphBuilder& b, Value x, int steps) {
@@ -91,40 +135,37 @@ std::optional<Ints> memory_order(const View& view) {
   return order;
 }
 
-std::optional<Value> transposed_in_copy(GraphBuilder& b, Value copy, const Ints& order) {
+std::optional<Value> viewed_in_copy(GraphBuilder& b, const Op& view, Value copy) {
   const Value x = b.graph().producer(copy)->inputs[0];
-  const Shape from = b.shape(x), to = b.shape(copy);
-  // Split the axes of `from` until each axis of `to` is a run of them.
-  Shape fine;
-  std::vector<Ints> runs(to.size());
-  size_t next = 0;
-  Dim left = 1;
-  for (size_t axis = 0; axis < to.size(); ++axis) {
-    for (Dim wanted = to[axis]; wanted != 1;) {
-      while (left == 1 && next < from.size()) left = from[next++];
-      const Dim piece = exact_div(wanted, left) ? left : wanted;
-      if (piece == 1 || piece == 0 || !exact_div(left, piece) || fine.size() == kMaxRank) return std::nullopt;
-      runs[axis].push_back(std::ssize(fine));
-      fine.push_back(piece);
-      wanted = *exact_div(wanted, piece), left = *exact_div(left, piece);
+  const Shape to = b.shape(copy);
+  const std::optional<Refinement> split = refine(b.shape(x), to);
+  if (!split) return std::nullopt;
+  const Value fine = merged_reshape(b, x, split->sizes);
+  if (const auto* broadcast = view.as<ops::Broadcast>()) {
+    if (!fits(to, broadcast->shape)) return std::nullopt;
+    Shape sizes = split->sizes;
+    for (size_t axis = 0; axis < to.size(); ++axis) {
+      if (to[axis] == 1) sizes[split->runs[axis][0]] = broadcast->shape[axis];
     }
+    return merged_reshape(b, ops::broadcast_to(b, fine, sizes), broadcast->shape);
   }
-  if (element_count(fine) != element_count(from)) return std::nullopt;
+  const Ints& order = view.as<ops::Transpose>()->order;
   Ints fine_order;
-  for (int64_t axis : order) fine_order.insert(fine_order.end(), runs[axis].begin(), runs[axis].end());
-  return merged_reshape(b, transposed(b, merged_reshape(b, x, fine), fine_order), permuted(to, order));
+  for (int64_t axis : order) fine_order.insert(fine_order.end(), split->runs[axis].begin(), split->runs[axis].end());
+  return merged_reshape(b, transposed(b, fine, fine_order), permuted(to, order));
 }
 
 Value reshaped(GraphBuilder& b, Value x, const Shape& shape) {
   if (b.shape(x) == shape) return x;
   const Value result = merged_reshape(b, x, shape);
   if (!is_copying_reshape(b.graph(), result)) return result;
-  // Two copies with a transpose between them are one.
-  const Node& before = *b.graph().producer(result);
-  const auto* transpose = b.graph().made_by<ops::Transpose>(before.inputs[0]);
-  const Value first = transpose != nullptr ? b.graph().producer(before.inputs[0])->inputs[0] : Value{};
-  if (!first || !is_copying_reshape(b.graph(), first)) return result;
-  const std::optional<Value> once = transposed_in_copy(b, first, Ints(transpose->order));
+  // Two copies with a transpose or a broadcast between them are one.
+  const Node* between = b.graph().producer(b.graph().producer(result)->inputs[0]);
+  if (between == nullptr || (!between->op.is<ops::Transpose>() && !between->op.is<ops::Broadcast>()) ||
+      !is_copying_reshape(b.graph(), between->inputs[0])) {
+    return result;
+  }
+  const std::optional<Value> once = viewed_in_copy(b, Op(between->op), between->inputs[0]);
   return once ? merged_reshape(b, *once, shape) : result;
 }
 
@@ -137,7 +178,7 @@ Value transposed(GraphBuilder& b, Value x, const Ints& order) {
 Value viewed(GraphBuilder& b, const Op& view, Value x) {
   if (const auto* reshape = view.as<ops::Reshape>()) return reshaped(b, x, reshape->shape);
   if (const auto* transpose = view.as<ops::Transpose>()) return transposed(b, x, transpose->order);
-  if (const auto* slice = view.as<ops::Slice>()) return ops::slice(b, x, slice->starts, slice->steps, slice->sizes);
+  if (const auto* slice = view.as<ops::Slice>()) return sliced(b, *slice, x);
   return ops::broadcast_to(b, x, view.as<ops::Broadcast>()->shape);
 }
 
@@ -163,6 +204,10 @@ bool fits(const Shape& shape, const Shape& to) {
 }
 
 bool is_empty(const Shape& shape) { return std::find(shape.begin(), shape.end(), Dim(0)) != shape.end(); }
+
+bool takes_whole_axis(const ops::Slice& slice, const Shape& shape, size_t axis) {
+  return slice.starts[axis] == 0 && slice.steps[axis] == 1 && slice.sizes[axis] == shape[axis];
+}
 
 Ints identity_order(size_t rank) {
   Ints order(rank);

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "ir/builder.h"
-#include "ir/view.h"
+#include "ops/views.h"
 
 namespace camshaft::core::passes {
 
@@ -28,9 +28,10 @@ bool is_copying_reshape(const Graph& graph, Value value);
 /// the last copy. Axes of size 1 are never transposed.
 Value reshaped(GraphBuilder& b, Value x, const Shape& shape);
 Value transposed(GraphBuilder& b, Value x, const Ints& order);
-/// The transpose of a reshape that copies, as one reshape that copies. Nothing where the axes do not line up.
-std::optional<Value> transposed_in_copy(GraphBuilder& b, Value copy, const Ints& order);
-/// Repeats a view op on `x`.
+/// A transpose or broadcast of a reshape that copies, as one reshape that copies. Nothing where the axes do not line
+/// up.
+std::optional<Value> viewed_in_copy(GraphBuilder& b, const Op& view, Value copy);
+/// Repeats a view op on `x`. A slice that lies within one part of a concatenation reads that part.
 Value viewed(GraphBuilder& b, const Op& view, Value x);
 
 /// Reshapes `x`, which broadcasts to `from`, as a reshape from `from` to `to` would, and leaves it un-broadcast.
@@ -43,6 +44,7 @@ Value unbroadcast(GraphBuilder& b, Value x);
 /// Whether each size is provably `to`'s or is the literal 1.
 bool fits(const Shape& shape, const Shape& to);
 bool is_empty(const Shape& shape);
+bool takes_whole_axis(const ops::Slice& slice, const Shape& shape, size_t axis);
 
 /// `items[order[i]]` for each i.
 template <class Items>
