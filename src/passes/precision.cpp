@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/parallel.h"
 #include "ops/make.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
@@ -51,6 +52,7 @@ class Narrowing {
         state_(graph) {}
 
   Graph run() {
+    convert_product_weights();
     for (const NamedValue& input : graph_.inputs()) {
       state_[input.value].value = b_.input(input.name, {interface_type(input.value), graph_.type(input.value).shape});
     }
@@ -85,6 +87,27 @@ class Narrowing {
   Value as(Value value, DType type) { return ops::cast(b_, state_[value].value, type); }
   Value as_declared(Value value) { return as(value, graph_.type(value).dtype); }
 
+  /// Empty if the weight does not fit.
+  std::optional<Tensor> converted(Value weight) const {
+    const Tensor wide = weight_of(graph_, weight);
+    const double most = largest_magnitude(wide);
+    const bool fits = most <= largest(narrow_) && (narrow_ != DType::f16 || most == 0 || most >= kSmallestNormalHalf);
+    std::optional<Tensor> result = fits ? std::optional(convert(wide, narrow_)) : std::nullopt;
+    evict(wide);
+    return result;
+  }
+
+  /// These are most of a model's bytes, so they are converted on all threads before the walk.
+  void convert_product_weights() {
+    Values weights;
+    for (const Node& node : graph_.nodes()) {
+      if (!is_product(node.op) || !may_narrow(node.inputs[1]) || facts_[node.inputs[0]].must_stay_wide()) continue;
+      const Value root = trace(graph_, node.inputs[1]).root;
+      if (is_weight(graph_, root) && converted_.try_emplace(root).second) weights.push_back(root);
+    }
+    parallel_jobs(weights.size(), [&](size_t i) { converted_.at(weights[i]) = converted(weights[i]); });
+  }
+
   /// Converts what is stored, and keeps the views, so that tied weights stay tied.
   Value narrow_weight(Value value) {
     std::optional<Value>& known = state_[value].narrow_weight;
@@ -94,12 +117,9 @@ class Narrowing {
       const Value input = narrow_weight(node.inputs[0]);
       return *(known = input ? b_.add1(node.op, {input}) : Value{});
     }
-    const Tensor wide = weight_of(graph_, value);
-    const double most = largest_magnitude(wide);
-    const bool fits = most <= largest(narrow_) && (narrow_ != DType::f16 || most == 0 || most >= kSmallestNormalHalf);
-    known = fits ? b_.constant(convert(wide, narrow_)) : Value{};
-    evict(wide);
-    return *known;
+    const auto ready = converted_.find(value);
+    const std::optional<Tensor> tensor = ready != converted_.end() ? ready->second : converted(value);
+    return *(known = tensor ? b_.constant(*tensor) : Value{});
   }
 
   /// Nothing if the value must stay wide.
@@ -237,6 +257,7 @@ class Narrowing {
   PerValue<PrecisionFacts> facts_;
   GraphBuilder b_;
   PerValue<State> state_;
+  std::map<Value, std::optional<Tensor>> converted_;
 };
 
 }  // namespace

@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <cmath>
 
 #include "ops/make.h"
 #include "ops/matmul.h"
+#include "ops/views.h"
 #include "passes/passes.h"
 #include "passes/progression.h"
 #include "passes/term.h"
@@ -24,12 +26,31 @@ bool is_causal_constant(const Graph& graph, Value bias, const Dim& queries, cons
   return true;
 }
 
+/// Looks through a reshape that only adds leading axes to one matrix.
+Term as_matrix(const Graph& graph, const Term& term) {
+  if (term.made_by<ops::Reshape>() == nullptr) return term;
+  const Shape &to = graph.type(term.value()).shape, &from = graph.type(term.input(0).value()).shape;
+  const bool unsqueezes = from.size() >= 2 && from.size() <= to.size() &&
+                          std::equal(from.end() - 2, from.end(), to.end() - 2) &&
+                          std::all_of(to.begin(), to.end() - 2, [](const Dim& size) { return size == 1; });
+  return unsqueezes ? term.input(0) : term;
+}
+
+/// Whether a progression counts along one axis alone: the last, or the one before it.
+bool counts_along(const std::optional<View>& range, size_t from_end) {
+  if (!range || range->rank() < 2) return false;
+  Shape steps(range->rank());
+  steps[range->rank() - from_end] = 1;
+  return range->strides == steps;
+}
+
 /// Whether `test` compares ranges so that it holds for the keys up to `past` after the query, or for just the others.
-bool compares_positions(const Graph& graph, const Term& test, bool when_visible, const Dim& past) {
+bool compares_positions(const Graph& graph, const Term& term, bool when_visible, const Dim& past) {
+  const Term test = as_matrix(graph, term);
   if ((!test.is(Opcode::less) && !test.is(Opcode::less_equal)) || !test[0].value() || !test[1].value()) return false;
   const std::optional<View> key = as_progression(graph, test[when_visible ? 0 : 1].value());
   const std::optional<View> query = as_progression(graph, test[when_visible ? 1 : 0].value());
-  if (!key || !query || key->strides != Shape{0, 0, 0, 1} || query->strides != Shape{0, 0, 1, 0}) return false;
+  if (!counts_along(key, 1) || !counts_along(query, 2)) return false;
   return query->offset - key->offset == past + (test.is(Opcode::less) == when_visible ? 1 : 0);
 }
 
@@ -61,7 +82,7 @@ class RecognizeCausal {
   /// Nothing if the mask is not causal, and no value if it is only that.
   std::optional<Value> without_causal_part(Value bias, const Dim& queries, const Dim& keys) {
     if (is_causal_constant(r_.source, bias, queries, keys)) return Value{};
-    const Term mask(r_.source, bias);
+    const Term mask = as_matrix(r_.source, Term(r_.source, bias));
     if (!mask.is(Opcode::select)) return std::nullopt;
     const bool keeps = mask[1].is(0.0);
     const std::optional<double> fill = mask[keeps ? 2 : 1].constant();
@@ -73,8 +94,9 @@ class RecognizeCausal {
     for (size_t i = 0; i < 2; ++i) {
       if (!compares_positions(r_.source, test[i], true, keys - queries)) continue;
       GraphBuilder& b = r_.builder;
-      return ops::apply(b, Opcode::select,
-                        {test[1 - i].emit(r_), ops::scalar(b, mask.type(), 0), ops::scalar(b, mask.type(), *fill)});
+      const Value shown = ops::scalar(b, mask.type(), 0), hidden = ops::scalar(b, mask.type(), *fill);
+      const Value rest = ops::apply(b, Opcode::select, {test[1 - i].emit(r_), shown, hidden});
+      return ops::fit(b, rest, r_.source.type(bias).shape);
     }
     return std::nullopt;
   }

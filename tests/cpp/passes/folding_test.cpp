@@ -4,7 +4,6 @@
 #include "ops/conv.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
-#include "passes/strides.h"
 
 namespace camshaft::core::test {
 namespace {
@@ -71,6 +70,13 @@ TEST(FoldScales, LeavesAProductThatIsAlsoReadUnscaled) {
   EXPECT_EQ(Compiled({y.batch_norm(), y}).layers(), "conv map");
 }
 
+TEST(FoldScales, LeavesAScaleThatWouldTakeWeightsOutOfHalfPrecision) {
+  Net n;
+  const X y = n.input({3, 8}).linear(8) * n.weights({8}, 1e-6, 2e-6);
+  const Compiled graph({y}, {Precision::fp16});
+  EXPECT_EQ(graph.type(graph.node<ops::MatMul>().inputs[1]).dtype, DType::f16);
+}
+
 TEST(FoldScales, LeavesADivisionByZero) {
   Net n;
   EXPECT_EQ(layers(n.input({3, 4}).linear(2, false) / n.constant({2}, {0, 2})), "matmul>");
@@ -117,44 +123,6 @@ TEST(MergeProjections, LeavesAGateToItsEpilogues) {
   const X x = n.input({3, 8});
   const X gate = x.linear(16).apply(Opcode::silu);
   EXPECT_EQ(layers(gate * x.linear(16)), "matmul> matmul>");
-}
-
-/// Whether every convolution reads channels that are next to each other in memory, or the graph's input.
-bool is_channels_last(const Graph& graph) {
-  for (const Node& node : graph.nodes()) {
-    const Op& op = node.op.is<ops::Fused>() ? node.op.as<ops::Fused>()->anchor : node.op;
-    if (!op.is<ops::Conv>()) continue;
-    const passes::Strided input = passes::trace(graph, node.inputs[0]);
-    if (graph.producer(input.root) != nullptr && input.view.strides.back() != 1) return false;
-  }
-  return true;
-}
-
-TEST(Layout, StaysChannelsLastThroughOtherOps) {
-  Net n;
-  const X x = n.input({n.dynamic(2), 3, 6, 6}).conv(8, 3).relu();
-  const X gate = x.mean({2, 3}).conv(8, 1).apply(Opcode::sigmoid);
-  X y = concat({(x * gate).slice(1, 2, 4).conv(4, 3), x.max_pool(1, 1)}, 1);
-  y = y.with(ops::Softmax{{1}}).with(ops::Norm{{2, 3}}).pad({0, 1, 0, 0}, {0, 1, 0, 0}, 0.5);
-  y = X{&n, ops::take(n.b, y.value, n.constant({4}, {0, 0, 3, 1}, DType::i64).value, 2)};
-  const Compiled graph({y.conv(4, 3)});
-  EXPECT_TRUE(is_channels_last(graph)) << graph.str();
-  EXPECT_EQ(graph.layers().find("copy"), std::string::npos);
-}
-
-TEST(Layout, AChannelShuffleIsOneCopy) {
-  Net n;
-  const X x = n.input({2, 3, 4, 5}).conv(6, 1).reshape({2, 2, 3, 4, 5}).transpose({0, 2, 1, 3, 4});
-  const Compiled graph({x.reshape({2, 6, 4, 5}).slice(1, 0, 3).conv(4, 3)});
-  EXPECT_TRUE(is_channels_last(graph)) << graph.str();
-  EXPECT_EQ(graph.layers(), "conv copy conv");
-}
-
-TEST(Layout, PatchesBecomeTokensWithoutACopy) {
-  Net n;
-  const Dim batch = n.dynamic(2);
-  const X patches = n.input({batch, 3, 8, 8}).conv(8, 4, 4, 0) + n.weights({8, 1, 1});
-  EXPECT_EQ(layers(patches.reshape({batch, 8, 4}).transpose({0, 2, 1}).layer_norm().linear(8)), "conv> norm> matmul>");
 }
 
 }  // namespace

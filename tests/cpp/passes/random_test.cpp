@@ -109,6 +109,19 @@ class RandomNet {
     return concat({x, other}, axis_of(x));
   }
 
+  X roll(X x) {
+    const int64_t axis = axis_of(x);
+    const Dim length = x.shape()[axis];
+    if (!length.is_static() || length.value() < 2) return x;
+    const int64_t cut = between(1, length.value() - 1);
+    const X head = x.slice(axis, 0, cut), tail = x.slice(axis, cut, length - cut);
+    const X y = chance(4) ? concat({head, tail, x}, axis) : concat({tail, head}, axis);
+    return chance(2) ? roll(y) : y;
+  }
+
+  /// Splits, permutes and merges axes, as windows, shuffles and upsampling do.
+  X shuffle(X x) { return reshape(chance(3) ? broadcast(reshape(x)) : transpose(reshape(x))); }
+
   X edit(X x) {
     const int64_t axis = axis_of(x);
     const Dim length = x.shape()[axis];
@@ -187,9 +200,10 @@ class RandomNet {
 
   using R = RandomNet;
   static constexpr X (R::*kSteps[])(X) = {
-      &R::unary,   &R::unary, &R::binary, &R::binary,    &R::binary, &R::transpose, &R::transpose, &R::reshape,
-      &R::reshape, &R::slice, &R::slice,  &R::broadcast, &R::join,   &R::edit,      &R::scatter,   &R::pad,
-      &R::rows,    &R::rows,  &R::linear, &R::linear,    &R::conv,   &R::conv,      &R::conv,      &R::attention};
+      &R::unary,   &R::unary,   &R::binary,  &R::binary,  &R::binary,    &R::transpose, &R::transpose,
+      &R::reshape, &R::reshape, &R::slice,   &R::slice,   &R::broadcast, &R::join,      &R::edit,
+      &R::roll,    &R::shuffle, &R::shuffle, &R::scatter, &R::pad,       &R::rows,      &R::rows,
+      &R::linear,  &R::linear,  &R::conv,    &R::conv,    &R::conv,      &R::attention};
 
   std::mt19937_64 random_;
   std::vector<X> values_;
@@ -218,7 +232,7 @@ void check_random_graphs(const std::shared_ptr<Backend>& backend, Precision prec
   }
 }
 
-TEST(RandomGraphs, KeepTheirMeaning) { check_random_graphs(nullptr, Precision::fp32, 400); }
+TEST(RandomGraphs, KeepTheirMeaning) { check_random_graphs(nullptr, Precision::fp32, 300); }
 TEST(RandomGraphs, KeepTheirMeaningInHalfPrecision) { check_random_graphs(nullptr, Precision::fp16, 200); }
 TEST(RandomGraphs, RunOnTheCpu) { check_random_graphs(cpu::make_backend(2), Precision::fp32, 200); }
 

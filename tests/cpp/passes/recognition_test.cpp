@@ -147,6 +147,24 @@ TEST_F(Attention, IsLeftWhenTheFillIsAnOrdinaryScore) {
   EXPECT_EQ(layers(where(mask(), products(), n.scalar(-1)).softmax().matmul(v)), "matmul> matmul> softmax matmul");
 }
 
+TEST_F(Attention, ACausalMaskOfAnyLengthLeavesOnlyThePadding) {
+  const X range{&n, ops::iota(n.b, length)};
+  const X keys = range.reshape({1, length}), queries = range.reshape({length, 1});
+  const auto attend = [&](X visible, double fill) {
+    return q.with(ops::Attention{0.3},
+                  {k, v, where(visible, n.scalar(0), n.scalar(fill)).broadcast({batch, 1, length, length})});
+  };
+  const X padded = keys.apply(less_equal, queries).apply(bit_and, mask());
+  const Compiled graph({attend(padded, -INFINITY), attend(keys.apply(less, queries + 1), -1e9),
+                        attend(padded, -FLT_MAX), attend(keys.apply(less, queries), -FLT_MAX),
+                        attend(queries.apply(less_equal, keys), -1e9)});
+  std::string found;
+  for (const Node& node : graph.nodes()) {
+    if (const auto* op = node.op.as<ops::Attention>()) found += op->causal ? 'y' : 'n';
+  }
+  EXPECT_EQ(found, "yynnn");
+}
+
 TEST(CausalAttention, NeedsNoMask) {
   for (const double corner : {0.0, 1.0}) {
     Net n;

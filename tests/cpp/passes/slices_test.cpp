@@ -74,6 +74,16 @@ TEST(Slices, AGatherOfARangeIsAView) {
   EXPECT_EQ(layers(x + embedded), "map");
 }
 
+TEST(Slices, AMaskIndexedByFlattenedPositionsIsAView) {
+  Net n;
+  const Dim batch = n.dynamic(2), length = n.dynamic(3);
+  const X width{&n, ops::from_dims(n.b, {length}, true)};
+  const X flat = range(n, batch).reshape({batch, 1}) * width + range(n, length);
+  const X x = n.input({batch, length}).reshape({batch * length});
+  const X in_range = (flat * 0).apply(Opcode::less_equal, flat);
+  EXPECT_EQ(layers(where(in_range, {&n, ops::take(n.b, x.value, flat.value, 0)}, n.scalar(0)).softmax()), "softmax");
+}
+
 TEST(PruneRows, OnlyTheClassTokenGoesThroughTheLastLayer) {
   Net n;
   const Dim batch = n.dynamic(2), length = n.dynamic(5);
