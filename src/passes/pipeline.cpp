@@ -3,6 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ops/conv.h"
+#include "ops/dynamic.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/reduce.h"
+#include "ops/views.h"
 #include "passes/passes.h"
 
 namespace camshaft::core::passes {
@@ -11,31 +17,40 @@ namespace {
 struct Pass {
   std::string_view name;
   Graph (*run)(const Graph&);
+  /// Most passes look for a few ops, and rebuilding a large graph that has none would be wasted.
+  bool (*applies)(const Graph&) = nullptr;
 };
 
+template <class... Ops>
+bool has(const Graph& graph) {
+  return std::any_of(graph.nodes().begin(), graph.nodes().end(), [](const Node& node) {
+    return (node.op.is<Ops>() || ...) || node.op.is<ops::If>() || node.op.is<ops::Loop>();
+  });
+}
+
 constexpr Pass kFoldConstants = {"fold_constants", fold_constants}, kSimplify = {"simplify", simplify},
-               kSinkViews = {"sink_views", sink_views};
+               kSinkViews = {"sink_views", sink_views, has<ops::Reshape, ops::Transpose>};
 
 // Patterns are matched before the layout moves their axes. Weights are scaled and merged as nodes, and computed only
 // once their type is known.
 constexpr Pass kPortable[] = {
     kFoldConstants,
     kSimplify,
-    {"recognize_slices", recognize_slices},
+    {"recognize_slices", recognize_slices, has<ops::Gather, ops::Scatter, ops::Concat>},
     kSimplify,
     kFoldConstants,
     {"recognize_activations", recognize_activations},
-    {"recognize_norms", recognize_norms},
-    {"recognize_attention", recognize_attention},
-    {"recognize_causal", recognize_causal},
-    {"prune_rows", prune_rows},
-    {"choose_layout", choose_layout},
-    {"fold_pads", fold_pads},
-    {"flatten_linears", flatten_linears},
+    {"recognize_norms", recognize_norms, has<ops::Reduce>},
+    {"recognize_attention", recognize_attention, has<ops::Softmax>},
+    {"recognize_causal", recognize_causal, has<ops::Attention>},
+    {"prune_rows", prune_rows, has<ops::Slice>},
+    {"choose_layout", choose_layout, has<ops::Transpose>},
+    {"fold_pads", fold_pads, has<ops::Pad>},
+    {"flatten_linears", flatten_linears, has<ops::MatMul>},
     kSinkViews,
-    {"arrange_concats", arrange_concats},
-    {"fold_scales", fold_scales},
-    {"merge_projections", merge_projections},
+    {"arrange_concats", arrange_concats, has<ops::Concat>},
+    {"fold_scales", fold_scales, has<ops::MatMul, ops::Conv, ops::ConvTranspose>},
+    {"merge_projections", merge_projections, has<ops::MatMul>},
 };
 
 constexpr Pass kFusion[] = {
@@ -56,7 +71,8 @@ void require_known_names(const Options& options) {
 }
 
 void run(const Pass& pass, Graph& graph, const Options& options) {
-  if (!contains(options.disabled, pass.name)) graph = pass.run(graph);
+  if (!contains(options.disabled, pass.name) && (pass.applies == nullptr || pass.applies(graph)))
+    graph = pass.run(graph);
 }
 
 }  // namespace

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import camshaft
 import numpy as np
 import onnxruntime
 import pytest
+
+import camshaft
 from support import relative_error
 
 EXPORTERS = ["dynamo", "torchscript"]
@@ -53,14 +54,14 @@ def worst_error(engine: camshaft.Engine, model: str, session: onnxruntime.Infere
 def test_layers_are_fused_with_no_copies(model: str, exporter: str) -> None:
     # The reference takes no chains, so each fused layer is listed.
     engine = camshaft.build(path_of(model, exporter), device="reference", tune=False)
-    assert " ".join(layer.kind for layer in engine.layers) == LAYERS[model]
-    assert all(layer.sources for layer in engine.layers)
+    assert " ".join(layer.kind for layer in engine.layers()) == LAYERS[model]
+    assert all(layer.sources for layer in engine.layers())
 
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
 def test_slice_assignments_need_no_indices(exporter: str) -> None:
     engine = camshaft.build(path_of("edits", exporter), device="reference", tune=False)
-    assert {layer.kind for layer in engine.layers} == {"pointwise", "reformat"}
+    assert {layer.kind for layer in engine.layers()} == {"pointwise", "reformat"}
 
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
