@@ -11,6 +11,7 @@
 #include "build/lower.h"
 #include "build/memory_plan.h"
 #include "build/profiles.h"
+#include "build/refine.h"
 #include "build/selection.h"
 #include "ir/rewrite.h"
 #include "passes/pipeline.h"
@@ -192,6 +193,7 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
     const Standings standings = tunes ? tune(variant, setup, options.selector != nullptr) : Standings{};
     plan_memory(variant.program, variant.tuning);
     if (options.selector) apply_selector(variant, i, standings, *options.selector);
+    if (tunes && !options.selector) refine(variant, standings, backends.device, setup);
   }
   updated.tactics = choices_text(*plan);
   Assembler assembler(*plan, backends, maker, monitor);

@@ -17,10 +17,15 @@ Value Layers::add(Value x, Value y) { return ops::apply(b, Opcode::add, {x, y});
 
 Value Layers::apply(Opcode opcode, Value x) { return ops::apply(b, opcode, Values{x}); }
 
+Value Layers::add_bias(Value x) {
+  const Value bias = b.constant(random_tensor(DType::f32, {b.shape(x).back().value()}, ++seed, -0.5, 0.5));
+  return ops::cast(b, add(ops::cast(b, x, DType::f32), bias), dtype);
+}
+
 Value Layers::linear(Value x, int64_t columns) {
   const int64_t depth = b.shape(x).back().value();
   const Value product = ops::matmul(b, x, constant({depth, columns}, depth));
-  return add(product, constant({columns}, 9));
+  return add_bias(product);
 }
 
 Value Layers::conv(Value x, int64_t columns, const Ints& taps, const ops::Window& window, int64_t groups) {
@@ -28,7 +33,7 @@ Value Layers::conv(Value x, int64_t columns, const Ints& taps, const ops::Window
   shape.insert(shape.end(), taps.begin(), taps.end());
   shape.push_back(b.shape(x).back().value() / groups);
   const Value result = b.add1(ops::Conv{window, groups}, {x, constant(shape, product(shape) / columns)});
-  return add(result, constant({columns}, 9));
+  return add_bias(result);
 }
 
 Value Layers::conv(Value x, int64_t columns, int64_t taps, int64_t stride, int64_t groups) {

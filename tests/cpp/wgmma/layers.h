@@ -19,6 +19,8 @@ struct Layers {
   Value constant(const Ints& shape, int64_t depth = 1);
   Value add(Value x, Value y);
   Value apply(Opcode opcode, Value x);
+  /// In FP32 between two casts, as the precision pass leaves it.
+  Value add_bias(Value x);
   /// With a bias.
   Value linear(Value x, int64_t columns);
   /// With a bias.

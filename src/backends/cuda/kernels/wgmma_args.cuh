@@ -44,6 +44,7 @@ struct ProductArgs {
   /// An item is a cluster's tile. With a follower it is `parts` tiles, which span all columns.
   int items, parts, padded_columns;
   /// An item loads the left operand `loads` times, and multiplies each load by `taps` steps of weights.
+  /// The shifts lead from one tap to the next, in units of 16 bytes.
   int loads, taps, taps_across, shift_across, shift_down;
   int pieces, piece_rows;  ///< The TMA boxes that make up one load.
   int input_stages, weight_stages, slots;

@@ -63,13 +63,15 @@ struct Ring {
   u32 parity = 0;
 
   DEVICE u32 buffer() const { return first + stage * stage_bytes; }
+  DEVICE u32 start() const { return operand_start(first) + stage * (stage_bytes / 16); }
   DEVICE Barrier full() const { return fulls + stage; }
   DEVICE Barrier empty() const { return empties + stage; }
   DEVICE void wait_until_full() const { full().wait(parity); }
   /// It does not wait on the first lap.
   DEVICE void wait_until_empty() const { empty().wait(parity ^ 1); }
-  DEVICE void advance() {
-    if (++stage == stages) stage = 0, parity ^= 1;
+  DEVICE void advance(bool moves = true) {
+    stage += moves;
+    if (stage == stages) stage = 0, parity ^= 1;
   }
   DEVICE void skip(u32 count) {
     const u32 laps = (stage + count) / stages;
@@ -134,7 +136,7 @@ DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ri
     // It waits in the loop, so that all the setting up is done by then.
     if (load == begin) wait_for_producers();
     if (elect_one()) {
-      ring.full().arrive_expecting(ring.stage_bytes);
+      ring.full().arrive_expecting(p.pieces * p.piece_rows * kRowBytes);
       if (kHalo || source.is_im2col) {
         load_pixels(ring.buffer(), source.map, ring.full(), channel, pixel, across * source.dilation[0],
                     down * source.dilation[1], policy);
@@ -155,7 +157,6 @@ DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ri
 /// One warp's role. A second source continues the first along the depth.
 template <class Shortcut>
 DEVICE void load_inputs(const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut) {
-  if (p.experiment & 1) launch_dependents();
   Ring ring = input_ring(p);
   const int begin = first_load(p, 0), end = first_load(p, 1);
   ROLLED for (int item = first_item(); item < p.items; item += item_stride()) {

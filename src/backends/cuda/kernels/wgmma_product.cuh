@@ -45,35 +45,45 @@ struct Consumer {
     }
   }
 
+  template <int kFirst, int kEnd>
+  static DEVICE void multiply_slices(Accumulators& acc, u32 a, u32 b, bool accumulates) {
+    UNROLL
+    for (int k = kFirst; k < kEnd; ++k) {
+      UNROLL
+      for (int t = 0; t < kRowTiles; ++t) {
+        wgmma(acc[t], operand<kRowBytes>(a + t * 4 * kRowBytes + k * 2), operand<kRowBytes>(b + k * 2), accumulates);
+      }
+    }
+  }
+
+  /// A small tile's products are soon over, so the next step is made ready and its barriers tested between them.
   /// A stage is released one step late, when the products that read it are known to have ended.
   DEVICE void multiply(Accumulators& acc, int loads) {
+    const u32 own_rows = group % kTeam * kRowTiles * 4 * kRowBytes;
+    u32 a = inputs.start() + own_rows, b = weights.start();
     Barrier used_inputs{}, used_weights{};
-    ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
-      inputs.wait_until_full();
-      u32 rows = inputs.buffer() + group % kTeam * kRowTiles * 64 * kRowBytes;
-      ROLLED for (int tap = 0, across = 0; tap < taps_per_load(p); ++tap, weights.advance()) {
-        weights.wait_until_full();
-        u64 a = swizzled_operand<kRowBytes>(rows);
-        if (kHalo && p.experiment & 4) a |= u64(rows >> 7 & 7) << 49;
-        const u64 b = swizzled_operand<kRowBytes>(weights.buffer());
-        begin_products();
-        UNROLL
-        for (int k = 0; k < kRowBytes / 32; ++k) {
-          UNROLL
-          for (int t = 0; t < kRowTiles; ++t) {
-            wgmma(acc[t], a + (t * 64 * kRowBytes + k * 32) / 16, b + k * 2, k > 0 || (load | tap) != 0);
-          }
-        }
-        commit_products();
-        wait_for_products<1>();
-        if ((load | tap) != 0) release_weights(used_weights);
-        if (load != 0 && tap == 0) release(used_inputs);
-        used_weights = weights.empty();
-        if (++across == p.taps_across) across = 0;
-        rows += across == 0 ? p.shift_down : p.shift_across;
-      }
-      used_inputs = inputs.empty();
-    }
+    bool is_ready = false, frees_inputs = false;
+    int step = 0, tap = 0, across = 0;
+    ROLLED do {
+      if (!is_ready) inputs.wait_until_full(), weights.wait_until_full();
+      begin_products();
+      multiply_slices<0, 1>(acc, a, b, step > 0);
+      const Barrier using_inputs = inputs.empty(), using_weights = weights.empty();
+      const bool is_last_tap = !kHalo || ++tap == p.taps;
+      inputs.advance(is_last_tap), weights.advance();
+      multiply_slices<1, (kRowBytes + 32) / 64>(acc, a, b, true);
+      is_ready = inputs.full().has_passed(inputs.parity) & weights.full().has_passed(weights.parity);
+      multiply_slices<(kRowBytes + 32) / 64, kRowBytes / 32>(acc, a, b, true);
+      commit_products();
+      if (++across == p.taps_across) across = 0;
+      if (is_last_tap) tap = 0;
+      a = is_last_tap ? inputs.start() + own_rows : a + (across == 0 ? p.shift_down : p.shift_across);
+      b = weights.start();
+      wait_for_products<1>();
+      if (step > 0) release_weights(used_weights);
+      if (frees_inputs) release(used_inputs);
+      used_inputs = using_inputs, used_weights = using_weights, frees_inputs = is_last_tap;
+    } while (++step < loads * taps_per_load(p));
     if (kPingPong) release(barrier(kTurn + (group ^ 1)));
     wait_for_products<0>();
     UNROLL
@@ -115,10 +125,9 @@ struct Consumer {
       multiply(acc, p.loads);
       finish_staged<First>(first, acc[0], {tile.batch, tile.row, part * kColumns}, 0, [&](int chunk, auto& packed) {
         weights.wait_until_full();
-        const u64 b = swizzled_operand<128>(weights.buffer());
         begin_products();
         UNROLL
-        for (int k = 0; k < 4; ++k) wgmma(sums, packed[k], b + k * 2, chunk + k > 0 || part > 0);
+        for (int k = 0; k < 4; ++k) wgmma(sums, packed[k], operand<128>(weights.start() + k * 2), chunk + k > 0 || part > 0);
         commit_products();
         wait_for_products<0>();
         pin(sums);
@@ -129,16 +138,31 @@ struct Consumer {
     finish_staged<Output>(second, sums, tile, 0, [](int, auto&) {});
   }
 
+  /// The threads that hold some of a tile's rows. They are the first ones.
+  static DEVICE int threads_with_rows(int rows) { return rows / 16 * 32 + min(rows % 16, 8) * 4; }
+
   /// Sends each fragment to the block that owns its columns, and sums those received in a fixed order.
+  /// Sending is slow, so it leaves out what stays in this block and what lies past the last row.
   template <int kOwned>
-  DEVICE void sum_over_cluster(f32 (&acc)[kColumns / 2]) const {
+  DEVICE void sum_over_cluster(f32 (&acc)[kColumns / 2], int senders) const {
     constexpr int kSenders = kGroups * 128;
-    const float4* const received = reinterpret_cast<const float4*>(shared_memory + kBarrierBytes) + threadIdx.x;
-    const u32 mine = shared_address(received + cluster_rank() * kOwned * kSenders);
+    float4* const received = reinterpret_cast<float4*>(shared_memory + kBarrierBytes) + threadIdx.x;
+    float4* const mine = received + cluster_rank() * kOwned * kSenders;
     UNROLL
     for (int j = 0; j < kColumns / 8; ++j) {
-      send_to_block(j / kOwned, mine + j % kOwned * kSenders * 16, acc + j * 4, barrier(kSumsArrived));
+      const float4 part = {acc[j * 4], acc[j * 4 + 1], acc[j * 4 + 2], acc[j * 4 + 3]};
+      if (j / kOwned == cluster_rank()) {
+        mine[j % kOwned * kSenders] = part;
+      } else if (threadIdx.x < senders) {
+        if (p.experiment & 1) {
+          asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(in_block(shared_address(mine + j % kOwned * kSenders), j / kOwned)), "f"(part.x), "f"(part.y), "f"(part.z), "f"(part.w) : "memory");
+        } else
+        send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), part, barrier(kSumsArrived));
+      }
     }
+    if (p.experiment & 1) {
+      asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    } else
     barrier(kSumsArrived).wait(0);
     UNROLL
     for (int j = 0; j < kOwned; ++j) {
@@ -166,9 +190,11 @@ struct Consumer {
       strip.fetch(args, rows, column);
       asm volatile("" : "+l"(strip.targets[0]), "+l"(strip.targets[1]));
     }
+    const int senders = threads_with_rows(min(args.rows - tile.row, kRows));
+    if (kSplit > 1 && threadIdx.x == 0) barrier(kSumsArrived).arrive_expecting((kSplit - 1) * kOwned * senders * 16);
     Accumulators acc;
     multiply(acc, first_load(p, 1) - first_load(p, 0));
-    if constexpr (kSplit > 1) sum_over_cluster<kOwned>(acc[0]);
+    if constexpr (kSplit > 1) sum_over_cluster<kOwned>(acc[0], senders);
     UNROLL
     for (int t = 0; t < kRowTiles; ++t) {
       if (!kFetchesEarly) locate<Output>(args, tile, t, rows);
@@ -183,7 +209,6 @@ struct Consumer {
   /// `Output` is `First`. As a parameter, it keeps the forms that are not used from being compiled.
   template <class Output, class Follower>
   DEVICE void run(const typename Output::Args& first, const Follower& second) {
-    if (kSplit > 1 && threadIdx.x == 0) barrier(kSumsArrived).arrive_expecting(kRows * kColumns * 4);
     wait_for_producers();
     launch_dependents();
     ROLLED for (int item = first_item(), round = 0; item < p.items; item += item_stride(), ++round) {

@@ -124,10 +124,10 @@ DEVICE void wait_for_stores() {
 /// Lets TMA and wgmma see this thread's ordinary writes to shared memory.
 DEVICE void fence_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-DEVICE void send_to_block(u32 rank, u32 to, const f32* four, Barrier arrived) {
+DEVICE void send_to_block(u32 rank, u32 to, float4 four, Barrier arrived) {
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
                    in_block(to, rank)),
-               "r"(in_block(arrived.address, rank)), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
+               "r"(in_block(arrived.address, rank)), "f"(four.x), "f"(four.y), "f"(four.z), "f"(four.w)
                : "memory");
 }
 
@@ -143,11 +143,15 @@ DEVICE void store_matrices(u32 to, const u32 (&from)[4]) {
                : "memory");
 }
 
-/// Describes rows of `kRowBytes`, swizzled as TMA leaves them. Adding `bytes / 16` moves its start.
+/// The low word of a descriptor. Adding `bytes / 16` moves its start.
+DEVICE u32 operand_start(u32 address) { return (address & 0x3ffff) >> 4 | 1 << 16; }
+
+/// Describes rows of `kRowBytes`, swizzled as TMA leaves them. It may start at any row, since the swizzle goes by address.
+/// Rows of 16 bytes are not swizzled, and the next 16 bytes of a row are the start of the next row.
 template <int kRowBytes>
-DEVICE u64 swizzled_operand(u32 address) {
-  constexpr u64 kMode = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
-  return (address & 0x3ffff) >> 4 | 1ull << 16 | u64(8 * kRowBytes / 16) << 32 | kMode << 62;
+DEVICE u64 operand(u32 start) {
+  constexpr u64 kMode = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : kRowBytes == 32 ? 3 : 0;
+  return start | u64(8 * kRowBytes / 16) << 32 | kMode << 62;
 }
 
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

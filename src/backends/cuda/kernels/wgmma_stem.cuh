@@ -7,6 +7,7 @@
 //   From, Element   the input's type and the weights', with a `wgmma` overload
 //   kWidth          the output pixels of one row that a block convolves
 //   kStride         across, 1 or 2
+//   kRun            the neighbouring pixels of a channel that one load brings
 //   kChannels, kTapsDown, kStepsAcross, kPools, kColumnOperands, Maths
 #pragma once
 #include "wgmma_ptx.cuh"
@@ -23,25 +24,29 @@ constexpr u32 kLowestPair = is_same<Result, f16> ? 0xfc00fc00 : 0xff80ff80;
 
 extern __shared__ __align__(128) Padded patch[];
 
+/// Each thread reads runs of `kRun` pixels from each channel, several runs at a time.
 DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) {
-  constexpr int kInFlight = 8;
-  for (int first = threadIdx.x; first < p.input_rows * kPitch; first += kInFlight * kStemThreads) {
-    From values[kInFlight][kChannels] = {};
+  constexpr int kInFlight = kRun > 1 && sizeof(From) * kChannels > 8 ? 3 : kRun > 1 ? 6 : 8;
+  constexpr int kRuns = (kPitch + 2 * (kRun - 1)) / kRun;
+  const int runs = p.input_rows * kRuns, skipped = left & (kRun - 1);
+  ROLLED for (u32 first = threadIdx.x; first < runs; first += kInFlight * kStemThreads) {
+    Vec<From, kRun> values[kInFlight][kChannels] = {};
     UNROLL
     for (int i = 0; i < kInFlight; ++i) {
-      const u32 at = first + i * kStemThreads, down = top + at / kPitch, across = left + at % kPitch;
-      if (at < p.input_rows * kPitch && down < p.size[1] && across < p.size[0]) {
-        const From* pixel = image + int(down) * p.row_stride + int(across) * p.pixel_stride;
+      const u32 run = first + i * kStemThreads, down = top + run / kRuns, across = left - skipped + run % kRuns * kRun;
+      if (run < runs && down < p.size[1] && across < p.size[0]) {
+        const From* pixel = image + int(down) * p.row_stride + int(across) * (kRun > 1 ? 1 : p.pixel_stride);
         UNROLL
-        for (int c = 0; c < kChannels; ++c) values[i][c] = pixel[c * p.channel_stride];
+        for (int c = 0; c < kChannels; ++c) values[i][c] = load_vector<kRun>(pixel + c * p.channel_stride);
       }
     }
     UNROLL
-    for (int i = 0; i < kInFlight; ++i) {
+    for (int i = 0; i < kInFlight * kRun; ++i) {
+      const u32 run = first + i / kRun * kStemThreads, across = run % kRuns * kRun + i % kRun - skipped;
       Padded pixel = {};
       UNROLL
-      for (int c = 0; c < kChannels; ++c) pixel.at[c] = convert<Element>(values[i][c]);
-      if (first + i * kStemThreads < p.input_rows * kPitch) store_vector(patch[first + i * kStemThreads].at, pixel);
+      for (int c = 0; c < kChannels; ++c) pixel.at[c] = convert<Element>(values[i / kRun][c].at[i % kRun]);
+      if (run < runs && across < kPitch) store_vector(patch[run / kRuns * kPitch + across].at, pixel);
     }
   }
   fence_async_reads();
@@ -82,13 +87,12 @@ struct Filter {
 
   /// Gives both channels of two neighbouring pixels in every eight.
   DEVICE void convolve(int patch_row, u32 (&pixels)[kFragments][2]) const {
-    constexpr u64 kOverlapping = 1ull << 16 | 8ull << 32;
-    const u64 windows = (shared_address(patch + patch_row * kPitch) & 0x3ffff) >> 4 | kOverlapping;
+    const u32 windows = operand_start(shared_address(patch + patch_row * kPitch));
     f32 acc[kWidth / 2];
     begin_products();
     UNROLL
     for (int step = 0; step < kSteps; ++step) {
-      wgmma(acc, weights[step], windows + (step / kStepsAcross * kPitchBytes + step % kStepsAcross * 32) / 16,
+      wgmma(acc, weights[step], operand<16>(windows + step / kStepsAcross * kPitchBytes / 16 + step % kStepsAcross * 2),
             step > 0);
     }
     commit_products();
@@ -139,7 +143,7 @@ extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(c
       *reinterpret_cast<u32*>(corner + row * p.output_row_stride + across * p.output_pixel_stride) = value;
   };
   u32 pixels[kFragments][2], best[kFragments] = {};
-  for (int row = 0; row < (kPools ? 2 * rows + 1 : rows); ++row) {
+  ROLLED for (int row = 0; row < (kPools ? 2 * rows + 1 : rows); ++row) {
     filter.convolve(row * p.stride_down, pixels);
     if constexpr (kPools) {
       u32 pooled[kFragments];

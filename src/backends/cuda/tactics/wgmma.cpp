@@ -162,8 +162,8 @@ class ProductKernel final : public WeightedKernel {
     args.loads = narrowed(extent.loads), args.taps = narrowed(plan_.taps_per_load());
     if (plan_.halo) {
       args.taps_across = narrowed(window[0].taps);
-      args.shift_across = narrowed(window[0].dilation * plan_.row_bytes);
-      args.shift_down = narrowed(window[1].dilation * plan_.halo->width * plan_.row_bytes) -
+      args.shift_across = narrowed(window[0].dilation * plan_.row_bytes / 16);
+      args.shift_down = narrowed(window[1].dilation * plan_.halo->width * plan_.row_bytes / 16) -
                         (args.taps_across - 1) * args.shift_across;
     }
     args.pieces = plan_.pieces, args.piece_rows = plan_.piece_rows;

@@ -55,87 +55,119 @@ std::vector<Tiling> all_tilings(bool can_stage) {
   return all;
 }
 
-/// A smooth maximum: work on different units overlaps, but never perfectly.
-double overlapped(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) sum += time * time * time * time;
-  return std::sqrt(std::sqrt(sum));
-}
+double real(int64_t value) { return static_cast<double>(value); }
 
-/// The clocks that a warpgroup takes to finish 64 rows.
-double finishing_clocks(const Finish& finish, const OutputAccess& access, double columns, bool is_staged) {
-  double instructions = (is_staged ? 1.5 : 4) + 3.0 * static_cast<double>(access.strided.size());
-  for (const Instruction& instruction : finish.expr.code()) {
-    instructions += instruction.opcode >= Opcode::sqrt && instruction.opcode <= Opcode::silu ? 8 : 0.7;
+/// A model of one launch, in clocks. Its constants are fitted to some 3,000 timings of tactics on common layers.
+class CostModel {
+ public:
+  CostModel(const Plan& plan, Symbols symbols, const Target& target)
+      : plan_(plan),
+        tiling_(plan.tiling),
+        symbols_(symbols),
+        target_(target),
+        extent_(plan.extent(symbols)),
+        blocks_(extent_.clusters * tiling_.cluster()),
+        loads_(ceil_div(extent_.loads, tiling_.split)),
+        steps_(real(loads_ * plan.taps_per_load())) {}
+
+  double microseconds() const {
+    if (extent_.items == 0) return kLaunchCost;
+    // Work on different units overlaps, but never perfectly, so this is a smooth maximum.
+    double sum = 0;
+    for (const double clocks : {computing(), loading_each(), loading_all(), waiting(), streaming()}) sum += std::pow(clocks, 4);
+    return kLaunchCost + copying() + (overhead() + std::pow(sum, 0.25)) / kClocksPerMicrosecond;
   }
-  return columns / 2 * instructions * 1.5;
-}
 
-double estimate(const Plan& plan, Symbols symbols, const Target& target) {
-  constexpr double kClocksPerMicrosecond = 1650, kBlockBytesPerClock = 55, kL2BytesPerClock = 3200;
-  const Tiling& tiling = plan.tiling;
-  const Product& product = plan.product;
-  const Extent extent = plan.extent(symbols);
-  const auto real = [](auto value) { return static_cast<double>(value); };
-  if (extent.items == 0) return kLaunchCost;
-  const int64_t blocks = extent.clusters * tiling.cluster(), rounds = ceil_div(extent.items, extent.clusters);
-  const double tiles = real(extent.items * tiling.cluster() * extent.parts);
-  const double tiles_each = real(extent.parts * (tiling.split > 1 || tiling.blocks > 1
-                                                     ? ceil_div(extent.items * tiling.cluster(), target.multiprocessors)
-                                                     : rounds));
-  const double loads = real(ceil_div(extent.loads, tiling.split)), steps = loads * real(plan.taps_per_load());
-  const double rows = tiling.rows(), columns = tiling.columns, follower = plan.follower_columns;
+ private:
+  static constexpr double kClocksPerMicrosecond = 1750;
 
-  // An instruction reads both operands from shared memory, which bounds narrow tiles.
-  const double step_clocks = rows / 64 * plan.row_bytes / 32 * std::max(columns / 2, 16 + columns / 4);
-  const double multiply = steps * std::max(step_clocks + 15, 100.0) + rows * columns * follower / 2048;
-
-  const double input_bytes = loads * plan.pieces * plan.piece_rows * std::max(plan.row_bytes, 96);
-  const double weight_bytes = (steps * plan.row_bytes + follower * 2) * columns;
-  const double weight_share = plan.holds_weights && extent.clusters % extent.column_tiles == 0 ? 1 / real(rounds) : 1;
-  const double early_bytes =
-      tiling.blocks > 1 ? std::min(weight_bytes, real(plan.weight_stages) * columns * plan.row_bytes) : 0;
-  const double output_bytes =
-      rows * columns / tiling.split * 2 *
-      ((tiling.is_staged != 0 ? 1 : 1.5) + real(plan.output.residual.has_value()) + real(plan.output.strided.size()));
-  const double block_traffic =
-      (tiles_each * (input_bytes + weight_bytes * weight_share + output_bytes) - early_bytes) / kBlockBytesPerClock;
-  const double l2_traffic = (tiles * (input_bytes + weight_bytes * weight_share / tiling.multicast + output_bytes) -
-                             early_bytes * real(blocks) / 2) /
-                            kL2BytesPerClock;
-
-  double finish =
-      tiling.row_tiles * finishing_clocks(product.finish, plan.output, columns / tiling.split, tiling.is_staged != 0);
-  if (plan.follower)
-    finish += finishing_clocks(product.follower->finish, *plan.follower, follower, true) / real(extent.parts);
-  finish = 200 + finish * (tiling.form == Form::cooperative ? 1.4 : 1);
-  const bool hides_finish = tiling.form == Form::ping_pong || tiling.blocks > 1;
-  const double compute = tiles_each * (hides_finish ? std::max(multiply, (multiply + finish) / 2) : multiply + finish) -
-                         (hides_finish ? 0 : finish);
-
-  double bytes =
-      real(extent.batches * extent.rows) *
-      (real(extent.columns) * (real(product.finish.is_stored) + real(plan.output.residual.has_value())) + follower) * 2;
-  double copies = 0;
-  for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    const double input = real(element_count(plan.inputs[i].loaded.shape).eval(symbols)) * plan.element_bytes();
-    bytes += input;
-    if (plan.inputs[i].copy != InputAccess::Copy::none)
-      copies += kLaunchCost + 4 * input / target.bytes_per_microsecond;
+  double rounds() const { return real(ceil_div(extent_.items, extent_.clusters)); }
+  /// On the busiest multiprocessor.
+  double tiles_each() const {
+    const bool shares = tiling_.split > 1 || tiling_.blocks > 1;
+    return real(extent_.parts) * (shares ? real(ceil_div(extent_.items * tiling_.cluster(), target_.multiprocessors)) : rounds());
   }
-  if (!has_known_weights(product.sources[0]))
-    copies += kLaunchCost +
-              4 * real(extent.batches * extent.steps * extent.columns * plan.row_bytes) / target.bytes_per_microsecond;
-  const double memory =
-      std::max(0.0, bytes - real(target.l2_bytes) / 4) / target.bytes_per_microsecond * kClocksPerMicrosecond;
+  double area() const { return tiling_.rows() * tiling_.columns; }
 
-  double latency = 900 + finish + (tiling.blocks == 1 ? 900 : 0) + (tiling.is_staged != 0 ? 300 : 0) +
-                   (tiling.multicast > 1 ? 300 : 0);
-  if (tiling.split > 1) latency += (250 + rows * columns * 4 / 32) * real(ceil_div(blocks, target.multiprocessors));
-  if (blocks > target.multiprocessors) latency += 400;
-  return kLaunchCost + copies +
-         (latency + overlapped({compute, block_traffic, l2_traffic, memory})) / kClocksPerMicrosecond;
-}
+  /// The columns that a follower moves for each row.
+  int64_t follower_traffic() const {
+    return plan_.follower ? plan_.follower_columns * (1 + (plan_.follower->residual ? 1 : 0) + std::ssize(plan_.follower->strided)) : 0;
+  }
+
+  /// One tile's epilogue.
+  double finishing() const {
+    double each = (tiling_.is_staged != 0 ? 3.5 : 4.8) + (plan_.output.residual ? 1.3 : 0) + 6.8 * real(std::ssize(plan_.output.strided));
+    for (const Instruction& instruction : plan_.product.finish.expr.code()) {
+      if (instruction.opcode >= Opcode::sqrt && instruction.opcode <= Opcode::silu) each += 2;
+    }
+    const double columns = real(tiling_.columns) / tiling_.split + plan_.follower_columns / real(extent_.parts);
+    return tiling_.row_tiles * columns * each * (tiling_.form == Form::cooperative ? 1.42 : 1);
+  }
+
+  double computing() const {
+    // An instruction reads both operands from shared memory, which bounds narrow tiles.
+    const double step = tiling_.rows() * plan_.row_bytes / 2048.0 * std::max(tiling_.columns / 2, 16 + tiling_.columns / 4) + 4;
+    const double following = area() * plan_.follower_columns / 2048;
+    const double busy = tiles_each() * (steps_ * step + following);
+    const double lanes = tiling_.form == Form::ping_pong || tiling_.blocks > 1 ? 2 : 1;
+    const double serial = std::ceil(tiles_each() / lanes) * (steps_ * std::max(step, 169.0) + following + finishing()) - finishing();
+    // A long run at full power lowers the clock.
+    return (std::max(busy, serial) + tiles_each() * 200) * (busy > 20000 ? 1.07 : 1) * (plan_.halo ? 1.08 : 1);
+  }
+
+  double weight_bytes() const { return (steps_ * plan_.row_bytes + plan_.follower_columns * 2) * tiling_.columns; }
+
+  /// One tile's traffic, in bytes weighted by how slowly they move, with weights shared among `sharers` blocks.
+  double traffic(double sharers) const {
+    if (plan_.holds_weights && extent_.clusters % extent_.column_tiles == 0) sharers = rounds();
+    const double direct = real(std::ssize(plan_.output.strided)) + (tiling_.is_staged != 0 ? 0 : 1);
+    const double staged = tiling_.is_staged + (plan_.output.residual ? 1 : 0);
+    return real(loads_) * plan_.pieces * plan_.piece_rows * 260 + weight_bytes() / sharers + area() / tiling_.split * 2 * (staged + 3 * direct) + real(tiling_.rows() * follower_traffic() * 2 / extent_.parts);
+  }
+
+  double loading_each() const {
+    const double early = std::min(weight_bytes(), real(plan_.weight_stages) * tiling_.columns * plan_.row_bytes);
+    return (tiles_each() * traffic(1) - (tiling_.blocks > 1 ? early / 4 : 0)) / 142;
+  }
+  double loading_all() const { return real(extent_.items * tiling_.cluster() * extent_.parts) * traffic(tiling_.multicast) / 8800; }
+  /// Each lap of the input ring takes a trip to L2.
+  double waiting() const { return real(extent_.parts * loads_) * rounds() / plan_.input_stages * 1060; }
+
+  double input_bytes(size_t source) const {
+    return real(product(eval(plan_.inputs[source].loaded.shape, symbols_)) * plan_.element_bytes());
+  }
+
+  double streaming() const {
+    const int64_t passes = (plan_.product.finish.is_stored ? 1 : 0) + (plan_.output.residual ? 1 : 0) + std::ssize(plan_.output.strided);
+    double bytes = real(extent_.batches * plan_.product.rows().eval(symbols_) * (extent_.columns * passes + follower_traffic()) * plan_.element_bytes());
+    for (size_t source = 0; source < plan_.inputs.size(); ++source) bytes += input_bytes(source);
+    return std::max(0.0, bytes - real(static_cast<int64_t>(target_.l2_bytes)) / 4) / target_.bytes_per_microsecond * kClocksPerMicrosecond;
+  }
+
+  double overhead() const {
+    double clocks = finishing() + (tiling_.blocks == 1 ? 200 : 0) + tiling_.is_staged * 170 + (tiling_.multicast > 1 ? 530 : 0);
+    if (tiling_.split == 1) return clocks;
+    const double sent = real(std::min<int64_t>(tiling_.rows(), 2 * extent_.rows)) * tiling_.columns * 4;
+    // Clusters cannot fill every multiprocessor, so a nearly full grid doubles up on some.
+    return clocks + sent / 16 * real(ceil_div(blocks_, target_.multiprocessors)) + (blocks_ * 7 > target_.multiprocessors * 6 ? 800 : 0);
+  }
+
+  /// The microseconds of the launches that come first.
+  double copying() const {
+    const auto copy = [&](double bytes) { return kLaunchCost + 3 * bytes / target_.bytes_per_microsecond; };
+    const double weights = real(extent_.batches * extent_.steps * extent_.columns * plan_.row_bytes);
+    return (plan_.inputs[0].copy != InputAccess::Copy::none ? copy(input_bytes(0)) : 0) +
+           (has_known_weights(plan_.product.sources[0]) ? 0 : copy(weights));
+  }
+
+  const Plan& plan_;
+  const Tiling& tiling_;
+  Symbols symbols_;
+  const Target& target_;
+  Extent extent_;
+  int64_t blocks_, loads_;
+  double steps_;
+};
 
 /// Tilings with equal features share their strengths and weaknesses.
 int features(const Tiling& tiling) {
@@ -158,7 +190,7 @@ std::vector<Tactic> choose_tactics(const Product& product, Symbols symbols, cons
     if (!plan) continue;
     Tactic& tactic = all.emplace_back();
     tiling.store(tactic);
-    tactic.cost = estimate(*plan, symbols, target);
+    tactic.cost = CostModel(*plan, symbols, target).microseconds();
   }
   std::stable_sort(all.begin(), all.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
   if (std::getenv("WGMMA_ALL") != nullptr) return all;

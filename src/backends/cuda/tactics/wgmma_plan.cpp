@@ -90,6 +90,8 @@ bool share_memory(Plan& plan, const Target& target) {
   plan.pieces = static_cast<int>(ceil_div(halo_rows, kLongestBox));
   plan.piece_rows = static_cast<int>(round_up(ceil_div(halo_rows, plan.pieces), 8));
   const int input_bytes = plan.pieces * plan.piece_rows * plan.row_bytes;
+  // Rows that are never there need not be filled with zeros, which is slow.
+  if (!plan.halo) plan.piece_rows = static_cast<int>(std::clamp<int64_t>(plan.rows.upper(), 1, plan.piece_rows));
   const int weight_bytes = std::max(tiling.columns * plan.row_bytes, plan.follower_columns * 128);
   const size_t column_operands =
       std::max(plan.output.per_column.size(), plan.follower ? plan.follower->per_column.size() : 0);

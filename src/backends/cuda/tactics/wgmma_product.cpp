@@ -122,6 +122,10 @@ bool absorb_cast(Product& product, const Link& cast, const Operand& read) {
   return true;
 }
 
+bool changes_precision(const Expr& expr, Reg reg) {
+  return expr[reg].opcode == Opcode::cast && size_of(expr[reg].type) >= 2 && is_float(expr[reg].type);
+}
+
 /// The largest sum of which `term` is a plain term, and which alone uses it.
 Reg enclosing_sum(const Expr& expr, Reg term) {
   for (;;) {
@@ -131,7 +135,7 @@ Reg enclosing_sum(const Expr& expr, Reg term) {
       const int64_t count = std::count(expr[reg].args.begin(), expr[reg].args.end(), term);
       if (count > 0) user = reg, uses += count;
     }
-    if (uses != 1 || expr[user].opcode != Opcode::add) return term;
+    if (uses != 1 || (expr[user].opcode != Opcode::add && !changes_precision(expr, user))) return term;
     term = user;
   }
 }
@@ -149,6 +153,26 @@ bool is_plain(const Product& product) {
   return product.batch_axes == 0 && source.groups == 1 && has_known_weights(source) && !product.follower;
 }
 
+/// `outer`, with `inner` less its accumulator in place of the load `term`. The operands of `inner` move up by `shift`.
+Expr with_terms_of(const Expr& outer, Reg term, Expr inner, int64_t shift) {
+  // The terms alone are not rounded: a large bias may be there to cancel most of the product.
+  if (changes_precision(inner, inner.result())) inner.finish(inner[inner.result()].args[0]);
+  Expr merged;
+  const Reg terms = merged.splice(inner, [&](const Instruction& leaf) {
+    return leaf.opcode == Opcode::acc ? merged.constant(leaf.type, -0.0) : merged.load(leaf.integer + shift, leaf.type);
+  });
+  std::vector<Reg> copies;
+  for (Instruction instruction : outer.code()) {
+    if (std::ssize(copies) == term || (instruction.opcode == Opcode::cast && instruction.args[0] == term)) {
+      copies.push_back(merged.cast(terms, instruction.type));
+      continue;
+    }
+    for (Reg& argument : instruction.args) argument = argument < 0 ? argument : copies[static_cast<size_t>(argument)];
+    copies.push_back(merged.add(instruction));
+  }
+  return merged.finish(copies.back());
+}
+
 /// f(b + x + (a + y)) becomes one product along both depths, when nothing else needs a + y.
 bool merge_sum(Product& first, Product second, size_t made_as) {
   if (first.finish.is_stored || first.sources.size() != 1) return false;
@@ -164,14 +188,7 @@ bool merge_sum(Product& first, Product second, size_t made_as) {
         first.finish.output)) {
     return false;
   }
-  Expr merged;
-  const auto shift = static_cast<int64_t>(second.finish.operands.size());
-  const auto inner_leaf = [&](const Instruction& i) {
-    return is_acc(i) ? merged.constant(i.type, -0.0) : merged.load(i.integer + shift, i.type);
-  };
-  merged.finish(merged.splice(
-      outer, [&](const Instruction& i) { return is_first(i) ? merged.splice(inner, inner_leaf) : merged.add(i); }));
-  second.finish.expr = merged;
+  second.finish.expr = with_terms_of(outer, term, inner, std::ssize(second.finish.operands));
   second.finish.operands.insert(second.finish.operands.end(), first.finish.operands.begin(),
                                 first.finish.operands.end());
   first.finish = second.finish;

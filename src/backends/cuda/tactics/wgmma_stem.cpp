@@ -31,6 +31,11 @@ struct Stem {
   const Slide& down() const { return (*source().window)[1]; }
   /// The channels of a pixel in shared memory.
   int64_t padded_channels() const { return 8 / across().stride; }
+  /// The pixels that one load can bring.
+  int64_t run() const {
+    const View planes = source().input.transposed(Ints{0, 3, 1, 2});
+    return has_aligned_rows(planes, 4) && planes.shape.back().divisible_by(4) ? 4 : 1;
+  }
   int64_t steps_across() const { return ceil_div(across().taps * padded_channels(), 16); }
   int64_t steps() const { return steps_across() * down().taps; }
 };
@@ -206,11 +211,11 @@ std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, c
   return {
       fmt::format("#include \"common.cuh\"\nusing From = {};\nusing Element = {};\n"
                   "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kStepsAcross = {};\n"
-                  "constexpr int kColumnOperands = {}, kBlocks = {};\nconstexpr bool kPools = {};\n"
+                  "constexpr int kColumnOperands = {}, kBlocks = {}, kRun = {};\nconstexpr bool kPools = {};\n"
                   "{}{}#include \"wgmma_stem.cuh\"\n",
                   type_name(stem.source().input.dtype), type_name(stem.product.element), tile.width,
                   stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.steps_across(),
-                  stem.per_column.size(), tile.blocks_at_once(stem), stem.pool.has_value(),
+                  stem.per_column.size(), tile.blocks_at_once(stem), stem.run(), stem.pool.has_value(),
                   print_wgmma(stem.product.element, static_cast<int>(tile.width), true),
                   print_expr("Maths", stem.product.finish.expr, maths_for(stem.output.dtype)))};
 }

@@ -1,0 +1,182 @@
+#include "build/refine.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/parallel.h"
+#include "runtime/session.h"
+
+namespace camshaft::core {
+namespace {
+
+/// In longer programs the overlap matters little, and each trial costs more.
+constexpr double kMostMilliseconds = 1.5;
+constexpr size_t kMostTrials = 100;
+/// A smaller gain may be noise.
+constexpr double kWorthwhile = 0.9985;
+
+/// The layers that have one problem, and so one tactic.
+struct Group {
+  const std::vector<Result>* results;
+  std::vector<size_t> layers = {};
+
+  double milliseconds() const { return results->front().milliseconds * static_cast<double>(layers.size()); }
+  void use(size_t result, std::vector<ReadyLayer>& all) const {
+    for (const size_t i : layers) all[i] = {(*results)[result].tactic, (*results)[result].milliseconds};
+  }
+};
+
+/// The whole program on inputs of zeros, with kernels that can be changed.
+class Rehearsal {
+ public:
+  Rehearsal(const Variant& variant, const std::shared_ptr<const Backend>& backend, KernelMaker& maker)
+      : plan_{backend, {variant}},
+        variant_(plan_.variants[0]),
+        maker_(maker),
+        queue_(backend->queue()),
+        scope_(*queue_),
+        activations_(*backend, *queue_),
+        outputs_(*backend, *queue_) {
+    const Program& program = variant_.program;
+    variant_.constants.resize(program.buffers.size());
+    for (const Port& input : program.inputs) {
+      const Tensor zeros(input.type.dtype, eval(input.type.shape, variant_.tuning));
+      inputs_.push_back(input_memory_.emplace_back(place_constant(*backend, *queue_, zeros)).get());
+    }
+  }
+
+  std::vector<ReadyLayer>& layers() { return variant_.layers[0]; }
+
+  /// Makes the kernels that layers lack.
+  void prepare(const Monitor& monitor) {
+    const Program& program = variant_.program;
+    const std::vector<Layer>& all = program.blocks[0].layers;
+    std::vector<size_t> missing;
+    std::vector<KernelMaker::Order> orders;
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (!layers()[i].kernel) missing.push_back(i), orders.push_back({&all[i].problem, &layers()[i].tactic});
+    }
+    maker_.compile(orders, monitor);
+    parallel_jobs(missing.size(), [&](size_t k) {
+      ReadyLayer& ready = layers()[missing[k]];
+      ready.kernel = maker_.make(all[missing[k]], ready.tactic, program, variant_.tuning);
+    });
+    for (const size_t i : missing) {
+      for (size_t k = 0; k < all[i].inputs.size(); ++k) {
+        const Buffer& buffer = program.buffers[all[i].inputs[k]];
+        std::shared_ptr<void>& placed = variant_.constants[all[i].inputs[k]];
+        if (buffer.kind == Buffer::Kind::constant && !placed && !layers()[i].kernel->packs(k)) {
+          placed = place_constant(*plan_.backend, *queue_, buffer.constant);
+        }
+      }
+    }
+  }
+
+  double milliseconds() {
+    constexpr int kRuns = 2;
+    Executor executor(plan_, variant_, *queue_, activations_,
+                      [&](size_t output, size_t bytes) { return outputs_.reserve(output, bytes); });
+    std::array<double, 5> times = {};
+    for (double& time : times) {
+      executor.run(inputs_, variant_.tuning);  // It lets the host get ahead of the device.
+      queue_->start_timer();
+      for (int run = 0; run < kRuns; ++run) executor.run(inputs_, variant_.tuning);
+      time = queue_->stop_timer() / kRuns;
+    }
+    std::sort(times.begin(), times.end());
+    return times[times.size() / 2];
+  }
+
+ private:
+  Plan plan_;
+  Variant& variant_;
+  KernelMaker& maker_;
+  std::unique_ptr<Queue> queue_;
+  QueueScope scope_;
+  Arena activations_, outputs_;
+  std::vector<std::shared_ptr<void>> input_memory_;
+  std::vector<void*> inputs_;
+};
+
+bool can_rehearse(const Variant& variant) {
+  const Program& program = variant.program;
+  if (program.blocks.size() != 1 || program.blocks[0].read) return false;
+  const auto holds = [&](const Guard& guard) { return guard.condition.eval(variant.tuning) != 0; };
+  double total = 0;
+  for (const ReadyLayer& ready : variant.layers[0]) total += ready.fallback ? INFINITY : ready.tuned_ms;
+  return total < kMostMilliseconds && std::all_of(program.blocks[0].guards.begin(), program.blocks[0].guards.end(), holds);
+}
+
+/// Those with rivals, the longest first.
+std::vector<Group> groups_of(const std::vector<Layer>& layers, const Standings& standings) {
+  std::vector<Group> groups;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const auto standing = standings.find(layers[i].problem.digest());
+    if (standing == standings.end() || standing->second.size() < 2) continue;
+    const std::vector<Result>* results = &standing->second;
+    const auto found = std::find_if(groups.begin(), groups.end(), [&](const Group& g) { return g.results == results; });
+    (found != groups.end() ? *found : groups.emplace_back(Group{results})).layers.push_back(i);
+  }
+  std::stable_sort(groups.begin(), groups.end(), [](const Group& a, const Group& b) { return a.milliseconds() > b.milliseconds(); });
+  return groups;
+}
+
+Digest cache_key(const Variant& variant, const std::vector<Group>& groups, const Backend& backend) {
+  ByteWriter key;
+  key.text(backend.fingerprint());
+  key.text(to_string(variant.tuning));
+  for (const Layer& layer : variant.program.blocks[0].layers) key.digest(layer.problem.digest());
+  for (const Group& group : groups) {
+    for (const Result& result : *group.results) key.text(result.tactic.name());
+  }
+  return digest_of(key.bytes());
+}
+
+/// Which of its results each group should use.
+std::string rehearse(const Variant& variant, const std::vector<Group>& groups, const std::shared_ptr<const Backend>& backend,
+                     const TunerSetup& setup) {
+  Rehearsal rehearsal(variant, backend, setup.maker);
+  rehearsal.prepare(setup.monitor);
+  const double first = rehearsal.milliseconds();
+  double best = first;
+  size_t trials = 0;
+  ByteWriter choices;
+  for (const Group& group : groups) {
+    setup.monitor.tick("tune", static_cast<size_t>(&group - groups.data()), groups.size());
+    size_t chosen = 0;
+    for (size_t rival = 1; rival < group.results->size() && trials < kMostTrials; ++rival, ++trials) {
+      const std::vector<ReadyLayer> before = rehearsal.layers();
+      group.use(rival, rehearsal.layers());
+      rehearsal.prepare(setup.monitor);
+      if (const double time = rehearsal.milliseconds(); time < best * kWorthwhile) {
+        best = time, chosen = rival;
+      } else {
+        rehearsal.layers() = before;
+      }
+    }
+    choices.count(chosen);
+  }
+  setup.monitor.log(Severity::verbose, fmt::format("{} trials of the whole model took it from {:.1f} to {:.1f} us", trials,
+                                                   first * 1000, best * 1000));
+  return choices.bytes();
+}
+
+}  // namespace
+
+void refine(Variant& variant, const Standings& standings, const std::shared_ptr<const Backend>& backend, const TunerSetup& setup) {
+  if (!setup.timing || backend->is_host() || !can_rehearse(variant)) return;
+  const std::vector<Group> groups = groups_of(variant.program.blocks[0].layers, standings);
+  if (groups.empty()) return;
+  const Digest key = cache_key(variant, groups, *backend);
+  std::optional<std::string> chosen = setup.timings.get(key);
+  if (!chosen) {
+    chosen = rehearse(variant, groups, backend, setup);
+    setup.timings.put(key, *chosen);
+  }
+  ByteReader choices(*chosen);
+  for (const Group& group : groups) group.use(choices.index(group.results->size()), variant.layers[0]);
+}
+
+}  // namespace camshaft::core
