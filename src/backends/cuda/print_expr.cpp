@@ -85,10 +85,15 @@ std::string print_expr(std::string_view name, const Expr& expr, Maths maths) {
     }
     body += fmt::format("    const {} r{} = {};\n", wide, reg, value);
   }
+  // The store rounds anyway, and a second conversion would cost a product's epilogue more than its arithmetic does.
+  const Instruction& last = expr[expr.result()];
+  const bool only_rounds = maths == Maths::fast && last.opcode == Opcode::cast && is_narrow_float(last.type) &&
+                           expr[last.args[0]].type == DType::f32;
   return fmt::format(
       "struct {} {{\n  using Result = {};\n  using Loads = List<{}>;\n"
       "  static DEVICE {} apply({}) {{\n{}    return r{};\n  }}\n}};\n",
-      name, type_name(expr.type()), join(loads), wide_name(expr.type()), join(parameters), body, expr.result());
+      name, type_name(expr.type()), join(loads), wide_name(expr.type()), join(parameters), body,
+      only_rounds ? last.args[0] : expr.result());
 }
 
 }  // namespace camshaft::core::cuda
