@@ -106,7 +106,8 @@ bool can_rehearse(const Variant& variant) {
   const auto holds = [&](const Guard& guard) { return guard.condition.eval(variant.tuning) != 0; };
   double total = 0;
   for (const ReadyLayer& ready : variant.layers[0]) total += ready.fallback ? INFINITY : ready.tuned_ms;
-  return total < kMostMilliseconds && std::all_of(program.blocks[0].guards.begin(), program.blocks[0].guards.end(), holds);
+  return total < kMostMilliseconds &&
+         std::all_of(program.blocks[0].guards.begin(), program.blocks[0].guards.end(), holds);
 }
 
 /// Those with rivals, the longest first.
@@ -119,7 +120,8 @@ std::vector<Group> groups_of(const std::vector<Layer>& layers, const Standings& 
     const auto found = std::find_if(groups.begin(), groups.end(), [&](const Group& g) { return g.results == results; });
     (found != groups.end() ? *found : groups.emplace_back(Group{results})).layers.push_back(i);
   }
-  std::stable_sort(groups.begin(), groups.end(), [](const Group& a, const Group& b) { return a.milliseconds() > b.milliseconds(); });
+  std::stable_sort(groups.begin(), groups.end(),
+                   [](const Group& a, const Group& b) { return a.milliseconds() > b.milliseconds(); });
   return groups;
 }
 
@@ -135,8 +137,8 @@ Digest cache_key(const Variant& variant, const std::vector<Group>& groups, const
 }
 
 /// Which of its results each group should use.
-std::string rehearse(const Variant& variant, const std::vector<Group>& groups, const std::shared_ptr<const Backend>& backend,
-                     const TunerSetup& setup) {
+std::string rehearse(const Variant& variant, const std::vector<Group>& groups,
+                     const std::shared_ptr<const Backend>& backend, const TunerSetup& setup) {
   Rehearsal rehearsal(variant, backend, setup.maker);
   rehearsal.prepare(setup.monitor);
   const double first = rehearsal.milliseconds();
@@ -158,14 +160,15 @@ std::string rehearse(const Variant& variant, const std::vector<Group>& groups, c
     }
     choices.count(chosen);
   }
-  setup.monitor.log(Severity::verbose, fmt::format("{} trials of the whole model took it from {:.1f} to {:.1f} us", trials,
-                                                   first * 1000, best * 1000));
+  setup.monitor.log(Severity::verbose, fmt::format("{} trials of the whole model took it from {:.1f} to {:.1f} us",
+                                                   trials, first * 1000, best * 1000));
   return choices.bytes();
 }
 
 }  // namespace
 
-void refine(Variant& variant, const Standings& standings, const std::shared_ptr<const Backend>& backend, const TunerSetup& setup) {
+void refine(Variant& variant, const Standings& standings, const std::shared_ptr<const Backend>& backend,
+            const TunerSetup& setup) {
   if (!setup.timing || backend->is_host() || !can_rehearse(variant)) return;
   const std::vector<Group> groups = groups_of(variant.program.blocks[0].layers, standings);
   if (groups.empty()) return;

@@ -83,7 +83,9 @@ struct Consumer {
       if (step > 0) release_weights(used_weights);
       if (frees_inputs) release(used_inputs);
       used_inputs = using_inputs, used_weights = using_weights, frees_inputs = is_last_tap;
-    } while (++step < loads * taps_per_load(p));
+    }
+    while (++step < loads * taps_per_load(p))
+      ;
     if (kPingPong) release(barrier(kTurn + (group ^ 1)));
     wait_for_products<0>();
     UNROLL
@@ -127,7 +129,8 @@ struct Consumer {
         weights.wait_until_full();
         begin_products();
         UNROLL
-        for (int k = 0; k < 4; ++k) wgmma(sums, packed[k], operand<128>(weights.start() + k * 2), chunk + k > 0 || part > 0);
+        for (int k = 0; k < 4; ++k)
+          wgmma(sums, packed[k], operand<128>(weights.start() + k * 2), chunk + k > 0 || part > 0);
         commit_products();
         wait_for_products<0>();
         pin(sums);
@@ -155,15 +158,18 @@ struct Consumer {
         mine[j % kOwned * kSenders] = part;
       } else if (threadIdx.x < senders) {
         if (p.experiment & 1) {
-          asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(in_block(shared_address(mine + j % kOwned * kSenders), j / kOwned)), "f"(part.x), "f"(part.y), "f"(part.z), "f"(part.w) : "memory");
+          asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(
+                           in_block(shared_address(mine + j % kOwned * kSenders), j / kOwned)),
+                       "f"(part.x), "f"(part.y), "f"(part.z), "f"(part.w)
+                       : "memory");
         } else
-        send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), part, barrier(kSumsArrived));
+          send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), part, barrier(kSumsArrived));
       }
     }
     if (p.experiment & 1) {
       asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
     } else
-    barrier(kSumsArrived).wait(0);
+      barrier(kSumsArrived).wait(0);
     UNROLL
     for (int j = 0; j < kOwned; ++j) {
       float4 sum = received[j * kSenders];

@@ -146,8 +146,8 @@ DEVICE void store_matrices(u32 to, const u32 (&from)[4]) {
 /// The low word of a descriptor. Adding `bytes / 16` moves its start.
 DEVICE u32 operand_start(u32 address) { return (address & 0x3ffff) >> 4 | 1 << 16; }
 
-/// Describes rows of `kRowBytes`, swizzled as TMA leaves them. It may start at any row, since the swizzle goes by address.
-/// Rows of 16 bytes are not swizzled, and the next 16 bytes of a row are the start of the next row.
+/// Describes rows of `kRowBytes`, swizzled as TMA leaves them. It may start at any row, since the swizzle goes by
+/// address. Rows of 16 bytes are not swizzled, and the next 16 bytes of a row are the start of the next row.
 template <int kRowBytes>
 DEVICE u64 operand(u32 start) {
   constexpr u64 kMode = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : kRowBytes == 32 ? 3 : 0;

@@ -74,7 +74,8 @@ class CostModel {
     if (extent_.items == 0) return kLaunchCost;
     // Work on different units overlaps, but never perfectly, so this is a smooth maximum.
     double sum = 0;
-    for (const double clocks : {computing(), loading_each(), loading_all(), waiting(), streaming()}) sum += std::pow(clocks, 4);
+    for (const double clocks : {computing(), loading_each(), loading_all(), waiting(), streaming()})
+      sum += std::pow(clocks, 4);
     return kLaunchCost + copying() + (overhead() + std::pow(sum, 0.25)) / kClocksPerMicrosecond;
   }
 
@@ -85,18 +86,22 @@ class CostModel {
   /// On the busiest multiprocessor.
   double tiles_each() const {
     const bool shares = tiling_.split > 1 || tiling_.blocks > 1;
-    return real(extent_.parts) * (shares ? real(ceil_div(extent_.items * tiling_.cluster(), target_.multiprocessors)) : rounds());
+    return real(extent_.parts) *
+           (shares ? real(ceil_div(extent_.items * tiling_.cluster(), target_.multiprocessors)) : rounds());
   }
   double area() const { return tiling_.rows() * tiling_.columns; }
 
   /// The columns that a follower moves for each row.
   int64_t follower_traffic() const {
-    return plan_.follower ? plan_.follower_columns * (1 + (plan_.follower->residual ? 1 : 0) + std::ssize(plan_.follower->strided)) : 0;
+    return plan_.follower
+               ? plan_.follower_columns * (1 + (plan_.follower->residual ? 1 : 0) + std::ssize(plan_.follower->strided))
+               : 0;
   }
 
   /// One tile's epilogue.
   double finishing() const {
-    double each = (tiling_.is_staged != 0 ? 3.5 : 4.8) + (plan_.output.residual ? 1.3 : 0) + 6.8 * real(std::ssize(plan_.output.strided));
+    double each = (tiling_.is_staged != 0 ? 3.5 : 4.8) + (plan_.output.residual ? 1.3 : 0) +
+                  6.8 * real(std::ssize(plan_.output.strided));
     for (const Instruction& instruction : plan_.product.finish.expr.code()) {
       if (instruction.opcode >= Opcode::sqrt && instruction.opcode <= Opcode::silu) each += 2;
     }
@@ -106,11 +111,13 @@ class CostModel {
 
   double computing() const {
     // An instruction reads both operands from shared memory, which bounds narrow tiles.
-    const double step = tiling_.rows() * plan_.row_bytes / 2048.0 * std::max(tiling_.columns / 2, 16 + tiling_.columns / 4) + 4;
+    const double step =
+        tiling_.rows() * plan_.row_bytes / 2048.0 * std::max(tiling_.columns / 2, 16 + tiling_.columns / 4) + 4;
     const double following = area() * plan_.follower_columns / 2048;
     const double busy = tiles_each() * (steps_ * step + following);
     const double lanes = tiling_.form == Form::ping_pong || tiling_.blocks > 1 ? 2 : 1;
-    const double serial = std::ceil(tiles_each() / lanes) * (steps_ * std::max(step, 169.0) + following + finishing()) - finishing();
+    const double serial =
+        std::ceil(tiles_each() / lanes) * (steps_ * std::max(step, 169.0) + following + finishing()) - finishing();
     // A long run at full power lowers the clock.
     return (std::max(busy, serial) + tiles_each() * 200) * (busy > 20000 ? 1.07 : 1) * (plan_.halo ? 1.08 : 1);
   }
@@ -122,14 +129,18 @@ class CostModel {
     if (plan_.holds_weights && extent_.clusters % extent_.column_tiles == 0) sharers = rounds();
     const double direct = real(std::ssize(plan_.output.strided)) + (tiling_.is_staged != 0 ? 0 : 1);
     const double staged = tiling_.is_staged + (plan_.output.residual ? 1 : 0);
-    return real(loads_) * plan_.pieces * plan_.piece_rows * 260 + weight_bytes() / sharers + area() / tiling_.split * 2 * (staged + 3 * direct) + real(tiling_.rows() * follower_traffic() * 2 / extent_.parts);
+    return real(loads_) * plan_.pieces * plan_.piece_rows * 260 + weight_bytes() / sharers +
+           area() / tiling_.split * 2 * (staged + 3 * direct) +
+           real(tiling_.rows() * follower_traffic() * 2 / extent_.parts);
   }
 
   double loading_each() const {
     const double early = std::min(weight_bytes(), real(plan_.weight_stages) * tiling_.columns * plan_.row_bytes);
     return (tiles_each() * traffic(1) - (tiling_.blocks > 1 ? early / 4 : 0)) / 142;
   }
-  double loading_all() const { return real(extent_.items * tiling_.cluster() * extent_.parts) * traffic(tiling_.multicast) / 8800; }
+  double loading_all() const {
+    return real(extent_.items * tiling_.cluster() * extent_.parts) * traffic(tiling_.multicast) / 8800;
+  }
   /// Each lap of the input ring takes a trip to L2.
   double waiting() const { return real(extent_.parts * loads_) * rounds() / plan_.input_stages * 1060; }
 
@@ -138,18 +149,23 @@ class CostModel {
   }
 
   double streaming() const {
-    const int64_t passes = (plan_.product.finish.is_stored ? 1 : 0) + (plan_.output.residual ? 1 : 0) + std::ssize(plan_.output.strided);
-    double bytes = real(extent_.batches * plan_.product.rows().eval(symbols_) * (extent_.columns * passes + follower_traffic()) * plan_.element_bytes());
+    const int64_t passes =
+        (plan_.product.finish.is_stored ? 1 : 0) + (plan_.output.residual ? 1 : 0) + std::ssize(plan_.output.strided);
+    double bytes = real(extent_.batches * plan_.product.rows().eval(symbols_) *
+                        (extent_.columns * passes + follower_traffic()) * plan_.element_bytes());
     for (size_t source = 0; source < plan_.inputs.size(); ++source) bytes += input_bytes(source);
-    return std::max(0.0, bytes - real(static_cast<int64_t>(target_.l2_bytes)) / 4) / target_.bytes_per_microsecond * kClocksPerMicrosecond;
+    return std::max(0.0, bytes - real(static_cast<int64_t>(target_.l2_bytes)) / 4) / target_.bytes_per_microsecond *
+           kClocksPerMicrosecond;
   }
 
   double overhead() const {
-    double clocks = finishing() + (tiling_.blocks == 1 ? 200 : 0) + tiling_.is_staged * 170 + (tiling_.multicast > 1 ? 530 : 0);
+    double clocks =
+        finishing() + (tiling_.blocks == 1 ? 200 : 0) + tiling_.is_staged * 170 + (tiling_.multicast > 1 ? 530 : 0);
     if (tiling_.split == 1) return clocks;
     const double sent = real(std::min<int64_t>(tiling_.rows(), 2 * extent_.rows)) * tiling_.columns * 4;
     // Clusters cannot fill every multiprocessor, so a nearly full grid doubles up on some.
-    return clocks + sent / 16 * real(ceil_div(blocks_, target_.multiprocessors)) + (blocks_ * 7 > target_.multiprocessors * 6 ? 800 : 0);
+    return clocks + sent / 16 * real(ceil_div(blocks_, target_.multiprocessors)) +
+           (blocks_ * 7 > target_.multiprocessors * 6 ? 800 : 0);
   }
 
   /// The microseconds of the launches that come first.
