@@ -13,7 +13,7 @@ struct SourceArgs {
   TensorMap map;
   Divisor width, height;  ///< The grid of pixels that rows count through.
   Divisor taps_across, taps_down;
-  int loads, is_im2col, is_streamed;
+  int loads, is_im2col;
   int stride[2], dilation[2], before[2];
 };
 
@@ -43,14 +43,13 @@ struct ProductArgs {
   int group_channels;
   /// An item is a cluster's tile. With a follower it is `parts` tiles, which span all columns.
   int items, parts, padded_columns;
-  /// An item loads the left operand `loads` times, and multiplies each load by `taps` steps of weights.
-  /// The shifts lead from one tap to the next, in units of 16 bytes.
-  int loads, taps, taps_across, shift_across, shift_down;
+  /// An item loads the left operand `loads` times. With a halo, each load serves a step of weights for each tap, and
+  /// the shifts, in units of 16 bytes, lead to the next tap and from the end of a row of taps to the next row.
+  int loads, taps_down, shift_across, shift_down;
   int pieces, piece_rows;  ///< The TMA boxes that make up one load.
   int input_stages, weight_stages, slots;
   int inputs_at, weights_at, column_values_at;  ///< Offsets in shared memory.
   int weights_are_constant, weights_stay, is_reversed;
-  int experiment;
 };
 
 constexpr int kMaxGatherAxes = 6, kGatherDepthAxes = 3, kGatherThreads = 256;

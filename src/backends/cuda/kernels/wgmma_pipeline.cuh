@@ -63,15 +63,17 @@ struct Ring {
   u32 parity = 0;
 
   DEVICE u32 buffer() const { return first + stage * stage_bytes; }
-  DEVICE u32 start() const { return operand_start(first) + stage * (stage_bytes / 16); }
+  template <int kBytes>
+  DEVICE u64 operand() const {
+    return swizzled_operand<kBytes>(first) + stage * (stage_bytes / 16);
+  }
   DEVICE Barrier full() const { return fulls + stage; }
   DEVICE Barrier empty() const { return empties + stage; }
   DEVICE void wait_until_full() const { full().wait(parity); }
   /// It does not wait on the first lap.
   DEVICE void wait_until_empty() const { empty().wait(parity ^ 1); }
-  DEVICE void advance(bool moves = true) {
-    stage += moves;
-    if (stage == stages) stage = 0, parity ^= 1;
+  DEVICE void advance() {
+    if (++stage == stages) stage = 0, parity ^= 1;
   }
   DEVICE void skip(u32 count) {
     const u32 laps = (stage + count) / stages;
@@ -109,7 +111,7 @@ DEVICE int cluster_rank() { return blockIdx.x % kCluster; }
 DEVICE int first_item() { return blockIdx.x / kCluster; }
 DEVICE int item_stride() { return gridDim.x / kCluster; }
 DEVICE int part_count(const ProductArgs& p) { return kHasFollower ? p.parts : 1; }
-DEVICE int taps_per_load(const ProductArgs& p) { return kHalo ? p.taps : 1; }
+DEVICE int taps_per_load(const ProductArgs& p) { return kHalo ? p.taps_down * kTapsAcross : 1; }
 /// This block's share of the depth is the loads from `first_load(p, 0)` up to `first_load(p, 1)`.
 DEVICE int first_load(const ProductArgs& p, int next) { return u32(blockIdx.x % kSplit + next) * p.loads / kSplit; }
 
@@ -126,7 +128,6 @@ DEVICE Pixel first_pixel(const SourceArgs& source, int row) {
 
 /// Loads `begin` up to `end` of one source. They go through the taps of one block of channels, then of the next.
 DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ring, Tile tile, int begin, int end) {
-  const u64 policy = cache_policy(source.is_streamed);
   const Pixel pixel = first_pixel(source, tile.row);
   int block = begin;
   int across = source.taps_across.split(block), down = source.taps_down.split(block);
@@ -139,14 +140,14 @@ DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ri
       ring.full().arrive_expecting(p.pieces * p.piece_rows * kRowBytes);
       if (kHalo || source.is_im2col) {
         load_pixels(ring.buffer(), source.map, ring.full(), channel, pixel, across * source.dilation[0],
-                    down * source.dilation[1], policy);
+                    down * source.dilation[1]);
       } else {
-        load_box(ring.buffer(), source.map, ring.full(), channel, tile.row, tile.batch, policy);
+        load_box(ring.buffer(), source.map, ring.full(), channel, tile.row, tile.batch);
       }
       ROLLED for (int piece = 1; kHalo && piece < p.pieces; ++piece) {
         const int row = piece * p.piece_rows;
         load_pixels(ring.buffer() + row * kRowBytes, source.map, ring.full(), channel,
-                    first_pixel(source, tile.row + row), 0, 0, policy);
+                    first_pixel(source, tile.row + row), 0, 0);
       }
     }
     if (++across == int(source.taps_across.value)) across = 0, ++down;
@@ -239,8 +240,7 @@ DEVICE void fill_slot(const ChunkWalk& walk, const typename Output::Args& args) 
                args.column_values + at.column * Output::kColumnOperands, kValues * 4, full);
   }
   if (Output::kHasResidual) {
-    load_box(walk.slots.buffer(), args.residual, full, at.column, at.row, at.batch,
-             cache_policy(walk.p.experiment & 2));
+    load_box(walk.slots.buffer(), args.residual, full, at.column, at.row, at.batch);
   }
 }
 

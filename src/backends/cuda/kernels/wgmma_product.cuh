@@ -1,19 +1,21 @@
 // Matrix products and convolutions on Hopper's tensor cores.
 //
-// Single threads feed two rings of shared memory by TMA, one with input rows and one with weights. One or two
-// warpgroups multiply, and go on from tile to tile. The generated text before this file defines:
+// Two warps feed two rings of shared memory by TMA, one with input rows and one with weights. One or two warpgroups
+// multiply, and go on from tile to tile. The generated text before this file defines:
 //
-//   Element           the operands' type, with `wgmma` overloads for it
+//   Element, Sum      the input's type and the accumulators', with `wgmma` overloads for them
 //   kGroups           the warpgroups that multiply, each kRowTiles * 64 rows by kColumns
 //   kPingPong         they take whole tiles in turn, so that one finishes while the other multiplies
 //   kRowBytes         the depth of one step
 //   kStaged           results leave through shared memory and TMA, rather than straight from registers
 //   kSplit            the blocks of a cluster that share a tile's depth, and then each finish some of its columns
 //   kMulticast        the blocks of a cluster that share weights
-//   kHalo             a convolution's pixels are loaded once, as a flat padded list, and each tap starts further along
-//   it kSources          2 sums two products kFollowerColumns  the width of a second product, which takes the finished
-//   tile from registers as its input kThreads, kBlocks, kHelperRegisters, kRegisters First, Second     the epilogues of
-//   the product and of its follower, as `Fragment` types
+//   kHalo             pixels are loaded once, as a flat padded list, and each tap starts further along it
+//   kTapsAcross       with a halo, else 1
+//   kSources          2 sums two products
+//   kFollowerColumns  the width of a second product, which takes the finished tile from registers as its input
+//   First, Second     the epilogues of the product and of its follower, as `Fragment` types
+//   kThreads, kBlocks, kHelperRegisters, kRegisters
 #pragma once
 #include "wgmma_pipeline.cuh"
 
@@ -45,47 +47,35 @@ struct Consumer {
     }
   }
 
-  template <int kFirst, int kEnd>
-  static DEVICE void multiply_slices(Accumulators& acc, u32 a, u32 b, bool accumulates) {
-    UNROLL
-    for (int k = kFirst; k < kEnd; ++k) {
-      UNROLL
-      for (int t = 0; t < kRowTiles; ++t) {
-        wgmma(acc[t], operand<kRowBytes>(a + t * 4 * kRowBytes + k * 2), operand<kRowBytes>(b + k * 2), accumulates);
-      }
-    }
-  }
-
-  /// A small tile's products are soon over, so the next step is made ready and its barriers tested between them.
   /// A stage is released one step late, when the products that read it are known to have ended.
+  /// A small tile's step takes as long as its instructions take to issue, so the loop is kept short.
   DEVICE void multiply(Accumulators& acc, int loads) {
-    const u32 own_rows = group % kTeam * kRowTiles * 4 * kRowBytes;
-    u32 a = inputs.start() + own_rows, b = weights.start();
     Barrier used_inputs{}, used_weights{};
-    bool is_ready = false, frees_inputs = false;
-    int step = 0, tap = 0, across = 0;
-    ROLLED do {
-      if (!is_ready) inputs.wait_until_full(), weights.wait_until_full();
-      begin_products();
-      multiply_slices<0, 1>(acc, a, b, step > 0);
-      const Barrier using_inputs = inputs.empty(), using_weights = weights.empty();
-      const bool is_last_tap = !kHalo || ++tap == p.taps;
-      inputs.advance(is_last_tap), weights.advance();
-      multiply_slices<1, (kRowBytes + 32) / 64>(acc, a, b, true);
-      is_ready = inputs.full().has_passed(inputs.parity) & weights.full().has_passed(weights.parity);
-      multiply_slices<(kRowBytes + 32) / 64, kRowBytes / 32>(acc, a, b, true);
-      commit_products();
-      if (++across == p.taps_across) across = 0;
-      if (is_last_tap) tap = 0;
-      a = is_last_tap ? inputs.start() + own_rows : a + (across == 0 ? p.shift_down : p.shift_across);
-      b = weights.start();
-      wait_for_products<1>();
-      if (step > 0) release_weights(used_weights);
-      if (frees_inputs) release(used_inputs);
-      used_inputs = using_inputs, used_weights = using_weights, frees_inputs = is_last_tap;
+    ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
+      u64 a = inputs.operand<kRowBytes>() + group % kTeam * kRowTiles * 4 * kRowBytes;
+      inputs.wait_until_full();
+      ROLLED for (int down = 0; down < (kHalo ? p.taps_down : 1); ++down, a += p.shift_down) {
+        UNROLL
+        for (int across = 0; across < kTapsAcross; ++across, weights.advance(), a += p.shift_across) {
+          const u64 b = weights.operand<kRowBytes>();
+          const bool is_first = across == 0 && (load | down) == 0;
+          weights.wait_until_full();
+          begin_products();
+          UNROLL
+          for (int k = 0; k < kRowBytes / 32; ++k) {
+            UNROLL
+            for (int t = 0; t < kRowTiles; ++t)
+              wgmma(acc[t], a + (t * 4 * kRowBytes + k * 2), b + k * 2, k > 0 || !is_first);
+          }
+          commit_products();
+          wait_for_products<1>();
+          if (!is_first) release_weights(used_weights);
+          if (!is_first && across == 0 && down == 0) release(used_inputs);
+          used_weights = weights.empty();
+        }
+      }
+      used_inputs = inputs.empty();
     }
-    while (++step < loads * taps_per_load(p))
-      ;
     if (kPingPong) release(barrier(kTurn + (group ^ 1)));
     wait_for_products<0>();
     UNROLL
@@ -129,8 +119,7 @@ struct Consumer {
         weights.wait_until_full();
         begin_products();
         UNROLL
-        for (int k = 0; k < 4; ++k)
-          wgmma(sums, packed[k], operand<128>(weights.start() + k * 2), chunk + k > 0 || part > 0);
+        for (int k = 0; k < 4; ++k) wgmma(sums, packed[k], weights.operand<128>() + k * 2, chunk + k > 0 || part > 0);
         commit_products();
         wait_for_products<0>();
         pin(sums);
@@ -157,19 +146,10 @@ struct Consumer {
       if (j / kOwned == cluster_rank()) {
         mine[j % kOwned * kSenders] = part;
       } else if (threadIdx.x < senders) {
-        if (p.experiment & 1) {
-          asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(
-                           in_block(shared_address(mine + j % kOwned * kSenders), j / kOwned)),
-                       "f"(part.x), "f"(part.y), "f"(part.z), "f"(part.w)
-                       : "memory");
-        } else
-          send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), part, barrier(kSumsArrived));
+        send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), part, barrier(kSumsArrived));
       }
     }
-    if (p.experiment & 1) {
-      asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-    } else
-      barrier(kSumsArrived).wait(0);
+    barrier(kSumsArrived).wait(0);
     UNROLL
     for (int j = 0; j < kOwned; ++j) {
       float4 sum = received[j * kSenders];

@@ -62,21 +62,13 @@ struct Barrier {
   }
 };
 
-/// Data that is read once is evicted first, which leaves L2 to what the next layer reads.
-DEVICE u64 cache_policy(bool is_streamed) {
-  u64 first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-  return is_streamed ? first : normal;
-}
-
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-DEVICE void load_box(u32 to, const TensorMap& map, Barrier full, int column, int row, int batch, u64 policy) {
+DEVICE void load_box(u32 to, const TensorMap& map, Barrier full, int column, int row, int batch) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
-      "l"(&map), "r"(full.address), "r"(column), "r"(row), "r"(batch), "l"(policy)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(column), "r"(row), "r"(batch)
       : "memory");
 }
 
@@ -84,13 +76,12 @@ struct Pixel {
   int across, down, image;
 };
 
-DEVICE void load_pixels(u32 to, const TensorMap& map, Barrier full, int channel, Pixel first, u16 across, u16 down,
-                        u64 policy) {
+DEVICE void load_pixels(u32 to, const TensorMap& map, Barrier full, int channel, Pixel first, u16 across, u16 down) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}, %9;" ::"r"(to),
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
       "l"(&map), "r"(full.address), "r"(channel), "r"(first.across), "r"(first.down), "r"(first.image), "h"(across),
-      "h"(down), "l"(policy)
+      "h"(down)
       : "memory");
 }
 
@@ -143,15 +134,12 @@ DEVICE void store_matrices(u32 to, const u32 (&from)[4]) {
                : "memory");
 }
 
-/// The low word of a descriptor. Adding `bytes / 16` moves its start.
-DEVICE u32 operand_start(u32 address) { return (address & 0x3ffff) >> 4 | 1 << 16; }
-
-/// Describes rows of `kRowBytes`, swizzled as TMA leaves them. It may start at any row, since the swizzle goes by
-/// address. Rows of 16 bytes are not swizzled, and the next 16 bytes of a row are the start of the next row.
+/// Describes rows of `kRowBytes`, swizzled as TMA leaves them. Adding `bytes / 16` moves its start, to any row: the
+/// swizzle goes by address. Rows of 16 bytes are not swizzled, and each goes on into the next.
 template <int kRowBytes>
-DEVICE u64 operand(u32 start) {
+DEVICE u64 swizzled_operand(u32 address) {
   constexpr u64 kMode = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : kRowBytes == 32 ? 3 : 0;
-  return start | u64(8 * kRowBytes / 16) << 32 | kMode << 62;
+  return (address & 0x3ffff) >> 4 | 1ull << 16 | u64(8 * kRowBytes / 16) << 32 | kMode << 62;
 }
 
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

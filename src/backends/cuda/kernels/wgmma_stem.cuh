@@ -26,7 +26,7 @@ extern __shared__ __align__(128) Padded patch[];
 
 /// Each thread reads runs of `kRun` pixels from each channel, several runs at a time.
 DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) {
-  constexpr int kInFlight = kRun > 1 && sizeof(From) * kChannels > 8 ? 3 : kRun > 1 ? 6 : 8;
+  constexpr int kInFlight = kRun > 1 ? 2 : 8;
   constexpr int kRuns = (kPitch + 2 * (kRun - 1)) / kRun;
   const int runs = p.input_rows * kRuns, skipped = left & (kRun - 1);
   ROLLED for (u32 first = threadIdx.x; first < runs; first += kInFlight * kStemThreads) {
@@ -87,13 +87,12 @@ struct Filter {
 
   /// Gives both channels of two neighbouring pixels in every eight.
   DEVICE void convolve(int patch_row, u32 (&pixels)[kFragments][2]) const {
-    const u32 windows = operand_start(shared_address(patch + patch_row * kPitch));
+    const u64 windows = swizzled_operand<16>(shared_address(patch + patch_row * kPitch));
     f32 acc[kWidth / 2];
     begin_products();
     UNROLL
     for (int step = 0; step < kSteps; ++step) {
-      wgmma(acc, weights[step], operand<16>(windows + step / kStepsAcross * kPitchBytes / 16 + step % kStepsAcross * 2),
-            step > 0);
+      wgmma(acc, weights[step], windows + (step / kStepsAcross * kPitchBytes / 16 + step % kStepsAcross * 2), step > 0);
     }
     commit_products();
     wait_for_products<0>();

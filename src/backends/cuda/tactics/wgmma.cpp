@@ -1,6 +1,5 @@
 // The family of matrix products and convolutions on Hopper's tensor cores.
 #include <algorithm>
-#include <cstdlib>
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/tactics/wgmma_choose.h"
@@ -10,7 +9,6 @@
 
 namespace camshaft::core::cuda {
 namespace wgmma {
-int experiment = 0;
 namespace {
 
 /// More than this would push activations, and its own start, out of L2.
@@ -151,7 +149,7 @@ class ProductKernel final : public WeightedKernel {
     const std::array<Slide, 2>& window = plan_.inputs[0].window;
     ProductArgs args{};
     args.weights = constant_at(weights_at_), args.follower_weights = constant_at(follower_weights_at_);
-    if ((experiment & 8) == 0) args.next_weights = next_weights(launch);
+    args.next_weights = next_weights(launch);
     args.column_tiles = Divisor(extent.column_tiles), args.row_tiles = Divisor(extent.row_tiles);
     if (source().groups > 1) {
       args.group_columns = Divisor(extent.columns / source().groups);
@@ -159,12 +157,12 @@ class ProductKernel final : public WeightedKernel {
     }
     args.items = narrowed(extent.items), args.parts = narrowed(extent.parts);
     args.padded_columns = narrowed(extent.padded_columns);
-    args.loads = narrowed(extent.loads), args.taps = narrowed(plan_.taps_per_load());
+    args.loads = narrowed(extent.loads);
     if (plan_.halo) {
-      args.taps_across = narrowed(window[0].taps);
+      args.taps_down = narrowed(window[1].taps);
       args.shift_across = narrowed(window[0].dilation * plan_.row_bytes / 16);
       args.shift_down = narrowed(window[1].dilation * plan_.halo->width * plan_.row_bytes / 16) -
-                        (args.taps_across - 1) * args.shift_across;
+                        narrowed(window[0].taps) * args.shift_across;
     }
     args.pieces = plan_.pieces, args.piece_rows = plan_.piece_rows;
     args.input_stages = plan_.input_stages, args.weight_stages = plan_.weight_stages, args.slots = plan_.slots;
@@ -174,10 +172,6 @@ class ProductKernel final : public WeightedKernel {
     args.weights_stay = plan_.holds_weights && extent.batches == 1 && extent.clusters % extent.column_tiles == 0;
     // Every other layer starts with the rows that the one before it wrote last, which L2 still has.
     args.is_reversed = launch.layer % 2 != 0;
-    if ((experiment & 16) != 0) args.is_reversed = 0;
-    if ((experiment & 32) != 0) args.is_reversed = launch.layer % 2 == 0;
-    if ((experiment & 128) != 0) args.weights_stay = 0;
-    args.experiment = experiment;
     return args;
   }
 
@@ -190,8 +184,6 @@ class ProductKernel final : public WeightedKernel {
     const auto depth = static_cast<uint32_t>(plan_.step_depth()), rows = static_cast<uint32_t>(plan_.piece_rows);
     SourceArgs args{};
     args.loads = narrowed(extent.source_loads[index]);
-    args.is_streamed =
-        (experiment & 64) != 0 && extent.padded_columns == plan_.tiling.columns && (plan_.halo || access.taps() == 1);
     if (!access.is_im2col()) {
       args.map = tiled_map(tensor, {depth, rows, 1});
       return args;

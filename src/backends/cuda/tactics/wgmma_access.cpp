@@ -99,7 +99,9 @@ std::optional<InputAccess> input_access(const Product& product, const Source& so
 }
 
 std::optional<HaloGrid> halo_grid(const InputAccess& access) {
-  if (access.taps() == 1 || !access.loaded.shape[2].is_static()) return std::nullopt;
+  constexpr int64_t kMostUnrolledTaps = 11;
+  if (access.taps() == 1 || access.window[0].taps > kMostUnrolledTaps || !access.loaded.shape[2].is_static())
+    return std::nullopt;
   std::array<Dim, 2> sizes;
   for (size_t i = 0; i < 2; ++i) {
     const Slide& slide = access.window[i];

@@ -83,12 +83,13 @@ std::string product_source(const Plan& plan) {
       "#include \"wgmma_epilogue.cuh\"\n"
       "using Element = {};\n"
       "constexpr int kGroups = {}, kRowTiles = {}, kColumns = {}, kRowBytes = {}, kSplit = {}, kMulticast = {};\n"
-      "constexpr int kSources = {}, kFollowerColumns = {};\n"
+      "constexpr int kTapsAcross = {}, kSources = {}, kFollowerColumns = {};\n"
       "constexpr int kThreads = {}, kBlocks = {}, kRegisters = {}, kHelperRegisters = {};\n"
       "constexpr bool kPingPong = {}, kStaged = {}, kHalo = {};\n",
       type_name(product.element), tiling.groups(), tiling.row_tiles, tiling.columns, plan.row_bytes, tiling.split,
-      tiling.multicast, product.sources.size(), plan.follower_columns, plan.threads, tiling.blocks, plan.registers,
-      plan.helper_registers, tiling.form == Tiling::Form::ping_pong, tiling.is_staged, tiling.has_halo);
+      tiling.multicast, plan.halo ? plan.inputs[0].window[0].taps : 1, product.sources.size(), plan.follower_columns,
+      plan.threads, tiling.blocks, plan.registers, plan.helper_registers, tiling.form == Tiling::Form::ping_pong,
+      tiling.is_staged, tiling.has_halo);
   text += print_wgmma(product.element, tiling.columns, false);
   text += print_output("First", plan, product.finish, plan.output);
   if (plan.follower) {

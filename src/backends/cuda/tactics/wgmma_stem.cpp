@@ -34,7 +34,7 @@ struct Stem {
   /// The pixels that one load can bring.
   int64_t run() const {
     const View planes = source().input.transposed(Ints{0, 3, 1, 2});
-    return has_aligned_rows(planes, 4) && planes.shape.back().divisible_by(4) ? 4 : 1;
+    return has_aligned_rows(planes, 4) && planes.shape.back().divisible_by(4) && !getenv("WGMMA_SCALAR") ? 4 : 1;
   }
   int64_t steps_across() const { return ceil_div(across().taps * padded_channels(), 16); }
   int64_t steps() const { return steps_across() * down().taps; }
@@ -52,7 +52,7 @@ struct StemTile {
   int64_t patch_bytes(const Stem& stem) const {
     return input_rows(stem) * ((width - 1) * 16 + stem.steps_across() * 32);
   }
-  int64_t blocks_at_once(const Stem& stem) const { return stem.steps() * 4 + width * 3 / 4 > 88 ? 3 : 4; }
+  int64_t blocks_at_once(const Stem& stem) const { return stem.steps() * 4 + width * 3 / 4 > 104 ? 3 : 4; }
 };
 
 /// Takes the chain's last link, if it is a 3 by 3 max pool of stride 2 and the convolution's only reader.
