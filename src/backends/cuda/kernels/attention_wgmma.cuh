@@ -20,16 +20,19 @@ using ValueRows = Panels<kValueDepth>;
 
 DEVICE void publish_copies() { warpgroup::fence_async_reads(); }
 
+/// The descriptor of such rows, in groups of eight that lie 1024 bytes apart.
+DEVICE u64 panel_at(u32 address) { return (address & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62; }
+
 /// Adds the product of 64x16 registers and 16x64 of shared memory to eight accumulators, or with `!adds` sets them.
 template <bool kDepthMajor>
 DEVICE void multiply_panel(f32 (*d)[4], const u32 (&a)[4], u32 address, bool adds) {
 #define FOUR(i) "+f"(d[i][0]), "+f"(d[i][1]), "+f"(d[i][2]), "+f"(d[i][3])
-#define WGMMA(types)                                                                                              \
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32." types          \
-               " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20," \
+#define WGMMA(types)                                                                                                \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32." types            \
+               " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"   \
                " %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, %36, p, 1, 1, %38;}" \
-               : FOUR(0), FOUR(1), FOUR(2), FOUR(3), FOUR(4), FOUR(5), FOUR(6), FOUR(7)                           \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(warpgroup::swizzled_operand<128>(address)), "r"(u32(adds)), \
+               : FOUR(0), FOUR(1), FOUR(2), FOUR(3), FOUR(4), FOUR(5), FOUR(6), FOUR(7)                             \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(panel_at(address)), "r"(u32(adds)),                \
                  "n"(int(kDepthMajor)))
   if constexpr (is_same<T, f16>) WGMMA("f16.f16");
   if constexpr (is_same<T, bf16>) WGMMA("bf16.bf16");
@@ -51,7 +54,8 @@ DEVICE void multiply_keys(Scores& scores, u32 queries, u32 keys, int /*live*/) {
   UNROLL
   for (int d = 0; d < kDepthTiles; ++d) {
     UNROLL
-    for (int j = 0; j < kKeys; j += 64) multiply_panel<false>(scores[0] + j / 8, a[d], keys + KeyRows::offset(j, 2 * d), d > 0);
+    for (int j = 0; j < kKeys; j += 64)
+      multiply_panel<false>(scores[0] + j / 8, a[d], keys + KeyRows::offset(j, 2 * d), d > 0);
   }
   warpgroup::commit_products();
   warpgroup::wait_for_products<0>();
@@ -74,7 +78,8 @@ DEVICE void add_values(Running& sums, const Scores& weights, u32 values, int liv
   UNROLL
   for (int j = 0; j < kKeys / 16; ++j) {
     UNROLL
-    for (int d = 0; d < kValueDepth / 8; d += 8) multiply_panel<true>(sums.out[0] + d, a[j], values + ValueRows::offset(j * 16, d), true);
+    for (int d = 0; d < kValueDepth / 8; d += 8)
+      multiply_panel<true>(sums.out[0] + d, a[j], values + ValueRows::offset(j * 16, d), true);
   }
   warpgroup::commit_products();
   warpgroup::wait_for_products<0>();
