@@ -142,7 +142,8 @@ class Value:
             lambda base: native.index(base, index), lambda base, new: native.assign(base, index, new), index=index
         )
         # As in NumPy, what arrays pick is a copy, and so is a single element.
-        picks = any(isinstance(item, _core.Value) and native.info(item)[1:] != ("int64", ()) for item in index)
+        arrays = (native.info(item) for item in index if isinstance(item, _core.Value))
+        picks = any(shape or dtype == "bool" for _, dtype, shape in arrays)
         return result.copy() if picks or not (result.shape or Ellipsis in index) else result
 
     def __setitem__(self, key: Any, value: Any) -> None:

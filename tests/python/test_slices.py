@@ -29,7 +29,6 @@ def run(engine, arrays):
 
 
 def check(function, *arrays, dynamic=False, engine=None):
-    arrays = list(map(np.asarray, arrays))
     before = [array.copy() for array in arrays]
     expected = np.asarray(function(*(array.copy() for array in arrays)))
     np.testing.assert_array_equal(run(engine or engine_for(function, arrays, dynamic), arrays), expected, strict=True)
@@ -124,11 +123,12 @@ def test_bounds_known_only_at_run_time(text):
     engine = engine_for(function, [counting(1), *np.int64([0, 0, 1])], dynamic=True)
     for _ in range(200):
         check(function, counting(rng.integers(8)), *rng.integers(-9, 10, 2), rng.choice([-3, -1, 1, 2]), engine=engine)
-    check(function, counting(5), -(2**63), 2**63 - 1, 1, engine=engine)
+    check(function, counting(5), *np.int64([-(2**63), 2**63 - 1, 1]), engine=engine)
 
 
-def test_a_position_known_only_at_run_time():
-    function = statement("x[:, i] = new", "x, i, new")
+@pytest.mark.parametrize("text", ["x[:, i] = new", "x[:, i][:] = new"])
+def test_a_position_known_only_at_run_time(text):
+    function = statement(text, "x, i, new")
     engine = engine_for(function, [counting(2, 4), np.int32(0), counting(2)])
     for i in range(-4, 4):
         check(function, counting(2, 4), np.int32(i), -counting(2), engine=engine)
