@@ -81,6 +81,7 @@ class CpuBackend : public HostBackend {
     return result;
   }
 
+  size_t shortlist() const override { return 5; }
   size_t longest_chain() const override { return 3; }
 
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {

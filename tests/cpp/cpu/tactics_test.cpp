@@ -98,6 +98,43 @@ TEST_F(Cpu, StemAndPoolChain) {
   check({{131}, {6}}, {{"cpu", "", "chain"}});
 }
 
+TEST_F(Cpu, EightBitProducts) {
+  const auto bytes = [&](DType type, const Shape& shape) {
+    return input(type, shape, type == u8 ? 0 : -128, type == u8 ? 256 : 128);
+  };
+  const auto requantised = [&](Value sums) {
+    const int64_t columns = b.shape(sums).back().value();
+    const Value real = ops::cast(b, ops::apply(b, Opcode::add, {sums, weights(i32, {columns}, -999, 999)}), f32);
+    return ops::cast(b, ops::apply(b, Opcode::round, {ops::apply(b, Opcode::mul, real, 1.0 / 512)}), i8);
+  };
+  for (const DType type : {i8, u8}) {
+    const auto filter = [&](const Ints& shape) { return weights(i8, shape, -128, 128); };
+    output(requantised(ops::matmul(b, bytes(type, {2, 7, 2100}), filter({2100, 70}))));
+    output(ops::matmul(b, bytes(type, {2, 5, 7}), bytes(i8, {2, 7, 1})));
+    output(ops::matmul(b, bytes(type, {3, 8}), weights(u8, {8, 33}, 0, 256)));
+    output(ops::matmul(b, cycling(type, {1, 64}, {type == u8 ? 255.0 : -128.0}), weights(i8, {64, 1}, -128, -127)));
+    output(ops::Conv{square(2, 3)}, {ops::to_channels_last(b, bytes(type, {1, 3, 9, 9})), filter({16, 7, 7, 3})});
+    output(ops::Conv{square(1, 1), 2}, {bytes(type, {1, 4, 5, 10}), filter({6, 3, 3, 5})});
+    output(requantised(b.add1(ops::Conv{square(1, 1)}, {bytes(type, {1, 4, 5, 160}), filter({64, 3, 3, 160})})));
+    const Value sums = b.add1(ops::Conv{square(1, 1), 20}, {bytes(type, {1, 4, 9, 20}), filter({20, 3, 3, 1})});
+    output(type == u8 ? requantised(sums) : ops::apply(b, Opcode::mul, ops::cast(b, sums, f32), 0.5));
+  }
+  check({{}}, {{"cpu", "avx", "int8"}, {"cpu", "", "depthwise"}});
+}
+
+TEST_F(Cpu, MultiplyAddAndClampAsOneStep) {
+  using enum Opcode;
+  const Value x = cycling(f32, {3, 37}, {kNaN, -kInfinity, -2, -0.0, 0.3, 1, 7});
+  const auto affine = [&] {
+    return ops::apply(b, add, {weights(f32, {3, 1}), ops::apply(b, mul, {x, weights(f32, {37})})});
+  };
+  output(ops::apply(b, relu, {affine()}));
+  output(ops::apply(b, max, ops::apply(b, min, affine(), -0.5), 0.25));
+  output(ops::apply(b, min, ops::apply(b, max, affine(), 0.25), -0.5));
+  output(ops::apply(b, mul, {x, ops::apply(b, max, ops::apply(b, min, affine(), 1), 0)}));
+  check();
+}
+
 TEST_F(Cpu, LongReductions) {
   using enum ops::Reduce::Kind;
   output(ops::Reduce{mean, {1}}, {input(f32, {2, 70001}, 0, 1)});

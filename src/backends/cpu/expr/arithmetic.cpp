@@ -196,10 +196,10 @@ Loop scalar_loop(Opcode opcode) {
 
 Loop arithmetic_loop(const Simd& simd, Opcode opcode, DType t) {
   if (t == DType::boolean && opcode == Opcode::bit_not) return each<int32_t>([](int32_t a) { return a == 0; });
+  if (const Loop vector = simd.elementwise.for_opcode(opcode, carrier(t))) return vector;
   const Loop loop = with_carrier(t, [&]<class T>(T) {
     if constexpr (std::is_same_v<T, float>) {
-      const Loop vector = simd.elementwise.for_opcode(opcode);
-      return vector != nullptr ? vector : rare_loop<T>(opcode);
+      return rare_loop<T>(opcode);
     } else {
       return scalar_loop<T>(opcode);
     }

@@ -60,7 +60,7 @@ inline int64_t width_of(DType t) { return static_cast<int64_t>(size_of(t)); }
 /// The loop for an arithmetic opcode whose arguments have type `t`, held in its carrier.
 /// Narrow integers come out unwrapped, and bools as int32.
 Loop arithmetic_loop(const Simd& simd, Opcode opcode, DType t);
-/// The loop that casts. One of the types is a carrier.
+/// The loop that casts. One of the types is a carrier, unless there is a vector loop.
 Loop conversion_loop(const Simd& simd, DType from, DType to);
 
 /// Elements at any two strides, which count elements.

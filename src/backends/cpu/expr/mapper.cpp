@@ -43,9 +43,10 @@ Axes Axes::along(const Ints& columns, size_t rank) {
   return axes;
 }
 
-Expr load_expr(int64_t operand, DType type) {
+Expr load_expr(int64_t operand, DType type, std::optional<DType> as) {
   Expr expr;
-  return expr.finish(expr.load(operand, type));
+  const Reg value = expr.load(operand, type);
+  return expr.finish(as && as != type ? expr.cast(value, *as) : value);
 }
 
 Expr acc_expr(DType type) {

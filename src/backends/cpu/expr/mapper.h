@@ -30,7 +30,7 @@ struct Matrix {
   int64_t pitch = 0;  ///< In elements.
 };
 
-Expr load_expr(int64_t operand, DType type);
+Expr load_expr(int64_t operand, DType type, std::optional<DType> as = {});
 Expr acc_expr(DType type);
 
 class Mapper {

@@ -179,6 +179,7 @@ class ProgramCompiler {
       case Opcode::constant:
         return constant(instruction);
       case Opcode::cast: {
+        if (expr_[a].type == type && !is_float(type)) return value(a);
         const bool is_direct = program_.simd_->elementwise.for_conversion(value(a).type, type) != nullptr;
         return converted(is_direct ? value(a) : carried(a), type);
       }

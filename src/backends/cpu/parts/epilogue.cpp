@@ -37,18 +37,23 @@ Reg find_acc(const Expr& expr) {
   return -1;
 }
 
+DType sum_type(const Problem& problem) {
+  const Reg acc = find_acc(problem.epilogue);
+  return carrier(acc >= 0 ? problem.epilogue[acc].type : problem.inputs[0].dtype);
+}
+
 }  // namespace
 
 Epilogue::Epilogue(const Simd& simd, const Problem& problem, bool in_registers)
     : clamp_{.low = -INFINITY, .high = INFINITY},
       offset_(problem.outputs[0].offset),
-      width_(width_of(carrier(problem.inputs[0].dtype))) {
+      width_(width_of(sum_type(problem))) {
   const Operand& output = problem.outputs[0];
   Expr expr = problem.epilogue;
-  if (const Reg acc = find_acc(expr); in_registers && acc >= 0 && expr[acc].type == DType::f32) {
+  if (const Reg acc = find_acc(expr); in_registers && acc >= 0 && expr[acc].type == sum_type(problem)) {
     expr = from(expr, match_prefix(problem, expr, acc));
   }
-  if (output.dtype == carrier(problem.inputs[0].dtype)) pitch_ = even_pitch(output);
+  if (output.dtype == sum_type(problem)) pitch_ = even_pitch(output);
   if (!pitch_ || expr[expr.result()].opcode != Opcode::acc) {
     rest_ = Mapper::writer(simd, expr, problem.inputs, output, Axes::last_of(output.rank()));
   }
@@ -60,6 +65,7 @@ Reg Epilogue::match_prefix(const Problem& problem, const Expr& expr, Reg acc) {
     const Reg next = sole_reader(expr, reg);
     if (next < 0) return reg;
     const Instruction& reader = expr[next];
+    if (reader.type != DType::f32 && reader.opcode != Opcode::add) return reg;
     bool absorbed = reader.opcode == Opcode::relu && absorb_bound(false, 0);
     if (info(reader.opcode).arity == 2) {
       const Instruction& other = expr[reader.args[reader.args[0] == reg ? 1 : 0]];

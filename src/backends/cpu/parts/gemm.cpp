@@ -87,13 +87,12 @@ void Panels::pack(const Mapper::Bound& source, int64_t first_row, int64_t index,
 int usual_vectors(const Simd& simd) { return simd.tiles.tile[kMaxTileRows - 1][3] != nullptr ? 4 : 2; }
 
 Gemm::Gemm(const Simd& simd, DType type, int vectors, int64_t depth_block)
-    : loops_(&loops_for(simd, type)),
-      width_(width_of(carrier(type))),
-      lanes_(loops_->lanes),
-      vectors_(loops_ == &simd.tiles ? vectors : 1),
-      depth_block_(depth_block) {
-  for (const auto& loops : loops_->tile) {
-    for (int v = 0; v < kMaxTileVectors; ++v) tile_rows_[v] += loops[v] != nullptr ? 1 : 0;
+    : Gemm(loops_for(simd, type), width_of(carrier(type)), carrier(type) == DType::f32 ? vectors : 1, depth_block) {}
+
+Gemm::Gemm(const TileLoops& loops, int64_t width, int vectors, int64_t depth_block)
+    : loops_(&loops), width_(width), lanes_(loops.lanes), vectors_(vectors), depth_block_(depth_block) {
+  for (const auto& row : loops.tile) {
+    for (int v = 0; v < kMaxTileVectors; ++v) tile_rows_[v] += row[v] != nullptr ? 1 : 0;
   }
 }
 

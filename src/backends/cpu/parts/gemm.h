@@ -62,6 +62,8 @@ class Gemm {
  public:
   /// For elements of the carrier of `type`, in panels of `vectors` vectors, `depth_block` steps at a time.
   Gemm(const Simd& simd, DType type, int vectors, int64_t depth_block);
+  /// With given loops, for elements of `width` bytes.
+  Gemm(const TileLoops& loops, int64_t width, int vectors, int64_t depth_block);
   /// With the blocking that suits most shapes.
   Gemm(const Simd& simd, DType type);
 

@@ -9,9 +9,11 @@
 namespace camshaft::core::cpu {
 namespace {
 
-Mapper reader_of(const Simd& simd, std::vector<Operand> inputs, size_t index, const View& view, const Axes& axes) {
+Mapper reader_of(const Simd& simd, std::vector<Operand> inputs, size_t index, const View& view, const Axes& axes,
+                 std::optional<DType> as) {
   static_cast<View&>(inputs[index]) = view;
-  return Mapper::reader(simd, inputs, index, axes);
+  const Expr load = load_expr(static_cast<int64_t>(index), inputs[index].dtype, as);
+  return Mapper::reader(simd, load, inputs, view.shape, axes);
 }
 
 bool is_fixed(const View& view) { return is_static(view.shape) && is_static(view.strides) && view.offset.is_static(); }
@@ -85,13 +87,13 @@ Mapper pointwise_mapper(const Simd& simd, const Expr& expr, std::span<const Oper
   return Mapper::writer(simd, expr, inputs, output, pointwise_axes(expr, inputs, output, symbols));
 }
 
-Staged::Staged(const Machine& machine, const Problem& problem, size_t index, Need need, Symbols symbols)
+Staged::Staged(const Machine& machine, const Problem& problem, size_t index, Need need, Symbols symbols,
+               std::optional<DType> as)
     : index_(index), threads_(machine.threads), operand_(problem.inputs[index]) {
-  const DType type = carrier(operand_.dtype);
+  const DType type = as.value_or(carrier(operand_.dtype));
   const bool suits = need == Need::even_rows ? even_pitch(operand_).has_value() : has_adjacent_columns(operand_);
   if (suits && operand_.dtype == type) return;
-  Expr copy;
-  copy.finish(copy.cast(copy.load(static_cast<int64_t>(index), operand_.dtype), type));
+  const Expr copy = load_expr(static_cast<int64_t>(index), operand_.dtype, type);
   operand_ = {View::dense(operand_.shape), type};
   count_ = element_count(operand_.shape);
   copier_ = pointwise_mapper(machine.simd, copy, problem.inputs, operand_, symbols);
@@ -109,10 +111,10 @@ void Staged::fill(const Launch& launch, std::byte* location) const {
 }
 
 Packed::Packed(const Machine& machine, const KernelRequest& request, size_t index, const View& view, const Axes& axes,
-               const Panels& panels)
+               const Panels& panels, std::optional<DType> as)
     : threads_(machine.threads),
-      width_(width_of(carrier(request.problem.inputs[index].dtype))),
-      reader_(reader_of(machine.simd, request.problem.inputs, index, view, axes)) {
+      width_(width_of(as.value_or(carrier(request.problem.inputs[index].dtype)))),
+      reader_(reader_of(machine.simd, request.problem.inputs, index, view, axes, as)) {
   const Tensor* constant = index < request.constants.size() ? request.constants[index] : nullptr;
   if (constant == nullptr || !is_fixed(view)) return;
   const int64_t batches = panels.depth > 0 ? reader_.rows(request.symbols) / panels.depth : 0;

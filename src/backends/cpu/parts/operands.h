@@ -17,12 +17,14 @@ std::optional<Dim> even_pitch(const View& view);
 Mapper pointwise_mapper(const Simd& simd, const Expr& expr, std::span<const Operand> inputs, const Operand& output,
                         Symbols symbols);
 
-/// An input with adjacent columns of its carrier type: as it is, or else as a dense copy in the workspace.
+/// An input with adjacent columns, of its carrier type or that given `as`: as it is, or else as a dense copy in the
+/// workspace.
 class Staged {
  public:
   enum class Need : uint8_t { adjacent_columns, even_rows };
 
-  Staged(const Machine& machine, const Problem& problem, size_t index, Need need, Symbols symbols);
+  Staged(const Machine& machine, const Problem& problem, size_t index, Need need, Symbols symbols,
+         std::optional<DType> as = {});
 
   const Operand& operand() const { return operand_; }
   bool copies() const { return copier_.has_value(); }
@@ -44,7 +46,7 @@ class Packed {
   /// `view` stands in for input `index`. The rows of its `axes` are the batches' rows, one after another.
   /// `panels` are those at the request's shape.
   Packed(const Machine& machine, const KernelRequest& request, size_t index, const View& view, const Axes& axes,
-         const Panels& panels);
+         const Panels& panels, std::optional<DType> as = {});
 
   bool is_constant() const { return memory_ != nullptr; }
   std::byte* locate(const Panels& panels, int64_t batches, Carver& workspace) const;

@@ -113,7 +113,17 @@ HWY_INLINE V quotient(V x, V divisor) { return x / divisor; }
   HWY_INLINE V name##_of(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) { return value; }
 CAMSHAFT_VECTOR_OPCODES(CAMSHAFT_FUNCTION)
 
-Loop for_opcode(Opcode opcode) {
+template <Opcode kOpcode>
+HWY_INLINE V integer_of(V a, V b, V /*unused*/) {
+  const auto x = hn::BitCast(di, a), y = hn::BitCast(di, b);
+  return hn::BitCast(df, kOpcode == Opcode::add ? x + y : kOpcode == Opcode::sub ? x - y : x * y);
+}
+
+Loop for_opcode(Opcode opcode, DType type) {
+  if (type == DType::i32 && opcode == Opcode::add) return loop<2, integer_of<Opcode::add>>;
+  if (type == DType::i32 && opcode == Opcode::sub) return loop<2, integer_of<Opcode::sub>>;
+  if (type == DType::i32 && opcode == Opcode::mul) return loop<2, integer_of<Opcode::mul>>;
+  if (type != DType::f32) return nullptr;
 #define CAMSHAFT_CASE(name, arity, value) \
   if (opcode == Opcode::name) return loop<arity, name##_of>;
   CAMSHAFT_VECTOR_OPCODES(CAMSHAFT_CASE)
@@ -134,6 +144,9 @@ template <class From, class To>
 HWY_INLINE void convert_vector(const From* source, To* target) {
   if constexpr (std::is_same_v<To, float>) {
     store(load_as_float(source), target);
+  } else if constexpr (std::is_same_v<To, int16_t>) {
+    const hn::Rebind<To, hn::ScalableTag<float>> wider;
+    hn::StoreU(hn::PromoteTo(wider, hn::LoadU(hn::Rebind<From, hn::ScalableTag<float>>(), source)), wider, target);
   } else {
     const V x = load(source);
     const V bounded = hn::Min(hn::Max(hn::IfThenElseZero(x == x, x), splat(-256)), splat(256));
@@ -164,6 +177,8 @@ Loop for_conversion(DType from, DType to) {
   if (to == DType::f32 && from == DType::i32) return conversion<int32_t, float>;
   if (to == DType::f32 && from == DType::i8) return conversion<int8_t, float>;
   if (to == DType::f32 && from == DType::u8) return conversion<uint8_t, float>;
+  if (to == DType::i16 && from == DType::i8) return conversion<int8_t, int16_t>;
+  if (to == DType::i16 && from == DType::u8) return conversion<uint8_t, int16_t>;
   if (from == DType::f32 && to == DType::i8) return conversion<float, int8_t>;
   return from == DType::f32 && to == DType::u8 ? conversion<float, uint8_t> : nullptr;
 }

@@ -9,10 +9,11 @@ namespace camshaft::core::cpu {
   extern const ElementwiseLoops elementwise_loops; \
   extern const TileLoops tile_loops;               \
   extern const WindowLoops window_loops;           \
+  extern const IntegerLoops integer_loops;         \
   extern const WinogradLoops winograd_loops;       \
   }
 #define CAMSHAFT_SIMD(isa) \
-  Simd { #isa, isa::elementwise_loops, isa::tile_loops, isa::window_loops, isa::winograd_loops }
+  Simd { #isa, isa::elementwise_loops, isa::tile_loops, isa::window_loops, isa::winograd_loops, isa::integer_loops }
 
 CAMSHAFT_DECLARE_LOOPS(avx512)
 CAMSHAFT_DECLARE_LOOPS(avx2)
@@ -27,6 +28,7 @@ std::span<const Simd> supported_simd() {
     if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
       found.push_back(CAMSHAFT_SIMD(avx512));
+      if (!__builtin_cpu_supports("avx512vnni")) found.back().integers = {found.back().integers.pairs};
     }
     if (has_avx2) found.push_back(CAMSHAFT_SIMD(avx2));
     if (!__builtin_cpu_supports("ssse3")) return found;

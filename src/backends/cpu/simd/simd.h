@@ -37,8 +37,8 @@ struct LoopArguments {
 using Loop = void (*)(const LoopArguments&);
 
 struct ElementwiseLoops {
-  /// Null where the opcode has no FP32 loop. Bools are int32 zeros and ones.
-  Loop (*for_opcode)(Opcode opcode);
+  /// Null where the opcode has no vector loop for the carrier `type`. Bools are int32 zeros and ones.
+  Loop (*for_opcode)(Opcode opcode, DType type);
   /// clamp(a * b + c, low, high), rounding as the separate instructions do.
   Loop affine;
   /// Null where the cast has no vector loop.
@@ -91,6 +91,15 @@ struct TileLoops {
   int lanes;
   /// By rows - 1 and vectors - 1. Null where the registers do not suffice.
   TileLoop tile[kMaxTileRows][kMaxTileVectors];
+};
+
+/// Tiles with int32 sums, whose `Finish` adds int32 and never clamps. Each is null where the processor lacks it.
+struct IntegerLoops {
+  const TileLoops* pairs = nullptr;  ///< Each element is two int16.
+  /// Each element is four bytes: unsigned in `a`, signed in `b`.
+  const TileLoops* quads = nullptr;
+  /// The same, for signed bytes in `a`, to which it adds 128.
+  const TileLoops* raised_quads = nullptr;
 };
 
 /// The output pixels that a depthwise strip computes at once.
@@ -153,6 +162,7 @@ struct Simd {
   const TileLoops& tiles;
   const WindowLoops& windows;
   const WinogradLoops& winograd;
+  IntegerLoops integers;
 
   int64_t lanes() const { return tiles.lanes; }
 };

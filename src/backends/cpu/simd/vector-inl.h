@@ -66,26 +66,37 @@ HWY_INLINE V at_most(V x, V high) { return HWY_ARCH_X86 ? hn::Min(high, x) : hn:
 HWY_INLINE V maximum(V a, V b) { return hn::IfThenElse(b == b, at_least(a, b), b); }
 HWY_INLINE V minimum(V a, V b) { return hn::IfThenElse(b == b, at_most(a, b), b); }
 
+/// The arithmetic of FP32 sums.
+struct Reals {
+  static constexpr bool kClamps = true;
+  static constexpr int kSpareRegisters = 0;
+  static HWY_INLINE V spread(float x) { return splat(x); }
+  static HWY_INLINE V add(V a, V b) { return a + b; }
+  static HWY_INLINE V multiply_add(V x, V weights, V sum) { return hn::MulAdd(x, weights, sum); }
+};
+
 /// Applies `finish` to `kRows` rows of `kVectors` vectors, the first of which is at (`row`, `column`).
-template <int kRows, int kVectors>
+template <class Arithmetic = Reals, int kRows, int kVectors>
 HWY_INLINE void apply(const Finish& finish, int64_t row, int64_t column, V (&sums)[kRows][kVectors]) {
   if (finish.bias != nullptr) {
     CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
       const V bias = load(finish.bias + column + v * kLanes);
-      CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] += bias;
+      CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = Arithmetic::add(sums[r][v], bias);
     }
   }
   if (finish.residual != nullptr) {
     const float* residual = finish.residual + row * finish.residual_pitch + column;
     CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r, residual += finish.residual_pitch) {
-      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += load(residual + v * kLanes);
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = Arithmetic::add(sums[r][v], load(residual + v * kLanes));
+      }
     }
   }
-  if (finish.clamps_below) {
+  if (Arithmetic::kClamps && finish.clamps_below) {
     const V low = splat(finish.low);
     CAMSHAFT_UNROLL for (auto& line : sums) { CAMSHAFT_UNROLL for (V& sum : line) sum = at_least(sum, low); }
   }
-  if (finish.clamps_above) {
+  if (Arithmetic::kClamps && finish.clamps_above) {
     const V high = splat(finish.high);
     CAMSHAFT_UNROLL for (auto& line : sums) { CAMSHAFT_UNROLL for (V& sum : line) sum = at_most(sum, high); }
   }
@@ -110,9 +121,12 @@ HWY_INLINE void finish_and_store(const Finish& finish, int64_t row, int64_t colu
 }
 
 /// Applies `finish` to the first `count` lanes of one vector.
+template <class Arithmetic>
 HWY_INLINE V apply_first(const Finish& finish, int64_t row, int64_t column, V sum, int64_t count) {
-  if (finish.bias != nullptr) sum += load_first(finish.bias + column, count);
-  if (finish.residual != nullptr) sum += load_first(finish.residual + row * finish.residual_pitch + column, count);
+  if (finish.bias != nullptr) sum = Arithmetic::add(sum, load_first(finish.bias + column, count));
+  if (finish.residual != nullptr) {
+    sum = Arithmetic::add(sum, load_first(finish.residual + row * finish.residual_pitch + column, count));
+  }
   if (finish.clamps_below) sum = at_least(sum, splat(finish.low));
   return finish.clamps_above ? at_most(sum, splat(finish.high)) : sum;
 }

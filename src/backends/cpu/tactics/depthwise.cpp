@@ -13,15 +13,34 @@ namespace {
 /// The most pixels computed before the epilogue catches up.
 constexpr int64_t kBatchPixels = 16 * kStripPixels;
 
+/// FP32 holds a sum of this many products of 8-bit integers exactly.
+constexpr int64_t kMostExactTaps = 256;
+
+/// `problem` with an epilogue that starts from FP32 sums.
+Problem with_real_sums(Problem problem) {
+  if (is_float(problem.inputs[0].dtype)) return problem;
+  Expr expr;
+  const Reg sum = expr.acc(DType::f32), integer = expr.cast(sum, DType::i32);
+  std::vector<Reg> moved;
+  for (Instruction instruction : problem.epilogue.code()) {
+    for (Reg& argument : instruction.args) argument = argument >= 0 ? moved[argument] : argument;
+    const bool is_undone =
+        instruction.opcode == Opcode::cast && instruction.type == DType::f32 && instruction.args[0] == integer;
+    moved.push_back(instruction.opcode == Opcode::acc ? integer : is_undone ? sum : expr.add(instruction));
+  }
+  problem.epilogue = expr.finish(moved.back());
+  return problem;
+}
+
 struct Setup {
   Setup(const Machine& on, const KernelRequest& request)
       : machine(on),
         window(request.problem.op.as<ops::Conv>()->window),
         weights(request.problem.inputs[1].shape),
         output(request.problem.outputs[0].shape),
-        input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols),
-        packed(on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels()),
-        epilogue(on.simd, request.problem, true),
+        input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols, DType::f32),
+        packed(on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels(), DType::f32),
+        epilogue(on.simd, with_real_sums(request.problem), true),
         loads_weights(request.problem.epilogue.loads(1)),
         width(taps_of(weights).back().value()),
         loop(window.dilations.back() == 1 ? on.simd.windows.strip(width, window.strides.back()) : nullptr) {
@@ -146,10 +165,13 @@ class Run {
 
 Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   const auto* conv = problem.op.as<ops::Conv>();
-  if (conv == nullptr || carrier(problem.inputs[0].dtype) != DType::f32) return {};
+  if (conv == nullptr) return {};
   const Shape& weights = problem.inputs[1].shape;
   if (!is_static(weights) || weights.back() != 1 || weights[0] != conv->groups) return {};
   if (conv->groups < machine.simd.lanes()) return {};
+  const DType type = problem.inputs[0].dtype;
+  const bool is_exact = size_of(type) == 1 && element_count(taps_of(weights)).value() <= kMostExactTaps;
+  if (carrier(type) != DType::f32 && !is_exact) return {};
   return {
       {"strips", 1.5 * problem.flops(symbols) / machine.flops() + problem.bytes(symbols) / Machine::cache_bytes() / 2}};
 }

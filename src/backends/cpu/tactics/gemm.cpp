@@ -1,5 +1,7 @@
 // Matrix products and convolutions of any type, as one product of pointed-to rows with packed weights.
 // A convolution has a pointer for each output pixel and tap, so its input is never unfolded.
+#include "backends/cpu/tactics/gemm.h"
+
 #include <cstring>
 
 #include "backends/cpu/parts/epilogue.h"
@@ -17,12 +19,6 @@ namespace {
 constexpr int64_t kColumnBlock = 384;
 /// With fewer channels than this, a row of taps is read as one run.
 constexpr int64_t kFewChannels = 32;
-
-struct Knobs {
-  int32_t vectors, row_block, depth_block, in_registers;
-
-  static Knobs of(const Tactic& tactic) { return {tactic.knobs[0], tactic.knobs[1], tactic.knobs[2], tactic.knobs[3]}; }
-};
 
 /// What matrix products and convolutions have in common.
 struct Form {
@@ -60,11 +56,12 @@ struct Form {
 };
 
 struct Setup : Form {
-  Setup(const Machine& on, const KernelRequest& request)
+  Setup(const Machine& on, const KernelRequest& request, const TileLoops* loops = nullptr)
       : Form(request.problem),
         machine(on),
-        knobs(Knobs::of(request.tactic)),
-        gemm(on.simd, request.problem.inputs[0].dtype, knobs.vectors, knobs.depth_block),
+        knobs(GemmKnobs::of(request.tactic)),
+        gemm(loops != nullptr ? Gemm(*loops, 4, knobs.vectors, knobs.depth_block)
+                              : Gemm(on.simd, request.problem.inputs[0].dtype, knobs.vectors, knobs.depth_block)),
         input(on, request.problem, 0, conv != nullptr ? Staged::Need::adjacent_columns : Staged::Need::even_rows,
               request.symbols),
         packed(on, request, 1, weights, weight_axes, panels(gemm, request.symbols)),
@@ -91,7 +88,7 @@ struct Setup : Form {
   bool packs(size_t index) const { return index == 1 && packed.is_constant() && !loads_weights; }
 
   Machine machine;
-  Knobs knobs;
+  GemmKnobs knobs;
   Gemm gemm;
   Staged input;
   Packed packed;
@@ -250,7 +247,7 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   const DType type = problem.inputs[0].dtype;
   const int64_t rows = form.rows.eval(symbols);
   const double traffic = problem.bytes(symbols) / Machine::cache_bytes();
-  const auto offer = [&](Knobs knobs, double penalty) {
+  const auto offer = [&](GemmKnobs knobs, double penalty) {
     const Gemm gemm(machine.simd, type, knobs.vectors, knobs.depth_block);
     const double effort =
         gemm.effort(rows, form.panels(gemm, symbols)) * static_cast<double>(form.batches.eval(symbols));
@@ -261,25 +258,24 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   };
 
   const int usual = usual_vectors(machine.simd);
-  Offers result = {offer({usual, 96, 512, 0}, 1.3)};
+  Offers result = {offer({usual, 96, 512, 0}, carrier(type) == DType::f32 ? 1.3 : 8)};
   result[0].variant = "plain";
   result[0].trusted = true;
   if (carrier(type) != DType::f32) return result;
 
   // Weights that stay in the second-level cache can be swept for every few rows, which streams the activations.
   const bool weights_stay = form.depth.eval(symbols) * form.output.back().eval(symbols) * 4 <= (256 << 10);
-  for (const int vectors : {usual, 3}) {
-    const double penalty = vectors == usual ? 1 : 1.01;
-    result.push_back(offer({vectors, 144, 512, 1}, penalty));
-    if (form.depth.eval(symbols) > 128 && machine.simd.lanes() == 16)
-      result.push_back(offer({vectors, 216, 128, 1}, penalty * 1.02));
-    if (weights_stay && rows > 48) result.push_back(offer({vectors, 48, 512, 1}, penalty * 1.02));
-    if (form.depth.eval(symbols) > 256) result.push_back(offer({vectors, 216, 256, 1}, penalty * 1.02));
-  }
+  result.push_back(offer({usual, 144, 512, 1}, 1));
+  result.push_back(offer({3, 144, 512, 1}, 1.01));
+  if (weights_stay && rows > 48) result.push_back(offer({usual, 48, 512, 1}, 1.02));
   return result;
 }
 
 }  // namespace
+
+std::unique_ptr<Kernel> make_word_gemm(const Machine& machine, const KernelRequest& request, const TileLoops& loops) {
+  return std::make_unique<SizedPixelKernel<Setup, Run>>(machine, request, &loops);
+}
 
 const Implementation gemm_implementation = {"gemm", offers, make_kernel<SizedPixelKernel<Setup, Run>>};
 

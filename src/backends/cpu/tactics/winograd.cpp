@@ -244,18 +244,20 @@ bool applies(const Machine& machine, const Problem& problem) {
 /// The microseconds that the last of `threads` threads takes.
 double estimate(const Machine& machine, const Knobs& knobs, int64_t patches, int64_t channels, int64_t columns,
                 int64_t threads) {
-  // In the units of `Gemm::effort`, for each element.
-  constexpr double kWeightEffort = 190, kInputEffort = 220, kOutputEffort = 200, kRereadEffort = 18;
+  // For each element, in the units of `Gemm::effort`. The transforms are bound by the second-level cache, so wider
+  // vectors do not speed them up.
+  const auto lanes = static_cast<double>(machine.simd.lanes());
+  const double weight_effort = 21 * lanes, input_effort = 22 * lanes, output_effort = 20 * lanes, reread_effort = 12;
   const Gemm gemm(machine.simd, DType::f32, knobs.vectors, knobs.channel_block);
   const Panels panels = gemm.panels(1, columns, channels);
   int64_t blocks = ceil_div(patches, knobs.patch_block), tasks = blocks * panels.count();
   if (works_apart(blocks, threads)) tasks = blocks = std::min(patches, round_up(blocks, threads));
   const int64_t rows = ceil_div(patches, blocks);
-  const double block = kPoints * gemm.effort(rows, panels) + kWeightEffort * static_cast<double>(channels * columns) +
-                       kOutputEffort * static_cast<double>(rows * columns) +
-                       kRereadEffort * static_cast<double>(rows * channels * panels.count() * panels.lanes);
+  const double block = kPoints * gemm.effort(rows, panels) + weight_effort * static_cast<double>(channels * columns) +
+                       output_effort * static_cast<double>(rows * columns) +
+                       reread_effort * static_cast<double>(rows * channels * panels.count() * panels.lanes);
   const double share = static_cast<double>(blocks * ceil_div(tasks, threads)) / static_cast<double>(tasks);
-  const double inputs = kInputEffort * static_cast<double>(patches * channels) / static_cast<double>(threads);
+  const double inputs = input_effort * static_cast<double>(patches * channels) / static_cast<double>(threads);
   return 2 * (block * share + inputs) / machine.flops();
 }
 
@@ -282,7 +284,7 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
     }
     // The threads decide the blocks' shape, which changes no bits, but not whether Winograd is used.
     std::stable_sort(shapes.begin(), shapes.end(), [](const Offer& a, const Offer& b) { return a.work < b.work; });
-    for (size_t i = 0; i < std::min<size_t>(shapes.size(), chunk == 64 ? 3 : 1); ++i) {
+    for (size_t i = 0; i < std::min<size_t>(shapes.size(), chunk == 64 ? 2 : 1); ++i) {
       result.push_back(shapes[i]);
       result.back().work =
           alone * (shapes[i].work / shapes[0].work) + problem.bytes(symbols) / Machine::cache_bytes() / 2;

@@ -1,0 +1,133 @@
+// The register-blocked matrix product, for any arithmetic on 4-byte elements. Integers travel as floats' bits.
+#if defined(CAMSHAFT_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAMSHAFT_TILES_INL_H
+#undef CAMSHAFT_TILES_INL_H
+#else
+#define CAMSHAFT_TILES_INL_H
+#endif
+
+#include "backends/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace camshaft::core::cpu::CAMSHAFT_ISA {
+
+/// Stores sums whose rows end in part of a vector.
+template <class Arithmetic>
+HWY_NOINLINE void store_ragged(const Tile& tile, int64_t first, int64_t rows, const float* sums, int64_t pitch) {
+  for (int64_t row = first; row < first + rows; ++row, sums += pitch) {
+    for (int64_t column = 0; column < tile.columns; column += kLanes) {
+      const int64_t count = HWY_MIN(kLanes, tile.columns - column);
+      float* c = static_cast<float*>(tile.c) + row * tile.c_pitch + column;
+      V sum = load(sums + column);
+      if (tile.accumulate) sum = Arithmetic::add(sum, load_first(c, count));
+      sum = apply_first<Arithmetic>(tile.finish, row, column, sum, count);
+      count == kLanes ? store(sum, c) : store_first(sum, c, count);
+    }
+  }
+}
+
+/// Hides a value's history from the compiler, which would otherwise precompute its multiples and then spill them.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_rows(const float* first, int64_t pitch) {
+  CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r, first += pitch) {
+    CAMSHAFT_UNROLL for (int i = 0; i < kVectors * kLanes; i += 16) __builtin_prefetch(first + i);
+  }
+}
+
+template <class Arithmetic, int kRows, int kVectors>
+HWY_INLINE void store_sums(const Tile& tile, int64_t row, V (&sums)[kRows][kVectors]) {
+  if (HWY_UNLIKELY(tile.columns != kVectors * kLanes)) {
+    float spilled[kRows][kVectors * kLanes];
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], spilled[r] + v * kLanes);
+    }
+    store_ragged<Arithmetic>(tile, row, kRows, spilled[0], kVectors * kLanes);
+    return;
+  }
+  const int64_t pitch = tile.c_pitch;
+  float* c = static_cast<float*>(tile.c) + row * pitch;
+  if (tile.accumulate) {
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = Arithmetic::add(sums[r][v], load(c + r * pitch + v * kLanes));
+      }
+    }
+  }
+  apply<Arithmetic>(tile.finish, row, 0, sums);
+  CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r, c += pitch) {
+    CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], c + v * kLanes);
+  }
+}
+
+template <class Arithmetic, int kRows, int kVectors>
+HWY_INLINE void add_step(const float* (&a)[kRows], int64_t k, const float* b, V (&sums)[kRows][kVectors]) {
+  V weights[kVectors];
+  CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+  CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+    const V x = Arithmetic::spread(a[r][k]);
+    CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Arithmetic::multiply_add(x, weights[v], sums[r][v]);
+  }
+}
+
+template <class Arithmetic, int kRows, int kVectors>
+void multiply(const Tile& tile, int64_t first, int64_t end) {
+  const std::byte* ahead = tile.prefetch;
+  for (int64_t row = first; row < end; row = opaque(row + kRows)) {
+    V sums[kRows][kVectors];
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(df);
+    }
+    if (tile.is_cold) {
+      prefetch_rows<kRows, kVectors>(static_cast<const float*>(tile.c) + row * tile.c_pitch, tile.c_pitch);
+      if (const int64_t pitch = tile.finish.residual_pitch; pitch != 0) {
+        prefetch_rows<kRows, kVectors>(tile.finish.residual + row * pitch, pitch);
+      }
+    }
+
+    const auto* b = static_cast<const float*>(tile.b);
+    const void* const* pointers = tile.a + row;
+    for (int64_t taps = tile.taps; taps > 0; --taps, pointers += tile.tap_pitch) {
+      const float* a[kRows];
+      CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) a[r] = static_cast<const float*>(pointers[r]);
+      const int64_t step = opaque(tile.prefetch_step);
+      for (int64_t k = opaque(tile.a_offset), stop = k + tile.depth; k < stop; ++k) {
+        __builtin_prefetch(ahead, 0, 2);
+        add_step<Arithmetic>(a, k, b, sums);
+        b = opaque(b + kVectors * kLanes), ahead = opaque(ahead + step);
+      }
+    }
+    store_sums<Arithmetic>(tile, row, sums);
+  }
+  tile.prefetch = ahead;
+}
+
+template <class Arithmetic, int kRows, int kVectors>
+constexpr TileLoop if_it_fits() {
+  if constexpr (kRows * kVectors + kVectors + 1 + Arithmetic::kSpareRegisters <= kRegisters &&
+                kVectors <= kRegisters / 8 + 1) {
+    return multiply<Arithmetic, kRows, kVectors>;
+  } else {
+    return nullptr;
+  }
+}
+
+template <class Arithmetic, size_t... kRows>
+constexpr TileLoops make_tile_loops(std::index_sequence<kRows...> /*rows*/) {
+  return {kLanes,
+          {{if_it_fits<Arithmetic, kRows + 1, 1>(), if_it_fits<Arithmetic, kRows + 1, 2>(),
+            if_it_fits<Arithmetic, kRows + 1, 3>(), if_it_fits<Arithmetic, kRows + 1, 4>()}...}};
+}
+
+template <class Arithmetic>
+constexpr TileLoops kTileLoops = make_tile_loops<Arithmetic>(std::make_index_sequence<kMaxTileRows>());
+
+}  // namespace camshaft::core::cpu::CAMSHAFT_ISA
+HWY_AFTER_NAMESPACE();
+
+#endif
