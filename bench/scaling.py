@@ -48,7 +48,7 @@ def slice_assignment() -> bool:
         graph = camshaft.Graph()
         graph.output("y", function(graph.input("x", "float32", (SIDE, SIDE))))
         # Unfused, or the baseline would never write the intermediate tensor at all.
-        contexts[name] = camshaft.build(graph, disabled_passes=["fuse"]).context()
+        contexts[name] = camshaft.build(graph, disabled_passes=["fuse_elementwise"]).context()
         np.testing.assert_array_equal(contexts[name].run(inputs)["y"], function(inputs["x"]))
 
     rounds = [[min(context.time(inputs, 3)) for context in contexts.values()] for _ in range(10)]
