@@ -91,7 +91,7 @@ class CAMSHAFT_API Engine {
   size_t weight_bytes() const;
   /// Device memory that a context needs at a profile's optimum shapes.
   size_t activation_bytes(size_t profile = 0) const;
-  /// Warnings from building or loading, such as that the plan was tuned again.
+  /// From building or loading: warnings, such as that the plan was tuned again, and what a tolerance widened.
   const std::vector<std::string>& notes() const;
   /// The tactic of each layer, as text to review, keep and pass back as `LoadOptions::tactics`.
   const std::string& tactics() const;
@@ -100,6 +100,7 @@ class CAMSHAFT_API Engine {
 
   struct State;
   explicit Engine(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  const State& state() const { return *state_; }
 
  private:
   std::shared_ptr<State> state_;

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "camshaft/error.h"
+#include "camshaft/tensor.h"
 
 namespace camshaft {
 
@@ -33,8 +33,8 @@ enum class Severity : uint8_t { verbose, info, warning };
 using LogCallback = std::function<void(Severity, std::string_view message)>;
 
 struct Progress {
-  std::string_view phase;  ///< "import", "optimise", "compile", "tune" or "prepare".
-  size_t done = 0, total = 0;
+  std::string_view phase;      ///< "import", "optimise", "calibrate", "budget", "compile", "tune" or "prepare".
+  size_t done = 0, total = 0;  ///< The total is zero where it is not known.
 };
 /// Called on the thread that builds. Returning false stops the build with `Cancelled`.
 using ProgressCallback = std::function<bool(const Progress&)>;
@@ -63,6 +63,17 @@ struct LoadOptions {
   std::shared_ptr<TacticSelector> selector = {};
 };
 
+/// One set of inputs, on the host. A model's only input may be left unnamed, as "".
+struct Sample {
+  std::map<std::string, Tensor> inputs;
+  std::string name = {};  ///< What errors call it, such as its file.
+};
+/// Gives the next sample, or nothing after the last. It is read through at most once.
+using Samples = std::function<std::optional<Sample>()>;
+
+/// How an INT8 tensor's range is chosen. `best` takes whichever of the others gives it the least error.
+enum class Calibration : uint8_t { best, entropy, min_max, percentile };
+
 struct BuildOptions : LoadOptions {
   Precision precision = Precision::fp32;
   /// The type of floating-point inputs and outputs. Unset keeps the model's.
@@ -72,6 +83,13 @@ struct BuildOptions : LoadOptions {
   std::vector<Profile> profiles = {};
   /// Names from `pass_names()`.
   std::vector<std::string> disabled_passes = {};
+  /// Calibration data, which int8 and fp8 need, and the data that `tolerance` is held on.
+  Samples samples = {};
+  /// The most ||y - y32|| / ||y32|| that any floating-point output may show on any sample. Layers are widened to fit.
+  std::optional<double> tolerance = {};
+  Calibration calibration = Calibration::best;
+  /// Precisions for single layers, by the model's node names.
+  std::map<std::string, Precision> layer_precisions = {};
 };
 
 CAMSHAFT_API std::vector<std::string> pass_names();

@@ -4,7 +4,9 @@
 
 #include <exception>
 
+#include "camshaft/check.h"
 #include "camshaft/graph.h"
+#include "camshaft/hardware.h"
 #include "runner.h"
 
 namespace camshaft::python {
@@ -13,7 +15,7 @@ namespace {
 /// Python's callbacks for the length of one build. An engine may keep its options for longer, and then they are silent.
 /// Only touched with the GIL held.
 struct Callbacks {
-  nb::handle log, progress;
+  nb::handle log, progress, next_sample;
   /// What one of them raised, KeyboardInterrupt included. It stops the build, and is raised again after it.
   std::exception_ptr raised;
 
@@ -39,6 +41,33 @@ Profile profile_of(nb::handle ranges) {
   return profile;
 }
 
+/// From the package's `Sample`.
+Sample sample_of(nb::handle given) {
+  Sample sample{{}, nb::cast<std::string>(given.attr("name"))};
+  for (const auto& [key, array] : nb::cast<nb::dict>(given.attr("inputs"))) {
+    const auto name = nb::cast<std::string>(key);
+    sample.inputs[name] = Tensor::copy_of(borrow(array, {"sample", sample.name}).view);
+  }
+  return sample;
+}
+
+nb::list check_layers(const SharedEngine& engine, nb::handle given) {
+  const Sample sample = sample_of(given);
+  std::vector<LayerCheck> checks;
+  {
+    const nb::gil_scoped_release release;
+    checks = check(engine.engine(), sample);
+  }
+  nb::list rows;
+  for (const LayerCheck& c : checks) {
+    nb::list sources;
+    for (const std::string& source : c.sources) sources.append(text(source));
+    rows.append(nb::make_tuple(c.layer, text(c.name), text(c.kind), nb::tuple(sources), text(name_of(c.dtype)), c.min,
+                               c.max, c.error, c.non_finite, c.is_output));
+  }
+  return rows;
+}
+
 /// From the package's `Options`.
 BuildOptions options_of(nb::handle given) {
   const auto word = [&](const char* field) { return nb::cast<std::string>(given.attr(field)); };
@@ -54,20 +83,36 @@ BuildOptions options_of(nb::handle given) {
   options.shapes = profile_of(given.attr("shapes"));
   for (const nb::handle profile : given.attr("profiles")) options.profiles.push_back(profile_of(profile));
   options.disabled_passes = nb::cast<std::vector<std::string>>(given.attr("disabled_passes"));
+  if (!given.attr("tolerance").is_none()) options.tolerance = nb::cast<double>(given.attr("tolerance"));
+  options.calibration = static_cast<Calibration>(nb::cast<int>(given.attr("calibration")));
+  for (const auto& [name, precision] : nb::cast<nb::dict>(given.attr("layer_precisions"))) {
+    options.layer_precisions[nb::cast<std::string>(name)] = precision_named(nb::cast<std::string>(precision));
+  }
   return options;
 }
 
 /// Calls `make` without the GIL.
 SharedEngine make_engine(nb::handle given, const std::function<Engine(const BuildOptions&)>& make) {
-  const nb::object log = given.attr("log"), progress = given.attr("progress");
+  const nb::object log = given.attr("log"), progress = given.attr("progress"), next_sample = given.attr("next_sample");
   BuildOptions options = options_of(given);
-  const auto callbacks = std::make_shared<Callbacks>(Callbacks{log, progress});
+  const auto callbacks = std::make_shared<Callbacks>(Callbacks{log, progress, next_sample});
   options.log = [callbacks](Severity severity, std::string_view message) {
     callbacks->guard([&] { return callbacks->log(static_cast<int>(severity), text(message)).is_valid(); });
   };
   options.progress = [callbacks](const Progress& p) {
     return callbacks->guard([&] { return nb::cast<bool>(callbacks->progress(text(p.phase), p.done, p.total)); });
   };
+  if (!next_sample.is_none()) {
+    options.samples = [callbacks] {
+      std::optional<Sample> sample;
+      const bool gave = callbacks->guard([&] {
+        if (const nb::object next = callbacks->next_sample(); !next.is_none()) sample = sample_of(next);
+        return true;
+      });
+      if (!gave) throw Cancelled("the samples could not be read");
+      return sample;
+    };
+  }
 
   std::optional<Engine> engine;
   std::exception_ptr failure;
@@ -89,6 +134,8 @@ std::span<const std::byte> bytes_of(const nb::bytes& bytes) {
 }  // namespace
 
 void bind_build(nb::module_& module) {
+  module.def("check", check_layers);
+  module.def("fast_features", fast_features);
   module.def("build_file", [](const nb::bytes& path, nb::handle options) {
     return make_engine(options, [file = path_of(path)](const BuildOptions& o) { return build(file, o); });
   });

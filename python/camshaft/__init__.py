@@ -1,11 +1,22 @@
 """Camshaft: an inference compiler and runtime for GPUs and CPUs."""
 
+from camshaft._accuracy import LayerCheck, Sample, check
 from camshaft._build import build, load, pass_names
 from camshaft._core import Cancelled, DeviceArray, Error
 from camshaft._core import version as _version
 from camshaft._engine import Context, Engine
 from camshaft._graph import Graph
-from camshaft._info import DeviceInfo, LayerInfo, Progress, ShapeRange, TensorInfo, cmake_dir, devices, why_no_gpu
+from camshaft._info import (
+    DeviceInfo,
+    LayerInfo,
+    Progress,
+    ShapeRange,
+    TensorInfo,
+    cmake_dir,
+    devices,
+    fast_features,
+    why_no_gpu,
+)
 from camshaft._value import Value
 
 __version__ = _version()
@@ -18,14 +29,18 @@ __all__ = [
     "Engine",
     "Error",
     "Graph",
+    "LayerCheck",
     "LayerInfo",
     "Progress",
+    "Sample",
     "ShapeRange",
     "TensorInfo",
     "Value",
     "build",
+    "check",
     "cmake_dir",
     "devices",
+    "fast_features",
     "load",
     "pass_names",
     "why_no_gpu",

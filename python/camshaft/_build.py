@@ -3,9 +3,11 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Protocol, TypeAlias
 
 from camshaft import _checks, _core
+from camshaft._accuracy import Samples, read_samples
 from camshaft._core import Error
 from camshaft._engine import Engine
 from camshaft._graph import Graph
@@ -17,6 +19,7 @@ ProgressCallback: TypeAlias = Callable[[Progress], object]
 Bytes: TypeAlias = bytes | bytearray | memoryview
 
 _SEVERITIES = ("verbose", "info", "warning")
+_CALIBRATIONS = ("best", "entropy", "min_max", "percentile")
 _MOST_THREADS = 4096
 
 
@@ -41,6 +44,10 @@ class Options:
     shapes: dict[str, ShapeRange] = field(default_factory=dict)
     profiles: list[dict[str, ShapeRange]] = field(default_factory=list)
     disabled_passes: list[str] = field(default_factory=list)
+    next_sample: Callable[[], object] | None = None
+    tolerance: float | None = None
+    calibration: int = 0
+    layer_precisions: dict[str, str] = field(default_factory=dict)
 
 
 def _log_to_logging(severity: str, message: str) -> None:
@@ -119,6 +126,10 @@ def build(
     io_precision: str | None = None,
     shapes: Shapes | None = None,
     profiles: Iterable[Shapes] = (),
+    samples: Samples | None = None,
+    tolerance: float | None = None,
+    calibration: str = "best",
+    layer_precisions: Mapping[str, str] | None = None,
     tune: bool = True,
     tactics: _checks.Path | None = None,
     threads: int | None = None,
@@ -137,6 +148,10 @@ def build(
         io_precision: The type of floating-point inputs and outputs. By default they keep the model's.
         shapes: For each dynamic input one shape, or (min, opt, max). Without it any shape runs.
         profiles: Further sets of `shapes`, each tuned apart. A run uses the first that holds its shapes.
+        samples: An iterable of {name: array}, read once. int8 and fp8 calibrate on it, and `tolerance` is held on it.
+        tolerance: The most ||y - y32|| / ||y32|| that any float output may show on a sample. Layers are widened to fit.
+        calibration: How int8 ranges are chosen: "entropy", "min_max", "percentile", or the "best" for each tensor.
+        layer_precisions: Precisions for single layers, by the model's node names.
         tune: False picks tactics by cost model: no timing, and the same bytes on every build.
         tactics: Text from `Engine.tactics`, or its file. Each layer gets the tactic listed, and a miss is an error.
         threads: CPU threads. By default all that the process may use.
@@ -155,6 +170,18 @@ def build(
     options.disabled_passes = [
         _checks.string("each disabled pass", name) for name in _checks.items("disabled_passes", disabled_passes)
     ]
+    if samples is not None:
+        options.next_sample = read_samples(samples)
+    if tolerance is not None and not isinstance(tolerance, Real):
+        _checks.refuse("tolerance", "a number", tolerance)
+    options.tolerance = None if tolerance is None else float(tolerance)
+    if calibration not in _CALIBRATIONS:
+        _checks.refuse("calibration", f"one of {', '.join(_CALIBRATIONS)}", calibration)
+    options.calibration = _CALIBRATIONS.index(calibration)
+    options.layer_precisions = {
+        _checks.string("each name in layer_precisions", name): _checks.string("each layer's precision", each)
+        for name, each in _checks.by_name("layer_precisions", layer_precisions or {}).items()
+    }
     if isinstance(model, Graph):
         return Engine(_core.build_graph(model._native, options), threads)
     if isinstance(model, str | os.PathLike):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from camshaft import _core
+from camshaft import _checks, _core
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class ShapeRange(NamedTuple):
 @dataclass(frozen=True)
 class Progress:
     phase: str
-    """One of "import", "optimise", "compile", "tune" and "prepare"."""
+    """One of "import", "optimise", "calibrate", "budget", "compile", "tune" and "prepare"."""
     done: int
     total: int
 
@@ -68,6 +68,13 @@ class Progress:
 def devices() -> list[DeviceInfo]:
     """The CPU, then every usable GPU."""
     return [DeviceInfo(*fields) for fields in _core.devices()]
+
+
+def fast_features(major: int, minor: int) -> tuple[str, ...]:
+    """What NVIDIA GPUs of a compute capability do quickly beside FP32, such as "tf32" and "int8-tensor-cores"."""
+    return tuple(
+        _core.fast_features(_checks.integer("major", major, 0, 99) * 10 + _checks.integer("minor", minor, 0, 9))
+    )
 
 
 def why_no_gpu() -> str:

@@ -6,6 +6,7 @@
 #include "api/graph_state.h"
 #include "api/state.h"
 #include "base/error.h"
+#include "build/optimizer.h"
 #include "build/profiles.h"
 #include "passes/pipeline.h"
 
@@ -16,56 +17,81 @@ using core::Blob;
 using core::Compiled;
 using core::Monitor;
 
-/// Opens the device, has `fill` supply the plan file's contents, and makes an engine of them.
-Engine make_engine(std::string_view verb, const LoadOptions& options, const std::string& folder,
-                   const std::function<void(Compiled&, Monitor&)>& fill) try {
-  const auto started = std::chrono::steady_clock::now();
-  Monitor monitor(options);
-  auto compiled = std::make_shared<Compiled>();
-  Compiled& c = *compiled;
-  c.backends = core::open_backends(options, monitor);
-  fill(c, monitor);
-  if (c.file.onnx.empty()) {
-    c.plan = core::realize(c.file.model, c.file.tuning, c.backends, options, monitor);
-    c.input_ports = c.plan->program().inputs;
-    c.inputs = core::describe(c.input_ports);
-    c.outputs = core::describe(c.plan->program().outputs);
-  } else {
-    c.specializer = std::make_unique<core::Specializer>(c.file, folder, options, c.backends);
-    c.input_ports = c.specializer->input_ports();
-    c.inputs = c.specializer->interface().inputs;
-    c.outputs = c.specializer->interface().outputs;
+/// One build or load, from opening the device to the finished engine.
+struct Making {
+  const LoadOptions& options;
+  std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
+  Monitor monitor;
+  std::shared_ptr<Compiled> compiled = std::make_shared<Compiled>();
+
+  explicit Making(const LoadOptions& given) : options(given), monitor(given) {
+    compiled->backends = core::open_backends(options, monitor);
   }
-  for (const TensorInfo& output : c.outputs) c.output_ports.push_back({output.name});
-  c.notes = monitor.warnings();
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;
-  monitor.log(Severity::info,
-              fmt::format("{} the engine for {} in {:.2f} s", verb, c.backends.device->device().name, elapsed.count()));
-  auto state = std::make_shared<Engine::State>();
-  state->compiled = std::move(compiled);
-  return Engine(std::move(state));
+
+  void build(core::Graph graph, const BuildOptions& build_options) {
+    core::Optimizer optimizer(build_options, compiled->backends, monitor);
+    compiled->file.model = optimizer.optimize(std::move(graph));
+    prepare();
+    optimizer.verify(compiled->plan);
+  }
+
+  /// Readies `compiled->file` for the device. If that holds ONNX bytes, their external weights lie in `folder`.
+  void prepare(const std::string& folder = "") {
+    Compiled& c = *compiled;
+    if (c.file.onnx.empty()) {
+      c.plan = core::realize(c.file.model, c.file.tuning, c.backends, options, monitor);
+      c.input_ports = c.plan->program().inputs;
+      c.inputs = core::describe(c.input_ports);
+      c.outputs = core::describe(c.plan->program().outputs);
+    } else {
+      c.specializer = std::make_unique<core::Specializer>(c.file, folder, options, c.backends);
+      c.input_ports = c.specializer->input_ports();
+      c.inputs = c.specializer->interface().inputs;
+      c.outputs = c.specializer->interface().outputs;
+    }
+    for (const TensorInfo& output : c.outputs) c.output_ports.push_back({output.name});
+  }
+
+  Engine finish(std::string_view verb) {
+    compiled->notes = monitor.notes();
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;
+    monitor.log(Severity::info, fmt::format("{} the engine for {} in {:.2f} s", verb,
+                                            compiled->backends.device->device().name, elapsed.count()));
+    auto state = std::make_shared<Engine::State>();
+    state->compiled = compiled;
+    return Engine(std::move(state));
+  }
+};
+
+Engine make_engine(std::string_view verb, const LoadOptions& options, const std::function<void(Making&)>& steps) try {
+  Making making(options);
+  steps(making);
+  return making.finish(verb);
 } catch (const std::bad_alloc&) {
   core::fail("out of host memory while making the engine. Use smaller shapes, or free some memory");
 }
 
 Engine build_onnx(const Blob& model, const std::string& name, const std::string& folder, const BuildOptions& options) {
   if (core::begins_as_plan(model.bytes())) core::fail("{} is a plan, not a model: load it", name);
-  return make_engine("built", options, folder, [&](Compiled& c, Monitor& monitor) {
+  return make_engine("built", options, [&](Making& making) {
     const std::vector<Profile> profiles = core::profiles_of(options);
-    const auto tick = [&](size_t done, size_t total) { monitor.tick("import", done, total); };
+    const auto tick = [&](size_t done, size_t total) { making.monitor.tick("import", done, total); };
     try {
-      c.file.model = core::make_model(
-          core::onnx::import_model(model, {name, folder, core::fixed_sizes(profiles), tick}), options, monitor);
-      model.evict(model.bytes());
+      making.build(core::onnx::import_model(model, {name, folder, core::fixed_sizes(profiles), tick}), options);
     } catch (const core::onnx::NeedsValues& needs) {
-      monitor.log(
-          Severity::info,
-          fmt::format("the model's structure depends on the values of {}, so it is built on first use of each value",
-                      core::join(needs.inputs())));
-      c.file = {{{}, options.precision, options.disabled_passes, profiles},
-                {},
-                std::string(model.bytes()),
-                options.io_precision};
+      const std::string why =
+          fmt::format("the model's structure depends on the values of {}", core::join(needs.inputs()));
+      if (options.samples || options.tolerance || !options.layer_precisions.empty() || options.selector ||
+          options.tactics) {
+        core::fail("{}, so samples, layer precisions and chosen tactics cannot apply. Make those inputs constants",
+                   why);
+      }
+      making.monitor.log(Severity::info, why + ", so it is built on first use of each value");
+      making.compiled->file = {{{}, options.precision, options.disabled_passes, profiles},
+                               {},
+                               std::string(model.bytes()),
+                               options.io_precision};
+      making.prepare(folder);
     }
   });
 }
@@ -89,22 +115,23 @@ Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const
 }
 
 Engine build(const Graph& graph, const BuildOptions& options) {
-  return make_engine("built", options, "", [&](Compiled& c, Monitor& monitor) {
-    c.file.model = core::make_model(graph.state().builder.finish(), options, monitor);
-  });
+  return make_engine("built", options, [&](Making& making) { making.build(graph.state().builder.finish(), options); });
 }
 
 Engine load(const std::string& path, const LoadOptions& options) {
-  return make_engine("loaded", options, "", [&](Compiled& c, Monitor&) {
-    c.source = Blob::map(path);
-    c.file = core::read_plan(c.source, fmt::format("\"{}\"", path));
+  return make_engine("loaded", options, [&](Making& making) {
+    Compiled& compiled = *making.compiled;
+    compiled.source = Blob::map(path);
+    compiled.file = core::read_plan(compiled.source, fmt::format("\"{}\"", path));
+    making.prepare();
   });
 }
 
 Engine load(std::span<const std::byte> plan, const LoadOptions& options) {
-  return make_engine("loaded", options, "", [&](Compiled& c, Monitor&) {
-    c.file = core::read_plan(borrow(plan), "the plan");
-    c.file.model.graph = core::own_weights(c.file.model.graph);
+  return make_engine("loaded", options, [&](Making& making) {
+    core::PlanFile& file = making.compiled->file = core::read_plan(borrow(plan), "the plan");
+    file.model.graph = core::own_weights(file.model.graph);
+    making.prepare();
   });
 }
 

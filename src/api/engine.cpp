@@ -1,6 +1,7 @@
 #include "api/describe.h"
 #include "api/state.h"
 #include "base/error.h"
+#include "build/layer_check.h"
 
 namespace camshaft {
 namespace {
@@ -74,6 +75,12 @@ std::vector<LayerInfo> Engine::layers(size_t profile) const {
 size_t Engine::activation_bytes(size_t profile) const {
   const core::Variant* tuned = variant(*state_->compiled, profile);
   return tuned != nullptr ? tuned->activation_bytes() : 0;
+}
+
+std::vector<LayerCheck> check(const Engine& engine, const Sample& sample) {
+  const core::Compiled& compiled = *engine.state().compiled;
+  if (!compiled.plan) core::fail("this engine is built on first use of each input value, so it has no layers to check");
+  return core::check_layers(compiled.file.model, *compiled.plan, compiled.backends, sample);
 }
 
 }  // namespace camshaft

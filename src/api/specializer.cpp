@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "build/optimizer.h"
 #include "build/profiles.h"
 #include "runtime/input_check.h"
 
@@ -87,7 +88,7 @@ std::shared_ptr<const Plan> Specializer::plan_for(const std::function<Tensor(con
     try {
       Monitor monitor(options_);
       Tuning tuning;
-      const Model model = make_model(onnx::import_model(model_, import), options_, monitor);
+      const Model model = Optimizer(options_, backends_, monitor).optimize(onnx::import_model(model_, import));
       recent_.emplace_front(std::move(key), realize(model, tuning, backends_, options_, monitor));
       if (recent_.size() > kMostPlans) recent_.pop_back();
       return recent_.front().second;

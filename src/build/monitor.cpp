@@ -8,12 +8,14 @@ namespace camshaft::core {
 
 void Monitor::log(Severity severity, std::string_view message) {
   if (severity == Severity::warning) {
-    if (std::find(warnings_.begin(), warnings_.end(), message) != warnings_.end()) return;
-    warnings_.emplace_back(message);
+    if (std::find(notes_.begin(), notes_.end(), message) != notes_.end()) return;
+    notes_.emplace_back(message);
     if (!log_) fmt::print(stderr, "camshaft: warning: {}\n", message);
   }
   if (log_) log_(severity, message);
 }
+
+void Monitor::note(const std::string& message) { log(Severity::info, notes_.emplace_back(message)); }
 
 void Monitor::tick(std::string_view phase, size_t done, size_t total) const {
   if (progress_ && !progress_({phase, done, total})) throw Cancelled("the build was cancelled");

@@ -130,18 +130,6 @@ Graph own_weights(const Graph& graph) {
   });
 }
 
-Model make_model(Graph graph, const BuildOptions& options, Monitor& monitor) {
-  Model model{{}, options.precision, options.disabled_passes, profiles_of(options)};
-  if (graph.outputs().empty()) fail("the model has no outputs; mark at least one");
-  graph = apply_profiles(graph, model.profiles);
-  const passes::Options pass_options{
-      options.precision, options.io_precision, options.disabled_passes,
-      [&](Severity severity, std::string_view message) { monitor.log(severity, message); },
-      [&](size_t done, size_t total) { monitor.tick("optimise", done, total); }};
-  model.graph = own_weights(passes::optimize(std::move(graph), pass_options));
-  return model;
-}
-
 Program lower_for(const Model& model, const Backend& backend) {
   const passes::Options options{
       model.precision, {}, model.disabled_passes, [](Severity, std::string_view) {}, [](size_t, size_t) {}};

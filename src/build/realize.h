@@ -29,9 +29,6 @@ struct Tuning {
   CodeTable code;
 };
 
-/// Applies the profiles and the portable passes. The result owns its weights.
-Model make_model(Graph graph, const BuildOptions& options, Monitor& monitor);
-
 /// `graph`, with weights of its own in place of those that point into a file or the caller's bytes.
 Graph own_weights(const Graph& graph);
 

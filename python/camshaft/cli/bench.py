@@ -29,7 +29,7 @@ def _made_up(info: camshaft.TensorInfo, shape: tuple[int, ...]) -> NDArray[Any]:
     return np.random.default_rng(0).random(shape, np.float32).astype(dtype)
 
 
-def _complete(engine: camshaft.Engine, given: files.Arrays, shapes: options.Profile) -> files.Arrays:
+def complete(engine: camshaft.Engine, given: files.Arrays, shapes: options.Profile) -> files.Arrays:
     names = [info.name for info in engine.inputs]
     for name in shapes.keys() - names:
         raise Error(f'--shape: the model has no input "{name}"; it has {", ".join(names)}')
@@ -87,7 +87,7 @@ def bench(
     )
     engine = settings.open(source)
     given = files.read_inputs(inputs or [], engine, Preprocessing())
-    arrays = _complete(engine, given, (options.parse_profiles(shapes) or [{}])[0])
+    arrays = complete(engine, given, (options.parse_profiles(shapes) or [{}])[0])
     context = engine.context()
 
     def call() -> float:

@@ -11,7 +11,11 @@ import camshaft
 from camshaft import Error
 from camshaft.cli import options, report
 from camshaft.cli.bench import bench
+from camshaft.cli.check import check
+from camshaft.cli.images import Preprocessing
 from camshaft.cli.run import run
+
+_CAPABILITIES = (121, 120, 110, 103, 100, 90, 89, 87, 86, 80, 75, 72, 70, 62, 61, 60, 53, 52, 50)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -51,6 +55,14 @@ def build(
     precision: options.Precision = None,
     io_precision: options.IoPrecision = None,
     shapes: options.Shapes = None,
+    samples: options.Samples = None,
+    tolerance: options.Tolerance = None,
+    calibration: options.Calibration = "best",
+    pins: options.Pins = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    crop: options.Crop = 1.0,
+    bgr: options.Bgr = False,
     tune: options.Tune = True,
     tactics: options.Tactics = None,
     save_tactics: options.SaveTactics = None,
@@ -63,8 +75,9 @@ def build(
     plan = output or Path(f"{model.stem}.plan")
     for target in filter(None, (plan, save_tactics)):
         _require_target(target, model)
+    accuracy = options.Accuracy(samples, tolerance, calibration, pins, Preprocessing(mean, std, crop, bgr))
     settings = options.Settings(
-        device, threads, precision, io_precision, shapes, tune, verbose, fallback, disabled_passes, tactics
+        device, threads, precision, io_precision, shapes, tune, verbose, fallback, disabled_passes, tactics, accuracy
     )
     start = time.perf_counter()
     engine = settings.open(model)
@@ -76,11 +89,14 @@ def build(
         report.as_json({"plan": str(plan), "plan_bytes": size, "seconds": seconds} | report.facts(engine))
         return
     report.line(f"Wrote {plan} ({report.size(size)}) in {seconds:.1f} s")
+    for note in engine.notes if tolerance is not None else ():
+        report.line(note)
     report.summary(engine)
 
 
 app.command()(run)
 app.command()(bench)
+app.command()(check)
 
 
 def _print_profiles(engine: camshaft.Engine) -> None:
@@ -142,8 +158,21 @@ def inspect(
 
 
 @app.command()
-def devices(json: options.Json = False) -> None:
+def devices(
+    table: Annotated[
+        bool, typer.Option("--table", help="List what each NVIDIA compute capability does quickly.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
     """List the CPU and every usable GPU."""
+    if table:
+        known = {f"{c // 10}.{c % 10}": camshaft.fast_features(c // 10, c % 10) for c in _CAPABILITIES}
+        if json:
+            report.as_json(known)
+        else:
+            report.table((">capability", "fast, beside fp32"), ((c, " ".join(fast)) for c, fast in known.items()))
+            report.line("\nCamshaft does not use a DLA.")
+        return
     found, why = camshaft.devices(), camshaft.why_no_gpu()
     if json:
         report.as_json({"devices": found, "why_no_gpu": why or None})

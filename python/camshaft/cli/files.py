@@ -1,7 +1,8 @@
 """Arrays and labels in files."""
 
+import functools
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from camshaft import Error, _checks, _dtypes
 from camshaft.cli.images import Preprocessing
 
 Arrays = dict[str, NDArray[Any]]
+
+_SAMPLE_SUFFIXES = (".npy", ".npz", ".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 
 def _is_numpy_file(path: Path) -> bool:
@@ -73,6 +76,32 @@ def read_inputs(options: list[str], engine: camshaft.Engine, preprocessing: Prep
             raise Error(f'input "{name}" is given twice; only images can be repeated, to make a batch')
         arrays[name] = array
     return arrays
+
+
+def _sample_files(place: Path) -> list[Path]:
+    if not place.is_dir():
+        return [place]
+    visible = (p for p in place.rglob("*") if not any(part.startswith(".") for part in p.relative_to(place).parts))
+    paths = sorted(p for p in visible if p.is_file() and p.suffix.lower() in _SAMPLE_SUFFIXES)
+    if not paths:
+        raise Error(f"{place} holds no samples; give it files that end in {', '.join(_SAMPLE_SUFFIXES)}")
+    return paths
+
+
+def read_samples(
+    place: Path, inputs: Callable[[], Sequence[camshaft.TensorInfo]], preprocessing: Preprocessing
+) -> Iterator[camshaft.Sample]:
+    """Each array or image file under a folder, one at a time. Other files are passed over."""
+    infos = functools.cache(inputs)
+    for path in _sample_files(place):
+        if _is_numpy_file(path):
+            content = _load(path)
+            arrays = content if isinstance(content, dict) else {"": content}
+        elif len(infos()) == 1:
+            arrays = {"": preprocessing.batch([path], infos()[0])}
+        else:
+            raise Error(f"{path} can fill one input, but the model has {len(infos())}; give .npz files")
+        yield camshaft.Sample(arrays, str(path))
 
 
 def write_outputs(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:

@@ -1,7 +1,7 @@
 """Image files as model inputs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,7 @@ class Preprocessing:
     std: str | None = None
     crop: float = 1.0
     bgr: bool = False
+    _told: set[str] = field(default_factory=set, init=False)
 
     def batch(self, paths: list[Path], info: TensorInfo) -> NDArray[Any]:
         """The images in the input's own size, layout and type."""
@@ -89,7 +90,8 @@ class Preprocessing:
         channels = pixels.shape[-1]
         unsaid = channels == 3 and self.mean is None and self.std is None
         mean, std = (IMAGENET_MEAN, IMAGENET_STD) if unsaid else (self.mean or "0", self.std or "1")
-        if unsaid:
+        if unsaid and info.name not in self._told:
+            self._told.add(info.name)
             report.note(f'"{info.name}" is scaled as for ImageNet: --mean {mean} --std {std}')
         scaled = (pixels / np.float32(255) - _per_channel("--mean", mean, channels)) / _per_channel(
             "--std", std, channels

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +12,16 @@ import typer
 
 import camshaft
 from camshaft import Error, ShapeRange, _core
-from camshaft.cli import report
+from camshaft.cli import files, report
+from camshaft.cli.images import Preprocessing
 
 
 def _building(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Building", **settings)
+
+
+def _image(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Images", **settings)
 
 
 Source = Annotated[Path, typer.Argument(metavar="PLAN|MODEL", help="A plan, or an ONNX file to build first.")]
@@ -25,7 +30,8 @@ Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the build's
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where it runs.")]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="CPU threads. By default all.")]
 Precision = Annotated[
-    str | None, _building(metavar="P", help="The type to compute in: fp32 (the default), tf32, fp16 or bf16.")
+    str | None,
+    _building(metavar="P", help="The type to compute in: fp32 (the default), tf32, fp16, bf16, int8 or fp8."),
 ]
 IoPrecision = Annotated[str | None, _building(metavar="P", help="The type of floating-point inputs and outputs.")]
 Shapes = Annotated[
@@ -35,6 +41,23 @@ Shapes = Annotated[
         metavar="NAME=MIN:OPT:MAX",
         help="An input's shape, such as x=8x3x224x224, or its range. Naming an input again adds a profile.",
     ),
+]
+Samples = Annotated[
+    Path | None,
+    _building(metavar="DIR|FILE", help="Calibration data: .npy, .npz or image files, one sample or batch each."),
+]
+Tolerance = Annotated[
+    float | None, _building(metavar="T", help="The most relative error on the samples. Layers are widened to fit.")
+]
+Calibration = Annotated[str, _building(metavar="M", help="For int8: best, entropy, min_max or percentile.")]
+Pins = Annotated[list[str] | None, _building("--layer-precision", metavar="NODE=P", help="One layer's precision.")]
+Mean = Annotated[str | None, _image(metavar="R,G,B", help="Subtracted from pixels of 0 to 1.")]
+Std = Annotated[str | None, _image(metavar="R,G,B", help="Divides them. With neither, ImageNet's.")]
+Crop = Annotated[float, _image(help="The fraction of the centre to keep. 0 stretches the whole.")]
+Bgr = Annotated[bool, _image("--bgr", help="Order the channels blue, green, red.")]
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Option("--input", "-i", metavar="NAME=FILE", help="A .npy, .npz or image file. NAME may be left out."),
 ]
 Tune = Annotated[bool, _building(help="Time the tactics. Without that, every build gives the same bytes.")]
 Tactics = Annotated[Path | None, _building(metavar="FILE", help="Use the tactics in this file, with no timing.")]
@@ -89,6 +112,30 @@ def is_plan(path: Path) -> bool:
 
 
 @dataclass
+class Accuracy:
+    samples: Path | None = None
+    tolerance: float | None = None
+    calibration: str = "best"
+    pins: list[str] | None = None
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+
+    def is_given(self) -> bool:
+        return bool(self.samples or self.pins) or self.tolerance is not None
+
+    def arguments(self, inputs: Callable[[], Sequence[camshaft.TensorInfo]]) -> dict[str, Any]:
+        """For `camshaft.build`. `inputs` is asked only if the samples need it."""
+        pins = [given.rpartition("=") for given in self.pins or []]
+        if not all(name for name, _, _ in pins):
+            raise Error("--layer-precision takes NODE=PRECISION, such as /head/Gemm=fp32")
+        return {
+            "samples": None if self.samples is None else files.read_samples(self.samples, inputs, self.preprocessing),
+            "tolerance": self.tolerance,
+            "calibration": self.calibration,
+            "layer_precisions": {name.strip(): precision.strip() for name, _, precision in pins},
+        }
+
+
+@dataclass
 class Settings:
     device: str = "auto"
     threads: int | None = None
@@ -100,6 +147,7 @@ class Settings:
     fallback: bool = True
     disabled_passes: list[str] | None = None
     tactics: Path | None = None
+    accuracy: Accuracy = field(default_factory=Accuracy)
 
     def _log(self, severity: str, message: str) -> None:
         if severity == "warning" or self.verbose:
@@ -111,12 +159,22 @@ class Settings:
         with _progress_bar() as progress:
             common |= {"progress": progress, "allow_fallback": self.fallback, "tactics": self.tactics}
             if is_plan(source):
-                if self.precision or self.io_precision or self.shapes or self.disabled_passes:
+                if (
+                    self.precision
+                    or self.io_precision
+                    or self.shapes
+                    or self.disabled_passes
+                    or self.accuracy.is_given()
+                ):
                     raise Error(
                         f"{source} is a plan, whose precision and shapes are fixed; build its model again instead"
                     )
                 return camshaft.load(source, **common)
             first, *others = parse_profiles(self.shapes) or [{}]
+            tuning_shapes = {name: shapes.opt for name, shapes in first.items()}
+            accuracy = self.accuracy.arguments(
+                lambda: camshaft.build(source, device="reference", shapes=tuning_shapes).inputs
+            )
             return camshaft.build(
                 source,
                 precision=self.precision or "fp32",
@@ -124,5 +182,6 @@ class Settings:
                 shapes=first,
                 profiles=others,
                 disabled_passes=self.disabled_passes or (),
+                **accuracy,
                 **common,
             )

@@ -14,10 +14,6 @@ from camshaft.cli.images import Preprocessing
 _SHOWN = 8
 
 
-def _image_option(*names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="Images", **settings)
-
-
 def _describe(array: NDArray[Any]) -> dict[str, Any]:
     numbers = array.astype(np.float64)
     with np.errstate(all="ignore"):
@@ -60,17 +56,14 @@ def _print(outputs: dict[str, dict[str, Any]]) -> None:
 
 def run(
     source: options.Source,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", "-i", metavar="NAME=FILE", help="A .npy, .npz or image file. NAME may be left out."),
-    ] = None,
+    inputs: options.InputFiles = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")] = None,
     top: Annotated[int | None, typer.Option(min=1, metavar="K", help="List the first output's K best classes.")] = None,
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")] = None,
-    mean: Annotated[str | None, _image_option(metavar="R,G,B", help="Subtracted from pixels of 0 to 1.")] = None,
-    std: Annotated[str | None, _image_option(metavar="R,G,B", help="Divides them. With neither, ImageNet's.")] = None,
-    crop: Annotated[float, _image_option(help="The fraction of the centre to keep. 0 stretches the whole.")] = 1.0,
-    bgr: Annotated[bool, _image_option("--bgr", help="Order the channels blue, green, red.")] = False,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    crop: options.Crop = 1.0,
+    bgr: options.Bgr = False,
     device: options.Device = "auto",
     threads: options.Threads = None,
     precision: options.Precision = None,

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/driver.h"
 #include "base/error.h"
+#include "camshaft/hardware.h"
 
 namespace camshaft::core::cuda {
 namespace {
@@ -59,6 +60,7 @@ DeviceInfo Device::describe(int ordinal) {
   check(driver().DeviceTotalMem(&memory, handle), "asking about the GPU");
   DeviceInfo info{fmt::format("cuda:{}", ordinal), name, fmt::format("sm_{}", target.capability),
                   target.multiprocessors, memory};
+  info.features = fast_features(std::clamp(target.capability, 50, 129));
   if (target.capability >= 80) info.features.emplace_back("mma");
   if (target.has_wgmma()) info.features.emplace_back("wgmma");
   if (target.has_dependent_launch()) info.features.emplace_back("dependent-launch");

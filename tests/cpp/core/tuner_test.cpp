@@ -84,7 +84,7 @@ class Tuner : public testing::Test {
     b.output("y", x);
     Monitor monitor(options);
     const auto plan = realize({b.finish()}, tuning, {backend, reference::make_backend()}, options, monitor);
-    warnings = monitor.warnings();
+    warnings = monitor.notes();
     std::vector<std::string> names;
     for (const ReadyLayer& layer : plan->variants[0].layers[0]) names.push_back(layer.tactic.variant);
     return names;
