@@ -9,7 +9,7 @@ namespace camshaft::core {
 
 void Difference::add(DType dtype, const void* actual, const void* expected, size_t count) {
   const size_t width = size_of(dtype);
-  if (!is_float(dtype)) {
+  if (!is_float(dtype) && !(rounded_ && is_integer(dtype) && width == 1)) {
     mismatch_ = mismatch_ || (count > 0 && std::memcmp(actual, expected, count * width) != 0);
     return;
   }

@@ -29,8 +29,21 @@ Tensor make_noise(DType dtype) {
   return tensor_of_doubles(dtype, {std::ssize(values)}, values);
 }
 
+}  // namespace
+
+bool rounds_to_bytes(const Problem& problem) {
+  const auto rounds = [](const Instruction& i) { return i.opcode == Opcode::round; };
+  const bool here = problem.op && !problem.epilogue.empty() && size_of(problem.epilogue.type()) == 1 &&
+                    std::any_of(problem.epilogue.code().begin(), problem.epilogue.code().end(), rounds);
+  return here || std::any_of(problem.links.begin(), problem.links.end(),
+                             [](const Link& link) { return rounds_to_bytes(link.problem); });
+}
+
+namespace {
+
 double allowance(const Problem& problem) {
   double most = problem.allow_tf32 ? rounding_allowance(DType::f16) : 0;
+  if (rounds_to_bytes(problem)) most = kRoundedByteAllowance;
   for (const auto* operands : {&problem.inputs, &problem.outputs}) {
     for (const Operand& operand : *operands) most = std::max(most, rounding_allowance(operand.dtype));
   }
@@ -125,7 +138,7 @@ double Trial::error(const Kernel& kernel) {
   const std::vector<Tensor> actual = sample_outputs();
   double worst = 0;
   for (size_t i = 0; i < actual.size(); ++i) {
-    Difference difference;
+    Difference difference(rounds_to_bytes(layer_->problem));
     difference.add(actual[i].dtype(), actual[i].data(), expected_[i].data(), actual[i].size());
     worst = std::max(worst, difference.relative());
   }

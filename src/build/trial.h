@@ -9,6 +9,11 @@
 
 namespace camshaft::core {
 
+/// Whether it rounds a sum to an 8-bit integer. Another order of summing then moves a few values by one.
+bool rounds_to_bytes(const Problem& problem);
+/// The relative error that such moves explain.
+constexpr double kRoundedByteAllowance = 5e-3;
+
 /// Runs candidate kernels for one layer at a time, on its real weights and seeded random activations.
 class Trial {
  public:

@@ -16,6 +16,7 @@
 #include "base/error.h"
 #include "build/chains.h"
 #include "build/realize.h"
+#include "build/trial.h"
 #include "passes/pipeline.h"
 #include "runtime/input_check.h"
 #include "runtime/session.h"
@@ -94,6 +95,7 @@ Memories run_layer(const Backend& backend, const Kernel& kernel, const Layer& la
 /// Errors from narrow inputs show in a wide output too, since tactics may round what lies between.
 double allowance(const Problem& problem, DType output) {
   double most = std::max(rounding_allowance(output), problem.allow_tf32 ? rounding_allowance(DType::f16) : 0);
+  if (rounds_to_bytes(problem)) most = std::max(most, kRoundedByteAllowance);
   for (size_t i = 0; i < problem.anchor_inputs; ++i) most = std::max(most, rounding_allowance(problem.inputs[i].dtype));
   for (const Link& link : problem.links)
     most = std::max(most, 2 * allowance(link.problem, link.problem.outputs[0].dtype));
@@ -206,7 +208,7 @@ class Checker {
       for (const auto& [id, actual] :
            run_layer(backend_, *kernel, *item.layer, histories_[s][item.first], symbol_sets_[s])) {
         const DType dtype = program_.buffers[id].dtype;
-        Difference difference;
+        Difference difference(rounds_to_bytes(item.layer->problem));
         difference.add(dtype, actual.data(), histories_[s][item.end].at(id).data(), actual.bytes() / size_of(dtype));
         const double limit = allowance(item.layer->problem, dtype);
         EXPECT_TRUE(difference.relative() <= limit && difference.worst() <= 8 * limit)
