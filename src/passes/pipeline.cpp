@@ -87,22 +87,25 @@ std::vector<std::string> names() {
   return result;
 }
 
-Graph optimize(Graph graph, const Options& options) {
+Graph optimize_structure(Graph graph, const Options& options) {
   require_known_names(options);
   require_supported(options);
   size_t done = 0;
-  const auto tick = [&] {
-    if (options.tick) options.tick(done++, std::size(kPortable) + 2);
-  };
   for (const Pass& pass : kPortable) {
-    tick();
+    if (options.tick) options.tick(done++, std::size(kPortable));
     run(pass, graph, options);
   }
-  tick();
-  graph = apply_precision(graph, options);
-  tick();
-  run(kFoldConstants, graph, options);
   return graph;
+}
+
+Graph optimize_precision(const Graph& graph, const Options& options) {
+  Graph typed = apply_precision(graph, options);
+  run(kFoldConstants, typed, options);
+  return typed;
+}
+
+Graph optimize(Graph graph, const Options& options) {
+  return optimize_precision(optimize_structure(std::move(graph), options), options);
 }
 
 Graph fuse(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,14 @@
 
 namespace camshaft::core::passes {
 
+/// What a tensor held over the samples.
+struct Range {
+  double largest = 0;
+  /// The calibrated magnitude that the last 8-bit step stands for.
+  double clip = 0;
+  bool non_negative = false;
+};
+
 struct Options {
   Precision precision = Precision::fp32;
   std::optional<Precision> io_precision;
@@ -16,6 +25,11 @@ struct Options {
   LogCallback log;
   /// Called before each pass. It throws to cancel.
   std::function<void(size_t done, size_t total)> tick;
+  /// Measures values of the graph given to `optimize_precision`. Unset without samples. It is called at most once a
+  /// run, and with the same values whatever the pins.
+  std::function<std::vector<Range>(const Values&)> measure = {};
+  /// By source node name. A product whose origin holds the name computes in that precision; other nodes store in it.
+  std::map<std::string, Precision> pins = {};
 };
 
 /// The passes that can be turned off, in order.
@@ -23,6 +37,9 @@ std::vector<std::string> names();
 
 /// The passes that hold for every device. The result is the portable graph that a plan stores, with no `Fused` node.
 Graph optimize(Graph graph, const Options& options);
+/// Its two halves. An accuracy budget tries the second many times on one result of the first.
+Graph optimize_structure(Graph graph, const Options& options);
+Graph optimize_precision(const Graph& graph, const Options& options);
 
 /// Whether the device has a tactic for a composite op with these input types.
 using KeepsWhole = std::function<bool(const Op&, std::span<const Type>)>;
