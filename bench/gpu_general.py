@@ -123,7 +123,9 @@ def main() -> None:
     options = parser.parse_args()
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    print(f"{torch.cuda.get_device_name()}\n\n| Case | Camshaft ms | PyTorch ms | Ratio | Error |\n|---|--:|--:|--:|--:|")
+    print(
+        f"{torch.cuda.get_device_name()}\n\n| Case | Camshaft ms | PyTorch ms | Ratio | Error |\n|---|--:|--:|--:|--:|"
+    )
     for name in options.cases:
         report(name, CASES[name](), options.layers)
 

@@ -9,7 +9,7 @@ namespace camshaft::core::cuda {
 namespace {
 
 constexpr int kOldestVersion = 12000;
-constexpr int kNoDevice = 100;
+constexpr int kNotStarted = 3, kNoDevice = 100;
 
 std::string describe(const Driver& cu, int status) {
   const char *name = nullptr, *text = nullptr;
@@ -64,6 +64,11 @@ const Driver& driver() {
 }
 
 void throw_driver_error(int status, const char* doing) {
+  if (status == kNotStarted) {  // It did start, so that was in a parent process.
+    fail(
+        "CUDA cannot be used in a process forked from one that had started it; spawn the process instead (in Python, "
+        "multiprocessing.get_context(\"spawn\"))");
+  }
   fail("CUDA failed while {}: {}", doing, describe(driver(), status));
 }
 

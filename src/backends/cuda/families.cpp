@@ -19,7 +19,7 @@
   \
   /* General kernels. */ \
   X(pointwise_family) X(from_dims_family) X(product_family) X(pooling_family) X(reduction_family) X(scan_family) \
-  X(top_k_family) X(indexing_family) X(special_family) \
+  X(top_k_family) X(indexing_family) X(special_family) X(matrix_vector_family) \
   /* The end. */
 // clang-format on
 

@@ -144,6 +144,18 @@ TEST_F(GpuTest, DensifiesAnyStrides) {
   }
 }
 
+TEST_F(GpuTest, AForkedChildIsToldToSpawn) {
+  const auto allocate_in_child = [&] {
+    try {
+      backend->allocate(1);
+    } catch (const Error& error) {
+      std::cerr << error.what();
+    }
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(allocate_in_child(), testing::ExitedWithCode(0), "spawn the process");
+}
+
 TEST_F(GpuTest, RunningOutOfMemoryIsAnErrorAndDoesNoHarm) {
   EXPECT_THROW(backend->allocate(size_t{1} << 44), Error);
   EXPECT_EQ(download(upload(tensor_of_ints(DType::i32, {1}, Ints{3})), DType::i32, 1), Ints{3});

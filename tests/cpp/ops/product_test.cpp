@@ -32,6 +32,14 @@ TEST_F(MatMul, FewResultsAndLongSums) {
   check();
 }
 
+TEST_F(MatMul, ByAVector) {
+  const Dim n = b.symbol("n");
+  output(with_epilogue(ops::matmul(b, input(f16, {2, 264}), ops::transpose(b, weights(f16, {40, 264}), {1, 0}))));
+  output(ops::matmul(b, input(bf16, {3, 1, n}), input(bf16, {3, n, 16})));
+  output(with_epilogue(ops::matmul(b, scattered(f32, {2, 9, 30}), input(f32, {2, 30, 1}))));
+  check({{5000}, {1}, {0}}, {{"cuda", "", "matrix_vector"}});
+}
+
 TEST_F(MatMul, BroadcastBatchesAndAnyStrides) {
   output(ops::matmul(b, scattered(f32, {2, 1, 3, 17, 9}), scattered(f32, {1, 4, 3, 9, 11})));
   output(ops::matmul(b, ops::transpose(b, input(bf16, {3, 24, 40}), {0, 2, 1}), input(bf16, {3, 24, 16})));

@@ -131,8 +131,9 @@ struct Tile {
   int threads() const { return rows * columns / (row_quads * column_quads * kQuad * kQuad); }
 };
 /// The first is the plain one.
-constexpr Tile kTiles[] = {
-    {64, 64, 1, 1, 0.42}, {128, 128, 2, 2, 0.62}, {128, 64, 2, 2, 0.58}, {128, 32, 1, 1, 0.36}, {16, 64, 1, 1, 0.3}};
+constexpr Tile kTiles[] = {{64, 64, 1, 1, 0.5},   {128, 128, 2, 2, 0.67}, {128, 64, 2, 2, 0.66},
+                           {64, 128, 2, 2, 0.67}, {128, 64, 2, 1, 0.61},  {64, 64, 2, 1, 0.61},
+                           {128, 32, 1, 1, 0.46}, {32, 64, 1, 1, 0.46},   {16, 64, 1, 1, 0.32}};
 
 enum Knob { kTile, kParts };
 constexpr int kDirect = -1;
@@ -228,7 +229,8 @@ std::vector<Tactic> product_tactics(const Problem& problem, Symbols symbols, con
   const double memory = streaming_cost(problem, symbols, target, 1);
   const auto tiled = [&](int index, int parts) {
     const Tile& tile = kTiles[index];
-    return Tactic{.variant = fmt::format("{}x{}{}", tile.rows, tile.columns, parts > 1 ? "_split" + text(parts) : ""),
+    return Tactic{.variant = fmt::format("{}x{}_threads{}{}", tile.rows, tile.columns, tile.threads(),
+                                         parts > 1 ? "_split" + text(parts) : ""),
                   .cost = memory + tiled_cost(sizes, tile, parts, target),
                   .knobs = {index, parts}};
   };
@@ -247,13 +249,13 @@ std::vector<Tactic> product_tactics(const Problem& problem, Symbols symbols, con
   std::vector<Tactic> rivals;
   for (int index = 0; index < tile_count; ++index) {
     Tactic best = tiled(index, 1);
-    for (const int parts : {2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256})
+    for (const int parts : {2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256})
       best = std::min(best, tiled(index, parts), cheaper);
-    if (best.variant != tactics[0].variant && best.cost < 1.5 * tactics[0].cost) rivals.push_back(best);
+    if (best.variant != tactics[0].variant && best.cost < 1.3 * tactics[0].cost) rivals.push_back(best);
   }
   std::stable_sort(rivals.begin(), rivals.end(), cheaper);
   // Tensor cores take most narrow types, so those are not worth much compiling.
-  rivals.resize(std::min<size_t>(rivals.size(), problem.inputs[0].dtype == DType::f32 ? 3 : 1));
+  rivals.resize(std::min<size_t>(rivals.size(), problem.inputs[0].dtype == DType::f32 ? 5 : 1));
   tactics.insert(tactics.end(), rivals.begin(), rivals.end());
   return tactics;
 }

@@ -1,10 +1,11 @@
-// Reduce, ArgReduce, Softmax and Norm along any axes.
+// Reduce, ArgReduce, Softmax and Norm along any axes, and products with a vector, which are sums along one.
 #include <algorithm>
 #include <bit>
 
 #include "backends/cuda/print_expr.h"
 #include "backends/cuda/tactics/program.h"
 #include "base/error.h"
+#include "ops/matmul.h"
 #include "ops/reduce.h"
 
 namespace camshaft::core::cuda {
@@ -47,10 +48,32 @@ Layout layout_of(const Operand& input, const Statistic& statistic, int width) {
           width};
 }
 
-enum Knob { kWidth, kLanes, kParts };
+/// `kLead` is the input whose order in memory the threads follow.
+enum Knob { kWidth, kLanes, kParts, kLead };
+
+void insert_axis(View& view, size_t axis, const Dim& size) {
+  view.shape.insert(view.shape.begin() + static_cast<ptrdiff_t>(axis), size);
+  view.strides.insert(view.strides.begin() + static_cast<ptrdiff_t>(axis), 0);
+}
+
+/// A matrix product as the sum over [..., M, K, N] of its factors' products. Any other layer stays as it is.
+Problem as_reduction(Problem problem) {
+  if (!problem.op.is<ops::MatMul>()) return problem;
+  const size_t depth = problem.outputs[0].rank() - 1;
+  Operand &left = problem.inputs[0], &right = problem.inputs[1];
+  insert_axis(left, depth + 1, right.shape.back());
+  insert_axis(right, depth - 1, left.shape[depth - 1]);
+  for (Operand& operand : std::span(problem.inputs).subspan(2)) insert_axis(operand, depth, 1);
+  insert_axis(problem.outputs[0], depth, 1);
+  Expr& product = problem.prologue;
+  const Reg first = product.load(0, left.dtype);
+  product.finish(product.apply(Opcode::mul, first, product.load(1, right.dtype)));
+  problem.op = ops::Reduce{ops::Reduce::Kind::sum, {static_cast<int64_t>(depth)}};
+  return problem;
+}
 
 Step reduction_step(const Problem& problem, Statistic statistic, const Tactic& tactic, const std::string& stage) {
-  const Operand& input = problem.inputs[0];
+  const Operand& input = problem.inputs[tactic.knobs[kLead]];
   const int width = tactic.knobs[kWidth], lanes = tactic.knobs[kLanes];
   const int parts = stage == "kSecondOfTwo" && !statistic.maps ? 1 : tactic.knobs[kParts];
   const Layout layout = layout_of(input, statistic, width);
@@ -72,7 +95,8 @@ Step reduction_step(const Problem& problem, Statistic statistic, const Tactic& t
                      {ceil_div(rows, Dim(Step::kThreads / lanes * (across ? width : 1))) * parts});
 }
 
-Program reduction_program(const Problem& problem, const Tactic& tactic) {
+Program reduction_program(const Problem& original, const Tactic& tactic) {
+  const Problem problem = as_reduction(original);
   const Statistic statistic = statistic_of(problem).value();
   if (tactic.knobs[kParts] == 1) return {{reduction_step(problem, statistic, tactic, "kWhole")}};
   const Dim rows = positions(problem.inputs[0], other_axes(problem.inputs[0], statistic.axes));
@@ -107,28 +131,54 @@ Tactic balanced(const Problem& problem, const Layout& layout, bool may_split, Sy
           .knobs = {layout.width, lanes, parts}};
 }
 
-std::vector<Tactic> reduction_tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  const std::optional<Statistic> statistic = statistic_of(problem);
-  if (!statistic) return {};
-  const Operand& input = problem.inputs[0];
-  Layout layout = layout_of(input, *statistic, 1);
-  std::vector<Tactic> tactics = {balanced(problem, layout, true, symbols, target)};
-  tactics[0].trusted = true;
+/// Adds the tactics that read the widest vectors of input `lead`.
+void add_wide(std::vector<Tactic>& tactics, const Problem& problem, int lead, Symbols symbols, const Target& target) {
+  const Operand& input = problem.inputs[lead];
+  Layout layout = layout_of(input, statistic_of(problem).value(), 1);
   // Shared memory holds a statistic for each element of each thread's vector.
   const DType computed = problem.prologue.empty() ? input.dtype : problem.prologue.type();
   layout.width = widest_vector(
       input, layout, std::min<int>(8, static_cast<int>(16 / std::max(size_of(input.dtype), size_of(computed)))));
   for (const bool may_split : {true, false}) {
-    const Tactic tactic = balanced(problem, layout, may_split, symbols, target);
-    const auto same = [&](const Tactic& other) { return other.variant == tactic.variant; };
-    if (std::none_of(tactics.begin(), tactics.end(), same) && tactic.cost < 3 * tactics[0].cost)
-      tactics.push_back(tactic);
+    Tactic tactic = balanced(problem, layout, may_split, symbols, target);
+    tactic.knobs[kLead] = lead;
+    const auto rules_out = [&](const Tactic& other) {
+      return other.variant == tactic.variant || 3 * other.cost < tactic.cost;
+    };
+    if (std::none_of(tactics.begin(), tactics.end(), rules_out)) tactics.push_back(tactic);
   }
+}
+
+std::vector<Tactic> reduction_tactics(const Problem& problem, Symbols symbols, const Target& target) {
+  const std::optional<Statistic> statistic = statistic_of(problem);
+  if (!statistic) return {};
+  std::vector<Tactic> tactics = {balanced(problem, layout_of(problem.inputs[0], *statistic, 1), true, symbols, target)};
+  tactics[0].trusted = true;
+  add_wide(tactics, problem, 0, symbols, target);
+  return tactics;
+}
+
+/// Tiles would spend nearly all their arithmetic on padding here.
+std::vector<Tactic> matrix_vector_tactics(const Problem& problem, Symbols symbols, const Target& target) {
+  if (!problem.op.is<ops::MatMul>()) return {};
+  const Operand &left = problem.inputs[0], &right = problem.inputs[1];
+  if (!is_float(left.dtype) || left.dtype != right.dtype) return {};
+  const auto rereads = [&](const Operand& matrix) {
+    Dim count = 1;
+    for (size_t axis = 0; axis < matrix.rank(); ++axis)
+      count = count * (matrix.strides[axis] == 0 ? matrix.shape[axis] : 1);
+    return count.upper();
+  };
+  const Problem sum = as_reduction(problem);
+  const int lead = rereads(sum.inputs[1]) <= rereads(sum.inputs[0]) ? 1 : 0;
+  std::vector<Tactic> tactics;
+  if (rereads(sum.inputs[lead]) <= 2) add_wide(tactics, sum, lead, symbols, target);
   return tactics;
 }
 
 }  // namespace
 
 extern const Family reduction_family = program_family<reduction_program>("reduction", reduction_tactics);
+extern const Family matrix_vector_family = program_family<reduction_program>("matrix_vector", matrix_vector_tactics);
 
 }  // namespace camshaft::core::cuda
