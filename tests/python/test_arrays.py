@@ -12,17 +12,11 @@ import camshaft
 from support import lookup, non_zero, parse, random, refusal, relu
 
 
-class DeviceType(enum.IntEnum):
-    """PyTorch names devices with such an enumeration, where NumPy gives a plain number."""
-
-    CPU = 1
-
-
 class OnlyDlpack:
     """Hides everything of an array but DLPack."""
 
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, lambda: (DeviceType.CPU, 0)
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 class OldDlpack(OnlyDlpack):

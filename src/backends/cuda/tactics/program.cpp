@@ -156,7 +156,7 @@ void Step::pointer(Buffer buffer, Number byte_offset) {
 
 void Step::fault_report() {
   words_.push_back({Word::Kind::fault_report, 0});
-  bytes_ += sizeof(Fault*) + sizeof(int64_t);
+  bytes_ += sizeof(void*) + sizeof(int64_t);
 }
 
 void Step::counts_to(const Dim& count) { wide_ |= count.upper() > kMostNarrowIndex; }
