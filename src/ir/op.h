@@ -158,8 +158,8 @@ class Op {
  public:
   Op() = default;
   template <class T>
-  requires std::is_same_v<decltype(T::def), const OpDef> Op(const T& op)
-      : def_(&T::def), data_(T::def.clone(&op)) {}  // NOLINT(google-explicit-constructor)
+  requires std::is_same_v<decltype(T::def), const OpDef> Op(const T& op)  // NOLINT(google-explicit-constructor)
+      : def_(&T::def), data_(T::def.clone(&op)) {}
   explicit Op(const OpDef& def) : def_(&def), data_(def.clone(nullptr)) {}
 
   explicit operator bool() const { return def_ != nullptr; }
