@@ -111,10 +111,11 @@ def detr(pretrained: bool) -> Path:
 
 def whisper(pretrained: bool) -> tuple[Path, Path]:
     """The encoder and the decoder."""
+    small = {"vocab_size": 1000, "pad_token_id": 0, **SMALL_STACKS}
 
     @cache
     def whole() -> Any:
-        return _transformer("WhisperForConditionalGeneration", "openai/whisper-tiny", pretrained, **SMALL_STACKS)
+        return _transformer("WhisperForConditionalGeneration", "openai/whisper-tiny", pretrained, **small)
 
     def decode(model: Any, tokens: Any, audio: Any) -> Any:
         hidden = model.model.decoder(tokens, tokens * 0 + 1, encoder_hidden_states=audio, use_cache=False)[0]
@@ -151,7 +152,7 @@ def gpt2(pretrained: bool) -> Path:
         return logits, *(part for layer in state.layers for part in (layer.keys, layer.values))
 
     def make() -> Any:
-        small = {"n_embd": 128, "n_layer": 2, "n_head": 2}
+        small = {"n_embd": 128, "n_layer": 2, "n_head": 2, "vocab_size": 5000}
         return _transformer("GPT2LMHeadModel", "distilbert/distilgpt2", pretrained, **small), step
 
     past = gpt2_cache(pretrained, 2)

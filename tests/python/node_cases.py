@@ -63,9 +63,21 @@ def _compare(case: Any, actual: np.ndarray, expected: np.ndarray) -> None:
         np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, case.atol)
 
 
-def run(case: Any) -> Outcome:
+def with_dynamic_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy in which each size above 1 of a floating-point input is a dimension of its own."""
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    for value in copy.graph.input:
+        tensor = value.type.tensor_type
+        if tensor.elem_type == onnx.TensorProto.FLOAT:
+            for axis, size in enumerate(tensor.shape.dim):
+                if size.dim_value > 1:
+                    size.dim_param = f"{value.name}{axis}"
+    return copy
+
+
+def run(case: Any, dynamic: bool = False) -> Outcome:
     try:
-        model = onnx_backend.prepare(case.model, tune=False)
+        model = onnx_backend.prepare(with_dynamic_sizes(case.model) if dynamic else case.model, tune=False)
         for inputs, outputs in case.data_sets:
             for actual, expected in zip(model.run(list(map(_array, inputs))), outputs, strict=True):
                 _compare(case, actual, _array(expected))

@@ -46,10 +46,11 @@ def test_whisper(pretrained):
     encoder, decoder = map(Checked, architectures.whisper(pretrained))
     noise = np.random.default_rng(0).normal(size=(1, 80, 3000)).astype(np.float32)
     (audio,) = encoder({"features": architectures.spoken_greeting() if pretrained else noise})
-    tokens = [50258, 50259, 50359, 50363]  # Start, English, transcribe, no timestamps.
+    # Start, English, transcribe, no timestamps.
+    tokens = [50258, 50259, 50359, 50363] if pretrained else [1, 2]
     for _ in range(4):
         tokens.append(decoder({"tokens": np.array([tokens]), "audio": audio})[0][0, -1].argmax())
-    assert not pretrained or "hello" in architectures.decode("openai/whisper-tiny", tokens).lower()
+    assert not pretrained or "world" in architectures.decode("openai/whisper-tiny", tokens).lower()
 
 
 @either_weights

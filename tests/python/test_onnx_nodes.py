@@ -47,6 +47,19 @@ def test_each_case_passes_or_is_refused_by_name(shard):
     assert not surprises, "\n".join(surprises)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_dynamic_sizes_change_no_answer(shard):
+    surprises = []
+    for name, case in sorted(node_cases.cases().items())[shard::SHARDS]:
+        outcome = node_cases.run(case, dynamic=True)
+        # Random numbers for a dynamic shape come from another generator.
+        excused = name.startswith("training_dropout") or "must have a fixed size" in outcome.detail
+        if not (excused or is_as_expected(name, case, outcome)):
+            surprises.append(f"{name}: {outcome.verdict}: {outcome.detail}")
+    assert not surprises, "\n".join(surprises)
+
+
 @pytest.mark.parametrize("name", NOISY)
 def test_the_noisy_cases_have_the_exact_result(name):
     case = node_cases.cases()[name]

@@ -96,6 +96,17 @@ def test_padding_and_cropping_at_once(mode):
         check_node("Pad", IMAGE, pads, mode=mode)
 
 
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_padding_wider_than_the_input(mode):
+    x = random(1, 3)
+    assert_close(run_node("Pad", x, [2, 7, 1, 5], mode=mode)[0], np.pad(x, [(2, 1), (7, 5)], mode))
+
+
+def test_a_flag_is_0_or_1():
+    with refusal("ReduceSum", "keepdims must be 0 or 1"):
+        run_node("ReduceSum", IMAGE, keepdims=2)
+
+
 def test_slices_with_bounds_known_only_at_run_time():
     model = parse("(float[N] x, int64[1] a, int64[1] b, int64[1] s) => (float[M] y) { y = Slice(x, a, b, , s) }")
     bounds = [-(2**63), -9, -2, 0, 3, 9]
@@ -175,12 +186,13 @@ def test_non_max_suppression_of_many_boxes(centred):
         check_node("NonMaxSuppression", boxes, scores, [limit], [0.3], [threshold], center_point_box=centred)
 
 
-def test_quantised_products_with_a_scale_for_each_channel():
+@pytest.mark.parametrize("zeros", [[np.int8(0)] * 3, np.int8([2, 2, 2])])
+def test_quantised_products_with_a_scale_for_each_channel(zeros):
     x, scales = integers(0, 256, 2, 4, 7, 10, dtype=np.uint8), np.float32([0.01, 0.02, 0.03])
     # Round scales would put some results exactly halfway between two integers.
     first, last = [x, np.float32(0.05), np.uint8(120)], [np.float32(0.9137), np.uint8(100)]
     filters, matrix = integers(-60, 60, 3, 4, 3, 3, dtype=np.int8), integers(-60, 60, 10, 3, dtype=np.int8)
-    zeros, bias = np.zeros(3, np.int8), np.int32([5, -700, 90])
+    bias = np.int32([5, -700, 90])
     check_node("QLinearConv", *first, filters, scales, zeros, *last, bias, pads=[1, 1, 1, 1])
     check_node("QLinearMatMul", *first, matrix, scales, zeros, *last)
     check_node("MatMulInteger", x, matrix, np.uint8(3), np.int8([1, -2, 3]))

@@ -155,6 +155,12 @@ int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) {
   return values[0];
 }
 
+bool Call::flag(std::string_view name, bool fallback) {
+  const int64_t value = integer(name, fallback);
+  if (value != 0 && value != 1) fail("the attribute {} must be 0 or 1, but is {}", name, value);
+  return value == 1;
+}
+
 int64_t Call::positive(std::string_view name, std::optional<int64_t> fallback) {
   const int64_t value = integer(name, fallback);
   if (value < 1 || value > INT32_MAX) fail("the attribute {} must be from 1 to {}, but is {}", name, INT32_MAX, value);

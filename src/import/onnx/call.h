@@ -59,7 +59,9 @@ class Call {
   Item item(size_t input);
   /// Throws if it is missing or no tensor.
   Array operator[](size_t input);
-  /// Empty if it is missing.
+  /// Whether a tensor is given and has elements. Some exporters skip an input by giving an empty one.
+ bool has_elements(size_t input) { return has(input) && (*this)[input].count() != 0; }
+/// Empty if it is missing.
   Array optional(size_t input) { return has(input) ? (*this)[input] : Array(); }
   Arrays tensors(size_t first = 0);
   Arrays sequence(size_t input);
@@ -89,7 +91,8 @@ class Call {
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {});
   /// An integer of at least 1.
   int64_t positive(std::string_view name, std::optional<int64_t> fallback = {});
-  bool flag(std::string_view name, bool fallback = false) { return integer(name, fallback) != 0; }
+  /// 0 or 1. Other engines disagree about the rest.
+ bool flag(std::string_view name, bool fallback = false);
   double real(std::string_view name, std::optional<double> fallback = {});
   Ints integers(std::string_view name, std::optional<Ints> fallback = {});
   std::vector<double> reals(std::string_view name);

@@ -54,10 +54,10 @@ Results attention(Call& c) {
     if (c.has_attribute(count)) require_equal(c.b, c.integer(count), c[input].size(1), count);
     return c[input].require_rank("K and V", 4);
   };
-  const Array q = heads(0, "q_num_heads");
+  Array q = heads(0, "q_num_heads");
   Array k = heads(1, "kv_num_heads"), v = heads(2, "kv_num_heads");
   if (c.has(4) || c.has(5)) k = concat({c[4], k}, 2), v = concat({c[5], v}, 2);
-  const double scale = c.has_attribute("scale") ? c.real("scale") : default_scale(q), softcap = c.real("softcap", 0);
+  const double scale = read_scale(c, q), softcap = c.real("softcap", 0);
   const int64_t shown = c.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) fail("qk_matmul_output_mode must be from 0 to 3, but is {}", shown);
   // Softmax is computed in FP32 at the least.
@@ -79,7 +79,7 @@ Results attention(Call& c) {
 }
 
 Results flex_attention(Call& c) {
-  const Array q = c[0].require_rank("Q", 4);
+  Array q = c[0].require_rank("Q", 4);
   const DType precision =
       c.has_attribute("softmax_precision") ? plain_type(c.integer("softmax_precision")) : widened(q.dtype());
   const auto modified = [&](const Array& x, std::string_view name) {
@@ -88,7 +88,7 @@ Results flex_attention(Call& c) {
     if (results.size() != 1 || results[0].kind != Item::Kind::tensor) fail("{} must give one tensor", name);
     return results[0].arrays[0];
   };
-  const double scale = c.has_attribute("scale") ? c.real("scale") : default_scale(q);
+  const double scale = read_scale(c, q);
   const Array scores = modified(scores_of(q.cast(precision), c[1].cast(precision), scale), "score_mod");
   const Array probabilities = modified(scores.through(ops::Softmax{{3}}), "prob_mod");
   return matmul(probabilities, for_each_head(c[2], q).cast(precision)).cast(q.dtype());
@@ -129,7 +129,7 @@ Results linear_attention(Call& c) {
   Arrays scanned = {by_token(0, heads).regroup(3, 5, {group, keys.size(4)}), keys, values};
   if (gated) scanned.push_back(exp(by_token(4, heads)));
   if (corrects) scanned.push_back(by_token(5, c[5].size(-1) == 1 ? 1 : heads));
-  const double scale = c.real("scale", 0) != 0 ? c.real("scale") : default_scale(keys);
+  const double scale = read_scale(c, scanned[0], true);
   const Shape shape = {keys.size(1), heads, keys.size(4), values.size(4)};
   const Array initial = c.has(3) ? c[3].wide().broadcast_to(shape) : full(c.b, keys.dtype(), shape, 0);
   const Arrays results = scan_first_axis({initial}, scanned, [&](Body& /*body*/, const Arrays& in) {
@@ -170,7 +170,13 @@ Array split_heads(const Array& x, int64_t heads) {
 }
 
 Array merge_heads(const Array& x) { return x.transpose({0, 2, 1, 3}).regroup(2, 4, {x.size(1) * x.size(3)}); }
-double default_scale(const Array& q) { return 1 / std::sqrt(static_cast<double>(q.static_size(-1))); }
+
+double read_scale(Call& c, Array& q, bool zero_is_default) {
+  if (c.has_attribute("scale") && !(zero_is_default && c.real("scale") == 0)) return c.real("scale");
+  if (q.size(-1).is_static()) return 1 / std::sqrt(static_cast<double>(q.static_size(-1)));
+  q = q * size_array(c.b, q.size(-1)).cast(DType::f64).apply(Opcode::rsqrt).cast(q.dtype());
+  return 1;
+}
 
 Table attention_table() { return kTable; }
 

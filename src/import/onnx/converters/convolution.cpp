@@ -229,10 +229,15 @@ Array tap_position(const ops::Window& window, size_t axis, const Array& number, 
   return number * window.strides[axis] - window.before[axis] + tap * window.dilations[axis];
 }
 
-Array convolve(Call& c, const Array& x, const Array& weights) {
-  const Shape taps = read_taps(c, x, weights);
-  return x.channels_last().through(ops::Conv{read_window(c, x.sizes(2), taps), c.positive("group", 1)},
-                                   {weights.channels_last()});
+Array convolve(Call& c, const Array& x, const Array& weights, const Array& fill) {
+  const Shape taps = read_taps(c, x, weights), none(taps.size(), 0);
+  ops::Window window = read_window(c, x.sizes(2), taps);
+  Array image = x.channels_last();
+  if (fill && (window.before != none || window.after != none)) {
+    image = image.through(ops::Pad{joined(joined({0}, window.before), {0}), joined(joined({0}, window.after), {0})}, {fill});
+    window.before = window.after = none;
+  }
+  return image.through(ops::Conv{window, c.positive("group", 1)}, {weights.channels_last()});
 }
 
 Table convolution_table() { return kTable; }

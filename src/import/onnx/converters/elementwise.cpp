@@ -79,9 +79,9 @@ Results is_inf(Call& c) {
 Results clip(Call& c) {
   Array x = c[0];
   if (c.has_attribute("min")) x = maximum(x, c.real("min"));
-  if (c.has(1)) x = maximum(x, c.scalar(1));
+  if (c.has_elements(1)) x = maximum(x, c.scalar(1));
   if (c.has_attribute("max")) x = minimum(x, c.real("max"));
-  if (c.has(2)) x = minimum(x, c.scalar(2));
+  if (c.has_elements(2)) x = minimum(x, c.scalar(2));
   return x;
 }
 

@@ -37,14 +37,15 @@ struct Picked {
 };
 
 Picked pick_rows(const Array& data, const Array& indices, int64_t batch_axes) {
-  const int64_t depth = indices.static_size(-1), outer = indices.rank() - 1, inner = data.rank() - batch_axes - depth;
-  if (batch_axes < 0 || batch_axes > outer || inner < 0) {
+  const int64_t depth = indices.static_size(-1), outer = indices.rank() - 1;
+ if (batch_axes < 0 || batch_axes > outer || batch_axes + depth > data.rank()) {
     fail("indices {} with {} batch axes do not address the data {}", indices.type().str(), batch_axes,
          data.type().str());
   }
   for (int64_t axis = 0; axis < batch_axes; ++axis)
     require_equal(data.builder(), indices.size(axis), data.size(axis), "the indices' batch size");
-  Picked picked{same_axes(batch_axes), joined(indices.sizes(0, outer), data.sizes(batch_axes + depth))};
+  const int64_t inner = data.rank() - batch_axes - depth;
+Picked picked{same_axes(batch_axes), joined(indices.sizes(0, outer), data.sizes(batch_axes + depth))};
   for (int64_t i = 0; i < depth; ++i)
     picked.coordinates.emplace_back(indices.at(-1, i).unsqueeze(axis_range(outer, outer + inner)));
   for (int64_t i = 0; i < inner; ++i) picked.coordinates.emplace_back(outer + i);
@@ -116,12 +117,12 @@ Results non_max_suppression(Call& c) {
   const Array ordered = gather(box_corners(boxes, c.flag("center_point_box")), {0, sorted[1].unsqueeze({3}), 3},
                                joined(scores.shape(), {4}));
   const Array eligible =
-      c.has(4) ? sorted[0] > c.scalar(4).cast(scores.dtype()) : full(c.b, DType::boolean, scores.shape(), 1);
+      c.has_elements(4) ? sorted[0] > c.scalar(4).cast(scores.dtype()) : full(c.b, DType::boolean, scores.shape(), 1);
   const Array kept =
       ordered.reshape({groups, count, 4})
           .through(ops::Suppress{}, {eligible.reshape({groups, count}),
-                                     c.has(3) ? c.scalar(3).cast(DType::f32) : full(c.b, DType::f32, {}, 0),
-                                     c.has(2) ? c.scalar(2) : size_array(c.b, 0)});
+                                     c.has_elements(3) ? c.scalar(3).cast(DType::f32) : full(c.b, DType::f32, {}, 0),
+                                     c.has_elements(2) ? c.scalar(2) : size_array(c.b, 0)});
   const Array found = non_zero_coordinates(kept.reshape(scores.shape()));
   const Array batch = found.at(0, 0), category = found.at(0, 1);
   return stack({batch, category, gather(sorted[1], {batch, category, found.at(0, 2)}, batch.shape())}, 1);

@@ -67,8 +67,8 @@ Array unmasked_keys(const Array& mask, const Dim& batch, const Dim& keys) {
   return key < bound(0);
 }
 
-Array attend(Call& c, const Array& q, const Array& k, const Array& v, const Array& mask, Array bias) {
-  const double masked = c.real("mask_filter_value", -10000), scale = c.real("scale", 0);
+Array attend(Call& c, Array q, const Array& k, const Array& v, const Array& mask, Array bias) {
+  const double masked = c.real("mask_filter_value", -10000), scale = read_scale(c, q, true);
   if (mask) {
     const Array penalty = where(unmasked_keys(mask, q.size(0), k.size(2)), full(c.b, q.dtype(), {}, 0), masked);
     bias = bias ? bias + penalty : penalty;
@@ -76,7 +76,7 @@ Array attend(Call& c, const Array& q, const Array& k, const Array& v, const Arra
   Arrays inputs = {k, v};
   if (bias) inputs.push_back(bias.fit(joined(q.sizes(0, 3), {k.size(2)})));
   return merge_heads(
-      q.through(ops::Attention{scale != 0 ? scale : default_scale(q), c.flag("unidirectional")}, inputs));
+      q.through(ops::Attention{scale, c.flag("unidirectional")}, inputs));
 }
 
 Results packed_attention(Call& c) {

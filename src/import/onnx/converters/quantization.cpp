@@ -60,11 +60,39 @@ Array laid_along(const Array& parameter, const Array& x, int64_t axis) {
   return parameter.rank() == 1 ? parameter.along(axis, x.rank()) : parameter;
 }
 
-/// Input `input` less its zero point, if it has one.
-Array centred(Call& c, size_t input, size_t zero_point, int64_t axis) {
-  const DType wide = is_float(c[input].dtype()) ? DType::f32 : DType::i32;
-  const Array x = c[input].cast(wide);
-  return c.has(zero_point) ? x - laid_along(c[zero_point], x, axis).cast(wide) : x;
+/// A quantised operand of a product.
+struct Factor {
+  Array values;
+  /// Empty where it is known to be zero.
+  Array zero_point;
+
+  bool is_bytes() const { return values.dtype() == DType::i8 || values.dtype() == DType::u8; }
+  DType wide() const { return is_float(values.dtype()) ? DType::f32 : DType::i32; }
+  Array offset() const { return zero_point.cast(wide()); }
+  Array centred() const { return zero_point ? values.cast(wide()) - offset() : values.cast(wide()); }
+};
+
+Factor read_factor(Call& c, size_t input, size_t zero_point, int64_t axis) {
+  if (!c.has(zero_point)) return {c[input]};
+  if (const std::optional<Tensor> known = c.b.evaluate(c[zero_point].value())) {
+    if (to_doubles(*known) == std::vector<double>(known->size())) return {c[input]};
+  }
+  return {c[input], laid_along(c[zero_point], c[input], axis)};
+}
+
+/// The product is of the bytes as they are, for which there are quick kernels, and is then corrected.
+Array integer_matmul(const Factor& x, const Factor& y) {
+  if (!x.is_bytes() || !y.is_bytes() || x.values.rank() < 2 || y.values.rank() < 2) return matmul(x.centred(), y.centred());
+  Array product = matmul(x.values, y.values);
+  if (x.zero_point) product = product - x.offset() * y.values.cast(DType::i32).sum({-2});
+  if (y.zero_point) product = product - y.offset() * x.centred().sum({-1});
+  return product;
+}
+
+Array integer_conv(Call& c, const Factor& x, const Factor& w) {
+  if (!x.is_bytes() || !w.is_bytes() || w.zero_point || (x.zero_point && x.zero_point.rank() != 0)) return convolve(c, x.centred(), w.centred());
+  const Array product = convolve(c, x.values, w.values, x.zero_point);
+  return x.zero_point ? product - x.offset() * w.centred().sum(axis_range(1, w.values.rank())).flatten() : product;
 }
 
 Item requantized(Call& c, const Array& product, const Array& input_scale, const Array& weight_scale) {
@@ -72,16 +100,16 @@ Item requantized(Call& c, const Array& product, const Array& input_scale, const 
   return quantized(product.cast(DType::f64) * factor, c.scalar(7), {c[7].dtype()});
 }
 
-Results matmul_integer(Call& c) { return matmul(centred(c, 0, 2, -2), centred(c, 1, 3, -1)); }
-Results conv_integer(Call& c) { return convolve(c, centred(c, 0, 2, 1), centred(c, 1, 3, 0)).channels_first(); }
+Results matmul_integer(Call& c) { return integer_matmul(read_factor(c, 0, 2, -2), read_factor(c, 1, 3, -1)); }
+Results conv_integer(Call& c) { return integer_conv(c, read_factor(c, 0, 2, 1), read_factor(c, 1, 3, 0)).channels_first(); }
 
 Results qlinear_matmul(Call& c) {
-  const Array product = matmul(centred(c, 0, 2, -2), centred(c, 3, 5, -1));
+  const Array product = integer_matmul(read_factor(c, 0, 2, -2), read_factor(c, 3, 5, -1));
   return Items{requantized(c, product, laid_along(c[1], product, -2), laid_along(c[4], product, -1))};
 }
 
 Results qlinear_conv(Call& c) {
-  const Array product = biased(convolve(c, centred(c, 0, 2, 1), centred(c, 3, 5, 0)), c.optional(8));
+  const Array product = biased(integer_conv(c, read_factor(c, 0, 2, 1), read_factor(c, 3, 5, 0)), c.optional(8));
   return requantized(c, product, c.scalar(1), laid_along(c[4], product, -1)).arrays[0].channels_first();
 }
 

@@ -173,7 +173,7 @@ Results pad(Call& c) {
   const Shape pads = c.dims_from(1, "pads").value_or(Shape());
   require_equal(c.b, std::ssize(pads), 2 * std::ssize(axes), "the number of pads");
   ops::normal_axes(axes, x.shape().size());
-  const Array fill = c.has(2) && c[2].count() != 0 ? c.scalar(2) : full(c.b, x.dtype(), {}, c.real("value", 0));
+  const Array fill = c.has_elements(2) ? c.scalar(2) : full(c.b, x.dtype(), {}, c.real("value", 0));
   ops::Pad grow{Shape(x.rank(), 0), Shape(x.rank(), 0)};
   for (size_t i = 0; i < axes.size(); ++i) {
     grow.before[x.axis(axes[i])] = max(pads[i], 0);

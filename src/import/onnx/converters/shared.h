@@ -28,7 +28,8 @@ Dim window_count(const ops::Window& window, size_t axis, const Dim& size, const 
 /// The input position on one spatial axis, for window `number` and `tap`.
 Array tap_position(const ops::Window& window, size_t axis, const Array& number, const Array& tap);
 /// Convolves arrays in ONNX's layout by the node's attributes. The result is channels-last.
-Array convolve(Call& c, const Array& x, const Array& weights);
+/// The padding holds the scalar `fill`, or zeros if that is empty.
+Array convolve(Call& c, const Array& x, const Array& weights, const Array& fill = {});
 
 /// Keys's cubic convolution kernel at a distance `d` that is not negative.
 Array cubic_weight(const Array& d, double a);
@@ -36,8 +37,8 @@ Array cubic_weight(const Array& d, double a);
 /// [batch, tokens, heads * size] to [batch, heads, tokens, size], and back.
 Array split_heads(const Array& x, int64_t heads);
 Array merge_heads(const Array& x);
-/// One over the root of the head size.
-double default_scale(const Array& q);
+/// The attribute `scale`, by default one over the root of the head size. If that size is dynamic, it scales `q` instead.
+double read_scale(Call& c, Array& q, bool zero_is_default = false);
 
 /// Normalises from `axis` on, then scales and shifts. `shift` may be empty.
 Array layer_norm(const Array& x, const Array& scale, const Array& shift, int64_t axis, double epsilon,
