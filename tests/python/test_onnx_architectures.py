@@ -77,3 +77,15 @@ def test_seeded_detector_ends_in_suppression():
         boxes, _, _ = model(architectures.picture(False, *size))
         assert len(boxes) > 3
     assert model.engine.run({"image": np.zeros((1, 3, 32, 32), np.float32)})["boxes"].shape == (0, 4)
+
+
+def test_pretrained_minilm_after_onnx_runtimes_optimiser(tmp_path):
+    from huggingface_hub import hf_hub_download
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    model = optimize_model(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "bert", 12, 384, opt_level=0)
+    assert model.get_fused_operator_statistics()["Attention"] == 6
+    model.save_model_to_file(str(tmp_path / "fused.onnx"))
+    mask = np.int64([[1] * 9, [1] * 6 + [0] * 3])
+    tokens = {"input_ids": np.arange(2000, 2018).reshape(2, 9), "attention_mask": mask, "token_type_ids": 1 - mask}
+    Checked(tmp_path / "fused.onnx")(tokens)

@@ -60,8 +60,8 @@ class Call {
   /// Throws if it is missing or no tensor.
   Array operator[](size_t input);
   /// Whether a tensor is given and has elements. Some exporters skip an input by giving an empty one.
- bool has_elements(size_t input) { return has(input) && (*this)[input].count() != 0; }
-/// Empty if it is missing.
+  bool has_elements(size_t input) { return has(input) && (*this)[input].count() != 0; }
+  /// Empty if it is missing.
   Array optional(size_t input) { return has(input) ? (*this)[input] : Array(); }
   Arrays tensors(size_t first = 0);
   Arrays sequence(size_t input);
@@ -92,7 +92,7 @@ class Call {
   /// An integer of at least 1.
   int64_t positive(std::string_view name, std::optional<int64_t> fallback = {});
   /// 0 or 1. Other engines disagree about the rest.
- bool flag(std::string_view name, bool fallback = false);
+  bool flag(std::string_view name, bool fallback = false);
   double real(std::string_view name, std::optional<double> fallback = {});
   Ints integers(std::string_view name, std::optional<Ints> fallback = {});
   std::vector<double> reals(std::string_view name);

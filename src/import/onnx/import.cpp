@@ -39,10 +39,9 @@ Sizes sizes_of(const ValueProto& input, const ImportOptions& options) {
 }
 
 void require_tensor(const ValueProto& value) {
- if (value.kind.empty()) fail("it must declare its type");
+  if (value.kind.empty()) fail("it must declare its type");
   if (value.kind != "tensor") {
-    fail("its type is {}, but a model's inputs and outputs must be tensors",
-         value.kind);
+    fail("its type is {}, but a model's inputs and outputs must be tensors", value.kind);
   }
 }
 

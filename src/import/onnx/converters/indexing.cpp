@@ -38,14 +38,14 @@ struct Picked {
 
 Picked pick_rows(const Array& data, const Array& indices, int64_t batch_axes) {
   const int64_t depth = indices.static_size(-1), outer = indices.rank() - 1;
- if (batch_axes < 0 || batch_axes > outer || batch_axes + depth > data.rank()) {
+  if (batch_axes < 0 || batch_axes > outer || batch_axes + depth > data.rank()) {
     fail("indices {} with {} batch axes do not address the data {}", indices.type().str(), batch_axes,
          data.type().str());
   }
   for (int64_t axis = 0; axis < batch_axes; ++axis)
     require_equal(data.builder(), indices.size(axis), data.size(axis), "the indices' batch size");
   const int64_t inner = data.rank() - batch_axes - depth;
-Picked picked{same_axes(batch_axes), joined(indices.sizes(0, outer), data.sizes(batch_axes + depth))};
+  Picked picked{same_axes(batch_axes), joined(indices.sizes(0, outer), data.sizes(batch_axes + depth))};
   for (int64_t i = 0; i < depth; ++i)
     picked.coordinates.emplace_back(indices.at(-1, i).unsqueeze(axis_range(outer, outer + inner)));
   for (int64_t i = 0; i < inner; ++i) picked.coordinates.emplace_back(outer + i);

@@ -75,8 +75,7 @@ Array attend(Call& c, Array q, const Array& k, const Array& v, const Array& mask
   }
   Arrays inputs = {k, v};
   if (bias) inputs.push_back(bias.fit(joined(q.sizes(0, 3), {k.size(2)})));
-  return merge_heads(
-      q.through(ops::Attention{scale, c.flag("unidirectional")}, inputs));
+  return merge_heads(q.through(ops::Attention{scale, c.flag("unidirectional")}, inputs));
 }
 
 Results packed_attention(Call& c) {

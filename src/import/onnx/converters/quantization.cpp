@@ -82,7 +82,8 @@ Factor read_factor(Call& c, size_t input, size_t zero_point, int64_t axis) {
 
 /// The product is of the bytes as they are, for which there are quick kernels, and is then corrected.
 Array integer_matmul(const Factor& x, const Factor& y) {
-  if (!x.is_bytes() || !y.is_bytes() || x.values.rank() < 2 || y.values.rank() < 2) return matmul(x.centred(), y.centred());
+  if (!x.is_bytes() || !y.is_bytes() || x.values.rank() < 2 || y.values.rank() < 2)
+    return matmul(x.centred(), y.centred());
   Array product = matmul(x.values, y.values);
   if (x.zero_point) product = product - x.offset() * y.values.cast(DType::i32).sum({-2});
   if (y.zero_point) product = product - y.offset() * x.centred().sum({-1});
@@ -90,7 +91,8 @@ Array integer_matmul(const Factor& x, const Factor& y) {
 }
 
 Array integer_conv(Call& c, const Factor& x, const Factor& w) {
-  if (!x.is_bytes() || !w.is_bytes() || w.zero_point || (x.zero_point && x.zero_point.rank() != 0)) return convolve(c, x.centred(), w.centred());
+  if (!x.is_bytes() || !w.is_bytes() || w.zero_point || (x.zero_point && x.zero_point.rank() != 0))
+    return convolve(c, x.centred(), w.centred());
   const Array product = convolve(c, x.values, w.values, x.zero_point);
   return x.zero_point ? product - x.offset() * w.centred().sum(axis_range(1, w.values.rank())).flatten() : product;
 }
@@ -101,7 +103,9 @@ Item requantized(Call& c, const Array& product, const Array& input_scale, const 
 }
 
 Results matmul_integer(Call& c) { return integer_matmul(read_factor(c, 0, 2, -2), read_factor(c, 1, 3, -1)); }
-Results conv_integer(Call& c) { return integer_conv(c, read_factor(c, 0, 2, 1), read_factor(c, 1, 3, 0)).channels_first(); }
+Results conv_integer(Call& c) {
+  return integer_conv(c, read_factor(c, 0, 2, 1), read_factor(c, 1, 3, 0)).channels_first();
+}
 
 Results qlinear_matmul(Call& c) {
   const Array product = integer_matmul(read_factor(c, 0, 2, -2), read_factor(c, 3, 5, -1));

@@ -106,9 +106,7 @@ void keep_aspect_ratio(Call& c, std::vector<Axis>& axes, bool smallest) {
 
 std::vector<Axis> read_axes(Call& c, const Settings& s) {
   const Array x = c[0];
-  const auto given = [&](size_t input) {
-    return c.has_elements(input) ? c[input].require_rank("a list", 1) : Array();
-  };
+  const auto given = [&](size_t input) { return c.has_elements(input) ? c[input].require_rank("a list", 1) : Array(); };
   const bool modern = s.rounding != "legacy";
   Array scales = given(modern ? 2 : 1);
   if (c.has_attribute("scales")) {

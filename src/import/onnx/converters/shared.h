@@ -37,7 +37,8 @@ Array cubic_weight(const Array& d, double a);
 /// [batch, tokens, heads * size] to [batch, heads, tokens, size], and back.
 Array split_heads(const Array& x, int64_t heads);
 Array merge_heads(const Array& x);
-/// The attribute `scale`, by default one over the root of the head size. If that size is dynamic, it scales `q` instead.
+/// The attribute `scale`, by default one over the root of the head size. If that size is dynamic, it scales `q`
+/// instead.
 double read_scale(Call& c, Array& q, bool zero_is_default = false);
 
 /// Normalises from `axis` on, then scales and shifts. `shift` may be empty.
