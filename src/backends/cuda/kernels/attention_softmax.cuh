@@ -115,5 +115,6 @@ DEVICE void update_softmax(Running& sums, Scores& scores, int live) {
 /// The weights of keys `16 * j` on, as a left operand.
 DEVICE void pack_weights(u32 (&a)[4], const f32 (&weights)[kKeys / 8][4], int j) {
   UNROLL
-  for (int i = 0; i < 4; ++i) a[i] = narrow_pair<T>(weights[2 * j + i / 2][i % 2 * 2], weights[2 * j + i / 2][i % 2 * 2 + 1]);
+  for (int i = 0; i < 4; ++i)
+    a[i] = narrow_pair<T>(weights[2 * j + i / 2][i % 2 * 2], weights[2 * j + i / 2][i % 2 * 2 + 1]);
 }

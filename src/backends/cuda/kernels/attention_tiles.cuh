@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) attentio
   };
   await_inputs(p);
   fetch_rows<kBlockQueries, kDepth, QueryRows>(queries, p.q, {place.batch, place.head, place.first_query, 0},
-                                                 p.queries);
+                                               p.queries);
   UNROLL
   for (int step = 0; step < kStages; ++step) {
     if (step < steps) fetch_step(step);
@@ -164,7 +164,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) attentio
   }
 
   if constexpr (kKeyWarps == 1) {
-    finish_alone(sums, p, {place.batch, place.head, first_query}, shared + kStages * kStageBytes + QueryRows::offset(query_warp * kWarpQueries, 0));
+    finish_alone(sums, p, {place.batch, place.head, first_query},
+                 shared + kStages * kStageBytes + QueryRows::offset(query_warp * kWarpQueries, 0));
   } else {
     finish_together(sums, p, place, (f32*)shared);
   }
