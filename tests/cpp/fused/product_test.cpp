@@ -1,36 +1,49 @@
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+
+#include "backends/cuda/target.h"
 #include "fused/layers.h"
 
 namespace camshaft::core::test {
 namespace {
 
-TEST(MmaProduct, RaggedLinearLayerWithResidual) {
+/// On Hopper the family is offered only where it can beat wgmma, so these tests turn that off.
+class MmaProduct : public testing::Test {
+ protected:
+  void SetUp() override { setenv("CAMSHAFT_CUDA_PORTABLE", "1", 1); }
+  void TearDown() override { setenv("CAMSHAFT_CUDA_PORTABLE", was_forced_ ? "1" : "0", 1); }
+
+ private:
+  bool was_forced_ = cuda::is_portable_forced();
+};
+
+TEST_F(MmaProduct, RaggedLinearLayerWithResidual) {
   Layers g(DType::f16);
   const Dim rows = g.b.symbol("rows", 1);
   const Value y = g.add_bias(ops::matmul(g.b, g.input({2, rows, 328}), g.weights({328, 200}, 0.2)));
   g.check(g.add(ops::apply(g.b, Opcode::gelu, {y}), g.input({2, rows, 200})), "mma_product", {{8}, {1}, {150}});
 }
 
-TEST(MmaProduct, LargeTiles) {
+TEST_F(MmaProduct, LargeTiles) {
   Layers g(DType::bf16);
   const Value x = g.input({g.b.symbol("rows", 1), 56});
   g.check(ops::matmul(g.b, x, g.weights({56, 512})), "mma_product", {{3000}, {129}});
 }
 
-TEST(MmaProduct, OddSizes) {
+TEST_F(MmaProduct, OddSizes) {
   Layers g(DType::f16);
   g.check(g.add_bias(ops::matmul(g.b, g.input({37, 45}), g.weights({45, 19}))), "mma_product");
 }
 
-TEST(MmaProduct, BatchesOfTwoActivations) {
+TEST_F(MmaProduct, BatchesOfTwoActivations) {
   Layers g(DType::f16);
   const Value keys = ops::transpose(g.b, g.input({2, 1, 40, 72}), {0, 1, 3, 2});
   const Value scores = ops::matmul(g.b, g.input({2, 3, 50, 72}), keys);
   g.check(ops::matmul(g.b, scores, g.input({1, 3, 40, 88})), "mma_product");
 }
 
-TEST(MmaProduct, Tf32WithTransposedLeftOperand) {
+TEST_F(MmaProduct, Tf32WithTransposedLeftOperand) {
   Layers g(DType::f32);
   const Value y = ops::matmul(g.b, ops::transpose(g.b, g.input({70, 33}), {1, 0}), g.input({70, 50}));
   Case test = g.finish(y, "mma_product");
@@ -38,38 +51,38 @@ TEST(MmaProduct, Tf32WithTransposedLeftOperand) {
   check_all_tactics(test);
 }
 
-TEST(MmaProduct, Tf32Convolution) {
+TEST_F(MmaProduct, Tf32Convolution) {
   Layers g(DType::f32);
   Case test = g.finish(g.add_bias(g.conv(g.input({2, 9, 9, 20}), 36, {3, 3}, same_window(3))), "mma_product");
   test.allow_tf32 = true;
   check_all_tactics(test);
 }
 
-TEST(MmaProduct, StridedDilatedConvolutionOfDynamicSize) {
+TEST_F(MmaProduct, StridedDilatedConvolutionOfDynamicSize) {
   Layers g(DType::f16);
   const Value x = g.input({2, g.b.symbol("rows", 5), g.b.symbol("columns", 3), 24});
   g.check(g.relu6(g.add_bias(g.conv(x, 40, {3, 2}, {{2, 1}, {2, 1}, {0, 2}, {3, 1}}))), "mma_product",
           {{15, 12}, {5, 3}});
 }
 
-TEST(MmaProduct, ChannelsFirstImage) {
+TEST_F(MmaProduct, ChannelsFirstImage) {
   Layers g(DType::f16);
   const Value x = ops::to_channels_last(g.b, g.input({2, 3, 21, 21}));
   g.check(g.conv(x, 32, {3, 3}, same_window(3, 2)), "mma_product");
 }
 
-TEST(MmaProduct, GroupedConvolutions) {
+TEST_F(MmaProduct, GroupedConvolutions) {
   Layers g(DType::f16);
   const Value narrow = g.conv(g.input({1, 10, 10, 64}), 96, {3, 3}, same_window(3), 16);
   g.check(g.add_bias(g.conv(narrow, 80, {3, 3}, same_window(3), 2)), "mma_product");
 }
 
-TEST(MmaProduct, ChannelsInShortPieces) {
+TEST_F(MmaProduct, ChannelsInShortPieces) {
   Layers g(DType::f16);
   g.check(g.pointwise(g.conv(g.input({1, 9, 9, 58}), 116, {3, 3}, same_window(3)), 30), "mma_product");
 }
 
-TEST(MmaProduct, GatedInput) {
+TEST_F(MmaProduct, GatedInput) {
   Layers g(DType::f16);
   const Dim batch = g.b.symbol("batch", 1);
   const Value gate = g.input({batch, 1, 1, 200});
@@ -77,13 +90,13 @@ TEST(MmaProduct, GatedInput) {
   g.check(g.add_bias(g.pointwise(gated, 72)), "mma_product", {{40}, {1}});
 }
 
-TEST(MmaProduct, ActivationBeforeStridedConvolution) {
+TEST_F(MmaProduct, ActivationBeforeStridedConvolution) {
   Layers g(DType::bf16);
   const Value x = g.relu6(g.scale_and_shift(g.input({1, 11, 11, 328})));
   g.check(g.conv(x, 64, {1, 1}, same_window(1, 2)), "mma_product");
 }
 
-TEST(MmaProduct, EightBitConvolution) {
+TEST_F(MmaProduct, EightBitConvolution) {
   Layers g(DType::i8);
   Case test = g.finish(g.conv(g.input({1, 9, 9, 48}, DType::u8), 24, {3, 3}, same_window(3)), "mma_product");
   test.input = [](size_t, const Ints& shape) { return random_tensor(DType::u8, shape, 5, 0, 256); };
