@@ -64,7 +64,7 @@ Ints loaded_operands(const Expr& expr) {
 }
 
 std::string print_expr(std::string_view name, const Expr& expr, Maths maths) {
-  const bool stepped = has_steps(expr);
+  const bool stepped = maths == Maths::stepped || has_steps(expr);
   const Ints operands = loaded_operands(expr);
   std::vector<std::string> loads(operands.size()), parameters(operands.size() + 1, "int");
   std::string body;

@@ -16,6 +16,8 @@ Ints loaded_operands(const Expr& expr);
 
 enum class Maths : uint8_t {
   exact,
+  /// Exact, with no product fused into a sum, because the caller rounds the result to a whole number.
+  stepped,
   /// The GPU's approximate instructions, whose error is about that of rounding to FP16.
   fast
 };

@@ -6,7 +6,14 @@ constexpr int kMaxInputStages = 16, kMaxWeightStages = 24, kMaxSlots = 8;
 /// The start of shared memory holds the barriers.
 constexpr int kBarrierBytes = 1024;
 /// A staged epilogue moves its output in squares of this size, each through one slot of shared memory.
-constexpr int kChunk = 64, kSlotBytes = kChunk * kChunk * 2;
+constexpr int kChunk = 64;
+
+/// wgmma gives each of four lanes two columns in every eight. Weights are packed in an order that makes a lane's columns
+/// runs of `run` neighbours instead. This is where a column goes.
+constexpr int packed_column(int column, int run) {
+  const int within = column % (4 * run);
+  return column - within + within % run / 2 * 8 + within / run * 2 + within % 2;
+}
 
 /// Where the left operand's rows come from. Pairs are {across, down}.
 struct SourceArgs {
@@ -72,7 +79,7 @@ struct GatherArgs {
   int reads_vectors, rows_are_inner;
   /// When `row_bytes` is not zero, rows are [batch][tap][column] and go to the layout of `ProductArgs::weights`.
   Divisor columns, taps;
-  int row_bytes, padded_columns;
+  int row_bytes, padded_columns, run;
 };
 
 constexpr int kStemThreads = 128, kStemChannels = 64;

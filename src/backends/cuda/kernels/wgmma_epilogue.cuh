@@ -25,7 +25,9 @@ struct Place {
   const Row* rows;
   int column;
   const f32* column_values;
+  /// A word for each of the two rows, and the fragment's first element in it.
   const u32* residual;
+  int element;
 };
 
 // The kinds of operand. `fetch` only starts loads, so that it can come long before `value`.
@@ -42,15 +44,26 @@ struct PerColumn {
 };
 
 /// A matrix that TMA brings into the slot that the result will leave by.
+/// It gives integers as FP32, by instructions that are quicker than those which the compiler picks for bytes.
 template <class T>
 struct Residual {
-  u32 pairs[2];
+  const u32* words;
+  int first;
 
   template <class Args>
   DEVICE void fetch(const Args&, const Place& at) {
-    pairs[0] = at.residual[0], pairs[1] = at.residual[1];
+    words = at.residual, first = at.element;
   }
-  DEVICE f32 value(int i) const { return widen(T{u16(pairs[i / 2] >> i % 2 * 16)}); }
+  DEVICE f32 value(int i) const {
+    const u32 word = words[i / 2], element = first + i % 2;
+    if constexpr (is_float<T>) {
+      return widen(T{Bits<T>(word >> element * 8 * sizeof(T))});
+    } else {
+      // In the last byte of 2^23, a biased byte is a whole number that a subtraction leaves exactly.
+      constexpr bool kSigned = is_signed_integer<T>;
+      return as<f32>(__byte_perm(kSigned ? word ^ 0x80808080 : word, 0x4b000000, 0x7650 + element)) - (kSigned ? 8388736.f : 8388608.f);
+    }
+  }
 };
 
 /// `kWidth` is the number of neighbouring columns that one load brings, or zero when all columns are equal.
@@ -80,7 +93,8 @@ struct Strided {
 /// One fragment's operands. `Form` has the generated constants, and `Maths` the printed expression.
 template <class Form, class Maths, class... Operands>
 struct Fragment : Form, Operands... {
-  using Result = typename Maths::Result;
+  using Result = typename Form::Stored;
+  using Value = Wide<typename Maths::Result>;
   using Args = OutputArgs<Form::kStrided>;
 
   /// With `kHalo`, rows count through a grid that has padding to the right of and below each image.
@@ -99,14 +113,28 @@ struct Fragment : Form, Operands... {
   }
 
   DEVICE void fetch(const Args& args, const Place& at) { (Operands::fetch(args, at), ...); }
-  DEVICE Wide<Result> result(const f32* acc, int i) const { return Maths::apply(acc[i], Operands::value(i)...); }
-  /// One of the two rows, for a 16-bit result.
-  DEVICE u32 packed(const f32* acc, int half) const {
-    return narrow_pair<Result>(result(acc, 2 * half), result(acc, 2 * half + 1));
+
+  /// Where the `j`th fragment of a row of them lies, for this lane.
+  static DEVICE int column_of(int j) {
+    constexpr int kEach = Form::kRun / 2;
+    return (j / kEach * 4 + lane_index() % 4) * Form::kRun + j % kEach * 2;
+  }
+
+  /// One of the two rows of the fragments that make up a run.
+  template <class Sum>
+  static DEVICE void finish_run(const Fragment* run, const Sum* acc, int half, Value (&values)[Form::kRun]) {
+    UNROLL
+    for (int i = 0; i < Form::kRun; ++i) values[i] = run[i / 2].result(acc + i / 2 * 4, 2 * half + i % 2);
+  }
+
+ private:
+  template <class Sum>
+  DEVICE Value result(const Sum* acc, int i) const {
+    return Maths::apply(acc[i], Operands::value(i)...);
   }
 };
 
-/// Finishes `kCount` fragments side by side, 8 columns apart, and stores them straight from registers.
+/// Finishes `kCount` fragments side by side, and stores them straight from registers.
 template <class Output, int kCount>
 struct DirectStrip {
   using Result = typename Output::Result;
@@ -118,12 +146,12 @@ struct DirectStrip {
 
   /// `first` is the strip's first column.
   DEVICE void fetch(const typename Output::Args& args, const Row (&rows)[2], int first) {
-    column = first + lane_index() % 4 * 2;
+    column = first;
     UNROLL
     for (int j = 0; j < kCount; ++j) {
-      const u32 at = column + j * 8;
+      const u32 at = first + Output::column_of(j);
       const f32* values = args.column_values + at / kChunk * kChunk * Output::kColumnOperands + at % kChunk;
-      fragments[j].fetch(args, {rows, int(at), values, nullptr});
+      fragments[j].fetch(args, {rows, int(at), values, nullptr, 0});
     }
     UNROLL
     for (int half = 0; half < 2; ++half) {
@@ -132,69 +160,80 @@ struct DirectStrip {
     }
   }
 
-  DEVICE void store(const typename Output::Args& args, const f32* acc) const {
+  template <class Sum>
+  DEVICE void store(const typename Output::Args& args, const Sum* acc) const {
     UNROLL
-    for (int half = 0; half < 2; ++half) {
-      if constexpr (Output::kStoreWidth == 4 && kCount % 2 == 0) {
-        UNROLL
-        for (int j = 0; j < kCount; j += 2) store_sectors(args, acc, half, j);
-      } else {
-        UNROLL
-        for (int j = 0; j < kCount; ++j) store_pair(args, acc, half, j);
+    for (int j = 0; j < kCount; j += Output::kRun / 2) {
+      UNROLL
+      for (int half = 0; half < 2; ++half) {
+        typename Output::Value values[Output::kRun];
+        Output::finish_run(fragments + j, acc + j * 4, half, values);
+        store_run(args, values, half, column + Output::column_of(j));
       }
     }
   }
 
  private:
-  /// Neighbouring lanes swap halves of two fragments, so that each instruction writes whole 32-byte sectors.
-  DEVICE void store_sectors(const typename Output::Args& args, const f32* acc, int half, int j) const {
-    const bool is_odd = lane_index() % 2;
-    const u32 left = fragments[j].packed(acc + j * 4, half), right = fragments[j + 1].packed(acc + j * 4 + 4, half);
-    const u32 received = __shfl_xor_sync(~0u, is_odd ? left : right, 1);
-    const int at = column + j * 8 + is_odd * 6;
-    if (is_valid[half] && at < args.columns) {
-      *reinterpret_cast<uint2*>(targets[half] + at) = {is_odd ? received : left, is_odd ? right : received};
+  template <class Value>
+  DEVICE void store_run(const typename Output::Args& args, const Value* values, int half, int at) const {
+    constexpr int kBytes = Output::kStoresRuns ? Output::kRun * sizeof(Result) : 0;
+    if constexpr (kBytes == 8) {
+      const uint2 words = {narrow_word<Result>(values), narrow_word<Result>(values + Output::kRun / 2)};
+      if (is_valid[half] && at < args.columns) *reinterpret_cast<uint2*>(targets[half] + at) = words;
+    } else if constexpr (kBytes == 4) {
+      if (is_valid[half] && at < args.columns) *reinterpret_cast<u32*>(targets[half] + at) = narrow_word<Result>(values);
+    } else {
+      UNROLL
+      for (int i = 0; i < Output::kRun; ++i) {
+        if (is_valid[half] && at + i < args.columns) targets[half][(at + i) * args.direct.column_stride] = narrow_one(values[i]);
+      }
     }
   }
 
-  DEVICE void store_pair(const typename Output::Args& args, const f32* acc, int half, int j) const {
-    const int at = column + j * 8;
-    Vec<Result, 2> pair;
-    UNROLL
-    for (int i = 0; i < 2; ++i) pair.at[i] = narrow<Result>(fragments[j].result(acc + j * 4, 2 * half + i));
-    if constexpr (Output::kStoreWidth >= 2) {
-      if (is_valid[half] && at < args.columns) store_vector(targets[half] + at, pair);
+  template <class Value>
+  static DEVICE Result narrow_one(Value value) {
+    if constexpr (sizeof(Result) == 1) {
+      return as<Result>(u8(narrow_bytes<Result>(value, value, 0)));
     } else {
-      UNROLL
-      for (int i = 0; i < 2; ++i) {
-        if (is_valid[half] && at + i < args.columns) targets[half][(at + i) * args.direct.column_stride] = pair.at[i];
-      }
+      return narrow<Result>(value);
     }
   }
 };
 
-/// Finishes a warpgroup's 64 by 64 chunk into a slot, in TMA's swizzled layout. The slot holds the residual, if any.
-/// `packed` is also left as the register operand of a wgmma, 16 columns an entry.
+/// A chunk's results as the register operands of wgmma, each 32 bytes deep.
 template <class Output>
-DEVICE void finish_chunk(const typename Output::Args& args, const f32* acc, const Row (&rows)[2], int column, u32 slot,
-                         const f32* column_values, u32 (&packed)[4][4]) {
-  const int lane = lane_index(), pair = lane % 4 * 2;
-  const u32 cell = slot + (threadIdx.x % 128 / 32 * 16 + lane % 16) * 128 + (lane / 16 ^ lane % 8) * 16;
+using PackedChunk = u32[2 * sizeof(typename Output::Result)][4];
+
+/// Finishes a warpgroup's 64 by 64 chunk into a slot, in TMA's swizzled layout. The slot holds the residual, if any.
+template <class Output, class Sum>
+DEVICE void finish_chunk(const typename Output::Args& args, const Sum* acc, const Row (&rows)[2], int column, u32 slot,
+                         const f32* column_values, PackedChunk<Output>& packed) {
+  constexpr int kBytes = kChunk * sizeof(typename Output::Result), kEach = Output::kRun / 2;
+  const u32 offset = (threadIdx.x % 128 / 32 * 16 + lane_index() % 16) * kBytes + lane_index() / 16 * 16;
+  const u32 cell = slot + (offset ^ (offset >> 3 & (kBytes - 16)));
   if constexpr (Output::kHasResidual) {
     UNROLL
-    for (int i = 0; i < 4; ++i) load_matrices(packed[i], cell ^ i * 32);
+    for (int i = 0; i < kBytes / 32; ++i) load_matrices(packed[i], cell ^ i * 32);
   }
   UNROLL
-  for (int j = 0; j < 8; ++j) {
-    u32* const halves = packed[j / 2] + j % 2 * 2;
-    Output fragment;
-    fragment.fetch(args, {rows, column + j * 8 + pair, column_values + j * 8 + pair, halves});
+  for (int word = 0; word < kBytes / 16; ++word) {
+    u32* const halves = packed[word / 2] + word % 2 * 2;
+    Output run[kEach];
     UNROLL
-    for (int half = 0; half < 2; ++half) halves[half] = fragment.packed(acc + j * 4, half);
+    for (int j = 0; j < kEach; ++j) {
+      const int at = Output::column_of(word * kEach + j);
+      run[j].fetch(args, {rows, column + at, column_values + at, halves, 2 * j});
+    }
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      typename Output::Value values[Output::kRun];
+      Output::finish_run(run, acc + word * kEach * 4, half, values);
+      halves[half] = narrow_word<typename Output::Result>(values);
+    }
   }
   if constexpr (Output::kIsStored) {
     UNROLL
-    for (int i = 0; i < 4; ++i) store_matrices(cell ^ i * 32, packed[i]);
+    for (int i = 0; i < kBytes / 32; ++i) store_matrices(cell ^ i * 32, packed[i]);
     fence_async_reads();
   }
 }

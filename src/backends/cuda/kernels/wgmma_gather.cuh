@@ -26,7 +26,7 @@ struct Cursor {
 DEVICE i64 packed_offset(const GatherArgs& p, int row, int byte) {
   const int column = p.columns.split(row), tap = p.taps.split(row), blocks = int(p.vectors.value) * 16 / p.row_bytes;
   const i64 step = (i64(row) * blocks + byte / p.row_bytes) * p.taps.value + tap;
-  const i64 offset = (step * p.padded_columns + column) * p.row_bytes + byte % p.row_bytes;
+  const i64 offset = (step * p.padded_columns + packed_column(column, p.run)) * p.row_bytes + byte % p.row_bytes;
   return offset ^ (offset >> 3 & (p.row_bytes - 16));
 }
 

@@ -9,9 +9,12 @@ constexpr int kCluster = kSplit * kMulticast;
 constexpr int kTeam = kPingPong ? 1 : kGroups;
 constexpr int kRows = kTeam * kRowTiles * 64;
 constexpr int kDepth = kRowBytes / sizeof(Element);
-constexpr int kWeightBytes = kColumns * kRowBytes, kFollowerBytes = kFollowerColumns * 128;
+constexpr int kFollowerRowBytes = kChunk * sizeof(Element);
+constexpr int kWeightBytes = kColumns * kRowBytes, kFollowerBytes = kFollowerColumns * kFollowerRowBytes;
 constexpr int kWeightStageBytes = kWeightBytes > kFollowerBytes ? kWeightBytes : kFollowerBytes;
 constexpr int kChunksAcross = (kColumns + kChunk - 1) / kChunk;
+
+constexpr int kSlotBytes = kChunk * kChunk * (sizeof(First::Result) > 1 || sizeof(Second::Result) > 1 ? 2 : 1);
 
 extern __shared__ __align__(1024) char shared_memory[];
 
@@ -234,7 +237,7 @@ DEVICE void fill_slot(const ChunkWalk& walk, const typename Output::Args& args) 
   constexpr int kValues = Output::kColumnOperands * kChunk;
   const Tile at = walk.corner();
   const Barrier full = walk.slots.full();
-  full.arrive_expecting(kValues * 4 + Output::kHasResidual * kSlotBytes);
+  full.arrive_expecting(kValues * 4 + Output::kHasResidual * kChunk * kChunk * sizeof(typename Output::Result));
   if (kValues > 0) {
     load_bytes(shared_address(slot_values(walk.p, walk.group, walk.slots)),
                args.column_values + at.column * Output::kColumnOperands, kValues * 4, full);

@@ -19,7 +19,7 @@
 #pragma once
 #include "wgmma_pipeline.cuh"
 
-using Accumulators = f32[kRowTiles][kColumns / 2];
+using Accumulators = Sum[kRowTiles][kColumns / 2];
 
 /// A warpgroup that multiplies and finishes tiles.
 struct Consumer {
@@ -86,12 +86,12 @@ struct Consumer {
 
   /// Finishes 64 rows of `kCount * 2` columns through the slots. `use` sees each chunk's packed result.
   template <class Output, int kCount, class Use>
-  DEVICE void finish_staged(const typename Output::Args& args, f32 (&acc)[kCount], Tile tile, int row_tile, Use use) {
+  DEVICE void finish_staged(const typename Output::Args& args, Sum (&acc)[kCount], Tile tile, int row_tile, Use use) {
     Row rows[2];
     locate<Output>(args, tile, row_tile, rows);
     UNROLL
     for (int chunk = 0; chunk < kCount * 2 / kChunk; ++chunk, slots.advance()) {
-      u32 packed[4][4];
+      PackedChunk<Output> packed;
       slots.wait_until_full();
       finish_chunk<Output>(args, acc + chunk * kChunk / 2, rows, tile.column + chunk * kChunk, slots.buffer(),
                            slot_values(p, group, slots), packed);
@@ -111,7 +111,7 @@ struct Consumer {
 
   template <class Output>
   DEVICE void run_with_follower(const First::Args& first, const typename Output::Args& second, Tile tile) {
-    f32 sums[Output::kAccumulators];
+    Sum sums[Output::kAccumulators];
     ROLLED for (int part = 0; part < p.parts; ++part) {
       Accumulators acc;
       multiply(acc, p.loads);
@@ -119,7 +119,7 @@ struct Consumer {
         weights.wait_until_full();
         begin_products();
         UNROLL
-        for (int k = 0; k < 4; ++k) wgmma(sums, packed[k], weights.operand<128>() + k * 2, chunk + k > 0 || part > 0);
+        for (int k = 0; k < kFollowerRowBytes / 32; ++k) wgmma(sums, packed[k], weights.operand<kFollowerRowBytes>() + k * 2, chunk + k > 0 || part > 0);
         commit_products();
         wait_for_products<0>();
         pin(sums);
@@ -136,29 +136,29 @@ struct Consumer {
   /// Sends each fragment to the block that owns its columns, and sums those received in a fixed order.
   /// Sending is slow, so it leaves out what stays in this block and what lies past the last row.
   template <int kOwned>
-  DEVICE void sum_over_cluster(f32 (&acc)[kColumns / 2], int senders) const {
+  DEVICE void sum_over_cluster(Sum (&acc)[kColumns / 2], int senders) const {
+    using Four = Vec<Sum, 4>;
     constexpr int kSenders = kGroups * 128;
-    float4* const received = reinterpret_cast<float4*>(shared_memory + kBarrierBytes) + threadIdx.x;
-    float4* const mine = received + cluster_rank() * kOwned * kSenders;
+    Four* const received = reinterpret_cast<Four*>(shared_memory + kBarrierBytes) + threadIdx.x;
+    Four* const mine = received + cluster_rank() * kOwned * kSenders;
     UNROLL
     for (int j = 0; j < kColumns / 8; ++j) {
-      const float4 part = {acc[j * 4], acc[j * 4 + 1], acc[j * 4 + 2], acc[j * 4 + 3]};
+      const Four part = {acc[j * 4], acc[j * 4 + 1], acc[j * 4 + 2], acc[j * 4 + 3]};
       if (j / kOwned == cluster_rank()) {
         mine[j % kOwned * kSenders] = part;
       } else if (threadIdx.x < senders) {
-        send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), part, barrier(kSumsArrived));
+        send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), as<Vec<u32, 4>>(part), barrier(kSumsArrived));
       }
     }
     barrier(kSumsArrived).wait(0);
     UNROLL
     for (int j = 0; j < kOwned; ++j) {
-      float4 sum = received[j * kSenders];
       UNROLL
-      for (int block = 1; block < kSplit; ++block) {
-        const float4 part = received[(block * kOwned + j) * kSenders];
-        sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+      for (int block = 0; block < kSplit; ++block) {
+        const Four part = received[(block * kOwned + j) * kSenders];
+        UNROLL
+        for (int i = 0; i < 4; ++i) acc[j * 4 + i] = block == 0 ? part.at[i] : acc[j * 4 + i] + part.at[i];
       }
-      acc[j * 4] = sum.x, acc[j * 4 + 1] = sum.y, acc[j * 4 + 2] = sum.z, acc[j * 4 + 3] = sum.w;
     }
   }
 

@@ -14,6 +14,44 @@ DEVICE To convert(From x) {
   }
 }
 
+DEVICE u32 permute_bytes(u32 word, u32 selectors) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(selectors));
+  return word;
+}
+
+/// Stores two values as `T`, of 8 bits, in the low half of a word, below the low half of `above`.
+/// FP32 goes to an integer type by rounding to even and saturating.
+template <class T, class Value>
+DEVICE u32 narrow_bytes(Value low, Value high, u32 above) {
+  if constexpr (is_same<T, f8e4m3>) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return above << 16 | pair;
+  } else if constexpr (is_same<T, u8> && is_same<Value, f32>) {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+    return above;
+  } else if constexpr (is_same<T, i8> && is_same<Value, f32>) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+    return above;
+  } else {
+    return above << 16 | as<u8>(narrow<T>(high)) << 8 | as<u8>(narrow<T>(low));
+  }
+}
+
+/// As many values as fill a word, stored as `T`.
+template <class T, class Value>
+DEVICE u32 narrow_word(const Value* values) {
+  if constexpr (sizeof(T) == 1) {
+    return narrow_bytes<T>(values[0], values[1], narrow_bytes<T>(values[2], values[3], 0));
+  } else if constexpr (is_narrow_float<T>) {
+    return narrow_pair<T>(values[0], values[1]);
+  } else if constexpr (sizeof(T) == 2) {
+    return u32(u16(values[1])) << 16 | u16(values[0]);
+  } else {
+    return as<u32>(values[0]);
+  }
+}
+
 DEVICE int lane_index() { return threadIdx.x % 32; }
 /// Through a shuffle, which tells the compiler that a whole warp has one value.
 DEVICE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
@@ -115,11 +153,9 @@ DEVICE void wait_for_stores() {
 /// Lets TMA and wgmma see this thread's ordinary writes to shared memory.
 DEVICE void fence_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-DEVICE void send_to_block(u32 rank, u32 to, float4 four, Barrier arrived) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                   in_block(to, rank)),
-               "r"(in_block(arrived.address, rank)), "f"(four.x), "f"(four.y), "f"(four.z), "f"(four.w)
-               : "memory");
+DEVICE void send_to_block(u32 rank, u32 to, Vec<u32, 4> words, Barrier arrived) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_block(to, rank)),
+               "r"(in_block(arrived.address, rank)), "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]) : "memory");
 }
 
 DEVICE void load_matrices(u32 (&to)[4], u32 from) {
@@ -149,6 +185,11 @@ DEVICE void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 /// Keeps the compiler from moving uses of accumulators across the wait for them.
+template <int kCount>
+DEVICE void pin(i32 (&values)[kCount]) {
+  UNROLL
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(values[i])::"memory");
+}
 template <int kCount>
 DEVICE void pin(f32 (&values)[kCount]) {
   UNROLL

@@ -8,19 +8,19 @@
 //   kWidth          the output pixels of one row that a block convolves
 //   kStride         across, 1 or 2
 //   kRun            the neighbouring pixels of a channel that one load brings
-//   kChannels, kTapsDown, kStepsAcross, kPools, kColumnOperands, Maths
+//   kChannels, kTapsDown, kStepsAcross, kPools, kColumnOperands, Maths, Result
 #pragma once
 #include "wgmma_ptx.cuh"
 //
 #include "wgmma_args.cuh"
 
-using Result = Maths::Result;
 using Padded = Vec<Element, 8 / kStride>;
 
 constexpr int kSteps = kTapsDown * kStepsAcross, kFragments = kWidth / 8;
 constexpr int kPitchBytes = (kWidth - 1) * 16 + kStepsAcross * 32, kPitch = kPitchBytes / sizeof(Padded);
 constexpr int kStoredWidth = kPools ? kWidth / 2 - 1 : kWidth;
-constexpr u32 kLowestPair = is_same<Result, f16> ? 0xfc00fc00 : 0xff80ff80;
+// A pair of results is a word, in which 8-bit integers take 16 bits each.
+constexpr u32 kLowestPair = is_same<Result, f16> ? 0xfc00fc00 : is_same<Result, bf16> ? 0xff80ff80 : 0x80008000;
 
 extern __shared__ __align__(128) Padded patch[];
 
@@ -56,8 +56,10 @@ DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) 
 DEVICE u32 max_pair(u32 a, u32 b) {
   if constexpr (is_same<Result, f16>) {
     asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  } else {
+  } else if constexpr (is_same<Result, bf16>) {
     asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("max.s16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   }
   return a;
 }
@@ -82,7 +84,9 @@ struct Filter {
 
   template <int... I>
   DEVICE u32 finish(f32 low, f32 high, Sequence<I...>) const {
-    return narrow_pair<Result>(Maths::apply(low, constants[I].x...), Maths::apply(high, constants[I].y...));
+    const Wide<Maths::Result> values[] = {Maths::apply(low, constants[I].x...), Maths::apply(high, constants[I].y...)};
+    if constexpr (sizeof(Result) == 2) return narrow_word<Result>(values);
+    return permute_bytes(narrow_bytes<Choose<is_signed_integer<Result>, i8, u8>>(values[0], values[1], 0), is_signed_integer<Result> ? 0x9180 : 0x4140);
   }
 
   /// Gives both channels of two neighbouring pixels in every eight.
@@ -138,8 +142,9 @@ extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(c
   Result* const corner = static_cast<Result*>(p.output) + image * p.output_image_stride + top * p.output_row_stride +
                          left * p.output_pixel_stride + column;
   const auto store = [&](int row, int across, u32 value) {
-    if (across < width)
-      *reinterpret_cast<u32*>(corner + row * p.output_row_stride + across * p.output_pixel_stride) = value;
+    using Pair = Choose<sizeof(Result) == 2, u32, u16>;
+    Result* const at = corner + row * p.output_row_stride + across * p.output_pixel_stride;
+    if (across < width) *reinterpret_cast<Pair*>(at) = sizeof(Result) == 2 ? value : permute_bytes(value, 0x20);
   };
   u32 pixels[kFragments][2], best[kFragments] = {};
   ROLLED for (int row = 0; row < (kPools ? 2 * rows + 1 : rows); ++row) {

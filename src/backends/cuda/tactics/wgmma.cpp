@@ -33,7 +33,7 @@ MappedTensor mapped(const View& view, DType dtype, const void* data, Symbols sym
 }
 
 TensorMap chunk_map(const Bound& matrix, void* buffer, Symbols symbols) {
-  return tiled_map(mapped(matrix, matrix.dtype, address(buffer, matrix, symbols), symbols, 128), {kChunk, kChunk, 1});
+  return tiled_map(mapped(matrix, matrix.dtype, address(buffer, matrix, symbols), symbols, kChunk * static_cast<int>(size_of(matrix.dtype))), {kChunk, kChunk, 1});
 }
 
 StridedArgs strided_args(const Bound& operand, void* buffer, Symbols symbols) {
@@ -262,7 +262,7 @@ std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, c
   std::vector<std::string> texts = {product_source(plan)};
   if (plan.inputs[0].copy != InputAccess::Copy::none)
     texts.push_back(gather_source(source.input.dtype, plan.product.element));
-  if (!has_known_weights(source)) texts.push_back(gather_source(plan.product.element, plan.product.element));
+  if (!has_known_weights(source)) texts.push_back(gather_source(source.weights.dtype, source.weights.dtype));
   return texts;
 }
 

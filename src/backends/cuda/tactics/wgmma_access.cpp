@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backends/cuda/print_expr.h"
-#include "backends/cuda/tactics/wgmma_args.h"
 
 namespace camshaft::core::cuda::wgmma {
 namespace {
@@ -60,14 +59,38 @@ Shape merge_row_axes(const Shape& shape, const std::vector<Bound*>& operands) {
   return rows[0].shape;
 }
 
-/// `operand` as a matrix of 16-bit floats that TMA can move.
+/// `operand` as a matrix of 16-bit floats or of bytes that TMA can move.
 std::optional<Bound> as_stageable(Bound operand, size_t batch_axes) {
   const std::optional<View> matrix = as_matrix(operand, batch_axes);
-  if (!is_float(operand.dtype) || size_of(operand.dtype) != 2 || !matrix || !is_mappable(*matrix, operand.dtype)) {
+  const size_t width = is_float(operand.dtype) ? 2 : 1;
+  if (size_of(operand.dtype) > width || operand.dtype == DType::boolean || !matrix || !is_mappable(*matrix, operand.dtype)) {
     return std::nullopt;
   }
   static_cast<View&>(operand) = *matrix;
   return operand;
+}
+
+/// It shares a slot with the result, and an integer arrives as FP32.
+bool can_be_residual(const Finish& finish, int64_t number) {
+  const DType dtype = finish.operands[static_cast<size_t>(number)].dtype;
+  if (size_of(dtype) != size_of(finish.output.dtype)) return false;
+  const Expr& expr = finish.expr;
+  const auto is_it = [&](Reg reg) { return reg >= 0 && expr[reg].opcode == Opcode::load && expr[reg].integer == number; };
+  const auto is_content = [&](const Instruction& user) {
+    return std::none_of(user.args.begin(), user.args.end(), is_it) || (user.opcode == Opcode::cast && user.type == DType::f32);
+  };
+  return is_float(dtype) || (!is_it(expr.result()) && std::all_of(expr.code().begin(), expr.code().end(), is_content));
+}
+
+/// A run is a word in a slot. Stored directly it is 8 bytes if it can be, so that four lanes write a whole sector.
+void choose_run(OutputAccess& access, bool is_staged, int block_columns) {
+  const auto width = static_cast<int>(size_of(access.output.dtype));
+  for (int run = (is_staged ? 4 : 8) / width; run >= 2 && run * width >= 4; run /= 2) {
+    if (is_staged || (block_columns % (4 * run) == 0 && moves_in_vectors(access.output, run))) {
+      access.run = run, access.stores_runs = true;
+      return;
+    }
+  }
 }
 
 }  // namespace
@@ -115,7 +138,7 @@ std::optional<HaloGrid> halo_grid(const InputAccess& access) {
   return HaloGrid{sizes[0].value(), sizes[1], span(1) * sizes[0].value() + span(0)};
 }
 
-std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo) {
+std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo, int block_columns) {
   using Kind = OutputAccess::Kind;
   OutputAccess access;
   for (const int64_t number : loaded_operands(finish.expr)) {
@@ -123,7 +146,7 @@ std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axe
     if (is_per_column(operand)) {
       access.kinds.push_back(Kind::per_column);
       access.per_column.push_back(operand);
-    } else if (is_staged && !access.residual && (access.residual = as_stageable(operand, batch_axes))) {
+    } else if (is_staged && !access.residual && can_be_residual(finish, number) && (access.residual = as_stageable(operand, batch_axes))) {
       access.kinds.push_back(Kind::residual);
     } else {
       access.kinds.push_back(Kind::strided);
@@ -133,6 +156,7 @@ std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axe
   const std::optional<Bound> output = is_staged ? as_stageable(finish.output, batch_axes) : finish.output;
   if (!output || access.strided.size() > kMaxStrided) return std::nullopt;
   access.output = *output;
+  choose_run(access, is_staged, block_columns);
 
   std::vector<Bound*> addressed;
   for (Bound& operand : access.strided) addressed.push_back(&operand);

@@ -1,6 +1,7 @@
 // How the product kernel reaches each of its operands, given their strides.
 #pragma once
 
+#include "backends/cuda/tactics/wgmma_args.h"
 #include "backends/cuda/tactics/wgmma_product.h"
 
 namespace camshaft::core::cuda::wgmma {
@@ -52,9 +53,12 @@ struct OutputAccess {
   /// As [batch, row, column] when staged. Otherwise it has, like each strided operand, the axes `row_sizes`.
   Bound output;
   Shape row_sizes;
+  /// The neighbouring columns that a thread holds, and whether it stores them as one.
+  int run = 2;
+  bool stores_runs = false;
 };
 
-/// Nothing when the kernel cannot do it in that way.
-std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo);
+/// Nothing when the kernel cannot do it in that way. A block finishes `block_columns` of each tile.
+std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo, int block_columns = kChunk);
 
 }  // namespace camshaft::core::cuda::wgmma

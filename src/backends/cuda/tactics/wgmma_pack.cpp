@@ -26,6 +26,7 @@ Ints offsets_along(const View& view, std::span<const size_t> axes) {
   return offsets;
 }
 
+uint8_t for_tensor_cores(uint8_t byte) { return byte; }
 uint16_t for_tensor_cores(uint16_t half) { return half; }
 /// They would cut FP32 off at TF32's last bit, which shrinks every product a little.
 uint32_t for_tensor_cores(uint32_t single) {
@@ -38,11 +39,12 @@ uint32_t for_tensor_cores(uint32_t single) {
 /// One source's weights, as lists of offsets.
 struct WeightTable {
   const void* data = nullptr;
+  int run = 2;
   Ints batches, columns, taps, depth;
   /// For each column, where its depth starts among the channels that its tile loads.
   Ints starts;
 
-  WeightTable(const Bound& weights, const InputAccess& access, Constants constants) {
+  WeightTable(const Bound& weights, const InputAccess& access, const OutputAccess& output, Constants constants) : run(output.run) {
     data = address(constants[weights.index]->data(), weights, {});
     const size_t column = weights.rank() - 4;
     std::vector<size_t> axes(column);
@@ -61,14 +63,13 @@ struct WeightTable {
   template <class T>
   void pack_step(int64_t offset, int64_t first, int row_bytes, std::byte* to) const {
     const int64_t width = row_bytes / static_cast<int64_t>(sizeof(T));
-    for (size_t column = 0; column < columns.size(); ++column, to += row_bytes) {
+    for (size_t column = 0; column < columns.size(); ++column) {
+      const int64_t row_start = int64_t{packed_column(static_cast<int>(column), run)} * row_bytes;
       const T* from = static_cast<const T*>(data) + offset + columns[column];
       const int64_t shift = first - starts[column];
       const int64_t end = std::min(width, static_cast<int64_t>(depth.size()) - shift);
-      const auto swizzle =
-          static_cast<int64_t>((column * static_cast<size_t>(row_bytes) >> 3) & static_cast<size_t>(row_bytes - 16)) /
-          static_cast<int64_t>(sizeof(T));
-      T* row = reinterpret_cast<T*>(to);
+      const int64_t swizzle = (row_start >> 3 & (row_bytes - 16)) / static_cast<int64_t>(sizeof(T));
+      T* row = reinterpret_cast<T*>(to + row_start);
       for (int64_t i = std::max<int64_t>(0, -shift); i < end; ++i) {
         row[i ^ swizzle] = for_tensor_cores(from[depth[static_cast<size_t>(i + shift)]]);
       }
@@ -76,17 +77,15 @@ struct WeightTable {
   }
 
   void pack(DType element, int64_t channel_blocks, int64_t padded_columns, int row_bytes, Bytes& packed) const {
+    const auto width = static_cast<int64_t>(size_of(element));
+    const auto step = width == 1 ? &WeightTable::pack_step<uint8_t> : width == 2 ? &WeightTable::pack_step<uint16_t> : &WeightTable::pack_step<uint32_t>;
     const int64_t step_bytes = padded_columns * row_bytes;
     std::byte* to =
         append_zeros(packed, static_cast<int64_t>(batches.size() * taps.size()) * channel_blocks * step_bytes);
     for (const int64_t batch : batches) {
       for (int64_t block = 0; block < channel_blocks; ++block) {
         for (const int64_t tap : taps) {
-          if (element == DType::f32) {
-            pack_step<uint32_t>(batch + tap, block * row_bytes / 4, row_bytes, to);
-          } else {
-            pack_step<uint16_t>(batch + tap, block * row_bytes / 2, row_bytes, to);
-          }
+          (this->*step)(batch + tap, block * row_bytes / width, row_bytes, to);
           to += step_bytes;
         }
       }
@@ -151,7 +150,7 @@ void pack_weights(const Plan& plan, Constants constants, Symbols symbols, Bytes&
   const Extent extent = plan.extent(symbols);
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
     const Source& source = plan.product.sources[i];
-    WeightTable table(source.weights, plan.inputs[i], constants);
+    WeightTable table(source.weights, plan.inputs[i], plan.output, constants);
     for (int64_t column = 0; source.groups > 1 && column < extent.columns; ++column) {
       table.starts[static_cast<size_t>(column)] =
           column / (extent.columns / source.groups) * source.channels().value() -
@@ -163,8 +162,8 @@ void pack_weights(const Plan& plan, Constants constants, Symbols symbols, Bytes&
 
 void pack_follower_weights(const Plan& plan, Constants constants, Bytes& packed) {
   const Source& source = plan.product.follower->source;
-  WeightTable(source.weights, {}, constants)
-      .pack(plan.product.element, source.channels().value() / kChunk, plan.follower_columns, 128, packed);
+  WeightTable(source.weights, {}, *plan.follower, constants)
+      .pack(plan.product.element, source.channels().value() / kChunk, plan.follower_columns, plan.follower_row_bytes(), packed);
 }
 
 void pack_column_values(std::span<const Bound> operands, int64_t columns, Constants constants, Bytes& packed) {
@@ -217,6 +216,7 @@ GatherArgs gather_weights(const Plan& plan, const Extent& extent, const Launch& 
   finish_gather(args, weights.dtype, plan.product.element, plan.depths[0].eval(launch.symbols),
                 extent.channel_blocks[0] * plan.step_depth());
   args.columns = Divisor(extent.columns), args.taps = Divisor(access.taps());
+  args.run = plan.output.run;
   args.row_bytes = plan.row_bytes, args.padded_columns = static_cast<int>(extent.padded_columns);
   return args;
 }

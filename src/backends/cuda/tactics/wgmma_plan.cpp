@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backends/cuda/tactics/wgmma_args.h"
-
 namespace camshaft::core::cuda::wgmma {
 namespace {
 
@@ -28,7 +26,7 @@ Dim tile_depth(const Plan& plan, const Source& source, const InputAccess& access
 
 /// Narrow steps waste less on padding, and cost more for each byte.
 int choose_row_bytes(const Plan& plan) {
-  if (plan.depths.size() > 1 || plan.product.follower || !plan.depths[0].is_static()) return 128;
+  if (plan.depths.size() > 1 || !plan.depths[0].is_static()) return 128;
   const int64_t bytes = plan.depths[0].value() * plan.element_bytes();
   if (bytes <= 32) return 32;
   return bytes <= 64 || (plan.inputs[0].taps() > 1 && round_up(bytes, 64) * 4 <= round_up(bytes, 128) * 3) ? 64 : 128;
@@ -52,7 +50,7 @@ bool choose_access(Plan& plan) {
     plan.rows = plan.inputs[0].loaded.shape[0] * plan.halo->height * plan.halo->width;
   }
   std::optional<OutputAccess> output =
-      output_access(product.finish, product.batch_axes, tiling.is_staged != 0, tiling.has_halo != 0);
+      output_access(product.finish, product.batch_axes, tiling.is_staged != 0, tiling.has_halo != 0, tiling.columns / tiling.split);
   if (output) plan.output = std::move(*output);
   return output.has_value();
 }
@@ -64,7 +62,7 @@ bool choose_follower(Plan& plan) {
   plan.follower_columns = static_cast<int>(round_up(std::min<int64_t>(finish.columns().value(), 512), kChunk));
   return plan.follower && plan.follower_columns <= 256 && tiling.is_staged != 0 && tiling.row_tiles == 1 &&
          tiling.form != Tiling::Form::ping_pong && plan.product.columns().divisible_by(tiling.columns) &&
-         plan.element_bytes() == 2;
+         plan.element_bytes() <= 2;
 }
 
 /// Where the even share of registers is too few for the accumulators, the helper warps give theirs up.
@@ -92,11 +90,13 @@ bool share_memory(Plan& plan, const Target& target) {
   const int input_bytes = plan.pieces * plan.piece_rows * plan.row_bytes;
   // Rows that are never there need not be filled with zeros, which is slow.
   if (!plan.halo) plan.piece_rows = static_cast<int>(std::clamp<int64_t>(plan.rows.upper(), 1, plan.piece_rows));
-  const int weight_bytes = std::max(tiling.columns * plan.row_bytes, plan.follower_columns * 128);
+  const int weight_bytes = std::max(tiling.columns * plan.row_bytes, plan.follower_columns * plan.follower_row_bytes());
   const size_t column_operands =
       std::max(plan.output.per_column.size(), plan.follower ? plan.follower->per_column.size() : 0);
   const int values_bytes = tiling.groups() * static_cast<int>(column_operands) * kChunk * 4;
-  const int slot_bytes = tiling.groups() * kSlotBytes + values_bytes;
+  const size_t widest = std::max(size_of(plan.output.output.dtype), plan.follower ? size_of(plan.follower->output.dtype) : 0);
+  const int chunk_bytes = tiling.groups() * kChunk * kChunk * static_cast<int>(widest);
+  const int slot_bytes = chunk_bytes + values_bytes;
   const int sums_bytes = tiling.split > 1 ? tiling.rows() * tiling.columns * 4 : 0;
   int room =
       std::min(target.shared_per_block, target.shared_per_multiprocessor / tiling.blocks - kReservedSharedBytes) -
@@ -134,7 +134,7 @@ bool share_memory(Plan& plan, const Target& target) {
   const bool is_short = loads <= 4;
   const int chunks = tiling.row_tiles * tiling.columns / kChunk;
   const int most_slots =
-      tiling.is_staged == 0 ? 0 : std::min(kMaxSlots, std::max(chunks, plan.output.residual && is_short ? 4 : 2));
+      tiling.is_staged == 0 ? 0 : std::min(kMaxSlots, std::max(chunks, plan.output.residual && is_short ? 8 / static_cast<int>(widest) : 2));
   const auto grow_rings = [&](int64_t depth) {
     for (bool grew = true; grew;) {
       grew = false;
@@ -150,7 +150,7 @@ bool share_memory(Plan& plan, const Target& target) {
   grow_rings(kMaxWeightStages);
   plan.holds_weights = plan.weight_stages == steps && plan.depths[0].is_static() && tiling.multicast == 1;
 
-  plan.inputs_at = kBarrierBytes + sums_bytes + plan.slots * tiling.groups() * kSlotBytes;
+  plan.inputs_at = kBarrierBytes + sums_bytes + plan.slots * chunk_bytes;
   plan.weights_at = plan.inputs_at + plan.input_stages * input_bytes;
   plan.column_values_at = plan.weights_at + plan.weight_stages * weight_bytes;
   plan.shared_bytes = plan.column_values_at + plan.slots * values_bytes;

@@ -59,6 +59,7 @@ struct Plan {
   int64_t resident_clusters = 0;
 
   int element_bytes() const { return static_cast<int>(size_of(product.element)); }
+  int follower_row_bytes() const { return kChunk * element_bytes(); }
   int step_depth() const { return row_bytes / element_bytes(); }
   int64_t taps_per_load() const { return halo ? inputs[0].taps() : 1; }
   /// The first input channel that the tile at `column` loads. Only groups make it more than zero.

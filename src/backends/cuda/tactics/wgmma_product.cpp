@@ -83,6 +83,12 @@ bool arrange_conv(Product& product, const ops::Conv& conv) {
   return true;
 }
 
+bool can_multiply(DType input, DType weights, bool allow_tf32) {
+  using enum DType;
+  if (input == i8 || input == u8) return weights == i8 || weights == u8;
+  return input == weights && (input == f16 || input == bf16 || input == f8e4m3 || (input == f32 && allow_tf32));
+}
+
 /// A link as a product whose operands are numbered as the chain's are. Those that other links make keep `kLinked`.
 constexpr size_t kLinked = size_t{1} << 32;
 
@@ -106,7 +112,7 @@ bool absorb_cast(Product& product, const Link& cast, const Operand& read) {
   const std::vector<Instruction>& code = layer.epilogue.code();
   Bound& input = product.sources[0].input;
   if (cast.output >= 0 || input.index != kLinked || layer.inputs.size() != 1 || code.size() != 2 ||
-      code[1].opcode != Opcode::cast || layer.inputs[0].dtype != DType::f32) {
+      code[1].opcode != Opcode::cast || size_of(product.element) != 2 || layer.inputs[0].dtype != DType::f32) {
     return false;
   }
   const Operand &before = layer.inputs[0], &after = layer.outputs[0];
@@ -175,7 +181,7 @@ Expr with_terms_of(const Expr& outer, Reg term, Expr inner, int64_t shift) {
 
 /// f(b + x + (a + y)) becomes one product along both depths, when nothing else needs a + y.
 bool merge_sum(Product& first, Product second, size_t made_as) {
-  if (first.finish.is_stored || first.sources.size() != 1) return false;
+  if (first.finish.is_stored || first.sources.size() != 1 || first.element != second.element || size_of(first.element) == 1) return false;
   const Expr &inner = first.finish.expr, &outer = second.finish.expr;
   const auto is_acc = [](const Instruction& i) { return i.opcode == Opcode::acc; };
   const auto is_first = [&](const Instruction& i) {
@@ -199,6 +205,7 @@ bool merge_sum(Product& first, Product second, size_t made_as) {
 bool append_follower(Product& first, const Product& second) {
   const Source& source = second.sources[0];
   const std::optional<View> written = as_matrix(first.finish.output, 0), read = as_matrix(source.input, 0);
+  if (size_of(first.element) != size_of(second.element) || is_float(first.element) != is_float(second.element)) return false;
   if (source.window || !written || !(written == read)) return false;
   first.follower = {source, second.finish};
   return true;
@@ -223,8 +230,7 @@ std::optional<Product> describe_layer(const Problem& problem) {
   if (conv == nullptr && !problem.op.is<ops::MatMul>()) return std::nullopt;
   Product product;
   product.element = problem.inputs[0].dtype;
-  const bool is_half = product.element == DType::f16 || product.element == DType::bf16;
-  if (!is_half && !(product.element == DType::f32 && problem.allow_tf32)) return std::nullopt;
+  if (!can_multiply(product.element, problem.inputs[1].dtype, problem.allow_tf32)) return std::nullopt;
   for (size_t i = 0; i < problem.inputs.size(); ++i) product.finish.operands.push_back({problem.inputs[i], i});
   product.finish.expr = problem.epilogue;
   product.finish.output = {problem.outputs[0], 0};
@@ -247,7 +253,7 @@ std::optional<Product> describe(const Problem& problem, size_t links) {
   if (first == 1 && !absorb_cast(*product, problem.links[0], problem.links[1].problem.inputs[0])) return std::nullopt;
   for (size_t i = first + 1; i < links; ++i) {
     const std::optional<Product> next = describe_link(problem.links[i]);
-    if (!next || next->element != product->element || !is_plain(*product) || !is_plain(*next)) return std::nullopt;
+    if (!next || !is_plain(*product) || !is_plain(*next)) return std::nullopt;
     const size_t previous = kLinked + i - 1;
     const bool follows = next->sources[0].input.index == previous;
     if (!(follows ? append_follower(*product, *next) : merge_sum(*product, *next, previous))) return std::nullopt;
@@ -282,6 +288,10 @@ bool has_aligned_rows(const View& view, int64_t elements) {
   return view.strides.back() == 1 && view.offset.divisible_by(elements) &&
          std::all_of(view.strides.begin(), view.strides.end() - 1,
                      [&](const Dim& s) { return s.divisible_by(elements); });
+}
+
+bool moves_in_vectors(const View& view, int64_t width) {
+  return has_aligned_rows(view, width) && view.shape.back().divisible_by(width);
 }
 
 bool is_mappable(const View& view, DType dtype) {

@@ -52,7 +52,7 @@ struct Follower {
 };
 
 struct Product {
-  /// The type that the tensor cores multiply. An input that a chain casts has another.
+  /// The type in which the tensor cores read the input. One that a chain casts is stored in another.
   DType element = DType::f16;
   /// The leading row axes along which the weights differ.
   size_t batch_axes = 0;
@@ -79,6 +79,8 @@ View merged_axes(const View& view, size_t first, size_t last);
 std::optional<View> as_matrix(const View& view, size_t batch_axes);
 /// Whether columns are neighbours, and the offset and every other stride are multiples of `elements`.
 bool has_aligned_rows(const View& view, int64_t elements);
+/// Whether every run of `width` columns that starts at a multiple of it can move as one vector.
+bool moves_in_vectors(const View& view, int64_t width);
 /// Whether TMA can address it.
 bool is_mappable(const View& view, DType dtype);
 /// Whether the source's weights are packed once, when the kernel is made.

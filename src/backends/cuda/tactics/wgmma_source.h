@@ -9,7 +9,10 @@ namespace camshaft::core::cuda::wgmma {
 
 /// An overload of `wgmma(accumulators, left, right, accumulate)` that is 64 by `columns`. The left operand is a
 /// descriptor, or four registers.
-std::string print_wgmma(DType element, int columns, bool left_in_registers);
+std::string print_wgmma(DType left, DType right, int columns, bool left_in_registers);
+
+/// As `print_expr`, but a last rounding to 8-bit integers is left to the store, which has an instruction for it.
+std::string print_maths(std::string_view name, const Expr& expr);
 
 std::string product_source(const Plan& plan);
 std::string gather_source(DType from, DType element);

@@ -34,7 +34,7 @@ struct Stem {
   /// The pixels that one load can bring.
   int64_t run() const {
     const View planes = source().input.transposed(Ints{0, 3, 1, 2});
-    return has_aligned_rows(planes, 4) && planes.shape.back().divisible_by(4) && !getenv("WGMMA_SCALAR") ? 4 : 1;
+    return moves_in_vectors(planes, 4) && !getenv("WGMMA_SCALAR") ? 4 : 1;
   }
   int64_t steps_across() const { return ceil_div(across().taps * padded_channels(), 16); }
   int64_t steps() const { return steps_across() * down().taps; }
@@ -88,8 +88,8 @@ std::optional<Stem> describe_stem(const Problem& problem) {
   for (const int64_t number : loaded_operands(product->finish.expr)) {
     stem.per_column.push_back(product->finish.operands[static_cast<size_t>(number)]);
   }
-  const bool stores_pairs = is_float(stem.output.dtype) && size_of(stem.output.dtype) == 2 &&
-                            has_aligned_rows(stem.output, 2) && product->columns().divisible_by(2);
+  const DType stored = stem.output.dtype;
+  const bool stores_pairs = (is_float(stored) ? size_of(stored) == 2 : stored == DType::i8 || stored == DType::u8) && moves_in_vectors(stem.output, 2);
   if (!stores_pairs || !std::all_of(stem.per_column.begin(), stem.per_column.end(), is_per_column)) return std::nullopt;
   return stem;
 }
@@ -209,15 +209,15 @@ std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, c
   const Stem stem = stem_of(problem);
   const StemTile tile = StemTile::of(tactic);
   return {
-      fmt::format("#include \"common.cuh\"\nusing From = {};\nusing Element = {};\n"
+      fmt::format("#include \"common.cuh\"\nusing From = {};\nusing Element = {};\nusing Result = {};\n"
                   "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kStepsAcross = {};\n"
                   "constexpr int kColumnOperands = {}, kBlocks = {}, kRun = {};\nconstexpr bool kPools = {};\n"
                   "{}{}#include \"wgmma_stem.cuh\"\n",
-                  type_name(stem.source().input.dtype), type_name(stem.product.element), tile.width,
+                  type_name(stem.source().input.dtype), type_name(stem.product.element), type_name(stem.output.dtype), tile.width,
                   stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.steps_across(),
                   stem.per_column.size(), tile.blocks_at_once(stem), stem.run(), stem.pool.has_value(),
-                  print_wgmma(stem.product.element, static_cast<int>(tile.width), true),
-                  print_expr("Maths", stem.product.finish.expr, maths_for(stem.output.dtype)))};
+                  print_wgmma(stem.product.element, stem.product.element, static_cast<int>(tile.width), true),
+                  print_maths("Maths", stem.product.finish.expr))};
 }
 
 std::unique_ptr<Kernel> kernel(const KernelRequest& request, const Device& device) {
