@@ -13,9 +13,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import camshaft
 import torch
 
+import camshaft
 import gpu_peers
 import models
 
@@ -37,6 +37,10 @@ def locked(path: Path, alone: bool) -> Iterator[None]:
             torch.cuda.synchronize()
 
 
+def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((actual.float() - expected).norm() / expected.norm())
+
+
 class Captured:
     """Work in a CUDA graph, and the tensor that it leaves its result in."""
 
@@ -54,7 +58,7 @@ class Captured:
     def error(self, expected: torch.Tensor) -> float:
         self.output.fill_(float("nan"))
         self.graph.replay()
-        return float((self.output.float() - expected).norm() / expected.norm())
+        return relative_error(self.output, expected)
 
     def milliseconds(self, replays: int) -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
@@ -126,13 +130,18 @@ def layer_table(engine: camshaft.Engine, context: camshaft.Context, inputs: Tens
     return lines
 
 
-def check(contenders: dict[str, Captured], expected: torch.Tensor) -> dict[str, float]:
+def check(
+    contenders: dict[str, Captured], expected: torch.Tensor, eager: Callable[[], torch.Tensor]
+) -> dict[str, float]:
     """Camshaft must be within the tolerance, or no worse than PyTorch's own FP16. A peer need only be sane."""
     errors = {name: captured.error(expected) for name, captured in contenders.items()}
+    most = TOLERANCE
+    if not all(error <= most for error in errors.values()):
+        most = max(most, relative_error(eager(), expected))
     for name, error in errors.items():
-        most = max(TOLERANCE, errors.get("eager", 0)) if name == "camshaft" else 10 * TOLERANCE
-        if not error <= most:
-            raise SystemExit(f"{name} differs from FP32 by {error:.3g}, and at most {most:.3g} is allowed")
+        allowed = most if name == "camshaft" else 5 * most
+        if not error <= allowed:
+            raise SystemExit(f"{name} differs from FP32 by {error:.3g}, and at most {allowed:.3g} is allowed")
     return errors
 
 
@@ -165,7 +174,7 @@ def measure(name: str, batch: int, options: argparse.Namespace) -> dict[str, Any
         contenders = {"camshaft": Captured(ours)}
         # cuDNN picks its kernels by timing, on the first call.
         contenders |= {peer: Captured(lambda forward=forward: forward(*theirs)) for peer, forward in forwards.items()}
-        row["errors"] = check(contenders, expected)
+        row["errors"] = check(contenders, expected, lambda: gpu_peers.half_module(model)(*theirs))
         row["milliseconds"] = median_times(contenders)
         row["activation_bytes"] = context.memory_bytes
         if options.layers:

@@ -8,9 +8,10 @@ namespace {
 
 constexpr int kNoInterleave = 0, kPromote128Bytes = 2, kZeroFill = 0;
 
-int type_code(DType dtype) {
+int type_code(const MappedTensor& tensor) {
+  const DType dtype = tensor.dtype;
   if (dtype == DType::f16) return 6;
-  if (dtype == DType::f32) return 7;
+  if (dtype == DType::f32) return tensor.rounds_to_tf32 ? 11 : 7;
   if (dtype == DType::bf16) return 9;
   const size_t width = size_of(dtype);  // The rest move as unsigned integers.
   return width == 8 ? 4 : static_cast<int>(width / 2);
@@ -48,9 +49,9 @@ void finish(int status, TensorMap& map, const MappedTensor& tensor, const Extent
 TensorMap tiled_map(const MappedTensor& tensor, const std::array<uint32_t, 5>& box) {
   const Extents extents(tensor);
   TensorMap map;
-  const int status = driver().TensorMapEncodeTiled(
-      &map, type_code(tensor.dtype), tensor.rank, tensor.data, extents.sizes, extents.byte_strides, box.data(),
-      tensor.steps.data(), kNoInterleave, static_cast<int>(tensor.swizzle), kPromote128Bytes, kZeroFill);
+  const int status = driver().TensorMapEncodeTiled(&map, type_code(tensor), tensor.rank, tensor.data, extents.sizes,
+                                                   extents.byte_strides, box.data(), tensor.steps.data(), kNoInterleave,
+                                                   static_cast<int>(tensor.swizzle), kPromote128Bytes, kZeroFill);
   finish(status, map, tensor, extents);
   return map;
 }
@@ -59,9 +60,9 @@ TensorMap im2col_map(const MappedTensor& tensor, const std::array<int, 3>& lower
                      uint32_t channels, uint32_t pixels) {
   const Extents extents(tensor);
   TensorMap map;
-  const int status = driver().TensorMapEncodeIm2col(&map, type_code(tensor.dtype), tensor.rank, tensor.data,
-                                                    extents.sizes, extents.byte_strides, lower.data(), upper.data(),
-                                                    channels, pixels, tensor.steps.data(), kNoInterleave,
+  const int status = driver().TensorMapEncodeIm2col(&map, type_code(tensor), tensor.rank, tensor.data, extents.sizes,
+                                                    extents.byte_strides, lower.data(), upper.data(), channels, pixels,
+                                                    tensor.steps.data(), kNoInterleave,
                                                     static_cast<int>(tensor.swizzle), kPromote128Bytes, kZeroFill);
   finish(status, map, tensor, extents);
   return map;

@@ -26,6 +26,8 @@ struct MappedTensor {
   /// A load takes every `steps[i]`th element.
   std::array<uint32_t, 5> steps = {1, 1, 1, 1, 1};
   Swizzle swizzle = Swizzle::bytes128;
+  /// FP32 is rounded to TF32 as it loads. Tensor cores would cut it off.
+  bool rounds_to_tf32 = false;
 };
 
 TensorMap tiled_map(const MappedTensor& tensor, const std::array<uint32_t, 5>& box);

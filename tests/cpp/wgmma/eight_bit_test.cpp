@@ -15,7 +15,8 @@ struct Quantized : Layers {
   Value weights(const Ints& shape) { return b.constant(random_tensor(DType::i8, shape, ++seed, -128, 128)); }
   Value scaled(Value sums, int64_t depth) {
     const double scale = 0.1 / std::sqrt(static_cast<double>(depth));
-    const Value scales = b.constant(random_tensor(DType::f32, {b.shape(sums).back().value()}, ++seed, scale, 2 * scale));
+    const Value scales =
+        b.constant(random_tensor(DType::f32, {b.shape(sums).back().value()}, ++seed, scale, 2 * scale));
     return add_bias(ops::apply(b, Opcode::mul, {ops::cast(b, sums, DType::f32), scales}));
   }
   Value product(Value x, int64_t columns, int64_t taps = 1, int64_t stride = 1) {
@@ -24,7 +25,9 @@ struct Quantized : Layers {
     const ops::Conv conv{{{stride, stride}, {1, 1}, padding, padding}};
     return scaled(b.add1(conv, {x, weights({columns, taps, taps, channels})}), taps * taps * channels);
   }
-  Value plus(Value x, Value residual) { return add(x, ops::apply(b, Opcode::mul, ops::cast(b, residual, DType::f32), 1.37)); }
+  Value plus(Value x, Value residual) {
+    return add(x, ops::apply(b, Opcode::mul, ops::cast(b, residual, DType::f32), 1.37));
+  }
   Value rounded(Value x, DType to, double lowest, double highest) {
     const Value above = ops::apply(b, Opcode::max, apply(Opcode::round, x), lowest);
     return ops::cast(b, ops::apply(b, Opcode::min, above, highest), to);
@@ -71,7 +74,8 @@ TEST(WgmmaEightBit, StemThatQuantizes) {
     n.dtype = DType::f16;
     const Value y = ops::cast(n.b, n.conv(ops::to_channels_last(n.b, n.input({1, 3, 36, 72})), 64, 7, 2), DType::f32);
     const Value bytes = n.rounded(ops::apply(n.b, Opcode::mul, y, 70), stored, stored == DType::u8 ? 0 : -128, 127);
-    n.check({n.b.add1(ops::Pool{ops::Pool::Kind::max, {3, 3}, {{2, 2}, {1, 1}, {1, 1}, {1, 1}}}, {bytes})}, {{}}, "wgmma_stem");
+    n.check({n.b.add1(ops::Pool{ops::Pool::Kind::max, {3, 3}, {{2, 2}, {1, 1}, {1, 1}, {1, 1}}}, {bytes})}, {{}},
+            "wgmma_stem");
   }
 }
 

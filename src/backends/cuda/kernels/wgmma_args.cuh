@@ -8,8 +8,8 @@ constexpr int kBarrierBytes = 1024;
 /// A staged epilogue moves its output in squares of this size, each through one slot of shared memory.
 constexpr int kChunk = 64;
 
-/// wgmma gives each of four lanes two columns in every eight. Weights are packed in an order that makes a lane's columns
-/// runs of `run` neighbours instead. This is where a column goes.
+/// wgmma gives each of four lanes two columns in every eight. Weights are packed in an order that makes a lane's
+/// columns runs of `run` neighbours instead. This is where a column goes.
 constexpr int packed_column(int column, int run) {
   const int within = column % (4 * run);
   return column - within + within % run / 2 * 8 + within / run * 2 + within % 2;

@@ -61,7 +61,8 @@ struct Residual {
     } else {
       // In the last byte of 2^23, a biased byte is a whole number that a subtraction leaves exactly.
       constexpr bool kSigned = is_signed_integer<T>;
-      return as<f32>(__byte_perm(kSigned ? word ^ 0x80808080 : word, 0x4b000000, 0x7650 + element)) - (kSigned ? 8388736.f : 8388608.f);
+      return as<f32>(__byte_perm(kSigned ? word ^ 0x80808080 : word, 0x4b000000, 0x7650 + element)) -
+             (kSigned ? 8388736.f : 8388608.f);
     }
   }
 };
@@ -181,11 +182,13 @@ struct DirectStrip {
       const uint2 words = {narrow_word<Result>(values), narrow_word<Result>(values + Output::kRun / 2)};
       if (is_valid[half] && at < args.columns) *reinterpret_cast<uint2*>(targets[half] + at) = words;
     } else if constexpr (kBytes == 4) {
-      if (is_valid[half] && at < args.columns) *reinterpret_cast<u32*>(targets[half] + at) = narrow_word<Result>(values);
+      if (is_valid[half] && at < args.columns)
+        *reinterpret_cast<u32*>(targets[half] + at) = narrow_word<Result>(values);
     } else {
       UNROLL
       for (int i = 0; i < Output::kRun; ++i) {
-        if (is_valid[half] && at + i < args.columns) targets[half][(at + i) * args.direct.column_stride] = narrow_one(values[i]);
+        if (is_valid[half] && at + i < args.columns)
+          targets[half][(at + i) * args.direct.column_stride] = narrow_one(values[i]);
       }
     }
   }

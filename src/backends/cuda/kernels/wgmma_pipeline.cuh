@@ -200,8 +200,9 @@ DEVICE void load_weights(const ProductArgs& p) {
     ROLLED for (int part = 0; part < part_count(p); ++part) {
       const char* from = p.weights + (i64(tile.batch) * p.loads * taps + begin) * step_bytes +
                          i64(tile.column + part * kColumns) * kRowBytes;
-      ROLLED for (int step = begin; step < end; ++step, from += step_bytes)
-          load_weight_stage(ring, from, kWeightBytes, are_there);
+      ROLLED for (int step = begin; step < end; ++step, from += step_bytes) {
+        load_weight_stage(ring, from, kWeightBytes, are_there);
+      }
       ROLLED for (int chunk = 0; kHasFollower && chunk < kChunksAcross; ++chunk) {
         load_weight_stage(ring, p.follower_weights + (part * kChunksAcross + chunk) * kFollowerBytes, kFollowerBytes,
                           are_there);

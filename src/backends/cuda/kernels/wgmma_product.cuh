@@ -119,7 +119,8 @@ struct Consumer {
         weights.wait_until_full();
         begin_products();
         UNROLL
-        for (int k = 0; k < kFollowerRowBytes / 32; ++k) wgmma(sums, packed[k], weights.operand<kFollowerRowBytes>() + k * 2, chunk + k > 0 || part > 0);
+        for (int k = 0; k < kFollowerRowBytes / 32; ++k)
+          wgmma(sums, packed[k], weights.operand<kFollowerRowBytes>() + k * 2, chunk + k > 0 || part > 0);
         commit_products();
         wait_for_products<0>();
         pin(sums);
@@ -147,7 +148,8 @@ struct Consumer {
       if (j / kOwned == cluster_rank()) {
         mine[j % kOwned * kSenders] = part;
       } else if (threadIdx.x < senders) {
-        send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), as<Vec<u32, 4>>(part), barrier(kSumsArrived));
+        send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), as<Vec<u32, 4>>(part),
+                      barrier(kSumsArrived));
       }
     }
     barrier(kSumsArrived).wait(0);

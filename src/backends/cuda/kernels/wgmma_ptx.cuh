@@ -154,8 +154,11 @@ DEVICE void wait_for_stores() {
 DEVICE void fence_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 DEVICE void send_to_block(u32 rank, u32 to, Vec<u32, 4> words, Barrier arrived) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_block(to, rank)),
-               "r"(in_block(arrived.address, rank)), "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]) : "memory");
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+                   in_block(to, rank)),
+               "r"(in_block(arrived.address, rank)), "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]),
+               "r"(words.at[3])
+               : "memory");
 }
 
 DEVICE void load_matrices(u32 (&to)[4], u32 from) {

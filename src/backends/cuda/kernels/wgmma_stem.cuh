@@ -2,7 +2,8 @@
 //
 // A block copies its patch of the image into shared memory, padding pixels so that neighbouring windows start 16 bytes
 // apart. That is the row pitch of wgmma's unswizzled layout, so overlapping descriptors read the windows in place.
-// The weights take the 64-row side, in registers. The generated text before this file defines:
+// Zero weights pad each row of taps, so a NaN or infinity in the image also reaches a window that ends just short of
+// it. The weights take the 64-row side, in registers. The generated text before this file defines:
 //
 //   From, Element   the input's type and the weights', with a `wgmma` overload
 //   kWidth          the output pixels of one row that a block convolves
@@ -86,7 +87,8 @@ struct Filter {
   DEVICE u32 finish(f32 low, f32 high, Sequence<I...>) const {
     const Wide<Maths::Result> values[] = {Maths::apply(low, constants[I].x...), Maths::apply(high, constants[I].y...)};
     if constexpr (sizeof(Result) == 2) return narrow_word<Result>(values);
-    return permute_bytes(narrow_bytes<Choose<is_signed_integer<Result>, i8, u8>>(values[0], values[1], 0), is_signed_integer<Result> ? 0x9180 : 0x4140);
+    return permute_bytes(narrow_bytes<Choose<is_signed_integer<Result>, i8, u8>>(values[0], values[1], 0),
+                         is_signed_integer<Result> ? 0x9180 : 0x4140);
   }
 
   /// Gives both channels of two neighbouring pixels in every eight.

@@ -33,7 +33,9 @@ MappedTensor mapped(const View& view, DType dtype, const void* data, Symbols sym
 }
 
 TensorMap chunk_map(const Bound& matrix, void* buffer, Symbols symbols) {
-  return tiled_map(mapped(matrix, matrix.dtype, address(buffer, matrix, symbols), symbols, kChunk * static_cast<int>(size_of(matrix.dtype))), {kChunk, kChunk, 1});
+  return tiled_map(mapped(matrix, matrix.dtype, address(buffer, matrix, symbols), symbols,
+                          kChunk * static_cast<int>(size_of(matrix.dtype))),
+                   {kChunk, kChunk, 1});
 }
 
 StridedArgs strided_args(const Bound& operand, void* buffer, Symbols symbols) {
@@ -181,6 +183,7 @@ class ProductKernel final : public WeightedKernel {
     const Bound& input = plan_.product.sources[index].input;
     const void* data = copies_input_ ? launch.workspace : address(launch.inputs[input.index], input, symbols);
     MappedTensor tensor = mapped(access.loaded, plan_.product.element, data, symbols, plan_.row_bytes);
+    tensor.rounds_to_tf32 = true;
     const auto depth = static_cast<uint32_t>(plan_.step_depth()), rows = static_cast<uint32_t>(plan_.piece_rows);
     SourceArgs args{};
     args.loads = narrowed(extent.source_loads[index]);

@@ -63,7 +63,8 @@ Shape merge_row_axes(const Shape& shape, const std::vector<Bound*>& operands) {
 std::optional<Bound> as_stageable(Bound operand, size_t batch_axes) {
   const std::optional<View> matrix = as_matrix(operand, batch_axes);
   const size_t width = is_float(operand.dtype) ? 2 : 1;
-  if (size_of(operand.dtype) > width || operand.dtype == DType::boolean || !matrix || !is_mappable(*matrix, operand.dtype)) {
+  if (size_of(operand.dtype) > width || operand.dtype == DType::boolean || !matrix ||
+      !is_mappable(*matrix, operand.dtype)) {
     return std::nullopt;
   }
   static_cast<View&>(operand) = *matrix;
@@ -75,9 +76,12 @@ bool can_be_residual(const Finish& finish, int64_t number) {
   const DType dtype = finish.operands[static_cast<size_t>(number)].dtype;
   if (size_of(dtype) != size_of(finish.output.dtype)) return false;
   const Expr& expr = finish.expr;
-  const auto is_it = [&](Reg reg) { return reg >= 0 && expr[reg].opcode == Opcode::load && expr[reg].integer == number; };
+  const auto is_it = [&](Reg reg) {
+    return reg >= 0 && expr[reg].opcode == Opcode::load && expr[reg].integer == number;
+  };
   const auto is_content = [&](const Instruction& user) {
-    return std::none_of(user.args.begin(), user.args.end(), is_it) || (user.opcode == Opcode::cast && user.type == DType::f32);
+    return std::none_of(user.args.begin(), user.args.end(), is_it) ||
+           (user.opcode == Opcode::cast && user.type == DType::f32);
   };
   return is_float(dtype) || (!is_it(expr.result()) && std::all_of(expr.code().begin(), expr.code().end(), is_content));
 }
@@ -138,7 +142,8 @@ std::optional<HaloGrid> halo_grid(const InputAccess& access) {
   return HaloGrid{sizes[0].value(), sizes[1], span(1) * sizes[0].value() + span(0)};
 }
 
-std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo, int block_columns) {
+std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo,
+                                          int block_columns) {
   using Kind = OutputAccess::Kind;
   OutputAccess access;
   for (const int64_t number : loaded_operands(finish.expr)) {
@@ -146,7 +151,8 @@ std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axe
     if (is_per_column(operand)) {
       access.kinds.push_back(Kind::per_column);
       access.per_column.push_back(operand);
-    } else if (is_staged && !access.residual && can_be_residual(finish, number) && (access.residual = as_stageable(operand, batch_axes))) {
+    } else if (is_staged && !access.residual && can_be_residual(finish, number) &&
+               (access.residual = as_stageable(operand, batch_axes))) {
       access.kinds.push_back(Kind::residual);
     } else {
       access.kinds.push_back(Kind::strided);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <set>
 
 #include "backends/cuda/family.h"
@@ -32,23 +31,22 @@ constexpr TileShape kSmallTiles[] = {
     {Form::single, 1, 64, 2},      {Form::single, 1, 96, 2},      {Form::single, 1, 128, 2},
     {Form::cooperative, 1, 32, 2}, {Form::cooperative, 1, 64, 2}, {Form::cooperative, 1, 128, 1}};
 
-std::vector<Tiling> all_tilings(bool can_stage) {
+std::vector<Tiling> all_tilings(bool can_stage, bool can_halo) {
   std::vector<Tiling> all;
-  for (const int has_halo : {0, 1}) {
+  const auto add = [&](const Tiling& tiling) {
+    if (std::find(all.begin(), all.end(), tiling) == all.end()) all.push_back(tiling);
+  };
+  for (int has_halo = 0; has_halo <= (can_halo ? 1 : 0); ++has_halo) {
     for (const TileShape& tile : kLargeTiles) {
-      const int is_staged = can_stage && has_halo == 0 && tile.columns >= 64;
+      // A halo's rows include padding, which a TMA store cannot skip.
+      const int is_staged = can_stage && has_halo == 0 && tile.columns >= kChunk ? 1 : 0;
       for (int multicast = 1; multicast <= (tile.blocks == 1 && tile.columns >= 128 ? 2 : 1); ++multicast) {
-        if (tile.form == Form::single && is_staged == 0) continue;  // The small tiles have these.
-        if (tile.form == Form::cooperative && is_staged == 0 && tile.row_tiles == 1 &&
-            tile.columns * tile.blocks == 128 && multicast == 1)
-          continue;
-        all.push_back({tile.form, tile.row_tiles, tile.columns, tile.blocks, is_staged, 1, multicast, has_halo});
+        add({tile.form, tile.row_tiles, tile.columns, tile.blocks, is_staged, 1, multicast, has_halo});
       }
     }
     for (const TileShape& tile : kSmallTiles) {
       for (const int split : {1, 2, 3, 4, 6, 8}) {
-        if (tile.columns / 8 % split == 0)
-          all.push_back({tile.form, 1, tile.columns, tile.blocks, 0, split, 1, has_halo});
+        if (tile.columns / 8 % split == 0) add({tile.form, 1, tile.columns, tile.blocks, 0, split, 1, has_halo});
       }
     }
   }
@@ -198,10 +196,8 @@ std::vector<Tactic> choose_tactics(const Product& product, Symbols symbols, cons
   const bool can_stage = output_access(product.finish, product.batch_axes, true, false).has_value();
   const std::optional<InputAccess> access = input_access(product, product.sources[0]);
   if (!access) return {};
-  const bool can_halo = halo_grid(*access).has_value();
   std::vector<Tactic> all;
-  for (const Tiling& tiling : all_tilings(can_stage)) {
-    if (tiling.has_halo != 0 && !can_halo) continue;
+  for (const Tiling& tiling : all_tilings(can_stage, halo_grid(*access).has_value())) {
     const std::optional<Plan> plan = make_plan(product, tiling, target);
     if (!plan) continue;
     Tactic& tactic = all.emplace_back();
@@ -209,9 +205,8 @@ std::vector<Tactic> choose_tactics(const Product& product, Symbols symbols, cons
     tactic.cost = CostModel(*plan, symbols, target).microseconds();
   }
   std::stable_sort(all.begin(), all.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
-  if (std::getenv("WGMMA_ALL") != nullptr) return all;
 
-  constexpr size_t kCheapest = 5;
+  constexpr size_t kCheapest = 6;
   std::vector<Tactic> chosen;
   std::set<int> seen;
   for (Tactic& tactic : all) {

@@ -44,7 +44,8 @@ struct WeightTable {
   /// For each column, where its depth starts among the channels that its tile loads.
   Ints starts;
 
-  WeightTable(const Bound& weights, const InputAccess& access, const OutputAccess& output, Constants constants) : run(output.run) {
+  WeightTable(const Bound& weights, const InputAccess& access, const OutputAccess& output, Constants constants)
+      : run(output.run) {
     data = address(constants[weights.index]->data(), weights, {});
     const size_t column = weights.rank() - 4;
     std::vector<size_t> axes(column);
@@ -78,7 +79,9 @@ struct WeightTable {
 
   void pack(DType element, int64_t channel_blocks, int64_t padded_columns, int row_bytes, Bytes& packed) const {
     const auto width = static_cast<int64_t>(size_of(element));
-    const auto step = width == 1 ? &WeightTable::pack_step<uint8_t> : width == 2 ? &WeightTable::pack_step<uint16_t> : &WeightTable::pack_step<uint32_t>;
+    const auto step = width == 1   ? &WeightTable::pack_step<uint8_t>
+                      : width == 2 ? &WeightTable::pack_step<uint16_t>
+                                   : &WeightTable::pack_step<uint32_t>;
     const int64_t step_bytes = padded_columns * row_bytes;
     std::byte* to =
         append_zeros(packed, static_cast<int64_t>(batches.size() * taps.size()) * channel_blocks * step_bytes);
@@ -163,7 +166,8 @@ void pack_weights(const Plan& plan, Constants constants, Symbols symbols, Bytes&
 void pack_follower_weights(const Plan& plan, Constants constants, Bytes& packed) {
   const Source& source = plan.product.follower->source;
   WeightTable(source.weights, {}, *plan.follower, constants)
-      .pack(plan.product.element, source.channels().value() / kChunk, plan.follower_columns, plan.follower_row_bytes(), packed);
+      .pack(plan.product.element, source.channels().value() / kChunk, plan.follower_columns, plan.follower_row_bytes(),
+            packed);
 }
 
 void pack_column_values(std::span<const Bound> operands, int64_t columns, Constants constants, Bytes& packed) {

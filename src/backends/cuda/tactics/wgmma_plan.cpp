@@ -49,8 +49,8 @@ bool choose_access(Plan& plan) {
     if (!plan.halo || plan.inputs.size() > 1) return false;
     plan.rows = plan.inputs[0].loaded.shape[0] * plan.halo->height * plan.halo->width;
   }
-  std::optional<OutputAccess> output =
-      output_access(product.finish, product.batch_axes, tiling.is_staged != 0, tiling.has_halo != 0, tiling.columns / tiling.split);
+  std::optional<OutputAccess> output = output_access(product.finish, product.batch_axes, tiling.is_staged != 0,
+                                                     tiling.has_halo != 0, tiling.columns / tiling.split);
   if (output) plan.output = std::move(*output);
   return output.has_value();
 }
@@ -80,80 +80,93 @@ bool share_registers(Plan& plan) {
   return accumulators + (plan.follower ? 56 : 40) <= plan.registers;
 }
 
-/// Deals shared memory out to the slots and the two rings.
-bool share_memory(Plan& plan, const Target& target) {
-  const Tiling& tiling = plan.tiling;
-  const int64_t halo_rows = tiling.rows() + (plan.halo ? plan.halo->reach : 0);
-  if (halo_rows > 8 * kLongestBox) return false;
-  plan.pieces = static_cast<int>(ceil_div(halo_rows, kLongestBox));
-  plan.piece_rows = static_cast<int>(round_up(ceil_div(halo_rows, plan.pieces), 8));
-  const int input_bytes = plan.pieces * plan.piece_rows * plan.row_bytes;
-  // Rows that are never there need not be filled with zeros, which is slow.
-  if (!plan.halo) plan.piece_rows = static_cast<int>(std::clamp<int64_t>(plan.rows.upper(), 1, plan.piece_rows));
-  const int weight_bytes = std::max(tiling.columns * plan.row_bytes, plan.follower_columns * plan.follower_row_bytes());
-  const size_t column_operands =
-      std::max(plan.output.per_column.size(), plan.follower ? plan.follower->per_column.size() : 0);
-  const int values_bytes = tiling.groups() * static_cast<int>(column_operands) * kChunk * 4;
-  const size_t widest = std::max(size_of(plan.output.output.dtype), plan.follower ? size_of(plan.follower->output.dtype) : 0);
-  const int chunk_bytes = tiling.groups() * kChunk * kChunk * static_cast<int>(widest);
-  const int slot_bytes = chunk_bytes + values_bytes;
-  const int sums_bytes = tiling.split > 1 ? tiling.rows() * tiling.columns * 4 : 0;
-  int room =
-      std::min(target.shared_per_block, target.shared_per_multiprocessor / tiling.blocks - kReservedSharedBytes) -
-      kBarrierBytes - sums_bytes;
+/// The bytes of one of each kind of buffer in shared memory.
+struct BufferBytes {
+  int inputs = 0, weights = 0, chunk = 0, column_values = 0, sums = 0;
+};
 
+/// Also cuts a load into TMA boxes.
+std::optional<BufferBytes> size_buffers(Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  const int64_t rows = tiling.rows() + (plan.halo ? plan.halo->reach : 0);
+  if (rows > 8 * kLongestBox) return std::nullopt;
+  plan.pieces = static_cast<int>(ceil_div(rows, kLongestBox));
+  plan.piece_rows = static_cast<int>(round_up(ceil_div(rows, plan.pieces), 8));
+  const OutputAccess &first = plan.output, &last = plan.follower ? *plan.follower : plan.output;
+  BufferBytes bytes;
+  bytes.inputs = plan.pieces * plan.piece_rows * plan.row_bytes;
+  bytes.weights = std::max(tiling.columns * plan.row_bytes, plan.follower_columns * plan.follower_row_bytes());
+  bytes.chunk = kChunk * kChunk * static_cast<int>(std::max(size_of(first.output.dtype), size_of(last.output.dtype)));
+  bytes.column_values = kChunk * 4 * static_cast<int>(std::max(first.per_column.size(), last.per_column.size()));
+  bytes.sums = tiling.split > 1 ? tiling.rows() * tiling.columns * 4 : 0;
+  // Rows that are never there need not be filled with zeros.
+  if (!plan.halo) plan.piece_rows = static_cast<int>(std::clamp<int64_t>(plan.rows.upper(), 1, plan.piece_rows));
+  return bytes;
+}
+
+/// The most loads that a tile takes, at any symbol values.
+int64_t most_loads(const Plan& plan) {
   int64_t loads = 0;
   for (size_t i = 0; i < plan.depths.size(); ++i) {
-    const int64_t blocks = ceil_div(std::max<int64_t>(plan.depths[i].upper(), 1), plan.step_depth());
+    const int64_t blocks = ceil_div(std::clamp<int64_t>(plan.depths[i].upper(), 1, INT32_MAX), plan.step_depth());
     loads += blocks * plan.inputs[i].taps() / plan.taps_per_load();
   }
-  if (tiling.split > 1 && (!plan.depths[0].is_static() || loads < tiling.split)) return false;
-  loads = ceil_div(loads, tiling.split);
-  int64_t steps = loads * plan.taps_per_load();
+  return loads;
+}
+
+/// Deals `room` bytes out to the slots and the two rings.
+bool count_buffers(Plan& plan, const BufferBytes& bytes, int room) {
+  const Tiling& tiling = plan.tiling;
+  const int64_t loads = ceil_div(most_loads(plan), tiling.split), taps = plan.taps_per_load();
+  int64_t steps = loads * taps;
   if (plan.follower) steps = (steps + tiling.columns / kChunk) * (plan.product.columns().value() / tiling.columns);
-
-  const auto grow = [&](int& count, int bytes, int64_t most) {
-    const bool can = count < most && bytes <= room;
-    if (can) ++count, room -= bytes;
-    return can;
-  };
-  // A block that takes one tile has no use for more stages than that tile has.
-  const int64_t most_inputs = std::min<int64_t>(kMaxInputStages, tiling.split > 1 ? loads
-                                                                 : plan.halo      ? 3
-                                                                                  : std::max<int64_t>(loads, 6));
+  // A block that takes one tile has no use for more stages than that tile has. Others load ahead for their next.
+  const int64_t ahead = plan.halo ? 3 : std::max<int64_t>(loads, 6);
+  const int64_t most_inputs = std::min<int64_t>(kMaxInputStages, tiling.split > 1 ? loads : ahead);
   const int64_t most_weights =
-      std::min<int64_t>(kMaxWeightStages, tiling.multicast > 1 ? std::max<int64_t>(steps, 4) : steps);
-  const int least_slots = tiling.is_staged != 0 ? 2 : 0;
-  const auto least_inputs = static_cast<int>(std::min<int64_t>(most_inputs, 2));
-  const auto least_weights = static_cast<int>(std::min<int64_t>(most_weights, 2));
-  plan.slots = least_slots, plan.input_stages = least_inputs, plan.weight_stages = least_weights;
-  room -= least_slots * slot_bytes + least_inputs * input_bytes + least_weights * weight_bytes;
-  if (room < 0) return false;
-
+      std::min<int64_t>(kMaxWeightStages, std::max<int64_t>(steps, tiling.multicast > 1 ? 4 : 1));
   // A short product is bound by its epilogue's traffic, and needs its slots before a deep ring.
   const bool is_short = loads <= 4;
-  const int chunks = tiling.row_tiles * tiling.columns / kChunk;
+  const int slots_ahead = plan.output.residual && is_short ? (32 << 10) / bytes.chunk : 2;
   const int most_slots =
-      tiling.is_staged == 0 ? 0 : std::min(kMaxSlots, std::max(chunks, plan.output.residual && is_short ? 8 / static_cast<int>(widest) : 2));
+      tiling.is_staged * std::clamp(tiling.row_tiles * tiling.columns / kChunk, std::max(slots_ahead, 2), kMaxSlots);
+  const int slot_bytes = tiling.groups() * (bytes.chunk + bytes.column_values);
+
+  plan.slots = tiling.is_staged * 2;
+  plan.input_stages = most_inputs > 1 ? 2 : 1, plan.weight_stages = most_weights > 1 ? 2 : 1;
+  room -= plan.slots * slot_bytes + plan.input_stages * bytes.inputs + plan.weight_stages * bytes.weights;
+  if (room < 0) return false;
+  const auto grow = [&](int& count, int each, int64_t most) {
+    const bool can = count < most && each <= room;
+    if (can) ++count, room -= each;
+    return can;
+  };
   const auto grow_rings = [&](int64_t depth) {
     for (bool grew = true; grew;) {
       grew = false;
-      for (int64_t tap = 0; tap < plan.taps_per_load(); ++tap) {
-        grew |= grow(plan.weight_stages, weight_bytes, std::min(most_weights, depth * plan.taps_per_load()));
-      }
-      grew |= grow(plan.input_stages, input_bytes, std::min(most_inputs, depth));
+      for (int64_t tap = 0; tap < taps; ++tap)
+        grew |= grow(plan.weight_stages, bytes.weights, std::min(most_weights, depth * taps));
+      grew |= grow(plan.input_stages, bytes.inputs, std::min(most_inputs, depth));
     }
   };
   grow_rings(is_short ? 3 : 4);
-  while (grow(plan.slots, slot_bytes, most_slots)) {
-  }
+  for (int slot = 0; slot < most_slots; ++slot) grow(plan.slots, slot_bytes, most_slots);
   grow_rings(kMaxWeightStages);
   plan.holds_weights = plan.weight_stages == steps && plan.depths[0].is_static() && tiling.multicast == 1;
+  return true;
+}
 
-  plan.inputs_at = kBarrierBytes + sums_bytes + plan.slots * chunk_bytes;
-  plan.weights_at = plan.inputs_at + plan.input_stages * input_bytes;
-  plan.column_values_at = plan.weights_at + plan.weight_stages * weight_bytes;
-  plan.shared_bytes = plan.column_values_at + plan.slots * values_bytes;
+bool share_memory(Plan& plan, const Target& target) {
+  const Tiling& tiling = plan.tiling;
+  const std::optional<BufferBytes> bytes = size_buffers(plan);
+  const int most =
+      std::min(target.shared_per_block, target.shared_per_multiprocessor / tiling.blocks - kReservedSharedBytes);
+  if (!bytes || !count_buffers(plan, *bytes, most - kBarrierBytes - bytes->sums)) return false;
+  const int slots = plan.slots * tiling.groups();
+  plan.inputs_at = kBarrierBytes + bytes->sums + slots * bytes->chunk;
+  plan.weights_at = plan.inputs_at + plan.input_stages * bytes->inputs;
+  plan.column_values_at = plan.weights_at + plan.weight_stages * bytes->weights;
+  plan.shared_bytes = plan.column_values_at + slots * bytes->column_values;
   return true;
 }
 
@@ -215,6 +228,7 @@ std::optional<Plan> make_plan(const Product& product, const Tiling& tiling, cons
   plan.product = product, plan.tiling = tiling;
   if (!choose_access(plan) || (product.follower && !choose_follower(plan))) return std::nullopt;
   plan.row_bytes = choose_row_bytes(plan);
+  if (tiling.split > 1 && (!plan.depths[0].is_static() || most_loads(plan) < tiling.split)) return std::nullopt;
   plan.resident_clusters = target.multiprocessors * tiling.blocks / tiling.cluster();
   if (!share_registers(plan) || !share_memory(plan, target)) return std::nullopt;
   return plan;

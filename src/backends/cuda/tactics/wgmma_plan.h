@@ -22,6 +22,7 @@ struct Tiling {
   int groups() const { return form == Form::single ? 1 : 2; }
   int rows() const { return (form == Form::cooperative ? 2 : 1) * row_tiles * 64; }
   int cluster() const { return split * multicast; }
+  bool operator==(const Tiling&) const = default;
   std::string name() const;
   void store(Tactic& tactic) const;
   static Tiling of(const Tactic& tactic);

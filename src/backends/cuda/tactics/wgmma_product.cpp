@@ -181,7 +181,9 @@ Expr with_terms_of(const Expr& outer, Reg term, Expr inner, int64_t shift) {
 
 /// f(b + x + (a + y)) becomes one product along both depths, when nothing else needs a + y.
 bool merge_sum(Product& first, Product second, size_t made_as) {
-  if (first.finish.is_stored || first.sources.size() != 1 || first.element != second.element || size_of(first.element) == 1) return false;
+  if (first.finish.is_stored || first.sources.size() != 1 || first.element != second.element ||
+      size_of(first.element) == 1)
+    return false;
   const Expr &inner = first.finish.expr, &outer = second.finish.expr;
   const auto is_acc = [](const Instruction& i) { return i.opcode == Opcode::acc; };
   const auto is_first = [&](const Instruction& i) {
@@ -205,7 +207,8 @@ bool merge_sum(Product& first, Product second, size_t made_as) {
 bool append_follower(Product& first, const Product& second) {
   const Source& source = second.sources[0];
   const std::optional<View> written = as_matrix(first.finish.output, 0), read = as_matrix(source.input, 0);
-  if (size_of(first.element) != size_of(second.element) || is_float(first.element) != is_float(second.element)) return false;
+  if (size_of(first.element) != size_of(second.element) || is_float(first.element) != is_float(second.element))
+    return false;
   if (source.window || !written || !(written == read)) return false;
   first.follower = {source, second.finish};
   return true;

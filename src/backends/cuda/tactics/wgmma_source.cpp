@@ -13,7 +13,8 @@ namespace {
 /// `expr` before it rounds to nearest and casts to 8 bits, with those of its last clamps that saturating does not do.
 std::optional<Expr> before_rounding(Expr expr) {
   const Instruction cast = expr[expr.result()];
-  if (cast.opcode != Opcode::cast || (cast.type != DType::i8 && cast.type != DType::u8) || expr[cast.args[0]].type != DType::f32) {
+  if (cast.opcode != Opcode::cast || (cast.type != DType::i8 && cast.type != DType::u8) ||
+      expr[cast.args[0]].type != DType::f32) {
     return std::nullopt;
   }
   const double highest = largest(cast.type), lowest = cast.type == DType::u8 ? 0 : -highest - 1;
@@ -26,7 +27,8 @@ std::optional<Expr> before_rounding(Expr expr) {
       rounds = true;
       continue;
     }
-    if ((step.opcode != Opcode::min && step.opcode != Opcode::max) || expr[step.args[1]].opcode != Opcode::constant) break;
+    if ((step.opcode != Opcode::min && step.opcode != Opcode::max) || expr[step.args[1]].opcode != Opcode::constant)
+      break;
     const double bound = expr[step.args[1]].real;
     if (bound != std::floor(bound)) break;
     const bool is_idle = step.opcode == Opcode::min ? bound >= highest : bound <= lowest;
@@ -65,7 +67,8 @@ std::string print_operands(const OutputAccess& access) {
 std::string print_output(std::string_view name, const Finish& finish, const OutputAccess& access) {
   Expr expr = finish.expr;
   if (access.residual && is_integer(access.residual->dtype)) {
-    const auto position = std::find(access.kinds.begin(), access.kinds.end(), OutputAccess::Kind::residual) - access.kinds.begin();
+    const auto position =
+        std::find(access.kinds.begin(), access.kinds.end(), OutputAccess::Kind::residual) - access.kinds.begin();
     expr = loading_wide(expr, loaded_operands(expr)[static_cast<size_t>(position)]);
   }
   return print_maths(fmt::format("{}Maths", name), expr) +
@@ -78,7 +81,8 @@ std::string print_output(std::string_view name, const Finish& finish, const Outp
              "}};\n"
              "using {0} = Fragment<{0}Form, {0}Maths{7}>;\n",
              name, access.per_column.size(), access.strided.size(), access.row_sizes.size(), access.run,
-             access.residual.has_value(), finish.is_stored, print_operands(access), type_name(access.output.dtype), access.stores_runs);
+             access.residual.has_value(), finish.is_stored, print_operands(access), type_name(access.output.dtype),
+             access.stores_runs);
 }
 
 }  // namespace
@@ -99,20 +103,22 @@ std::string print_wgmma(DType left, DType right, int columns, bool left_in_regis
     registers += fmt::format("{}%{}", i > 0 ? "," : "", i);
     outputs += fmt::format("{}\"+{}\"(d[{}])", i > 0 ? "," : "", is_real ? 'f' : 'r', i);
   }
-  const std::string a = left_in_registers ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
-                                          : fmt::format("%{}", count + 2);
+  const std::string a = left_in_registers
+                            ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
+                            : fmt::format("%{}", count + 2);
   // Floats take two signs, and 16-bit floats also say that no operand in shared memory is transposed.
   std::string options = is_real ? ", 1, 1" : "";
   if (size_of(left) == 2) options += left_in_registers ? ", 0" : ", 0, 0";
-  const std::string instruction = fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{}", columns, 32 / size_of(left),
-                                              is_real ? "f32" : "s32", spelling(left), spelling(right));
+  const std::string instruction =
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{}", columns, 32 / size_of(left),
+                  is_real ? "f32" : "s32", spelling(left), spelling(right));
   return fmt::format(
       "DEVICE void wgmma({0} (&d)[{1}], {2}, u64 b, bool accumulate) {{\n"
       "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{1}, 0; {3} {{{4}}}, {5}, %{6}, p{7};}}\"\n"
       "               : {8} : \"r\"(int(accumulate)), \"l\"(b), {9});\n"
       "}}\n",
-      is_real ? "f32" : "i32", count, left_in_registers ? "const u32 (&a)[4]" : "u64 a", instruction, registers, a, count + 1,
-      options, outputs, left_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
+      is_real ? "f32" : "i32", count, left_in_registers ? "const u32 (&a)[4]" : "u64 a", instruction, registers, a,
+      count + 1, options, outputs, left_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
 }
 
 std::string product_source(const Plan& plan) {

@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/print_expr.h"
@@ -34,7 +33,7 @@ struct Stem {
   /// The pixels that one load can bring.
   int64_t run() const {
     const View planes = source().input.transposed(Ints{0, 3, 1, 2});
-    return moves_in_vectors(planes, 4) && !getenv("WGMMA_SCALAR") ? 4 : 1;
+    return moves_in_vectors(planes, 4) ? 4 : 1;
   }
   int64_t steps_across() const { return ceil_div(across().taps * padded_channels(), 16); }
   int64_t steps() const { return steps_across() * down().taps; }
@@ -49,8 +48,9 @@ struct StemTile {
   int64_t input_rows(const Stem& stem) const {
     return (convolved_rows(stem) - 1) * stem.down().stride + stem.down().taps;
   }
+  /// compute-sanitizer takes a wgmma operand to be 32 bytes a row even where rows overlap, hence the spare at the end.
   int64_t patch_bytes(const Stem& stem) const {
-    return input_rows(stem) * ((width - 1) * 16 + stem.steps_across() * 32);
+    return input_rows(stem) * ((width - 1) * 16 + stem.steps_across() * 32) + width * 16;
   }
   int64_t blocks_at_once(const Stem& stem) const { return stem.steps() * 4 + width * 3 / 4 > 104 ? 3 : 4; }
 };
@@ -89,7 +89,8 @@ std::optional<Stem> describe_stem(const Problem& problem) {
     stem.per_column.push_back(product->finish.operands[static_cast<size_t>(number)]);
   }
   const DType stored = stem.output.dtype;
-  const bool stores_pairs = (is_float(stored) ? size_of(stored) == 2 : stored == DType::i8 || stored == DType::u8) && moves_in_vectors(stem.output, 2);
+  const bool stores_pairs = (is_float(stored) ? size_of(stored) == 2 : stored == DType::i8 || stored == DType::u8) &&
+                            moves_in_vectors(stem.output, 2);
   if (!stores_pairs || !std::all_of(stem.per_column.begin(), stem.per_column.end(), is_per_column)) return std::nullopt;
   return stem;
 }
@@ -172,14 +173,12 @@ double estimate(const Stem& stem, const StemTile& tile, Symbols symbols, const T
   const Ints shape = eval(stem.output.shape, symbols);
   const int64_t blocks = shape[0] * ceil_div(shape[1], tile.rows) * ceil_div(shape[2], tile.stored_width(stem)) *
                          ceil_div(shape[3], kStemChannels);
-  const int64_t blocks_each = ceil_div(blocks, target.multiprocessors);
-  const int64_t multiply = tile.convolved_rows(stem) * stem.steps() * std::max<int64_t>(tile.width / 2, 24);
-  const int64_t finish = tile.convolved_rows(stem) * (100 + tile.width * 4);
-  const int64_t load = 600 + 1000 * ceil_div(tile.patch_bytes(stem) / (2 * stem.padded_channels()), 8 * kStemThreads);
-  const int64_t clocks = std::max(blocks_each * std::max(multiply, finish) + load,
-                                  ceil_div(blocks_each, tile.blocks_at_once(stem)) * (load + multiply + finish));
-  return kLaunchCost + static_cast<double>(clocks) / 1650 +
-         static_cast<double>(product(shape)) / target.bytes_per_microsecond;
+  const int64_t blocks_each = ceil_div(blocks, target.multiprocessors), at_once = tile.blocks_at_once(stem);
+  // Fitted clocks. A block alone on a multiprocessor has nothing to hide its waits under.
+  const int64_t work = tile.convolved_rows(stem) * tile.width * (stem.steps() / 2 + 2 + 16 / at_once);
+  const int64_t clocks = std::max(blocks_each * work, ceil_div(blocks_each, at_once) * (work * 3 / 2 + 1500));
+  return kLaunchCost + std::max(static_cast<double>(clocks) / 1750,
+                                2 * static_cast<double>(product(shape)) / target.bytes_per_microsecond);
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
@@ -195,7 +194,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
     }
   }
   std::stable_sort(all.begin(), all.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
-  if (std::getenv("WGMMA_ALL") == nullptr) all.resize(std::min<size_t>(all.size(), 5));
+  all.resize(std::min<size_t>(all.size(), 5));
   return all;
 }
 
@@ -208,16 +207,16 @@ Stem stem_of(const Problem& problem) {
 std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
   const Stem stem = stem_of(problem);
   const StemTile tile = StemTile::of(tactic);
-  return {
-      fmt::format("#include \"common.cuh\"\nusing From = {};\nusing Element = {};\nusing Result = {};\n"
-                  "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kStepsAcross = {};\n"
-                  "constexpr int kColumnOperands = {}, kBlocks = {}, kRun = {};\nconstexpr bool kPools = {};\n"
-                  "{}{}#include \"wgmma_stem.cuh\"\n",
-                  type_name(stem.source().input.dtype), type_name(stem.product.element), type_name(stem.output.dtype), tile.width,
-                  stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.steps_across(),
-                  stem.per_column.size(), tile.blocks_at_once(stem), stem.run(), stem.pool.has_value(),
-                  print_wgmma(stem.product.element, stem.product.element, static_cast<int>(tile.width), true),
-                  print_maths("Maths", stem.product.finish.expr))};
+  return {fmt::format(
+      "#include \"common.cuh\"\nusing From = {};\nusing Element = {};\nusing Result = {};\n"
+      "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kStepsAcross = {};\n"
+      "constexpr int kColumnOperands = {}, kBlocks = {}, kRun = {};\nconstexpr bool kPools = {};\n"
+      "{}{}#include \"wgmma_stem.cuh\"\n",
+      type_name(stem.source().input.dtype), type_name(stem.product.element), type_name(stem.output.dtype), tile.width,
+      stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.steps_across(),
+      stem.per_column.size(), tile.blocks_at_once(stem), stem.run(), stem.pool.has_value(),
+      print_wgmma(stem.product.element, stem.product.element, static_cast<int>(tile.width), true),
+      print_maths("Maths", stem.product.finish.expr))};
 }
 
 std::unique_ptr<Kernel> kernel(const KernelRequest& request, const Device& device) {
