@@ -21,7 +21,8 @@ Array scores_of(const Array& q, const Array& k, double scale) {
 /// What the mask, the windows and the lengths add to the scores, or nothing. `causal` stays set where the Attention op
 /// can see to that itself.
 Array attention_bias(Call& c, const Array& q, const Array& k, bool& causal, bool whole) {
-  const Dim queries = q.size(2), keys = k.size(2), past = c.has(4) ? c[4].size(2) : 0;
+  const Dim &queries = q.size(2), &keys = k.size(2);
+  const Dim past = c.has(4) ? c[4].size(2) : 0;
   const Array lengths = c.has(6) ? c[6].along(0, 4) : Array(), key = iota(c.b, keys);
   const Array query = iota(c.b, queries).unsqueeze({1}) + (lengths ? lengths - queries : size_array(c.b, past));
   Array allowed, bias;

@@ -112,7 +112,8 @@ Results non_max_suppression(Call& c) {
   require_equal(c.b, boxes.size(0), scores.size(0), "the boxes' batch size");
   require_equal(c.b, boxes.size(1), scores.size(2), "the number of boxes");
   require_equal(c.b, boxes.size(2), 4, "the number of a box's coordinates");
-  const Dim groups = scores.size(0) * scores.size(1), count = scores.size(2);
+  const Dim groups = scores.size(0) * scores.size(1);
+  const Dim& count = scores.size(2);
   const Arrays sorted = add(c.b, ops::TopK{2, count}, {scores});
   const Array ordered = gather(box_corners(boxes, c.flag("center_point_box")), {0, sorted[1].unsqueeze({3}), 3},
                                joined(scores.shape(), {4}));
