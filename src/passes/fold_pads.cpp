@@ -4,6 +4,7 @@
 #include "ops/movement.h"
 #include "passes/passes.h"
 #include "passes/term.h"
+#include "passes/walk.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -21,16 +22,6 @@ bool pads_by(const ops::Window& window, int64_t least, int64_t most) {
   for (size_t i = 0; i < window.rank(); ++i) {
     for (const Dim& amount : {window.before[i], window.after[i]}) {
       if (amount.lower() < least || amount.upper() > most) return false;
-    }
-  }
-  return true;
-}
-
-bool every_window_meets_input(const ops::Pool& pool, const Shape& input) {
-  for (size_t i = 0; i < pool.window.rank(); ++i) {
-    if (pool.window.dilations[i] != 1 || input[i + 1].lower() < 1 || pool.window.before[i].upper() >= pool.taps[i] ||
-        pool.window.after[i].upper() >= pool.taps[i]) {
-      return false;
     }
   }
   return true;

@@ -5,6 +5,8 @@
 
 namespace camshaft::core::passes {
 
+class Targets;
+
 /// Computes what depends on constants alone. Views stay views, and nothing is broadcast into a large constant.
 Graph fold_constants(const Graph& graph);
 /// Merges views, removes maths that changes nothing, and does maths before a broadcast rather than after it.
@@ -34,10 +36,13 @@ Graph flatten_linears(const Graph& graph);
 Graph fold_scales(const Graph& graph);
 /// Makes the linear layers that read one input, such as Q, K and V, into slices of one layer.
 Graph merge_projections(const Graph& graph);
-/// Throws for a precision that no pass can produce.
-void require_supported(const Options& options);
-/// Gives FP32 values the types that `precision` and `io_precision` ask for.
-Graph apply_precision(const Graph& graph, const Options& options);
+/// Turns products of dequantised operands, as in models with Q/DQ nodes, into products of their 8-bit steps.
+Graph integer_products(const Graph& graph);
+
+/// Turns the products that are to be int8 or fp8 into those. `targets` must have measured this graph.
+Graph quantize(const Graph& graph, const Targets& targets);
+/// Gives FP32 values, and the graph's inputs and outputs, the floating-point types that `targets` asks for.
+Graph apply_precision(const Graph& graph, const Targets& targets);
 
 /// Replaces composite ops that the device does not keep whole.
 Graph decompose(const Graph& graph, const KeepsWhole& keeps_whole);

@@ -10,6 +10,7 @@
 #include "ops/reduce.h"
 #include "ops/views.h"
 #include "passes/passes.h"
+#include "passes/targets.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -31,9 +32,12 @@ bool has(const Graph& graph) {
 constexpr Pass kFoldConstants = {"fold_constants", fold_constants}, kSimplify = {"simplify", simplify},
                kSinkViews = {"sink_views", sink_views, has<ops::Reshape, ops::Transpose>};
 
-// Patterns are matched before the layout moves their axes. Weights are scaled and merged as nodes, and computed only
-// once their type is known.
+constexpr Pass kArrangeConcats = {"arrange_concats", arrange_concats, has<ops::Concat>};
+
+// Quantised weights are found before folding would dequantise them. Patterns are matched before the layout moves their
+// axes. Weights are scaled and merged as nodes, and computed only once their type is known.
 constexpr Pass kPortable[] = {
+    {"integer_products", integer_products, has<ops::MatMul, ops::Conv>},
     kFoldConstants,
     kSimplify,
     {"recognize_slices", recognize_slices, has<ops::Gather, ops::Scatter, ops::Concat>},
@@ -48,7 +52,7 @@ constexpr Pass kPortable[] = {
     {"fold_pads", fold_pads, has<ops::Pad>},
     {"flatten_linears", flatten_linears, has<ops::MatMul>},
     kSinkViews,
-    {"arrange_concats", arrange_concats, has<ops::Concat>},
+    kArrangeConcats,
     {"fold_scales", fold_scales, has<ops::MatMul, ops::Conv, ops::ConvTranspose>},
     {"merge_projections", merge_projections, has<ops::MatMul>},
 };
@@ -66,7 +70,7 @@ bool contains(const std::vector<std::string>& names, std::string_view name) {
 void require_known_names(const Options& options) {
   const std::vector<std::string> known = names();
   for (const std::string& name : options.disabled) {
-    if (!contains(known, name)) fail("There is no pass \"{}\" to turn off. The passes are: {}.", name, join(known));
+    if (!contains(known, name)) fail("there is no pass \"{}\" to turn off; the passes are {}", name, join(known));
   }
 }
 
@@ -89,7 +93,9 @@ std::vector<std::string> names() {
 
 Graph optimize_structure(Graph graph, const Options& options) {
   require_known_names(options);
-  require_supported(options);
+  if (options.io_precision && is_eight_bit(*options.io_precision)) {
+    fail("inputs and outputs cannot be int8 or fp8, as callers have no scales for them; use fp16, bf16 or fp32");
+  }
   size_t done = 0;
   for (const Pass& pass : kPortable) {
     if (options.tick) options.tick(done++, std::size(kPortable));
@@ -99,7 +105,14 @@ Graph optimize_structure(Graph graph, const Options& options) {
 }
 
 Graph optimize_precision(const Graph& graph, const Options& options) {
-  Graph typed = apply_precision(graph, options);
+  const Targets targets(graph, options);
+  Graph typed = graph;
+  if (targets.quantizes()) {
+    typed = quantize(graph, targets);
+    run(kArrangeConcats, typed, options);
+  }
+  if (targets.narrow() != DType::f32 || options.io_precision || !options.pins.empty())
+    typed = apply_precision(typed, targets);
   run(kFoldConstants, typed, options);
   return typed;
 }

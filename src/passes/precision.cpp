@@ -23,10 +23,6 @@ namespace {
 constexpr int64_t kSmallConstant = 4096;
 constexpr double kSmallestNormalHalf = 0x1p-14;
 
-DType type_of(Precision precision) {
-  return precision == Precision::fp16 ? DType::f16 : precision == Precision::bf16 ? DType::bf16 : DType::f32;
-}
-
 bool accumulates(const Op& op) {
   const auto* reduce = op.as<ops::Reduce>();
   return reduce != nullptr && reduce->kind != ops::Reduce::Kind::min && reduce->kind != ops::Reduce::Kind::max;
@@ -40,14 +36,15 @@ bool grows_quickly(const Expr& expr) {
 
 class Narrowing {
  public:
-  Narrowing(const Graph& graph, DType narrow, std::optional<DType> io, const LogCallback& log)
+  Narrowing(const Graph& graph, const Targets& targets, std::optional<DType> io)
       : graph_(graph),
-        narrow_(narrow),
+        targets_(targets),
+        narrow_(targets.narrow()),
         io_(io),
-        log_(log),
+        log_(targets.options().log),
         uses_(graph),
         groups_(graph, uses_),
-        facts_(precision_facts(graph, narrow, io == narrow)),
+        facts_(precision_facts(graph, targets, io == narrow_)),
         b_(builder_like(graph)),
         state_(graph) {}
 
@@ -58,8 +55,10 @@ class Narrowing {
     }
     for (const Node& node : graph_.nodes()) {
       b_.set_origin(node.origin);
+      note_pin(node);
       const Values results = convert_node(node);
-      for (size_t i = 0; i < results.size(); ++i) state_[node.outputs[i]].value = results[i];
+      for (size_t i = 0; i < results.size(); ++i)
+        state_[node.outputs[i]].value = stored(node, node.outputs[i], results[i]);
     }
     for (const NamedValue& output : graph_.outputs()) {
       const Node* node = graph_.producer(output.value);
@@ -71,8 +70,8 @@ class Narrowing {
 
  private:
   struct State {
-    Value value;                              ///< In the new graph, in either type.
-    std::optional<Value> narrow_weight;       ///< Holds no value if the weight does not fit.
+    Value value;                              ///< In the new graph, in any type.
+    std::optional<DType> pin;                 ///< The type that it is to be stored in.
     bool from_narrow = false, grows = false;  ///< Of the maths so far in a group of Maps.
   };
 
@@ -87,52 +86,73 @@ class Narrowing {
   Value as(Value value, DType type) { return ops::cast(b_, state_[value].value, type); }
   Value as_declared(Value value) { return as(value, graph_.type(value).dtype); }
 
+  DType product_type(const Node& node) const { return Targets::float_type(targets_.precision(node)); }
+
+  /// A pin on any node of a fused layer, other than its product, decides the type of the layer's result.
+  void note_pin(const Node& node) {
+    const std::optional<Precision> pin = targets_.pin(node);
+    if (!pin || is_eight_bit(*pin) || multiplied_inputs(node.op) > 0 || ops::is_view(node.op)) return;
+    for (Value output : node.outputs) state_[groups_.root(output)].pin = Targets::float_type(*pin);
+  }
+
+  /// A cast after an op fuses into it, and sees its unrounded result.
+  Value stored(const Node& node, Value source, Value result) {
+    if (graph_.type(source).dtype != DType::f32 || !groups_.is_stored(source) || ops::is_view(node.op) ||
+        b_.is_known(result))
+      return result;
+    if (const std::optional<DType> pin = state_[source].pin) return ops::cast(b_, result, *pin);
+    return facts_[source].overflows ? ops::cast(b_, result, DType::f32) : result;
+  }
+
   /// Empty if the weight does not fit.
-  std::optional<Tensor> converted(Value weight) const {
+  std::optional<Tensor> converted(Value weight, DType type) const {
     const Tensor wide = weight_of(graph_, weight);
     const double most = largest_magnitude(wide);
-    const bool fits = most <= largest(narrow_) && (narrow_ != DType::f16 || most == 0 || most >= kSmallestNormalHalf);
-    std::optional<Tensor> result = fits ? std::optional(convert(wide, narrow_)) : std::nullopt;
+    const bool fits = most <= largest(type) && (type != DType::f16 || most == 0 || most >= kSmallestNormalHalf);
+    std::optional<Tensor> result = fits ? std::optional(convert(wide, type)) : std::nullopt;
     evict(wide);
     return result;
   }
 
   /// These are most of a model's bytes, so they are converted on all threads before the walk.
   void convert_product_weights() {
-    Values weights;
+    std::vector<std::pair<Value, DType>> weights;
     for (const Node& node : graph_.nodes()) {
-      if (!is_product(node.op) || !may_narrow(node.inputs[1]) || facts_[node.inputs[0]].must_stay_wide()) continue;
-      const Value root = trace(graph_, node.inputs[1]).root;
-      if (is_weight(graph_, root) && converted_.try_emplace(root).second) weights.push_back(root);
+      if (!is_product(node.op) || !runs_narrow(node) || facts_[node.inputs[0]].must_stay_wide()) continue;
+      const std::pair key(trace(graph_, node.inputs[1]).root, product_type(node));
+      if (is_weight(graph_, key.first) && converted_.try_emplace(key).second) weights.push_back(key);
     }
-    parallel_jobs(weights.size(), [&](size_t i) { converted_.at(weights[i]) = converted(weights[i]); });
+    parallel_jobs(weights.size(),
+                  [&](size_t i) { converted_.at(weights[i]) = converted(weights[i].first, weights[i].second); });
   }
 
-  /// Converts what is stored, and keeps the views, so that tied weights stay tied.
-  Value narrow_weight(Value value) {
-    std::optional<Value>& known = state_[value].narrow_weight;
-    if (known) return *known;
+  bool runs_narrow(const Node& product) const {
+    return graph_.type(product.inputs[0]).dtype == DType::f32 && product_type(product) != DType::f32;
+  }
+
+  /// Converts what is stored, and keeps the views, so that tied weights stay tied. Nothing if it does not fit.
+  Value narrow_weight(Value value, DType type) {
     const Node& node = *graph_.producer(value);
     if (ops::is_view(node.op) && !is_copying_reshape(graph_, value)) {
-      const Value input = narrow_weight(node.inputs[0]);
-      return *(known = input ? b_.add1(node.op, {input}) : Value{});
+      const Value input = narrow_weight(node.inputs[0], type);
+      return input ? b_.add1(node.op, {input}) : Value{};
     }
-    const auto ready = converted_.find(value);
-    const std::optional<Tensor> tensor = ready != converted_.end() ? ready->second : converted(value);
-    return *(known = tensor ? b_.constant(*tensor) : Value{});
+    const auto [entry, is_new] = converted_.try_emplace({value, type});
+    if (is_new) entry->second = converted(value, type);
+    return entry->second ? b_.constant(*entry->second) : Value{};
   }
 
   /// Nothing if the value must stay wide.
-  Value narrowed(Value value) {
-    if (is_weight(graph_, value)) return narrow_weight(value);
-    return facts_[value].must_stay_wide() ? Value{} : as(value, narrow_);
+  Value narrowed(Value value, DType type) {
+    if (is_weight(graph_, value)) return narrow_weight(value, type);
+    return facts_[value].must_stay_wide() ? Value{} : as(value, type);
   }
 
   /// The inputs, with the first `count` narrow if all of those can be, and the rest as they are.
-  std::optional<Values> narrowed_inputs(const Node& node, size_t count) {
+  std::optional<Values> narrowed_inputs(const Node& node, size_t count, DType type) {
     Values inputs;
     for (Value input : node.inputs) {
-      inputs.push_back(inputs.size() < count ? narrowed(input) : state_[input].value);
+      inputs.push_back(inputs.size() < count ? narrowed(input, type) : state_[input].value);
       if (!inputs.back()) return std::nullopt;
     }
     return inputs;
@@ -141,44 +161,43 @@ class Narrowing {
   Values as_written(const Node& node) {
     Values inputs;
     for (Value input : node.inputs) inputs.push_back(as_declared(input));
-    return b_.add(
-        transform_subgraphs(node.op, [&](const Graph& body) { return Narrowing(body, narrow_, {}, log_).run(); }),
-        inputs);
+    return b_.add(transform_subgraphs(node.op, [&](const Graph& body) { return Narrowing(body, targets_, {}).run(); }),
+                  inputs);
   }
 
   Values convert_node(const Node& node) {
     if (node.op.is<ops::Map>()) return {convert_map(node)};
     if (ops::is_view(node.op)) return b_.add(node.op, {state_[node.inputs[0]].value});
+    if (multiplied_inputs(node.op) > 0) return runs_narrow(node) ? convert_product(node) : as_written(node);
     if (node.inputs.empty() || !may_narrow(node.inputs[0])) return as_written(node);
-    if (multiplied_inputs(node.op) > 0) return convert_product(node);
     if (const size_t moved = moved_inputs(node)) {
-      const std::optional<Values> inputs = moves_narrow(node, moved) ? narrowed_inputs(node, moved) : std::nullopt;
+      const std::optional<Values> inputs =
+          moves_narrow(node, moved) ? narrowed_inputs(node, moved, narrow_) : std::nullopt;
       return inputs ? b_.add(node.op, *inputs) : as_written(node);
     }
     return is_narrowed(node.inputs[0]) ? convert_row_op(node) : as_written(node);
   }
 
   Values convert_product(const Node& node) {
-    if (const auto inputs = narrowed_inputs(node, multiplied_inputs(node.op))) return b_.add(node.op, *inputs);
+    if (const auto inputs = narrowed_inputs(node, multiplied_inputs(node.op), product_type(node)))
+      return b_.add(node.op, *inputs);
     report_wide(node);
     return as_written(node);
   }
 
-  void report_wide(const Node& node) const {
+  void report_wide(const Node& node) {
     if (!log_) return;
+    const DType type = product_type(node);
     const std::string layer =
         fmt::format("{} \"{}\" stays in float32", node.op.name(), node.origin.empty() ? "" : node.origin[0]);
-    for (Value input : node.inputs) {
-      const std::optional<Value>& weight = state_[input].narrow_weight;
-      if (!weight || *weight) continue;
-      log_(Severity::warning,
-           fmt::format("{}: its largest weight, {:g}, is outside the range of {}.", layer,
-                       largest_magnitude(weight_of(graph_, trace(graph_, input).root)), name_of(narrow_)));
-      return;
+    if (facts_[node.outputs[0]].pinned) return log_(Severity::info, layer + ": the model casts its input to that");
+    for (Value input : std::span(node.inputs).first(multiplied_inputs(node.op))) {
+      if (!is_weight(graph_, input) || narrow_weight(input, type)) continue;
+      const double most = largest_magnitude(weight_of(graph_, trace(graph_, input).root));
+      return log_(Severity::warning,
+                  fmt::format("{}: its largest weight, {:g}, is outside the range of {}", layer, most, name_of(type)));
     }
-    log_(Severity::info, facts_[node.outputs[0]].pinned
-                             ? layer + ", as the model casts its input."
-                             : fmt::format("{}: its input may not fit {}.", layer, name_of(narrow_)));
+    log_(Severity::info, fmt::format("{}: its input may not fit {}", layer, name_of(type)));
   }
 
   bool moves_narrow(const Node& node, size_t moved) const {
@@ -188,7 +207,7 @@ class Narrowing {
       // A table of embeddings. Other maths on constants has yet to fold, and is converted where it is read.
       return node.op.is<ops::Gather>() && facts.leads_to_product && !facts.huge;
     }
-    if (moved > 1 && facts.feeds_product && !facts.wide_output) return true;
+    if (moved > 1 && facts.feeds_product && !facts.read_wide) return true;
     return std::all_of(parts.begin(), parts.end(), [&](Value v) { return is_narrowed(v) || is_known(v); }) &&
            (moved == 1 || facts.leads_to_product);
   }
@@ -207,7 +226,8 @@ class Narrowing {
 
   bool stores_narrow(Value result) const {
     const PrecisionFacts& facts = facts_[result];
-    if (!may_narrow(result) || !groups_.is_stored(result) || facts.must_stay_wide() || facts.wide_output) return false;
+    if (!may_narrow(result) || !groups_.is_stored(result) || state_[result].pin) return false;
+    if (facts.must_stay_wide() || facts.read_wide) return false;
     if (facts.feeds_product) return true;
     const Node* reader = uses_.sole_reader(result);
     const bool is_summed = reader != nullptr && accumulates(reader->op) && !groups_.anchor(result);
@@ -230,25 +250,25 @@ class Narrowing {
       operands.push_back(state_[input].value);
       const bool inside = !groups_.is_stored(input);
       state.grows |= inside && state_[input].grows;
-      state.from_narrow |= (inside && state_[input].from_narrow) ||
-                           (is_narrowed(input) && graph_.type(input).shape == graph_.type(result).shape);
+      state.from_narrow |=
+          (inside && state_[input].from_narrow) || ((is_narrowed(input) || is_quantized(graph_, input)) &&
+                                                    graph_.type(input).shape == graph_.type(result).shape);
     }
     const bool constant = std::all_of(node.inputs.begin(), node.inputs.end(), [&](Value v) { return is_known(v); });
     const bool narrow = !constant && stores_narrow(result);
     for (size_t i = 0; narrow && i < operands.size(); ++i) {
-      const Value weight = is_large_weight(node.inputs[i]) ? narrow_weight(node.inputs[i]) : Value{};
+      const Value weight = is_large_weight(node.inputs[i]) ? narrow_weight(node.inputs[i], narrow_) : Value{};
       if (weight) operands[i] = weight;
     }
     Expr expr;
     const Reg wide = expr.splice(source, [&](const Instruction& load) {
-      return cast(expr, expr.load(load.integer, b_.dtype(operands[load.integer])), load.type);
+      return expr.cast(expr.load(load.integer, b_.dtype(operands[load.integer])), load.type);
     });
-    return b_.add1(ops::Map{expr.finish(narrow ? cast(expr, wide, narrow_) : wide)}, operands);
+    return b_.add1(ops::Map{expr.finish(narrow ? expr.cast(wide, narrow_) : wide)}, operands);
   }
 
-  static Reg cast(Expr& expr, Reg x, DType type) { return expr[x].type == type ? x : expr.cast(x, type); }
-
   const Graph& graph_;
+  const Targets& targets_;
   DType narrow_;
   std::optional<DType> io_;
   const LogCallback& log_;
@@ -257,24 +277,14 @@ class Narrowing {
   PerValue<PrecisionFacts> facts_;
   GraphBuilder b_;
   PerValue<State> state_;
-  std::map<Value, std::optional<Tensor>> converted_;
+  std::map<std::pair<Value, DType>, std::optional<Tensor>> converted_;
 };
 
 }  // namespace
 
-void require_supported(const Options& options) {
-  for (const Precision precision : {options.precision, options.io_precision.value_or(Precision::fp32)}) {
-    if (precision != Precision::int8 && precision != Precision::fp8) continue;
-    fail("The precision {} is not supported yet. Use fp16, bf16, tf32 or fp32.",
-         precision == Precision::int8 ? "int8" : "fp8");
-  }
-}
-
-Graph apply_precision(const Graph& graph, const Options& options) {
-  const DType narrow = type_of(options.precision);
-  if (narrow == DType::f32 && !options.io_precision) return graph;
-  const auto io = options.io_precision ? std::optional(type_of(*options.io_precision)) : std::nullopt;
-  return Narrowing(graph, narrow, io, options.log).run();
+Graph apply_precision(const Graph& graph, const Targets& targets) {
+  const std::optional<Precision> io = targets.options().io_precision;
+  return Narrowing(graph, targets, io ? std::optional(Targets::float_type(*io)) : std::nullopt).run();
 }
 
 }  // namespace camshaft::core::passes

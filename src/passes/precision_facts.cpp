@@ -17,17 +17,23 @@ namespace {
 
 using Facts = PerValue<PrecisionFacts>;
 
-void look_ahead(const Graph& graph, const Node& node, Facts& facts) {
+bool is_byte(DType type) { return size_of(type) == 1 && type != DType::boolean; }
+
+void look_ahead(const Graph& graph, const Node& node, const Targets& targets, Facts& facts) {
   PrecisionFacts results;
+  bool quantizes = false;
   for (Value output : node.outputs) {
-    if (graph.type(output).dtype == DType::f32) results = facts[output];
+    const DType type = graph.type(output).dtype;
+    if (type == DType::f32 || is_byte(type)) results = facts[output];
+    quantizes = is_byte(type) && node.op.is<ops::Map>();
   }
-  const size_t multiplied = multiplied_inputs(node.op), moved = moved_inputs(node);
+  const size_t multiplied = multiplied_inputs(node.op), moved = quantizes ? node.inputs.size() : moved_inputs(node);
+  const bool is_wide = multiplied > 0 && Targets::float_type(targets.precision(node)) != targets.narrow();
   for (size_t i = 0; i < (multiplied > 0 ? multiplied : node.inputs.size()); ++i) {
     PrecisionFacts& input = facts[node.inputs[i]];
-    input.feeds_product |= multiplied > 0 || (i < moved && results.feeds_product);
-    input.leads_to_product |= multiplied > 0 || results.leads_to_product;
-    input.wide_output |= is_rearrangement(node.op) && results.wide_output;
+    input.feeds_product |= (multiplied > 0 && !is_wide) || (i < moved && results.feeds_product);
+    input.leads_to_product |= multiplied > 0 ? !is_wide : results.leads_to_product;
+    input.read_wide |= is_wide || ((is_rearrangement(node.op) || node.op.is<ops::Pool>()) && results.read_wide);
   }
 }
 
@@ -51,7 +57,9 @@ void describe_map(const Graph& graph, const Node& node, double limit, const Fact
   bool counts = false, measures = false;
   for (Value input : node.inputs) {
     const DType type = graph.type(input).dtype;
-    if (facts[input].counted || (is_integer(type) && size_of(type) > 1)) {
+    if (is_quantized(graph, input)) {
+      measures = true;
+    } else if (facts[input].counted || (is_integer(type) && size_of(type) > 1)) {
       counts = true;
     } else if (is_float(type) && graph.constant(trace(graph, input).root) == nullptr) {
       measures = true;
@@ -65,11 +73,15 @@ void describe_map(const Graph& graph, const Node& node, double limit, const Fact
   result.counted = counts && !measures;
 }
 
-void look_back(const Graph& graph, const Node& node, double limit, Facts& facts) {
+void look_back(const Graph& graph, const Node& node, const Targets& targets, Facts& facts) {
+  // A few masks may be added together.
+  const double limit = largest(targets.narrow() == DType::f32 ? DType::f16 : targets.narrow()) / 4;
   const bool bounds = multiplied_inputs(node.op) > 0 || node.op.is<ops::Softmax>() || node.op.is<ops::Norm>();
   for (Value output : node.outputs) {
     if (graph.type(output).dtype != DType::f32) continue;
     PrecisionFacts& result = facts[output];
+    result.overflows = ops::is_view(node.op) ? facts[node.inputs[0]].overflows
+                                             : !node.inputs.empty() && targets.overflows(node.origin);
     for (Value input : node.inputs) {
       result.huge |= facts[input].huge && !bounds;
       result.counted |= facts[input].counted && ops::is_view(node.op);
@@ -85,16 +97,26 @@ void look_back(const Graph& graph, const Node& node, double limit, Facts& facts)
 
 }  // namespace
 
-Facts precision_facts(const Graph& graph, DType narrow, bool narrow_outputs) {
+Facts precision_facts(const Graph& graph, const Targets& targets, bool narrow_outputs) {
   Facts facts(graph);
   for (const NamedValue& output : graph.outputs()) {
     facts[output.value] = {
-        .feeds_product = narrow_outputs, .leads_to_product = narrow_outputs, .wide_output = !narrow_outputs};
+        .feeds_product = narrow_outputs, .leads_to_product = narrow_outputs, .read_wide = !narrow_outputs};
   }
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) look_ahead(graph, *node, facts);
-  // A few masks may be added together.
-  for (const Node& node : graph.nodes()) look_back(graph, node, largest(narrow) / 4, facts);
+  for (const NamedValue& input : graph.inputs()) facts[input.value].overflows = targets.overflows({input.name});
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node)
+    look_ahead(graph, *node, targets, facts);
+  for (const Node& node : graph.nodes()) look_back(graph, node, targets, facts);
   return facts;
+}
+
+bool is_quantized(const Graph& graph, Value value) {
+  const DType type = graph.type(value).dtype;
+  const Node* node = graph.producer(trace(graph, value).root);
+  if (node != nullptr && type == DType::i32 && node->op.is<ops::Map>() && !node->inputs.empty()) {
+    node = graph.producer(trace(graph, node->inputs[0]).root);  // Past the correction for a zero point.
+  }
+  return node != nullptr && is_product(node->op) && is_byte(graph.type(node->inputs[0]).dtype);
 }
 
 size_t moved_inputs(const Node& node) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "passes/walk.h"
+#include "passes/targets.h"
 
 namespace camshaft::core::passes {
 
@@ -11,8 +11,10 @@ struct PrecisionFacts {
   bool feeds_product = false;
   /// It flows into a product or attention through floating-point ops.
   bool leads_to_product = false;
-  /// It, or a view of it, leaves the graph in a wider type.
-  bool wide_output = false;
+  /// It, or a view of it, leaves the graph in a wider type or is read by a product that is pinned to one.
+  bool read_wide = false;
+  /// On the samples it came near the end of the narrow type's range.
+  bool overflows = false;
   /// It may hold a constant too large for the narrow type, as masks do.
   bool huge = false;
   /// It is computed from integers alone, as positions are, which a narrow float cannot count far.
@@ -20,12 +22,14 @@ struct PrecisionFacts {
   /// It comes from the model's own cast up from a narrow float.
   bool pinned = false;
 
-  bool must_stay_wide() const { return huge || counted || pinned; }
+  bool must_stay_wide() const { return overflows || huge || counted || pinned; }
 };
 
-/// `narrow_outputs` says that the graph's outputs will have the type `narrow`.
-PerValue<PrecisionFacts> precision_facts(const Graph& graph, DType narrow, bool narrow_outputs);
+/// `narrow_outputs` says that the graph's outputs will have the narrow type.
+PerValue<PrecisionFacts> precision_facts(const Graph& graph, const Targets& targets, bool narrow_outputs);
 
+/// Whether it holds the sums of an 8-bit product.
+bool is_quantized(const Graph& graph, Value value);
 /// How many of the op's first inputs hold elements that it only moves or pools. Zero for other ops.
 size_t moved_inputs(const Node& node);
 /// How many of the op's first inputs are multiplied on tensor cores. Zero for other ops.

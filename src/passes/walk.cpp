@@ -28,4 +28,14 @@ PerValue<int> depths(const Graph& graph) {
 
 bool is_product(const Op& op) { return op.is<ops::MatMul>() || op.is<ops::Conv>() || op.is<ops::ConvTranspose>(); }
 
+bool every_window_meets_input(const ops::Pool& pool, const Shape& input) {
+  for (size_t i = 0; i < pool.window.rank(); ++i) {
+    if (pool.window.dilations[i] != 1 || input[i + 1].lower() < 1 || pool.window.before[i].upper() >= pool.taps[i] ||
+        pool.window.after[i].upper() >= pool.taps[i]) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace camshaft::core::passes

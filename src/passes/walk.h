@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/rewrite.h"
+#include "ops/conv.h"
 
 namespace camshaft::core::passes {
 
@@ -44,5 +45,7 @@ PerValue<int> depths(const Graph& graph);
 
 /// Whether the op is a matrix product or a convolution.
 bool is_product(const Op& op);
+/// Whether it is certain that no window lies in the padding alone.
+bool every_window_meets_input(const ops::Pool& pool, const Shape& input);
 
 }  // namespace camshaft::core::passes

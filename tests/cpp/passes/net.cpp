@@ -119,7 +119,8 @@ X Net::constant(const Ints& shape, const std::vector<double>& values, DType type
 }
 
 Graph Net::finish(const std::vector<X>& outputs) {
-  for (const X& output : outputs) b.output(fmt::format("y{}", b.graph().outputs().size()), output.value);
+  for (size_t i = b.graph().outputs().size(); i < outputs.size(); ++i)
+    b.output(fmt::format("y{}", i), outputs[i].value);
   return b.finish();
 }
 
@@ -155,7 +156,38 @@ double difference(const Tensor& actual, const Tensor& expected) {
 }
 
 double tolerance(Precision precision) {
-  return precision == Precision::fp16 ? 5e-3 : precision == Precision::bf16 ? 4e-2 : 1e-5;
+  if (precision == Precision::fp32 || precision == Precision::tf32) return 1e-5;
+  return precision == Precision::fp16 ? 5e-3 : 4e-2;
+}
+
+void calibrate(passes::Options& options, const Graph& graph, const std::vector<Tensor>& inputs) {
+  options.measure = [structure = passes::optimize_structure(graph, options), inputs](const Values& values) {
+    GraphBuilder b(structure.symbol_count());
+    Values copies(structure.value_count());
+    for (const auto& [name, value] : structure.inputs()) copies[value.index()] = b.input(name, structure.type(value));
+    for (const Node& node : structure.nodes()) {
+      Values operands;
+      for (Value input : node.inputs) operands.push_back(copies[input.index()]);
+      const Values results = b.add(node.op, operands);
+      for (size_t i = 0; i < results.size(); ++i) copies[node.outputs[i].index()] = results[i];
+    }
+    for (Value value : values) b.output(std::to_string(value.id), copies[value.index()]);
+    std::vector<passes::Range> ranges;
+    for (const Tensor& tensor : run_reference(b.finish(), inputs)) {
+      passes::Range& range = ranges.emplace_back(passes::Range{0, 0, true});
+      for (const double x : to_doubles(tensor)) {
+        range.clip = range.largest = std::max(range.largest, std::abs(x));
+        range.non_negative &= x >= 0;
+      }
+    }
+    return ranges;
+  };
+}
+
+Compiled calibrated(const std::vector<X>& outputs, passes::Options options) {
+  Net& net = *outputs[0].net;
+  calibrate(options, net.finish(outputs), net.inputs());
+  return Compiled(outputs, options);
 }
 
 Compiled::Compiled(const std::vector<X>& outputs, const passes::Options& options) {
@@ -165,9 +197,11 @@ Compiled::Compiled(const std::vector<X>& outputs, const passes::Options& options
   std::vector<Tensor> given = net.inputs();
   for (size_t i = 0; i < given.size(); ++i) given[i] = convert(given[i], type(inputs()[i].value).dtype);
   const std::vector<Tensor> expected = run_reference(original, net.inputs()), actual = run_reference(*this, given);
+  double allowed = std::max(tolerance(options.precision), tolerance(options.io_precision.value_or(Precision::fp32)));
+  for (const auto& [name, precision] : options.pins) allowed = std::max(allowed, tolerance(precision));
   for (size_t i = 0; i < expected.size(); ++i) {
     EXPECT_TRUE(options.io_precision || actual[i].dtype() == expected[i].dtype());
-    EXPECT_LE(difference(actual[i], expected[i]), tolerance(options.io_precision.value_or(options.precision))) << str();
+    EXPECT_LE(difference(actual[i], expected[i]), allowed) << str();
   }
 }
 

@@ -101,6 +101,11 @@ struct Compiled : Graph {
   static const Op& anchor(const Node& node);
 };
 
+/// Gives `options.measure` the exact ranges on `inputs`. It is for `graph` after `optimize_structure`.
+void calibrate(passes::Options& options, const Graph& graph, const std::vector<Tensor>& inputs);
+/// With the network's own inputs as its samples.
+Compiled calibrated(const std::vector<X>& outputs, passes::Options options);
+
 inline std::string layers(X output, const passes::Options& options = {}) {
   return Compiled({output}, options).layers();
 }

@@ -38,7 +38,7 @@ TEST(Precision, InputsAndOutputsChangeOnlyOnRequest) {
   EXPECT_EQ(graph.type(graph.outputs()[1].value).dtype, DType::i64);
 }
 
-TEST(Precision, Tf32LeavesTheGraphAndEightBitsAreRefused) {
+TEST(Precision, Tf32LeavesTheGraphAndEightBitsNeedSamples) {
   Net n;
   const Graph graph = n.finish({n.input({2, 8}).linear(8)});
   EXPECT_EQ(compile(graph, {Precision::tf32}).str(), compile(graph).str());

@@ -223,7 +223,9 @@ void check_random_graphs(const std::shared_ptr<Backend>& backend, Precision prec
     const Graph original = random.net.finish(random.outputs);
     const std::vector<Tensor>& inputs = random.net.inputs();
     const std::vector<Tensor> expected = run_reference(original, inputs);
-    const Graph graph = compile(original, {precision});
+    passes::Options options{precision};
+    if (precision == Precision::int8) calibrate(options, original, inputs);
+    const Graph graph = compile(original, options);
     const std::vector<Tensor> actual = backend ? run_on(backend, graph, inputs) : run_reference(graph, inputs);
     for (size_t i = 0; i < expected.size(); ++i) {
       ASSERT_LE(difference(actual[i], expected[i]), tolerance(precision)) << original.str() << "became\n"
@@ -234,6 +236,7 @@ void check_random_graphs(const std::shared_ptr<Backend>& backend, Precision prec
 
 TEST(RandomGraphs, KeepTheirMeaning) { check_random_graphs(nullptr, Precision::fp32, 300); }
 TEST(RandomGraphs, KeepTheirMeaningInHalfPrecision) { check_random_graphs(nullptr, Precision::fp16, 200); }
+TEST(RandomGraphs, StayCloseInInt8) { check_random_graphs(cpu::make_backend(2), Precision::int8, 100); }
 TEST(RandomGraphs, RunOnTheCpu) { check_random_graphs(cpu::make_backend(2), Precision::fp32, 200); }
 
 TEST(RandomGraphs, RunOnTheGpu) {
