@@ -6,6 +6,7 @@
 #include "ops/make.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/pointwise.h"
 #include "passes/passes.h"
 #include "passes/strides.h"
 #include "passes/term.h"
@@ -38,13 +39,30 @@ bool is_zero_point(const Term& term, const GraphBuilder& b, Value emitted) {
                      [](double x) { return x >= -128 && x <= 255 && x == static_cast<int>(x); });
 }
 
-std::optional<Dequantized> parse_maths(Rewriter& r, Term term) {
+/// After a ReLU, quantisers write int8 with the zero point -128, which is uint8 with none and needs no padding copy.
+/// Nothing if other maths reads the int8 form, as both would then be stored.
+Value as_unsigned(Rewriter& r, const Term& steps, Value dequantized) {
+  if (steps.type() != DType::i8 || !steps.is(Opcode::cast) || !steps[0].is(Opcode::add) || !steps[0][1].is(-128.0) ||
+      !steps[0][0].is(Opcode::round) || !steps.value() || r.uses.sole_reader(steps.value()) == nullptr) {
+    return {};
+  }
+  const auto& readers = r.uses.readers(dequantized);
+  const bool shared =
+      std::any_of(readers.begin(), readers.end(), [](const Node* node) { return node->op.is<ops::Map>(); });
+  return shared || r.uses.is_output(dequantized) ? Value{} : ops::cast(r.builder, steps[0][0].emit(r), DType::u8);
+}
+
+std::optional<Dequantized> parse_maths(Rewriter& r, Value value) {
+  Term term(r.source, value);
   if (term.is(Opcode::cast) && is_narrow_float(term.type()) && term[0].type() == DType::f32) term = term[0];
   if (term.type() != DType::f32 && term.type() != DType::i32) return std::nullopt;
   std::optional<Term> scale, zero;
   if (term.is(Opcode::mul) && is_float(term.type())) scale = term[1], term = term[0];
   if (term.is(Opcode::sub)) zero = term[1], term = term[0];
   if (!is_byte_cast(term) || (is_float(term[0].type()) && !is_float(term.type()))) return std::nullopt;
+  if (const Value steps = zero && zero->is(-128.0) ? as_unsigned(r, term[0], value) : Value{}) {
+    return Dequantized{steps, {}, scale ? scale->emit(r) : Value{}};
+  }
   Dequantized result{term[0].emit(r), zero && !zero->is(0.0) ? zero->emit(r) : Value{},
                      scale ? scale->emit(r) : Value{}};
   if (result.zero && (is_float(term[0].type()) || !is_zero_point(*zero, r.builder, result.zero))) return std::nullopt;
@@ -55,7 +73,7 @@ std::optional<Dequantized> parse(Rewriter& r, Value value, int views = kMostView
   GraphBuilder& b = r.builder;
   const Node* node = r.source.producer(value);
   if (node == nullptr || !is_rearrangement(node->op)) {
-    const std::optional<Dequantized> x = parse_maths(r, Term(r.source, value));
+    const std::optional<Dequantized> x = parse_maths(r, value);
     return x && b.shape(x->steps) == r.source.type(value).shape ? x : std::nullopt;
   }
   std::optional<Dequantized> x = views > 0 ? parse(r, node->inputs[0], views - 1) : std::nullopt;

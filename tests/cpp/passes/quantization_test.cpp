@@ -116,6 +116,16 @@ TEST(IntegerProducts, TakeZeroPointsAndPadWithThem) {
   }
 }
 
+TEST(IntegerProducts, ReadTheLowestZeroPointAsUnsignedSteps) {
+  Net n;
+  const X steps = ((n.input({1, 16, 4, 4}, DType::f32, -1, 3) / 0.01).apply(Opcode::round) + -128).cast(DType::i8);
+  const X filter = n.weights({8, 3, 3, 16}, -127, 128, DType::i8).cast(DType::f32) * 0.001;
+  const ops::Conv conv{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}};
+  const Compiled graph({dequantized(steps, n.scalar(-128), n.scalar(0.01)).channels_first(conv, {filter})});
+  EXPECT_EQ(graph.layers(), "map conv>");
+  EXPECT_EQ(product_types(graph), "u8");
+}
+
 TEST(IntegerProducts, NeedScalesThatCanLeaveTheSum) {
   const auto types = [](const Ints& scale_shape, double zero) {
     Net n;
