@@ -13,9 +13,9 @@ from __future__ import annotations
 import argparse
 import statistics
 
-import camshaft
 import numpy as np
 
+import camshaft
 import models
 
 ROWS = {"cuda": ["resnet50:128:fp16,int8", "bert:64:fp16,fp8"], "cpu": ["resnet50:1:fp32,int8"]}

@@ -32,7 +32,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory()
 
 
-def _exported(name: str, pretrained: bool, make: Callable[[], Any], feeds: Feeds, **settings: Any) -> Path:
+def exported(name: str, pretrained: bool, make: Callable[[], Any], feeds: Feeds, **settings: Any) -> Path:
     """`make` gives a module and a function of it and the inputs. `settings` go to the exporter."""
     folder = Path(os.environ.get("CAMSHAFT_TEST_MODELS") or _scratch().name)
     path = folder / f"{name}-{'pretrained' if pretrained else 'seeded'}.onnx"
@@ -90,7 +90,7 @@ def vit(pretrained: bool) -> Path:
         return module, lambda model, image: model(image).logits
 
     feeds = picture(pretrained, 224, 224)
-    return _exported("vit", pretrained, make, feeds, output_names=["logits"], dynamic_axes={"image": {0: "batch"}})
+    return exported("vit", pretrained, make, feeds, output_names=["logits"], dynamic_axes={"image": {0: "batch"}})
 
 
 def detr(pretrained: bool) -> Path:
@@ -106,7 +106,7 @@ def detr(pretrained: bool) -> Path:
 
     axes = {"image": {0: "batch", 2: "height", 3: "width"}}
     feeds = picture(pretrained, 128, 160)
-    return _exported("detr", pretrained, make, feeds, output_names=["logits", "boxes"], dynamic_axes=axes)
+    return exported("detr", pretrained, make, feeds, output_names=["logits", "boxes"], dynamic_axes=axes)
 
 
 def whisper(pretrained: bool) -> tuple[Path, Path]:
@@ -125,14 +125,14 @@ def whisper(pretrained: bool) -> tuple[Path, Path]:
     state = {"tokens": np.ones((1, 3), np.int64), "audio": np.zeros((1, 1500, 384 if pretrained else 64), np.float32)}
     settings = {"output_names": ["logits"], "dynamic_axes": {"tokens": {1: "length"}}}
     return (
-        _exported(
+        exported(
             "whisper-encoder",
             pretrained,
             lambda: (whole().model.encoder, lambda model, x: model(x)[0]),
             features,
             output_names=["audio"],
         ),
-        _exported("whisper-decoder", pretrained, lambda: (whole(), decode), state, **settings),
+        exported("whisper-decoder", pretrained, lambda: (whole(), decode), state, **settings),
     )
 
 
@@ -159,7 +159,7 @@ def gpt2(pretrained: bool) -> Path:
     feeds = {"tokens": np.ones((1, 3), np.int64), "positions": np.array([[2, 3, 4]]), "mask": np.ones((1, 5), np.int64)}
     axes = {"tokens": {1: "new"}, "positions": {1: "new"}, "mask": {1: "all"}} | {name: {2: "old"} for name in past}
     outputs = ["logits", *(f"next_{name}" for name in past)]
-    return _exported("gpt2", pretrained, make, feeds | past, output_names=outputs, dynamic_axes=axes)
+    return exported("gpt2", pretrained, make, feeds | past, output_names=outputs, dynamic_axes=axes)
 
 
 def detector() -> Path:
@@ -199,7 +199,7 @@ def detector() -> Path:
         return nn.ModuleList(parts), forward
 
     settings = {"output_names": ["boxes", "scores", "labels"], "dynamic_axes": {"image": {2: "height", 3: "width"}}}
-    return _exported("detector", False, make, picture(False, 96, 128), **settings)
+    return exported("detector", False, make, picture(False, 96, 128), **settings)
 
 
 def piper() -> tuple[Path, Feeds]:

@@ -8,7 +8,7 @@ import pytest
 
 from support import ROOT, code_blocks, image_model, needs_gpu, python, random, saved
 
-PAGES = ["README.md", "docs/python.md", "docs/commands.md", "docs/dynamic-shapes.md"]
+PAGES = ["README.md", "docs/python.md", "docs/commands.md", "docs/dynamic-shapes.md", "docs/precision.md"]
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,7 @@ def test_python_samples_with_gpu_tensors():
     run_blocks("docs/python.md", [block for block in code_blocks("docs/python.md", "python") if "torch" in block])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/precision.md"])
 def test_command_samples(page):
     lines = [line for block in code_blocks(page, "sh") for line in block.splitlines() if line.startswith("camshaft ")]
     assert lines

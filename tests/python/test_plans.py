@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import camshaft
-from support import gated_conv, python, random, refusal, relative_error, saved
+from judges import session
+from support import ROOT, gated_conv, parse, python, random, refusal, relative_error, saved
 
 X = random(2, 3, 16, 16)
 
@@ -101,3 +102,27 @@ def test_two_processes_build_the_same_bytes(tmp_path, tune):
         python("-c", code, name, cwd=tmp_path)
     assert (tmp_path / "a.plan").read_bytes() == (tmp_path / "b.plan").read_bytes()
     assert_same(camshaft.load(tmp_path / "a.plan"), camshaft.load(tmp_path / "b.plan"))
+
+
+def stored_model():
+    """What fixtures/format1.plan was built from, on the reference back end. Never write that file again."""
+    body = """
+        c = Conv<pads = [1, 1, 1, 1]>(x, w)  r = Relu(c)  p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)
+        f = Flatten(p)  m = MatMul(f, v)  n = LayerNormalization(m, gain)  s = Softmax(n)
+        y = Loop(trips, "", s) <body = step (int64 i, bool go, float[N, 4] a) => (bool on, float[N, 4] b) {
+            on = Identity(go)  b = Tanh(a)
+        }>
+        big = Greater(m, gain)  found = NonZero(big)
+    """
+    weights = {"w": random(2, 3, 3, 3), "v": random(8, 4, seed=1), "gain": random(4, seed=2), "trips": np.array(3)}
+    return parse(f"(float[N, 3, 4, 4] x) => (float[N, 4] y, int64[2, M] found) {{ {body} }}", **weights)
+
+
+def test_a_plan_of_format_1_still_opens():
+    engine = camshaft.load(ROOT / "tests/python/fixtures/format1.plan")
+    inputs = {"x": random(3, 3, 4, 4)}
+    y, found = session(stored_model().SerializeToString()).run(None, inputs)
+    outputs = engine.run(inputs)
+    assert relative_error(outputs["y"], y) < 1e-5
+    np.testing.assert_array_equal(outputs["found"], found)
+    assert engine.profiles == [{"x": ((1, 3, 4, 4), (2, 3, 4, 4), (8, 3, 4, 4))}]
