@@ -186,8 +186,9 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   const bool quads = takes_quads(machine, problem);
   const int vectors = usual_vectors(machine.simd);
   // Narrow groups fill only part of each vector.
-  const auto columns = static_cast<double>(problem.outputs[0].shape.back().eval(symbols) / groups_of(problem.op));
-  const double waste = std::max(1.0, 2 * static_cast<double>(machine.simd.lanes()) / std::max(columns, 1.0));
+  const int64_t columns = problem.outputs[0].shape.back().eval(symbols) / groups_of(problem.op);
+  const double waste =
+      std::max(1.0, 2 * static_cast<double>(machine.simd.lanes()) / std::max(static_cast<double>(columns), 1.0));
   const double work = waste * problem.flops(symbols) / machine.flops() / (quads ? 3 : 1.5);
   return {{quads ? "quads" : "pairs",
            work + problem.bytes(symbols) / Machine::cache_bytes() / 2,
