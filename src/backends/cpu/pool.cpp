@@ -24,6 +24,8 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kSpinWithinRun = std::chrono::microseconds(1000);
 constexpr auto kSpinBetweenRuns = std::chrono::microseconds(200);
 constexpr int kSpinsPerCheck = 64;
+// About a millisecond. On a busy machine a yield gives away a whole time slice, so a caller is slow to do it.
+constexpr int kSpinsBeforeYield = 32768;
 constexpr size_t kCacheLine = 64;
 
 // A mailbox holds kIdle, or the address of the offered `Share`, with kTaken set once the worker has begun.
@@ -84,7 +86,7 @@ struct alignas(2 * kCacheLine) Worker {
     uintptr_t expected = offered;
     if (mailbox.load(std::memory_order_acquire) == offered && mailbox.compare_exchange_strong(expected, kIdle)) return;
     for (int spins = 0; mailbox.load(std::memory_order_acquire) == (offered | kTaken); ++spins) {
-      spins < 4096 ? relax() : std::this_thread::yield();
+      spins < kSpinsBeforeYield ? relax() : std::this_thread::yield();
     }
   }
 

@@ -234,6 +234,7 @@ Offers offers(const Machine& machine, const Problem& chain, Symbols symbols) {
     strip_rows = stages[i].input_rows(strip_rows, symbols);
   }
   if (saved < kCacheBytes) return {};
+  saved = std::max(0.0, saved - static_cast<double>(machine.threads * kCacheBytes));  // That much stays cached anyway.
 
   Offers result;
   for (const int band : {14, 7, 4, 2, 1}) {
