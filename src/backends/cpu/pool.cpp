@@ -3,6 +3,7 @@
 #include "backends/cpu/pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -37,6 +38,15 @@ void relax() {
 #elif defined(__aarch64__)
   asm volatile("isb");
 #endif
+}
+
+/// Moves the calling thread to another of its processors, and leaves it free to go anywhere again.
+void leave_processor(int processor) {
+  cpu_set_t allowed;
+  if (processor < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(processor, &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0) sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
 /// One slot's run of tasks. Plain fields, so that a job need only initialise the shares that it uses.
@@ -114,12 +124,19 @@ struct Pool {
   std::mutex growth;
   const int processors = usable_threads();
   alignas(kCacheLine) std::atomic<int> callers = 0;
+  std::atomic<int> callers_processor = -1;  ///< Where the latest caller runs.
 
   /// How many workers can run beside the callers without oversubscribing.
   int room() const { return std::max(processors, wanted.load(std::memory_order_relaxed)) - callers.load(); }
 
   [[noreturn]] void serve(Worker& worker, int index) const {
     for (;;) {
+      // Linux may wake a worker beside its caller and leave both there for seconds, which halves the speed.
+      const int processor = sched_getcpu();
+      if (processor == callers_processor.load(std::memory_order_relaxed) && callers.load() == 1 &&
+          index + 1 < processors) {
+        leave_processor(processor);
+      }
       const auto idle_since = Clock::now();
       while (!spin(worker)) {
         const auto patience = callers.load() > 0 ? kSpinWithinRun : kSpinBetweenRuns;
@@ -191,6 +208,8 @@ void run_tasks(int threads, int64_t count, TaskFunction function, const void* co
   if (p.size.load(std::memory_order_acquire) < threads - 1) p.grow(threads);
   enter_pool();
 
+  if (const int here = sched_getcpu(); here != p.callers_processor.load(std::memory_order_relaxed))
+    p.callers_processor = here;
   const int callers = std::max(p.callers.load(), 1);
   const int available = std::clamp(p.room(), 0, p.size.load(std::memory_order_acquire));
   const int fair_share = (available + callers - 1) / callers;
