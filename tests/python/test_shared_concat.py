@@ -1,9 +1,9 @@
 """Concatenations of the same parts share one buffer."""
 
 import numpy as np
-from support import parse
 
 import camshaft
+from support import parse
 
 X = np.arange(-8, 8, dtype=np.float32).reshape(2, 8)
 
