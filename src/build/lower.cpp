@@ -8,6 +8,7 @@
 #include "build/placement.h"
 #include "ops/dynamic.h"
 #include "ops/movement.h"
+#include "ops/plugin.h"
 #include "ops/views.h"
 
 namespace camshaft::core {
@@ -84,6 +85,7 @@ class Scope {
     if (ops::is_view(node.op)) return lower_view(node);
     if (const auto* concat = node.op.as<ops::Concat>()) return lower_concat(*concat, node);
     if (const auto* assign = node.op.as<ops::Assign>()) return lower_assign(*assign, node);
+    if (node.op.is<ops::Plugin>()) return lower_plugin(node);
     if (const auto* read = node.op.as<ops::ReadDim>()) {
       const std::optional<Dim> known = formula(node.inputs[0]);
       known ? e_.define(read->symbol, *known, node.origin) : e_.read(read->symbol, place(node.inputs[0]), node.origin);
@@ -107,6 +109,22 @@ class Scope {
     if (to.buffer == from.buffer || !to.view.reshaped(from.view.shape)) to = e_.temporary(graph_.type(node.outputs[0]));
     e_.copy(from, {to.buffer, to.view.reshaped(from.view.shape).value()}, node.origin);
     put(node.outputs[0], to);
+  }
+
+  void lower_plugin(const Node& node) {
+    const auto is_plain = [](const Place& place) { return place.view.is_dense() && place.view.offset == 0; };
+    Places inputs = places(node.inputs);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (is_plain(inputs[i])) continue;
+      const Place dense = e_.temporary(graph_.type(node.inputs[i]));
+      e_.copy(inputs[i], dense, node.origin);
+      inputs[i] = dense;
+    }
+    for (const Value output : node.outputs) {
+      const Place wished = destination(output);
+      put(output, is_plain(wished) ? wished : e_.temporary(graph_.type(output)));
+    }
+    e_.layer(node.op, inputs, places(node.outputs), node.origin);
   }
 
   void lower_concat(const ops::Concat& concat, const Node& node) {

@@ -14,7 +14,9 @@
 #include "build/refine.h"
 #include "build/selection.h"
 #include "ir/rewrite.h"
+#include "ops/plugin.h"
 #include "passes/pipeline.h"
+#include "runtime/plugins.h"
 #include "runtime/session.h"
 
 namespace camshaft::core {
@@ -29,6 +31,7 @@ class Assembler {
   void make_kernels(bool allow_fallback, CodeTable& code) {
     std::vector<KernelMaker::Order> orders;
     for_each_layer([&](Variant& variant, const Layer& layer, ReadyLayer& ready) {
+      if (layer.problem.op.is<ops::Plugin>()) return use_plugin(layer, ready);
       if (ready.fallback) return fall_back(variant, layer, ready, allow_fallback);
       std::vector<size_t> weights;
       for (const size_t id : layer.inputs) {
@@ -94,6 +97,12 @@ class Assembler {
     } catch (const Error& error) {
       fail("layer \"{}\" with the tactic {}: {}", job.layer->name(), tactic.name(), error.what());
     }
+  }
+
+  void use_plugin(const Layer& layer, ReadyLayer& ready) const try {
+    ready = {.tactic = {"plugin", "own"}, .kernel = make_plugin_kernel(layer.problem, *plan_.backend)};
+  } catch (const Error& error) {
+    fail("layer \"{}\": {}", layer.name(), error.what());
   }
 
   void fall_back(const Variant& variant, const Layer& layer, ReadyLayer& ready, bool allowed) {

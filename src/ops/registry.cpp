@@ -4,6 +4,7 @@
 #include "ops/dynamic.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/plugin.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 #include "ops/special.h"
@@ -21,7 +22,7 @@ std::span<const OpDef* const> all_ops() {
       &Reduce::def, &ArgReduce::def, &Cumulative::def, &TopK::def, &Softmax::def, &Norm::def,
       &MatMul::def, &Attention::def,
       &Conv::def, &ConvTranspose::def, &Pool::def,
-      &ReadDim::def, &NonZero::def, &If::def, &Loop::def,
+      &ReadDim::def, &NonZero::def, &If::def, &Loop::def, &Plugin::def,
       &BitCast::def, &Suppress::def, &Unique::def, &Determinant::def, &Entropy::def,
   };
   // clang-format on

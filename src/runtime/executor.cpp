@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "ops/movement.h"
+#include "runtime/plugins.h"
 
 namespace camshaft::core {
 namespace {
@@ -29,7 +30,8 @@ Executor::Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena
     const Block& block = program_.blocks[b];
     BlockState& state = blocks_[b];
     state.first_layer = layers_.size();
-    state.recordable = !plan.backend->is_host() && !block.in_loop && plan.stays_on_device(variant.layers[b]);
+    state.recordable =
+        !plan.backend->is_host() && !block.in_loop && !has_plugin(block) && plan.stays_on_device(variant.layers[b]);
     size_t operands = 0;
     for (const Layer& layer : block.layers) {
       layers_.push_back(&layer);

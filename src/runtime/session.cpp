@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "runtime/host_backend.h"
 #include "runtime/input_check.h"
+#include "runtime/plugins.h"
 
 namespace camshaft::core {
 namespace {
@@ -236,7 +237,7 @@ std::vector<double> Session::time_layers(const Bindings& bindings, int runs) {
   constexpr int kMostSamples = 7;  // Each is itself taken over several launches.
   std::vector<double> samples(std::clamp(runs, 1, kMostSamples));
   execute([&](size_t layer, const Call& call) {
-    if (!plan_->backend->is_host() && !plan_->capturable()) {
+    if (!plan_->backend->is_host() && (!plan_->capturable() || has_plugin(plan_->program().blocks.front()))) {
       queue_->start_timer();  // Measuring may record the call, which a detour through the host does not allow.
       call.kernel->launch(call.launch);
       times[layer] += queue_->stop_timer();

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/driver.h"
 #include "backends/cuda/launch.h"
+#include "runtime/stream_queue.h"
 
 namespace camshaft::core::cuda {
 
@@ -15,12 +16,13 @@ class LaunchSink {
   virtual ByteRange next_weights() const = 0;
 };
 
-class GpuQueue final : public Queue {
+class GpuQueue final : public StreamQueue {
  public:
   explicit GpuQueue(const Device& device);
 
   void begin(std::optional<void*> stream) override;
   void end() noexcept override;
+  void* stream() const override { return stream_; }
   bool capturing() const override { return capturing_; }
   void copy(void* target, const void* source, size_t bytes, Direction direction) override;
   void densify(void* target, const TensorView& source) override;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "import/onnx/outline.h"
 #include "import/onnx/scope.h"
 
 namespace camshaft::core::onnx {
@@ -155,6 +156,11 @@ Graph import_model(const Blob& model, const ImportOptions& options) {
     for (size_t i = 0; i < outputs.size(); ++i) add_output(b, proto.graph.outputs[i], outputs[i]);
     return b.finish();
   });
+}
+
+std::vector<TensorInfo> declared_inputs(const Blob& model, const ImportOptions& options) {
+  const ModelProto proto = parse(model, options);
+  return naming_model(options, [&] { return inputs_of(proto.graph, options); });
 }
 
 Interface declared_interface(const Blob& model, const ImportOptions& options) {

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "import/onnx/converters/tables.h"
+#include "import/onnx/outline.h"
 #include "ops/dynamic.h"
 
 namespace camshaft::core::onnx {
@@ -31,6 +32,18 @@ std::string label_of(const NodeProto& node) {
   return fmt::format("{} \"{}\"", qualified(node.domain, node.type), name_of(node));
 }
 
+/// An op that only moves packed integers about leaves them packed.
+void inherit_packing(const NodeProto& node, const Items& inputs, Items& outputs) {
+  if (inputs.empty() || inputs[0].packed_bits == 0 || node.type.starts_with("Cast")) return;
+  for (Item& output : outputs) {
+    if (output.kind == Item::Kind::tensor && output.arrays[0].dtype() == inputs[0].arrays[0].dtype()) {
+      output.packed_bits = inputs[0].packed_bits;
+    }
+  }
+}
+
+}  // namespace
+
 void add_names_read(const NodeProto& node, std::unordered_set<std::string_view>& names) {
   names.insert(node.inputs.begin(), node.inputs.end());
   for (const AttributeProto& attribute : node.attributes) {
@@ -40,8 +53,6 @@ void add_names_read(const NodeProto& node, std::unordered_set<std::string_view>&
   }
 }
 
-/// The nodes that the outputs need, each after those that it reads from. Models are meant to be in order already, but
-/// graph editors often leave them out of it. A cycle shows later, as a name that is not defined.
 std::vector<const NodeProto*> needed_nodes(const GraphProto& graph) {
   std::unordered_map<std::string_view, size_t> producers;
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
@@ -89,18 +100,6 @@ std::vector<const NodeProto*> needed_nodes(const GraphProto& graph) {
   }
   return order;
 }
-
-/// An op that only moves packed integers about leaves them packed.
-void inherit_packing(const NodeProto& node, const Items& inputs, Items& outputs) {
-  if (inputs.empty() || inputs[0].packed_bits == 0 || node.type.starts_with("Cast")) return;
-  for (Item& output : outputs) {
-    if (output.kind == Item::Kind::tensor && output.arrays[0].dtype() == inputs[0].arrays[0].dtype()) {
-      output.packed_bits = inputs[0].packed_bits;
-    }
-  }
-}
-
-}  // namespace
 
 Import::Import(const ModelProto& model, const Blob& bytes, const ImportOptions& options)
     : model(model), options(options), weights(bytes, options.folder) {

@@ -1,0 +1,21 @@
+// What can be told of a model without converting any node.
+#pragma once
+
+#include <unordered_set>
+
+#include "import/onnx/import.h"
+#include "import/onnx/proto.h"
+
+namespace camshaft::core::onnx {
+
+/// The inputs of `declared_interface`, for which the outputs need declare nothing.
+std::vector<TensorInfo> declared_inputs(const Blob& model, const ImportOptions& options);
+
+/// Adds the names that a node or its sub-graphs read.
+void add_names_read(const NodeProto& node, std::unordered_set<std::string_view>& names);
+
+/// The nodes that the outputs need, each after those that it reads from. Models are meant to be in order already, but
+/// graph editors often leave them out of it. A cycle shows later, as a name that is not defined.
+std::vector<const NodeProto*> needed_nodes(const GraphProto& graph);
+
+}  // namespace camshaft::core::onnx
