@@ -15,6 +15,7 @@ include(cmake/Modules.cmake)
 
 add_subdirectory(src)
 include(cmake/Install.cmake)
+add_subdirectory(compat/tensorrt)
 if(CAMSHAFT_PYTHON)
   add_subdirectory(python)
 endif()

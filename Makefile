@@ -32,7 +32,7 @@ $(VENV)/%.installed: $(BIN)/camshaft
 
 build: $(BIN)/camshaft
 	cmake --preset dev --log-level=WARNING -DCAMSHAFT_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
-	cmake --build --preset dev --parallel $(JOBS) --target _core
+	cmake --build --preset dev --parallel $(JOBS) --target _core _trt camshaft-trtexec
 
 demo: $(VENV)/demo.installed build
 	@if [ -e /dev/nvidiactl ]; then $(BIN)/python -m pip install --quiet --group cuda; fi
@@ -59,4 +59,4 @@ wheel: $(VENV)/wheel.installed
 	$(BIN)/python scripts/build_wheel.py dist
 
 clean:
-	rm -rf build build-* dist python/camshaft/_core*.so
+	rm -rf build build-* dist python/camshaft/*.so

@@ -21,7 +21,7 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 USES: dict[str, list[str]] = {
     "include": [],
     "python": [],
-    "examples": [],
+    "examples": ["compat"],
     "compat": [],
     "src/base": [],
     "src/ir": ["src/base"],
@@ -54,7 +54,8 @@ def project_files() -> list[Path]:
 @functools.cache
 def includes(file: Path) -> list[Path]:
     """The project's own headers that a file names."""
-    folders = (file.parent, ROOT / "include", ROOT / "src", ROOT / "tests/cpp")
+    facade = (ROOT / "compat/tensorrt/include", ROOT / "compat/tensorrt/src")
+    folders = (file.parent, ROOT / "include", ROOT / "src", ROOT / "tests/cpp", *facade)
     found = ([f / name for f in folders if (f / name).is_file()] for name in INCLUDE.findall(file.read_text()))
     return [places[0].resolve() for places in found if places]
 

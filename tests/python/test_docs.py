@@ -8,7 +8,14 @@ import pytest
 
 from support import ROOT, code_blocks, image_model, needs_gpu, python, random, saved
 
-PAGES = ["README.md", "docs/python.md", "docs/commands.md", "docs/dynamic-shapes.md", "docs/precision.md"]
+PAGES = [
+    "README.md",
+    "docs/python.md",
+    "docs/commands.md",
+    "docs/dynamic-shapes.md",
+    "docs/tensorrt.md",
+    "docs/precision.md",
+]
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,8 @@
+// TensorRT's C++ interface over Camshaft, with the names of releases 7, 8, 10 and 11 at once. It compiles as C++11.
+// Nothing here throws: a failure is logged, and gives null, false, -1 or dimensions of rank -1.
+#pragma once
+
+#include "camshaft_trt/builder.h"
+#include "camshaft_trt/network.h"
+#include "camshaft_trt/plugins.h"
+#include "camshaft_trt/runtime.h"

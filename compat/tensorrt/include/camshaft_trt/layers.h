@@ -1,0 +1,299 @@
+// The layer classes. Each has one list of its fields, which gives its members, accessors and Python properties:
+// S(type, Name, python_name, default...) is stored, and D(type, Name, python_name, read, write) is a view of others.
+#pragma once
+
+#include <cmath>
+
+#include "camshaft_trt/layer.h"
+
+// clang-format off
+#define CAMSHAFT_TRT_NO_FIELDS(S, D)
+#define CAMSHAFT_TRT_2D(D, Name, python, Whole) \
+  D(DimsHW, Name, python, DimsHW(get##Whole().d[0], get##Whole().d[1]), set##Whole(value))
+#define CAMSHAFT_TRT_WINDOW(S, D) \
+  S(Dims, StrideNd, stride_nd, ) \
+  S(Dims, PrePadding, pre_padding, ) \
+  S(Dims, PostPadding, post_padding, ) \
+  S(PaddingMode, PaddingMode, padding_mode, ) \
+  D(Dims, PaddingNd, padding_nd, mPrePadding, mPrePadding = mPostPadding = value) \
+  CAMSHAFT_TRT_2D(D, Stride, stride, StrideNd) \
+  CAMSHAFT_TRT_2D(D, Padding, padding, PaddingNd)
+#define CAMSHAFT_TRT_WEIGHTS(S) \
+  S(Weights, KernelWeights, kernel, ) \
+  S(Weights, BiasWeights, bias, )
+#define CAMSHAFT_TRT_FILTER(S, D) \
+  CAMSHAFT_TRT_WEIGHTS(S) \
+  S(int64_t, NbOutputMaps, num_output_maps, ) \
+  S(int64_t, NbGroups, num_groups, 1) \
+  S(Dims, KernelSizeNd, kernel_size_nd, ) \
+  S(Dims, DilationNd, dilation_nd, ) \
+  CAMSHAFT_TRT_2D(D, KernelSize, kernel_size, KernelSizeNd) \
+  CAMSHAFT_TRT_2D(D, Dilation, dilation, DilationNd)
+#define CAMSHAFT_TRT_POOLING(S, D) \
+  S(PoolingType, PoolingType, type, ) \
+  S(Dims, WindowSizeNd, window_size_nd, ) \
+  S(float, BlendFactor, blend_factor, ) \
+  S(bool, AverageCountExcludesPadding, average_count_excludes_padding, true) \
+  CAMSHAFT_TRT_2D(D, WindowSize, window_size, WindowSizeNd)
+#define CAMSHAFT_TRT_FULLY_CONNECTED(S, D) \
+  CAMSHAFT_TRT_WEIGHTS(S) \
+  S(int64_t, NbOutputChannels, num_output_channels, )
+#define CAMSHAFT_TRT_ACTIVATION(S, D) \
+  S(ActivationType, ActivationType, type, ) \
+  D(float, Alpha, alpha, std::isnan(mAlpha) ? usual(0) : mAlpha, mAlpha = value) \
+  D(float, Beta, beta, std::isnan(mBeta) ? usual(1) : mBeta, mBeta = value)
+#define CAMSHAFT_TRT_ELEMENTWISE(S, D) S(ElementWiseOperation, Operation, op, )
+#define CAMSHAFT_TRT_UNARY(S, D) S(UnaryOperation, Operation, op, )
+#define CAMSHAFT_TRT_SCALE(S, D) \
+  S(ScaleMode, Mode, mode, ) \
+  S(Weights, Shift, shift, ) \
+  S(Weights, Scale, scale, ) \
+  S(Weights, Power, power, ) \
+  D(int32_t, ChannelAxis, channel_axis, mAxis.orDefault(*this), mAxis.set(value))
+#define CAMSHAFT_TRT_SOFTMAX(S, D) \
+  D(uint32_t, Axes, axes, mAxes != 0 ? mAxes : 1U << DefaultAxis().orDefault(*this), mAxes = value)
+#define CAMSHAFT_TRT_CONCATENATION(S, D) D(int32_t, Axis, axis, mAxis.orDefault(*this), mAxis.set(value))
+#define CAMSHAFT_TRT_SHUFFLE(S, D) \
+  S(Permutation, FirstTranspose, first_transpose, {0, 1, 2, 3, 4, 5, 6, 7}) \
+  S(Permutation, SecondTranspose, second_transpose, {0, 1, 2, 3, 4, 5, 6, 7}) \
+  S(bool, ZeroIsPlaceholder, zero_is_placeholder, true) \
+  D(Dims, ReshapeDimensions, reshape_dims, mDims, (mDims = value, dropInput(1)))
+#define CAMSHAFT_TRT_REGION(S, D) \
+  S(Dims, Start, start, ) \
+  S(Dims, Size, shape, ) \
+  S(Dims, Stride, stride, )
+#define CAMSHAFT_TRT_SLICE(S, D) \
+  S(Dims, Axes, axes, ) \
+  S(SampleMode, Mode, mode, )
+#define CAMSHAFT_TRT_CONSTANT(S, D) \
+  S(Dims, Dimensions, shape, ) \
+  S(Weights, Weights, weights, )
+#define CAMSHAFT_TRT_MATRIX_MULTIPLY(S, D) \
+  S(MatrixOperation, Operation0, op0, ) \
+  S(MatrixOperation, Operation1, op1, )
+#define CAMSHAFT_TRT_REDUCE(S, D) \
+  S(ReduceOperation, Operation, op, ) \
+  S(uint32_t, ReduceAxes, axes, ) \
+  S(bool, KeepDimensions, keep_dims, )
+#define CAMSHAFT_TRT_RESIZE(S, D) \
+  S(InterpolationMode, ResizeMode, resize_mode, ) \
+  S(ResizeCoordinateTransformation, CoordinateTransformation, coordinate_transformation, \
+    ResizeCoordinateTransformation::kASYMMETRIC) \
+  S(ResizeRoundMode, NearestRounding, nearest_rounding, ResizeRoundMode::kFLOOR) \
+  S(ResizeSelector, SelectorForSinglePixel, selector_for_single_pixel, ) \
+  S(float, CubicCoeff, cubic_coeff, -0.75F) \
+  S(bool, ExcludeOutside, exclude_outside, ) \
+  D(Dims, OutputDimensions, shape, mDims, (mDims = value, mScales.clear())) \
+  D(std::vector<float>, ScaleList, scales, mScales, (mScales = value, mDims.nbDims = -1)) \
+  D(bool, AlignCorners, align_corners, mCoordinateTransformation == ResizeCoordinateTransformation::kALIGN_CORNERS, \
+    mCoordinateTransformation = value ? ResizeCoordinateTransformation::kALIGN_CORNERS \
+                                      : ResizeCoordinateTransformation::kASYMMETRIC)
+#define CAMSHAFT_TRT_CAST(S, D) S(DataType, ToType, to_type, )
+#define CAMSHAFT_TRT_GATHER(S, D) \
+  S(int32_t, GatherAxis, axis, ) \
+  S(GatherMode, Mode, mode, ) \
+  S(int32_t, NbElementWiseDims, num_elementwise_dims, )
+#define CAMSHAFT_TRT_TOPK(S, D) \
+  S(TopKOperation, Operation, op, ) \
+  S(int32_t, K, k, ) \
+  S(uint32_t, ReduceAxes, axes, ) \
+  S(DataType, IndicesType, indices_type, DataType::kINT32)
+#define CAMSHAFT_TRT_PADDING(S, D) \
+  S(Dims, PrePaddingNd, pre_padding_nd, ) \
+  S(Dims, PostPaddingNd, post_padding_nd, ) \
+  CAMSHAFT_TRT_2D(D, PrePadding, pre_padding, PrePaddingNd) \
+  CAMSHAFT_TRT_2D(D, PostPadding, post_padding, PostPaddingNd)
+#define CAMSHAFT_TRT_NORMALIZATION(S, D) \
+  S(float, Epsilon, epsilon, 1e-5F) \
+  S(uint32_t, Axes, axes, ) \
+  S(int64_t, NbGroups, num_groups, 1) \
+  S(DataType, ComputePrecision, compute_precision, )
+#define CAMSHAFT_TRT_QUANTIZE(S, D) \
+  S(int32_t, Axis, axis, -1) \
+  S(DataType, ToType, to_type, )
+#define CAMSHAFT_TRT_SCATTER(S, D) \
+  S(ScatterMode, Mode, mode, ) \
+  S(int32_t, Axis, axis, )
+#define CAMSHAFT_TRT_FILL(S, D) \
+  S(Dims, Dimensions, shape, ) \
+  S(FillOperation, Operation, operation, ) \
+  S(double, Alpha, alpha, ) \
+  S(double, Beta, beta, 1) \
+  S(DataType, ToType, to_type, )
+#define CAMSHAFT_TRT_LRN(S, D) \
+  S(int64_t, WindowSize, window_size, ) \
+  S(float, Alpha, alpha, ) \
+  S(float, Beta, beta, ) \
+  S(float, K, k, )
+#define CAMSHAFT_TRT_EINSUM(S, D) D(Text, Equation, equation, mText.c_str(), mText = value != nullptr ? value : "")
+#define CAMSHAFT_TRT_GRID_SAMPLE(S, D) \
+  S(InterpolationMode, InterpolationMode, interpolation_mode, InterpolationMode::kLINEAR) \
+  S(bool, AlignCorners, align_corners, ) \
+  S(SampleMode, SampleMode, sample_mode, SampleMode::kFILL)
+#define CAMSHAFT_TRT_NMS(S, D) \
+  S(BoundingBoxFormat, BoundingBoxFormat, bounding_box_format, ) \
+  S(int32_t, TopKBoxLimit, topk_box_limit, 5000)
+#define CAMSHAFT_TRT_ONE_HOT(S, D) S(int32_t, Axis, axis, )
+#define CAMSHAFT_TRT_CUMULATIVE(S, D) \
+  S(CumulativeOperation, Operation, op, ) \
+  S(bool, Exclusive, exclusive, ) \
+  S(bool, Reverse, reverse, )
+#define CAMSHAFT_TRT_REVERSE_SEQUENCE(S, D) \
+  S(int32_t, BatchAxis, batch_axis, 1) \
+  S(int32_t, SequenceAxis, sequence_axis, )
+
+// L(Name, LayerType, base class, fields) is the class INameLayer. These have nothing but their fields.
+#define CAMSHAFT_TRT_PLAIN_LAYERS(L) \
+  L(Convolution, kCONVOLUTION, FilterLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Deconvolution, kDECONVOLUTION, FilterLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Pooling, kPOOLING, WindowLayer, CAMSHAFT_TRT_POOLING) \
+  L(FullyConnected, kFULLY_CONNECTED, ILayer, CAMSHAFT_TRT_FULLY_CONNECTED) \
+  L(ElementWise, kELEMENTWISE, ILayer, CAMSHAFT_TRT_ELEMENTWISE) \
+  L(Unary, kUNARY, ILayer, CAMSHAFT_TRT_UNARY) \
+  L(Slice, kSLICE, RegionLayer, CAMSHAFT_TRT_SLICE) \
+  L(SliceAssign, kSLICE_ASSIGN, RegionLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Constant, kCONSTANT, ILayer, CAMSHAFT_TRT_CONSTANT) \
+  L(Reduce, kREDUCE, ILayer, CAMSHAFT_TRT_REDUCE) \
+  L(Identity, kIDENTITY, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Cast, kCAST, ILayer, CAMSHAFT_TRT_CAST) \
+  L(Shape, kSHAPE, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Gather, kGATHER, ILayer, CAMSHAFT_TRT_GATHER) \
+  L(TopK, kTOPK, ILayer, CAMSHAFT_TRT_TOPK) \
+  L(Padding, kPADDING, ILayer, CAMSHAFT_TRT_PADDING) \
+  L(Select, kSELECT, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(ParametricReLU, kPARAMETRIC_RELU, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Normalization, kNORMALIZATION, ILayer, CAMSHAFT_TRT_NORMALIZATION) \
+  L(Quantize, kQUANTIZE, QuantizingLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Dequantize, kDEQUANTIZE, QuantizingLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Scatter, kSCATTER, ILayer, CAMSHAFT_TRT_SCATTER) \
+  L(Fill, kFILL, ILayer, CAMSHAFT_TRT_FILL) \
+  L(LRN, kLRN, ILayer, CAMSHAFT_TRT_LRN) \
+  L(GridSample, kGRID_SAMPLE, ILayer, CAMSHAFT_TRT_GRID_SAMPLE) \
+  L(Squeeze, kSQUEEZE, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Unsqueeze, kUNSQUEEZE, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(NMS, kNMS, ILayer, CAMSHAFT_TRT_NMS) \
+  L(NonZero, kNON_ZERO, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(OneHot, kONE_HOT, ILayer, CAMSHAFT_TRT_ONE_HOT) \
+  L(Cumulative, kCUMULATIVE, ILayer, CAMSHAFT_TRT_CUMULATIVE) \
+  L(ReverseSequence, kREVERSE_SEQUENCE, ILayer, CAMSHAFT_TRT_REVERSE_SEQUENCE) \
+  L(RaggedSoftMax, kRAGGED_SOFTMAX, ILayer, CAMSHAFT_TRT_NO_FIELDS)
+
+#define CAMSHAFT_TRT_LAYERS(L) \
+  CAMSHAFT_TRT_PLAIN_LAYERS(L) \
+  L(Activation, kACTIVATION, ILayer, CAMSHAFT_TRT_ACTIVATION) \
+  L(Scale, kSCALE, ILayer, CAMSHAFT_TRT_SCALE) \
+  L(SoftMax, kSOFTMAX, ILayer, CAMSHAFT_TRT_SOFTMAX) \
+  L(Concatenation, kCONCATENATION, ILayer, CAMSHAFT_TRT_CONCATENATION) \
+  L(Shuffle, kSHUFFLE, ILayer, CAMSHAFT_TRT_SHUFFLE) \
+  L(MatrixMultiply, kMATRIX_MULTIPLY, ILayer, CAMSHAFT_TRT_MATRIX_MULTIPLY) \
+  L(Resize, kRESIZE, ILayer, CAMSHAFT_TRT_RESIZE) \
+  L(Einsum, kEINSUM, ILayer, CAMSHAFT_TRT_EINSUM) \
+  L(PluginV2, kPLUGIN_V2, PluginLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(PluginV3, kPLUGIN_V3, PluginLayer, CAMSHAFT_TRT_NO_FIELDS)
+// clang-format on
+
+namespace camshaft {
+namespace trt {
+class Plugin;
+}
+}  // namespace camshaft
+
+namespace nvinfer1 {
+
+class IPluginV2;
+class IPluginV3;
+using Text = char const*;
+
+/// An axis that is the third from the end of the layer's first input until it is set.
+class TENSORRTAPI DefaultAxis {
+ public:
+  int32_t orDefault(ILayer const& layer) const noexcept;
+  void set(int32_t axis) noexcept { mAxis = axis, mIsSet = true; }
+
+ private:
+  int32_t mAxis = 0;
+  bool mIsSet = false;
+};
+
+class TENSORRTAPI WindowLayer : public ILayer {
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_WINDOW)
+};
+class TENSORRTAPI FilterLayer : public WindowLayer {
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_FILTER)
+};
+class TENSORRTAPI RegionLayer : public ILayer {
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_REGION)
+};
+class TENSORRTAPI QuantizingLayer : public ILayer {
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_QUANTIZE)
+};
+class TENSORRTAPI PluginLayer : public ILayer {
+ public:
+  /// The layer's own clone of the caller's plugin.
+  std::shared_ptr<camshaft::trt::Plugin> plugin;
+};
+
+#define CAMSHAFT_TRT_DECLARE_LAYER(Name, kind, Base, LIST) \
+  class TENSORRTAPI I##Name##Layer : public Base {         \
+    CAMSHAFT_TRT_FIELDS(LIST)                              \
+  };
+CAMSHAFT_TRT_PLAIN_LAYERS(CAMSHAFT_TRT_DECLARE_LAYER)
+#undef CAMSHAFT_TRT_DECLARE_LAYER
+
+class TENSORRTAPI IActivationLayer : public ILayer {
+  /// ONNX's default for alpha (0) or beta (1).
+  float usual(int parameter) const noexcept;
+  float mAlpha = NAN, mBeta = NAN;
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_ACTIVATION)
+};
+
+class TENSORRTAPI IScaleLayer : public ILayer {
+  DefaultAxis mAxis;
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_SCALE)
+};
+
+class TENSORRTAPI ISoftMaxLayer : public ILayer {
+  uint32_t mAxes = 0;
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_SOFTMAX)
+};
+
+class TENSORRTAPI IConcatenationLayer : public ILayer {
+  DefaultAxis mAxis;
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_CONCATENATION)
+};
+
+class TENSORRTAPI IShuffleLayer : public ILayer {
+  Dims mDims{-1, {}};
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_SHUFFLE)
+};
+
+class TENSORRTAPI IMatrixMultiplyLayer : public ILayer {
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_MATRIX_MULTIPLY)
+  MatrixOperation getOperation(int32_t index) const noexcept { return index == 0 ? mOperation0 : mOperation1; }
+  void setOperation(int32_t index, MatrixOperation op) noexcept { index == 0 ? setOperation0(op) : setOperation1(op); }
+};
+
+class TENSORRTAPI IResizeLayer : public ILayer {
+  Dims mDims{-1, {}};
+  std::vector<float> mScales;
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_RESIZE)
+  void setScales(float const* scales, int32_t count) noexcept { setScaleList({scales, scales + count}); }
+  int32_t getScales(int32_t size, float* scales) const noexcept;
+};
+
+class TENSORRTAPI IEinsumLayer : public ILayer {
+  std::string mText;
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_EINSUM)
+};
+
+class TENSORRTAPI IPluginV2Layer : public PluginLayer {
+ public:
+  IPluginV2& getPlugin() noexcept;
+};
+
+class TENSORRTAPI IPluginV3Layer : public PluginLayer {
+ public:
+  IPluginV3& getPlugin() noexcept;
+};
+
+}  // namespace nvinfer1

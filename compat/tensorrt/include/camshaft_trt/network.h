@@ -1,0 +1,109 @@
+#pragma once
+
+#include "camshaft_trt/callbacks.h"
+#include "camshaft_trt/layers.h"
+
+namespace nvinfer1 {
+
+class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
+ public:
+  INetworkDefinition(Reporter const& reporter, NetworkDefinitionCreationFlags flags);
+  ~INetworkDefinition();
+  void destroy() noexcept { delete this; }
+
+  char const* getName() const noexcept { return mName.c_str(); }
+  void setName(char const* name) noexcept { mName = name != nullptr ? name : ""; }
+  NetworkDefinitionCreationFlags getFlags() const noexcept { return mFlags; }
+  bool getFlag(NetworkDefinitionCreationFlag flag) const noexcept { return (mFlags & camshaft::trt::bit(flag)) != 0; }
+  /// True once the builder's maximum batch size is set, unless the network has kEXPLICIT_BATCH or was parsed.
+  bool hasImplicitBatchDimension() const noexcept;
+
+  ITensor* addInput(char const* name, DataType type, Dims const& dims) noexcept;
+  void markOutput(ITensor& tensor) noexcept;
+  void unmarkOutput(ITensor& tensor) noexcept;
+  int32_t getNbInputs() const noexcept;
+  int32_t getNbOutputs() const noexcept;
+  int32_t getNbLayers() const noexcept;
+  ITensor* getInput(int32_t index) const noexcept;
+  ITensor* getOutput(int32_t index) const noexcept;
+  ILayer* getLayer(int32_t index) const noexcept;
+
+  // clang-format off
+  IActivationLayer* addActivation(ITensor& x, ActivationType type) noexcept;
+  ICastLayer* addCast(ITensor& x, DataType to) noexcept;
+  IConcatenationLayer* addConcatenation(ITensor* const* inputs, int32_t count) noexcept;
+  IConstantLayer* addConstant(Dims const& dims, Weights weights) noexcept;
+  IConvolutionLayer* addConvolutionNd(ITensor& x, int64_t maps, Dims const& size, Weights kernel,
+                                      Weights bias) noexcept;
+  ICumulativeLayer* addCumulative(ITensor& x, ITensor& axis, CumulativeOperation op, bool exclusive,
+                                  bool reverse) noexcept;
+  IDeconvolutionLayer* addDeconvolutionNd(ITensor& x, int64_t maps, Dims const& size, Weights kernel,
+                                          Weights bias) noexcept;
+  IDequantizeLayer* addDequantize(ITensor& x, ITensor& scale, DataType to = DataType::kFLOAT) noexcept;
+  IEinsumLayer* addEinsum(ITensor* const* inputs, int32_t count, char const* equation) noexcept;
+  IElementWiseLayer* addElementWise(ITensor& a, ITensor& b, ElementWiseOperation op) noexcept;
+  IFillLayer* addFill(Dims const& dims, FillOperation op, DataType to = DataType::kFLOAT) noexcept;
+  IFullyConnectedLayer* addFullyConnected(ITensor& x, int64_t outputs, Weights kernel, Weights bias) noexcept;
+  IGatherLayer* addGather(ITensor& data, ITensor& indices, int32_t axis) noexcept;
+  IGatherLayer* addGatherV2(ITensor& data, ITensor& indices, GatherMode mode) noexcept;
+  IGridSampleLayer* addGridSample(ITensor& x, ITensor& grid) noexcept;
+  IIdentityLayer* addIdentity(ITensor& x) noexcept;
+  ILRNLayer* addLRN(ITensor& x, int64_t window, float alpha, float beta, float k) noexcept;
+  IMatrixMultiplyLayer* addMatrixMultiply(ITensor& a, MatrixOperation op0, ITensor& b, MatrixOperation op1) noexcept;
+  INMSLayer* addNMS(ITensor& boxes, ITensor& scores, ITensor& mostPerClass) noexcept;
+  INonZeroLayer* addNonZero(ITensor& x) noexcept;
+  INormalizationLayer* addNormalization(ITensor& x, ITensor& scale, ITensor& bias, uint32_t axes) noexcept;
+  IOneHotLayer* addOneHot(ITensor& indices, ITensor& values, ITensor& depth, int32_t axis) noexcept;
+  IPaddingLayer* addPaddingNd(ITensor& x, Dims const& before, Dims const& after) noexcept;
+  IParametricReLULayer* addParametricReLU(ITensor& x, ITensor& slopes) noexcept;
+  IPluginV2Layer* addPluginV2(ITensor* const* inputs, int32_t count, IPluginV2& plugin) noexcept;
+  IPluginV3Layer* addPluginV3(ITensor* const* inputs, int32_t count, ITensor* const* shapeInputs, int32_t shapeCount,
+                              IPluginV3& plugin) noexcept;
+  IPoolingLayer* addPoolingNd(ITensor& x, PoolingType type, Dims const& window) noexcept;
+  IQuantizeLayer* addQuantize(ITensor& x, ITensor& scale, DataType to = DataType::kINT8) noexcept;
+  IRaggedSoftMaxLayer* addRaggedSoftMax(ITensor& x, ITensor& bounds) noexcept;
+  IReduceLayer* addReduce(ITensor& x, ReduceOperation op, uint32_t axes, bool keepDimensions) noexcept;
+  IResizeLayer* addResize(ITensor& x) noexcept;
+  IReverseSequenceLayer* addReverseSequence(ITensor& x, ITensor& lengths) noexcept;
+  IScaleLayer* addScale(ITensor& x, ScaleMode mode, Weights shift, Weights scale, Weights power) noexcept;
+  IScaleLayer* addScaleNd(ITensor& x, ScaleMode mode, Weights shift, Weights scale, Weights power,
+                          int32_t channelAxis) noexcept;
+  IScatterLayer* addScatter(ITensor& data, ITensor& indices, ITensor& updates, ScatterMode mode) noexcept;
+  ISelectLayer* addSelect(ITensor& condition, ITensor& ifTrue, ITensor& ifFalse) noexcept;
+  IShapeLayer* addShape(ITensor& x) noexcept;
+  IShuffleLayer* addShuffle(ITensor& x) noexcept;
+  ISliceLayer* addSlice(ITensor& x, Dims const& start, Dims const& size, Dims const& stride) noexcept;
+  /// Camshaft's own: the whole of `x`, with `value` broadcast into the region that `addSlice` would read.
+  ISliceAssignLayer* addSliceAssign(ITensor& x, Dims const& start, Dims const& size, Dims const& stride,
+                                    ITensor& value) noexcept;
+  ISoftMaxLayer* addSoftMax(ITensor& x) noexcept;
+  ISqueezeLayer* addSqueeze(ITensor& x, ITensor& axes) noexcept;
+  ITopKLayer* addTopK(ITensor& x, TopKOperation op, int32_t k, uint32_t axes,
+                      DataType indicesType = DataType::kINT32) noexcept;
+  IUnaryLayer* addUnary(ITensor& x, UnaryOperation op) noexcept;
+  IUnsqueezeLayer* addUnsqueeze(ITensor& x, ITensor& axes) noexcept;
+  // clang-format on
+
+  IConvolutionLayer* addConvolution(ITensor& x, int64_t maps, DimsHW size, Weights kernel, Weights bias) noexcept {
+    return addConvolutionNd(x, maps, size, kernel, bias);
+  }
+  IDeconvolutionLayer* addDeconvolution(ITensor& x, int64_t maps, DimsHW size, Weights kernel, Weights bias) noexcept {
+    return addDeconvolutionNd(x, maps, size, kernel, bias);
+  }
+  IPoolingLayer* addPooling(ITensor& x, PoolingType type, DimsHW size) noexcept { return addPoolingNd(x, type, size); }
+  IPaddingLayer* addPadding(ITensor& x, DimsHW before, DimsHW after) noexcept { return addPaddingNd(x, before, after); }
+  /// The scale's shape tells whether it is by group or by channel, so the two calls are one.
+  INormalizationLayer* addNormalizationV2(ITensor& x, ITensor& scale, ITensor& bias, uint32_t axes) noexcept {
+    return addNormalization(x, scale, bias, axes);
+  }
+
+  struct State;
+  State& state() const noexcept { return *mState; }
+
+ private:
+  std::string mName = "Unnamed Network 0";
+  NetworkDefinitionCreationFlags mFlags;
+  std::unique_ptr<State> mState;
+};
+
+}  // namespace nvinfer1

@@ -1,0 +1,201 @@
+// Loading and running. Tensors go by name, or as in TensorRT 8 by binding index: with K profiles, each tensor has K.
+#pragma once
+
+#include "camshaft_trt/callbacks.h"
+
+namespace camshaft {
+namespace trt {
+struct Plan;
+}
+}  // namespace camshaft
+
+namespace nvinfer1 {
+
+class IEngineInspector;
+class IExecutionContext;
+class IPluginFactory;
+
+class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
+ public:
+  ICudaEngine(Reporter const& reporter, std::shared_ptr<camshaft::trt::Plan const> plan)
+      : Reporter(reporter), mPlan(std::move(plan)) {}
+  void destroy() noexcept { delete this; }
+
+  IHostMemory* serialize() const noexcept;
+  /// A context always owns its activation memory.
+  IExecutionContext* createExecutionContext(
+      ExecutionContextAllocationStrategy strategy = ExecutionContextAllocationStrategy::kSTATIC) noexcept;
+  IExecutionContext* createExecutionContextWithoutDeviceMemory() noexcept {
+    return createExecutionContext(ExecutionContextAllocationStrategy::kUSER_MANAGED);
+  }
+  IEngineInspector* createEngineInspector() const noexcept;
+
+  char const* getName() const noexcept;
+  int32_t getNbLayers() const noexcept;
+  int32_t getNbOptimizationProfiles() const noexcept;
+  int32_t getMaxBatchSize() const noexcept;
+  bool hasImplicitBatchDimension() const noexcept;
+  ProfilingVerbosity getProfilingVerbosity() const noexcept;
+  bool isRefittable() const noexcept { return false; }
+  /// Whether addresses are host addresses, because the engine runs on the CPU. Camshaft's own.
+  bool runsOnHost() const noexcept;
+  /// At a profile's optimum shapes.
+  int64_t getDeviceMemorySizeForProfileV2(int32_t profile) const noexcept;
+  int64_t getDeviceMemorySizeV2() const noexcept;
+  size_t getDeviceMemorySizeForProfile(int32_t profile) const noexcept {
+    return getDeviceMemorySizeForProfileV2(profile);
+  }
+  size_t getDeviceMemorySize() const noexcept { return getDeviceMemorySizeV2(); }
+
+  int32_t getNbIOTensors() const noexcept;
+  char const* getIOTensorName(int32_t index) const noexcept;
+  TensorIOMode getTensorIOMode(char const* name) const noexcept;
+  DataType getTensorDataType(char const* name) const noexcept;
+  Dims getTensorShape(char const* name) const noexcept;
+  bool isShapeInferenceIO(char const* name) const noexcept;
+  TensorLocation getTensorLocation(char const* name) const noexcept {
+    return isShapeInferenceIO(name) ? TensorLocation::kHOST : TensorLocation::kDEVICE;
+  }
+  TensorFormat getTensorFormat(char const* name, int32_t profile = 0) const noexcept;
+  char const* getTensorFormatDesc(char const* name, int32_t profile = 0) const noexcept;
+  int32_t getTensorVectorizedDim(char const* name, int32_t profile = 0) const noexcept;
+  int32_t getTensorComponentsPerElement(char const* name, int32_t profile = 0) const noexcept;
+  int32_t getTensorBytesPerComponent(char const* name, int32_t profile = 0) const noexcept;
+  Dims getProfileShape(char const* name, int32_t profile, OptProfileSelector which) const noexcept;
+  int64_t const* getProfileTensorValuesV2(char const* name, int32_t profile, OptProfileSelector which) const noexcept;
+
+  int32_t getNbBindings() const noexcept { return getNbIOTensors() * getNbOptimizationProfiles(); }
+  int32_t getBindingIndex(char const* name) const noexcept;
+  char const* getBindingName(int32_t binding) const noexcept;
+  /// The name of the tensor behind a binding. Camshaft's own.
+  char const* tensorAt(int32_t binding) const noexcept;
+  bool bindingIsInput(int32_t i) const noexcept { return getTensorIOMode(tensorAt(i)) == TensorIOMode::kINPUT; }
+  Dims getBindingDimensions(int32_t i) const noexcept { return getTensorShape(tensorAt(i)); }
+  DataType getBindingDataType(int32_t i) const noexcept { return getTensorDataType(tensorAt(i)); }
+  bool isShapeBinding(int32_t i) const noexcept { return isShapeInferenceIO(tensorAt(i)); }
+  bool isExecutionBinding(int32_t i) const noexcept { return !isShapeBinding(i); }
+  TensorLocation getLocation(int32_t i) const noexcept { return getTensorLocation(tensorAt(i)); }
+  TensorFormat getBindingFormat(int32_t i) const noexcept { return getTensorFormat(tensorAt(i)); }
+  char const* getBindingFormatDesc(int32_t i) const noexcept { return getTensorFormatDesc(tensorAt(i)); }
+  int32_t getBindingVectorizedDim(int32_t i) const noexcept { return getTensorVectorizedDim(tensorAt(i)); }
+  int32_t getBindingComponentsPerElement(int32_t i) const noexcept {
+    return getTensorComponentsPerElement(tensorAt(i));
+  }
+  int32_t getBindingBytesPerComponent(int32_t i) const noexcept { return getTensorBytesPerComponent(tensorAt(i)); }
+  Dims getProfileDimensions(int32_t i, int32_t profile, OptProfileSelector which) const noexcept {
+    return getProfileShape(tensorAt(i), profile, which);
+  }
+
+  camshaft::trt::Plan const& plan() const noexcept { return *mPlan; }
+
+ private:
+  std::shared_ptr<camshaft::trt::Plan const> mPlan;
+};
+
+/// One caller's addresses, shapes and activation memory. It may outlive its engine.
+class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
+ public:
+  explicit IExecutionContext(ICudaEngine const& engine);
+  ~IExecutionContext();
+  void destroy() noexcept { delete this; }
+
+  ICudaEngine const& getEngine() const noexcept { return mEngine; }
+  char const* getName() const noexcept { return mName.c_str(); }
+  void setName(char const* name) noexcept { mName = name != nullptr ? name : ""; }
+  int32_t getOptimizationProfile() const noexcept;
+  bool setOptimizationProfile(int32_t profile) noexcept;
+  bool setOptimizationProfileAsync(int32_t profile, cudaStream_t) noexcept { return setOptimizationProfile(profile); }
+
+  bool setInputShape(char const* name, Dims const& dims) noexcept;
+  Dims getTensorShape(char const* name) const noexcept;
+  Dims getTensorStrides(char const* name) const noexcept;
+  bool allInputDimensionsSpecified() const noexcept;
+  bool allInputShapesSpecified() const noexcept;
+  /// The number of inputs that still lack a shape, up to `capacity` of which it names; or -1 if the shapes clash.
+  int32_t inferShapes(int32_t capacity, char const** names) noexcept;
+  int64_t getMaxOutputSize(char const* name) const noexcept;
+
+  bool setTensorAddress(char const* name, void* data) noexcept;
+  bool setInputTensorAddress(char const* name, void const* data) noexcept {
+    return setTensorAddress(name, const_cast<void*>(data));
+  }
+  bool setOutputTensorAddress(char const* name, void* data) noexcept { return setTensorAddress(name, data); }
+  void const* getTensorAddress(char const* name) const noexcept;
+  void* getOutputTensorAddress(char const* name) const noexcept { return const_cast<void*>(getTensorAddress(name)); }
+  bool setOutputAllocator(char const* name, IOutputAllocator* allocator) noexcept;
+  IOutputAllocator* getOutputAllocator(char const* name) const noexcept;
+  void setDeviceMemory(void* memory) noexcept;
+  void setDeviceMemoryV2(void* memory, int64_t) noexcept { setDeviceMemory(memory); }
+  size_t updateDeviceMemorySizeForShapes() noexcept {
+    return mEngine.getDeviceMemorySizeForProfile(getOptimizationProfile());
+  }
+
+  /// With a profiler, each run is followed by one that times the layers.
+  void setProfiler(IProfiler* profiler) noexcept { mProfiler = profiler; }
+  IProfiler* getProfiler() const noexcept { return mProfiler; }
+  void setEnqueueEmitsProfile(bool emits) noexcept { mEmitsProfile = emits; }
+  bool getEnqueueEmitsProfile() const noexcept { return mEmitsProfile; }
+  bool reportToProfiler() const noexcept;
+
+  bool enqueueV3(cudaStream_t stream) noexcept;
+  /// Runs after the work on the default stream, and waits.
+  bool executeV2(void* const* bindings) noexcept { return execute(1, bindings); }
+  bool enqueueV2(void* const* bindings, cudaStream_t stream, cudaEvent_t* consumed) noexcept {
+    return enqueue(1, bindings, stream, consumed);
+  }
+  /// `batch` counts only on an engine with an implicit batch.
+  bool execute(int32_t batch, void* const* bindings) noexcept;
+  bool enqueue(int32_t batch, void* const* bindings, cudaStream_t stream, cudaEvent_t* consumed) noexcept;
+
+  bool setBindingDimensions(int32_t i, Dims const& dims) noexcept { return setInputShape(mEngine.tensorAt(i), dims); }
+  Dims getBindingDimensions(int32_t i) const noexcept { return getTensorShape(mEngine.tensorAt(i)); }
+  Dims getStrides(int32_t i) const noexcept { return getTensorStrides(mEngine.tensorAt(i)); }
+  bool setInputShapeBinding(int32_t binding, int32_t const* values) noexcept;
+
+ private:
+  class State;
+  ICudaEngine mEngine;
+  std::unique_ptr<State> mState;
+  std::string mName;
+  IProfiler* mProfiler = nullptr;
+  bool mEmitsProfile = true;
+};
+
+/// Each text is valid until the next call.
+class TENSORRTAPI IEngineInspector {
+ public:
+  explicit IEngineInspector(ICudaEngine const& engine) : mEngine(engine) {}
+
+  /// The context chooses the profile that is described.
+  bool setExecutionContext(IExecutionContext const* context) noexcept { return mContext = context, true; }
+  IExecutionContext const* getExecutionContext() const noexcept { return mContext; }
+  char const* getLayerInformation(int32_t layer, LayerInformationFormat format) const noexcept;
+  char const* getEngineInformation(LayerInformationFormat format) const noexcept;
+
+ private:
+  ICudaEngine mEngine;
+  IExecutionContext const* mContext = nullptr;
+  mutable std::string mText;
+};
+
+class TENSORRTAPI IRuntime : public camshaft::trt::Reporter {
+ public:
+  explicit IRuntime(ILogger& logger) : Reporter(logger) {}
+  void destroy() noexcept { delete this; }
+
+  ICudaEngine* deserializeCudaEngine(void const* plan, size_t size, IPluginFactory* = nullptr) noexcept;
+  ICudaEngine* deserializeCudaEngine(IStreamReader& reader) noexcept;
+  int32_t getNbDLACores() const noexcept { return 0; }
+  int32_t getDLACore() const noexcept { return -1; }
+  void setDLACore(int32_t core) noexcept;
+  /// A plan never holds host code, so this decides nothing.
+  void setEngineHostCodeAllowed(bool allowed) noexcept { mHostCodeAllowed = allowed; }
+  bool getEngineHostCodeAllowed() const noexcept { return mHostCodeAllowed; }
+
+ private:
+  bool mHostCodeAllowed = false;
+};
+
+inline IRuntime* createInferRuntime(ILogger& logger) noexcept { return new IRuntime(logger); }
+
+}  // namespace nvinfer1

@@ -1,0 +1,139 @@
+#include "common.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+namespace camshaft::trt {
+namespace {
+
+/// In the order of `DataType`.
+constexpr DType kDTypes[] = {DType::f32, DType::f16,    DType::i8,   DType::i32, DType::boolean,
+                             DType::u8,  DType::f8e4m3, DType::bf16, DType::i64};
+
+class StandardErrorLogger final : public ILogger {
+ public:
+  void log(Severity severity, const char* message) noexcept override {
+    if (severity <= Severity::kWARNING) std::fprintf(stderr, "[TRT] %s\n", message);
+  }
+};
+
+/// The GPU of the thread's current context, or -1. It never loads the driver itself.
+int current_gpu() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return -1;
+  int ordinal = -1;
+  const auto get_device = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuCtxGetDevice"));
+  const bool found = get_device != nullptr && get_device(&ordinal) == 0;
+  dlclose(driver);
+  return found ? ordinal : -1;
+}
+
+}  // namespace
+
+void Reporter::report(Level severity, const std::string& message) const noexcept {
+  if (severity <= Level::kERROR && mRecorder != nullptr) {
+    mRecorder->reportError(ErrorCode::kUNSPECIFIED_ERROR, message.c_str());
+  } else {
+    mLogger->log(severity, message.c_str());
+  }
+}
+
+void report_failure(const Reporter& reporter, std::string_view call) noexcept {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    reporter.report(Level::kERROR, fmt::format("{}: {}", call, error.what()));
+  } catch (...) {
+    reporter.report(Level::kINTERNAL_ERROR, fmt::format("{}: an unknown exception", call));
+  }
+}
+
+std::string_view require_text(const char* text, std::string_view what) {
+  if (text == nullptr) fail("{} is null", what);
+  return text;
+}
+
+Ints to_ints(const Dims& dims) {
+  if (dims.nbDims < 0 || dims.nbDims > Dims::MAX_DIMS) fail("dimensions of rank {} are not valid", dims.nbDims);
+  return {dims.d, dims.d + dims.nbDims};
+}
+
+Dims to_dims(std::span<const int64_t> sizes) {
+  if (sizes.size() > Dims::MAX_DIMS) fail("the shape {} has more than 8 dimensions", to_text(sizes));
+  Dims dims{static_cast<int32_t>(sizes.size()), {}};
+  std::copy(sizes.begin(), sizes.end(), dims.d);
+  return dims;
+}
+
+Dims filled(int32_t rank, int64_t value) { return to_dims(Ints(std::clamp(rank, 0, +Dims::MAX_DIMS), value)); }
+
+int64_t volume(std::span<const int64_t> sizes) {
+  int64_t product = 1;
+  for (const int64_t size : sizes) {
+    if (__builtin_mul_overflow(product, size, &product)) fail("the shape {} is too large", to_text(sizes));
+  }
+  return product;
+}
+
+std::string to_text(std::span<const int64_t> sizes) {
+  std::vector<std::string> parts;
+  for (const int64_t size : sizes) parts.push_back(std::to_string(size));
+  return "(" + joined(parts, ", ") + (sizes.size() == 1 ? ",)" : ")");
+}
+
+std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
+  return text;
+}
+
+DType to_dtype(DataType type) { return look_up(kDTypes, type); }
+
+DataType to_data_type(DType dtype) {
+  const auto* found = std::find(std::begin(kDTypes), std::end(kDTypes), dtype);
+  if (found == std::end(kDTypes)) fail("TensorRT's interface has no type for {}", name_of(dtype));
+  return static_cast<DataType>(found - kDTypes);
+}
+
+DataType nearest_data_type(DType dtype) {
+  if (std::count(std::begin(kDTypes), std::end(kDTypes), dtype) > 0) return to_data_type(dtype);
+  return dtype == DType::f64 ? DataType::kFLOAT : dtype == DType::f8e5m2 ? DataType::kFP8 : DataType::kINT64;
+}
+
+bool is_float(DType dtype) { return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16; }
+
+std::string enumerator(std::string_view enumerators, int32_t value) {
+  for (int32_t next = 0; !enumerators.empty();) {
+    const std::string_view item = enumerators.substr(0, enumerators.find(','));
+    if (item.find('=') == std::string_view::npos && next++ == value)
+      return std::string(item.substr(item.find('k') + 1));
+    enumerators.remove_prefix(std::min(item.size() + 1, enumerators.size()));
+  }
+  return std::to_string(value);
+}
+
+std::string device_name() {
+  const char* chosen = std::getenv("CAMSHAFT_DEVICE");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  const int gpu = current_gpu();
+  return gpu >= 0 ? fmt::format("cuda:{}", gpu) : "auto";
+}
+
+DeviceInfo target_device() {
+  static const std::vector<DeviceInfo> all = devices();
+  const std::string name = device_name();
+  const auto found = std::find_if(all.begin(), all.end(), [&](const DeviceInfo& device) {
+    return device.id == name || (device.id == "cuda:0" && (name == "auto" || name == "cuda"));
+  });
+  return found != all.end() ? *found : all.front();
+}
+
+}  // namespace camshaft::trt
+
+nvinfer1::ILogger* getLogger() noexcept {
+  static camshaft::trt::StandardErrorLogger logger;
+  return &logger;
+}

@@ -1,0 +1,74 @@
+// Conversions between TensorRT's types and Camshaft's, and the one place where exceptions become messages.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <span>
+
+#include "NvInfer.h"
+#include "camshaft/device.h"
+#include "camshaft/tensor.h"
+
+namespace camshaft::trt {
+
+using namespace nvinfer1;
+using Ints = std::vector<int64_t>;
+using Level = ILogger::Severity;
+
+constexpr Dims kInvalidDims{-1, {}};
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Reports the exception now being handled.
+void report_failure(const Reporter& reporter, std::string_view call) noexcept;
+
+/// The result of `work`. If it throws, the error is reported under the name of the `call`, and `failure` returned.
+template <class Result, class Work>
+Result guarded(const Reporter& reporter, std::string_view call, Result failure, const Work& work) noexcept {
+  try {
+    return work();
+  } catch (...) {
+    report_failure(reporter, call);
+    return failure;
+  }
+}
+
+/// Throws if `text` is null.
+std::string_view require_text(const char* text, std::string_view what);
+
+Ints to_ints(const Dims& dims);
+Dims to_dims(std::span<const int64_t> sizes);
+Dims filled(int32_t rank, int64_t value);
+int64_t volume(std::span<const int64_t> sizes);
+/// "(1, 3)".
+std::string to_text(std::span<const int64_t> sizes);
+std::string joined(const std::vector<std::string>& parts, std::string_view separator);
+
+DType to_dtype(DataType type);
+DataType to_data_type(DType dtype);
+/// For tensors inside an engine, which may be of types that TensorRT lacks.
+DataType nearest_data_type(DType dtype);
+bool is_float(DType dtype);
+
+/// The name, without its "k", of the enumerator that has `value`.
+std::string enumerator(std::string_view enumerators, int32_t value);
+template <class Enum>
+std::string name_of_enum(Enum value) {
+  return enumerator(EnumTraits<Enum>::enumerators(), static_cast<int32_t>(value));
+}
+
+/// The item of `table` that stands for an enumerator.
+template <class Item, size_t kSize, class Enum>
+const Item& look_up(const Item (&table)[kSize], Enum value) {
+  if (static_cast<size_t>(value) >= kSize) fail("{} is not supported here", name_of_enum(value));
+  return table[static_cast<size_t>(value)];
+}
+
+/// The device to build for and load on: $CAMSHAFT_DEVICE, else the thread's current GPU, else the default.
+std::string device_name();
+DeviceInfo target_device();
+
+}  // namespace camshaft::trt

@@ -1,0 +1,333 @@
+#include <algorithm>
+
+#include "camshaft/transfer.h"
+#include "lowering.h"
+#include "plan.h"
+
+using namespace camshaft::trt;
+using camshaft::Memory;
+
+namespace nvinfer1 {
+
+/// Failures throw. Once a shape has been seen, a run allocates nothing.
+class IExecutionContext::State {
+ public:
+  struct Slot {
+    const Binding& binding;
+    /// Of an input, as far as it has been given.
+    Ints dims;
+    void* address = nullptr;
+    IOutputAllocator* allocator = nullptr;
+    /// A shape tensor's values, if they were given by `setInputShapeBinding`.
+    std::optional<Ints> values = {};
+    /// What the core is given for an input; or for an output, the shape that it last reported.
+    camshaft::TensorView view = {};
+  };
+
+  explicit State(const Plan& plan) : plan(plan), core(plan.engine.context()) {
+    for (const Binding& binding : plan.bindings) slots.push_back({binding, binding.dims});
+    has_shape_inputs_ = std::any_of(slots.begin(), slots.end(), [](const Slot& slot) { return slot.binding.is_shape; });
+  }
+
+  const Plan& plan;
+  camshaft::Context core;
+  std::vector<Slot> slots;
+  int32_t profile = 0;
+
+  Slot& slot(const char* name) { return slots[plan.index_of(name)]; }
+
+  static bool is_specified(const Slot& slot) {
+    if (slot.binding.is_shape) return slot.values || slot.address != nullptr;
+    return !slot.binding.is_input || std::count(slot.dims.begin(), slot.dims.end(), -1) == 0;
+  }
+  bool is_specified() const {
+    return std::all_of(slots.begin(), slots.end(), [](const Slot& s) { return is_specified(s); });
+  }
+
+  void set_shape(Slot& input, const Dims& dims) {
+    const std::string& name = input.binding.name;
+    const camshaft::ShapeRange& range = plan.range(name.c_str(), profile);
+    const Ints given = to_ints(dims);
+    if (input.binding.is_shape) {
+      if (given != input.dims) fail("\"{}\" is a shape tensor, whose own shape is {}", name, to_text(input.dims));
+      return;
+    }
+    require_within(given, range, name, "shape");
+    shapes_are_bound_ = shapes_are_bound_ && given == input.dims;
+    input.dims = given;
+  }
+
+  void set_profile(int32_t index) {
+    if (static_cast<size_t>(index) >= plan.ranges.size())
+      fail("there is no profile {}: the engine has {}", index, plan.ranges.size());
+    profile = index;
+    shapes_are_bound_ = false;
+  }
+
+  /// As the caller sees it. A size that is not known yet is -1.
+  Ints shape_of(Slot& slot) {
+    if (slot.binding.is_input || !is_specified() || volume_is_static(slot.binding.dims)) return slot.dims;
+    bind_shapes();
+    return logical(slot.binding, slot.view.shape);
+  }
+
+  /// The bytes of an output, or -1 if its size is not known.
+  int64_t bytes_of(const Slot& output, const Ints& stored) const {
+    const auto width = static_cast<int64_t>(size_of(to_dtype(output.binding.type)));
+    return volume_is_static(stored) ? volume(stored) * width : -1;
+  }
+
+  void take_bindings(int32_t batch, void* const* bindings) {
+    if (bindings == nullptr) fail("the list of bindings is null");
+    if (plan.max_batch > 0) {
+      if (batch < 1 || batch > plan.max_batch)
+        fail("the batch size is {}, but must be from 1 to {}", batch, plan.max_batch);
+      shapes_are_bound_ = shapes_are_bound_ && batch == batch_;
+      batch_ = batch;
+    }
+    for (size_t i = 0; i < slots.size(); ++i) slots[i].address = bindings[profile * slots.size() + i];
+  }
+
+  /// Gives the core the inputs' shapes, and has it work out the outputs'.
+  void bind_shapes() {
+    if (shapes_are_bound_ && !has_shape_inputs_) return;
+    for (Slot& slot : slots) {
+      if (!slot.binding.is_input) continue;
+      const std::string& name = slot.binding.name;
+      if (!is_specified(slot)) {
+        fail("input \"{}\" {}", name,
+             slot.binding.is_shape ? "is a shape tensor, and has no address yet"
+                                   : "has a dynamic shape, so call set_input_shape for it first");
+      }
+      slot.binding.is_shape ? bind_values(slot) : bind_shape(slot);
+    }
+    for (Slot& slot : slots) {
+      if (!slot.binding.is_input) slot.view.shape = core.output_shape(slot.binding.name);
+    }
+    shapes_are_bound_ = true;
+  }
+
+  void enqueue(cudaStream_t stream) {
+    bind_shapes();
+    for (Slot& slot : slots) {
+      if (!slot.binding.is_shape) slot.binding.is_input ? bind_input(slot) : bind_output(slot, stream);
+    }
+    core.enqueue(stream);
+    for (Slot& slot : slots) {
+      if (slot.allocator != nullptr) deliver(slot, stream);
+    }
+  }
+
+ private:
+  static bool volume_is_static(const Ints& dims) { return std::count(dims.begin(), dims.end(), -1) == 0; }
+
+  void require_within(const Ints& given, const camshaft::ShapeRange& range, const std::string& name,
+                      std::string_view what) const {
+    bool fits = given.size() == range.min.size();
+    for (size_t i = 0; fits && i < given.size(); ++i)
+      fits = given[i] >= range.min[i] && (given[i] <= range.max[i] || range.max[i] < 0);
+    if (fits) return;
+    if (range.min == range.max)
+      fail("input \"{}\" must have the {} {}, not {}", name, what, to_text(range.min), to_text(given));
+    fail("input \"{}\" cannot have the {} {}: profile {} allows from {} to {}", name, what, to_text(given), profile,
+         to_text(range.min), to_text(range.max));
+  }
+
+  /// Without the implicit batch and the padding of channels.
+  Ints logical(const Binding& binding, const Ints& stored) const {
+    Ints dims = binding.dims;
+    for (size_t i = 0; i < dims.size(); ++i) {
+      if (dims[i] < 0) dims[i] = stored.at(i + (plan.max_batch > 0 ? 1 : 0));
+    }
+    return dims;
+  }
+
+  void bind_shape(Slot& input) {
+    require_within(input.dims, plan.range(input.binding.name.c_str(), profile), input.binding.name, "shape");
+    // Shapes can be asked for before there are addresses, and the core reads nothing until it runs.
+    input.view = {to_dtype(input.binding.type), Format::of(input.binding.format).padded(input.dims), this,
+                  Memory::device};
+    if (plan.max_batch > 0) input.view.shape.insert(input.view.shape.begin(), batch_);
+    core.set_input(input.binding.name, input.view);
+  }
+
+  void bind_values(const Slot& input) {
+    Ints values = input.values.value_or(Ints());
+    for (int64_t i = 0; !input.values && i < volume(input.dims); ++i) {
+      const DataType type = input.binding.type;
+      values.push_back(type == DataType::kINT64   ? static_cast<const int64_t*>(input.address)[i]
+                       : type == DataType::kINT32 ? static_cast<const int32_t*>(input.address)[i]
+                                                  : static_cast<const uint8_t*>(input.address)[i]);
+    }
+    require_within(values, plan.range(input.binding.name.c_str(), profile), input.binding.name, "values");
+    for (size_t i = 0; i < values.size(); ++i) {
+      core.set_input(shape_input_name(input.binding.name, i),
+                     {camshaft::DType::u8, {0, values[i]}, this, Memory::device});
+    }
+  }
+
+  void bind_input(Slot& input) {
+    input.view.data = input.address;
+    core.set_input(input.binding.name, input.view);
+  }
+
+  void reallocate(Slot& output, int64_t bytes, cudaStream_t stream) {
+    constexpr uint64_t kAlignment = 256;
+    const char* name = output.binding.name.c_str();
+    output.view.data =
+        output.allocator->reallocateOutputAsync(name, output.address, std::max<int64_t>(bytes, 1), kAlignment, stream);
+    if (output.view.data == nullptr) fail("the allocator of output \"{}\" gave no memory for {} bytes", name, bytes);
+  }
+
+  void bind_output(Slot& output, cudaStream_t stream) {
+    const int64_t bytes = bytes_of(output, output.view.shape);
+    output.view.data = output.allocator != nullptr ? nullptr : output.address;
+    if (output.allocator != nullptr && bytes >= 0) reallocate(output, bytes, stream);
+    if (output.allocator == nullptr && output.address == nullptr && bytes != 0) {
+      fail("output \"{}\" has neither an address nor an allocator", output.binding.name);
+    }
+    // TensorRT's callers give no size, and promise that there is room.
+    core.set_output(output.binding.name, output.view.data, bytes >= 0 ? bytes : SIZE_MAX / 2, Memory::device);
+  }
+
+  void deliver(Slot& output, cudaStream_t stream) {
+    const std::string& name = output.binding.name;
+    const Ints stored = core.output(name).shape;
+    if (output.view.data == nullptr) {
+      reallocate(output, bytes_of(output, stored), stream);
+      core.check();
+      camshaft::copy_to_device(plan.engine, core.output(name), output.view.data);
+    }
+    output.allocator->notifyShape(name.c_str(), to_dims(logical(output.binding, stored)));
+  }
+
+  int32_t batch_ = 1;
+  bool has_shape_inputs_ = false, shapes_are_bound_ = false;
+};
+
+IExecutionContext::IExecutionContext(const ICudaEngine& engine)
+    : Reporter(engine), mEngine(engine), mState(std::make_unique<State>(engine.plan())) {}
+IExecutionContext::~IExecutionContext() = default;
+
+int32_t IExecutionContext::getOptimizationProfile() const noexcept { return mState->profile; }
+
+bool IExecutionContext::setOptimizationProfile(int32_t profile) noexcept {
+  return guarded(*this, "setOptimizationProfile", false, [&] { return mState->set_profile(profile), true; });
+}
+
+bool IExecutionContext::setInputShape(const char* name, const Dims& dims) noexcept {
+  return guarded(*this, "setInputShape", false, [&] { return mState->set_shape(mState->slot(name), dims), true; });
+}
+
+bool IExecutionContext::setInputShapeBinding(int32_t binding, const int32_t* values) noexcept {
+  return guarded(*this, "setInputShapeBinding", false, [&] {
+    State::Slot& slot = mState->slot(mEngine.tensorAt(binding));
+    if (!slot.binding.is_shape || values == nullptr)
+      fail("\"{}\" is not a shape tensor, or has no values", slot.binding.name);
+    slot.values = Ints(values, values + volume(slot.dims));
+    return true;
+  });
+}
+
+Dims IExecutionContext::getTensorShape(const char* name) const noexcept {
+  return guarded(*this, "getTensorShape", kInvalidDims, [&] { return to_dims(mState->shape_of(mState->slot(name))); });
+}
+
+Dims IExecutionContext::getTensorStrides(const char* name) const noexcept {
+  return guarded(*this, "getTensorStrides", kInvalidDims, [&] {
+    State::Slot& slot = mState->slot(name);
+    const Ints dims = mState->shape_of(slot);
+    if (std::count(dims.begin(), dims.end(), -1) > 0) fail("the shape of \"{}\" is not known yet", name);
+    return to_dims(Format::of(slot.binding.format).strides(dims));
+  });
+}
+
+bool IExecutionContext::allInputDimensionsSpecified() const noexcept {
+  const auto has_dims = [](const State::Slot& slot) { return slot.binding.is_shape || State::is_specified(slot); };
+  return std::all_of(mState->slots.begin(), mState->slots.end(), has_dims);
+}
+
+bool IExecutionContext::allInputShapesSpecified() const noexcept {
+  const auto has_values = [](const State::Slot& slot) { return !slot.binding.is_shape || State::is_specified(slot); };
+  return std::all_of(mState->slots.begin(), mState->slots.end(), has_values);
+}
+
+int32_t IExecutionContext::inferShapes(int32_t capacity, const char** names) noexcept {
+  return guarded(*this, "inferShapes", -1, [&] {
+    int32_t missing = 0;
+    for (const State::Slot& slot : mState->slots) {
+      if (!State::is_specified(slot) && missing++ < capacity) names[missing - 1] = slot.binding.name.c_str();
+    }
+    if (missing == 0) mState->bind_shapes();
+    return missing;
+  });
+}
+
+int64_t IExecutionContext::getMaxOutputSize(const char* name) const noexcept {
+  return guarded<int64_t>(*this, "getMaxOutputSize", -1, [&] {
+    const State::Slot& slot = mState->slot(name);
+    if (slot.binding.is_input) fail("\"{}\" is an input", name);
+    mState->bind_shapes();
+    const int64_t bytes = mState->bytes_of(slot, slot.view.shape);
+    if (bytes < 0) fail("the size of \"{}\" depends on data, and has no bound here. Give it an output allocator", name);
+    return bytes;
+  });
+}
+
+bool IExecutionContext::setTensorAddress(const char* name, void* data) noexcept {
+  return guarded(*this, "setTensorAddress", false, [&] {
+    State::Slot& slot = mState->slot(name);
+    slot.address = data, slot.values.reset();
+    return true;
+  });
+}
+
+const void* IExecutionContext::getTensorAddress(const char* name) const noexcept {
+  return guarded<void*>(*this, "getTensorAddress", nullptr, [&] { return mState->slot(name).address; });
+}
+
+bool IExecutionContext::setOutputAllocator(const char* name, IOutputAllocator* allocator) noexcept {
+  return guarded(*this, "setOutputAllocator", false, [&] {
+    if (mState->slot(name).binding.is_input) fail("\"{}\" is an input", name);
+    return mState->slot(name).allocator = allocator, true;
+  });
+}
+
+IOutputAllocator* IExecutionContext::getOutputAllocator(const char* name) const noexcept {
+  return guarded<IOutputAllocator*>(*this, "getOutputAllocator", nullptr, [&] { return mState->slot(name).allocator; });
+}
+
+void IExecutionContext::setDeviceMemory(void*) noexcept {
+  report(Level::kINFO, "setDeviceMemory is ignored: a context always owns its activation memory");
+}
+
+bool IExecutionContext::reportToProfiler() const noexcept {
+  return guarded(*this, "reportToProfiler", false, [&] {
+    if (mProfiler == nullptr) fail("the context has no profiler");
+    const std::vector<double> times = mState->core.time_layers(1);
+    const std::vector<camshaft::LayerInfo> layers = mState->plan.engine.layers(mState->core.profile());
+    for (size_t i = 0; i < layers.size(); ++i)
+      mProfiler->reportLayerTime(layers[i].name.c_str(), static_cast<float>(times[i]));
+    return true;
+  });
+}
+
+bool IExecutionContext::enqueueV3(cudaStream_t stream) noexcept {
+  return guarded(*this, "enqueue", false, [&] { return mState->enqueue(stream), true; }) &&
+         (mProfiler == nullptr || !mEmitsProfile || reportToProfiler());
+}
+
+bool IExecutionContext::enqueue(int32_t batch, void* const* bindings, cudaStream_t stream,
+                                cudaEvent_t* consumed) noexcept {
+  // An event that is never recorded counts as complete, so waiting here keeps its promise.
+  return guarded(*this, "enqueue", false, [&] { return mState->take_bindings(batch, bindings), true; }) &&
+         enqueueV3(stream) &&
+         (consumed == nullptr || guarded(*this, "enqueue", false, [&] { return mState->core.check(), true; }));
+}
+
+bool IExecutionContext::execute(int32_t batch, void* const* bindings) noexcept {
+  cudaEvent_t finished = nullptr;
+  return enqueue(batch, bindings, nullptr, &finished);
+}
+
+}  // namespace nvinfer1

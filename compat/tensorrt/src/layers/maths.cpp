@@ -1,0 +1,218 @@
+// Elementwise layers, products and reductions.
+#include <algorithm>
+
+#include "lowering.h"
+
+namespace camshaft::trt {
+namespace {
+
+/// (x - mean) / deviation over `axes`.
+Value standardize(const Step& s, Value x, const Ints& axes, double epsilon) {
+  Ints order = range(0, s.rank(x));
+  std::stable_partition(order.begin(), order.end(),
+                        [&](int64_t a) { return std::count(axes.begin(), axes.end(), a) == 0; });
+  Ints back(order.size());
+  for (size_t i = 0; i < order.size(); ++i) back[order[i]] = static_cast<int64_t>(i);
+  const Attributes attributes = {{"axis", s.rank(x) - std::ssize(axes)}, {"epsilon", epsilon}};
+  return s.transpose(s.op("LayerNormalization", {s.transpose(x, order), s.like(x, 1)}, attributes), back);
+}
+
+/// ONNX's attributes for a scale that is one number, a vector along an axis, or a number for each block.
+Attributes granularity(const Step& s, const QuantizingLayer& layer, Value& scale) {
+  s.require_explicit_batch();
+  s.allow_inputs(3);
+  const Ints dims = s.dims(s[0]), scales = s.dims(scale);
+  if (volume(scales) == 1) return scale = s.reshape(scale, Ints{}), Attributes{};
+  if (scales.size() == 1) {
+    if (layer.getAxis() < 0 && dims.size() > 1) fail("it has {} scales, so its axis must be set", scales[0]);
+    return {{"axis", s.axis(s[0], layer.getAxis())}};
+  }
+  if (scales.size() != dims.size()) fail("scales of shape {} do not fit {}", to_text(scales), to_text(dims));
+  const int64_t axis = std::min<int64_t>(std::mismatch(dims.begin(), dims.end(), scales.begin()).first - dims.begin(),
+                                         std::ssize(dims) - 1);
+  if (dims[axis] <= 0 || scales[axis] <= 0) fail("the axis of its blocks must have a static size");
+  return {{"axis", axis}, {"block_size", (dims[axis] + scales[axis] - 1) / scales[axis]}};
+}
+
+Value zero_point(const Step& s, Value scale, DType dtype) {
+  if (s.has(2)) return s.cast(s.reshape(s[2], s.shape(scale)), dtype);
+  return s.op("Expand", {s.graph.scalar(dtype, 0), s.shape(scale)});
+}
+
+}  // namespace
+
+Values lower(const Step& s, const IActivationLayer& layer) {
+  const Value x = s[0];
+  const double a = layer.getAlpha(), b = layer.getBeta();
+  const auto between = [&](const char* type) {
+    return s.op("Mul", {s.op(type, {s.op("Mul", {x, s.like(x, b)})}), s.like(x, a)});
+  };
+  switch (layer.getActivationType()) {
+    // clang-format off
+    using enum ActivationType;
+    case kRELU: return {s.op("Relu", {x})};
+    case kSIGMOID: return {s.op("Sigmoid", {x})};
+    case kTANH: return {s.op("Tanh", {x})};
+    case kLEAKY_RELU: return {s.op("LeakyRelu", {x}, {{"alpha", a}})};
+    case kELU: return {s.op("Elu", {x}, {{"alpha", a}})};
+    case kSELU: return {s.op("Selu", {x}, {{"alpha", a}, {"gamma", b}})};
+    case kSOFTSIGN: return {s.op("Softsign", {x})};
+    case kSOFTPLUS: return {between("Softplus")};
+    case kCLIP: return {s.op("Clip", {x, s.like(x, a), s.like(x, b)})};
+    case kHARD_SIGMOID: return {s.op("HardSigmoid", {x}, {{"alpha", a}, {"beta", b}})};
+    case kSCALED_TANH: return {between("Tanh")};
+    case kTHRESHOLDED_RELU: return {s.op("ThresholdedRelu", {x}, {{"alpha", a}})};
+    case kGELU_ERF: return {s.op("Gelu", {x})};
+    case kGELU_TANH: return {s.op("Gelu", {x}, {{"approximate", "tanh"}})};
+      // clang-format on
+  }
+  fail("there is no activation {}", name_of_enum(layer.getActivationType()));
+}
+
+Values lower(const Step& s, const IElementWiseLayer& layer) {
+  constexpr const char* kTypes[] = {"Add", "Mul", "Max", "Min", "Sub",   "Div",     "Pow",
+                                    "",    "And", "Or",  "Xor", "Equal", "Greater", "Less"};
+  s.allow_inputs(2);
+  s.require_broadcast(s.inputs());
+  const Values x = s.promoted(s.inputs());
+  if (layer.getOperation() == ElementWiseOperation::kFLOOR_DIV) return {s.floor_divide(x[0], x[1])};
+  return {s.op(look_up(kTypes, layer.getOperation()), {x[0], x[1]})};
+}
+
+Values lower(const Step& s, const IUnaryLayer& layer) {
+  constexpr const char* kTypes[] = {"Exp",   "Log",  "Sqrt", "Reciprocal", "Abs",   "Neg",   "Sin",   "Cos",   "Tan",
+                                    "Sinh",  "Cosh", "Asin", "Acos",       "Atan",  "Asinh", "Acosh", "Atanh", "Ceil",
+                                    "Floor", "Erf",  "Not",  "Sign",       "Round", "IsInf", "IsNaN"};
+  return {s.op(look_up(kTypes, layer.getOperation()), {s[0]})};
+}
+
+Values lower(const Step& s, const ISelectLayer&) {
+  s.require_broadcast(s.inputs());
+  const Values x = s.promoted({s[1], s[2]});
+  return {s.op("Where", {s[0], x[0], x[1]})};
+}
+
+Values lower(const Step& s, const IParametricReLULayer&) {
+  s.require_broadcast(s.inputs());
+  return {s.op("PRelu", {s[0], s.cast(s[1], s.dtype(s[0]))})};
+}
+
+Values lower(const Step& s, const IScaleLayer& layer) {
+  Value x = s[0];
+  Ints shape;
+  if (layer.getMode() != ScaleMode::kUNIFORM) {
+    const Ints dims = s.dims(x);
+    shape.assign(dims.begin() + s.axis(x, layer.getChannelAxis()), dims.end());
+    if (layer.getMode() == ScaleMode::kCHANNEL) std::fill(shape.begin() + 1, shape.end(), 1);
+  }
+  const auto apply = [&](const char* type, const Weights& weights, std::string_view what, float neutral) {
+    // Batch normalisation is usually written with a power of all ones, which would stop it from being folded.
+    const auto* values = static_cast<const float*>(weights.values);
+    const bool is_neutral = weights.type == DataType::kFLOAT && values != nullptr && weights.count == volume(shape) &&
+                            std::all_of(values, values + weights.count, [&](float v) { return v == neutral; });
+    if (weights.count != 0 && !is_neutral) x = s.op(type, {x, s.cast(s.weights(weights, shape, what), s.dtype(x))});
+  };
+  apply("Mul", layer.getScale(), "scale", 1);
+  apply("Add", layer.getShift(), "shift", 0);
+  apply("Pow", layer.getPower(), "power", 1);
+  return {x};
+}
+
+Values lower(const Step& s, const IIdentityLayer& layer) {
+  const TypeRequest& request = layer.getOutput(0)->record.layer_type;
+  // As a weakly typed network's precision, INT8 is a hint and not a conversion.
+  const bool converts = request.is_set && !(request.type == DataType::kINT8 && is_float(s.dtype(s[0])));
+  return {converts ? s.cast(s[0], to_dtype(request.type)) : s[0]};
+}
+
+Values lower(const Step& s, const ICastLayer& layer) { return {s.cast(s[0], to_dtype(layer.getToType()))}; }
+
+Values lower(const Step& s, const IQuantizeLayer& layer) {
+  Value scale = s.cast(s[1], s.dtype(s[0]));
+  const Attributes attributes = granularity(s, layer, scale);
+  return {s.op("QuantizeLinear", {s[0], scale, zero_point(s, scale, to_dtype(layer.getToType()))}, attributes)};
+}
+
+Values lower(const Step& s, const IDequantizeLayer& layer) {
+  Value scale = s.cast(s[1], to_dtype(layer.getToType()));
+  const Attributes attributes = granularity(s, layer, scale);
+  return {s.op("DequantizeLinear", {s[0], scale, zero_point(s, scale, s.dtype(s[0]))}, attributes)};
+}
+
+Values lower(const Step& s, const IMatrixMultiplyLayer& layer) {
+  Values x = s.promoted({s[0], s[1]});
+  Ints dropped;
+  for (const int32_t i : {0, 1}) {
+    const MatrixOperation op = layer.getOperation(i);
+    if (op == MatrixOperation::kVECTOR) {
+      x[i] = s.unsqueeze(x[i], {s.axis(x[i], -1) + i});
+      dropped.push_back(i - 2);
+    }
+    const int64_t rows = s.axis(x[i], -2);
+    if (op == MatrixOperation::kTRANSPOSE) x[i] = s.move_axis(x[i], rows, rows + 1);
+  }
+  s.require_broadcast(x, 2);
+  // Weights that all items share are a plain matrix, for which there are better kernels.
+  const Ints right = s.dims(x[1]);
+  if (std::all_of(right.begin(), right.end() - 2, [](int64_t size) { return size == 1; })) {
+    x[1] = s.squeeze(x[1], range(0, std::ssize(right) - 2));
+  }
+  return {s.squeeze(s.op("MatMul", {x[0], x[1]}), dropped)};
+}
+
+Values lower(const Step& s, const IEinsumLayer& layer) {
+  s.require_explicit_batch();
+  const Values x = s.promoted(s.inputs());
+  return {s.op("Einsum", {x.begin(), x.end()}, {{"equation", layer.getEquation()}})};
+}
+
+Values lower(const Step& s, const IReduceLayer& layer) {
+  constexpr const char* kTypes[] = {"ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean"};
+  return {s.op(look_up(kTypes, layer.getOperation()), {s[0], s.ints(s.axes(s[0], layer.getReduceAxes()))},
+               {{"keepdims", int64_t{layer.getKeepDimensions()}}})};
+}
+
+Values lower(const Step& s, const ISoftMaxLayer& layer) {
+  return {s.op("Softmax", {s[0]}, {{"axis", s.single_axis(s[0], layer.getAxes())}})};
+}
+
+Values lower(const Step& s, const IRaggedSoftMaxLayer&) {
+  s.require_broadcast(s.inputs());
+  const Value inside = s.op("Less", {s.iota(s.size(s[0], -1)), s.cast(s[1], DType::i64)});
+  const Value y = s.op("Softmax", {s.op("Where", {inside, s[0], s.like(s[0], -INFINITY)})});
+  return {s.op("Where", {inside, y, s.like(y, 0)})};
+}
+
+Values lower(const Step& s, const INormalizationLayer& layer) {
+  s.require_explicit_batch();
+  const Value x = s[0], scale = s.cast(s[1], s.dtype(x)), bias = s.cast(s[2], s.dtype(x));
+  const Ints axes = s.axes(x, layer.getAxes());
+  const int64_t groups = layer.getNbGroups();
+  const auto affine = [&](Value y, Value times, Value plus) { return s.op("Add", {s.op("Mul", {y, times}), plus}); };
+  if (groups == 1) {
+    s.require_broadcast({x, scale, bias});
+    return {affine(standardize(s, x, axes, layer.getEpsilon()), scale, bias)};
+  }
+  if (axes != range(2, s.rank(x))) fail("with {} groups, its axes must be all those after the channels", groups);
+  const Value grouped = s.reshape(x, s.list({s.size(x, 0), s.ints({groups, -1})}));
+  const Value y = standardize(s, grouped, {2}, layer.getEpsilon());
+  if (volume(s.dims(scale)) != groups) return {affine(s.reshape(y, s.shape(x)), scale, bias)};
+  return {s.reshape(affine(y, s.reshape(scale, Ints{groups, 1}), s.reshape(bias, Ints{groups, 1})), s.shape(x))};
+}
+
+Values lower(const Step& s, const ITopKLayer& layer) {
+  s.allow_inputs(2);
+  const Value k = s.has(1) ? s.reshape(s.sizes(1), Ints{1}) : s.ints({layer.getK()});
+  const Values y = s.ops("TopK", {s[0], k},
+                         {{"axis", s.single_axis(s[0], layer.getReduceAxes())},
+                          {"largest", int64_t{layer.getOperation() == TopKOperation::kMAX}}},
+                         2);
+  return {y[0], s.cast(y[1], to_dtype(layer.getIndicesType()))};
+}
+
+Values lower(const Step& s, const ICumulativeLayer& layer) {
+  return {s.op("CumSum", {s[0], s.sizes(1)},
+               {{"exclusive", int64_t{layer.getExclusive()}}, {"reverse", int64_t{layer.getReverse()}}})};
+}
+
+}  // namespace camshaft::trt

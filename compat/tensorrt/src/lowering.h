@@ -1,0 +1,126 @@
+// Turning a network's records into a graph: on demand for shapes and types, and afresh for each build.
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "camshaft/options.h"
+#include "formats.h"
+#include "network_state.h"
+
+namespace camshaft::trt {
+
+/// What a build knows beyond the network.
+struct BuildPlan {
+  const IBuilderConfig* config = nullptr;
+  /// Zero unless the batch is implicit.
+  int32_t max_batch = 0;
+  /// By input name, with the implicit batch. A shape tensor's entry holds its values.
+  std::vector<Profile> profiles;
+  std::set<const ITensor*> shape_inputs;
+  /// The core converts all floating-point inputs and outputs to FP16, so they are left as they are.
+  bool core_converts_io = false;
+};
+
+/// One of a profile's three shapes.
+using Corner = std::pair<size_t, OptProfileSelector>;
+
+class Lowering {
+ public:
+  /// `plan` is null for a preview, which takes the inputs as they are declared.
+  /// With `at`, it is a preview whose inputs have those shapes.
+  explicit Lowering(const INetworkDefinition& network, const BuildPlan* plan = nullptr, std::optional<Corner> at = {});
+  ~Lowering();
+
+  Graph graph;
+  const INetworkDefinition& network;
+  const BuildPlan* const plan;
+  /// Objects that the graph needs until it has been built.
+  std::vector<std::shared_ptr<void>> keep_alive;
+
+  bool is_preview() const { return plan == nullptr || at_; }
+  /// 1 where every value has the implicit batch as a first axis that the layers do not count, else 0.
+  int64_t lead() const { return batch_ ? 1 : 0; }
+  /// `x`, repeated for each item of the implicit batch if it is shared by all.
+  Value for_each_item(const Ops& ops, Value x) const;
+
+  /// Lowers whatever the tensor needs. Errors name the layer.
+  Value value(const ITensor& tensor);
+  /// Nothing for what the ONNX importer keeps to itself, such as a sequence.
+  std::optional<Value> find(const ITensor& tensor);
+  bool has(const ITensor& tensor) const { return values_.contains(&tensor); }
+  /// A tensor's least and greatest shapes over all profiles, and its optimum in the first.
+  ShapeRange range_of(const ITensor& tensor);
+  /// For a preview: a tensor of which only the type is known.
+  Value placeholder(DType dtype, const std::vector<Dimension>& dims);
+  /// Drops a layer's results. False if others have been made from them.
+  bool forget(const ILayer& layer);
+
+  /// How a network input or output is bound.
+  Storage storage(const ITensor& tensor, DType computed, const Ints& dims) const;
+  void add_outputs();
+
+ private:
+  Value add_input(const ITensor& input);
+  Value add_shape_input(const ITensor& input);
+  std::vector<Dimension> input_dims(const ITensor& input) const;
+  void lower_layer(const ILayer& layer);
+  Operands lower_parsed(const ILayer& layer, const Operands& inputs);
+
+  std::optional<Corner> at_;
+  std::optional<Value> batch_;
+  size_t placeholders_ = 0;
+  std::unordered_map<const ITensor*, std::optional<Value>> values_;
+  std::unordered_set<const ITensor*> read_;
+  /// By the model's list of nodes.
+  std::unordered_map<const void*, std::unique_ptr<OnnxImporter>> importers_;
+  std::map<Corner, std::unique_ptr<Lowering>> previews_;
+};
+
+/// The graph input that carries element `index` of a shape tensor: it is empty, of shape (0, the value).
+std::string shape_input_name(const std::string& tensor, size_t index);
+
+/// What one layer's rule works with.
+class Step : public Ops {
+ public:
+  Step(Lowering& lowering, const ILayer& layer, Operands inputs);
+
+  Lowering& lowering;
+  const ILayer& layer;
+  /// As `Lowering::lead`.
+  const int64_t lead;
+
+  bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
+  Value operator[](size_t input) const;
+  Values inputs() const;
+  /// An input that holds sizes or positions, as int64.
+  Value sizes(size_t input) const;
+  /// Throws if the layer has more inputs than its kind takes.
+  void allow_inputs(size_t most) const;
+  void require_explicit_batch() const;
+  /// TensorRT broadcasts only between tensors of one rank.
+  void require_broadcast(const Values& values, int64_t spared_axes = 0) const;
+
+  /// The shape that the layer's author sees.
+  Ints seen_dims(Value x) const;
+  /// The graph's axis for one that the author gave.
+  int64_t axis(Value x, int64_t given) const;
+  Ints axes(Value x, uint32_t mask) const;
+  int64_t single_axis(Value x, uint32_t mask) const;
+
+  /// `what` names them in errors.
+  Value weights(const Weights& weights, const Ints& shape, std::string_view what) const;
+
+ private:
+  Operands inputs_;
+};
+
+#define CAMSHAFT_TRT_DECLARE_RULE(Name, ...) Values lower(const Step& s, const I##Name##Layer& layer);
+CAMSHAFT_TRT_LAYERS(CAMSHAFT_TRT_DECLARE_RULE)
+#undef CAMSHAFT_TRT_DECLARE_RULE
+
+/// Rows (batch, class, box) of the boxes that survive, for boxes [N,B,4] or [N,B,C,4] and scores [N,B,C].
+Value suppress_boxes(const Ops& ops, Value boxes, Value scores, Value most_per_class, Value iou_threshold,
+                     Value score_threshold, bool centred);
+
+}  // namespace camshaft::trt

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <set>
+
+#include "camshaft/onnx.h"
+#include "common.h"
+
+namespace camshaft::trt {
+
+class Lowering;
+
+struct ParsedNode {
+  OnnxModel model;
+  /// Its place in the model's nodes, unless it is a weight.
+  std::optional<size_t> index;
+  std::string weight_name;
+  /// The weights that the layer's getters point to.
+  std::vector<Tensor> weights = {};
+  /// Its fields, which only describe the node, have been set since.
+  bool edited = false;
+
+  const OnnxNode& node() const { return model.nodes()[*index]; }
+};
+
+/// The tensors whose values decide shapes.
+std::set<const ITensor*> shape_tensors(const INetworkDefinition& network);
+
+}  // namespace camshaft::trt
+
+struct nvinfer1::INetworkDefinition::State {
+  ~State();
+
+  /// Takes a layer into the network, and gives it its outputs and its default names.
+  ILayer& add(INetworkDefinition& network, std::unique_ptr<ILayer> layer, LayerType type,
+              std::vector<ITensor*> layer_inputs, size_t output_count);
+  /// Knows the types and shapes of the layers as they now are. It holds no large weights.
+  camshaft::trt::Lowering& preview(const INetworkDefinition& network);
+  /// Drops what was worked out from a layer that has changed, or with null from an input.
+  void forget(const ILayer* layer);
+
+  std::deque<ITensor> tensors;
+  std::vector<std::unique_ptr<ILayer>> layers;
+  std::vector<ITensor*> inputs, outputs;
+  /// The builder's. Zero if it is not set.
+  std::shared_ptr<const int32_t> max_batch;
+  bool is_parsed = false;
+  std::optional<std::set<const ITensor*>> known_shape_tensors;
+
+ private:
+  std::shared_ptr<camshaft::trt::Lowering> preview_;
+};

@@ -1,0 +1,162 @@
+#include "parsed_layers.h"
+
+#include <algorithm>
+
+#include "lowering.h"
+
+namespace camshaft::trt {
+namespace {
+
+using Described = std::pair<std::unique_ptr<ILayer>, LayerType>;
+
+std::optional<int32_t> position_in(std::initializer_list<std::string_view> names, std::string_view name) {
+  const auto* found = std::find(names.begin(), names.end(), name);
+  return found != names.end() ? std::optional(static_cast<int32_t>(found - names.begin())) : std::nullopt;
+}
+
+template <class Layer, class Fill>
+Described described(LayerType type, const Fill& fill) {
+  auto layer = std::make_unique<Layer>();
+  fill(*layer);
+  return {std::move(layer), type};
+}
+
+template <class Layer>
+Described described(LayerType type) {
+  return {std::make_unique<Layer>(), type};
+}
+
+class Describer {
+ public:
+  Describer(ParsedNode& parsed, const std::vector<ITensor*>& inputs) : parsed_(parsed), inputs_(inputs) {}
+
+  /// Throws for a node that none of TensorRT's classes can describe.
+  Described run() {
+    using enum LayerType;
+    if (!parsed_.index) return constant(parsed_.model.weight(parsed_.weight_name).value());
+    const std::string type = parsed_.node().domain + parsed_.node().type;
+    if (const auto op = position_in(
+            {"Add", "Mul", "Max", "Min", "Sub", "Div", "Pow", "", "And", "Or", "Xor", "Equal", "Greater", "Less"},
+            type)) {
+      return described<IElementWiseLayer>(kELEMENTWISE, [&](auto& l) { l.setOperation(ElementWiseOperation{*op}); });
+    }
+    if (const auto op = position_in(
+            {"Exp",  "Log",  "Sqrt",  "Reciprocal", "Abs",   "Neg",  "Sin",   "Cos", "Tan", "Sinh", "Cosh", "Asin",
+             "Acos", "Atan", "Asinh", "Acosh",      "Atanh", "Ceil", "Floor", "Erf", "Not", "Sign", "Round"},
+            type)) {
+      return described<IUnaryLayer>(kUNARY, [&](auto& l) { l.setOperation(UnaryOperation{*op}); });
+    }
+    if (const auto op =
+            position_in({"Relu", "Sigmoid", "Tanh", "LeakyRelu", "Elu", "", "Softsign", "Softplus"}, type)) {
+      return described<IActivationLayer>(kACTIVATION, [&](auto& l) {
+        l.setActivationType(ActivationType{*op});
+        l.setAlpha(static_cast<float>(attribute<double>("alpha", {l.getAlpha()}).at(0)));
+      });
+    }
+    if (type == "Conv") return convolution();
+    if (type == "MaxPool" || type == "AveragePool") return pooling(type == "MaxPool");
+    if (type == "Constant" && parsed_.node().attributes.contains("value")) {
+      return constant(std::get<Tensor>(parsed_.node().attributes.at("value")));
+    }
+    if (type == "Softmax") return described<ISoftMaxLayer>(kSOFTMAX, [&](auto& l) { l.setAxes(1U << axis()); });
+    if (type == "Concat") return described<IConcatenationLayer>(kCONCATENATION, [&](auto& l) { l.setAxis(axis()); });
+    if (type == "MatMul") return described<IMatrixMultiplyLayer>(kMATRIX_MULTIPLY);
+    if (type == "Identity") return described<IIdentityLayer>(kIDENTITY);
+    if (type == "Where") return described<ISelectLayer>(kSELECT);
+    if (type == "Shape") return described<IShapeLayer>(kSHAPE);
+    return described<ILayer>(kONNX_NODE);
+  }
+
+ private:
+  template <class Item>
+  std::vector<Item> attribute(const std::string& name, std::vector<Item> otherwise) const {
+    const auto found = parsed_.node().attributes.find(name);
+    return found != parsed_.node().attributes.end() ? std::get<std::vector<Item>>(found->second) : otherwise;
+  }
+
+  Ints dims(size_t input) const {
+    const ITensor* tensor = inputs_.at(input);
+    if (tensor == nullptr) fail("input {} is missing", input);
+    Lowering& preview = tensor->record.network->state().preview(*tensor->record.network);
+    return preview.graph.info(preview.value(*tensor)).shape;
+  }
+
+  int32_t axis() const {
+    const int64_t given = attribute<int64_t>("axis", {-1}).at(0);
+    return static_cast<int32_t>(
+        std::clamp<int64_t>(given < 0 ? given + std::ssize(dims(0)) : given, 0, Dims::MAX_DIMS));
+  }
+
+  Weights weights_of(const Tensor& tensor) {
+    parsed_.weights.push_back(tensor);
+    return {to_data_type(tensor.dtype()), tensor.data(), tensor.size()};
+  }
+
+  /// Empty unless the input is a constant.
+  Weights weights_at(size_t input) const {
+    const ILayer* producer =
+        input < inputs_.size() && inputs_[input] != nullptr ? inputs_[input]->record.producer : nullptr;
+    const auto* constant = dynamic_cast<const IConstantLayer*>(producer);
+    return constant != nullptr ? constant->getWeights() : Weights{};
+  }
+
+  Described constant(const Tensor& tensor) {
+    return described<IConstantLayer>(LayerType::kCONSTANT, [&](auto& l) {
+      l.setDimensions(to_dims(tensor.shape())), l.setWeights(weights_of(tensor));
+    });
+  }
+
+  void set_window(WindowLayer& layer, size_t rank) const {
+    const Ints pads = attribute("pads", Ints(2 * rank, 0));
+    if (pads.size() != 2 * rank) fail("its pads do not fit");
+    layer.setStrideNd(to_dims(attribute("strides", Ints(rank, 1))));
+    layer.setPrePadding(to_dims(std::span(pads).first(rank))),
+        layer.setPostPadding(to_dims(std::span(pads).last(rank)));
+    const std::string automatic = attribute<std::string>("auto_pad", {""}).at(0);
+    if (attribute<int64_t>("ceil_mode", {0}).at(0) != 0) layer.setPaddingMode(PaddingMode::kCAFFE_ROUND_UP);
+    if (automatic == "SAME_UPPER") layer.setPaddingMode(PaddingMode::kSAME_UPPER);
+    if (automatic == "SAME_LOWER") layer.setPaddingMode(PaddingMode::kSAME_LOWER);
+  }
+
+  Described convolution() const {
+    const Ints kernel = dims(1);
+    if (kernel.size() < 3) fail("its kernel has no spatial axes");
+    return described<IConvolutionLayer>(LayerType::kCONVOLUTION, [&](auto& l) {
+      set_window(l, kernel.size() - 2);
+      l.setKernelSizeNd(to_dims(std::span(kernel).subspan(2))), l.setNbOutputMaps(kernel[0]);
+      l.setDilationNd(to_dims(attribute("dilations", Ints(kernel.size() - 2, 1))));
+      l.setNbGroups(attribute<int64_t>("group", {1}).at(0));
+      l.setKernelWeights(weights_at(1)), l.setBiasWeights(weights_at(2));
+    });
+  }
+
+  Described pooling(bool is_max) const {
+    return described<IPoolingLayer>(LayerType::kPOOLING, [&](auto& l) {
+      const Ints window = attribute("kernel_shape", Ints());
+      set_window(l, window.size());
+      l.setWindowSizeNd(to_dims(window)), l.setPoolingType(is_max ? PoolingType::kMAX : PoolingType::kAVERAGE);
+      l.setAverageCountExcludesPadding(attribute<int64_t>("count_include_pad", {0}).at(0) == 0);
+    });
+  }
+
+  ParsedNode& parsed_;
+  const std::vector<ITensor*>& inputs_;
+};
+
+}  // namespace
+
+ILayer& add_parsed_layer(INetworkDefinition& network, ParsedNode parsed, const std::vector<ITensor*>& inputs) {
+  Described made;
+  try {
+    made = Describer(parsed, inputs).run();
+  } catch (const std::exception&) {
+    // If the node is at fault, importing it will say how.
+    made = described<ILayer>(LayerType::kONNX_NODE);
+  }
+  const size_t outputs = parsed.index ? parsed.node().outputs.size() : 1;
+  ILayer& layer = network.state().add(network, std::move(made.first), made.second, inputs, outputs);
+  layer.record.parsed = std::make_shared<ParsedNode>(std::move(parsed));
+  return layer;
+}
+
+}  // namespace camshaft::trt

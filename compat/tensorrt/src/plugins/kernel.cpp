@@ -1,0 +1,153 @@
+// Running a plugin as one of the core's layers.
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <utility>
+
+#include "bytes.h"
+#include "plugins/plugin.h"
+
+namespace camshaft::trt {
+namespace {
+
+constexpr const char* kKernelType = "TensorRT plugin";
+
+/// The plugins of the builds in progress, by their settings.
+class Prepared {
+ public:
+  static Prepared& instance() {
+    static Prepared prepared;
+    return prepared;
+  }
+
+  /// The entry lasts as long as the result.
+  std::shared_ptr<void> add(const std::string& settings, const std::shared_ptr<Plugin>& plugin) {
+    const std::lock_guard lock(mutex_);
+    const auto entry = plugins_.emplace(settings, plugin);
+    return {nullptr, [this, entry, plugin](void*) {
+              const std::lock_guard erasing(mutex_);
+              plugins_.erase(entry);
+            }};
+  }
+
+  std::shared_ptr<Plugin> find(std::string_view settings) {
+    const std::lock_guard lock(mutex_);
+    const auto found = plugins_.find(settings);
+    return found != plugins_.end() ? found->second : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<std::string, std::shared_ptr<Plugin>, std::less<>> plugins_;
+};
+
+void write_setup(Writer& out, const PluginSetup& setup) {
+  out.text(setup.id.name), out.text(setup.id.version), out.text(setup.id.space), out.text(setup.layer);
+  out.number(setup.max_batch), out.number(setup.tensors.inputs), out.number(setup.tensors.all.size());
+  for (const DynamicPluginTensorDesc& t : setup.tensors.all) {
+    out.number(t.desc.type), out.number(t.desc.format), out.number(std::bit_cast<int32_t>(t.desc.scale));
+    for (const Dims& dims : {t.desc.dims, t.min, t.max, t.opt}) out.numbers(to_ints(dims));
+  }
+}
+
+PluginSetup read_setup(Reader& in) {
+  PluginSetup setup{{in.text(), in.text(), in.text()}, in.text(), in.number<int32_t>(), {{}, in.number<int32_t>()}};
+  for (int64_t left = in.number(); left > 0; --left) {
+    DynamicPluginTensorDesc& t = setup.tensors.all.emplace_back();
+    t.desc = {{}, in.number<DataType>(), in.number<TensorFormat>(), std::bit_cast<float>(in.number<int32_t>())};
+    for (Dims* dims : {&t.desc.dims, &t.min, &t.max, &t.opt}) *dims = to_dims(in.numbers());
+  }
+  return setup;
+}
+
+class PluginRunner final : public PluginKernel {
+ public:
+  PluginRunner(PluginSetup setup, std::shared_ptr<Plugin> plugin)
+      : setup_(std::move(setup)), plugin_(std::move(plugin)), now_(setup_.tensors), addresses_(now_.all.size()) {}
+
+  size_t workspace_bytes(const PluginCall& call) override {
+    if (take_shapes(call) || !workspace_) workspace_ = plugin_->workspace_bytes(now_, std::max(setup_.max_batch, 1));
+    return *workspace_;
+  }
+
+  void run(const PluginCall& call) override try {
+    if (take_shapes(call)) workspace_.reset();
+    Instance& instance = instances_[call.context];
+    if (!instance.plugin) instance.plugin = plugin_->attach();
+    if (!instance.plugin) instance.plugin = plugin_;
+    const auto same = [](const PluginTensorDesc& a, const DynamicPluginTensorDesc& b) {
+      return std::equal(a.dims.d, a.dims.d + a.dims.nbDims, b.desc.dims.d);
+    };
+    if (!std::equal(instance.tensors.begin(), instance.tensors.end(), now_.all.begin(), now_.all.end(), same)) {
+      instance.plugin->reshape(now_);
+      instance.tensors = now_.plain();
+    }
+    for (size_t i = 0; i < addresses_.size(); ++i) addresses_[i] = view(call, i).data;
+    const auto batch = static_cast<int32_t>(setup_.max_batch > 0 ? call.outputs[0].shape[0] : 1);
+    const PluginTensorDesc* tensors = instance.tensors.data();
+    const int32_t status = instance.plugin->enqueue(tensors, tensors + now_.inputs, batch, addresses_.data(),
+                                                    addresses_.data() + now_.inputs, call);
+    if (status != 0) fail("the plugin's enqueue() returned {}", status);
+  } catch (const Error& error) {
+    fail("layer \"{}\": {}", setup_.layer, error.what());
+  }
+
+ private:
+  struct Instance {
+    std::shared_ptr<Plugin> plugin;
+    /// As it last saw them.
+    std::vector<PluginTensorDesc> tensors;
+  };
+
+  static const TensorView& view(const PluginCall& call, size_t i) {
+    return i < call.inputs.size() ? call.inputs[i] : call.outputs[i - call.inputs.size()];
+  }
+
+  /// Fills in the dynamic sizes, and says whether any has changed.
+  bool take_shapes(const PluginCall& call) {
+    if (call.inputs.size() + call.outputs.size() != now_.all.size()) fail("the plan is damaged; build it again");
+    bool changed = false;
+    for (size_t i = 0; i < now_.all.size(); ++i) {
+      const Dims& declared = setup_.tensors.all[i].desc.dims;
+      for (int32_t axis = 0; axis < declared.nbDims; ++axis) {
+        if (declared.d[axis] >= 0) continue;
+        const int64_t size = view(call, i).shape.at(axis);
+        changed |= std::exchange(now_.all[i].desc.dims.d[axis], size) != size;
+      }
+    }
+    return changed;
+  }
+
+  PluginSetup setup_;
+  std::shared_ptr<Plugin> plugin_;
+  std::map<const void*, Instance> instances_;
+  Descriptions now_;
+  std::vector<void*> addresses_;
+  std::optional<size_t> workspace_;
+};
+
+std::unique_ptr<PluginKernel> make_runner(std::string_view settings) {
+  Reader in{settings};
+  PluginSetup setup = read_setup(in);
+  std::shared_ptr<Plugin> plugin = Prepared::instance().find(settings);
+  if (!plugin) plugin = Plugin::deserialize(setup.id, setup.layer, in.text());
+  return std::make_unique<PluginRunner>(std::move(setup), std::move(plugin));
+}
+
+}  // namespace
+
+void register_plugin_kernels() { register_plugin(kKernelType, make_runner); }
+
+Values add_plugin_kernel(Lowering& lowering, const PluginSetup& setup, const std::shared_ptr<Plugin>& plugin,
+                         const Values& inputs, const std::vector<PluginOutput>& outputs) {
+  Writer out;
+  if (!lowering.is_preview()) {
+    write_setup(out, setup);
+    out.text(plugin->serialize());
+    register_plugin_kernels();
+    lowering.keep_alive.push_back(Prepared::instance().add(out.bytes, plugin));
+  }
+  return add_plugin(lowering.graph, kKernelType, out.bytes, inputs, outputs, setup.layer);
+}
+
+}  // namespace camshaft::trt

@@ -1,0 +1,229 @@
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "../src/json.h"
+#include "buffers.h"
+
+namespace trtexec {
+namespace {
+
+using camshaft::trt::json_text;
+using Clock = std::chrono::steady_clock;
+using Samples = std::vector<double>;
+
+/// Milliseconds. The two instants are the host's, since the first run began.
+struct Run {
+  double enqueue_start, enqueue_end, upload = 0, compute = 0, download = 0;
+
+  double enqueue() const { return enqueue_end - enqueue_start; }
+  double latency() const { return upload + compute + download; }
+};
+
+double sum(const Samples& samples) { return std::accumulate(samples.begin(), samples.end(), 0.0); }
+double mean(const Samples& samples) { return sum(samples) / static_cast<double>(samples.size()); }
+double median(Samples samples) {
+  std::sort(samples.begin(), samples.end());
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
+template <class Member>
+Samples each(const std::vector<Run>& runs, Member member) {
+  Samples samples;
+  for (const Run& run : runs) samples.push_back(std::invoke(member, run));
+  return samples;
+}
+
+std::string json_list(const Texts& items) {
+  std::string text = "[";
+  for (const std::string& item : items) text += (text.size() > 1 ? ",\n  " : "\n  ") + item;
+  return text + "\n]\n";
+}
+
+class Runner {
+ public:
+  Runner(Device& device, IExecutionContext& context, const Arguments& arguments)
+      : buffers(bind_buffers(device, context, arguments)),
+        device_(device),
+        context_(context),
+        transfers_(!arguments.has("noDataTransfers")) {}
+
+  /// One run is always queued behind the one that is waited for, so that the device never waits for the host.
+  std::vector<Run> run(double least_runs, double least_milliseconds) {
+    std::vector<Run> runs;
+    started_ = Clock::now();
+    while (static_cast<double>(runs.size()) < std::max(least_runs, 1.0) || elapsed() < least_milliseconds) {
+      runs.push_back(enqueue(marks(runs.size())));
+      if (runs.size() > 1) finish(runs[runs.size() - 2], marks(runs.size() - 2));
+    }
+    finish(runs.back(), marks(runs.size() - 1));
+    return runs;
+  }
+
+  double elapsed() const { return std::chrono::duration<double, std::milli>(Clock::now() - started_).count(); }
+
+  void fetch_outputs() {
+    device_.mark(0), transfer(false), device_.mark(1);
+    device_.milliseconds(0, 1);
+  }
+
+  std::deque<Buffer> buffers;
+
+ private:
+  static size_t marks(size_t run) { return run % 2 * (Device::kMarks / 2); }
+
+  void transfer(bool inputs) const {
+    for (const Buffer& buffer : buffers) {
+      if (buffer.is_input == inputs) buffer.transfer();
+    }
+  }
+
+  Run enqueue(size_t mark) {
+    if (transfers_) device_.mark(mark), transfer(true);
+    device_.mark(mark + 1);
+    const double start = elapsed();
+    if (!context_.enqueueV3(device_.stream())) fail("a run failed");
+    const Run run{start, elapsed()};
+    device_.mark(mark + 2);
+    if (transfers_) transfer(false), device_.mark(mark + 3);
+    return run;
+  }
+
+  void finish(Run& run, size_t mark) const {
+    run.compute = device_.milliseconds(mark + 1, mark + 2);
+    if (!transfers_) return;
+    run.upload = device_.milliseconds(mark, mark + 1);
+    run.download = device_.milliseconds(mark + 2, mark + 3);
+  }
+
+  Device& device_;
+  IExecutionContext& context_;
+  bool transfers_;
+  Clock::time_point started_;
+};
+
+std::string statistics(Samples samples, const Samples& percentiles) {
+  std::sort(samples.begin(), samples.end());
+  std::string text = fmt::format("min = {:g} ms, max = {:g} ms, mean = {:g} ms, median = {:g} ms", samples.front(),
+                                 samples.back(), mean(samples), median(samples));
+  for (const double percent : percentiles) {
+    const auto above = static_cast<size_t>((1 - percent / 100) * static_cast<double>(samples.size()));
+    text += fmt::format(", percentile({:g}%) = {:g} ms", percent,
+                        samples[samples.size() - 1 - std::min(above, samples.size() - 1)]);
+  }
+  return text;
+}
+
+void summarise(const std::vector<Run>& runs, double seconds, size_t group, const Samples& percentiles) {
+  info("Timing trace has {} queries over {:g} s", runs.size(), seconds);
+  info("=== Trace details ===\nTrace averages of {} runs:", group);
+  for (auto first = runs.begin(); static_cast<size_t>(runs.end() - first) >= group;
+       first += static_cast<ptrdiff_t>(group)) {
+    const std::vector<Run> part(first, first + static_cast<ptrdiff_t>(group));
+    info("Average on {} runs - GPU latency: {:g} ms - Host latency: {:g} ms (enqueue {:g} ms)", group,
+         mean(each(part, &Run::compute)), mean(each(part, &Run::latency)), mean(each(part, &Run::enqueue)));
+  }
+  info("=== Performance summary ===\nThroughput: {:g} qps", static_cast<double>(runs.size()) / seconds);
+  info("Latency: {}", statistics(each(runs, &Run::latency), percentiles));
+  info("Enqueue Time: {}", statistics(each(runs, &Run::enqueue), percentiles));
+  info("H2D Latency: {}", statistics(each(runs, &Run::upload), percentiles));
+  info("GPU Compute Time: {}", statistics(each(runs, &Run::compute), percentiles));
+  info("D2H Latency: {}", statistics(each(runs, &Run::download), percentiles));
+  info("Total Host Walltime: {:g} s\nTotal GPU Compute Time: {:g} s", seconds, sum(each(runs, &Run::compute)) / 1000);
+}
+
+/// The device's instants are worked out from its durations: a run begins when it is queued and the last has ended.
+std::string times_json(const std::vector<Run>& runs) {
+  Texts items;
+  double end = 0;
+  for (const Run& r : runs) {
+    const double start = std::max(end, r.enqueue_start), uploaded = start + r.upload, computed = uploaded + r.compute;
+    end = computed + r.download;
+    items.push_back(fmt::format(
+        R"({{"startEnqMs": {0}, "endEnqMs": {1}, "startH2dMs": {2}, "endH2dMs": {3}, "startComputeMs": {3}, )"
+        R"("endComputeMs": {4}, "startD2hMs": {4}, "endD2hMs": {5}, "h2dMs": {6}, "computeMs": {7}, "d2hMs": {8}, )"
+        R"("latencyMs": {9}}})",
+        r.enqueue_start, r.enqueue_end, start, uploaded, computed, end, r.upload, r.compute, r.download, r.latency()));
+  }
+  return json_list(items);
+}
+
+void report_outputs(Runner& runner, const Arguments& arguments) {
+  runner.fetch_outputs();
+  Texts items;
+  if (arguments.has("dumpOutput")) info("Output Tensors:");
+  for (const Buffer& b : runner.buffers) {
+    if (b.is_input) continue;
+    if (arguments.has("dumpOutput")) info("{}: ({})\n{}", b.name, to_text(b.dims), b.values(" ", false));
+    items.push_back(fmt::format(R"({{"name": {}, "dimensions": "{}", "values": [{}]}})", json_text(b.name),
+                                to_text(b.dims), b.values(", ", true)));
+  }
+  if (arguments.has("exportOutput")) write_file(arguments.text("exportOutput"), json_list(items));
+}
+
+struct LayerTimes final : IProfiler {
+  void reportLayerTime(const char* layer, float milliseconds) noexcept override {
+    if (next == layers.size()) layers.emplace_back(layer, Samples());
+    layers[next++].second.push_back(milliseconds);
+  }
+
+  std::vector<std::pair<std::string, Samples>> layers;
+  size_t next = 0;
+};
+
+void report_layers(IExecutionContext& context, const Arguments& arguments) {
+  const auto count = static_cast<int64_t>(std::max(arguments.number("iterations", 10), 1.0));
+  LayerTimes times;
+  context.setProfiler(&times);
+  Samples totals(count);
+  for (int64_t i = 0; i < count; ++i, times.next = 0) {
+    if (!context.reportToProfiler()) fail("the layers cannot be timed");
+    for (const auto& layer : times.layers) totals[i] += layer.second.back();
+  }
+  context.setProfiler(nullptr);
+  std::string table =
+      fmt::format("=== Profile ({} iterations ) ===\n   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer", count);
+  Texts items = {fmt::format(R"({{"count": {}}})", count)};
+  const auto add = [&](const std::string& name, const Samples& s) {
+    const double share = sum(totals) > 0 ? 100 * sum(s) / sum(totals) : 0;
+    table += fmt::format("\n{:11.2f} {:12.4f} {:12.4f} {:9.1f}   {}", sum(s), mean(s), median(s), share, name);
+    return fmt::format(R"({{"name": {}, "timeMs": {}, "averageMs": {}, "medianMs": {}, "percentage": {}}})",
+                       json_text(name), sum(s), mean(s), median(s), share);
+  };
+  for (const auto& [name, samples] : times.layers) items.push_back(add(name, samples));
+  add("Total", totals);
+  if (arguments.has("dumpProfile")) print('I', table);
+  if (arguments.has("exportProfile")) write_file(arguments.text("exportProfile"), json_list(items));
+}
+
+int chosen_gpu() {
+  const char* name = std::getenv("CAMSHAFT_DEVICE");
+  return name != nullptr && std::string_view(name).starts_with("cuda:") ? std::atoi(name + std::size("cuda")) : 0;
+}
+
+}  // namespace
+
+void benchmark(ICudaEngine& engine, const Arguments& arguments) {
+  if (engine.hasImplicitBatchDimension()) fail("this plan has an implicit batch, which camshaft-trtexec cannot run");
+  Samples percentiles;
+  for (const std::string& text : split(arguments.has("percentile") ? arguments.text("percentile") : "90,95,99", ',')) {
+    if (percentiles.emplace_back(to_number(text, "--percentile")) > 100)
+      fail("a percentile is at most 100, not {}", text);
+  }
+  Device device(engine.runsOnHost() ? std::nullopt : std::optional(chosen_gpu()));
+  const std::unique_ptr<IExecutionContext> context(engine.createExecutionContext());
+  if (!context || !context->setOptimizationProfile(static_cast<int32_t>(arguments.number("useProfile", 0)))) {
+    fail("there is no context to run in");
+  }
+  Runner runner(device, *context, arguments);
+  const size_t warm_ups = runner.run(1, arguments.number("warmUp", 200)).size();
+  info("Warmup completed {} queries over {:g} ms", warm_ups, runner.elapsed());
+  const std::vector<Run> runs = runner.run(arguments.number("iterations", 10), 1000 * arguments.number("duration", 3));
+  summarise(runs, runner.elapsed() / 1000, static_cast<size_t>(std::max(arguments.number("avgRuns", 10), 1.0)),
+            percentiles);
+  if (arguments.has("exportTimes")) write_file(arguments.text("exportTimes"), times_json(runs));
+  if (arguments.has("dumpOutput") || arguments.has("exportOutput")) report_outputs(runner, arguments);
+  if (arguments.has("dumpProfile") || arguments.has("exportProfile")) report_layers(*context, arguments);
+}
+
+}  // namespace trtexec

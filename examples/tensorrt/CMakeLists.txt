@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.24)
+project(TensorRtExamples LANGUAGES CXX)
+set(CMAKE_CXX_STANDARD 11)
+find_package(Camshaft REQUIRED)
+
+option(ON_GPU "Compile with nvcc, for a GPU" OFF)
+if(ON_GPU)
+  enable_language(CUDA)
+  set_source_files_properties(three_styles.cpp silu_plugin.cpp PROPERTIES LANGUAGE CUDA)
+endif()
+
+foreach(example three_styles silu_plugin)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE Camshaft::nvinfer)
+endforeach()

@@ -1,0 +1,85 @@
+"""The spellings of the builder and its companions that are other calls in disguise."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from camshaft import _trt
+from camshaft.trt._values import extends
+
+__all__: list[str] = []
+
+
+def _own_config(builder: Any) -> Any:
+    """TensorRT 7 kept the settings on the builder."""
+    if "_config" not in vars(builder):
+        builder._config = builder.create_builder_config()
+    return builder._config
+
+
+def _own_setting(name: str) -> property:
+    return property(lambda self: getattr(_own_config(self), name), lambda self, v: setattr(_own_config(self), name, v))
+
+
+def _own_flag(flag: Any) -> property:
+    def write(self: Any, on: bool) -> None:
+        (_own_config(self).set_flag if on else _own_config(self).clear_flag)(flag)
+
+    return property(lambda self: _own_config(self).get_flag(flag), write)
+
+
+@extends(_trt.Builder)
+class _Builder:
+    build_engine = _trt.Builder.build_engine_with_config
+    max_workspace_size = _own_setting("max_workspace_size")
+    int8_calibrator = _own_setting("int8_calibrator")
+    fp16_mode = _own_flag(_trt.BuilderFlag.FP16)
+    int8_mode = _own_flag(_trt.BuilderFlag.INT8)
+    strict_type_constraints = _own_flag(_trt.BuilderFlag.STRICT_TYPES)
+
+    def create_network(self: Any, flags: int = 0) -> Any:
+        network = self._create_network(int(flags))
+        network.builder = self
+        return network
+
+    def build_cuda_engine(self: Any, network: Any) -> Any:
+        return self.build_engine(network, _own_config(self))
+
+
+def _set_range(profile: Any, is_values: bool, name: str, *corners: Sequence[int]) -> None:
+    least, best, most = (tuple(corner) for corner in corners)
+    is_ordered = len(least) == len(best) == len(most) and all(
+        0 <= a <= b <= c for a, b, c in zip(least, best, most, strict=True)
+    )
+    if not is_ordered:
+        raise RuntimeError(
+            f'"{name}" is given {least}, {best} and {most}, which need one rank and 0 <= min <= opt <= max'
+        )
+    for which, corner in zip(_trt.OptProfileSelector, corners, strict=True):
+        profile._set(is_values, name, which, corner)
+
+
+@extends(_trt.IOptimizationProfile)
+class _Profile:
+    def set_shape(self, input: str, min: Sequence[int], opt: Sequence[int], max: Sequence[int]) -> None:
+        _set_range(self, False, input, min, opt, max)
+
+    def set_shape_input(self, input: str, min: Sequence[int], opt: Sequence[int], max: Sequence[int]) -> None:
+        _set_range(self, True, input, min, opt, max)
+
+    def get_shape_input(self: Any, input: str) -> list[list[int]]:
+        return [list(values) for values in self._values(input)]
+
+
+@extends(_trt.IAlgorithmContext)
+class _AlgorithmContext:
+    def get_shape(self: Any, index: int) -> list[Any]:
+        if not 0 <= index < self.num_inputs + self.num_outputs:
+            raise IndexError(f"there is no tensor {index}: there are {self.num_inputs + self.num_outputs}")
+        return [self._dimensions(index, which) for which in _trt.OptProfileSelector]
+
+
+@extends(_trt.ParserError)
+class _ParserError:
+    def __repr__(self: Any) -> str:
+        node = f"In node {self.node()} with name: {self.node_name()} and operator: {self.node_operator()}"
+        return f"{node} ({self.func()}): {self.code().name}: {self.desc()}"

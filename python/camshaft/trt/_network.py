@@ -1,0 +1,167 @@
+"""The network and its layers.
+
+A layer is a thin handle, since callers turn a plain `ILayer` into its own class by assigning to `__class__`.
+"""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from camshaft import _trt
+from camshaft.trt._values import as_weights, extends
+
+__all__ = ["ILayer"]
+
+_WEIGHTS = {"kernel", "bias", "shift", "scale", "power", "weights"}
+
+
+def _forwarded(name: str) -> property:
+    return property(lambda self: getattr(self._layer, name), lambda self, value: setattr(self._layer, name, value))
+
+
+class ILayer:
+    def __init__(self, layer: Any, network: Any) -> None:
+        self._layer, self._network = layer, network
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ILayer) and self._layer is other._layer
+
+    def __hash__(self) -> int:
+        return id(self._layer)
+
+
+for _name in vars(_trt._Layer):
+    if not _name.startswith("_"):
+        setattr(ILayer, _name, _forwarded(_name))
+
+
+def _kept_weights(network: Any, value: Any) -> Any:
+    """The library holds weights by address, so the network keeps them alive."""
+    weights = as_weights(value)
+    vars(network).setdefault("_weights", []).append(weights)
+    return weights
+
+
+def _field(name: str, field: Any) -> property:
+    def write(self: ILayer, value: Any) -> None:
+        field.set(self._layer, _kept_weights(self._network, value) if name in _WEIGHTS else value)
+
+    return property(lambda self: field.get(self._layer), write)
+
+
+_classes: dict[str, type] = {"ILayer": ILayer}
+_CLASS_OF: dict[Any, type] = {}
+for _name, (_type, _base, _fields) in _trt.LAYER_CLASSES.items():
+    _members = {name: _field(name, field) for name, field in _fields.items()}
+    _classes[_name] = _CLASS_OF[_type] = type(_name, (_classes.get(_base, ILayer),), _members)
+LAYER_CLASSES = {name: cls for name, cls in _classes.items() if name.startswith("I")}
+
+
+def typed_layer(layer: Any, network: Any) -> Any:
+    return layer and _CLASS_OF[layer.type](layer, network)
+
+
+def _adder(kind: str, parameters: str, **defaults: Any) -> Any:
+    """A method that calls the C++ `add<kind>`. A parameter that ends in "*" takes weights."""
+    names = [name.rstrip("*") for name in parameters.split()]
+    takes_weights = [name.endswith("*") for name in parameters.split()]
+    plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature(
+        [
+            inspect.Parameter(name, plain, default=defaults.get(name, inspect.Parameter.empty))
+            for name in ["self", *names]
+        ]
+    )
+
+    def add(*arguments: Any, **keywords: Any) -> Any:
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        network, *values = bound.args
+        values = [_kept_weights(network, v) if kept else v for v, kept in zip(values, takes_weights, strict=True)]
+        return typed_layer(network._add(kind, tuple(values)), network)
+
+    add.__signature__ = signature  # type: ignore[attr-defined]
+    return add
+
+
+_FILTER = "input num_output_maps kernel_shape kernel* bias*"
+_FLOAT, _INT8, _INT32 = _trt.DataType.FLOAT, _trt.DataType.INT8, _trt.DataType.INT32
+
+
+@extends(_trt.INetworkDefinition)
+class _Network:
+    add_activation = _adder("Activation", "input type")
+    add_cast = _adder("Cast", "input to_type")
+    add_concatenation = _adder("Concatenation", "inputs")
+    add_constant = _adder("Constant", "shape weights*")
+    add_convolution = add_convolution_nd = _adder("ConvolutionNd", _FILTER, bias=None)
+    add_cumulative = _adder("Cumulative", "input axis op exclusive reverse")
+    add_deconvolution = add_deconvolution_nd = _adder("DeconvolutionNd", _FILTER, bias=None)
+    add_dequantize = _adder("Dequantize", "input scale output_type", output_type=_FLOAT)
+    add_einsum = _adder("Einsum", "inputs equation")
+    add_elementwise = _adder("ElementWise", "input1 input2 op")
+    add_fill = _adder("Fill", "shape op output_type", output_type=_FLOAT)
+    add_fully_connected = _adder("FullyConnected", "input num_outputs kernel* bias*", bias=None)
+    add_gather = _adder("Gather", "input indices axis")
+    add_gather_v2 = _adder("GatherV2", "input indices mode")
+    add_grid_sample = _adder("GridSample", "input grid")
+    add_identity = _adder("Identity", "input")
+    add_lrn = _adder("LRN", "input window alpha beta k")
+    add_matrix_multiply = _adder("MatrixMultiply", "input0 op0 input1 op1")
+    add_nms = _adder("NMS", "boxes scores max_output_boxes_per_class")
+    add_non_zero = _adder("NonZero", "input")
+    add_normalization = add_normalization_v2 = _adder("Normalization", "input scale bias axesMask")
+    add_one_hot = _adder("OneHot", "indices values depth axis")
+    add_padding = add_padding_nd = _adder("PaddingNd", "input pre_padding post_padding")
+    add_parametric_relu = _adder("ParametricReLU", "input slopes")
+    add_pooling = add_pooling_nd = _adder("PoolingNd", "input type window_size")
+    add_quantize = _adder("Quantize", "input scale output_type", output_type=_INT8)
+    add_ragged_softmax = _adder("RaggedSoftMax", "input bounds")
+    add_reduce = _adder("Reduce", "input op axes keep_dims")
+    add_resize = _adder("Resize", "input")
+    add_reverse_sequence = _adder("ReverseSequence", "input sequence_lens")
+    add_scale = _adder("Scale", "input mode shift* scale* power*", shift=None, scale=None, power=None)
+    add_scatter = _adder("Scatter", "data indices updates mode")
+    add_select = _adder("Select", "condition then_input else_input")
+    add_shape = _adder("Shape", "input")
+    add_shuffle = _adder("Shuffle", "input")
+    add_slice = _adder("Slice", "input start shape stride")
+    add_slice_assign = _adder("SliceAssign", "input start shape stride value")
+    add_softmax = _adder("SoftMax", "input")
+    add_squeeze = _adder("Squeeze", "input axes")
+    add_topk = _adder("TopK", "input op k axes indices_type", indices_type=_INT32)
+    add_unary = _adder("Unary", "input op")
+    add_unsqueeze = _adder("Unsqueeze", "input axes")
+
+    def add_scale_nd(
+        self: Any, input: Any, mode: Any, shift: Any = None, scale: Any = None, power: Any = None, channel_axis: int = 0
+    ) -> Any:
+        weights = [_kept_weights(self, value) for value in (shift, scale, power)]
+        return typed_layer(self._add("ScaleNd", (input, mode, *weights, channel_axis)), self)
+
+    def get_layer(self: Any, index: int) -> Any:
+        layer = self._layer(index)
+        return layer and ILayer(layer, self)
+
+    def __len__(self: Any) -> Any:
+        return self.num_layers
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self: Any, index: int) -> Any:
+        return self.get_layer(range(len(self))[index])
+
+    def __iter__(self: Any) -> Iterator[ILayer]:
+        return map(self.get_layer, range(len(self)))
+
+
+def _set_location(tensor: Any, location: Any) -> None:
+    if location != tensor.location and not (tensor.is_network_input and tensor.dtype != _FLOAT):
+        raise ValueError(f'"{tensor.name}" cannot move: shape tensors are on the host, and all others on the device')
+
+
+@extends(_trt.ITensor)
+class _Tensor:
+    location = property(lambda self: self._location(), _set_location)
+    dynamic_range = property(lambda self: self._dynamic_range(), lambda self, ends: self.set_dynamic_range(*ends))

@@ -1,0 +1,169 @@
+"""Plugins written in Python, and the built-in ones."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+from camshaft import trt
+from support import parse, random
+from trt_support import Job, Log, run
+
+X = random(2, 3, 4, 5)
+FLOAT32, INT32 = trt.PluginFieldType.FLOAT32, trt.PluginFieldType.INT32
+on_host = pytest.mark.skipif(Job().builder.platform_has_fast_fp16, reason="these plugins' kernels are NumPy's")
+
+
+def view(address, desc, count):
+    return np.frombuffer((ctypes.c_char * (count * desc.type.itemsize)).from_address(address), trt.nptype(desc.type))
+
+
+class Twice:
+    """Gives two scaled copies of its input along the first axis."""
+
+    num_outputs, plugin_version = 1, "1"
+
+    def __init__(self, factor, form=trt.TensorFormat.LINEAR):
+        self.factor, self.form = float(factor), form
+
+    def clone(self):
+        return type(self)(self.factor, self.form)
+
+    def shape(self, inputs, builder):
+        shape = trt.DimsExprs(inputs[0])
+        shape[0] = builder.operation(trt.DimensionOperation.PROD, shape[0], builder.constant(2))
+        return shape
+
+    def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+        n, c, h, w = input_desc[0].dims
+        count = n * h * w * (4 if input_desc[0].format == trt.TensorFormat.CHW4 else c)
+        view(outputs[0], output_desc[0], 2 * count)[:] = np.tile(view(inputs[0], input_desc[0], count) * self.factor, 2)
+
+
+class TwiceV2(Twice, trt.IPluginV2DynamicExt):
+    plugin_type = "TwiceV2"
+
+    def get_output_datatype(self, index, input_types):
+        return input_types[0]
+
+    def get_output_dimensions(self, output_index, inputs, expr_builder):
+        return self.shape(inputs, expr_builder)
+
+    def supports_format_combination(self, pos, in_out, num_inputs):
+        return in_out[pos].format == self.form and in_out[pos].type == in_out[0].type
+
+    def serialize(self):
+        return str(self.factor).encode()
+
+
+class TwiceV3(Twice, trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
+    plugin_name = "TwiceV3"
+
+    def get_capability_interface(self, type):
+        return self
+
+    def get_output_data_types(self, input_types):
+        return input_types
+
+    def get_output_shapes(self, inputs, shape_inputs, expr_builder):
+        return [self.shape(inputs, expr_builder)]
+
+    def supports_format_combination(self, pos, in_out, num_inputs):
+        return in_out[pos].desc.type == trt.float32
+
+    def attach_to_context(self, resource_context):
+        return self.clone()
+
+    def get_fields_to_serialize(self):
+        return trt.PluginFieldCollection([trt.PluginField("factor", trt.float32([self.factor]), FLOAT32)])
+
+
+class Creator:
+    plugin_version = "1"
+    field_names = trt.PluginFieldCollection([trt.PluginField("factor", None, FLOAT32)])
+
+    def create_plugin(self, name, fields, *phase):
+        return (TwiceV3 if phase else TwiceV2)(fields[0].data[0])
+
+    def deserialize_plugin(self, name, data):
+        return TwiceV2(data.decode())
+
+
+@pytest.fixture(params=[trt.IPluginCreator, trt.IPluginCreatorV3One])
+def creator(request):
+    name = "TwiceV2" if request.param is trt.IPluginCreator else "TwiceV3"
+    creator = type("TwiceCreator", (Creator, request.param), {"name": name})()
+    assert trt.get_plugin_registry().register_creator(creator)
+    yield creator
+    trt.get_plugin_registry().deregister_creator(creator)
+
+
+@on_host
+def test_an_unknown_operator_finds_its_plugin_which_a_plan_needs_again(creator):
+    registry, job = trt.get_plugin_registry(), Job()
+    assert registry.get_creator(creator.name, "1") is creator
+    body = f"t = Transpose<perm = [0, 1, 3, 2]>(x)  u = {creator.name}<factor = 3.0>(t)  y = Neg(u)"
+    assert job.parse(parse(f"(float[N, 3, 4, 5] x) => (float[M, 3, 5, 4] y) {{ {body} }}")), job.log.errors
+    job.profile("x", X[:1].shape, X.shape, X.shape)
+    engine = job.engine()
+    context = engine.create_execution_context()
+    for x in X, X[:1]:
+        np.testing.assert_allclose(run(engine, x, context=context)[0], np.concatenate([x, x]).swapaxes(2, 3) * -3)
+    assert registry.deregister_creator(creator)
+    log = Log()
+    assert trt.Runtime(log).deserialize_cuda_engine(engine.serialize()) is None
+    log.has_error(f'"{creator.name}" of version "1" in namespace ""')
+
+
+@on_host
+def test_the_builder_converts_to_the_type_and_format_that_a_plugin_takes():
+    job = Job()
+    job.network.mark_output(job.network.add_plugin_v2([job.input(X)], TwiceV2(2, trt.TensorFormat.CHW4)).get_output(0))
+    job.config.set_flag(trt.BuilderFlag.FP16)
+    (y,) = run(job.builder.build_engine(job.network, job.config), X)
+    np.testing.assert_array_equal(y, 2 * np.concatenate([X, X]).astype(np.float16))
+
+
+def built_in(name, **fields):
+    trt.init_libnvinfer_plugins(None, "")
+    listed = [trt.PluginField(k, v, INT32 if v.dtype == np.int32 else FLOAT32) for k, v in fields.items()]
+    return (
+        trt.get_plugin_registry().get_plugin_creator(name, "1").create_plugin(name, trt.PluginFieldCollection(listed))
+    )
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 5e-3)])
+@pytest.mark.parametrize("extra", [{}, {"bias": random(8, seed=5)}])
+def test_skip_layer_norm(dtype, tolerance, extra):
+    x, skip = (random(3, 2, 8, 1, 1, seed=seed).astype(dtype) for seed in (1, 2))
+    gamma, beta = random(8, seed=3), random(8, seed=4)
+    name = "CustomSkipLayerNormPluginDynamic"
+    assert built_in(name, gamma=gamma) is None
+    plugin = built_in(
+        name, ld=trt.int32([8]), type_id=trt.int32([dtype == np.float16]), gamma=gamma, beta=beta, **extra
+    )
+    job = Job()
+    (y,) = run(job.engine(job.network.add_plugin_v2([job.input(x), job.input(skip)], plugin)), x, skip)
+    t = (x.astype(float) + skip)[..., 0, 0] + extra.get("bias", 0)
+    expected = (t - t.mean(2, keepdims=True)) / t.std(2, keepdims=True) * gamma + beta
+    np.testing.assert_allclose(y[..., 0, 0], expected, atol=tolerance)
+
+
+@pytest.mark.parametrize(("agnostic", "kept"), [(0, [(2, 1), (1, 0), (0, 1)]), (1, [(2, 1), (1, 0)])])
+def test_efficient_nms(agnostic, kept):
+    boxes = trt.float32([[[0, 0, 2, 2], [0, 0, 2, 2.1], [5, 5, 6, 6]]] * 2)
+    scores = trt.float32([[[0.5, 0.25], [0.6, 0], [0, 0.9]], np.zeros((3, 2))])
+    limits = {
+        "score_threshold": trt.float32([0.25]),
+        "iou_threshold": trt.float32([0.5]),
+        "max_output_boxes": trt.int32([8]),
+    }
+    job = Job()
+    plugin = built_in("EfficientNMS_TRT", class_agnostic=trt.int32([agnostic]), **limits)
+    layer = job.network.add_plugin_v2([job.input(boxes), job.input(scores)], plugin)
+    count, found, best, classes = run(job.engine(layer), boxes, scores)
+    rows, columns = map(list, zip(*kept, strict=True))
+    assert count.tolist() == [[len(kept)], [0]]
+    assert classes[0].tolist() == columns + [0] * (8 - len(kept))
+    np.testing.assert_array_equal(found[0, : len(kept)], boxes[0, rows])
+    np.testing.assert_array_equal(best[0, : len(kept)], scores[0, rows, columns])

@@ -1,0 +1,72 @@
+"""camshaft-trtexec, and the C++ examples of the TensorRT interface."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import camshaft
+from support import ROOT, call, random, relu, saved
+
+TRTEXEC = Path(os.environ.get("CAMSHAFT_TEST_TRTEXEC", ROOT / "build/camshaft-trtexec"))
+QUICK = ("--warmUp=0", "--duration=0", "--iterations=12")
+
+
+@pytest.fixture
+def trtexec(tmp_path):
+    saved(relu(), tmp_path / "model.onnx")
+    return lambda *flags, **settings: call(TRTEXEC, *flags, cwd=tmp_path, **settings)
+
+
+def test_trtexec_builds_saves_loads_times_and_exports(trtexec, tmp_path):
+    trtexec(
+        "--onnx=model.onnx", "--minShapes=x:1x3", "--maxShapes='x':8x3", "--saveEngine=model.plan", "--skipInference"
+    )
+    x = random(5, 3)
+    x.tofile(tmp_path / "x.bin")
+    exports = [f"--export{name}={name}.json" for name in ("Output", "Times", "Profile", "LayerInfo")]
+    printed = trtexec("--loadEngine=model.plan", "--shapes=x:5x3", "--loadInputs=x:x.bin", *QUICK, *exports).stdout
+    assert re.search(r"\] \[I\] GPU Compute Time: min = \S+ ms, max = .*percentile\(99%\) = \S+ ms\n", printed)
+    assert printed.splitlines()[-1].startswith("&&&& PASSED TensorRT.trtexec [TensorRT v101303] [b9] # ")
+    (output,), times, profile, layers = (json.loads((tmp_path / flag.split("=")[1]).read_text()) for flag in exports)
+    assert (output["dimensions"], len(times), profile[0]) == ("5x3", 12, {"count": 12})
+    assert [row["name"] for row in profile[1:]] == layers["Layers"]
+    np.testing.assert_array_equal(np.float32(output["values"]), np.maximum(x, 0).reshape(-1))
+    np.testing.assert_array_equal(camshaft.load(tmp_path / "model.plan").run({"x": x})["y"], np.maximum(x, 0))
+
+
+def test_trtexec_makes_random_half_inputs(trtexec, tmp_path):
+    formats = ("--inputIOFormats=fp16:chw", "--outputIOFormats=fp16:chw")
+    trtexec("--onnx=model.onnx", "--fp16", "--shapes=x:200x3", "--exportOutput=y.json", *formats, *QUICK)
+    values = json.loads((tmp_path / "y.json").read_text())[0]["values"]
+    assert (min(values), round(max(values)), np.mean(values)) == (0, 1, pytest.approx(0.25, abs=0.05))
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--optShapes=input:1x3", ['"input"', '"x"']),
+        ("--fp61", ["unknown flag"]),
+        ("--useDLACore=0", ["not supported"]),
+    ],
+)
+def test_trtexec_refuses_and_writes_no_plan(trtexec, tmp_path, flag, words):
+    result = trtexec("--onnx=model.onnx", "--saveEngine=model.plan", flag, status=1)
+    assert all(word in result.stderr for word in words)
+    assert "&&&& FAILED" in result.stdout
+    assert not (tmp_path / "model.plan").exists()
+
+
+def test_the_cpp_examples_compile_as_cpp11_against_an_installed_copy(tmp_path):
+    source, settings = ROOT / "examples/tensorrt", {"cwd": tmp_path, "env": os.environ | {"CAMSHAFT_DEVICE": "cpu"}}
+    call("cmake", "--install", ROOT / "build", "--prefix", tmp_path / "prefix")
+    call("cmake", "-S", source, "-B", tmp_path, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}")
+    call("cmake", "--build", tmp_path)
+    printed = call("./three_styles", source / "tiny.wts", **settings).stdout
+    assert printed.splitlines() == [f"{style}: 0 2 10 14 1 1 1 1" for style in (8, 10, 11)]
+    log = call("./silu_plugin", "build", "silu.plan", **settings).stderr
+    assert re.search(r"Layer\(Plugin\).*\(Half\[-1,-1,64\]\) -> .*\(Half\[-1,-1,64\]\)", log)
+    assert call("./silu_plugin", "run", "silu.plan", **settings).stdout == "640 values agree\n4096 values agree\n"
