@@ -118,6 +118,14 @@ def _serialize(model: Any) -> bytes:
         ) from error
 
 
+def _is_keras(model: object) -> bool:
+    if not isinstance(model, str | os.PathLike):
+        return _checks.is_keras_object(model)
+    path = os.fsdecode(_checks.path("model", model))
+    is_saved_model = os.path.basename(path) == "saved_model.pb" or os.path.exists(f"{path}/saved_model.pb")
+    return path.lower().endswith((".keras", ".h5", ".hdf5")) or is_saved_model
+
+
 def build(
     model: _checks.Path | Bytes | ModelProto | Graph,
     *,
@@ -142,7 +150,7 @@ def build(
     """Optimises a model and tunes it for one device.
 
     Args:
-        model: An ONNX file's path, its bytes, an `onnx.ModelProto` or a `Graph`.
+        model: An ONNX file's path, its bytes, an `onnx.ModelProto`, a `Graph`, or a Keras model or its file.
         device: "cpu", "cuda", "cuda:1", or "auto": $CAMSHAFT_DEVICE, else a GPU if there is one, else the CPU.
         precision: The type in which an FP32 model is computed. "fp32" is true FP32.
         io_precision: The type of floating-point inputs and outputs. By default they keep the model's.
@@ -182,6 +190,10 @@ def build(
         _checks.string("each name in layer_precisions", name): _checks.string("each layer's precision", each)
         for name, each in _checks.by_name("layer_precisions", layer_precisions or {}).items()
     }
+    if _is_keras(model):
+        from camshaft import keras
+
+        model = keras.to_graph(model)
     if isinstance(model, Graph):
         return Engine(_core.build_graph(model._native, options), threads)
     if isinstance(model, str | os.PathLike):

@@ -70,3 +70,7 @@ def text_in(what: str, file: Any) -> str:
         raise Error(f"cannot read {what} from {file}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise Error(f"cannot read {what} from {file}: byte {error.start} is not text; save it as UTF-8") from None
+
+
+def is_keras_object(value: object) -> bool:
+    return any(base.__module__.partition(".")[0] in ("keras", "tf_keras") for base in type(value).__mro__)

@@ -12,6 +12,7 @@ from camshaft import Error
 from camshaft.cli import options, report
 from camshaft.cli.bench import bench
 from camshaft.cli.check import check
+from camshaft.cli.convert import convert
 from camshaft.cli.images import Preprocessing
 from camshaft.cli.run import run
 
@@ -45,7 +46,7 @@ def _require_target(plan: Path, model: Path) -> None:
 
 @app.command()
 def build(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a plan to tune for this device.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or Keras file, or a plan to tune for this device.")],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="PLAN", help="By default the model's name with .plan, here."),
@@ -97,6 +98,7 @@ def build(
 app.command()(run)
 app.command()(bench)
 app.command()(check)
+app.command()(convert)
 
 
 def _print_profiles(engine: camshaft.Engine) -> None:

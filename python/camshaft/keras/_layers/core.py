@@ -1,0 +1,98 @@
+"""Dense layers, embeddings, reshapes, and layers that act only in training."""
+
+import math
+
+import numpy as np
+
+from camshaft import weights
+from camshaft.keras._call import Call, converts
+from camshaft.keras._layers.activations import activate
+from camshaft.keras._layers.spatial import in_channels_last, to_channels_last
+from camshaft.keras._network import Tensor
+
+
+@converts("Dense")
+def _dense(call: Call, x: Tensor) -> Tensor:
+    units = call.get("units")
+    kernel = weights.to_torch(call.weight(x.shape[-1], units), "dense")
+    return activate(call, call.network.dense(call.floats(x), kernel, call.bias(units))).masked(call.mask(x))
+
+
+@converts("EinsumDense")
+def _einsum_dense(call: Call, x: Tensor) -> Tensor:
+    network = call.network
+    call.ignore("output_shape")  # The weights' shapes say the same.
+
+    def parameter(index: int, name: str) -> Tensor:
+        return network.constant(call.weight(*call.weights[index].shape), name, trainable=True)
+
+    y = network.einsum(call.get("equation"), call.floats(x), parameter(0, "kernel"))
+    return activate(call, y + parameter(1, "bias") if call.get("bias_axes", None) else y)
+
+
+@converts("Embedding")
+def _embedding(call: Call, x: Tensor) -> Tensor:
+    network = call.network
+    table = call.weight(call.get("input_dim"), call.get("output_dim"))
+    y = network.embedding(x if x.dtype in ("int32", "int64") else network.cast(x, "int32"), table)
+    return y.masked(network.apply("not_equal", x, 0) if call.get("mask_zero", False) else None)
+
+
+@converts("Masking")
+def _masking(call: Call, x: Tensor) -> Tensor:
+    network = call.network
+    mask = network.reduce("any", network.apply("not_equal", x, call.get("mask_value", 0.0)), -1)
+    return network.apply("where", network.expand(mask, -1), x, 0.0).masked(mask)
+
+
+@converts("Flatten")
+def _flatten(call: Call, x: Tensor) -> Tensor:
+    x = to_channels_last(call, x)
+    sizes = [size for size in x.shape[1:] if size is not None]
+    return call.network.reshape(x, [x.size(0), math.prod(sizes) if len(sizes) == x.ndim - 1 else -1])
+
+
+@converts("Reshape")
+def _reshape(call: Call, x: Tensor) -> Tensor:
+    return call.network.reshape(x, [x.size(0), *call.get("target_shape")])
+
+
+@converts("Permute")
+def _permute(call: Call, x: Tensor) -> Tensor:
+    return call.network.transpose(x, [0, *call.get("dims")]).masked(None)
+
+
+@converts("RepeatVector")
+def _repeat_vector(call: Call, x: Tensor) -> Tensor:
+    return call.network.apply("multiply", call.network.expand(x, 1), np.ones((call.get("n"), 1), x.dtype))
+
+
+@converts("Rescaling")
+def _rescaling(call: Call, x: Tensor) -> Tensor:
+    y: Tensor = call.floats(x) * call.get("scale") + call.get("offset", 0.0)
+    return y.masked(call.mask(x) if call.version >= (3, 0) else None)
+
+
+@converts("Dropout", "AlphaDropout")
+def _dropout(call: Call, x: Tensor) -> Tensor:
+    call.ignore("noise_shape")
+    return call.network.dropout(x, call.get("rate"), call.layer.kind).masked(call.mask(x))
+
+
+@converts("SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D")
+def _spatial_dropout(call: Call, x: Tensor) -> Tensor:
+    call.ignore("noise_shape")
+    y = in_channels_last(call, x, lambda x: call.network.dropout(x, call.get("rate"), f"Dropout{x.ndim - 2}d"))
+    return y.masked(call.mask(x))
+
+
+@converts("Identity", "ActivityRegularization", "GaussianNoise", "GaussianDropout")
+def _identity(call: Call, x: Tensor) -> Tensor:
+    call.ignore("l1", "l2", "stddev", "rate")
+    return x.masked(call.mask(x))
+
+
+@converts("RandomFlip", "RandomRotation", "RandomZoom", "RandomTranslation", "RandomContrast", "RandomBrightness")
+def _augmentation(call: Call, x: Tensor) -> Tensor:
+    call.ignore(*call.config)
+    return call.floats(x).masked(None)

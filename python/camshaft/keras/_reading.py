@@ -1,0 +1,238 @@
+"""Reads Keras's files with h5py alone, and live models. Nothing that a file stores is ever run."""
+
+import io
+import json
+import os
+import re
+import sys
+import zipfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from camshaft import _checks, _output
+from camshaft._core import Error
+from camshaft.keras._description import Layer, Model, Version, describe
+from camshaft.weights import Array
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_UNRECORDED_VERSION = "3.15"  # Keras 3's JSON has none.
+_EXPORT = 'load it in Keras and call model.save("model.keras")'
+# The order in which a layer's parts hold its weights. Other parts follow by name.
+_PARTS = ("query_dense", "key_dense", "value_dense", "output_dense")
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def parse_version(version: Any) -> Version:
+    major, minor = re.findall(r"[0-9]+", _text(version))[:2]
+    return int(major), int(minor)
+
+
+def _open_hdf5(file: Any) -> Any:
+    h5py = _output.optional("h5py")
+    root = h5py.File(file, "r")
+    if root.visititems_links(lambda _, link: isinstance(link, h5py.ExternalLink) or None):
+        root.close()
+        raise Error("it links to other files, which Keras never writes")
+    return root
+
+
+def _array(dataset: Any) -> Array:
+    if dataset.external or dataset.is_virtual:
+        raise Error(f"{dataset.name} is stored in another file, which Keras never does")
+    array = np.asarray(dataset[()])
+    if array.dtype.kind == "V" and array.itemsize == 2:  # How HDF5 holds bfloat16.
+        return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return array
+
+
+def _snake_case(kind: str) -> str:
+    name = re.sub(r"(.)([A-Z][a-z]+)", r"\1_\2", re.sub(r"\W+", "", kind))
+    return re.sub(r"([a-z])([A-Z])", r"\1_\2", name).lower()
+
+
+def _variables(group: Any) -> list[Array]:
+    """A layer's own, then those of its parts."""
+    own = group.get("vars", {})
+    arrays = [_array(own[str(index)]) for index in range(len(own))]
+    parts = {name.lstrip("_"): group[name] for name in group if name != "vars"}
+    for name in sorted(parts, key=lambda name: (_PARTS.index(name) if name in _PARTS else len(_PARTS), name)):
+        arrays += [] if name == "seed_generator" else _variables(parts[name])
+    return arrays
+
+
+def _attach_by_class(layer: Layer, group: Any, seen: dict[tuple[str, str], Layer]) -> None:
+    """The layout of .keras and .weights.h5 files, where a layer's group is named by its class and a count."""
+    if group is None:
+        # A layer that several models share is stored once.
+        if earlier := seen.get((layer.kind, layer.name)):
+            layer.weights, layer.layers = earlier.weights, earlier.layers
+        return
+    seen[layer.kind, layer.name] = layer
+    if layer.is_model:
+        layers = group.get("layers") or group.get("_layer_checkpoint_dependencies") or {}
+        counts: Counter[str] = Counter()
+        for each in (each for each in layer.layers if not each.is_operation):
+            name = _snake_case(each.kind)
+            # Early versions counted each layer twice.
+            step = 1 if "layers" in group else 2
+            _attach_by_class(each, layers.get(f"{name}_{counts[name] * step}" if counts[name] else name), seen)
+            counts[name] += 1
+    elif layer.layers:
+        names = ("layer",) if len(layer.layers) == 1 else ("forward_layer", "backward_layer")
+        for each, name in zip(layer.layers, names, strict=True):
+            _attach_by_class(each, group.get(name), seen)
+    else:
+        layer.weights = _variables(group)
+
+
+def _listed(group: Any, attribute: str) -> list[str]:
+    """A long list is stored in numbered pieces."""
+    names = list(group.attrs.get(attribute, []))
+    piece = 0
+    while f"{attribute}{piece}" in group.attrs:
+        names += list(group.attrs[f"{attribute}{piece}"])
+        piece += 1
+    return [_text(name) for name in names]
+
+
+def _share_out(layer: Layer, weights: list[tuple[str, Array]]) -> None:
+    """A nested model's weights are one list, the trainable ones first, so their paths must say whose they are."""
+    if not layer.layers:
+        layer.weights = [array for _, array in weights]
+    elif not layer.is_model:
+        share = len(weights) // len(layer.layers)
+        for index, each in enumerate(layer.layers):
+            _share_out(each, weights[index * share : (index + 1) * share])
+    else:
+        owners = {part.name: each for each in layer.layers for part in each.walk()}
+        owners |= {each.name: each for each in layer.layers}
+        shares: dict[Layer, list[tuple[str, Array]]] = {each: [] for each in layer.layers}
+        for path, array in weights:
+            found = [(at, -len(name), name) for name in owners if (at := f"/{path}".find(f"/{name}/")) >= 0]
+            if not found:
+                raise Error(f"no layer of {layer} owns the weight {path!r}; {_EXPORT}")
+            shares[owners[min(found)[2]]].append((path, array))
+        for each, share_of_each in shares.items():
+            _share_out(each, share_of_each)
+
+
+def _attach(root: Layer, file: Any) -> None:
+    file = file.get("model_weights", file)
+    names = _listed(file, "layer_names")
+    if not names:
+        _attach_by_class(root, file, {})
+        return
+    layers = {layer.name: layer for layer in root.layers}
+    for name in names:
+        weights = [(path, _array(file[name][path])) for path in _listed(file[name], "weight_names")]
+        if weights and name not in layers:
+            raise Error(f"there are weights for a layer {name!r}, which the architecture lacks")
+        if weights:
+            _share_out(layers[name], weights)
+
+
+def _from_json(text: str | bytes, version: Any = None, training: Any = None) -> Model:
+    entry = json.loads(text)
+    saved_by = parse_version(entry.get("keras_version") or version or _UNRECORDED_VERSION)
+    if saved_by[0] not in (2, 3):
+        raise Error(f"it was written by Keras {saved_by[0]}, and only 2 and 3 are read")
+    return Model(describe(entry), saved_by, training or entry.get("compile_config") or {})
+
+
+def _read_archive(archive: Any) -> Model:
+    """`archive` is the root of a .keras file, or the folder of an unzipped one."""
+    version = json.loads((archive / "metadata.json").read_bytes())["keras_version"]
+    model = _from_json((archive / "config.json").read_bytes(), version)
+    if not (archive / "model.weights.h5").exists():
+        raise Error("it holds no model.weights.h5; save it again, without max_shard_size")
+    with _open_hdf5(io.BytesIO((archive / "model.weights.h5").read_bytes())) as file:
+        _attach(model.root, file)
+    return model
+
+
+def _read_hdf5(path: Path) -> Model:
+    with _open_hdf5(path) as file:
+        if "model_config" not in file.attrs:
+            raise Error(
+                'it holds weights but no architecture; call model.save("model.keras") in Keras, '
+                "or give a file of model.to_json() as the model and this one as its weights"
+            )
+        training = json.loads(file.attrs.get("training_config", "{}"))
+        model = _from_json(file.attrs["model_config"], file.attrs.get("keras_version"), training)
+        _attach(model.root, file)
+        return model
+
+
+def _read_path(path: Path, weights: _checks.Path | None) -> Model:
+    if (path / "saved_model.pb").exists() or path.name == "saved_model.pb":
+        raise Error(f"it is a TensorFlow SavedModel, which records operators and not layers; {_EXPORT}")
+    head = b""
+    if not path.is_dir():
+        with path.open("rb") as file:
+            head = file.read(64)
+    if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+        if weights is None:
+            raise Error("it is an architecture alone; name its weights too, with weights= or --weights")
+        model = _from_json(path.read_bytes())
+        with _open_hdf5(Path(weights)) as stored:
+            _attach(model.root, stored)
+        return model
+    if weights is not None:
+        raise Error("separate weights go only with a JSON architecture")
+    if path.is_dir():
+        return _read_archive(path)
+    if head.startswith(_HDF5):
+        return _read_hdf5(path)
+    if not head.startswith(b"PK"):
+        raise Error("it is not a .keras archive, an HDF5 file or a JSON architecture")
+    with zipfile.ZipFile(path) as archive:
+        return _read_archive(zipfile.Path(archive))
+
+
+def live_layers(layer: Layer, live: Any) -> list[tuple[Layer, Any]]:
+    """Pairs a description's layers, at every depth, with Keras's objects."""
+    if layer.is_model:
+        by_name = {each.name: each for each in live.layers}
+        parts = [(each, by_name[each.name]) for each in layer.layers if each.name in by_name]
+    else:
+        names = ((), ("layer",), ("forward_layer", "backward_layer"))[len(layer.layers)]
+        parts = [(each, getattr(live, name)) for each, name in zip(layer.layers, names, strict=True)]
+    return [(layer, live), *(pair for part in parts for pair in live_layers(*part))]
+
+
+def _read_live(live: Any) -> Model:
+    model = _from_json(live.to_json(), getattr(sys.modules.get("keras"), "__version__", None))
+    if not model.training and (getattr(live, "compiled", False) or getattr(live, "_is_compiled", False)):
+        model.training = live.get_compile_config() or {}
+    for layer, each in live_layers(model.root, live):
+        if not layer.layers:
+            layer.weights = [np.asarray(array) for array in each.get_weights()]
+    return model
+
+
+def read(source: Any, weights: _checks.Path | None = None) -> Model:
+    is_live = _checks.is_keras_object(source)
+    if not is_live and not isinstance(source, str | os.PathLike):
+        _checks.refuse("source", "a path or a Keras model", source)
+    what = "the Keras model" if is_live else str(source)
+    try:
+        if is_live and weights is not None:
+            raise Error("separate weights go only with a JSON architecture")
+        model = _read_live(source) if is_live else _read_path(Path(source), weights)
+        if not model.root.is_model:
+            raise Error(f"{model.root} is a subclass, whose call() is code; rebuild it as a Functional model")
+    except Error as error:
+        raise Error(f"cannot read {what}: {error}") from None
+    except (FileNotFoundError, PermissionError) as error:
+        raise Error(f"cannot read {what}: {error}") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile, zlib, json and h5py each have their own kinds.
+        raise Error(f"cannot read {what}: it is damaged or incomplete ({type(error).__name__}: {error})") from error
+    return model

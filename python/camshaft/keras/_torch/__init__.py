@@ -1,0 +1,1 @@
+"""Writes a network as the source of a PyTorch module."""

@@ -1,0 +1,125 @@
+"""Small models that Keras 3 and tf-keras 2 can both build. Each function takes the `keras` module."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Arrays = list[np.ndarray]
+
+
+def seeded(model: Any, seed: int = 0) -> Any:
+    """Replaces every weight, so that no bias is zero and no statistic trivial."""
+    random = np.random.default_rng(seed)
+
+    def draw(name: str, old: np.ndarray) -> np.ndarray:
+        if "variance" in name or "gamma" in name:
+            return random.uniform(0.5, 1.5, old.shape)
+        return random.standard_normal(old.shape, np.float32) * (
+            old.std() * 1.2 if "kernel" in name and old.size > 3 else 0.3
+        )
+
+    model.set_weights([draw(w.name, old) for w, old in zip(model.weights, model.get_weights(), strict=True)])
+    return model
+
+
+def inputs_for(model: Any, batch: int = 3, unknown: int = 7) -> Arrays:
+    """Integer inputs are tokens, with padding at the front, in the middle and at the end."""
+    random, arrays = np.random.default_rng(1), []
+    for x in model.inputs:
+        shape = (batch, *(size or unknown for size in x.shape[1:]))
+        if "int" in str(x.dtype):
+            tokens = random.integers(1, 9, shape, np.int32)
+            tokens[0, :2] = tokens[1, 2] = tokens[-1, -3:] = 0
+            arrays.append(tokens)
+        else:
+            arrays.append(random.standard_normal(shape, np.float32))
+    return arrays
+
+
+def predict(model: Any, inputs: Arrays) -> Arrays:
+    outputs = model(inputs if len(inputs) > 1 else inputs[0], training=False)
+    listed = outputs if isinstance(outputs, list | tuple) else [outputs]
+    return [y.detach().numpy() if hasattr(y, "detach") else np.asarray(y) for y in listed]
+
+
+def classifier(keras: Any) -> Any:
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((8, 7, 3), name="image"),
+            layers.Conv2D(4, (3, 2), strides=2, padding="same", name="conv"),
+            layers.BatchNormalization(name="norm"),
+            layers.Activation("hard_sigmoid", name="gate"),
+            layers.Flatten(name="flat"),
+            layers.Dropout(0.2, name="drop"),
+            layers.Dense(5, activation="softmax", name="classes"),
+        ]
+    )
+    model.compile(loss="categorical_crossentropy")
+    return model
+
+
+def unet(keras: Any) -> Any:
+    layers, x = keras.layers, keras.Input((None, None, 2), name="image")
+    skip = layers.SeparableConv2D(3, 3, padding="same", depth_multiplier=2, activation="relu")(x)
+    y = layers.Conv2D(4, 3, strides=2, padding="same")(skip)
+    y = layers.UpSampling2D(interpolation="bilinear")(layers.MaxPooling2D(3, 2, padding="same")(y))
+    y = layers.Conv2DTranspose(3, 3, strides=2, padding="same")(y)
+    model = keras.Model(x, layers.Conv2D(3, 1, activation="softmax", name="mask")(layers.Concatenate()([y, skip])))
+    model.compile(loss="sparse_categorical_crossentropy")
+    return model
+
+
+def masked_lstm(keras: Any) -> Any:
+    layers, x = keras.layers, keras.Input((None,), dtype="int32", name="tokens")
+    y = layers.Embedding(9, 3, mask_zero=True)(x)
+    steps = layers.Bidirectional(layers.LSTM(2, return_sequences=True), name="steps")(y)
+    last = layers.GRU(3, go_backwards=True, reset_after=False, recurrent_activation="hard_sigmoid", name="last")(steps)
+    return keras.Model(x, [steps, last])
+
+
+def transformer(keras: Any) -> Any:
+    layers, x = keras.layers, keras.Input((None,), dtype="int32", name="tokens")
+    y = layers.Embedding(9, 4, mask_zero=True)(x)
+    attended = layers.MultiHeadAttention(2, 3, value_dim=2)(y, y, use_causal_mask=True)
+    y = layers.LayerNormalization()(layers.Add()([y, attended]))
+    y = layers.Add()([y, layers.Dense(4, activation="gelu")(y)])
+    return keras.Model(x, layers.GlobalAveragePooling1D()(y))
+
+
+def nested(keras: Any) -> Any:
+    """A shared inner model whose frozen and trainable weights interleave, and operators between layers."""
+    layers, inner_input = keras.layers, keras.Input((4,))
+    hidden = layers.BatchNormalization()(layers.Dense(4, trainable=False)(inner_input))
+    inner = keras.Model(inner_input, layers.Dense(4)(hidden), name="tower")
+    a, b = keras.Input((4,), name="a"), keras.Input((4,), name="b")
+    left, right = inner(a), inner(inner(b))
+    mixed = 1.0 - left * 2.0 + right
+    return keras.Model([a, b], [keras.Sequential([layers.Dense(2)], name="head")(mixed), mixed[:, 1:3]])
+
+
+def signals(keras: Any) -> Any:
+    layers, x = keras.layers, keras.Input((9, 2), name="signal")
+    y = layers.Conv1D(4, 2, dilation_rate=2, padding="causal")(layers.Normalization(mean=[1, 2], variance=[2, 3])(x))
+    y = layers.AveragePooling1D(3, 2, padding="same")(layers.PReLU(shared_axes=[1])(y))
+    y, h, c = layers.LSTM(3, return_sequences=True, return_state=True)(y)
+    y = layers.LSTM(3, return_sequences=True)(y, initial_state=[h, c])
+    return keras.Model(x, layers.TimeDistributed(layers.Dense(2))(y))
+
+
+def custom(keras: Any) -> Any:
+    class Gain(keras.layers.Layer):
+        def build(self, shape: Any) -> None:
+            self.gain = self.add_weight(name="gain", shape=(shape[-1],), initializer="ones")
+
+        def call(self, x: Any) -> Any:
+            return x * self.gain
+
+    x = keras.Input((3,), name="x")
+    return keras.Model(x, Gain(name="gain")(keras.layers.Lambda(lambda x: x * 2 + 1, name="twice")(x)))
+
+
+FIXTURES: dict[str, Callable[[Any], Any]] = {
+    each.__name__: each for each in (classifier, unet, masked_lstm, transformer, nested, signals, custom)
+}

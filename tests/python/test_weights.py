@@ -1,0 +1,94 @@
+"""Kernels and images between TensorFlow's order and PyTorch's."""
+
+import struct
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from camshaft import weights
+from support import random, refusal
+
+
+@pytest.mark.parametrize("size", [(3,), (3, 2), (2, 3, 4)])
+@pytest.mark.parametrize("kind", ["conv", "transposed"])
+def test_convolutions_of_any_rank(size, kind):
+    kernel = random(*size, 5, 6)
+    converted = weights.to_torch(kernel, kind)
+    assert converted.shape == (6, 5, *size)
+    assert all(converted[(i[-1], i[-2], *i[:-2])] == kernel[i] for i in np.ndindex(kernel.shape))
+    restored = weights.to_tensorflow(converted, kind)
+    np.testing.assert_array_equal(restored, kernel)
+    assert converted.flags.c_contiguous and restored.flags.c_contiguous
+
+
+def test_a_depthwise_output_channel_is_channel_times_multiplier_plus_index():
+    kernel = random(3, 2, 4, 5)
+    converted = weights.to_torch(kernel, "depthwise", bias=np.zeros(20))
+    assert all((converted[c * 5 + m, 0] == kernel[:, :, c, m]).all() for c, m in np.ndindex(4, 5))
+    np.testing.assert_array_equal(weights.to_tensorflow(converted, "depthwise", multiplier=5), kernel)
+    with refusal("channels * 3"):
+        weights.to_tensorflow(converted, "depthwise", multiplier=3)
+
+
+@pytest.mark.parametrize("shape", [(4,), (127, 2), (3, 4, 5)])
+def test_dense_after_a_flatten(shape):
+    x, kernel = random(2, *shape), random(np.prod(shape), 3, seed=1)
+    converted = weights.flat_dense_to_torch(kernel, shape)
+    actual = np.moveaxis(x, -1, 1).reshape(2, -1) @ converted.T
+    np.testing.assert_allclose(actual, x.reshape(2, -1) @ kernel, atol=1e-4)
+    np.testing.assert_array_equal(weights.flat_dense_to_tensorflow(converted, shape), kernel)
+    assert converted.flags.c_contiguous
+
+
+@pytest.mark.parametrize(("kind", "order"), [("rnn", [0]), ("gru", [1, 0, 2]), ("lstm", [0, 1, 2, 3])])
+def test_recurrent_gates(kind, order):
+    gates = np.repeat(np.arange(len(order), dtype=np.float32), 2)
+    given = np.tile(gates, (5, 1)), np.tile(gates, (2, 1)), np.stack([gates, -gates]) if kind == "gru" else gates
+    converted = weights.recurrent_to_torch(kind, *given)
+    for array in (converted[0][:, 0], converted[1][:, 0], converted[2]):
+        np.testing.assert_array_equal(array, np.repeat(order, 2))
+    np.testing.assert_array_equal(converted[3], -converted[2] if kind == "gru" else 0)
+    assert all(array.flags.c_contiguous for array in converted)
+    np.testing.assert_equal(weights.recurrent_to_tensorflow(kind, *converted), given)
+
+
+def test_mistakes_are_explained():
+    with refusal("(8,)", "has 3 output channels", "converted already"):
+        weights.to_torch(random(8, 4, 3, 3), bias=random(8))
+    with refusal("has 3 output channels"):
+        weights.to_tensorflow(random(3, 3, 4, 8), bias=random(8))
+    with refusal("at least 3 axes"):
+        weights.to_torch(random(3, 4))
+    with refusal("kind must be one of"):
+        weights.to_torch(random(3, 4), "linear")
+    with refusal("takes 12 features", "holds 10"):
+        weights.flat_dense_to_torch(random(12, 2), (5, 2))
+    with refusal("reset_after=False"):
+        weights.recurrent_to_torch("gru", random(4, 6), random(2, 6), random(6))
+    with refusal("8 gate entries"):
+        weights.recurrent_to_torch("lstm", random(4, 6), random(2, 6))
+
+
+def test_images_and_batches():
+    batch = random(2, 4, 5, 3)
+    np.testing.assert_array_equal(weights.channels_first(batch), batch.transpose(0, 3, 1, 2))
+    np.testing.assert_array_equal(weights.channels_first(batch[0]), batch[0].transpose(2, 0, 1))
+    assert weights.channels_first(batch[0], batch=True).shape == (4, 3, 5)
+    for array in (batch, batch[0]):
+        np.testing.assert_array_equal(weights.channels_last(weights.channels_first(array)), array)
+
+
+def test_saving(tmp_path):
+    arrays = {"file": random(2, 3).T, "conv.bias": random(3)}
+    for suffix, load in ((".npz", np.load), (".safetensors", load_file)):
+        weights.save(tmp_path / f"w{suffix}", arrays)
+        np.testing.assert_equal(dict(load(tmp_path / f"w{suffix}")), arrays)
+    weights.save(tmp_path / "w.wts", arrays)
+    count, first, _ = (tmp_path / "w.wts").read_text().splitlines()
+    assert first.split() == ["file", "6", *(struct.pack(">f", x).hex() for x in arrays["file"].flat)]
+    assert count == "2"
+    with refusal("'a b'", "white space"):
+        weights.save(tmp_path / "w.wts", {"a b": random(1)})
+    with refusal("cannot write"):
+        weights.save(tmp_path / "absent/w.npz", arrays)
