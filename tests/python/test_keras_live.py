@@ -167,6 +167,7 @@ ON_FLOATS = {
         k.Sequential([k.layers.Reshape((4, 1)), k.layers.Conv1D(2, 3), k.layers.BatchNormalization()])
     )(x),
     "operations": lambda k, x: [
+        k.ops.gelu(x) * k.ops.gelu(x, approximate=False) + k.ops.softmax(x, axis=1) + k.ops.ones_like(x),
         k.ops.mean(k.ops.square(x) / 3, axis=1, keepdims=True) - k.ops.clip(x, -1, 0.5),
         k.ops.concatenate([k.ops.transpose(x, (0, 2, 1))[:, 0], k.ops.max(k.ops.maximum(0.1, x), -1)], axis=1),
     ],
@@ -187,6 +188,20 @@ def test_a_layer_shared_between_models_and_sizes(keras, tmp_path):
     model = seeded(keras.Model(x, keras.Sequential([conv])(conv(keras.layers.Cropping1D((0, 1))(conv(x))))))
     model.save(tmp_path / "m.keras")
     assert_agrees(model, tmp_path / "m.keras")
+
+
+def test_a_frozen_batch_norm_keeps_its_statistics_in_training(keras):
+    model = seeded(keras.Sequential([keras.Input((4,)), keras.layers.BatchNormalization(trainable=False)]))
+    inputs = inputs_for(model)
+    assert relative_error(run_torch(to_torch(model).train(), *inputs)[0], predict(model, inputs)[0]) < 1e-6
+
+
+def test_a_mixed_precision_model_is_read_as_fp32(keras, tmp_path):
+    model = seeded(keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, dtype="mixed_float16")]))
+    model.save(tmp_path / "m.keras")
+    (x,), (kernel, bias) = inputs_for(model), model.get_weights()
+    assert relative_error(run(tmp_path / "m.keras", x)[0], x @ kernel + bias) < 1e-6
+    assert Port(tmp_path / "m.keras").compare().first_beyond(1e-5) is None
 
 
 def test_dropout_that_stays_on_is_refused(keras):
@@ -245,11 +260,11 @@ def test_applications(keras, name, tmp_path):
     # Statistics taken from data keep the signal alive to the last layer.
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
-            layer.momentum = 0.05
+            layer.momentum = 0.002
     with torch.no_grad():
         model(images, training=True)
         expected = predict(model, [images[:2]])[0]
-        assert relative_error(expected[0], expected[1]) > 2e-3
+        assert relative_error(expected[0], expected[1]) > 1e-2
         model.save(tmp_path / "m.keras")
         assert_agrees(model, tmp_path / "m.keras", [images[:2]], 1e-4)
 

@@ -56,6 +56,8 @@ def _load_in_keras(source: Any, lowered: Lowered, notes: list[str]) -> Any:
         return source
     if lowered.model.version < (3, 0) or not find_spec("keras") or not str(source).endswith((".keras", ".h5", ".hdf5")):
         return None
+    if any(layer.weights and layer.dtype != "float32" for layer in lowered.model.root.walk()):
+        return None  # Keras would compute in 16 bits.
     if not find_spec("tensorflow"):
         os.environ.setdefault("KERAS_BACKEND", "torch")
     try:

@@ -52,6 +52,12 @@ class Layer:
     def is_model(self) -> bool:
         return self.built_in and self.kind in MODELS
 
+    @property
+    def dtype(self) -> str:
+        """An input's type, or another layer's policy."""
+        given = self.config.get("dtype") or "float32"
+        return str(given["config"].get("name", given["class_name"]) if isinstance(given, dict) else given)
+
     def walk(self) -> Iterator[Layer]:
         yield self
         for layer in self.layers:

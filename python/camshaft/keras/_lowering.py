@@ -66,11 +66,6 @@ def _references(structure: Any) -> list[Reference]:
     return found
 
 
-def _type_name(layer: Layer) -> str:
-    given = layer.config.get("dtype") or "float32"
-    return str(given["config"].get("name", given["class_name"]) if isinstance(given, dict) else given)
-
-
 class _Lowering:
     def __init__(self, model: Model, converters: Mapping[str, Converter]) -> None:
         self.converters = converters
@@ -122,8 +117,8 @@ class _Lowering:
             given = leaves(list(positional) or call.get("inputs"))
             masks = leaves(call.get("mask", [None] * len(given)))
             return self.run_model(layer, [x.masked(mask or x.mask) for x, mask in zip(given, masks, strict=True)])
-        if layer.weights and _type_name(layer) not in _FLOAT_POLICIES:
-            raise Error(f"its dtype policy is {_type_name(layer)}; save the model in float32, unquantised")
+        if layer.weights and layer.dtype not in _FLOAT_POLICIES:
+            raise Error(f"its dtype policy is {layer.dtype}; save the model in float32, unquantised")
         if (converter := self._built_in(layer)) is None:
             raise Error("it is not built in; give it a converter")
         if layer.is_operation:
@@ -185,7 +180,7 @@ def _declared_inputs(root: Layer) -> list[tuple[str, str, Any]]:
         if config.get("sparse") or config.get("ragged") or config.get("optional"):
             raise Error(f"{layer}: sparse, ragged and optional inputs are not supported")
         name = names[index] if names else layer.name if is_input else "input"
-        declared.append((name, _type_name(layer) if is_input else "float32", shape))
+        declared.append((name, layer.dtype if is_input else "float32", shape))
     return declared
 
 

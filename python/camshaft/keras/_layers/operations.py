@@ -24,7 +24,7 @@ def _argument(call: Call, given: tuple[Any, ...], position: int, names: str, *de
 
 
 def _unary(function: str, call: Call, x: Tensor) -> Tensor:
-    if function == "gelu" and call.get("approximate", False):
+    if function == "gelu" and call.get("approximate", call.version >= (3, 0)):
         function = "gelu_tanh"
     return call.network.apply(function, x)
 
@@ -40,7 +40,9 @@ def _reduce(function: str, call: Call, *given: Any) -> Tensor:
 
 
 def _filled(fill: int, call: Call, x: Tensor) -> Tensor:
-    x = call.network.cast(x, call.get("dtype", x.dtype))
+    x = call.network.cast(
+        x, (call.arguments if call.version < (3, 0) else call.config | call.arguments).get("dtype") or x.dtype
+    )
     return call.network.apply("full_like", x, bool(fill) if x.dtype == "bool" else fill)
 
 
@@ -70,7 +72,13 @@ def _clip(call: Call, *given: Any) -> Tensor:
 
 def _with(names: str, method: Callable[..., Tensor], *default: Any) -> Converter:
     """An operation of a tensor and one more argument."""
-    return lambda call, *given: method(call.network, given[0], _argument(call, given, 1, names, *default))
+
+    def convert(call: Call, *given: Any) -> Tensor:
+        if call.config.get("axis", 0) is None:  # Keras 3 then flattens the tensor.
+            call.refuse("axis")
+        return method(call.network, given[0], _argument(call, given, 1, names, *default))
+
+    return convert
 
 
 _OPERATIONS: dict[str, Converter] = {

@@ -34,7 +34,7 @@ class Model(nn.Module):
 
     def forward(self, {parameters}):
 {forward}
-
+{train}
 
 def load(path=None):
     from safetensors.torch import load_file
@@ -47,6 +47,15 @@ def load(path=None):
 # The Keras layer that each attribute came from.
 KERAS_NAMES = {{
 {names}}}
+'''
+
+
+_TRAIN = '''
+    def train(self, mode=True):
+        """A frozen batch norm keeps its statistics, as in Keras."""
+        super().train(mode)
+{}
+        return self
 '''
 
 
@@ -114,6 +123,7 @@ class Module:
             constructor=_indented(source.constructor),
             parameters=", ".join(parameters + ["logits=False"] * bool(self._loss)),
             forward=_indented(source.forward + (ending or self._ending)),
+            train=_TRAIN.format(_indented(source.always_eval)) if source.always_eval else "",
             loss=self._loss,
             names="".join(f'    "{ours}": {theirs!a},\n' for ours, theirs in source.keras_names.items()),
         )

@@ -72,6 +72,7 @@ class Source:
     forward: list[str] = field(default_factory=list)
     state: dict[str, Array] = field(default_factory=dict)
     keras_names: dict[str, str] = field(default_factory=dict)
+    always_eval: list[str] = field(default_factory=list)
     helpers: set[str] = field(default_factory=set)
     held: dict[int, Held] = field(default_factory=dict)
     constants: dict[int, Step] = field(default_factory=dict)
@@ -125,6 +126,8 @@ class Source:
             freeze = "" if _is_trainable(step) or not arrays else ".requires_grad_(False)"
             self.constructor.append(f"self.{name} = nn.{constructor}{freeze}")
             self.constructor += [f"self.{name}.{key}.requires_grad_(False)" for key in frozen]
+            if step.kind == "batch_norm" and not _is_trainable(step):
+                self.always_eval.append(f"self.{name}.eval()")
         return f"self.{name}"
 
     def _constant(self, step: Step, order: Order) -> str:
