@@ -64,6 +64,23 @@ def to_tensorflow(
     return array.reshape(*array.shape[:-2], -1, multiplier)
 
 
+def order_advice(shape: Sequence[int]) -> str:
+    """What to tell one who gave a convolution's kernel of this shape in TensorFlow's order."""
+    order = (len(shape) - 1, len(shape) - 2, *range(len(shape) - 2))
+    return (
+        f"the kernel of shape {tuple(shape)} seems to be in TensorFlow's order; pass "
+        f'np.ascontiguousarray(kernel.transpose{order}), or camshaft.weights.to_torch(kernel, "depthwise") '
+        "if it is depthwise"
+    )
+
+
+def is_in_tensorflow_order(shape: Sequence[int], window: Sequence[int]) -> bool:
+    """Whether a kernel's shape shows that it is, and reading it in PyTorch's order would therefore scramble it."""
+    sizes, channels = tuple(shape[:-2]), shape[-2:]
+    moves = sum(size > 1 for size in (math.prod(sizes), *channels)) > 1
+    return moves and sizes == tuple(window) != tuple(shape[2:])
+
+
 def _flattened(shape: Sequence[int], features: int) -> list[int]:
     sizes = [_checks.integer("each size in shape", size, 1) for size in _checks.items("shape", shape)]
     if not sizes or math.prod(sizes) != features:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from camshaft import weights
+import camshaft
+from camshaft import trt, weights
 from support import random, refusal
 
 
@@ -68,6 +69,20 @@ def test_mistakes_are_explained():
         weights.recurrent_to_torch("gru", random(4, 6), random(2, 6), random(6))
     with refusal("8 gate entries"):
         weights.recurrent_to_torch("lstm", random(4, 6), random(2, 6))
+
+
+def test_a_kernel_still_in_tensorflows_order_is_caught():
+    graph, kernel = camshaft.Graph(), random(3, 2, 4, 16)
+    with refusal("TensorFlow's order", "kernel.transpose(3, 2, 0, 1)"):
+        graph.conv(graph.input("x", "float32", [1, 4, 8, 8]), kernel)
+    builder = trt.Builder(trt.Logger())
+    network = builder.create_network(0)
+    x = network.add_input("x", trt.float32, (1, 4, 8, 8))
+    for given in (kernel, trt.Weights(kernel)):
+        with pytest.raises(ValueError, match=r"kernel.transpose\(3, 2, 0, 1\)"):
+            network.add_convolution_nd(x, 16, (3, 2), given)
+    assert network.add_convolution_nd(x, 16, (3, 2), weights.to_torch(kernel))
+    assert network.add_convolution_nd(x, 1, (1, 1), random(1, 1, 4, 1))  # The same bytes in either order.
 
 
 def test_images_and_batches():

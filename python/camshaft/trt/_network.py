@@ -9,6 +9,7 @@ from typing import Any
 
 from camshaft import _trt
 from camshaft.trt._values import as_weights, extends
+from camshaft.weights import is_in_tensorflow_order, order_advice
 
 __all__ = ["ILayer"]
 
@@ -61,6 +62,13 @@ def typed_layer(layer: Any, network: Any) -> Any:
     return layer and _CLASS_OF[layer.type](layer, network)
 
 
+def _check_kernel_order(kernel: Any, window: Any) -> None:
+    """The library sees only a count of weights, which is the same in TensorFlow's order."""
+    shape = getattr(getattr(kernel, "_array", kernel), "shape", ())
+    if len(shape) > 2 and is_in_tensorflow_order(shape, window):
+        raise ValueError(order_advice(shape))
+
+
 def _adder(kind: str, parameters: str, **defaults: Any) -> Any:
     """A method that calls the C++ `add<kind>`. A parameter that ends in "*" takes weights."""
     names = [name.rstrip("*") for name in parameters.split()]
@@ -77,6 +85,8 @@ def _adder(kind: str, parameters: str, **defaults: Any) -> Any:
         bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
         network, *values = bound.args
+        if "kernel_shape" in names:
+            _check_kernel_order(bound.arguments["kernel"], bound.arguments["kernel_shape"])
         values = [_kept_weights(network, v) if kept else v for v, kept in zip(values, takes_weights, strict=True)]
         return typed_layer(network._add(kind, tuple(values)), network)
 
