@@ -17,20 +17,20 @@ namespace camshaft::core {
 //  - `min`, `max` and `relu` pass NaN on. `round` is to even. A shift by the type's width or more shifts all bits out.
 //  - `cast` follows `round_to`, `wrap_to` and `truncate_to`.
 //  - Comparisons and tests give bool. The `bit_` opcodes are logical on bool. `select` is (bool, then, else).
-#define CAMSHAFT_OPCODES(X)                                                                                            \
-  X(load, 0, any)                                                                                                      \
-  X(acc, 0, any)                                                                                                       \
-  X(constant, 0, any) X(cast, 1, any) X(select, 3, any) X(add, 2, number) X(sub, 2, number) X(mul, 2, number)          \
-      X(div, 2, number) X(rem, 2, number) X(mod, 2, number) X(pow, 2, number) X(min, 2, number) X(max, 2, number)      \
-          X(neg, 1, number) X(abs, 1, number) X(sign, 1, number) X(relu, 1, number) X(floor, 1, real) X(ceil, 1, real) \
-              X(round, 1, real) X(sqrt, 1, real) X(rsqrt, 1, real) X(exp, 1, real) X(log, 1, real) X(sin, 1, real)     \
-                  X(cos, 1, real) X(tan, 1, real) X(asin, 1, real) X(acos, 1, real) X(atan, 1, real) X(sinh, 1, real)  \
-                      X(cosh, 1, real) X(tanh, 1, real) X(asinh, 1, real) X(acosh, 1, real) X(atanh, 1, real)          \
-                          X(erf, 1, real) X(sigmoid, 1, real) X(softplus, 1, real) X(gelu, 1, real)                    \
-                              X(gelu_tanh, 1, real) X(silu, 1, real) X(equal, 2, compare) X(less, 2, compare)          \
-                                  X(less_equal, 2, compare) X(is_nan, 1, test) X(is_inf, 1, test) X(bit_and, 2, bits)  \
-                                      X(bit_or, 2, bits) X(bit_xor, 2, bits) X(bit_not, 1, bits)                       \
-                                          X(shift_left, 2, bits) X(shift_right, 2, bits)
+// clang-format off
+#define CAMSHAFT_OPCODES(X)                                                                                           \
+  X(load, 0, any) X(acc, 0, any) X(constant, 0, any) X(cast, 1, any) X(select, 3, any)                                \
+  X(add, 2, number) X(sub, 2, number) X(mul, 2, number) X(div, 2, number) X(rem, 2, number) X(mod, 2, number)         \
+  X(pow, 2, number) X(min, 2, number) X(max, 2, number)                                                               \
+  X(neg, 1, number) X(abs, 1, number) X(sign, 1, number) X(relu, 1, number)                                           \
+  X(floor, 1, real) X(ceil, 1, real) X(round, 1, real) X(sqrt, 1, real) X(rsqrt, 1, real) X(exp, 1, real)             \
+  X(log, 1, real) X(sin, 1, real) X(cos, 1, real) X(tan, 1, real) X(asin, 1, real) X(acos, 1, real) X(atan, 1, real)  \
+  X(sinh, 1, real) X(cosh, 1, real) X(tanh, 1, real) X(asinh, 1, real) X(acosh, 1, real) X(atanh, 1, real)            \
+  X(erf, 1, real) X(sigmoid, 1, real) X(softplus, 1, real) X(gelu, 1, real) X(gelu_tanh, 1, real) X(silu, 1, real)    \
+  X(equal, 2, compare) X(less, 2, compare) X(less_equal, 2, compare) X(is_nan, 1, test) X(is_inf, 1, test)            \
+  X(bit_and, 2, bits) X(bit_or, 2, bits) X(bit_xor, 2, bits) X(bit_not, 1, bits)                                      \
+  X(shift_left, 2, bits) X(shift_right, 2, bits)
+// clang-format on
 
 enum class Opcode : uint8_t {
 #define CAMSHAFT_ENUMERATOR(name, arity, rule) name,

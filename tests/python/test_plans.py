@@ -121,7 +121,7 @@ def stored_model():
 def test_a_plan_of_format_1_still_opens():
     engine = camshaft.load(ROOT / "tests/python/fixtures/format1.plan")
     inputs = {"x": random(3, 3, 4, 4)}
-    y, found = session(stored_model().SerializeToString()).run(None, inputs)
+    y, found = session(stored_model()).run(None, inputs)
     outputs = engine.run(inputs)
     assert relative_error(outputs["y"], y) < 1e-5
     np.testing.assert_array_equal(outputs["found"], found)
