@@ -153,10 +153,10 @@ decltype(auto) argument(nb::handle source) {
   }
 }
 
-template <class Layer, class... Arguments>
-ILayer* call(N& network, Layer* (N::*add)(Arguments...) noexcept, const nb::tuple& given) {
+template <class Owner, class Layer, class... Arguments>
+ILayer* call(Owner& owner, Layer* (Owner::*add)(Arguments...) noexcept, const nb::tuple& given) {
   return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return (network.*add)(argument<Arguments>(given[kIndex])...);
+    return (owner.*add)(argument<Arguments>(given[kIndex])...);
   }
   (std::index_sequence_for<Arguments...>());
 }
@@ -178,10 +178,24 @@ ILayer* add_layer(N& network, const char* kind, const nb::tuple& given) {
   ADD(MatrixMultiply) ADD(NMS) ADD(NonZero) ADD(Normalization) ADD(OneHot) ADD(PaddingNd) ADD(ParametricReLU)
   ADD(PoolingNd) ADD(Quantize) ADD(RaggedSoftMax) ADD(Reduce) ADD(Resize) ADD(ReverseSequence) ADD(Scale) ADD(ScaleNd)
   ADD(Scatter) ADD(Select) ADD(Shape) ADD(Shuffle) ADD(Slice) ADD(SliceAssign) ADD(SoftMax) ADD(Squeeze) ADD(TopK)
-  ADD(Unary) ADD(Unsqueeze)
+  ADD(Unary) ADD(Unsqueeze) ADD(Assertion)
   throw nb::key_error(kind);
   // clang-format on
 #undef ADD
+}
+
+ILayer* add_to_loop(ILoop& loop, const char* kind, const nb::tuple& given) {
+  const std::string_view name = kind;
+  if (name == "TripLimit") return call(loop, &ILoop::addTripLimit, given);
+  if (name == "Recurrence") return call(loop, &ILoop::addRecurrence, given);
+  return name == "Iterator" ? call(loop, &ILoop::addIterator, given) : call(loop, &ILoop::addLoopOutput, given);
+}
+
+ILayer* add_to_conditional(IIfConditional& conditional, const char* kind, const nb::tuple& given) {
+  const std::string_view name = kind;
+  if (name == "Condition") return call(conditional, &IIfConditional::setCondition, given);
+  return name == "Input" ? call(conditional, &IIfConditional::addInput, given)
+                         : call(conditional, &IIfConditional::addOutput, given);
 }
 
 }  // namespace
@@ -195,6 +209,9 @@ std::vector<ITensor*> tensors_in(nb::handle list) {
 void bind_network(nb::module_& module) {
   bind_tensor(module);
   bind_layer(module);
+  nb::class_<ControlFlow>(module, "_ControlFlow").def_prop_rw("name", &ControlFlow::getName, &ControlFlow::setName);
+  nb::class_<ILoop, ControlFlow>(module, "ILoop").def("_add", add_to_loop, kPart);
+  nb::class_<IIfConditional, ControlFlow>(module, "IIfConditional").def("_add", add_to_conditional, kPart);
   nb::class_<N>(module, "INetworkDefinition", nb::dynamic_attr())
       .def_prop_rw("name", &N::getName, &N::setName)
       .def_prop_ro("flags", &N::getFlags)
@@ -208,6 +225,8 @@ void bind_network(nb::module_& module) {
       .def("unmark_output", &N::unmarkOutput, "tensor"_a)
       .def("get_input", &N::getInput, "index"_a, kPart)
       .def("get_output", &N::getOutput, "index"_a, kPart)
+      .def("add_loop", &N::addLoop, kPart)
+      .def("add_if_conditional", &N::addIfConditional, kPart)
       .def("_layer", &N::getLayer, kPart)
       .def("_add", add_layer, kPart);
 }

@@ -9,8 +9,6 @@ using namespace camshaft::trt;
 namespace nvinfer1 {
 namespace {
 
-using Tensors = std::vector<ITensor*>;
-
 template <class Layer>
 constexpr LayerType kTypeOf{};
 #define CAMSHAFT_TRT_TYPE_OF(Name, kind, ...) \
@@ -36,6 +34,23 @@ Layer* add(
   auto* layer = new Layer();
   fill(*layer);
   return static_cast<Layer*>(adopt(*network, layer, kTypeOf<Layer>, inputs, outputs));
+}
+
+template <class Layer, class Fill = void (*)(Layer&)>
+Layer* add_boundary(
+    ControlFlow* owner, const Tensors& inputs, size_t outputs, Fill fill = [](Layer&) {}) {
+  Layer* layer = add<Layer>(owner->network, inputs, fill, outputs);
+  if (layer == nullptr) return nullptr;
+  layer->owner = owner;
+  owner->boundaries.push_back(layer);
+  owner->network->state().forget(nullptr);
+  return layer;
+}
+
+template <class Flow>
+Flow* add_flow(INetworkDefinition* network, std::deque<Flow>& flows) {
+  flows.emplace_back().network = network;
+  return &flows.back();
 }
 
 Tensors listed(ITensor* const* inputs, int32_t count) {
@@ -78,6 +93,9 @@ using Network = INetworkDefinition;
 
 IActivationLayer* Network::addActivation(ITensor& x, ActivationType type) noexcept {
   return add<IActivationLayer>(this, {&x}, [&](auto& l) { l.setActivationType(type); });
+}
+IAssertionLayer* Network::addAssertion(ITensor& condition, const char* message) noexcept {
+  return add<IAssertionLayer>(this, {&condition}, [&](auto& l) { l.setMessage(message); }, 0);
 }
 ICastLayer* Network::addCast(ITensor& x, DataType to) noexcept {
   return add<ICastLayer>(this, {&x}, [&](auto& l) { l.setToType(to); });
@@ -219,6 +237,31 @@ IUnaryLayer* Network::addUnary(ITensor& x, UnaryOperation op) noexcept {
 }
 IUnsqueezeLayer* Network::addUnsqueeze(ITensor& x, ITensor& axes) noexcept {
   return add<IUnsqueezeLayer>(this, {&x, &axes});
+}
+
+ILoop* Network::addLoop() noexcept { return add_flow(this, mState->loops); }
+ITripLimitLayer* ILoop::addTripLimit(ITensor& limit, TripLimit kind) noexcept {
+  return add_boundary<ITripLimitLayer>(this, {&limit}, 0, [&](auto& l) { l.setTripLimit(kind); });
+}
+IRecurrenceLayer* ILoop::addRecurrence(ITensor& initial) noexcept {
+  return add_boundary<IRecurrenceLayer>(this, {&initial}, 1);
+}
+IIteratorLayer* ILoop::addIterator(ITensor& x, int32_t axis, bool reverse) noexcept {
+  return add_boundary<IIteratorLayer>(this, {&x}, 1, [&](auto& l) { l.setAxis(axis), l.setReverse(reverse); });
+}
+ILoopOutputLayer* ILoop::addLoopOutput(ITensor& x, LoopOutput kind, int32_t axis) noexcept {
+  return add_boundary<ILoopOutputLayer>(this, {&x}, 1, [&](auto& l) { l.setLoopOutput(kind), l.setAxis(axis); });
+}
+
+IIfConditional* Network::addIfConditional() noexcept { return add_flow(this, mState->conditionals); }
+IConditionLayer* IIfConditional::setCondition(ITensor& condition) noexcept {
+  return add_boundary<IConditionLayer>(this, {&condition}, 0);
+}
+IIfConditionalInputLayer* IIfConditional::addInput(ITensor& x) noexcept {
+  return add_boundary<IIfConditionalInputLayer>(this, {&x}, 1);
+}
+IIfConditionalOutputLayer* IIfConditional::addOutput(ITensor& ifTrue, ITensor& ifFalse) noexcept {
+  return add_boundary<IIfConditionalOutputLayer>(this, {&ifTrue, &ifFalse}, 1);
 }
 // clang-format on
 

@@ -120,6 +120,9 @@ Storage Lowering::storage(const ITensor& tensor, DType computed, const Ints& dim
 }
 
 void Lowering::add_outputs() {
+  for (const auto& layer : network.state().layers) {
+    if (layer->getType() == LayerType::kASSERTION) lower_layer(*layer);
+  }
   for (const ITensor* output : network.state().outputs) {
     const Ops ops(graph, output->getName());
     const Value computed = value(*output);
@@ -154,7 +157,7 @@ std::optional<Value> Lowering::find(const ITensor& tensor) {
       const Value input = add_input(next);
       values_[&next] = input;
     } else {
-      const auto& inputs = layer->record.inputs;
+      const Tensors inputs = needs(*layer);
       const auto missing = std::find_if(inputs.begin(), inputs.end(), [&](ITensor* x) { return x && !has(*x); });
       if (missing != inputs.end()) {
         path.push_back(*missing);
@@ -169,7 +172,7 @@ std::optional<Value> Lowering::find(const ITensor& tensor) {
 
 void Lowering::lower_layer(const ILayer& layer) {
   Operands inputs;
-  for (const ITensor* input : layer.record.inputs) {
+  for (const ITensor* input : needs(layer)) {
     inputs.push_back(input == nullptr ? std::nullopt : layer.record.parsed ? values_.at(input) : value(*input));
   }
   Operands results;
@@ -315,7 +318,7 @@ Value Step::weights(const Weights& weights, const Ints& shape, std::string_view 
   }
   if (weights.count > 0 && weights.values == nullptr) fail("its {} has a null address", what);
   const DType type = to_dtype(weights.type);
-  if (lowering.is_preview() && weights.count > kLargestPreviewedWeights) {
+  if (lowering.is_preview() && !lowering.is_in_body() && weights.count > kLargestPreviewedWeights) {
     return lowering.placeholder(type, {shape.begin(), shape.end()});
   }
   return graph.constant({type, shape, const_cast<void*>(weights.values)});

@@ -25,6 +25,9 @@ struct BuildPlan {
 /// One of a profile's three shapes.
 using Corner = std::pair<size_t, OptProfileSelector>;
 
+/// The tensors that have been lowered in one graph or body.
+using Scope = std::unordered_map<const ITensor*, std::optional<Value>>;
+
 class Lowering {
  public:
   /// `plan` is null for a preview, which takes the inputs as they are declared.
@@ -48,6 +51,12 @@ class Lowering {
   Value value(const ITensor& tensor);
   /// Nothing for what the ONNX importer keeps to itself, such as a sequence.
   std::optional<Value> find(const ITensor& tensor);
+  /// What must be lowered before a layer. For an output of a loop or conditional, all that it reads from outside.
+  Tensors needs(const ILayer& layer);
+  /// Lowers tensors afresh in a body, which begins with `scope`.
+  Values values_in(Scope scope, const std::vector<const ITensor*>& wanted);
+  bool is_in_body() const { return depth_ > 0; }
+  void set(const ITensor& tensor, Value value) { values_[&tensor] = value; }
   bool has(const ITensor& tensor) const { return values_.contains(&tensor); }
   /// A tensor's least and greatest shapes over all profiles, and its optimum in the first.
   ShapeRange range_of(const ITensor& tensor);
@@ -70,7 +79,9 @@ class Lowering {
   std::optional<Corner> at_;
   std::optional<Value> batch_;
   size_t placeholders_ = 0;
-  std::unordered_map<const ITensor*, std::optional<Value>> values_;
+  Scope values_;
+  int depth_ = 0;
+  std::map<const ControlFlow*, Tensors> captures_;
   std::unordered_set<const ITensor*> read_;
   /// By the model's list of nodes.
   std::unordered_map<const void*, std::unique_ptr<OnnxImporter>> importers_;

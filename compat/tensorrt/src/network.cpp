@@ -121,7 +121,8 @@ Lowering& INetworkDefinition::State::preview(const INetworkDefinition& network) 
 
 void INetworkDefinition::State::forget(const ILayer* layer) {
   known_shape_tensors.reset();
-  if (preview_ && (layer == nullptr || !preview_->forget(*layer))) preview_.reset();
+  if (preview_ && (layer == nullptr || !loops.empty() || !conditionals.empty() || !preview_->forget(*layer)))
+    preview_.reset();
 }
 
 INetworkDefinition::INetworkDefinition(const Reporter& reporter, NetworkDefinitionCreationFlags flags)

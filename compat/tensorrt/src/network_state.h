@@ -10,6 +10,7 @@
 namespace camshaft::trt {
 
 class Lowering;
+using Tensors = std::vector<ITensor*>;
 
 struct ParsedNode {
   OnnxModel model;
@@ -42,6 +43,8 @@ struct nvinfer1::INetworkDefinition::State {
 
   std::deque<ITensor> tensors;
   std::vector<std::unique_ptr<ILayer>> layers;
+  std::deque<ILoop> loops;
+  std::deque<IIfConditional> conditionals;
   std::vector<ITensor*> inputs, outputs;
   /// The builder's. Zero if it is not set.
   std::shared_ptr<const int32_t> max_batch;

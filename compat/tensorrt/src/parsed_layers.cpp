@@ -60,6 +60,10 @@ class Describer {
     }
     if (type == "Softmax") return described<ISoftMaxLayer>(kSOFTMAX, [&](auto& l) { l.setAxes(1U << axis()); });
     if (type == "Concat") return described<IConcatenationLayer>(kCONCATENATION, [&](auto& l) { l.setAxis(axis()); });
+    if (const auto op = position_in({"ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean"}, type)) {
+      return reduction(ReduceOperation{*op});
+    }
+    if (type == "LayerNormalization") return layer_norm();
     if (type == "MatMul") return described<IMatrixMultiplyLayer>(kMATRIX_MULTIPLY);
     if (type == "Identity") return described<IIdentityLayer>(kIDENTITY);
     if (type == "Where") return described<ISelectLayer>(kSELECT);
@@ -127,6 +131,28 @@ class Describer {
       l.setDilationNd(to_dims(attribute("dilations", Ints(kernel.size() - 2, 1))));
       l.setNbGroups(attribute<int64_t>("group", {1}).at(0));
       l.setKernelWeights(weights_at(1)), l.setBiasWeights(weights_at(2));
+    });
+  }
+
+  Described reduction(ReduceOperation op) const {
+    const int64_t rank = to_dims(dims(0)).nbDims;
+    Ints axes = attribute("axes", range(0, rank));
+    if (inputs_.size() > 1 && inputs_[1] != nullptr) {
+      Lowering& preview = inputs_[1]->record.network->state().preview(*inputs_[1]->record.network);
+      axes = known_integers(preview.graph, preview.value(*inputs_[1])).value();
+    }
+    uint32_t mask = 0;
+    for (const int64_t axis : axes) mask |= 1U << std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+    if (mask == 0) fail("it names no axes");
+    return described<IReduceLayer>(LayerType::kREDUCE, [&](auto& l) {
+      l.setOperation(op), l.setReduceAxes(mask), l.setKeepDimensions(attribute<int64_t>("keepdims", {1}).at(0) != 0);
+    });
+  }
+
+  Described layer_norm() const {
+    return described<INormalizationLayer>(LayerType::kNORMALIZATION, [&](auto& l) {
+      l.setAxes((1U << to_dims(dims(0)).nbDims) - (1U << axis()));
+      l.setEpsilon(static_cast<float>(attribute<double>("epsilon", {1e-5}).at(0)));
     });
   }
 

@@ -21,6 +21,9 @@ def _forwarded(name: str) -> property:
 
 
 class ILayer:
+    # So that setting a field that the class lacks is an error.
+    __slots__ = ("_layer", "_network", "plugin")
+
     def __init__(self, layer: Any, network: Any) -> None:
         self._layer, self._network = layer, network
 
@@ -54,7 +57,7 @@ _classes: dict[str, type] = {"ILayer": ILayer}
 _CLASS_OF: dict[Any, type] = {}
 for _name, (_type, _base, _fields) in _trt.LAYER_CLASSES.items():
     _members = {name: _field(name, field) for name, field in _fields.items()}
-    _classes[_name] = _CLASS_OF[_type] = type(_name, (_classes.get(_base, ILayer),), _members)
+    _classes[_name] = _CLASS_OF[_type] = type(_name, (_classes.get(_base, ILayer),), {"__slots__": (), **_members})
 LAYER_CLASSES = {name: cls for name, cls in _classes.items() if name.startswith("I")}
 
 
@@ -101,6 +104,7 @@ _FLOAT, _INT8, _INT32 = _trt.DataType.FLOAT, _trt.DataType.INT8, _trt.DataType.I
 @extends(_trt.INetworkDefinition)
 class _Network:
     add_activation = _adder("Activation", "input type")
+    add_assertion = _adder("Assertion", "condition message")
     add_cast = _adder("Cast", "input to_type")
     add_concatenation = _adder("Concatenation", "inputs")
     add_constant = _adder("Constant", "shape weights*")
@@ -164,6 +168,21 @@ class _Network:
 
     def __iter__(self: Any) -> Iterator[ILayer]:
         return map(self.get_layer, range(len(self)))
+
+
+@extends(_trt.ILoop)
+class _Loop:
+    add_trip_limit = _adder("TripLimit", "tensor kind")
+    add_recurrence = _adder("Recurrence", "initial_value")
+    add_iterator = _adder("Iterator", "tensor axis reverse", axis=0, reverse=False)
+    add_loop_output = _adder("LoopOutput", "tensor kind axis", axis=0)
+
+
+@extends(_trt.IIfConditional)
+class _Conditional:
+    set_condition = _adder("Condition", "condition")
+    add_input = _adder("Input", "input")
+    add_output = _adder("Output", "true_subgraph_output false_subgraph_output")
 
 
 def _set_location(tensor: Any, location: Any) -> None:

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import math
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -279,3 +280,11 @@ extends(
     _trt.IHostMemory,
     _trt.ITimingCache,
 )(Scoped)
+
+
+@extends(_trt.Builder, _trt.IBuilderConfig, _trt.IOptimizationProfile, _trt.ICudaEngine, _trt.IExecutionContext)
+class _Settings:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and not hasattr(type(self), name):
+            warnings.warn(f"Camshaft ignores {type(self).__name__}.{name}", stacklevel=2)
+        object.__setattr__(self, name, value)

@@ -54,6 +54,8 @@
   E(GatherMode, kDEFAULT, kELEMENT, kND) \
   E(ScatterMode, kELEMENT, kND) \
   E(FillOperation, kLINSPACE, kRANDOM_UNIFORM, kRANDOM_NORMAL) \
+  E(LoopOutput, kLAST_VALUE, kCONCATENATE, kREVERSE) \
+  E(TripLimit, kCOUNT, kWHILE) \
   E(BoundingBoxFormat, kCORNER_PAIRS, kCENTER_SIZES) \
   E(CumulativeOperation, kSUM) \
   E(CalibrationAlgoType, kLEGACY_CALIBRATION, kENTROPY_CALIBRATION, kENTROPY_CALIBRATION_2, kMINMAX_CALIBRATION) \

@@ -141,6 +141,14 @@
 #define CAMSHAFT_TRT_REVERSE_SEQUENCE(S, D) \
   S(int32_t, BatchAxis, batch_axis, 1) \
   S(int32_t, SequenceAxis, sequence_axis, )
+#define CAMSHAFT_TRT_TRIP_LIMIT(S, D) S(TripLimit, TripLimit, kind, )
+#define CAMSHAFT_TRT_ITERATOR(S, D) \
+  S(int32_t, Axis, axis, ) \
+  S(bool, Reverse, reverse, )
+#define CAMSHAFT_TRT_LOOP_OUTPUT(S, D) \
+  S(LoopOutput, LoopOutput, kind, ) \
+  S(int32_t, Axis, axis, )
+#define CAMSHAFT_TRT_ASSERTION(S, D) D(Text, Message, message, mText.c_str(), mText = value != nullptr ? value : "")
 
 // L(Name, LayerType, base class, fields) is the class INameLayer. These have nothing but their fields.
 #define CAMSHAFT_TRT_PLAIN_LAYERS(L) \
@@ -176,6 +184,13 @@
   L(OneHot, kONE_HOT, ILayer, CAMSHAFT_TRT_ONE_HOT) \
   L(Cumulative, kCUMULATIVE, ILayer, CAMSHAFT_TRT_CUMULATIVE) \
   L(ReverseSequence, kREVERSE_SEQUENCE, ILayer, CAMSHAFT_TRT_REVERSE_SEQUENCE) \
+  L(TripLimit, kTRIP_LIMIT, BoundaryLayer, CAMSHAFT_TRT_TRIP_LIMIT) \
+  L(Recurrence, kRECURRENCE, BoundaryLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(Iterator, kITERATOR, BoundaryLayer, CAMSHAFT_TRT_ITERATOR) \
+  L(LoopOutput, kLOOP_OUTPUT, BoundaryLayer, CAMSHAFT_TRT_LOOP_OUTPUT) \
+  L(Condition, kCONDITION, BoundaryLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(IfConditionalInput, kCONDITIONAL_INPUT, BoundaryLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(IfConditionalOutput, kCONDITIONAL_OUTPUT, BoundaryLayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(RaggedSoftMax, kRAGGED_SOFTMAX, ILayer, CAMSHAFT_TRT_NO_FIELDS)
 
 #define CAMSHAFT_TRT_LAYERS(L) \
@@ -188,6 +203,7 @@
   L(MatrixMultiply, kMATRIX_MULTIPLY, ILayer, CAMSHAFT_TRT_MATRIX_MULTIPLY) \
   L(Resize, kRESIZE, ILayer, CAMSHAFT_TRT_RESIZE) \
   L(Einsum, kEINSUM, ILayer, CAMSHAFT_TRT_EINSUM) \
+  L(Assertion, kASSERTION, ILayer, CAMSHAFT_TRT_ASSERTION) \
   L(PluginV2, kPLUGIN_V2, PluginLayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(PluginV3, kPLUGIN_V3, PluginLayer, CAMSHAFT_TRT_NO_FIELDS)
 // clang-format on
@@ -226,6 +242,20 @@ class TENSORRTAPI RegionLayer : public ILayer {
 };
 class TENSORRTAPI QuantizingLayer : public ILayer {
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_QUANTIZE)
+};
+/// What loops and conditionals share. They belong to their network.
+class ControlFlow {
+ public:
+  char const* getName() const noexcept { return name.c_str(); }
+  void setName(char const* text) noexcept { name = text != nullptr ? text : ""; }
+
+  INetworkDefinition* network = nullptr;
+  std::vector<ILayer*> boundaries;
+  std::string name;
+};
+class TENSORRTAPI BoundaryLayer : public ILayer {
+ public:
+  ControlFlow* owner = nullptr;
 };
 class TENSORRTAPI PluginLayer : public ILayer {
  public:
@@ -284,6 +314,27 @@ class TENSORRTAPI IResizeLayer : public ILayer {
 class TENSORRTAPI IEinsumLayer : public ILayer {
   std::string mText;
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_EINSUM)
+};
+
+class TENSORRTAPI IAssertionLayer : public ILayer {
+  std::string mText;
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_ASSERTION)
+};
+
+class TENSORRTAPI ILoop : public ControlFlow {
+ public:
+  ITripLimitLayer* addTripLimit(ITensor& limit, TripLimit kind) noexcept;
+  /// Its input 1, which must be set, is its value on the next trip.
+  IRecurrenceLayer* addRecurrence(ITensor& initial) noexcept;
+  IIteratorLayer* addIterator(ITensor& x, int32_t axis = 0, bool reverse = false) noexcept;
+  ILoopOutputLayer* addLoopOutput(ITensor& x, LoopOutput kind, int32_t axis = 0) noexcept;
+};
+
+class TENSORRTAPI IIfConditional : public ControlFlow {
+ public:
+  IConditionLayer* setCondition(ITensor& condition) noexcept;
+  IIfConditionalInputLayer* addInput(ITensor& x) noexcept;
+  IIfConditionalOutputLayer* addOutput(ITensor& ifTrue, ITensor& ifFalse) noexcept;
 };
 
 class TENSORRTAPI IPluginV2Layer : public PluginLayer {

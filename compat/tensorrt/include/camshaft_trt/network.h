@@ -30,6 +30,9 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
 
   // clang-format off
   IActivationLayer* addActivation(ITensor& x, ActivationType type) noexcept;
+  IAssertionLayer* addAssertion(ITensor& condition, char const* message) noexcept;
+  ILoop* addLoop() noexcept;
+  IIfConditional* addIfConditional() noexcept;
   ICastLayer* addCast(ITensor& x, DataType to) noexcept;
   IConcatenationLayer* addConcatenation(ITensor* const* inputs, int32_t count) noexcept;
   IConstantLayer* addConstant(Dims const& dims, Weights weights) noexcept;
