@@ -277,3 +277,10 @@ def test_the_assignment_example_runs_as_a_tensorrt_program():
         expected = np.arange(16).reshape(4, 4)
         expected[1:3, 1:3] = block.reshape(2, 2)
         assert line.split(": ")[1] == " ".join(map(str, expected.flat))
+
+
+def test_one_network_runs_in_the_styles_of_three_releases():
+    if Job().builder.platform_has_fast_fp16:
+        pytest.importorskip("torch")
+    lines = python("-m", "camshaft.trt", ROOT / "examples/tensorrt/three_styles.py").stdout.splitlines()
+    assert lines == [f"{style}: 0 2 10 14 1 1 1 1" for style in (8, 10, 11)]
