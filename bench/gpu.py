@@ -64,7 +64,8 @@ def run_apart(row: str, lock: Path) -> Row | None:
         print(f"{row} failed", file=sys.stderr)
         return None
     result: Row = json.loads(done.stdout.splitlines()[-1])
-    print(f"{row}: {result['milliseconds']['camshaft']:.3f} ms", file=sys.stderr)
+    times = ", ".join(f"{name} {ms:.3f} ms" for name, ms in result["milliseconds"].items())
+    print(f"{row}: {times}", file=sys.stderr)
     return result
 
 
