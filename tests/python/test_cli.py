@@ -235,7 +235,12 @@ def test_a_terminal_shows_progress_and_ctrl_c_stops_the_build():
     saved(parse(f"(float[4] v0) => (float[4] v50000) {{ {chain} }}"), Path("long.onnx"))
     screen, terminal = pty.openpty()
     arguments = [sys.executable, "-m", "camshaft", "build", "long.onnx"]
-    with subprocess.Popen(arguments, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
+
+    def heed_ctrl_c():  # A shell's background jobs ignore it, and pass that on.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    settings = {"stderr": terminal, "env": os.environ | {"TERM": "xterm"}, "preexec_fn": heed_ctrl_c}
+    with subprocess.Popen(arguments, **settings) as process:
         os.close(terminal)
         shown = b""
         while not any(phase in shown for phase in (b"import", b"optimise")):
