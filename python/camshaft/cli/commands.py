@@ -46,7 +46,9 @@ def _require_target(plan: Path, model: Path) -> None:
 
 @app.command()
 def build(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or Keras file, or a plan to tune for this device.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An ONNX or Keras file, or a plan to tune for this device.")
+    ],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="PLAN", help="By default the model's name with .plan, here."),
