@@ -74,6 +74,9 @@ using Samples = std::function<std::optional<Sample>()>;
 /// How an INT8 tensor's range is chosen. `best` takes whichever of the others gives it the least error.
 enum class Calibration : uint8_t { best, entropy, min_max, percentile };
 
+/// The magnitude that the last 8-bit step stands for, by tensor name. In a `Graph`, a tensor has its node's name.
+using Ranges = std::map<std::string, double>;
+
 struct BuildOptions : LoadOptions {
   Precision precision = Precision::fp32;
   /// The type of floating-point inputs and outputs. Unset keeps the model's.
@@ -90,6 +93,8 @@ struct BuildOptions : LoadOptions {
   Calibration calibration = Calibration::best;
   /// Precisions for single layers, by the model's node names.
   std::map<std::string, Precision> layer_precisions = {};
+  /// Ranges for int8 and fp8, in place of samples or ahead of them. See `calibration.h`.
+  Ranges ranges = {};
 };
 
 CAMSHAFT_API std::vector<std::string> pass_names();
