@@ -16,6 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+# Every file of this commit passed clang-tidy. Move it on after a clean run with --all.
+TIDY_BASELINE = "a8d7a76200a7390b9d31ca2526cfb4f0e31adf2d"
 
 # What each folder may include, besides itself, the public headers and whatever those folders may.
 USES: dict[str, list[str]] = {
@@ -60,6 +62,7 @@ def includes(file: Path) -> list[Path]:
     return [places[0].resolve() for places in found if places]
 
 
+@functools.cache
 def all_includes(file: Path) -> set[Path]:
     seen, waiting = {file}, [file]
     while waiting:
@@ -94,36 +97,56 @@ def check_includes(files: list[Path]) -> bool:
     return not faults
 
 
-def check_tidy(files: list[Path]) -> bool:
-    """Runs clang-tidy on the sources that have not passed before as they are now."""
+def changed_since_baseline(files: list[Path]) -> list[Path]:
+    """All of them if the history lacks the baseline, or if the checks have changed."""
+    listing = subprocess.run(["git", "ls-tree", "-r", TIDY_BASELINE], cwd=ROOT, capture_output=True, text=True).stdout
+    blobs = {ROOT / name: entry.split()[2] for entry, name in (line.split("\t") for line in listing.splitlines())}
+
+    def is_unchanged(file: Path) -> bool:
+        data = file.read_bytes()
+        return blobs.get(file) == hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+
+    if not all(is_unchanged(file) for file in project_files() if file.name == ".clang-tidy"):
+        return files
+    return [file for file in files if not is_unchanged(file)]
+
+
+def check_tidy(files: list[Path], everything: bool) -> bool:
+    """Runs clang-tidy on the files that have not passed before as they are now, a header through one of its users."""
     database = BUILD / "compile_commands.json"
     if not database.exists():
         print("clang-tidy needs a configured build; run: cmake --preset dev")
         return False
-    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in json.loads(database.read_text())}
+    sources = {Path(entry["file"]).resolve() for entry in json.loads(database.read_text())} & set(project_files())
     passed = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "camshaft-lint"
     passed.mkdir(parents=True, exist_ok=True)
     tool = subprocess.run(["clang-tidy", "--version"], capture_output=True, check=True).stdout.split(b"Host CPU")[0]
 
-    def stamp(source: Path) -> Path:
-        # Only flags that change the meaning of the code, so that the checkout's path does not count.
-        flags = " ".join(flag for flag in commands[source].split() if flag.startswith(("-D", "-std")))
-        digest = hashlib.sha256(tool + flags.replace(str(ROOT), "").encode())
-        configs = {folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)}
-        for file in sorted(all_includes(source) | set(filter(Path.exists, configs))):
-            digest.update(f"\0{file.relative_to(ROOT)}\0".encode() + file.read_bytes())
+    @functools.cache
+    def stamp(file: Path) -> Path:
+        digest = hashlib.sha256(tool)
+        configs = [folder / ".clang-tidy" for folder in file.parents if folder.is_relative_to(ROOT)]
+        for part in (file, *filter(Path.exists, configs)):
+            digest.update(f"\0{part.relative_to(ROOT)}\0".encode() + part.read_bytes())
         return passed / digest.hexdigest()
 
     def tidy(source: Path) -> bool:
-        mark = stamp(source)
+        marks = [stamp(file) for file in all_includes(source)]
         # Warnings are the compiler's job, and clang does not know all of GCC's options.
-        options = ["--quiet", "--extra-arg=-w", "--extra-arg=-Qunused-arguments"]
-        if not mark.exists() and run("clang-tidy", *options, "-p", BUILD, source):
+        if not run("clang-tidy", "--quiet", "--extra-arg=-w", "--extra-arg=-Qunused-arguments", "-p", BUILD, source):
+            return False
+        for mark in marks:
             mark.touch()
-        return mark.exists()
+        return True
 
+    waiting = files if everything else [file for file in changed_since_baseline(files) if not stamp(file).exists()]
+    chosen = [file for file in waiting if file in sources]
+    for header in sorted(set(waiting) - sources):
+        users = [source for source in sorted(sources) if header in all_includes(source)]
+        if users and not set(users) & set(chosen):
+            chosen.append(min(users, key=lambda source: len(all_includes(source))))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(tidy, [file for file in files if file in commands])))
+        return all(list(pool.map(tidy, chosen)))
 
 
 def main() -> int:
@@ -131,6 +154,7 @@ def main() -> int:
     parser.add_argument("files", nargs="*", type=Path, metavar="FILES", help="files or folders")
     parser.add_argument("--fix", action="store_true", help="rewrite what the formatters and ruff can mend")
     parser.add_argument("--no-tidy", action="store_true", help="skip clang-tidy, the slow one")
+    parser.add_argument("--all", action="store_true", help="run clang-tidy on unchanged files too")
     arguments = parser.parse_args()
     for missing in (path for path in arguments.files if not path.exists()):
         parser.error(f"{missing} does not exist")
@@ -151,7 +175,7 @@ def main() -> int:
     if any(file.is_relative_to(ROOT / "python") for file in python):
         results["mypy"] = run(*module, "mypy")
     if cpp and not arguments.no_tidy:
-        results["clang-tidy"] = check_tidy(cpp)
+        results["clang-tidy"] = check_tidy(cpp, arguments.all)
     print(
         "lint:", ", ".join(f"{tool} {'ok' if ok else 'FAILED'}" for tool, ok in results.items()) or "nothing to check"
     )
