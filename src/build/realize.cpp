@@ -182,7 +182,8 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
     if (!misfit.empty()) {
       if (options.tactics)
         fail("the tactics do not fit this model, these options and this device: {}. Record them again", misfit);
-      monitor.log(Severity::warning, fmt::format("the plan's tactics do not fit this release or thread count ({}), so "
+      monitor.log(Severity::warning, fmt::format("the plan's tactics do not fit this release, thread count or set of "
+                                                 "libraries ({}), so "
                                                  "it is being re-tuned. Save it again to keep the result",
                                                  misfit));
     }

@@ -41,6 +41,7 @@ Executor::Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena
     }
     state.pointers.resize(operands);
     state.calls.reserve(block.layers.size());
+    state.port_uses.reserve(operands);
   }
 }
 
@@ -98,19 +99,13 @@ Executor::Replay* Executor::find_replay(size_t index) {
 
 void Executor::repoint(size_t index, Replay& replay) {
   prepare(index);
-  const auto moved = [&](size_t buffer) {
-    const std::optional<size_t> port = port_of(buffer);
-    return port && replay.ports[*port] != ports_[*port];
-  };
   // A recording that is half updated must not be replayed, should an update fail.
   std::unique_ptr<Recording> recording = std::move(replay.recording);
-  const std::vector<Call>& calls = blocks_[index].calls;
-  for (size_t i = 0; i < calls.size(); ++i) {
-    const Layer& layer = *layers_[calls[i].launch.layer - 1];
-    if (std::any_of(layer.inputs.begin(), layer.inputs.end(), moved) ||
-        std::any_of(layer.outputs.begin(), layer.outputs.end(), moved)) {
-      recording->update(i, calls[i]);
-    }
+  const BlockState& state = blocks_[index];
+  size_t updated = SIZE_MAX;
+  for (const PortUse& use : state.port_uses) {
+    if (use.call == updated || replay.ports[use.port] == ports_[use.port]) continue;
+    recording->update(updated = use.call, state.calls[use.call]);
   }
   replay.ports = ports_;
   replay.recording = std::move(recording);
@@ -138,26 +133,35 @@ void Executor::reserve(size_t index) {
 void Executor::prepare(size_t index) {
   BlockState& state = blocks_[index];
   const bool sized = state.generation == activations_.generation() && same(state.symbols, symbols_);
-  if (sized && state.ports == ports_) return;
+  if (sized) {
+    for (const PortUse& use : state.port_uses) state.pointers[use.pointer] = ports_[use.port];
+    return;
+  }
   state.generation = 0;
-  if (!sized) reserve(index);
+  reserve(index);
   state.calls.clear();
-  void** next = state.pointers.data();
+  state.port_uses.clear();
+  size_t next = 0;
+  const auto point_at = [&](size_t id) {
+    if (const std::optional<size_t> port = port_of(id)) state.port_uses.push_back({state.calls.size(), next, *port});
+    state.pointers[next++] = address(id);
+  };
   const std::vector<Layer>& layers = program_.blocks[index].layers;
   for (size_t i = 0; i < layers.size(); ++i) {
     const Layer& layer = layers[i];
     if (layer.is_empty(symbols_)) continue;
     const Kernel& kernel = *variant_.layers[index][i].kernel;
-    const std::span<void*> inputs(next, layer.inputs.size());
-    const std::span<void*> outputs(next + inputs.size(), layer.outputs.size());
-    for (size_t k = 0; k < inputs.size(); ++k) *next++ = kernel.packs(k) ? nullptr : address(layer.inputs[k]);
-    for (const size_t id : layer.outputs) *next++ = address(id);
+    const std::span<void*> inputs(state.pointers.data() + next, layer.inputs.size());
+    const std::span<void*> outputs(inputs.data() + inputs.size(), layer.outputs.size());
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      kernel.packs(k) ? void(state.pointers[next++] = nullptr) : point_at(layer.inputs[k]);
+    }
+    for (const size_t id : layer.outputs) point_at(id);
     state.calls.push_back({&kernel,
                            {inputs, outputs, symbols_, activations_.address(program_.slot_count), &queue_,
                             queue_.fault(), static_cast<int64_t>(state.first_layer + i + 1)}});
   }
   state.symbols.assign(symbols_.begin(), symbols_.end());
-  state.ports = ports_;
   state.generation = activations_.generation();
 }
 

@@ -32,16 +32,21 @@ class Executor {
     std::unique_ptr<Recording> recording;
   };
 
+  /// An operand that the caller sees.
+  struct PortUse {
+    size_t call, pointer, port;
+  };
+
   struct BlockState {
     size_t first_layer = 0;
     std::vector<size_t> outputs;  ///< The buffers that it writes and the caller receives.
     bool recordable = false;
-    /// For `symbols`, `generation` and `ports`: the layers that are not empty.
+    /// For `symbols` and `generation`: the layers that are not empty.
     std::vector<Call> calls;
     std::vector<void*> pointers;
+    std::vector<PortUse> port_uses;  ///< In the order of the calls.
     Ints symbols;
     uint64_t generation = 0;
-    std::vector<void*> ports;
     std::vector<Replay> replays;
   };
 

@@ -1,9 +1,6 @@
 #include "backends/cuda/compiler.h"
 
-#include <glob.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -45,54 +42,19 @@ struct Nvrtc {
   }
 };
 
-std::vector<std::string> matches(const fs::path& pattern) {
-  glob_t found = {};
-  glob(pattern.c_str(), 0, nullptr, &found);
-  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  return paths;
-}
-
-fs::path from_environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-/// Patterns for the folders in which pip may have put NVIDIA's wheels: beside this library, or in an environment.
-std::vector<fs::path> python_package_folders() {
-  std::vector<fs::path> folders;
-  if (Dl_info self; dladdr(reinterpret_cast<void*>(&python_package_folders), &self) != 0) {
-    for (fs::path folder = self.dli_fname; folder.has_relative_path(); folder = folder.parent_path()) {
-      if (folder.filename().string().ends_with("-packages")) folders.push_back(folder);
-    }
-  }
-  std::error_code ignored;
-  const fs::path interpreter_prefix = fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
-  for (const fs::path& prefix :
-       {from_environment("VIRTUAL_ENV"), from_environment("CONDA_PREFIX"), interpreter_prefix}) {
-    if (!prefix.empty()) folders.push_back(prefix / "lib/python3*/*-packages");
-  }
-  return folders;
-}
-
 /// Libraries to try, best first. $CAMSHAFT_NVRTC, a library or its folder, rules out the rest.
 std::vector<std::string> candidates() {
   std::vector<std::string> libraries;
   std::vector<fs::path> folders;
-  if (const fs::path chosen = from_environment("CAMSHAFT_NVRTC"); !chosen.empty()) {
+  if (const fs::path chosen = environment("CAMSHAFT_NVRTC"); !chosen.empty()) {
     if (std::error_code ignored; !fs::is_directory(chosen, ignored)) return {chosen};
     folders = {chosen};
   } else {
     libraries = {"libnvrtc.so.13", "libnvrtc.so.12"};
-    for (const fs::path& packages : python_package_folders()) folders.push_back(packages / "nvidia/cu*/lib");
-    for (const fs::path& root :
-         {from_environment("CUDA_HOME"), from_environment("CUDA_PATH"), from_environment("CONDA_PREFIX"),
-          fs::path("/usr/local/cuda*"), fs::path("/opt/cuda")}) {
-      if (!root.empty()) folders.push_back(root / "lib*");
-    }
+    folders = nvidia_folders();
   }
   for (const fs::path& folder : folders) {
-    const std::vector<std::string> found = matches(folder / "libnvrtc.so.1[2-9]");
+    const std::vector<std::string> found = matching_files(folder / "libnvrtc.so.1[2-9]");
     libraries.insert(libraries.end(), found.rbegin(), found.rend());
   }
   return libraries;

@@ -6,14 +6,17 @@
 #include "backends/cuda/embedded.h"
 #include "backends/cuda/family.h"
 #include "backends/cuda/queue.h"
+#include "backends/cuda/vendor/vendor.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
 namespace {
 
 const Family& family_of(const Tactic& tactic) {
-  for (const Family* family : families()) {
-    if (family->name == tactic.implementation) return *family;
+  for (const auto group : {families(), vendor_families()}) {
+    for (const Family* family : group) {
+      if (family->name == tactic.implementation) return *family;
+    }
   }
   fail("the GPU back end has no tactic \"{}\"", tactic.name());
 }
@@ -55,6 +58,7 @@ class GpuBackend final : public Backend {
         all.push_back(std::move(tactic));
       }
     }
+    add_vendor_tactics(problem, symbols, target_, all);
     return all;
   }
 

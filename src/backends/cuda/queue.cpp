@@ -53,18 +53,6 @@ std::string_view densify_text() {
 
 }  // namespace
 
-/// Joins the stretch that is open, or else makes one on the queue's own stream.
-class GpuQueue::Stretch {
- public:
-  explicit Stretch(GpuQueue& queue) : queue_(queue) { queue.begin(std::nullopt); }
-  Stretch(const Stretch&) = delete;
-  Stretch& operator=(const Stretch&) = delete;
-  ~Stretch() { queue_.end(); }
-
- private:
-  GpuQueue& queue_;
-};
-
 GpuQueue::GpuQueue(const Device& device) : device_(device) {
   const Driver& cu = driver();
   const Device::Scope scope(device);

@@ -16,6 +16,10 @@ class LaunchSink {
   virtual ByteRange next_weights() const = 0;
 };
 
+/// A kernel that sends work to the queue's stream by itself. Recordings call it at each replay, since only capturing
+/// the stream could put it in a graph, and a capture makes other threads' synchronising calls fail.
+class DirectKernel : public Kernel {};
+
 class GpuQueue final : public StreamQueue {
  public:
   explicit GpuQueue(const Device& device);
@@ -40,9 +44,19 @@ class GpuQueue final : public StreamQueue {
   void divert(const Call& call, LaunchSink& sink);
   const LaunchSink* sink() const { return sink_; }
 
- private:
-  class Stretch;
+  /// Joins the stretch that is open, or else makes one on the queue's own stream.
+  class Stretch {
+   public:
+    explicit Stretch(GpuQueue& queue) : queue_(queue) { queue.begin(std::nullopt); }
+    Stretch(const Stretch&) = delete;
+    Stretch& operator=(const Stretch&) = delete;
+    ~Stretch() { queue_.end(); }
 
+   private:
+    GpuQueue& queue_;
+  };
+
+ private:
   void order_after_earlier_work();
   /// The median milliseconds of `runs` calls of `work`.
   template <class Work>

@@ -1,5 +1,6 @@
 #include "backends/cuda/recording.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "base/error.h"
@@ -83,9 +84,75 @@ class GraphRecording final : public Recording, private LaunchSink {
   size_t updated_ = 0;
 };
 
+/// One call, launched anew at each replay.
+class DirectCall final : public Recording {
+ public:
+  DirectCall(GpuQueue& queue, const Call& call)
+      : queue_(queue),
+        inputs_(call.launch.inputs.begin(), call.launch.inputs.end()),
+        outputs_(call.launch.outputs.begin(), call.launch.outputs.end()),
+        symbols_(call.launch.symbols.begin(), call.launch.symbols.end()),
+        call_(call) {
+    call_.launch.inputs = inputs_;
+    call_.launch.outputs = outputs_;
+    call_.launch.symbols = symbols_;
+  }
+
+  void update(size_t /*index*/, const Call& call) override {
+    std::copy(call.launch.inputs.begin(), call.launch.inputs.end(), inputs_.begin());
+    std::copy(call.launch.outputs.begin(), call.launch.outputs.end(), outputs_.begin());
+    call_.launch.workspace = call.launch.workspace;
+  }
+
+  void replay() override {
+    const GpuQueue::Stretch stretch(queue_);
+    call_.kernel->launch(call_.launch);
+  }
+
+ private:
+  GpuQueue& queue_;
+  std::vector<void*> inputs_, outputs_;
+  Ints symbols_;
+  Call call_;
+};
+
+bool is_direct(const Call& call) { return dynamic_cast<const DirectKernel*>(call.kernel) != nullptr; }
+
+/// Graphs, with direct calls between them.
+class SplitRecording final : public Recording {
+ public:
+  SplitRecording(GpuQueue& queue, std::span<const Call> calls) {
+    for (auto first = calls.begin(); first != calls.end();) {
+      starts_.push_back(static_cast<size_t>(first - calls.begin()));
+      if (is_direct(*first)) {
+        parts_.push_back(std::make_unique<DirectCall>(queue, *first++));
+        continue;
+      }
+      const auto end = std::find_if(first, calls.end(), is_direct);
+      parts_.push_back(std::make_unique<GraphRecording>(queue, std::span(first, end)));
+      first = end;
+    }
+  }
+
+  void update(size_t index, const Call& call) override {
+    const auto part =
+        static_cast<size_t>(std::upper_bound(starts_.begin(), starts_.end(), index) - starts_.begin()) - 1;
+    parts_[part]->update(index - starts_[part], call);
+  }
+
+  void replay() override {
+    for (const auto& part : parts_) part->replay();
+  }
+
+ private:
+  std::vector<std::unique_ptr<Recording>> parts_;
+  std::vector<size_t> starts_;
+};
+
 }  // namespace
 
 std::unique_ptr<Recording> record_graph(GpuQueue& queue, std::span<const Call> calls) {
+  if (std::any_of(calls.begin(), calls.end(), is_direct)) return std::make_unique<SplitRecording>(queue, calls);
   return std::make_unique<GraphRecording>(queue, calls);
 }
 

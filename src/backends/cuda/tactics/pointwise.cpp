@@ -159,11 +159,15 @@ Program from_dims_program(const Problem& problem, const Tactic& /*tactic*/) {
 
 }  // namespace
 
+Step pointwise_step(const Problem& layer) {
+  const Problem problem = canonical(layer);
+  return flat_step(problem, best_width(problem), 2);
+}
+
 Step copy_step(const Problem& problem, size_t input) {
   Problem copy{.inputs = problem.inputs, .outputs = {problem.outputs[0]}};
   copy.epilogue = bare_load(input, copy.outputs[0].dtype);
-  copy = canonical(copy);
-  return flat_step(copy, best_width(copy), 2);
+  return pointwise_step(copy);
 }
 
 extern const Family pointwise_family = program_family<pointwise_program>("pointwise", pointwise_tactics);

@@ -1,0 +1,69 @@
+"""Checks that an FP16 engine gives the same bits on every run, while a second context runs beside the first.
+
+python bench/gpu_repeat.py                  # the named models
+python bench/gpu_repeat.py resnet50:8 bert:1
+"""
+
+from __future__ import annotations
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+import camshaft
+import models
+
+RUNS = 1000
+CONTEXTS = 2
+ROWS = [
+    "resnet50:1",
+    "resnet50:128",
+    "mobilenet_v2:1",
+    "mobilenet_v2:128",
+    "vit_b_16:1",
+    "vit_b_16:64",
+    "bert:1",
+    "bert:64",
+]
+
+
+def differing_runs(name: str, batch: int) -> int:
+    model = models.make(name)
+    # Two inputs take turns, so that a stale result shows as well as a race.
+    turns = [
+        {key: (x.half() if x.is_floating_point() else x).cuda() for key, x in model.inputs(batch, seed).items()}
+        for seed in (1, 2)
+    ]
+    shapes = {key: tuple(x.shape) for key, x in turns[0].items()}
+    engine = camshaft.build(models.export(model), device="cuda", precision="fp16", io_precision="fp16", shapes=shapes)
+    expected = [torch.from_dlpack(engine.run(inputs)["output"]) for inputs in turns]
+    if not all(y.isfinite().all() for y in expected) or torch.equal(*expected):
+        raise SystemExit(f"{name}'s outputs are not finite, or do not depend on its input")
+    torch.cuda.synchronize()
+
+    def count(first: int) -> int:
+        context, stream = engine.context(), torch.cuda.Stream()
+        with torch.cuda.stream(stream):
+            output, differing = torch.empty_like(expected[0]), torch.zeros((), dtype=torch.int64, device="cuda")
+            for run in range(first, first + RUNS):
+                context.run(turns[run % 2], outputs={"output": output}, stream=stream)
+                differing += (output.view(torch.int16) != expected[run % 2].view(torch.int16)).any()
+            return int(differing)
+
+    with ThreadPoolExecutor(CONTEXTS) as pool:
+        return sum(pool.map(count, range(CONTEXTS)))
+
+
+def main() -> int:
+    failures = 0
+    for row in sys.argv[1:] or ROWS:
+        name, _, batch = row.partition(":")
+        differing = differing_runs(name, int(batch or 1))
+        print(f"{row} on {torch.cuda.get_device_name()}: {differing} of {CONTEXTS} x {RUNS} runs differ", flush=True)
+        failures += differing
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
