@@ -2,7 +2,8 @@
 
     python bench/models.py resnet50 bert timm/convnext_tiny    # exports each one and prints its path
 
-A name is one of `NAMED`, a torchvision classifier such as "densenet121", or "timm/" and a timm name.
+A name is one of `NAMED`, "unet", "unet_bilinear", "yolo", a torchvision model such as "densenet121", "timm/" and a timm
+name, or "hf/" and a transformers class. "@" and a number may follow: the image's side, or the sequence's length.
 Files go to $CAMSHAFT_BENCH_CACHE, else to camshaft/bench in the user's cache folder.
 """
 
@@ -13,14 +14,27 @@ import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
+
+import networks
 
 NAMED = ("resnet50", "mobilenet_v2", "vit_b_16", "bert")
 TOKENS = 128
 HIDDEN_TOKENS = 8
 VOCABULARY = 30522
 OPSET = 17
+
+_BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
+# Where a class's default configuration is not that of its usual checkpoint.
+CONFIGURATIONS: dict[str, dict[str, Any]] = {
+    "AlbertModel": _BASE,
+    "DebertaV2Model": _BASE
+    | {"relative_attention": True, "position_buckets": 256, "pos_att_type": ["p2c", "c2p"], "share_att_key": True},
+    "RobertaModel": {"max_position_embeddings": 514},
+    "SegformerForSemanticSegmentation": {"num_labels": 150},
+}
 
 
 @dataclass(frozen=True)
@@ -29,45 +43,75 @@ class Model:
 
     name: str
     module: torch.nn.Module
-    image_size: int | None = None  # None for a text encoder.
+    sample: tuple[int, ...]  # The shape of one sample.
+    input_name: str = "image"
 
-    def inputs(self, batch: int, seed: int = 1) -> dict[str, torch.Tensor]:
+    @property
+    def is_text(self) -> bool:
+        return self.input_name == "input_ids"
+
+    def inputs(self, batch: int, seed: int = 1, length: int | None = None) -> dict[str, torch.Tensor]:
         """Seeded inputs on the host, under their ONNX names. A text mask hides the last tokens."""
         generator = torch.Generator().manual_seed(seed)
-        if self.image_size is not None:
-            return {"image": torch.randn(batch, 3, self.image_size, self.image_size, generator=generator)}
-        mask = torch.ones(batch, TOKENS, dtype=torch.int64)
+        if not self.is_text:
+            return {self.input_name: torch.randn(batch, *self.sample, generator=generator)}
+        shape = (batch, length or self.sample[0])
+        mask = torch.ones(shape, dtype=torch.int64)
         mask[:, -HIDDEN_TOKENS:] = 0
-        return {"input_ids": torch.randint(VOCABULARY, (batch, TOKENS), generator=generator), "attention_mask": mask}
+        return {"input_ids": torch.randint(VOCABULARY, shape, generator=generator), "attention_mask": mask}
 
 
-class Encoder(torch.nn.Module):
-    """A transformers encoder that returns its last hidden state alone."""
+def _from_transformers(name: str, kind: str, size: int | None) -> Model:
+    import transformers
 
-    def __init__(self, encoder: torch.nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
+    architecture = getattr(transformers, kind)
+    config = architecture.config_class(**CONFIGURATIONS.get(kind, {}))
+    main = architecture.main_input_name
+    if main == "input_ids":
+        config.vocab_size = max(config.vocab_size, VOCABULARY)
+        if size is not None and hasattr(config, "max_position_embeddings"):
+            config.max_position_embeddings = max(config.max_position_embeddings, size)
+        return Model(name, networks.FirstOutput(architecture(config)), (size or TOKENS,), main)
+    module = networks.FirstOutput(architecture(config))
+    if main == "input_features":
+        return Model(name, module, (config.num_mel_bins, 2 * config.max_source_positions), main)
+    if main == "input_values":
+        return Model(name, module, (size or 16000,), main)
+    side = size or getattr(config, "image_size", 224)
+    return Model(name, module, (3, side, side))
 
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        hidden: torch.Tensor = self.encoder(input_ids=input_ids, attention_mask=attention_mask)[0]
-        return hidden
+
+def _from_torchvision(name: str, kind: str, size: int | None) -> Model:
+    import torchvision
+
+    family = torchvision.models.get_model_builder(kind).__module__
+    if "video" in family:
+        return Model(name, torchvision.models.get_model(kind), (3, 16, size or 112, size or 112))
+    if "segmentation" in family or "detection" in family:
+        wrapper = networks.Segmenter if "segmentation" in family else networks.DetectorHeads
+        return Model(name, wrapper(torchvision.models.get_model(kind, weights_backbone=None)), (3, *[size or 512] * 2))
+    options = {"aux_logits": False, "init_weights": True} if kind in ("googlenet", "inception_v3") else {}
+    side = size or (299 if kind == "inception_v3" else 224)
+    return Model(name, torchvision.models.get_model(kind, **options), (3, side, side))
 
 
 def _construct(name: str) -> Model:
     # Each library takes seconds to import, so only the one that is needed is.
-    if name == "bert":
-        import transformers
-
-        return Model(name, Encoder(transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)))
-    if name.startswith("timm/"):
+    kind, _, number = name.partition("@")
+    size = int(number) if number else None
+    if kind == "bert" or kind.startswith("hf/"):
+        return _from_transformers(name, "BertModel" if kind == "bert" else kind.removeprefix("hf/"), size)
+    if kind.startswith("timm/"):
         import timm
 
-        module = timm.create_model(name.removeprefix("timm/"), pretrained=False)
-        return Model(name, module, module.pretrained_cfg["input_size"][-1])
-    import torchvision
-
-    options = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
-    return Model(name, torchvision.models.get_model(name, **options), 299 if name == "inception_v3" else 224)
+        module = timm.create_model(kind.removeprefix("timm/"), pretrained=False)
+        side = size or module.pretrained_cfg["input_size"][-1]
+        return Model(name, module, (3, side, side))
+    if kind in ("unet", "unet_bilinear"):
+        return Model(name, networks.UNet(bilinear=kind != "unet"), (3, size or 256, size or 256))
+    if kind == "yolo":
+        return Model(name, networks.Yolo(), (3, size or 640, size or 640))
+    return _from_torchvision(name, kind, size)
 
 
 def _last_norm_of_branch(block: torch.nn.Module) -> torch.nn.BatchNorm2d | None:
@@ -94,7 +138,8 @@ def _condition(model: Model) -> None:
         if (last := _last_norm_of_branch(block)) is not None:
             last.weight.fill_(0.2)
     model.module.eval()
-    norms = [module for module in model.module.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    batch_norms = torch.nn.BatchNorm1d | torch.nn.BatchNorm2d | torch.nn.BatchNorm3d
+    norms = [module for module in model.module.modules() if isinstance(module, batch_norms)]
     if norms:
         for norm in norms:
             norm.momentum = 1.0
@@ -127,7 +172,7 @@ def export(model: Model | str) -> Path:
         return path
     model = make(model) if isinstance(model, str) else model
     inputs = model.inputs(2)
-    axes = {0: "batch"} if model.image_size is not None else {0: "batch", 1: "length"}
+    axes = {0: "batch", 1: "length"} if model.is_text else {0: "batch"}
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}.partial")
     torch.backends.mha.set_fastpath_enabled(False)  # Its fused op has no ONNX form.
