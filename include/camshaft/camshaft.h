@@ -1,5 +1,6 @@
 #pragma once
 
+#include "camshaft/calibration.h"
 #include "camshaft/check.h"
 #include "camshaft/device.h"
 #include "camshaft/engine.h"

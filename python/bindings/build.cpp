@@ -4,6 +4,7 @@
 
 #include <exception>
 
+#include "camshaft/calibration.h"
 #include "camshaft/check.h"
 #include "camshaft/graph.h"
 #include "camshaft/hardware.h"
@@ -68,6 +69,18 @@ nb::list check_layers(const SharedEngine& engine, nb::handle given) {
   return rows;
 }
 
+Ranges ranges_in(nb::handle given) {
+  Ranges ranges;
+  for (const auto& [name, range] : nb::cast<nb::dict>(given)) ranges[nb::cast<std::string>(name)] = nb::cast<double>(range);
+  return ranges;
+}
+
+nb::dict dict_of(const Ranges& ranges) {
+  nb::dict dict;
+  for (const auto& [name, range] : ranges) dict[text(name)] = range;
+  return dict;
+}
+
 /// From the package's `Options`.
 BuildOptions options_of(nb::handle given) {
   const auto word = [&](const char* field) { return nb::cast<std::string>(given.attr(field)); };
@@ -88,6 +101,7 @@ BuildOptions options_of(nb::handle given) {
   for (const auto& [name, precision] : nb::cast<nb::dict>(given.attr("layer_precisions"))) {
     options.layer_precisions[nb::cast<std::string>(name)] = precision_named(nb::cast<std::string>(precision));
   }
+  options.ranges = ranges_in(given.attr("ranges"));
   return options;
 }
 
@@ -135,6 +149,12 @@ std::span<const std::byte> bytes_of(const nb::bytes& bytes) {
 
 void bind_build(nb::module_& module) {
   module.def("check", check_layers);
+  module.def("ranges_of", [](const SharedEngine& engine) { return dict_of(ranges_of(engine.engine())); });
+  module.def("read_calibration_cache",
+             [](const nb::bytes& cache) { return dict_of(read_calibration_cache({cache.c_str(), cache.size()})); });
+  module.def("write_calibration_cache", [](nb::handle ranges, int method) {
+    return text(write_calibration_cache(ranges_in(ranges), static_cast<Calibration>(method)));
+  });
   module.def("fast_features", fast_features);
   module.def("build_file", [](const nb::bytes& path, nb::handle options) {
     return make_engine(options, [file = path_of(path)](const BuildOptions& o) { return build(file, o); });

@@ -2,6 +2,7 @@
 
 from camshaft._accuracy import LayerCheck, Sample, check
 from camshaft._build import build, load, pass_names
+from camshaft._calibration import read_calibration_cache, write_calibration_cache
 from camshaft._core import Cancelled, DeviceArray, Error
 from camshaft._core import version as _version
 from camshaft._engine import Context, Engine
@@ -43,5 +44,7 @@ __all__ = [
     "fast_features",
     "load",
     "pass_names",
+    "read_calibration_cache",
     "why_no_gpu",
+    "write_calibration_cache",
 ]

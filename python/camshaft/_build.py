@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Protocol, TypeAlias
 
-from camshaft import _checks, _core
+from camshaft import _calibration, _checks, _core
 from camshaft._accuracy import Samples, read_samples
 from camshaft._core import Error
 from camshaft._engine import Engine
@@ -19,7 +19,6 @@ ProgressCallback: TypeAlias = Callable[[Progress], object]
 Bytes: TypeAlias = bytes | bytearray | memoryview
 
 _SEVERITIES = ("verbose", "info", "warning")
-_CALIBRATIONS = ("best", "entropy", "min_max", "percentile")
 _MOST_THREADS = 4096
 
 
@@ -47,6 +46,7 @@ class Options:
     next_sample: Callable[[], object] | None = None
     tolerance: float | None = None
     calibration: int = 0
+    ranges: dict[str, float] = field(default_factory=dict)
     layer_precisions: dict[str, str] = field(default_factory=dict)
 
 
@@ -137,6 +137,7 @@ def build(
     samples: Samples | None = None,
     tolerance: float | None = None,
     calibration: str = "best",
+    ranges: Mapping[str, float] | _checks.Path | None = None,
     layer_precisions: Mapping[str, str] | None = None,
     tune: bool = True,
     tactics: _checks.Path | None = None,
@@ -159,6 +160,8 @@ def build(
         samples: An iterable of {name: array}, read once. int8 and fp8 calibrate on it, and `tolerance` is held on it.
         tolerance: The most ||y - y32|| / ||y32|| that any float output may show on a sample. Layers are widened to fit.
         calibration: How int8 ranges are chosen: "entropy", "min_max", "percentile", or the "best" for each tensor.
+        ranges: Tensors' ranges by name, or the path of a TensorRT calibration cache. They stand in for samples, and
+            where there are both, they come first.
         layer_precisions: Precisions for single layers, by the model's node names.
         tune: False picks tactics by cost model: no timing, and the same bytes on every build.
         tactics: Text from `Engine.tactics`, or its file. Each layer gets the tactic listed, and a miss is an error.
@@ -183,9 +186,8 @@ def build(
     if tolerance is not None and not isinstance(tolerance, Real):
         _checks.refuse("tolerance", "a number", tolerance)
     options.tolerance = None if tolerance is None else float(tolerance)
-    if calibration not in _CALIBRATIONS:
-        _checks.refuse("calibration", f"one of {', '.join(_CALIBRATIONS)}", calibration)
-    options.calibration = _CALIBRATIONS.index(calibration)
+    options.calibration = _calibration.method_number(calibration)
+    options.ranges = {} if ranges is None else _calibration.given_ranges(ranges)
     options.layer_precisions = {
         _checks.string("each name in layer_precisions", name): _checks.string("each layer's precision", each)
         for name, each in _checks.by_name("layer_precisions", layer_precisions or {}).items()

@@ -131,6 +131,11 @@ class Engine:
         return self._native.notes()
 
     @property
+    def ranges(self) -> dict[str, float]:
+        """The tensors' ranges that the build measured or was given, to pass back to `build`. A plan has none."""
+        return _core.ranges_of(self._native)
+
+    @property
     def tactics(self) -> str:
         """The tactic of each layer, as text to review, keep and pass back to `build`."""
         return self._native.tactics()

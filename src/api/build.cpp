@@ -28,9 +28,10 @@ struct Making {
     compiled->backends = core::open_backends(options, monitor);
   }
 
-  void build(core::Graph graph, const BuildOptions& build_options) {
+  void build(core::Graph graph, const BuildOptions& build_options, core::ResultNames results = {}) {
     core::Optimizer optimizer(build_options, compiled->backends, monitor);
-    compiled->file.model = optimizer.optimize(std::move(graph));
+    compiled->file.model = optimizer.optimize(std::move(graph), std::move(results));
+    compiled->ranges = optimizer.ranges();
     prepare();
     optimizer.verify(compiled->plan);
   }
@@ -76,14 +77,17 @@ Engine build_onnx(const Blob& model, const std::string& name, const std::string&
   return make_engine("built", options, [&](Making& making) {
     const std::vector<Profile> profiles = core::profiles_of(options);
     const auto tick = [&](size_t done, size_t total) { making.monitor.tick("import", done, total); };
+    const core::onnx::ImportOptions import{name, folder, core::fixed_sizes(profiles), tick};
+    const bool has_ranges = options.samples || !options.ranges.empty();
     try {
-      making.build(core::onnx::import_model(model, {name, folder, core::fixed_sizes(profiles), tick}), options);
+      core::ResultNames results = has_ranges ? std::optional(core::onnx::result_names(model, import)) : std::nullopt;
+      making.build(core::onnx::import_model(model, import), options, std::move(results));
     } catch (const core::onnx::NeedsValues& needs) {
       const std::string why =
           fmt::format("the model's structure depends on the values of {}", core::join(needs.inputs()));
-      if (options.samples || options.tolerance || !options.layer_precisions.empty() || options.selector ||
+      if (has_ranges || options.tolerance || !options.layer_precisions.empty() || options.selector ||
           options.tactics) {
-        core::fail("{}, so samples, layer precisions and chosen tactics cannot apply. Make those inputs constants",
+        core::fail("{}, so samples, ranges, layer precisions and chosen tactics cannot apply. Make those inputs constants",
                    why);
       }
       making.monitor.log(Severity::info, why + ", so it is built on first use of each value");

@@ -23,6 +23,7 @@ struct Compiled {
   std::vector<Port> input_ports, output_ports;
   std::vector<TensorInfo> inputs, outputs;
   std::vector<std::string> notes;
+  Ranges ranges;
 };
 
 }  // namespace core

@@ -13,6 +13,7 @@
 #include "ir/rewrite.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "passes/signs.h"
 
 namespace camshaft::core {
 namespace {
@@ -62,6 +63,7 @@ Optimizer::Optimizer(const BuildOptions& options, const Backends& backends, Moni
   if (options.tolerance && !(*options.tolerance > 0))
     fail("the tolerance is {}, but must be positive", *options.tolerance);
   if (options.tolerance && !options.samples) fail("a tolerance needs samples to hold it on");
+  require_valid(options.ranges);
 }
 
 Precision Optimizer::supported_precision() const {
@@ -96,8 +98,8 @@ Model Optimizer::in_fp32(const Graph& graph) const {
 Model Optimizer::narrowed(const Pins& pins, bool quietly) {
   passes::Options options{precision_, options_.io_precision, options_.disabled_passes};
   if (!quietly) options.log = [&](Severity severity, std::string_view message) { monitor_.log(severity, message); };
-  if (options_.samples)
-    options.measure = [&](const Values& values) { return ranges_ ? *ranges_ : ranges_.emplace(calibrate(values)); };
+  if (names_)
+    options.measure = [&](const Values& values) { return ranges_ ? *ranges_ : ranges_.emplace(find_ranges(values)); };
   options.pins = options_.layer_precisions;
   options.pins.insert(pins.begin(), pins.end());
   return model_of(passes::optimize_precision(structure_, options), precision_);
@@ -133,6 +135,23 @@ std::vector<passes::Range> Optimizer::calibrate(const Values& values) {
     const Calibration method = precision_ == Precision::int8 ? options_.calibration : Calibration::min_max;
     ranges[i] = {seen.largest(), seen.threshold(method, seen.non_negative() ? 255 : 127), seen.non_negative()};
   });
+  return ranges;
+}
+
+std::vector<std::optional<passes::Range>> Optimizer::find_ranges(const Values& values) {
+  const std::vector<passes::Range> measured = options_.samples ? calibrate(values) : std::vector<passes::Range>();
+  const passes::PerValue<bool> is_unsigned = passes::never_negative(structure_);
+  std::vector<std::optional<passes::Range>> ranges(values.size());
+  std::copy(measured.begin(), measured.end(), ranges.begin());
+  for (size_t i = 0; i < values.size(); ++i) {
+    std::optional<passes::Range>& range = ranges[i];
+    if (const std::optional<double> given = names_->find(options_.ranges, values[i]))
+      range = {range ? range->largest : *given, *given, is_unsigned[values[i]]};
+    if (!range) continue;
+    // As a calibration cache rounds it, so that a build from the cache has the same scales.
+    range->clip = kCacheSteps * static_cast<float>(range->clip / kCacheSteps);
+    names_->record(named_ranges_, values[i], range->clip);
+  }
   return ranges;
 }
 
@@ -194,7 +213,7 @@ Model Optimizer::hold_tolerance(double tolerance) {
   }
 }
 
-Model Optimizer::optimize(Graph graph) {
+Model Optimizer::optimize(Graph graph, ResultNames results) {
   if (graph.outputs().empty()) fail("the model has no outputs; mark at least one");
   std::vector<std::string> names;
   if (!options_.layer_precisions.empty()) collect_names(graph, false, names);
@@ -204,8 +223,16 @@ Model Optimizer::optimize(Graph graph) {
   }
   graph = apply_profiles(graph, profiles_);
   const auto tick = [&](size_t done, size_t total) { monitor_.tick("optimise", done, total); };
+  const bool has_ranges = options_.samples || !options_.ranges.empty();
+  const Graph imported = has_ranges ? graph : Graph();
   structure_ = passes::optimize_structure(std::move(graph),
                                           {precision_, options_.io_precision, options_.disabled_passes, {}, tick});
+  if (has_ranges) names_.emplace(imported, structure_, std::move(results));
+  const auto is_known = [&](const auto& given) { return names_->knows(given.first); };
+  if (!options_.ranges.empty() && std::none_of(options_.ranges.begin(), options_.ranges.end(), is_known)) {
+    fail("none of the {} ranges is for a tensor of this model; the first is for \"{}\"", options_.ranges.size(),
+         options_.ranges.begin()->first);
+  }
   Model model = options_.tolerance ? hold_tolerance(*options_.tolerance) : narrowed({}, false);
   model.graph = own_weights(model.graph);
   structure_ = {};

@@ -25,9 +25,9 @@ struct Options {
   LogCallback log;
   /// Called before each pass. It throws to cancel.
   std::function<void(size_t done, size_t total)> tick;
-  /// Measures values of the graph given to `optimize_precision`. Unset without samples. It is called at most once a
-  /// run, and with the same values whatever the pins.
-  std::function<std::vector<Range>(const Values&)> measure = {};
+  /// Measures values of the graph given to `optimize_precision`. Unset without samples or given ranges. It is called at
+  /// most once a run, and with the same values whatever the pins.
+  std::function<std::vector<std::optional<Range>>(const Values&)> measure = {};
   /// By source node name. A product whose origin holds the name computes in that precision; other nodes store in it.
   std::map<std::string, Precision> pins = {};
 };

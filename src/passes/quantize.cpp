@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/parallel.h"
 #include "ops/conv.h"
@@ -110,6 +111,7 @@ class Quantizer {
     for (const Node& node : r_.source.nodes()) {
       for (Value output : node.outputs) state_[output].carrier = output;
       if (!keeps_steps(node.op) || state_[node.inputs[0]].distance == kFarthest) continue;
+      if (node.op.is<ops::Pool>() && !targets_.range(state_[node.inputs[0]].carrier)) continue;
       state_[node.outputs[0]].carrier = state_[node.inputs[0]].carrier;
       state_[node.outputs[0]].distance = state_[node.inputs[0]].distance + 1;
     }
@@ -120,10 +122,9 @@ class Quantizer {
     const bool is_conv = node.op.is<ops::Conv>() && precision == Precision::int8;
     if (!is_eight_bit(precision) || (!is_conv && !node.op.is<ops::MatMul>())) return false;
     const Type& weights = r_.source.type(node.inputs[1]);
-    const std::optional<Range>& range = targets_.range(state_[node.inputs[0]].carrier);
     const PrecisionFacts& input = facts[node.inputs[0]];
-    if (weights.dtype != DType::f32 || !is_weight(r_.source, node.inputs[1]) || is_empty(weights.shape) || !range ||
-        !(range->clip > 1e-30 && range->clip < 1e30) || input.huge || input.counted || input.pinned) {
+    if (weights.dtype != DType::f32 || !is_weight(r_.source, node.inputs[1]) || is_empty(weights.shape) ||
+        input.huge || input.counted || input.pinned) {
       return false;
     }
     const Ints shape = eval(weights.shape);
@@ -131,12 +132,25 @@ class Quantizer {
     return shape.size() == 2 && shape[0] >= kFewestChannels && shape[0] <= kLongestSum;
   }
 
+  void report_unranged(std::vector<std::string> names) const {
+    constexpr size_t kMostListed = 8;
+    const size_t count = names.size();
+    if (count == 0 || !targets_.options().log) return;
+    if (count > kMostListed) names.resize(kMostListed), names.push_back(fmt::format("{} more", count - kMostListed));
+    targets_.options().log(Severity::warning, "these layers stay floats, as their inputs have no range: " + join(names));
+  }
+
   void prepare_weights() {
     const PerValue<PrecisionFacts> facts = precision_facts(r_.source, targets_, false);
     std::vector<const Node*> products;
+    std::vector<std::string> unranged;
     for (const Node& node : r_.source.nodes()) {
-      if (suits(node, facts)) products.push_back(&node);
+      if (!suits(node, facts)) continue;
+      const std::optional<Range>& range = targets_.range(state_[node.inputs[0]].carrier);
+      if (range && range->clip > 1e-30 && range->clip < 1e30) products.push_back(&node);
+      if (!range && !node.origin.empty() && !is_weight(r_.source, node.inputs[0])) unranged.push_back(node.origin[0]);
     }
+    report_unranged(unranged);
     parallel_jobs(products.size(), [&](size_t i) {
       const Node& node = *products[i];
       const DType type = targets_.precision(node) == Precision::int8 ? DType::i8 : DType::f8e4m3;

@@ -38,23 +38,23 @@ int width(Precision precision) {
 Targets::Targets(const Graph& graph, const Options& options) : options_(options), ranges_(graph) {
   if (quantizes() && !options.measure) {
     fail(
-        "int8 and fp8 need samples of the model's inputs to choose their scales from; give some, or use fp16. A model "
+        "int8 and fp8 need samples of the model's inputs, or its tensors' ranges; give either, or use fp16. A model "
         "with QuantizeLinear and DequantizeLinear nodes has its own scales, and runs in 8 bits at any other precision");
   }
   if (!options.measure || (!quantizes() && narrow() != DType::f16)) return;
   const auto activations = stored_activations(graph);
   Values values;
   for (const auto& [value, origin] : activations) values.push_back(value);
-  const std::vector<Range> ranges = options.measure(values);
+  const std::vector<std::optional<Range>> ranges = options.measure(values);
   for (size_t i = 0; i < values.size(); ++i) {
     ranges_[values[i]] = ranges.at(i);
     // Other inputs will go somewhat further than the samples did.
-    if (narrow() != DType::f16 || ranges[i].largest <= largest(DType::f16) / 2) continue;
+    if (narrow() != DType::f16 || !ranges[i] || ranges[i]->largest <= largest(DType::f16) / 2) continue;
     const Origin& origin = activations[i].second;
     if (overflowing_.insert(origin).second && options.log && graph.producer(values[i]) != nullptr) {
       options.log(Severity::info,
                   fmt::format("the result of \"{}\" is stored in float32: it reached {:g} on the samples",
-                              origin.empty() ? "" : origin[0], ranges[i].largest));
+                              origin.empty() ? "" : origin[0], ranges[i]->largest));
     }
   }
 }

@@ -61,6 +61,8 @@ def build(
     samples: options.Samples = None,
     tolerance: options.Tolerance = None,
     calibration: options.Calibration = "best",
+    calibration_cache: options.CalibrationCache = None,
+    save_calibration_cache: options.SaveCalibrationCache = None,
     pins: options.Pins = None,
     mean: options.Mean = None,
     std: options.Std = None,
@@ -76,9 +78,11 @@ def build(
 ) -> None:
     """Optimise and tune a model, and save its plan."""
     plan = output or Path(f"{model.stem}.plan")
-    for target in filter(None, (plan, save_tactics)):
+    for target in filter(None, (plan, save_tactics, save_calibration_cache)):
         _require_target(target, model)
-    accuracy = options.Accuracy(samples, tolerance, calibration, pins, Preprocessing(mean, std, crop, bgr))
+    if save_calibration_cache and not ((samples or calibration_cache) and precision in ("int8", "fp8")):
+        raise Error("--save-calibration-cache needs --precision int8 or fp8, with --samples or --calibration-cache")
+    accuracy = options.Accuracy(samples, tolerance, calibration, pins, Preprocessing(mean, std, crop, bgr), calibration_cache)
     settings = options.Settings(
         device, threads, precision, io_precision, shapes, tune, verbose, fallback, disabled_passes, tactics, accuracy
     )
@@ -87,6 +91,9 @@ def build(
     engine.save(plan)
     if save_tactics is not None:
         save_tactics.write_text(engine.tactics, encoding="utf-8")
+    if save_calibration_cache is not None:
+        method = "min_max" if precision == "fp8" else calibration
+        save_calibration_cache.write_text(camshaft.write_calibration_cache(engine.ranges, method), encoding="utf-8")
     seconds, size = time.perf_counter() - start, plan.stat().st_size
     if json:
         report.as_json({"plan": str(plan), "plan_bytes": size, "seconds": seconds} | report.facts(engine))

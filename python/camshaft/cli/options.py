@@ -50,6 +50,10 @@ Tolerance = Annotated[
     float | None, _building(metavar="T", help="The most relative error on the samples. Layers are widened to fit.")
 ]
 Calibration = Annotated[str, _building(metavar="M", help="For int8: best, entropy, min_max or percentile.")]
+CalibrationCache = Annotated[
+    Path | None, _building(metavar="FILE", help="Take tensors' ranges from a TensorRT calibration cache.")
+]
+SaveCalibrationCache = Annotated[Path | None, _building(metavar="FILE", help="Write the ranges used, as such a cache.")]
 Pins = Annotated[list[str] | None, _building("--layer-precision", metavar="NODE=P", help="One layer's precision.")]
 Mean = Annotated[str | None, _image(metavar="R,G,B", help="Subtracted from pixels of 0 to 1.")]
 Std = Annotated[str | None, _image(metavar="R,G,B", help="Divides them. With neither, ImageNet's.")]
@@ -118,9 +122,10 @@ class Accuracy:
     calibration: str = "best"
     pins: list[str] | None = None
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    calibration_cache: Path | None = None
 
     def is_given(self) -> bool:
-        return bool(self.samples or self.pins) or self.tolerance is not None
+        return bool(self.samples or self.pins or self.calibration_cache) or self.tolerance is not None
 
     def arguments(self, inputs: Callable[[], Sequence[camshaft.TensorInfo]]) -> dict[str, Any]:
         """For `camshaft.build`. `inputs` is asked only if the samples need it."""
@@ -131,6 +136,7 @@ class Accuracy:
             "samples": None if self.samples is None else files.read_samples(self.samples, inputs, self.preprocessing),
             "tolerance": self.tolerance,
             "calibration": self.calibration,
+            "ranges": self.calibration_cache,
             "layer_precisions": {name.strip(): precision.strip() for name, _, precision in pins},
         }
 

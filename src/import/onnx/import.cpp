@@ -163,6 +163,18 @@ std::vector<TensorInfo> declared_inputs(const Blob& model, const ImportOptions& 
   return naming_model(options, [&] { return inputs_of(proto.graph, options); });
 }
 
+std::map<std::string, std::string> result_names(const Blob& model, const ImportOptions& options) {
+  const ModelProto proto = parse(model, options);
+  std::map<std::string, std::string> names;
+  for (const NodeProto& node : proto.graph.nodes) {
+    if (node.outputs.empty()) continue;
+    const auto [entry, is_new] = names.try_emplace(std::string(node.name.empty() ? node.outputs[0] : node.name));
+    entry->second = is_new && node.outputs.size() == 1 ? node.outputs[0] : "";
+  }
+  std::erase_if(names, [](const auto& entry) { return entry.second.empty(); });
+  return names;
+}
+
 Interface declared_interface(const Blob& model, const ImportOptions& options) {
   const ModelProto proto = parse(model, options);
   return naming_model(options, [&] {

@@ -39,6 +39,9 @@ class NeedsValues : public Error {
 /// Each dynamic input size is a bare symbol, shared by those of one name. Weights point into `model` and mapped files.
 Graph import_model(const Blob& model, const ImportOptions& options);
 
+/// The output's name by the node's, for each node of the main graph that has one output and a name of its own.
+std::map<std::string, std::string> result_names(const Blob& model, const ImportOptions& options);
+
 struct Interface {
   std::vector<TensorInfo> inputs, outputs;
 };

@@ -172,9 +172,9 @@ void calibrate(passes::Options& options, const Graph& graph, const std::vector<T
       for (size_t i = 0; i < results.size(); ++i) copies[node.outputs[i].index()] = results[i];
     }
     for (Value value : values) b.output(std::to_string(value.id), copies[value.index()]);
-    std::vector<passes::Range> ranges;
+    std::vector<std::optional<passes::Range>> ranges;
     for (const Tensor& tensor : run_reference(b.finish(), inputs)) {
-      passes::Range& range = ranges.emplace_back(passes::Range{0, 0, true});
+      passes::Range& range = *ranges.emplace_back(passes::Range{0, 0, true});
       for (const double x : to_doubles(tensor)) {
         range.clip = range.largest = std::max(range.largest, std::abs(x));
         range.non_negative &= x >= 0;
