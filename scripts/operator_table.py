@@ -1,9 +1,12 @@
 #!/usr/bin/env python3
-"""Runs ONNX's node tests on $CAMSHAFT_DEVICE, and rewrites the results at the end of docs/operators.md."""
+"""Runs ONNX's node tests on the CPU and the first GPU, and rewrites the results at the end of docs/operators.md."""
 
+import os
 import sys
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -26,50 +29,60 @@ def is_supported(operator: str) -> bool:
     return True
 
 
-def main() -> None:
-    differing: list[str] = []
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    by_operator: dict[str, Counter[str]] = defaultdict(Counter)
-    for case in node_cases.cases().values():
-        verdict = node_cases.run(case).verdict
-        if verdict == "wrong":
-            differing.append(case.name)
-        nodes = case.model.graph.node
-        if not node_cases.is_plain(case):
-            group = "With strings, sequences, optionals or other element types as inputs or outputs"
-        elif any(node.domain for node in nodes):
-            group = "On plain tensors, outside the default domain"
-        elif node_cases.is_random(case):
-            group = "On plain tensors, with unseeded random outputs (only type, shape and range are checked)"
-        else:
-            group = "On plain tensors, in the default domain"
-        totals[group][verdict] += 1
-        if len(nodes) == 1 and node_cases.is_plain(case):
-            by_operator[nodes[0].op_type][verdict] += 1
+def group_of(case: Any) -> str:
+    if not node_cases.is_plain(case):
+        return "With strings, sequences, optionals or other element types as inputs or outputs"
+    if any(node.domain for node in case.model.graph.node):
+        return "On plain tensors, outside the default domain"
+    if node_cases.is_random(case):
+        return "On plain tensors, with unseeded random outputs (only type, shape and range are checked)"
+    return "On plain tensors, in the default domain"
 
-    device = camshaft.build(node_cases.cases()["abs"].model).device
+
+def verdicts_on(device: str) -> dict[str, str]:
+    cases = node_cases.cases().values()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # On a GPU the time goes in compiling kernels.
+        outcomes = pool.map(lambda case: node_cases.run(case, device=device), cases)
+        return {case.name: outcome.verdict for case, outcome in zip(cases, outcomes, strict=True)}
+
+
+def row(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def main() -> None:
+    devices = sorted(camshaft.devices(), key=lambda device: device.id)[:2]
+    runs = {"CPU" if device.id == "cpu" else "GPU": verdicts_on(device.id) for device in devices}
+    groups: dict[str, list[str]] = defaultdict(list)
+    by_operator: dict[str, list[str]] = defaultdict(list)
+    for case in node_cases.cases().values():
+        groups[group_of(case)].append(case.name)
+        if len(case.model.graph.node) == 1 and node_cases.is_plain(case):
+            by_operator[case.model.graph.node[0].op_type].append(case.name)
+
     lines = [
         HEADING,
         "",
-        f"`scripts/operator_table.py` wrote this section, from onnx {onnx.__version__} on {device.name}.",
-        "Every graph input is left a run-time input.",
+        f"`scripts/operator_table.py` wrote this section, from onnx {onnx.__version__} on "
+        f"{' and '.join(device.name for device in devices)}.",
+        "Every graph input is left a run-time input, and no layer but Det and Unique may fall back to the reference.",
         "",
-        "| Cases | Passed | Refused | Outside the tolerance |",
-        "|---|---|---|---|",
-        *(
-            f"| {group} | {count['passed']} | {count['refused']} | {count['wrong']} |"
-            for group, count in sorted(totals.items(), key=lambda item: -item[1].total())
-        ),
-        "",
-        f"Outside the tolerance: {', '.join(differing) or 'none'}.",
-        "",
-        "| Operator | Supported | One-node cases on plain tensors that pass |",
-        "|---|---|---|",
+        row("Cases", "Device", "Passed", "Refused", "Outside the tolerance"),
+        "|---" * 5 + "|",
     ]
-    for name in sorted({schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}):
-        count = by_operator[name]
-        passed = f"{count['passed']} of {count.total()}" if count else "none exist"
-        lines.append(f"| {name} | {'yes' if is_supported(name) else 'no'} | {passed} |")
+    for group, names in sorted(groups.items(), key=lambda item: -len(item[1])):
+        for i, (device, verdicts) in enumerate(runs.items()):
+            count = Counter(verdicts[name] for name in names)
+            lines.append(row("" if i else group, device, count["passed"], count["refused"], count["wrong"]))
+    for device, verdicts in runs.items():
+        differing = ", ".join(sorted(name for name, verdict in verdicts.items() if verdict == "wrong"))
+        lines += ["", f"Outside the tolerance on the {device}: {differing or 'none'}."]
+    header = ["Operator", "Supported", "One-node cases on plain tensors", *(f"Pass on the {device}" for device in runs)]
+    lines += ["", row(*header), "|---" * len(header) + "|"]
+    for operator in sorted({schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}):
+        names = by_operator[operator]
+        passed = (sum(verdicts[name] == "passed" for name in names) if names else "" for verdicts in runs.values())
+        lines.append(row(operator, "yes" if is_supported(operator) else "no", len(names), *passed))
     page = ROOT / "docs/operators.md"
     page.write_text(page.read_text().partition(HEADING)[0] + "\n".join(lines) + "\n")
 

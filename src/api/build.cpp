@@ -83,14 +83,15 @@ Engine build_onnx(const Blob& model, const std::string& name, const std::string&
       core::ResultNames results = has_ranges ? std::optional(core::onnx::result_names(model, import)) : std::nullopt;
       making.build(core::onnx::import_model(model, import), options, std::move(results));
     } catch (const core::onnx::NeedsValues& needs) {
-      const std::string why =
-          fmt::format("the model's structure depends on the values of {}", core::join(needs.inputs()));
+      const bool by_size = needs.inputs().empty();
       if (has_ranges || options.tolerance || !options.layer_precisions.empty() || options.selector ||
           options.tactics) {
-        core::fail("{}, so samples, ranges, layer precisions and chosen tactics cannot apply. Make those inputs constants",
-                   why);
+        core::fail("{}, so samples, ranges, layer precisions and chosen tactics cannot apply. {}", needs.what(),
+                   by_size ? "Fix the shapes" : "Make those inputs constants");
       }
-      making.monitor.log(Severity::info, why + ", so it is built on first use of each value");
+      making.monitor.log(
+          by_size ? Severity::warning : Severity::info,
+          fmt::format("{}, so it is built on first use of each {}", needs.what(), by_size ? "shape" : "value"));
       making.compiled->file = {{{}, options.precision, options.disabled_passes, profiles},
                                {},
                                std::string(model.bytes()),

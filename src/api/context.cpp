@@ -61,12 +61,13 @@ core::Session& Context::State::prepare(std::optional<void*> stream) {
   if (!compiled->specializer) return *session;
 
   const core::Backend& backend = *compiled->backends.device;
-  const std::shared_ptr<const core::Plan> plan = compiled->specializer->plan_for([&](const std::string& name) {
+  const auto value_of = [&](const std::string& name) {
     const std::unique_ptr<core::Queue> queue = backend.queue();
     const core::QueueScope scope(*queue, stream);
     if (queue->capturing()) fail("the host must read input \"{}\", so this engine cannot be captured", name);
     return core::download(backend, *queue, bindings.inputs[core::find_port(ports, name, "input")]);
-  });
+  };
+  const std::shared_ptr<const core::Plan> plan = compiled->specializer->plan_for(bindings.inputs, value_of);
   if (plan->program().inputs.size() != ports.size() || plan->program().outputs.size() != bindings.outputs.size()) {
     fail("the number of the model's outputs depends on the values of its inputs, which is not supported");
   }

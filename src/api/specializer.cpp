@@ -1,9 +1,11 @@
 #include "api/specializer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/memory.h"
 #include "build/optimizer.h"
 #include "build/profiles.h"
 #include "runtime/input_check.h"
@@ -13,12 +15,13 @@ namespace {
 
 constexpr size_t kMostPlans = 16;
 
-std::string key_of(const std::map<std::string, Tensor>& values) {
+std::string key_of(const onnx::ImportOptions& import) {
   ByteWriter key;
-  for (const auto& [name, tensor] : values) {
+  for (const auto& [name, sizes] : import.fixed_sizes) key.text(to_string(sizes));
+  for (const auto& [name, tensor] : import.known_values) {
     key.text(name);
     key.text(to_string(tensor.shape()));
-    key.text({static_cast<const char*>(tensor.data()), tensor.bytes()});
+    key.text(bytes_of(tensor));
   }
   return key.bytes();
 }
@@ -68,17 +71,21 @@ void Specializer::require_self_contained() const {
     // As expected.
   } catch (const Error&) {
     fail(
-        "this engine cannot be saved: its model takes axes as inputs and keeps its weights in other files. "
-        "Save the model as one file, or make those inputs constants");
+        "this engine cannot be saved: its model is built on first use and keeps its weights in other files. "
+        "Save the model as one file, or fix the inputs that decide its structure");
   }
 }
 
-std::shared_ptr<const Plan> Specializer::plan_for(const std::function<Tensor(const std::string&)>& value_of) {
+std::shared_ptr<const Plan> Specializer::plan_for(std::span<const TensorView> inputs,
+                                                  const std::function<Tensor(const std::string&)>& value_of) {
+  check_ranges(input_ports(), profiles_of(options_), inputs);
   const std::lock_guard lock(mutex_);
   while (true) {
     onnx::ImportOptions import = import_;
     for (const std::string& name : deciding_) import.known_values[name] = value_of(name);
-    std::string key = key_of(import.known_values);
+    for (size_t i = 0; sizes_decide_ && i < inputs.size(); ++i)
+      import.fixed_sizes[interface_.inputs[i].name] = inputs[i].shape;
+    std::string key = key_of(import);
     const auto found =
         std::find_if(recent_.begin(), recent_.end(), [&](const auto& entry) { return entry.first == key; });
     if (found != recent_.end()) {
@@ -86,16 +93,19 @@ std::shared_ptr<const Plan> Specializer::plan_for(const std::function<Tensor(con
       return found->second;
     }
     try {
-      Monitor monitor(options_);
+      BuildOptions options = options_;
+      if (sizes_decide_) options.profiles.clear();
+      Monitor monitor(options);
       Tuning tuning;
-      const Model model = Optimizer(options_, backends_, monitor).optimize(onnx::import_model(model_, import));
-      recent_.emplace_front(std::move(key), realize(model, tuning, backends_, options_, monitor));
+      const Model model = Optimizer(options, backends_, monitor).optimize(onnx::import_model(model_, import));
+      recent_.emplace_front(std::move(key), realize(model, tuning, backends_, options, monitor));
       if (recent_.size() > kMostPlans) recent_.pop_back();
       return recent_.front().second;
     } catch (const onnx::NeedsValues& needs) {
       if (std::any_of(needs.inputs().begin(), needs.inputs().end(),
                       [&](auto& name) { return import.known_values.contains(name); }))
         throw;
+      if (needs.inputs().empty() && std::exchange(sizes_decide_, true)) throw;
       deciding_.insert(deciding_.end(), needs.inputs().begin(), needs.inputs().end());
     }
   }

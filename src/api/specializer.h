@@ -9,8 +9,8 @@
 
 namespace camshaft::core {
 
-/// Stands in for a plan where a model's structure depends on the values of its inputs, such as axes given at run time.
-/// It builds a plan on first use of each set of values, and keeps the most recent ones.
+/// Stands in for a plan where a model's structure depends on the values of its inputs, such as axes given at run time,
+/// or on their sizes. It builds a plan on first use of each, and keeps the most recent ones.
 class Specializer {
  public:
   /// `file` has ONNX bytes, and outlives this. Their external weights lie in `folder`.
@@ -22,7 +22,8 @@ class Specializer {
   /// Throws if the ONNX bytes are not whole without their folder.
   void require_self_contained() const;
   /// `value_of` gives an input's value on the host. Thread-safe.
-  std::shared_ptr<const Plan> plan_for(const std::function<Tensor(const std::string&)>& value_of);
+  std::shared_ptr<const Plan> plan_for(std::span<const TensorView> inputs,
+                                       const std::function<Tensor(const std::string&)>& value_of);
 
  private:
   Blob model_;
@@ -32,6 +33,7 @@ class Specializer {
   onnx::Interface interface_;
   std::mutex mutex_;
   std::vector<std::string> deciding_;  // The inputs known to matter.
+  bool sizes_decide_ = false;
   std::list<std::pair<std::string, std::shared_ptr<const Plan>>> recent_;
 };
 

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/numeric.h"
 
 namespace camshaft::core {
@@ -24,8 +25,6 @@ struct Borrowed {
   Blob blob;
   void operator()(void* /*data*/) const {}
 };
-
-std::string_view bytes_of(const Tensor& tensor) { return {static_cast<const char*>(tensor.data()), tensor.bytes()}; }
 
 }  // namespace
 

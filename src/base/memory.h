@@ -2,10 +2,18 @@
 
 #include <cstddef>
 #include <memory>
+#include <string_view>
+
+#include "camshaft/tensor.h"
 
 namespace camshaft::core {
 
 /// Zeroed host memory, 256-byte aligned. Large blocks go back to the system when freed. Throws when there is no room.
 std::shared_ptr<void> allocate_host(size_t bytes);
+
+/// Of a tensor in host memory.
+inline std::string_view bytes_of(const Tensor& tensor) {
+  return {static_cast<const char*>(tensor.data()), tensor.bytes()};
+}
 
 }  // namespace camshaft::core

@@ -7,6 +7,7 @@
 #include "base/difference.h"
 #include "base/error.h"
 #include "build/memory_plan.h"
+#include "build/rig.h"
 #include "build/sample_runner.h"
 #include "ops/special.h"
 #include "runtime/input_check.h"
@@ -75,24 +76,13 @@ using Watcher = std::function<void(size_t, const Layer&, size_t, const Tensor&)>
 
 void watch(const Plan& plan, const Variant& variant, const std::vector<Tensor>& inputs, Ints symbols,
            const Watcher& watcher) {
-  const Backend& backend = *plan.backend;
-  const std::unique_ptr<Queue> queue = backend.queue();
-  const QueueScope scope(*queue);
-  std::vector<std::shared_ptr<void>> placed;
-  std::vector<void*> addresses;
-  for (const Tensor& input : inputs) {
-    const DType dtype = variant.program.inputs[addresses.size()].type.dtype;
-    addresses.push_back(placed.emplace_back(place_constant(backend, *queue, convert(input, dtype))).get());
-  }
+  Rig rig(plan, variant, inputs);
   std::vector<const Layer*> layers;
   for (const Block& block : variant.program.blocks) {
     for (const Layer& layer : block.layers) layers.push_back(&layer);
   }
-  Arena activations(backend, *queue);
-  Arena outputs(backend, *queue);
-  Executor executor(plan, variant, *queue, activations,
-                    [&](size_t output, size_t bytes) { return outputs.reserve(output, bytes); });
-  executor.run(addresses, symbols, [&](size_t position, const Call& call) {
+  Executor executor = rig.executor();
+  executor.run(rig.inputs(), symbols, [&](size_t position, const Call& call) {
     call.kernel->launch(call.launch);
     const Layer& layer = *layers[position];
     for (size_t i = 0; i < layer.outputs.size(); ++i) {
@@ -100,7 +90,7 @@ void watch(const Plan& plan, const Variant& variant, const std::vector<Tensor>& 
       char* first = static_cast<char*>(call.launch.outputs[i]) + output.offset.eval(symbols) * size_of(output.dtype);
       watcher(
           position, layer, i,
-          download(backend, *queue,
+          download(*plan.backend, rig.queue(),
                    {output.dtype, eval(output.shape, symbols), first, Memory::device, eval(output.strides, symbols)}));
     }
   });

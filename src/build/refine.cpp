@@ -6,7 +6,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/parallel.h"
-#include "runtime/session.h"
+#include "build/rig.h"
 
 namespace camshaft::core {
 namespace {
@@ -28,6 +28,13 @@ struct Group {
   }
 };
 
+std::vector<Tensor> zeros_for(const Variant& variant) {
+  std::vector<Tensor> inputs;
+  for (const Port& input : variant.program.inputs)
+    inputs.emplace_back(input.type.dtype, eval(input.type.shape, variant.tuning));
+  return inputs;
+}
+
 /// The whole program on inputs of zeros, with kernels that can be changed.
 class Rehearsal {
  public:
@@ -35,16 +42,8 @@ class Rehearsal {
       : plan_{backend, {variant}},
         variant_(plan_.variants[0]),
         maker_(maker),
-        queue_(backend->queue()),
-        scope_(*queue_),
-        activations_(*backend, *queue_),
-        outputs_(*backend, *queue_) {
-    const Program& program = variant_.program;
-    variant_.constants.resize(program.buffers.size());
-    for (const Port& input : program.inputs) {
-      const Tensor zeros(input.type.dtype, eval(input.type.shape, variant_.tuning));
-      inputs_.push_back(input_memory_.emplace_back(place_constant(*backend, *queue_, zeros)).get());
-    }
+        rig_(plan_, variant_, zeros_for(variant)) {
+    variant_.constants.resize(variant_.program.buffers.size());
   }
 
   std::vector<ReadyLayer>& layers() { return variant_.layers[0]; }
@@ -68,7 +67,7 @@ class Rehearsal {
         const Buffer& buffer = program.buffers[all[i].inputs[k]];
         std::shared_ptr<void>& placed = variant_.constants[all[i].inputs[k]];
         if (buffer.kind == Buffer::Kind::constant && !placed && !layers()[i].kernel->packs(k)) {
-          placed = place_constant(*plan_.backend, *queue_, buffer.constant);
+          placed = place_constant(*plan_.backend, rig_.queue(), buffer.constant);
         }
       }
     }
@@ -76,14 +75,13 @@ class Rehearsal {
 
   double milliseconds() {
     constexpr int kRuns = 2;
-    Executor executor(plan_, variant_, *queue_, activations_,
-                      [&](size_t output, size_t bytes) { return outputs_.reserve(output, bytes); });
+    Executor executor = rig_.executor();
     std::array<double, 5> times = {};
     for (double& time : times) {
-      executor.run(inputs_, variant_.tuning);  // It lets the host get ahead of the device.
-      queue_->start_timer();
-      for (int run = 0; run < kRuns; ++run) executor.run(inputs_, variant_.tuning);
-      time = queue_->stop_timer() / kRuns;
+      executor.run(rig_.inputs(), variant_.tuning);  // It lets the host get ahead of the device.
+      rig_.queue().start_timer();
+      for (int run = 0; run < kRuns; ++run) executor.run(rig_.inputs(), variant_.tuning);
+      time = rig_.queue().stop_timer() / kRuns;
     }
     std::sort(times.begin(), times.end());
     return times[times.size() / 2];
@@ -93,11 +91,7 @@ class Rehearsal {
   Plan plan_;
   Variant& variant_;
   KernelMaker& maker_;
-  std::unique_ptr<Queue> queue_;
-  QueueScope scope_;
-  Arena activations_, outputs_;
-  std::vector<std::shared_ptr<void>> input_memory_;
-  std::vector<void*> inputs_;
+  Rig rig_;
 };
 
 bool can_rehearse(const Variant& variant) {

@@ -7,6 +7,8 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/memory.h"
+#include "ir/dim_real.h"
 #include "ir/encode.h"
 #include "ir/fields.h"
 
@@ -35,7 +37,7 @@ std::string identity(const Op& op, const Values& inputs) {
   ByteWriter key;
   Encoder(key, false, [&](const Tensor& tensor) {
     if (tensor.size() > kMostFoldedElements) return key.integer(reinterpret_cast<intptr_t>(tensor.data()));
-    key.text({static_cast<const char*>(tensor.data()), tensor.bytes()});
+    key.text(bytes_of(tensor));
   }).op(op);
   for (const Value input : inputs) key.integer(input.id);
   return key.bytes();
@@ -65,6 +67,8 @@ struct GraphBuilder::State {
   std::vector<bool> known;  // By value.
   std::unordered_map<std::string, size_t> nodes_by_identity;
   std::unordered_set<std::string> guarded;
+  /// The formulas of small float tensors. Their nodes stay, for any reader that is not itself a formula.
+  std::map<Value, Shape> reals;
 
   Value new_value(Type type, int32_t node, bool is_known) {
     graph.values_.push_back({std::move(type), node});
@@ -115,13 +119,23 @@ void GraphBuilder::output(std::string name, Value value) {
 
 namespace {
 
+std::optional<Shape> formulas_of(const GraphBuilder& builder, const std::map<Value, Shape>& reals, Value value) {
+  if (!is_float(builder.dtype(value))) return builder.dims(value);
+  if (const auto found = reals.find(value); found != reals.end()) return found->second;
+  const Tensor* tensor = builder.graph().constant(value);
+  if (tensor == nullptr || tensor->size() > kMostFormulaElements) return std::nullopt;
+  Shape values;
+  for (const double element : to_doubles(*tensor)) values.push_back(real_constant(element));
+  return values;
+}
+
 /// The node's result as formulas, when its inputs are.
-std::optional<FromDims> fold_formulas(const GraphBuilder& builder, const Op& op, const Values& inputs,
-                                      const Types& types) {
-  if (op.def().on_dims == nullptr || is_float(types[0].dtype) || !is_within(types[0], kMostFormulaElements)) return {};
+std::optional<FromDims> fold_formulas(const GraphBuilder& builder, const std::map<Value, Shape>& reals, const Op& op,
+                                      const Values& inputs, const Types& types) {
+  if (op.def().on_dims == nullptr || !is_within(types[0], kMostFormulaElements)) return {};
   std::vector<DimTensor> formulas;
   for (const Value input : inputs) {
-    std::optional<Shape> values = builder.dims(input);
+    std::optional<Shape> values = formulas_of(builder, reals, input);
     if (!values) return {};
     formulas.push_back({builder.dtype(input), eval(builder.shape(input)), std::move(*values)});
   }
@@ -162,7 +176,8 @@ Values GraphBuilder::add(const Op& op, const Values& inputs) {
       return folded;
     }
   }
-  if (const std::optional<FromDims> formulas = fold_formulas(*this, op, inputs, types)) return add(*formulas, {});
+  const std::optional<FromDims> formulas = fold_formulas(*this, s.reals, op, inputs, types);
+  if (formulas && !is_float(formulas->dtype)) return add(*formulas, {});
 
   if (!op.def().impure) {
     const auto [found, is_new] = s.nodes_by_identity.try_emplace(identity(op, inputs), s.graph.nodes_.size());
@@ -172,6 +187,7 @@ Values GraphBuilder::add(const Op& op, const Values& inputs) {
   for (Type& type : types) {
     node.outputs.push_back(s.new_value(std::move(type), static_cast<int32_t>(s.graph.nodes_.size()), is_known));
   }
+  if (formulas) s.reals[node.outputs[0]] = formulas->values;
   return s.graph.nodes_.emplace_back(std::move(node)).outputs;
 }
 

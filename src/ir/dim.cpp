@@ -51,6 +51,10 @@ Interval bounds_of(Kind kind, const Shape& args) {
   const Dim& a = args[args.size() - 2];
   const Dim& b = args.back();
   if (kind == Kind::floor_div) return quotient_bounds(a, b);
+  if (is_real(kind)) {
+    const auto [lower, upper] = real_bounds(kind, a, b);
+    return {lower, upper};
+  }
   const int64_t lower = kind == Kind::max ? std::max(a.lower(), b.lower()) : std::min(a.lower(), b.lower());
   return {lower, kind == Kind::min ? std::min(a.upper(), b.upper()) : std::max(a.upper(), b.upper())};
 }
@@ -84,6 +88,7 @@ int64_t eval_atom(const Atom& atom, Symbols symbols) {
   if (atom.kind == Kind::is_natural) return a >= 0 ? 1 : 0;
   if (atom.kind == Kind::select) return atom.args[a != 0 ? 1 : 2].eval(symbols);
   const int64_t b = atom.args[1].eval(symbols);
+  if (is_real(atom.kind)) return eval_real(atom.kind, a, b);
   if (atom.kind == Kind::floor_div) return floor_divide(a, b);
   if (atom.kind == Kind::broadcast) return a == 1 ? b : a;
   return atom.kind == Kind::min ? std::min(a, b) : std::max(a, b);
@@ -91,6 +96,7 @@ int64_t eval_atom(const Atom& atom, Symbols symbols) {
 
 std::string atom_text(const Atom& atom) {
   if (atom.kind == Kind::symbol) return atom.symbol.name;
+  if (is_real(atom.kind)) return real_text(atom);
   constexpr std::array kNames = {"", "floor_div", "min", "max", "broadcast", "is_zero", "is_natural", "select"};
   const std::string args = to_string(atom.args);
   return fmt::format("{}({})", kNames[static_cast<size_t>(atom.kind)], args.substr(1, args.size() - 2));
@@ -103,7 +109,7 @@ Dim read_dim(ByteReader& in, size_t symbol_count, int depth) {
     term.coefficient = in.integer();
     term.factors.resize(in.count());
     for (AtomPtr& factor : term.factors) {
-      const auto kind = static_cast<Kind>(in.index(static_cast<size_t>(Kind::select) + 1));
+      const auto kind = static_cast<Kind>(in.index(static_cast<size_t>(Kind::real_equal) + 1));
       Dim atom;
       if (kind == Kind::symbol) {
         atom = Dim(

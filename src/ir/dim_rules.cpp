@@ -30,7 +30,7 @@ bool is_natural(const Dim& dim, int effort = 3) {
     const Dim rest = dim - DimAlgebra::sum({term});
     const Dim& x = atom.args[0];
     const Dim& y = atom.args[1];
-    if (!is_moderate(x) || !is_moderate(y)) continue;
+    if (is_real(atom.kind) || !is_moderate(x) || !is_moderate(y)) continue;
     try {
       if (atom.kind == Kind::floor_div) {
         if (!y.is_static() || y.value() <= 0) continue;
@@ -181,6 +181,7 @@ Dim select(const Dim& condition, const Dim& if_true, const Dim& if_false) {
 }
 
 Dim DimAlgebra::apply(Kind kind, const Shape& args) {
+  if (is_real(kind)) return apply_real(kind, args[0], args[1]);
   if (kind == Kind::is_zero) return is_equal(args[0], 0);
   if (kind == Kind::is_natural) return is_at_most(0, args[0]);
   if (kind == Kind::select) return select(args[0], args[1], args[2]);

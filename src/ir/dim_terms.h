@@ -1,7 +1,8 @@
-// The inside of a `Dim`, shared by its two source files.
+// The inside of a `Dim`, shared by its source files.
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "ir/dim.h"
@@ -10,8 +11,14 @@ namespace camshaft::core {
 
 /// A factor that polynomial arithmetic does not look into.
 struct Atom {
-  /// Plans store these numbers.
-  enum class Kind : uint8_t { symbol, floor_div, min, max, broadcast, is_zero, is_natural, select };
+  /// Plans store these numbers. From `to_real` on they are those of dim_real.h, which all have two arguments.
+  // clang-format off
+  enum class Kind : uint8_t {
+    symbol, floor_div, min, max, broadcast, is_zero, is_natural, select,
+    to_real, to_integer, to_single, real_add, real_mul, real_div, real_pow, real_min, real_max, real_sqrt, real_floor,
+    real_ceil, real_round, real_less, real_equal
+  };
+  // clang-format on
 
   Kind kind = Kind::symbol;
   Symbol symbol;
@@ -49,5 +56,11 @@ struct DimAlgebra {
 
 /// Rounds down, and gives zero for a zero divisor.
 int64_t floor_divide(int64_t a, int64_t b);
+
+constexpr bool is_real(Atom::Kind kind) { return kind >= Atom::Kind::to_real; }
+int64_t eval_real(Atom::Kind kind, int64_t first, int64_t second);
+Dim apply_real(Atom::Kind kind, const Dim& a, const Dim& b = 0);
+std::pair<int64_t, int64_t> real_bounds(Atom::Kind kind, const Dim& a, const Dim& b);
+std::string real_text(const Atom& atom);
 
 }  // namespace camshaft::core

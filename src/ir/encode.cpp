@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "ir/builder.h"
 
 namespace camshaft::core {
@@ -22,7 +23,7 @@ class Encoder::Fields final : public FieldVisitor {
     start(name).out_.integer(static_cast<int64_t>(value.dtype()));
     encoder_.shape(shape_of(value.shape()));
     if (encoder_.elements_) return encoder_.elements_(value);
-    encoder_.out_.text({static_cast<const char*>(value.data()), value.bytes()});
+    encoder_.out_.text(bytes_of(value));
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ir/dim_real.h"
 #include "ops/conv.h"
 #include "ops/loops.h"
 #include "ops/matmul.h"
@@ -31,7 +32,12 @@ Dim truncated_quotient(const Dim& a, const Dim& b) {
   return select(is_at_most(0, a * sign_of(b)), floor_div(a, b), ceil_div(a, b));
 }
 
-std::optional<Dim> formula(const Instruction& instruction, const Dim& a, const Dim& b, const Dim& c) {
+std::optional<Dim> formula(const Expr& expr, const Instruction& instruction, const Dim& a, const Dim& b, const Dim& c) {
+  if (instruction.opcode == Opcode::constant && is_float(instruction.type)) return real_constant(instruction.real);
+  if (instruction.opcode != Opcode::constant && instruction.opcode != Opcode::select) {
+    const DType from = expr[instruction.args[0]].type;
+    if (is_float(from) || is_float(instruction.type)) return real_formula(instruction, from, a, b);
+  }
   const bool logical = instruction.type == DType::boolean;
   using enum Opcode;
   // clang-format off
@@ -65,8 +71,9 @@ std::optional<Dim> formula(const Instruction& instruction, const Dim& a, const D
 
 /// Whether `type` holds the value without wrapping. Models keep sizes in int32, which is taken at their word.
 bool holds(DType type, const Dim& value) {
+  if (is_float(type)) return !is_narrow_float(type);
   if (type == DType::i64 || (type == DType::i32 && !value.is_static())) return true;
-  return !is_float(type) && value.lower() >= (is_integer(type) && !is_unsigned(type) ? -largest(type) : 0) &&
+  return value.lower() >= (is_integer(type) && !is_unsigned(type) ? -largest(type) : 0) &&
          value.upper() <= largest(type);
 }
 
@@ -95,7 +102,7 @@ std::optional<Shape> Map::on_dims(std::span<const DimTensor> in, const Ints& sha
     for (const Instruction& i : expr.code()) {
       const std::optional<Dim> value = i.opcode == Opcode::load
                                            ? in[i.integer].values[dot(index, broadcast_strides(in[i.integer].shape))]
-                                           : formula(i, arg(i.args[0]), arg(i.args[1]), arg(i.args[2]));
+                                           : formula(expr, i, arg(i.args[0]), arg(i.args[1]), arg(i.args[2]));
       if (!value || !holds(i.type, *value)) return std::nullopt;
       registers.push_back(*value);
     }

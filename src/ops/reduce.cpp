@@ -88,7 +88,7 @@ void Reduce::reference(const Evaluation& e) const {
 
 std::optional<Shape> Reduce::on_dims(std::span<const DimTensor> in, const Ints& /*result*/) const {
   const Rows rows(in[0].shape, axes);
-  if (kind == Kind::mean || rows.steps.empty()) return std::nullopt;
+  if (kind == Kind::mean || is_float(in[0].dtype) || rows.steps.empty()) return std::nullopt;
   Shape totals;
   for (const int64_t start : rows.starts) {
     Dim total = in[0].values[start];

@@ -38,10 +38,11 @@ struct Misfit {
   const ShapeRange* range;
 };
 
-std::optional<Misfit> find_misfit(const Variant& variant, std::span<const TensorView> inputs) {
+std::optional<Misfit> find_misfit(const std::vector<Port>& ports, const Profile& profile,
+                                  std::span<const TensorView> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto entry = variant.profile.find(variant.program.inputs[i].name);
-    if (entry == variant.profile.end()) continue;
+    const auto entry = profile.find(ports[i].name);
+    if (entry == profile.end()) continue;
     const ShapeRange& range = entry->second;
     for (size_t axis = 0; axis < range.min.size(); ++axis) {
       const int64_t size = inputs[i].shape[axis];
@@ -88,19 +89,28 @@ void check_input(const Port& port, const TensorView& tensor) {
   if (product(tensor.shape) > 0 && tensor.data == nullptr) fail("input \"{}\" has a null address", port.name);
 }
 
+void check_ranges(const std::vector<Port>& ports, const std::vector<Profile>& profiles,
+                  std::span<const TensorView> inputs) {
+  std::vector<std::string> reasons;
+  for (const Profile& profile : profiles) {
+    const std::optional<Misfit> misfit = find_misfit(ports, profile, inputs);
+    if (!misfit) return;
+    const auto [i, axis, range] = *misfit;
+    reasons.push_back(fmt::format("{}input \"{}\" has size {} on axis {}, outside the range [{}, {}]",
+                                  profiles.size() > 1 ? fmt::format("in profile {}, ", reasons.size()) : "",
+                                  ports[i].name, inputs[i].shape[axis], axis, range->min[axis], range->max[axis]));
+  }
+  fail("{}. Build the engine with wider shapes", join(reasons, "; "));
+}
+
 size_t bind_symbols(const Plan& plan, std::span<const TensorView> inputs, std::span<int64_t> symbols) {
   const std::vector<Port>& ports = plan.program().inputs;
   size_t variant = 0;
-  while (variant < plan.variants.size() && find_misfit(plan.variants[variant], inputs)) ++variant;
+  while (variant < plan.variants.size() && find_misfit(ports, plan.variants[variant].profile, inputs)) ++variant;
   if (variant == plan.variants.size()) {
-    std::vector<std::string> reasons;
-    for (const Variant& each : plan.variants) {
-      const auto [i, axis, range] = find_misfit(each, inputs).value();
-      reasons.push_back(fmt::format("{}input \"{}\" has size {} on axis {}, outside the range [{}, {}]",
-                                    variant > 1 ? fmt::format("in profile {}, ", reasons.size()) : "", ports[i].name,
-                                    inputs[i].shape[axis], axis, range->min[axis], range->max[axis]));
-    }
-    fail("{}. Build the engine with wider shapes", join(reasons, "; "));
+    std::vector<Profile> profiles;
+    for (const Variant& each : plan.variants) profiles.push_back(each.profile);
+    check_ranges(ports, profiles, inputs);
   }
 
   constexpr int64_t kUnset = -1;

@@ -14,6 +14,10 @@ size_t find_port(const std::vector<Port>& ports, std::string_view name, std::str
 /// Checks the type, the rank and the fixed sizes.
 void check_input(const Port& port, const TensorView& tensor);
 
+/// Throws unless one of the profiles holds the tensors, which have passed `check_input`.
+void check_ranges(const std::vector<Port>& ports, const std::vector<Profile>& profiles,
+                  std::span<const TensorView> inputs);
+
 /// Sets the input symbols from tensors that have passed `check_input`, and returns the first variant that holds them.
 size_t bind_symbols(const Plan& plan, std::span<const TensorView> inputs, std::span<int64_t> symbols);
 

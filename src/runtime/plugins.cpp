@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "camshaft/plugin.h"
 #include "ops/plugin.h"
 #include "runtime/stream_queue.h"
@@ -31,8 +32,6 @@ void register_plugin(const std::string& type, PluginFactory factory) {
 
 namespace core {
 namespace {
-
-std::string_view bytes_of(const Tensor& tensor) { return {static_cast<const char*>(tensor.data()), tensor.bytes()}; }
 
 PluginFactory factory_for(std::string_view type) {
   const std::lock_guard lock(registry().mutex);

@@ -1,4 +1,5 @@
-"""Well-known architectures as ONNX files, with real inputs: pretrained, or small and seeded so as to need no network.
+"""Well-known architectures as ONNX files, with real inputs: pretrained, or seeded. Of the seeded ones only Piper
+needs the network, for its graph.
 
 Exports are kept in $CAMSHAFT_TEST_MODELS, if that is set. PyTorch is imported only when one is missing.
 """
@@ -13,9 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 Feeds = dict[str, np.ndarray]
 PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+SENTENCE = "The quick brown fox jumps over the lazy dog."
+PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
 SMALL_STACKS = {
     "d_model": 64,
     "encoder_layers": 2,
@@ -32,10 +36,13 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory()
 
 
+def export_folder() -> Path:
+    return Path(os.environ.get("CAMSHAFT_TEST_MODELS") or _scratch().name)
+
+
 def exported(name: str, pretrained: bool, make: Callable[[], Any], feeds: Feeds, **settings: Any) -> Path:
     """`make` gives a module and a function of it and the inputs. `settings` go to the exporter."""
-    folder = Path(os.environ.get("CAMSHAFT_TEST_MODELS") or _scratch().name)
-    path = folder / f"{name}-{'pretrained' if pretrained else 'seeded'}.onnx"
+    path = export_folder() / f"{name}-{'pretrained' if pretrained else 'seeded'}.onnx"
     if path.exists():
         return path
     import torch
@@ -202,28 +209,51 @@ def detector() -> Path:
     return exported("detector", False, make, picture(False, 96, 128), **settings)
 
 
-def piper() -> tuple[Path, Feeds]:
-    """A pretrained voice, and its inputs for "hello world" with both noise scales at zero."""
+def _piper_outline() -> onnx.ModelProto:
+    """The voice's graph. Each large weight has no elements, and its spread in its doc string."""
+    path = export_folder() / "piper-outline.onnx"
+    if not path.exists():
+        model = onnx.load(_voice_file(PIPER))
+        for weight in model.graph.initializer:
+            if len(weight.raw_data) > 64 and weight.data_type == onnx.TensorProto.FLOAT:
+                values = onnx.numpy_helper.to_array(weight)
+                weight.doc_string, weight.raw_data = json.dumps([float(values.mean()), float(values.std())]), b""
+        onnx.save(model, path)
+    return onnx.load(path)
+
+
+def _voice_file(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    table = json.loads(Path(hf_hub_download("rhasspy/piper-voices", PIPER + ".json")).read_text())["phoneme_id_map"]
-    ids = [table[symbol][0] for symbol in "_".join("^həlˈoʊ wˈɜːld$")]  # noqa: RUF001
-    feeds = {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.float32([0, 1, 0])}
-    return Path(hf_hub_download("rhasspy/piper-voices", PIPER)), feeds
+    return Path(hf_hub_download("rhasspy/piper-voices", name))
 
 
-def spoken_greeting() -> np.ndarray:
-    """Whisper's features for Piper's "hello world"."""
-    import onnxruntime
+def piper(pretrained: bool) -> tuple[Path, Feeds]:
+    """A voice, and its inputs with both noise scales at zero. The pretrained one says SENTENCE."""
+    rng = np.random.default_rng(0)
+    if pretrained:
+        path, table = _voice_file(PIPER), json.loads(_voice_file(PIPER + ".json").read_text())["phoneme_id_map"]
+        ids = [table[symbol][0] for symbol in "_".join(f"^{PHONEMES}$")]
+    else:
+        path, model, ids = Path(_scratch().name) / "piper-seeded.onnx", _piper_outline(), rng.integers(3, 130, 31)
+        for weight in model.graph.initializer:
+            if weight.doc_string:
+                mean, deviation = json.loads(weight.doc_string)
+                weight.raw_data = rng.normal(mean, deviation / 2, weight.dims).astype(np.float32).tobytes()
+        onnx.save(model, path)
+    return path, {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.float32([0, 1, 0])}
+
+
+def whisper_features(speech: np.ndarray) -> np.ndarray:
+    """From Piper's samples."""
     import scipy.signal
     import transformers
 
-    path, feeds = piper()
-    sound = scipy.signal.resample_poly(onnxruntime.InferenceSession(path).run(None, feeds)[0].ravel(), 16000, 22050)
+    sound = np.pad(scipy.signal.resample_poly(speech.ravel(), 16000, 22050), 4000)
     return transformers.WhisperFeatureExtractor()(sound, sampling_rate=16000, return_tensors="np").input_features
 
 
 def decode(model: str, tokens: list[int]) -> str:
     import transformers
 
-    return transformers.AutoTokenizer.from_pretrained(model).decode(tokens)
+    return transformers.AutoTokenizer.from_pretrained(model).decode(tokens, skip_special_tokens=True).strip()

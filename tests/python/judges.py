@@ -28,9 +28,11 @@ def assert_close(actual: np.ndarray, expected: np.ndarray, tolerance: float = 1e
         np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
 
 
-def assert_agrees(model: onnx.ModelProto, *feeds: dict[str, Any], tolerance: float = 1e-5) -> camshaft.Engine:
+def assert_agrees(
+    model: onnx.ModelProto, *feeds: dict[str, Any], tolerance: float = 1e-5, **options: Any
+) -> camshaft.Engine:
     """Builds the model once, and runs it on each set of inputs."""
-    engine, judge = camshaft.build(model, tune=False, allow_fallback=False), session(model)
+    engine, judge = camshaft.build(model, tune=False, allow_fallback=False, **options), session(model)
     for inputs in feeds:
         arrays = {name: np.asarray(value) for name, value in inputs.items()}
         for actual, expected in zip(engine.run(arrays).values(), judge.run(None, arrays), strict=True):

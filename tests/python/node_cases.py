@@ -47,7 +47,7 @@ def is_random(case: Any) -> bool:
     return case.name.startswith("test_bernoulli")
 
 
-def _array(value: Any) -> np.ndarray:
+def as_array(value: Any) -> np.ndarray:
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
@@ -75,12 +75,12 @@ def with_dynamic_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def run(case: Any, dynamic: bool = False) -> Outcome:
+def run(case: Any, dynamic: bool = False, device: str = "auto") -> Outcome:
     try:
-        model = onnx_backend.prepare(with_dynamic_sizes(case.model) if dynamic else case.model, tune=False)
+        model = onnx_backend.prepare(with_dynamic_sizes(case.model) if dynamic else case.model, device, tune=False)
         for inputs, outputs in case.data_sets:
-            for actual, expected in zip(model.run(list(map(_array, inputs))), outputs, strict=True):
-                _compare(case, actual, _array(expected))
+            for actual, expected in zip(model.run(list(map(as_array, inputs))), outputs, strict=True):
+                _compare(case, actual, as_array(expected))
         fallbacks = {layer.kind for layer in model.engine.layers() if layer.fallback} - MAY_FALL_BACK
         assert not fallbacks, f"these layers ran on the reference: {fallbacks}"
     except camshaft.Error as error:

@@ -1,4 +1,4 @@
-"""Whole models against ONNX Runtime. The seeded ones need no network."""
+"""Whole models against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,14 @@ import pytest
 import architectures
 import camshaft
 from judges import session
-from support import relative_error
+from support import random, relative_error
 
 pytestmark = pytest.mark.full
 either_weights = pytest.mark.parametrize("pretrained", [False, True], ids=["seeded", "pretrained"])
 # ImageNet's tabby, tiger cat and Egyptian cat, and COCO's cat.
 IMAGENET_CATS, COCO_CAT = {281, 282, 285}, 17
+# Whisper's tokens. The prompt is: start, English, transcribe, no timestamps.
+TRANSCRIBE_ENGLISH, END_OF_TEXT = [50258, 50259, 50359, 50363], 50257
 
 
 class Checked:
@@ -41,16 +43,23 @@ def test_detr(pretrained):
         assert not pretrained or logits[0, :, :-1].max(0).argmax() == COCO_CAT
 
 
-@either_weights
-def test_whisper(pretrained):
+def transcribe(pretrained, features, tokens, most):
     encoder, decoder = map(Checked, architectures.whisper(pretrained))
-    noise = np.random.default_rng(0).normal(size=(1, 80, 3000)).astype(np.float32)
-    (audio,) = encoder({"features": architectures.spoken_greeting() if pretrained else noise})
-    # Start, English, transcribe, no timestamps.
-    tokens = [50258, 50259, 50359, 50363] if pretrained else [1, 2]
-    for _ in range(4):
-        tokens.append(decoder({"tokens": np.array([tokens]), "audio": audio})[0][0, -1].argmax())
-    assert not pretrained or "world" in architectures.decode("openai/whisper-tiny", tokens).lower()
+    (audio,) = encoder({"features": features})
+    while len(tokens) < most and tokens[-1] != END_OF_TEXT:
+        tokens = [*tokens, decoder({"tokens": np.array([tokens]), "audio": audio})[0][0, -1].argmax()]
+    return tokens
+
+
+def test_seeded_whisper():
+    assert len(transcribe(False, random(1, 80, 3000), [1, 2], 6)) == 6
+
+
+def test_pretrained_whisper_hears_what_pretrained_piper_says():
+    path, inputs = architectures.piper(True)
+    (speech,) = Checked(path)(inputs)
+    tokens = transcribe(True, architectures.whisper_features(speech), TRANSCRIBE_ENGLISH, 30)
+    assert architectures.decode("openai/whisper-tiny", tokens) == architectures.SENTENCE
 
 
 @either_weights
@@ -65,10 +74,12 @@ def test_gpt2_generates_with_its_cache(pretrained):
     assert past["past0"].shape[2] == 24
 
 
-def test_pretrained_piper_speaks():
-    path, inputs = architectures.piper()
-    (sound,) = Checked(path)(inputs)
-    assert sound.size > 10_000
+def test_seeded_piper():
+    path, inputs = architectures.piper(False)
+    model = Checked(path)
+    for length in (31, 12):
+        (sound,) = model(inputs | {"input": inputs["input"][:, :length], "input_lengths": np.array([length])})
+        assert sound.size >= 256 * length
 
 
 def test_seeded_detector_ends_in_suppression():

@@ -51,6 +51,14 @@ def test_scan_along_any_axis_in_either_direction():
     assert_agrees(model, *({"start": random(2), "x": random(2, n, seed=1)} for n in (5, 1)))
 
 
+def test_the_first_scan_has_a_batch_and_a_length_for_each_sample():
+    text = """(int64[B] lengths, float[B, 2] start, float[B, T, 2] x) => (float[B, 2] last, float[B, T, 2] all) {
+        last, all = Scan(lengths, start, x) <num_scan_inputs = 1, directions = [1],
+            body = step (float[2] s, float[2] v) => (float[2] next, float[2] out) {
+                next = Sub(v, s)  out = Mul(next, v) }> }"""
+    assert_agrees(parse(text, 8), {"lengths": [4, 1, 3], "start": random(3, 2), "x": random(3, 4, 2, seed=1)})
+
+
 def test_sequences_of_known_length():
     model = parse("""(float[N, 3] x, int64 which) => (float[N, 4] y, float[N] picked) {
         three = Constant<value = int64 {3}>()

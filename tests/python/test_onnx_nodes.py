@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import pytest
 
-import camshaft
 import node_cases
 from camshaft import onnx_backend
 from support import ROOT, refusal, relu
@@ -22,12 +21,10 @@ REFUSED = {
 }
 # These expect FP32 rounding noise, to within less than its size, where the exact result is zero.
 NOISY = ("dft_inverse", "dft_inverse_opset19")
-# Tensor cores take the softmax's weights in FP16, so on a GPU a few elements are two FP16 steps off, and these miss.
-ROUNDED = ("attention_4d_fp16", "attention_4d_causal_fp16", "attention_4d_causal_fp16_expanded")
 
 
 def is_as_expected(name, case, outcome):
-    if name in NOISY + ROUNDED:
+    if name in NOISY:
         return outcome.verdict != "refused"
     for prefix, words in REFUSED.items():
         if name.startswith(prefix):
@@ -54,27 +51,21 @@ def test_dynamic_sizes_change_no_answer(shard):
     for name, case in sorted(node_cases.cases().items())[shard::SHARDS]:
         outcome = node_cases.run(case, dynamic=True)
         # Random numbers for a dynamic shape come from another generator.
-        excused = name.startswith("training_dropout") or "must have a fixed size" in outcome.detail
-        if not (excused or is_as_expected(name, case, outcome)):
+        if not (name.startswith("training_dropout") or is_as_expected(name, case, outcome)):
             surprises.append(f"{name}: {outcome.verdict}: {outcome.detail}")
     assert not surprises, "\n".join(surprises)
 
 
 @pytest.mark.parametrize("name", NOISY)
-def test_the_noisy_cases_have_the_exact_result(name):
+def test_the_noisy_cases_miss_only_where_the_exact_result_does(name):
     case = node_cases.cases()[name]
-    inputs = case.data_sets[0][0]
-    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
-    (actual,) = onnx_backend.run_model(case.model, inputs)
-    np.testing.assert_allclose(actual, np.stack([exact.real, exact.imag], -1), case.rtol, case.atol)
-
-
-@pytest.mark.parametrize("name", ROUNDED)
-def test_the_rounded_cases_miss_only_on_a_gpu_and_by_two_steps(name):
-    case = node_cases.cases()[name]
-    assert not camshaft.build(relu()).device.id.startswith("cpu") or node_cases.run(case).verdict == "passed"
     inputs, (expected,) = case.data_sets[0]
-    np.testing.assert_array_max_ulp(onnx_backend.run_model(case.model, inputs)[0], expected, 2)
+    spectrum = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    exact = np.stack([spectrum.real, spectrum.imag], -1)
+    (actual,) = onnx_backend.run_model(case.model, inputs)
+    np.testing.assert_allclose(actual, exact, rtol=1e-7, atol=1e-12)
+    passes, exact_passes = (np.isclose(x, expected, case.rtol, case.atol) for x in (actual, exact))
+    np.testing.assert_array_equal(passes, exact_passes)
 
 
 def test_the_manual_lists_every_operator_of_the_standard():

@@ -97,12 +97,6 @@ Value Array::value() const {
 int64_t Array::axis(int64_t axis) const { return ops::normal_axis(axis, shape().size()); }
 const Dim& Array::size(int64_t axis) const { return shape()[this->axis(axis)]; }
 
-int64_t Array::static_size(int64_t axis) const {
-  if (!size(axis).is_static())
-    fail("axis {} of {} must have a fixed size; fix the shapes of the model's inputs", axis, type().str());
-  return size(axis).value();
-}
-
 Shape Array::sizes(int64_t first, int64_t last) const {
   if (first < 0 || first > last || last > rank()) fail("{} has too few axes", type().str());
   return {shape().begin() + first, shape().begin() + last};

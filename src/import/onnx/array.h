@@ -54,8 +54,6 @@ class Array {
   /// `axis` in [0, rank).
   int64_t axis(int64_t axis) const;
   const Dim& size(int64_t axis) const;
-  /// Throws unless the size is static.
-  int64_t static_size(int64_t axis) const;
   /// The sizes of the axes in [first, last), or from `first` on.
   Shape sizes(int64_t first, int64_t last) const;
   Shape sizes(int64_t first) const { return sizes(first, rank()); }

@@ -84,10 +84,12 @@ Tensor Call::known(const Array& x, std::string_view what) const {
     if (const std::optional<Tensor> tensor = b.evaluate(x.value())) return *tensor;
   }
   scope_.ask_for_inputs_behind(x.value());
-  fail(
-      "{} must be known when the model is built, but depends on dynamic sizes or large inputs; fix the shapes of the "
-      "model's inputs, or make it a constant",
-      what);
+  scope_.ask_for_sizes_behind(x.value());
+  fail("{} must be known before the model runs, but depends on data or on dynamic sizes; make it a constant", what);
+}
+
+int64_t Call::known_size(const Dim& size, std::string_view what) const {
+  return size.is_static() ? size.value() : to_ints(known(size_array(b, size), what))[0];
 }
 
 Ints Call::known_ints(size_t input, std::string_view what) {

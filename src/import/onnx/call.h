@@ -70,6 +70,7 @@ class Call {
 
   /// A value that decides the graph's structure. Throws `NeedsValues` if it comes from the model's inputs.
   Tensor known(const Array& x, std::string_view what) const;
+  int64_t known_size(const Dim& size, std::string_view what) const;
   Ints known_ints(size_t input, std::string_view what);
   int64_t known_int(size_t input, std::string_view what);
   /// The elements of an integer array as sizes, which may be read at run time. Their number must be static.

@@ -144,7 +144,8 @@ auto naming_model(const ImportOptions& options, const Work& work) try {
 }  // namespace
 
 NeedsValues::NeedsValues(std::vector<std::string> inputs)
-    : Error(fmt::format("the model's structure depends on the values of these inputs: {}", join(inputs))),
+    : Error(inputs.empty() ? "the model's structure depends on the dynamic sizes of its inputs"
+                           : "the model's structure depends on the values of " + join(inputs)),
       inputs_(std::move(inputs)) {}
 
 Graph import_model(const Blob& model, const ImportOptions& options) {

@@ -26,7 +26,8 @@ struct ImportOptions {
 };
 
 /// The graph's structure depends on the values of some inputs, such as axes. Import again with them in `known_values`.
-/// That may in turn name others, though never the same ones.
+/// That may in turn name others, though never the same ones. If it names none, it is the inputs' sizes that the
+/// structure depends on: import again with all of them in `fixed_sizes`.
 class NeedsValues : public Error {
  public:
   explicit NeedsValues(std::vector<std::string> inputs);

@@ -46,7 +46,8 @@ Values add_operator(GraphBuilder& builder, const std::string& type, const Values
   }
   return results;
 } catch (const NeedsValues& needs) {
-  fail("it needs a constant where it has a value that depends on the input {}", join(needs.inputs()));
+  fail("it needs a constant where it has a value that depends on {}",
+       needs.inputs().empty() ? "dynamic sizes" : "the input " + join(needs.inputs()));
 }
 
 std::vector<std::string> operator_names() {

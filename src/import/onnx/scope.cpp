@@ -163,8 +163,7 @@ Items Scope::run(const GraphProto& graph, const Items& inputs) {
   Problems problems;
   for (const NodeProto* node : needed_nodes(graph)) visit(*node, problems);
   if (!problems.errors.empty()) throw NodeErrors(std::move(problems.errors));
-  if (!problems.needed_inputs.empty())
-    throw NeedsValues({problems.needed_inputs.begin(), problems.needed_inputs.end()});
+  if (problems.needs_values) throw NeedsValues({problems.needed_inputs.begin(), problems.needed_inputs.end()});
 
   Items outputs;
   for (const ValueProto& output : graph.outputs) outputs.push_back(find(output.name));
@@ -214,6 +213,7 @@ void Scope::visit(const NodeProto& node, Problems& problems) {
   } catch (const Abandoned&) {
     throw;
   } catch (const NeedsValues& needs) {
+    problems.needs_values = true;
     problems.needed_inputs.insert(needs.inputs().begin(), needs.inputs().end());
   } catch (const NodeErrors& inner) {
     for (const std::string& line : inner.lines()) problems.errors.push_back(label_of(node) + ": " + line);
@@ -308,13 +308,24 @@ Items Scope::call_function(const FunctionProto& function, Call& call) {
 }
 
 void Scope::ask_for_inputs_behind(Value value) const {
-  std::set<std::string> names;
-  collect_inputs_behind(value, names);
-  if (!names.empty()) throw NeedsValues({names.begin(), names.end()});
+  Sources sources;
+  collect_sources(value, sources);
+  if (!sources.small_inputs.empty()) throw NeedsValues({sources.small_inputs.begin(), sources.small_inputs.end()});
 }
 
-void Scope::collect_inputs_behind(Value value, std::set<std::string>& names) const {
-  if (parent_ != nullptr && body_ == nullptr) return parent_->collect_inputs_behind(value, names);
+void Scope::ask_for_sizes_behind(Value value) const {
+  Sources sources;
+  collect_sources(value, sources);
+  const Scope* root = this;
+  while (root->parent_ != nullptr) root = root->parent_;
+  const Graph& model = root->builder_.graph();
+  const auto is_dynamic = [&](const NamedValue& input) { return !is_static(model.type(input.value).shape); };
+  if (!sources.others && std::any_of(model.inputs().begin(), model.inputs().end(), is_dynamic))
+    throw NeedsValues(std::vector<std::string>());
+}
+
+void Scope::collect_sources(Value value, Sources& sources) const {
+  if (parent_ != nullptr && body_ == nullptr) return parent_->collect_sources(value, sources);
   const Graph& graph = builder_.graph();
   std::map<int32_t, Value> read_from;
   for (const Node& node : graph.nodes()) {
@@ -342,13 +353,18 @@ void Scope::collect_inputs_behind(Value value, std::set<std::string>& names) con
   for (const NamedValue& input : graph.inputs()) {
     if (!seen.contains(input.value)) continue;
     if (body_ != nullptr) {
-      if (const Value source = body_->source_of(input.value)) parent_->collect_inputs_behind(source, names);
+      const Value source = body_->source_of(input.value);
+      source ? parent_->collect_sources(source, sources) : void(sources.others = true);
       continue;
     }
     // A list of axes may have a dynamic length, but an array of data is not worth a plan for each of its values.
     const Type& type = graph.type(input.value);
     const Dim count = element_count(type.shape);
-    if (count.is_static() ? count.value() <= kMaxSpecialisedElements : type.rank() == 1) names.insert(input.name);
+    if (count.is_static() ? count.value() <= kMaxSpecialisedElements : type.rank() == 1) {
+      sources.small_inputs.insert(input.name);
+    } else {
+      sources.others = true;
+    }
   }
 }
 

@@ -58,11 +58,20 @@ class Scope {
 
   /// Throws `NeedsValues` if `value` depends on small inputs of the model.
   void ask_for_inputs_behind(Value value) const;
+  /// Throws `NeedsValues` if `value` would be known were the sizes of the model's inputs fixed.
+  void ask_for_sizes_behind(Value value) const;
 
  private:
   struct Problems {
     std::vector<std::string> errors;
     std::set<std::string> needed_inputs;
+    bool needs_values = false;
+  };
+
+  /// What a value is computed from, besides constants and sizes.
+  struct Sources {
+    std::set<std::string> small_inputs;
+    bool others = false;
   };
 
   Item find(std::string_view name);
@@ -73,7 +82,7 @@ class Scope {
   std::vector<AttributeProto> attributes_of(const NodeProto& node) const;
   void list_unknown_operators(const NodeProto& node, std::vector<std::string>& errors,
                               std::set<const FunctionProto*>& seen, int depth) const;
-  void collect_inputs_behind(Value value, std::set<std::string>& names) const;
+  void collect_sources(Value value, Sources& sources) const;
 
   Import& import_;
   GraphBuilder& builder_;

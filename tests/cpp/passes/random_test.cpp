@@ -36,6 +36,8 @@ class RandomNet {
   int64_t between(int64_t least, int64_t most) { return least + below(most - least + 1); }
   bool chance(int one_in) { return below(one_in) == 0; }
   int64_t size() { return std::array{1, 2, 3, 4, 4, 6, 7, 8, 8, 16}[below(10)]; }
+  /// Now and then wide enough for the tensor cores' kernels.
+  int64_t width() { return chance(5) ? std::array{24, 32, 33, 64}[below(4)] : size(); }
   int64_t axis_of(X x) { return below(x.shape().size()); }
   X recent() { return chance(4) ? values_[below(values_.size())] : values_.back(); }
   static int64_t elements(X x) { return element_count(x.shape()).eval(Ints(4, 3)); }
@@ -171,7 +173,7 @@ class RandomNet {
 
   X linear(X x) {
     const bool bias = chance(2);
-    return x.shape().size() >= 2 && x.shape().back().is_static() ? x.linear(size(), bias) : x;
+    return x.shape().size() >= 2 && x.shape().back().is_static() ? x.linear(width(), bias) : x;
   }
 
   X conv(X x) {
@@ -179,14 +181,14 @@ class RandomNet {
     if (shape.size() != 4 || !shape[1].is_static()) return reshape(x);
     if (chance(5) && shape[2].lower() >= 2 && shape[3].lower() >= 2) return x.max_pool(2, between(1, 2));
     const int64_t groups = chance(4) ? shape[1].value() : 1, taps = chance(2) ? 1 : 3, stride = between(1, 2);
-    const X y = x.conv(groups > 1 || chance(2) ? shape[1].value() : size(), taps, stride, -1, groups);
+    const X y = x.conv(groups > 1 || chance(2) ? shape[1].value() : width(), taps, stride, -1, groups);
     return chance(2) ? y.batch_norm() : y;
   }
 
   X attention(X x) {
     if (x.shape().size() < 2 || !x.shape().back().is_static()) return x;
-    const int64_t width = size();
-    const X q = x.linear(width), k = x.linear(width), v = linear(x);
+    const int64_t depth = width();
+    const X q = x.linear(depth), k = x.linear(depth), v = linear(x);
     X scores = (chance(2) ? q * 0.5 : q).matmul(k.transpose(passes::matrix_transpose_order(x.shape().size())));
     if (chance(2)) scores = binary(scores);
     if (chance(2)) {
@@ -215,35 +217,41 @@ uint64_t setting(const char* name, uint64_t otherwise) {
 }
 
 /// A null back end is the reference.
+void check_random_graph(const std::shared_ptr<Backend>& backend, Precision precision, uint64_t seed) {
+  RandomNet random(seed);
+  const Graph original = random.net.finish(random.outputs);
+  const std::vector<Tensor>& inputs = random.net.inputs();
+  const std::vector<Tensor> expected = run_reference(original, inputs);
+  passes::Options options{precision};
+  if (precision == Precision::int8) calibrate(options, original, inputs);
+  const Graph graph = compile(original, options);
+  const std::vector<Tensor> actual = backend ? run_on(backend, graph, inputs) : run_reference(graph, inputs);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    ASSERT_LE(difference(actual[i], expected[i]), tolerance(precision)) << original.str() << "became\n" << graph.str();
+  }
+}
+
+/// A failure does not end the search.
 void check_random_graphs(const std::shared_ptr<Backend>& backend, Precision precision, uint64_t count) {
   const uint64_t first = setting("CAMSHAFT_TEST_SEED", 0);
   for (uint64_t seed = first; seed < first + setting("CAMSHAFT_TEST_GRAPHS", count); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    RandomNet random(seed);
-    const Graph original = random.net.finish(random.outputs);
-    const std::vector<Tensor>& inputs = random.net.inputs();
-    const std::vector<Tensor> expected = run_reference(original, inputs);
-    passes::Options options{precision};
-    if (precision == Precision::int8) calibrate(options, original, inputs);
-    const Graph graph = compile(original, options);
-    const std::vector<Tensor> actual = backend ? run_on(backend, graph, inputs) : run_reference(graph, inputs);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      ASSERT_LE(difference(actual[i], expected[i]), tolerance(precision)) << original.str() << "became\n"
-                                                                          << graph.str();
-    }
+    EXPECT_NO_THROW(check_random_graph(backend, precision, seed));
   }
+}
+
+void check_on_gpu(Precision precision) {
+  if (!gpu()) GTEST_SKIP() << "There is no GPU.";
+  check_random_graphs(gpu(), precision, 10);
 }
 
 TEST(RandomGraphs, KeepTheirMeaning) { check_random_graphs(nullptr, Precision::fp32, 300); }
 TEST(RandomGraphs, KeepTheirMeaningInHalfPrecision) { check_random_graphs(nullptr, Precision::fp16, 200); }
 TEST(RandomGraphs, StayCloseInInt8) { check_random_graphs(cpu::make_backend(2), Precision::int8, 100); }
 TEST(RandomGraphs, RunOnTheCpu) { check_random_graphs(cpu::make_backend(2), Precision::fp32, 200); }
-
-TEST(RandomGraphs, RunOnTheGpu) {
-  if (!gpu()) GTEST_SKIP() << "There is no GPU.";
-  check_random_graphs(gpu(), Precision::fp32, 10);
-  check_random_graphs(gpu(), Precision::fp16, 10);
-}
+TEST(RandomGraphs, RunOnTheGpu) { check_on_gpu(Precision::fp32); }
+TEST(RandomGraphs, RunOnTheGpuInHalfPrecision) { check_on_gpu(Precision::fp16); }
+TEST(RandomGraphs, RunOnTheGpuInInt8) { check_on_gpu(Precision::int8); }
 
 }  // namespace
 }  // namespace camshaft::core::test

@@ -103,7 +103,11 @@ DEVICE void update_softmax(Running& sums, Scores& scores, int live) {
       for (int j = 0; j < kKeys / 8; ++j) {
         if (j > 1 && j / 2 * 16 >= live) break;
         UNROLL
-        for (int i = 2 * half; i < 2 * half + 2; ++i) total += scores[t][j][i] = weight_of(scores[t][j][i], base);
+        for (int i = 2 * half; i < 2 * half + 2; ++i) {
+          const f32 weight = scores[t][j][i] = weight_of(scores[t][j][i], base);
+          // The product takes rounded weights. Over few keys that does not average out, so the total takes them too.
+          total += kFewKeys ? widen(narrow<T>(weight)) : weight;
+        }
       }
       sums.largest[t][half] = largest, sums.total[t][half] = total;
       UNROLL

@@ -176,6 +176,7 @@ Recipe mma_recipe(const Problem& problem, const Tactic& tactic, const Target& ta
   recipe.define("kTiles", tiling.tiles);
   recipe.define("kKeys", tiling.keys);
   recipe.define("kStages", tiling.stages);
+  recipe.define("kFewKeys", sizes.keys.upper() <= 32);
   recipe.define("kResidentBlocks", tiling.resident_blocks(problem, target));
   recipe.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, tiling.block_queries()), tiling.threads(),
                     tiling.shared_bytes(sizes)});

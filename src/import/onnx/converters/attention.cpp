@@ -148,7 +148,7 @@ Results causal_conv_with_state(Call& c) {
   const Dim memory = weights.size(2) - 1;
   if (c.has(3)) require_equal(c.b, c[3].size(2), memory, "the length of the past state");
   const Array padded = c.has(3) ? concat({c[3], x}, 2) : x.pad(2, memory, 0);
-  const ops::Conv conv{{{1}, {1}, {0}, {0}}, weights.static_size(0)};
+  const ops::Conv conv{{{1}, {1}, {0}, {0}}, c.known_size(weights.size(0), "the number of channels")};
   Array y = biased(padded.channels_last().through(conv, {weights.channels_last()}), c.optional(2));
   if (c.choice("activation", {"none", "silu", "swish"}) != "none") y = y.apply(Opcode::silu);
   return Arrays{y.channels_first(), padded.slice(2, x.size(2), memory)};
@@ -174,7 +174,7 @@ Array merge_heads(const Array& x) { return x.transpose({0, 2, 1, 3}).regroup(2, 
 
 double read_scale(Call& c, Array& q, bool zero_is_default) {
   if (c.has_attribute("scale") && !(zero_is_default && c.real("scale") == 0)) return c.real("scale");
-  if (q.size(-1).is_static()) return 1 / std::sqrt(static_cast<double>(q.static_size(-1)));
+  if (q.size(-1).is_static()) return 1 / std::sqrt(static_cast<double>(q.size(-1).value()));
   q = q * size_array(c.b, q.size(-1)).cast(DType::f64).apply(Opcode::rsqrt).cast(q.dtype());
   return 1;
 }

@@ -1,6 +1,7 @@
 // If, Loop and Scan. What is known at build time is resolved there.
 #include "import/onnx/converters/tables.h"
 #include "import/onnx/scope.h"
+#include "ops/make.h"
 
 namespace camshaft::core::onnx {
 namespace {
@@ -39,6 +40,12 @@ std::string structure_of(const Items& items) {
   return join(parts);
 }
 
+/// PyTorch exports squeeze(axis) as a test of whether a size is 1, and its callers count on it being so.
+bool is_squeeze_if_possible(const GraphProto& then_graph, const GraphProto& else_graph) {
+  return !then_graph.nodes.empty() && then_graph.nodes.back().type == "Squeeze" && else_graph.nodes.size() == 1 &&
+         else_graph.nodes[0].type == "Identity";
+}
+
 Results branch(Call& c) {
   const GraphProto &then_graph = c.graph("then_branch"), &else_graph = c.graph("else_branch");
   const Array condition = c.scalar(0);
@@ -51,13 +58,14 @@ Results branch(Call& c) {
   const Items others = c.scope().run_nested(else_graph, {}, &else_body);
   if (structure_of(results) != structure_of(others)) {
     c.scope().ask_for_inputs_behind(condition.value());
-    // PyTorch exports squeeze(axis) as a test of whether a size is 1, and its callers count on it being so.
-    if (const std::optional<Shape> formula = c.b.dims(condition.value())) {
+    const std::optional<Shape> formula = c.b.dims(condition.value());
+    if (formula && is_squeeze_if_possible(then_graph, else_graph)) {
       c.b.require((*formula)[0],
                   "its branches differ in rank, so the condition must hold; to take the other branch, fix the shapes "
                   "of the model's inputs");
       return only(true);
     }
+    c.scope().ask_for_sizes_behind(condition.value());
     fail("its branches must agree in type and rank, but give {} and {}", structure_of(results), structure_of(others));
   }
   const Arrays joined = add_if(condition, then_body, all_arrays(results), else_body, all_arrays(others));
@@ -164,9 +172,17 @@ Results scan(Call& c) {
     return results;
   };
   if (!batched) return scan_one(c.scope(), inputs);
-  return scan_first_axis({}, inputs, [&](Body& body, const Arrays& operands) {
+  Arrays per_sample = inputs;
+  if (c.has(0)) per_sample.push_back(c[0]);
+  return scan_first_axis({}, per_sample, [&](Body& body, Arrays operands) {
     Scope scope = c.scope().child(&body);
-    return scan_one(scope, operands);
+    if (!c.has(0)) return scan_one(scope, operands);
+    const Dim longest = operands[states].size(0), length = ops::read_dims(body.b, operands.back().value(), 0)[0];
+    operands.pop_back();
+    for (int64_t i = states; i < std::ssize(operands); ++i) operands[i] = operands[i].slice(0, 0, length);
+    Arrays results = scan_one(scope, operands);
+    for (int64_t i = states; i < std::ssize(results); ++i) results[i] = results[i].pad(0, 0, longest - length);
+    return results;
   });
 }
 

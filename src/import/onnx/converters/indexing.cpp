@@ -36,14 +36,15 @@ struct Picked {
   Shape shape;
 };
 
-Picked pick_rows(const Array& data, const Array& indices, int64_t batch_axes) {
-  const int64_t depth = indices.static_size(-1), outer = indices.rank() - 1;
+Picked pick_rows(Call& c, int64_t batch_axes) {
+  const Array data = c[0], indices = c[1];
+  const int64_t depth = c.known_size(indices.size(-1), "the last size of the indices"), outer = indices.rank() - 1;
   if (batch_axes < 0 || batch_axes > outer || batch_axes + depth > data.rank()) {
     fail("indices {} with {} batch axes do not address the data {}", indices.type().str(), batch_axes,
          data.type().str());
   }
   for (int64_t axis = 0; axis < batch_axes; ++axis)
-    require_equal(data.builder(), indices.size(axis), data.size(axis), "the indices' batch size");
+    require_equal(c.b, indices.size(axis), data.size(axis), "the indices' batch size");
   const int64_t inner = data.rank() - batch_axes - depth;
   Picked picked{same_axes(batch_axes), joined(indices.sizes(0, outer), data.sizes(batch_axes + depth))};
   for (int64_t i = 0; i < depth; ++i)
@@ -53,12 +54,12 @@ Picked pick_rows(const Array& data, const Array& indices, int64_t batch_axes) {
 }
 
 Results gather_nd(Call& c) {
-  const Picked picked = pick_rows(c[0], c[1], c.integer("batch_dims", 0));
+  const Picked picked = pick_rows(c, c.integer("batch_dims", 0));
   return gather(c[0], picked.coordinates, picked.shape);
 }
 
 Results scatter_nd(Call& c) {
-  const Picked picked = pick_rows(c[0], c[1], 0);
+  const Picked picked = pick_rows(c, 0);
   return scatter(c[0], picked.coordinates, c[2].broadcast_to(picked.shape), read_reduction(c));
 }
 

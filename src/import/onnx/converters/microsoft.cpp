@@ -32,12 +32,14 @@ Results fused_matmul(Call& c) {
 template <bool center>
 Results skip_layer_norm(Call& c) {
   const Array sum = biased(biased(c[0], c.optional(center ? 4 : 3)), c[1]).stored();
-  if (c.wants(1) || c.wants(2))
-    fail("the mean and the inverse deviation are outputs for training, which is not supported");
-  return Arrays{layer_norm(sum, c[2], center ? c.optional(3) : Array(), -1, c.real("epsilon", kDefaultEpsilon), center),
-                {},
-                {},
-                sum};
+  const double epsilon = c.real("epsilon", kDefaultEpsilon);
+  Arrays results = {layer_norm(sum, c[2], center ? c.optional(3) : Array(), -1, epsilon, center), {}, {}, sum};
+  if (c.wants(1) || c.wants(2)) {
+    const Array x = sum.cast(DType::f32), mean = x.mean({-1}), deviation = center ? x - mean : x;
+    results[1] = center ? mean : full(c.b, DType::f32, mean.shape(), 0);
+    results[2] = ((deviation * deviation).mean({-1}) + epsilon).apply(Opcode::rsqrt);
+  }
+  return results;
 }
 
 Results simplified_layer_norm(Call& c) {
@@ -101,8 +103,8 @@ Results multi_head_attention(Call& c) {
     if (!c.has(input)) continue;
     const Array x = c[input];
     if (x.rank() != 5) qkv.push_back(x.rank() == 3 ? split_heads(x, heads) : x);
-    for (int64_t i = 0; x.rank() == 5 && i < std::min<int64_t>(x.static_size(3), 4); ++i)
-      qkv.push_back(x.at(3, i).transpose({0, 2, 1, 3}));
+    const int64_t packed = x.rank() == 5 ? c.known_size(x.size(3), "the number of packed operands") : 0;
+    for (int64_t i = 0; i < std::min<int64_t>(packed, 4); ++i) qkv.push_back(x.at(3, i).transpose({0, 2, 1, 3}));
   }
   require_equal(c.b, std::ssize(qkv), 3, "the number of queries, keys and values");
   Dim start = 0;

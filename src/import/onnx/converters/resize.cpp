@@ -65,8 +65,8 @@ Array element(const Array& list, int64_t index) {
   if (b.graph().made_by<ops::Concat>(value) != nullptr && is_static(list.shape())) {
     for (const Value part : Values(b.graph().producer(value)->inputs)) {
       const Array piece(b, part);
-      if (index < piece.static_size(0)) return element(piece, index);
-      index -= piece.static_size(0);
+      if (index < piece.size(0).value()) return element(piece, index);
+      index -= piece.size(0).value();
     }
   }
   return list.at(0, index).cast(DType::f64);

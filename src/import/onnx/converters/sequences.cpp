@@ -59,7 +59,8 @@ Results split_to_sequence(Call& c) {
   if (c.has(1) && c[1].rank() != 0) {
     sizes = c.dims(c[1], 0);
   } else {
-    const int64_t part = c.has(1) ? c.known_int(1, "the size of the parts") : 1, whole = x.static_size(axis);
+    const int64_t part = c.has(1) ? c.known_int(1, "the size of the parts") : 1;
+    const int64_t whole = c.known_size(x.size(axis), "the length of a sequence");
     if (part < 1 || whole / part > kMaxLength) fail("{} elements cannot be split into parts of {}", whole, part);
     for (int64_t left = whole; left > 0; left -= part) sizes.emplace_back(std::min(left, part));
   }

@@ -62,8 +62,8 @@ Complex transform(const Complex& x, const Dim& kept, double sign) {
 }
 
 /// From an array whose last axis holds a real number, or the two parts of a complex one.
-Complex parts_of(const Array& x) {
-  const int64_t parts = x.static_size(-1);
+Complex parts_of(const Call& c, const Array& x) {
+  const int64_t parts = c.known_size(x.size(-1), "the last size");
   if (parts != 1 && parts != 2)
     fail("the last size must be 1 (real) or 2 (complex), but the input is {}", x.type().str());
   return {x.at(-1, 0).cast(DType::f64), parts == 2 ? x.at(-1, 1).cast(DType::f64) : Array()};
@@ -83,7 +83,7 @@ Results dft(Call& c) {
                      : to_real ? 2 * x.size(axis) - 2
                                : x.size(axis),
             half = floor_div(length, 2) + 1;
-  Complex signal = parts_of(x).each([&](const Array& part) { return resized(part.move_axis(axis, -1), length); });
+  Complex signal = parts_of(c, x).each([&](const Array& part) { return resized(part.move_axis(axis, -1), length); });
   if (to_real) {
     // Each frequency of the first half stands for its mirror image too.
     const Array twice = iota(c.b, length) * 2,
@@ -106,7 +106,7 @@ Results stft(Call& c) {
               "a frame of {} with a step of {} does not fit a signal of {}", {length, step, x.size(1)});
   const Array positions =
       (iota(c.b, max(floor_div(x.size(1) - length, step) + 1, 0)) * step).unsqueeze({1}) + iota(c.b, length);
-  const Complex frames = parts_of(x).each([&](const Array& part) {
+  const Complex frames = parts_of(c, x).each([&](const Array& part) {
     return c.has(2) ? part.take(positions, 1) * c[2].cast(DType::f64).reshape({length}) : part.take(positions, 1);
   });
   const Complex result = transform(frames, c.flag("onesided", true) ? floor_div(length, 2) + 1 : length, -1);
@@ -154,7 +154,7 @@ Results tf_idf(Call& c) {
   const Array pool = vector_of(c.integers("pool_int64s"));
   const Ints columns = c.integers("ngram_indexes");
   Ints starts = c.integers("ngram_counts");
-  starts.push_back(pool.static_size(0));
+  starts.push_back(pool.size(0).value());
   const int64_t shortest = c.positive("min_gram_length"), longest = c.positive("max_gram_length"),
                 skips = c.integer("max_skip_count");
   if (columns.empty() || skips > 1024) fail("it needs ngram_indexes, and a max_skip_count of at most 1024");

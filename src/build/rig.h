@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/session.h"
+
+namespace camshaft::core {
+
+/// A queue and the memory in which the builder runs a variant itself, on inputs that stay on the device.
+class Rig {
+ public:
+  /// `plan` and `variant` outlive this. The inputs are on the host, and are converted to their ports' types.
+  Rig(const Plan& plan, const Variant& variant, const std::vector<Tensor>& inputs);
+
+  /// Runs the kernels that the variant has now.
+  Executor executor();
+  Queue& queue() const { return *queue_; }
+  std::span<void* const> inputs() const { return addresses_; }
+
+ private:
+  const Plan& plan_;
+  const Variant& variant_;
+  std::unique_ptr<Queue> queue_;
+  QueueScope scope_;
+  Arena activations_, outputs_;
+  std::vector<std::shared_ptr<void>> placed_;
+  std::vector<void*> addresses_;
+};
+
+}  // namespace camshaft::core
