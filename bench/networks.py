@@ -72,9 +72,7 @@ class Yolo(nn.Module):
             for i, blocks in enumerate((1, 2, 2, 1))
         )
         self.before_pools, self.after_pools = unit(16 * w, 8 * w), unit(32 * w, 16 * w)
-        self.neck = nn.ModuleList(
-            SplitStage(a * w, b * w, 1, False) for a, b in ((24, 8), (12, 4), (12, 8), (24, 16))
-        )
+        self.neck = nn.ModuleList(SplitStage(a * w, b * w, 1, False) for a, b in ((24, 8), (12, 4), (12, 8), (24, 16)))
         self.shrink = nn.ModuleList(unit(c * w, c * w, 3, 2) for c in (4, 8))
 
         def branch(inputs: int, width: int, outputs: int) -> nn.Module:

@@ -71,7 +71,8 @@ nb::list check_layers(const SharedEngine& engine, nb::handle given) {
 
 Ranges ranges_in(nb::handle given) {
   Ranges ranges;
-  for (const auto& [name, range] : nb::cast<nb::dict>(given)) ranges[nb::cast<std::string>(name)] = nb::cast<double>(range);
+  for (const auto& [name, range] : nb::cast<nb::dict>(given))
+    ranges[nb::cast<std::string>(name)] = nb::cast<double>(range);
   return ranges;
 }
 
@@ -150,8 +151,9 @@ std::span<const std::byte> bytes_of(const nb::bytes& bytes) {
 void bind_build(nb::module_& module) {
   module.def("check", check_layers);
   module.def("ranges_of", [](const SharedEngine& engine) { return dict_of(ranges_of(engine.engine())); });
-  module.def("read_calibration_cache",
-             [](const nb::bytes& cache) { return dict_of(read_calibration_cache({cache.c_str(), cache.size()})); });
+  module.def("read_calibration_cache", [](const nb::bytes& cache) {
+    return dict_of(read_calibration_cache({cache.c_str(), cache.size()}));
+  });
   module.def("write_calibration_cache", [](nb::handle ranges, int method) {
     return text(write_calibration_cache(ranges_in(ranges), static_cast<Calibration>(method)));
   });

@@ -84,8 +84,7 @@ Engine build_onnx(const Blob& model, const std::string& name, const std::string&
       making.build(core::onnx::import_model(model, import), options, std::move(results));
     } catch (const core::onnx::NeedsValues& needs) {
       const bool by_size = needs.inputs().empty();
-      if (has_ranges || options.tolerance || !options.layer_precisions.empty() || options.selector ||
-          options.tactics) {
+      if (has_ranges || options.tolerance || !options.layer_precisions.empty() || options.selector || options.tactics) {
         core::fail("{}, so samples, ranges, layer precisions and chosen tactics cannot apply. {}", needs.what(),
                    by_size ? "Fix the shapes" : "Make those inputs constants");
       }

@@ -70,10 +70,8 @@ Precision Optimizer::supported_precision() const {
   const DeviceInfo& device = backends_.device->device();
   Precision precision = options_.precision;
   if (backends_.device->is_host()) {
-    if (precision == Precision::tf32) monitor_.log(Severity::info, "the CPU has no TF32, so it computes in FP32");
-    if (precision != Precision::fp32 && precision != Precision::tf32) {
+    if (precision != Precision::fp32)
       monitor_.log(Severity::info, "the CPU rounds narrow floats as a GPU would, and computes them in FP32");
-    }
     return precision;
   }
   const auto is_fast = [&] {

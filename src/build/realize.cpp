@@ -16,6 +16,7 @@
 #include "ir/rewrite.h"
 #include "ops/plugin.h"
 #include "passes/pipeline.h"
+#include "passes/tf32.h"
 #include "runtime/plugins.h"
 #include "runtime/session.h"
 
@@ -143,7 +144,10 @@ Program lower_for(const Model& model, const Backend& backend) {
   const passes::Options options{
       model.precision, {}, model.disabled_passes, [](Severity, std::string_view) {}, [](size_t, size_t) {}};
   const auto keeps_whole = [&](const Op& op, std::span<const Type> inputs) { return backend.keeps_whole(op, inputs); };
-  return lower(passes::fuse(model.graph, options, keeps_whole), model.precision == Precision::tf32);
+  const bool tf32 = model.precision == Precision::tf32;
+  if (tf32 && backend.is_host())
+    return lower(passes::fuse(passes::round_to_tf32(model.graph), options, keeps_whole), false);
+  return lower(passes::fuse(model.graph, options, keeps_whole), tf32);
 }
 
 std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Backends& backends,

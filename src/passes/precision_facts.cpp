@@ -7,6 +7,7 @@
 #include "ops/conv.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/plugin.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
@@ -51,6 +52,20 @@ bool passes_huge_constant(const Expr& expr, double limit) {
   return false;
 }
 
+/// Whether the model's own maths made the value. Widening an input, a weight or a plugin's result asks for nothing.
+bool is_computed(const Graph& graph, Value value) {
+  const Node* node = graph.producer(trace(graph, value).root);
+  if (node != nullptr && node->op.is<ops::Gather>()) node = graph.producer(trace(graph, node->inputs[0]).root);
+  return node != nullptr && !node->op.is<Constant>() && !node->op.is<ops::Plugin>();
+}
+
+bool widens_computed_value(const Graph& graph, const Node& map, const Instruction& instruction) {
+  if (instruction.opcode != Opcode::cast || instruction.type != DType::f32) return false;
+  const Instruction& source = map.op.as<ops::Map>()->expr[instruction.args[0]];
+  return is_narrow_float(source.type) && size_of(source.type) == 2 &&
+         (source.opcode != Opcode::load || is_computed(graph, map.inputs[source.integer]));
+}
+
 void describe_map(const Graph& graph, const Node& node, double limit, const Facts& facts, PrecisionFacts& result) {
   const Expr& expr = node.op.as<ops::Map>()->expr;
   result.huge |= passes_huge_constant(expr, limit);
@@ -67,8 +82,7 @@ void describe_map(const Graph& graph, const Node& node, double limit, const Fact
   }
   for (const Instruction& instruction : expr.code()) {
     measures |= instruction.opcode == Opcode::sin || instruction.opcode == Opcode::cos;
-    result.pinned |= instruction.opcode == Opcode::cast && instruction.type == DType::f32 &&
-                     is_narrow_float(expr[instruction.args[0]].type) && size_of(expr[instruction.args[0]].type) == 2;
+    result.pinned |= widens_computed_value(graph, node, instruction);
   }
   result.counted = counts && !measures;
 }

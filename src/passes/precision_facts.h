@@ -19,7 +19,7 @@ struct PrecisionFacts {
   bool huge = false;
   /// It is computed from integers alone, as positions are, which a narrow float cannot count far.
   bool counted = false;
-  /// It comes from the model's own cast up from a narrow float.
+  /// It comes from the model's own cast up from a narrow float that it computed.
   bool pinned = false;
 
   bool must_stay_wide() const { return overflows || huge || counted || pinned; }

@@ -123,8 +123,8 @@ class Quantizer {
     if (!is_eight_bit(precision) || (!is_conv && !node.op.is<ops::MatMul>())) return false;
     const Type& weights = r_.source.type(node.inputs[1]);
     const PrecisionFacts& input = facts[node.inputs[0]];
-    if (weights.dtype != DType::f32 || !is_weight(r_.source, node.inputs[1]) || is_empty(weights.shape) ||
-        input.huge || input.counted || input.pinned) {
+    if (weights.dtype != DType::f32 || !is_weight(r_.source, node.inputs[1]) || is_empty(weights.shape) || input.huge ||
+        input.counted || input.pinned) {
       return false;
     }
     const Ints shape = eval(weights.shape);
@@ -137,7 +137,8 @@ class Quantizer {
     const size_t count = names.size();
     if (count == 0 || !targets_.options().log) return;
     if (count > kMostListed) names.resize(kMostListed), names.push_back(fmt::format("{} more", count - kMostListed));
-    targets_.options().log(Severity::warning, "these layers stay floats, as their inputs have no range: " + join(names));
+    targets_.options().log(Severity::warning,
+                           "these layers stay floats, as their inputs have no range: " + join(names));
   }
 
   void prepare_weights() {

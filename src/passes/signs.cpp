@@ -20,23 +20,32 @@ bool is_never_negative(const Node& map, const PerValue<bool>& values) {
       // Integers wrap.
       if (!is_float(instruction.type)) return false;
       switch (instruction.opcode) {
-        case load: return values[map.inputs[instruction.integer]];
-        case constant: return instruction.real >= 0;
+        case load:
+          return values[map.inputs[instruction.integer]];
+        case constant:
+          return instruction.real >= 0;
         case relu:
         case abs:
         case exp:
         case sqrt:
         case sigmoid:
-        case softplus: return true;
+        case softplus:
+          return true;
         case cast:
-        case tanh: return argument(0);
-        case max: return argument(0) || argument(1);
+        case tanh:
+          return argument(0);
+        case max:
+          return argument(0) || argument(1);
         case min:
         case add:
-        case div: return argument(0) && argument(1);
-        case mul: return instruction.args[0] == instruction.args[1] || (argument(0) && argument(1));
-        case select: return argument(1) && argument(2);
-        default: return false;
+        case div:
+          return argument(0) && argument(1);
+        case mul:
+          return instruction.args[0] == instruction.args[1] || (argument(0) && argument(1));
+        case select:
+          return argument(1) && argument(2);
+        default:
+          return false;
       }
     };
     registers.push_back(result());

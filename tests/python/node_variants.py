@@ -20,7 +20,19 @@ OTHER_TYPES = {
     "double": onnx.TensorProto.DOUBLE,
     **{
         name: getattr(onnx.TensorProto, name.upper())
-        for name in ["float16", "bfloat16", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+        for name in [
+            "float16",
+            "bfloat16",
+            "bool",
+            "int8",
+            "int16",
+            "int32",
+            "int64",
+            "uint8",
+            "uint16",
+            "uint32",
+            "uint64",
+        ]
     },
 }
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2}

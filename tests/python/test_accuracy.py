@@ -41,6 +41,26 @@ def test_check_names_the_first_layer_that_overflows():
     assert checks[-1].is_output
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_spelled_out_layer_norm_does_not_overflow(precision):
+    body = """m = ReduceMean<axes = [-1]>(x)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean<axes = [-1]>(p)
+              e = Add(v, tiny)  s = Sqrt(e)  y = Div(d, s)"""
+    model = parse(f"(float[1, 4] x) => (float[1, 4] y) {{ {body} }}", 13, two=np.float32(2), tiny=np.float32(1e-5))
+    engine = camshaft.build(model, precision=precision)
+    np.testing.assert_allclose(engine.run({"x": np.float32([[-1e3, 1e3] * 2])})["y"], [[-1, 1] * 2], atol=1e-3)
+
+
+def test_the_cpu_rounds_the_operands_of_products_to_tf32():
+    def rounded(values):
+        return ((values.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32).astype(np.float64)
+
+    # An odd last bit rules out ties, which may go either way.
+    x, w = ((random(WIDTH, WIDTH, seed=seed).view(np.uint32) | 1).view(np.float32) for seed in range(2))
+    model = parse(f"(float[N, {WIDTH}] x) => (float[N, {WIDTH}] y) {{ y = MatMul(x, w) }}", w=w)
+    y = camshaft.build(model, device="cpu", precision="tf32").run({"x": x})["y"]
+    assert relative_error(y, rounded(x) @ rounded(w)) < 1e-6 < 1e-4 < relative_error(y, x @ w)
+
+
 def test_check_passes_a_sound_engine():
     checks = camshaft.check(camshaft.build(stack()), samples()[0])
     assert [c.kind for c in checks if c.is_output]

@@ -52,14 +52,15 @@ def onnx_runtime_int8(path, samples, folder):
     return onnxruntime.InferenceSession(folder / "int8.onnx", providers=["CPUExecutionProvider"])
 
 
-def test_resnet50_keeps_its_answers(tmp_path):
-    import timm
-
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_a_resnet_keeps_its_answers(name, tmp_path):
     def make():
-        return timm.create_model("hf_hub:timm/resnet50.a1_in1k", pretrained=True), lambda model, image: model(image)
+        import timm
+
+        return timm.create_model(f"hf_hub:timm/{name}.a1_in1k", pretrained=True), lambda model, image: model(image)
 
     samples, pictures = list(crops(CALIBRATION_PHOTOGRAPHS, 8)), list(crops(TEST_PHOTOGRAPHS, 72))
-    path = architectures.exported("resnet50", True, make, samples[0], output_names=["logits"])
+    path = architectures.exported(name, True, make, samples[0], output_names=["logits"])
 
     def answers(**options):
         engine = camshaft.build(path, **options)

@@ -185,7 +185,9 @@ MODELS = {
         **{"hidden_sizes": [8, 16, 16, 24], "depths": [1] * 4, "num_attention_heads": [1, 2, 2, 2]},
         decoder_hidden_size=16,
     ),
-    "swin": _timm("swin_tiny_patch4_window7_224", FIXED_IMAGE, img_size=64, embed_dim=8, depths=(2, 2), num_heads=(1, 2)),
+    "swin": _timm(
+        "swin_tiny_patch4_window7_224", FIXED_IMAGE, img_size=64, embed_dim=8, depths=(2, 2), num_heads=(1, 2)
+    ),
     "convnext": _timm("convnextv2_atto", depths=(1, 1, 1, 1), dims=(8, 16, 24, 32)),
     "efficientnet": _timm("test_efficientnet", pad_type="same"),
     "nfnet": _timm("test_nfnet"),

@@ -82,7 +82,9 @@ def build(
         _require_target(target, model)
     if save_calibration_cache and not ((samples or calibration_cache) and precision in ("int8", "fp8")):
         raise Error("--save-calibration-cache needs --precision int8 or fp8, with --samples or --calibration-cache")
-    accuracy = options.Accuracy(samples, tolerance, calibration, pins, Preprocessing(mean, std, crop, bgr), calibration_cache)
+    accuracy = options.Accuracy(
+        samples, tolerance, calibration, pins, Preprocessing(mean, std, crop, bgr), calibration_cache
+    )
     settings = options.Settings(
         device, threads, precision, io_precision, shapes, tune, verbose, fallback, disabled_passes, tactics, accuracy
     )

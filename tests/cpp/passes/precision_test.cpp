@@ -100,9 +100,16 @@ TEST(Precision, PositionsStayExact) {
 
 TEST(Precision, AModelsOwnTypesAreObeyed) {
   Net n;
-  const X y = n.input({2, 8}, DType::bf16).cast(DType::f32).linear(8).cast(DType::bf16);
-  const Graph graph = n.finish({y.matmul(n.weights({8, 8}, -1, 1, DType::bf16))});
+  const auto narrow_linear = [&](X x) { return x.matmul(n.weights({8, 8}, -1, 1, DType::bf16)); };
+  const X y = narrow_linear(n.input({2, 8}, DType::bf16)).cast(DType::f32).linear(8).cast(DType::bf16);
+  const Graph graph = n.finish({narrow_linear(y)});
   EXPECT_EQ(compile(graph, kHalf).str(), compile(graph).str());
+}
+
+TEST(Precision, WideningAnInputPinsNothing) {
+  Net n;
+  const X y = n.input({2, 8}, DType::f16).cast(DType::f32).linear(8);
+  EXPECT_EQ(operand_type<ops::MatMul>(Compiled({y}, kHalf)), DType::f16);
 }
 
 }  // namespace
