@@ -1,5 +1,6 @@
 #pragma once
 
+#include "camshaft/advice.h"
 #include "camshaft/calibration.h"
 #include "camshaft/check.h"
 #include "camshaft/device.h"
@@ -7,7 +8,9 @@
 #include "camshaft/error.h"
 #include "camshaft/graph.h"
 #include "camshaft/hardware.h"
+#include "camshaft/images.h"
 #include "camshaft/info.h"
 #include "camshaft/options.h"
 #include "camshaft/tensor.h"
 #include "camshaft/tuning.h"
+#include "camshaft/weights.h"

@@ -28,5 +28,7 @@ void bind_arrays(nb::module_& module);
 void bind_build(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_images(nb::module_& module);
+void bind_weights(nb::module_& module);
 
 }  // namespace camshaft::python

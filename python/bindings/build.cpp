@@ -8,6 +8,7 @@
 #include "camshaft/check.h"
 #include "camshaft/graph.h"
 #include "camshaft/hardware.h"
+#include "images.h"
 #include "runner.h"
 
 namespace camshaft::python {
@@ -159,13 +160,17 @@ void bind_build(nb::module_& module) {
   });
   module.def("fast_features", fast_features);
   module.def("build_file", [](const nb::bytes& path, nb::handle options) {
-    return make_engine(options, [file = path_of(path)](const BuildOptions& o) { return build(file, o); });
+    const ImageOptions images = images_of(options.attr("images"));
+    return make_engine(options, [&, file = path_of(path)](const BuildOptions& o) { return build(file, o, images); });
   });
   module.def("build_bytes", [](const nb::bytes& model, nb::handle options) {
-    return make_engine(options, [bytes = bytes_of(model)](const BuildOptions& o) { return build(bytes, o); });
+    const ImageOptions images = images_of(options.attr("images"));
+    return make_engine(options,
+                       [&, bytes = bytes_of(model)](const BuildOptions& o) { return build(bytes, o, "", images); });
   });
   module.def("build_graph", [](const Graph& graph, nb::handle options) {
-    return make_engine(options, [&](const BuildOptions& o) { return build(graph, o); });
+    const ImageOptions images = images_of(options.attr("images"));
+    return make_engine(options, [&](const BuildOptions& o) { return build(graph, o, images); });
   });
   module.def("load_file", [](const nb::bytes& path, nb::handle options) {
     return make_engine(options, [file = path_of(path)](const BuildOptions& o) { return load(file, o); });

@@ -75,6 +75,8 @@ NB_MODULE(_core, module) {
   bind_arrays(module);
   bind_engine(module);
   bind_graph(module);
+  bind_images(module);
+  bind_weights(module);
   bind_build(module);
   module.def("version", camshaft::version);
   module.def("pass_names", camshaft::pass_names);

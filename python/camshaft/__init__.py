@@ -7,6 +7,7 @@ from camshaft._core import Cancelled, DeviceArray, Error
 from camshaft._core import version as _version
 from camshaft._engine import Context, Engine
 from camshaft._graph import Graph
+from camshaft._images import Pixels
 from camshaft._info import (
     DeviceInfo,
     LayerInfo,
@@ -32,6 +33,7 @@ __all__ = [
     "Graph",
     "LayerCheck",
     "LayerInfo",
+    "Pixels",
     "Progress",
     "Sample",
     "ShapeRange",

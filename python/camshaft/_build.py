@@ -11,6 +11,7 @@ from camshaft._accuracy import Samples, read_samples
 from camshaft._core import Error
 from camshaft._engine import Engine
 from camshaft._graph import Graph
+from camshaft._images import ImageOptions, Layouts, PixelsByInput, image_options
 from camshaft._info import Progress, ShapeRange
 
 Shapes: TypeAlias = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
@@ -42,6 +43,7 @@ class Options:
     io_precision: str | None = None
     shapes: dict[str, ShapeRange] = field(default_factory=dict)
     profiles: list[dict[str, ShapeRange]] = field(default_factory=list)
+    images: ImageOptions = field(default_factory=image_options)
     disabled_passes: list[str] = field(default_factory=list)
     next_sample: Callable[[], object] | None = None
     tolerance: float | None = None
@@ -123,7 +125,7 @@ def _is_keras(model: object) -> bool:
         return _checks.is_keras_object(model)
     path = os.fsdecode(_checks.path("model", model))
     is_saved_model = os.path.basename(path) == "saved_model.pb" or os.path.exists(f"{path}/saved_model.pb")
-    return path.lower().endswith((".keras", ".h5", ".hdf5")) or is_saved_model
+    return path.lower().endswith((".keras", ".h5", ".hdf5", ".json")) or is_saved_model
 
 
 def build(
@@ -134,6 +136,10 @@ def build(
     io_precision: str | None = None,
     shapes: Shapes | None = None,
     profiles: Iterable[Shapes] = (),
+    input_layout: Layouts = None,
+    output_layout: Layouts = None,
+    model_layout: Layouts = None,
+    pixels: PixelsByInput = None,
     samples: Samples | None = None,
     tolerance: float | None = None,
     calibration: str = "best",
@@ -157,6 +163,10 @@ def build(
         io_precision: The type of floating-point inputs and outputs. By default they keep the model's.
         shapes: For each dynamic input one shape, or (min, opt, max). Without it any shape runs.
         profiles: Further sets of `shapes`, each tuned apart. A run uses the first that holds its shapes.
+        input_layout: "nchw" or "nhwc", by name or for all inputs of four or more axes. Shapes and samples follow it.
+        output_layout: The same for outputs.
+        model_layout: The model's own, where neither its layers nor its shapes show it.
+        pixels: Makes those inputs uint8, with their preprocessing in the plan. One `Pixels`, or some by name.
         samples: An iterable of {name: array}, read once. int8 and fp8 calibrate on it, and `tolerance` is held on it.
         tolerance: The most ||y - y32|| / ||y32|| that any float output may show on a sample. Layers are widened to fit.
         calibration: How int8 ranges are chosen: "entropy", "min_max", "percentile", or the "best" for each tensor.
@@ -178,6 +188,7 @@ def build(
     options.io_precision = None if io_precision is None else _checks.string("io_precision", io_precision)
     options.shapes = {} if shapes is None else _profile("shapes", shapes)
     options.profiles = [_profile(f"profiles[{i}]", each) for i, each in enumerate(_checks.items("profiles", profiles))]
+    options.images = image_options(input_layout, output_layout, model_layout, pixels)
     options.disabled_passes = [
         _checks.string("each disabled pass", name) for name in _checks.items("disabled_passes", disabled_passes)
     ]

@@ -8,7 +8,6 @@ import numpy as np
 from camshaft import _checks, _core, _dtypes
 from camshaft._core import Error
 from camshaft._value import Value
-from camshaft.weights import order_advice
 
 # What NumPy's operators mean for booleans, which ONNX's arithmetic does not take.
 _ON_BOOLEANS = {"BitwiseAnd": "And", "BitwiseOr": "Or", "BitwiseXor": "Xor", "Add": "Or", "Mul": "And"}
@@ -145,10 +144,6 @@ class Graph:
         x = self._value(x)
         dilations = _per_axis("dilation", dilation, x.ndim - 2)
         window, (weight, bias) = self._window(x, stride, padding), self._like(x, weight, bias)
-        if weight is not None and weight.ndim == x.ndim > 2 and isinstance(channels := x.shape[1], int):
-            fitting = channels // _checks.integer("groups", groups, 1)
-            if weight.shape[1] != fitting and weight.shape[-2] in (fitting, channels):
-                raise Error(f"conv: the input has {channels} channels, and {order_advice(weight.shape)}")
         return self._op1("Conv", x, weight, bias, dilations=dilations, group=groups, **window)
 
     def max_pool(

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 #include <new>
 
@@ -6,6 +7,7 @@
 #include "api/graph_state.h"
 #include "api/state.h"
 #include "base/error.h"
+#include "build/images.h"
 #include "build/optimizer.h"
 #include "build/profiles.h"
 #include "passes/pipeline.h"
@@ -72,21 +74,38 @@ Engine make_engine(std::string_view verb, const LoadOptions& options, const std:
   core::fail("out of host memory while making the engine. Use smaller shapes, or free some memory");
 }
 
-Engine build_onnx(const Blob& model, const std::string& name, const std::string& folder, const BuildOptions& options) {
+/// The caller fixes sizes in the layout that it asks for, and only an import without them shows the model's own.
+core::onnx::ImportOptions in_model_layout(core::onnx::ImportOptions import, const Blob& model,
+                                          const ImageOptions& images) {
+  if (images.input_layout.empty() || import.fixed_sizes.empty()) return import;
+  core::onnx::ImportOptions unsized = import;
+  for (auto& [name, sizes] : unsized.fixed_sizes) {
+    if (sizes.size() >= 3) std::fill(sizes.begin() + 1, sizes.end(), -1);
+  }
+  import.fixed_sizes = core::in_model_layout(import.fixed_sizes, core::onnx::import_model(model, unsized), images);
+  return import;
+}
+
+Engine build_onnx(const Blob& model, const std::string& name, const std::string& folder, const BuildOptions& options,
+                  const ImageOptions& images) {
   if (core::begins_as_plan(model.bytes())) core::fail("{} is a plan, not a model: load it", name);
   return make_engine("built", options, [&](Making& making) {
     const std::vector<Profile> profiles = core::profiles_of(options);
     const auto tick = [&](size_t done, size_t total) { making.monitor.tick("import", done, total); };
-    const core::onnx::ImportOptions import{name, folder, core::fixed_sizes(profiles), tick};
     const bool has_ranges = options.samples || !options.ranges.empty();
     try {
+      const auto import = in_model_layout({name, folder, core::fixed_sizes(profiles), tick}, model, images);
       core::ResultNames results = has_ranges ? std::optional(core::onnx::result_names(model, import)) : std::nullopt;
-      making.build(core::onnx::import_model(model, import), options, std::move(results));
+      core::Graph graph = core::onnx::import_model(model, import);
+      if (!core::changes_nothing(images)) graph = core::with_images(graph, images).finish();
+      making.build(std::move(graph), options, std::move(results));
     } catch (const core::onnx::NeedsValues& needs) {
       const bool by_size = needs.inputs().empty();
-      if (has_ranges || options.tolerance || !options.layer_precisions.empty() || options.selector || options.tactics) {
-        core::fail("{}, so samples, ranges, layer precisions and chosen tactics cannot apply. {}", needs.what(),
-                   by_size ? "Fix the shapes" : "Make those inputs constants");
+      if (has_ranges || options.tolerance || !options.layer_precisions.empty() || options.selector || options.tactics ||
+          !core::changes_nothing(images)) {
+        core::fail(
+            "{}, so samples, ranges, layer precisions, chosen tactics, layouts and preprocessing cannot apply. {}",
+            needs.what(), by_size ? "Fix the shapes" : "Make those inputs constants");
       }
       making.monitor.log(
           by_size ? Severity::warning : Severity::info,
@@ -108,14 +127,21 @@ Blob borrow(std::span<const std::byte> bytes) {
 
 std::vector<std::string> pass_names() { return core::passes::names(); }
 
-Engine build(const std::string& path, const BuildOptions& options) {
+Engine build(const std::string& path, const BuildOptions& options) { return build(path, options, ImageOptions{}); }
+
+Engine build(const std::string& path, const BuildOptions& options, const ImageOptions& images) {
   const size_t slash = path.rfind('/');
   return build_onnx(Blob::map(path), fmt::format("\"{}\"", path),
-                    slash == std::string::npos ? "." : path.substr(0, slash + 1), options);
+                    slash == std::string::npos ? "." : path.substr(0, slash + 1), options, images);
 }
 
 Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const std::string& folder) {
-  return build_onnx(borrow(onnx), "the model", folder, options);
+  return build(onnx, options, folder, {});
+}
+
+Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const std::string& folder,
+             const ImageOptions& images) {
+  return build_onnx(borrow(onnx), "the model", folder, options, images);
 }
 
 Engine build(const Graph& graph, const BuildOptions& options) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "camshaft/advice.h"
 
 namespace camshaft::core {
 namespace {
@@ -14,23 +15,26 @@ bool fits(const Shape& expected, const Ints& shape) {
 
 /// What seems to have happened to a tensor of the wrong shape, and the fix.
 std::string diagnose(const Shape& expected, const Ints& shape) {
-  const bool lacks_batch = shape.size() + 1 == expected.size();
-  Ints batched = shape;
-  if (lacks_batch) batched.insert(batched.begin(), 1);
-  if (fits(expected, batched)) return "It seems to lack the batch axis: pass x[None]";
-  if (batched.size() == 4 && expected.size() == 4) {
-    const std::string_view x = lacks_batch ? "x[None]" : "x";
-    if (fits(expected, {batched[0], batched[3], batched[1], batched[2]})) {
-      return fmt::format("It seems to be channels-last (NHWC): pass {}.transpose(0, 3, 1, 2)", x);
-    }
-    if (fits(expected, {batched[0], batched[2], batched[3], batched[1]})) {
-      return fmt::format("It seems to be channels-first (NCHW): pass {}.transpose(0, 2, 3, 1)", x);
-    }
-  }
+  Ints sizes;
+  for (const Dim& size : expected) sizes.push_back(size.is_static() ? size.value() : -1);
+  if (std::string advice = shape_advice(sizes, shape); !advice.empty()) return advice;
   if (shape.size() != expected.size()) return fmt::format("It has {} axes, not {}", shape.size(), expected.size());
   size_t axis = 0;
   while (!expected[axis].is_static() || expected[axis] == shape[axis]) ++axis;
   return fmt::format("Axis {} is fixed at {} in this engine", axis, expected[axis].str());
+}
+
+/// The same for a wrong type. Between pixels and floats, a bare conversion would run and give wrong results.
+std::string diagnose(const Type& expected, DType given) {
+  const std::string convert = fmt::format("x.astype(\"{}\")", name_of(expected.dtype));
+  if (expected.rank() >= 3 && given == DType::u8 && is_float(expected.dtype)) {
+    return fmt::format("It seems to hold raw pixels: scale {} as in training, or build with pixels as the input",
+                       convert);
+  }
+  if (expected.rank() >= 3 && expected.dtype == DType::u8 && is_float(given))
+    return fmt::format("The engine seems to take raw pixels: pass them unscaled, from 0 to 255, as {}", convert);
+  const bool is_default = given == DType::f64 || given == DType::i64;
+  return fmt::format("{}Convert it, as with {}", is_default ? "That is NumPy's default. " : "", convert);
 }
 
 struct Misfit {
@@ -76,8 +80,8 @@ size_t find_port(const std::vector<Port>& ports, std::string_view name, std::str
 
 void check_input(const Port& port, const TensorView& tensor) {
   if (tensor.dtype != port.type.dtype) {
-    fail("input \"{0}\" must be {1}, but is {2}. Convert it, as with x.astype(\"{1}\")", port.name,
-         name_of(port.type.dtype), name_of(tensor.dtype));
+    fail("input \"{}\" must be {}, but is {}. {}", port.name, name_of(port.type.dtype), name_of(tensor.dtype),
+         diagnose(port.type, tensor.dtype));
   }
   if (!fits(port.type.shape, tensor.shape)) {
     fail("input \"{}\" must have shape {}, but has {}. {}", port.name, to_string(port.type.shape),

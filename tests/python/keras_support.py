@@ -11,6 +11,7 @@ import numpy as np
 
 import camshaft
 from keras_models import FIXTURES
+from support import random
 
 FOLDER = Path(__file__).parent / "fixtures" / "keras"
 FILES = [f"{name}_{v}.{kind}" for name in FIXTURES if name != "custom" for v in (2, 3) for kind in ("keras", "h5")]
@@ -54,8 +55,21 @@ def edited(path: Path, folder: Path, edit: Callable[[dict[str, Any]], object]) -
     return folder / path.name
 
 
-def one_layer(folder: Path) -> Iterator[tuple[Path, np.ndarray, Any]]:
-    """Files of a single layer that hand ports get wrong, each with an input and the right result."""
+def _sequential(path: Path, version: int, x: np.ndarray, *layers: tuple[str, dict[str, Any], list[Any]]) -> Path:
+    """Writes layers, each a class, its fields and its weights, that take a batch like `x`."""
+    entries = [{"class_name": kind, "config": config | {"name": kind, "trainable": True}} for kind, config, _ in layers]
+    entries[0]["config"]["batch_input_shape"] = [None, *x.shape[1:]]
+    model = json.dumps({"class_name": "Sequential", "config": {"layers": entries}})
+    with h5py.File(path, "w") as file:
+        file.attrs.update(model_config=model, keras_version=f"{version}.0.0", layer_names=[each[0] for each in layers])
+        for kind, _, weights in layers:
+            file.create_group(kind).attrs["weight_names"] = [str(i) for i in range(len(weights))]
+            file[kind].update({str(i): np.float32(weight) for i, weight in enumerate(weights)})
+    return path
+
+
+def known_traps(folder: Path) -> Iterator[tuple[Path, np.ndarray, Any]]:
+    """Small files that hand ports get wrong, each with an input and the right result."""
     conv = {"filters": 1, "strides": 2, "use_bias": False, "groups": 1}
     slope, ramp = {"activation": "hard_sigmoid"}, np.array([[-2.5, 1, 2.5]])
     same, doubled = conv | {"kernel_size": 3, "padding": "same"}, np.kron([[1, 2], [3, 4]], np.ones((2, 2)))
@@ -74,10 +88,17 @@ def one_layer(folder: Path) -> Iterator[tuple[Path, np.ndarray, Any]]:
         ),
     ]
     for index, (version, kind, config, weights, x, expected) in enumerate(cases):
-        config = config | {"name": "only", "trainable": True, "batch_input_shape": [None, *x.shape[1:]]}
-        model = {"class_name": "Sequential", "config": {"layers": [{"class_name": kind, "config": config}]}}
-        with h5py.File(folder / f"{index}.h5", "w") as file:
-            file.attrs.update(model_config=json.dumps(model), keras_version=f"{version}.0.0", layer_names=["only"])
-            file.create_group("only").attrs["weight_names"] = [str(i) for i in range(len(weights))]
-            file["only"].update({str(i): np.float32(weight) for i, weight in enumerate(weights)})
-        yield folder / f"{index}.h5", x.astype(np.float32), expected
+        yield _sequential(folder / f"{index}.h5", version, x, (kind, config, weights)), np.float32(x), expected
+
+    x, taps, rows = random(1, 128, 1), random(2, 1, 2, seed=1), random(254, 1, seed=2)
+    layers = (
+        ("Conv1D", {"filters": 2, "kernel_size": 2, "use_bias": False}, [taps]),
+        ("Flatten", {}, []),
+        ("Dense", {"units": 1, "use_bias": False}, [rows]),
+    )
+    steps = x[0, :-1] @ taps[0] + x[0, 1:] @ taps[1]
+    yield (
+        _sequential(folder / "flat.h5", 3, x, *layers),
+        x,
+        sum(steps[t, c] * rows[t * 2 + c, 0] for t, c in np.ndindex(127, 2)),
+    )

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 import camshaft
 from camshaft import keras
-from keras_support import CUSTOM, FILES, FOLDER, edited, layer_of, one_layer, recorded, run
+from keras_support import CUSTOM, FILES, FOLDER, edited, known_traps, layer_of, recorded, run
 from support import python, random, refusal, relative_error
 
 CLASSIFIER = FOLDER / "classifier_3.keras"
@@ -127,7 +127,7 @@ def test_a_missing_h5py_is_explained(monkeypatch):
 
 
 def test_known_ports_that_went_wrong_elsewhere(tmp_path):
-    for path, x, expected in one_layer(tmp_path):
+    for path, x, expected in known_traps(tmp_path):
         np.testing.assert_allclose(run(path, x)[0].squeeze(), expected, rtol=1e-4, atol=1e-6)
 
 
@@ -168,3 +168,24 @@ def test_the_build_command_takes_a_keras_file(tmp_path):
     x = random(2, 8, 7, 3)
     (expected,) = run(FOLDER / "classifier_2.h5", x)
     assert relative_error(camshaft.load(tmp_path / "m.plan").run({"image": x})["classes"], expected) < 1e-6
+
+
+def test_the_commands_take_converters_and_separate_weights(tmp_path):
+    custom, converters, plan = FOLDER / "custom_3.keras", tmp_path / "mine.py", tmp_path / "m.plan"
+    build = ("-m", "camshaft", "build", "-o", plan, "--no-tune")
+    assert "--converters FILE.py" in python(*build, custom, status=1).stderr
+    for text, words in (("x = 1\n1 / 0", "line 2: ZeroDivisionError"), ("x = 1", "must define CONVERTERS")):
+        converters.write_text(text)
+        assert words in python(*build, custom, "--converters", converters, status=1).stderr
+    converters.write_text(
+        'CONVERTERS = {"twice": lambda call, x: x * 2 + 1, "Gain": lambda call, x: x * call.weights[0]}'
+    )
+    python("-m", "camshaft", "convert", custom, "--converters", converters, "--no-verify", "-o", tmp_path / "port")
+    assert "* 2" in (tmp_path / "port/model.py").read_text()
+    for model, *more in (
+        (custom, "--converters", converters),
+        (FOLDER / "classifier_2.json", "--weights", FOLDER / "classifier_2.weights.h5"),
+    ):
+        python(*build, model, *more)
+        engine, ((x,), (expected,)) = camshaft.load(plan), recorded(model.name)
+        assert relative_error(*engine.run({engine.inputs[0].name: x}).values(), expected) < 1e-5

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from camshaft import keras
-from keras_support import CUSTOM, FILES, FOLDER, edited, layer_of, one_layer, recorded, run_torch
+from keras_support import CUSTOM, FILES, FOLDER, edited, known_traps, layer_of, recorded, run_torch
 from support import python, relative_error
 
 pytestmark = pytest.mark.full
@@ -60,9 +60,10 @@ def test_shared_layers_are_converted_once_and_frozen_ones_stay_so():
     assert [parameter.requires_grad for parameter in parameters] == [False] * 2 + [True] * 6
 
 
-def test_known_ports_that_went_wrong_elsewhere(tmp_path):
-    for path, x, expected in one_layer(tmp_path):
-        actual = run_torch(keras.to_torch(path, "keras"), x)[0]
+@pytest.mark.parametrize("layout", ["keras", "torch"])
+def test_known_ports_that_went_wrong_elsewhere(tmp_path, layout):
+    for path, x, expected in known_traps(tmp_path):
+        actual = run_torch(keras.to_torch(path, layout), np.moveaxis(x, -1, 1) if layout == "torch" else x)[0]
         np.testing.assert_allclose(actual.squeeze(), expected, rtol=1e-4, atol=1e-6)
 
 

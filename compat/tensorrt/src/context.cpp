@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "camshaft/advice.h"
 #include "camshaft/transfer.h"
 #include "lowering.h"
 #include "plan.h"
@@ -127,10 +128,14 @@ class IExecutionContext::State {
     for (size_t i = 0; fits && i < given.size(); ++i)
       fits = given[i] >= range.min[i] && (given[i] <= range.max[i] || range.max[i] < 0);
     if (fits) return;
+    Ints fixed = range.min;
+    for (size_t i = 0; i < fixed.size(); ++i) fixed[i] = range.min[i] == range.max[i] ? fixed[i] : -1;
+    std::string advice = what == "shape" ? camshaft::shape_advice(fixed, given) : "";
+    if (!advice.empty()) advice.insert(0, ". ");
     if (range.min == range.max)
-      fail("input \"{}\" must have the {} {}, not {}", name, what, to_text(range.min), to_text(given));
-    fail("input \"{}\" cannot have the {} {}: profile {} allows from {} to {}", name, what, to_text(given), profile,
-         to_text(range.min), to_text(range.max));
+      fail("input \"{}\" must have the {} {}, not {}{}", name, what, to_text(range.min), to_text(given), advice);
+    fail("input \"{}\" cannot have the {} {}: profile {} allows from {} to {}{}", name, what, to_text(given), profile,
+         to_text(range.min), to_text(range.max), advice);
   }
 
   /// Without the implicit batch and the padding of channels.

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 import camshaft
 from camshaft import Error, _dtypes
 from camshaft.cli import files, options, report
-from camshaft.cli.images import Preprocessing
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _FEWEST_RUNS, _MOST_RUNS = 10, 100_000
@@ -61,6 +61,7 @@ def _print_layers(layers: list[dict[str, Any]]) -> None:
 
 def bench(
     source: options.Source,
+    settings: options.Settings,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", "-i", metavar="NAME=FILE", help="Real data, in place of made-up data."),
@@ -70,24 +71,12 @@ def bench(
     ] = None,
     warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs before the timing starts.")] = 3,
     layers: Annotated[bool, typer.Option("--layers", help="Also time each layer, slowest first.")] = False,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    precision: options.Precision = None,
-    io_precision: options.IoPrecision = None,
-    shapes: options.Shapes = None,
-    tune: options.Tune = True,
-    disabled_passes: options.DisabledPasses = None,
-    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """Time a plan or model. With a plan, --shape picks the shapes to time."""
-    to_build = None if options.is_plan(source) else shapes
-    settings = options.Settings(
-        device, threads, precision, io_precision, to_build, tune, verbose, True, disabled_passes
-    )
-    engine = settings.open(source)
-    given = files.read_inputs(inputs or [], engine, Preprocessing())
-    arrays = complete(engine, given, (options.parse_profiles(shapes) or [{}])[0])
+    engine = (replace(settings, shapes=None) if options.is_plan(source) else settings).open(source)
+    given = files.read_inputs(inputs or [], engine, settings.images)
+    arrays = complete(engine, given, (options.parse_profiles(settings.shapes) or [{}])[0])
     context = engine.context()
 
     def call() -> float:

@@ -10,7 +10,6 @@ import typer
 import camshaft
 from camshaft import LayerCheck
 from camshaft.cli import bench, files, options, report
-from camshaft.cli.images import Preprocessing
 
 _USUAL_ERROR = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 5e-2, "fp8": 1e-1}
 _HEADERS = (">layer", "kind", "type", ">min", ">max", ">error", ">overflows", "name")
@@ -85,29 +84,17 @@ def _page(title: str, verdict: str, checks: list[LayerCheck], culprit: LayerChec
 
 def check(
     source: options.Source,
+    settings: options.Settings,
     inputs: options.InputFiles = None,
     tolerance: Annotated[
         float | None, typer.Option(metavar="T", help="The most relative error of an output. By default, by precision.")
     ] = None,
     page: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write a page with plots.")] = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    crop: options.Crop = 1.0,
-    bgr: options.Bgr = False,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    precision: options.Precision = None,
-    io_precision: options.IoPrecision = None,
-    shapes: options.Shapes = None,
-    tune: options.Tune = True,
-    disabled_passes: options.DisabledPasses = None,
-    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """Compare each layer with the reference, and name the first that overflows or departs."""
-    settings = options.Settings(device, threads, precision, io_precision, shapes, tune, verbose, True, disabled_passes)
     engine = settings.open(source)
-    given = files.read_inputs(inputs or [], engine, Preprocessing(mean, std, crop, bgr))
+    given = files.read_inputs(inputs or [], engine, settings.images)
     if len(given) < len(engine.inputs):
         report.note("Inputs that were not given are made up. Real ones show more: pass --input.")
     checks = camshaft.check(engine, bench.complete(engine, given, {}))

@@ -13,7 +13,7 @@ from camshaft.cli import options, report
 from camshaft.cli.bench import bench
 from camshaft.cli.check import check
 from camshaft.cli.convert import convert
-from camshaft.cli.images import Preprocessing
+from camshaft.cli.groups import grouped
 from camshaft.cli.run import run
 
 _CAPABILITIES = (121, 120, 110, 103, 100, 90, 89, 87, 86, 80, 75, 72, 70, 62, 61, 60, 53, 52, 50)
@@ -45,71 +45,50 @@ def _require_target(plan: Path, model: Path) -> None:
 
 
 @app.command()
+@grouped
 def build(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="An ONNX or Keras file, or a plan to tune for this device.")
     ],
+    settings: options.Settings,
+    accuracy: options.Accuracy,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="PLAN", help="By default the model's name with .plan, here."),
     ] = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    precision: options.Precision = None,
-    io_precision: options.IoPrecision = None,
-    shapes: options.Shapes = None,
-    samples: options.Samples = None,
-    tolerance: options.Tolerance = None,
-    calibration: options.Calibration = "best",
-    calibration_cache: options.CalibrationCache = None,
     save_calibration_cache: options.SaveCalibrationCache = None,
-    pins: options.Pins = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    crop: options.Crop = 1.0,
-    bgr: options.Bgr = False,
-    tune: options.Tune = True,
-    tactics: options.Tactics = None,
     save_tactics: options.SaveTactics = None,
-    fallback: options.Fallback = True,
-    disabled_passes: options.DisabledPasses = None,
-    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """Optimise and tune a model, and save its plan."""
     plan = output or Path(f"{model.stem}.plan")
     for target in filter(None, (plan, save_tactics, save_calibration_cache)):
         _require_target(target, model)
-    if save_calibration_cache and not ((samples or calibration_cache) and precision in ("int8", "fp8")):
+    has_ranges = (accuracy.samples or accuracy.calibration_cache) and settings.precision in ("int8", "fp8")
+    if save_calibration_cache and not has_ranges:
         raise Error("--save-calibration-cache needs --precision int8 or fp8, with --samples or --calibration-cache")
-    accuracy = options.Accuracy(
-        samples, tolerance, calibration, pins, Preprocessing(mean, std, crop, bgr), calibration_cache
-    )
-    settings = options.Settings(
-        device, threads, precision, io_precision, shapes, tune, verbose, fallback, disabled_passes, tactics, accuracy
-    )
     start = time.perf_counter()
-    engine = settings.open(model)
+    engine = settings.open(model, accuracy)
     engine.save(plan)
     if save_tactics is not None:
         save_tactics.write_text(engine.tactics, encoding="utf-8")
     if save_calibration_cache is not None:
-        method = "min_max" if precision == "fp8" else calibration
+        method = "min_max" if settings.precision == "fp8" else accuracy.calibration
         save_calibration_cache.write_text(camshaft.write_calibration_cache(engine.ranges, method), encoding="utf-8")
     seconds, size = time.perf_counter() - start, plan.stat().st_size
     if json:
         report.as_json({"plan": str(plan), "plan_bytes": size, "seconds": seconds} | report.facts(engine))
         return
     report.line(f"Wrote {plan} ({report.size(size)}) in {seconds:.1f} s")
-    for note in engine.notes if tolerance is not None else ():
+    for note in engine.notes if accuracy.tolerance is not None else ():
         report.line(note)
     report.summary(engine)
 
 
-app.command()(run)
-app.command()(bench)
-app.command()(check)
-app.command()(convert)
+app.command()(grouped(run))
+app.command()(grouped(bench))
+app.command()(grouped(check))
+app.command()(grouped(convert))
 
 
 def _print_profiles(engine: camshaft.Engine) -> None:
@@ -126,22 +105,15 @@ def _print_profiles(engine: camshaft.Engine) -> None:
 
 
 @app.command()
+@grouped
 def inspect(
     source: options.Source,
+    settings: options.Settings,
     profile: Annotated[int, typer.Option(metavar="N", help="The profile whose layers to list.")] = 0,
     graph: Annotated[bool, typer.Option("--graph", help="Also print the optimised graph.")] = False,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    precision: options.Precision = None,
-    io_precision: options.IoPrecision = None,
-    shapes: options.Shapes = None,
-    tune: options.Tune = True,
-    disabled_passes: options.DisabledPasses = None,
-    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """List a plan's inputs, outputs and fused layers."""
-    settings = options.Settings(device, threads, precision, io_precision, shapes, tune, verbose, True, disabled_passes)
     engine = settings.open(source)
     layers = engine.layers(profile)
     if json:

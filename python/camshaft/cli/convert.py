@@ -7,6 +7,7 @@ import typer
 
 from camshaft import Error, _checks, weights
 from camshaft.cli import options, report
+from camshaft.cli.keras_options import KerasOptions
 
 if TYPE_CHECKING:
     from camshaft import keras
@@ -36,13 +37,13 @@ def convert(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR|FILE", help="A folder for torch, else a file.")
     ],
+    companions: KerasOptions,
     to: Annotated[
         str, typer.Option(metavar="|".join(_TARGETS), help="A PyTorch module, or its weights alone.")
     ] = "torch",
     layout: Annotated[
         str, typer.Option(metavar="torch|keras", help="Images channels first, or as in Keras.")
     ] = "torch",
-    stored: Annotated[Path | None, typer.Option("--weights", metavar="FILE", help="For a JSON architecture.")] = None,
     verify: Annotated[bool, typer.Option(help="Compare every layer before writing a module. It needs PyTorch.")] = True,
     tolerance: Annotated[float, typer.Option(metavar="T", help="The most relative difference of a layer.")] = 1e-4,
     size: Annotated[int, typer.Option(metavar="N", help="What unknown sizes are in the comparison.")] = 32,
@@ -55,7 +56,7 @@ def convert(
         _checks.refuse("--to", f"one of {', '.join(_TARGETS)}", to)
     if to != "torch" and output.suffix != f".{to}":
         raise Error(f"--to {to} writes one file, whose name must end in .{to}; got {output}")
-    port = keras.Port(model, layout, weights=stored)
+    port = keras.Port(model, layout, **companions.arguments())
     compared = port.compare(size) if verify and to == "torch" else None
     culprit = compared and compared.first_beyond(tolerance)
     if culprit is None and to == "torch":

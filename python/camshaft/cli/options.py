@@ -14,14 +14,11 @@ import camshaft
 from camshaft import Error, ShapeRange, _core
 from camshaft.cli import files, report
 from camshaft.cli.images import Preprocessing
+from camshaft.cli.keras_options import KerasOptions
 
 
 def _building(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Building", **settings)
-
-
-def _image(*names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="Images", **settings)
 
 
 Source = Annotated[Path, typer.Argument(metavar="PLAN|MODEL", help="A plan, or an ONNX or Keras file to build first.")]
@@ -55,10 +52,6 @@ CalibrationCache = Annotated[
 ]
 SaveCalibrationCache = Annotated[Path | None, _building(metavar="FILE", help="Write the ranges used, as such a cache.")]
 Pins = Annotated[list[str] | None, _building("--layer-precision", metavar="NODE=P", help="One layer's precision.")]
-Mean = Annotated[str | None, _image(metavar="R,G,B", help="Subtracted from pixels of 0 to 1.")]
-Std = Annotated[str | None, _image(metavar="R,G,B", help="Divides them. With neither, ImageNet's.")]
-Crop = Annotated[float, _image(help="The fraction of the centre to keep. 0 stretches the whole.")]
-Bgr = Annotated[bool, _image("--bgr", help="Order the channels blue, green, red.")]
 InputFiles = Annotated[
     list[str] | None,
     typer.Option("--input", "-i", metavar="NAME=FILE", help="A .npy, .npz or image file. NAME may be left out."),
@@ -117,23 +110,22 @@ def is_plan(path: Path) -> bool:
 
 @dataclass
 class Accuracy:
-    samples: Path | None = None
-    tolerance: float | None = None
-    calibration: str = "best"
-    pins: list[str] | None = None
-    preprocessing: Preprocessing = field(default_factory=Preprocessing)
-    calibration_cache: Path | None = None
+    samples: Samples = None
+    tolerance: Tolerance = None
+    calibration: Calibration = "best"
+    calibration_cache: CalibrationCache = None
+    pins: Pins = None
 
     def is_given(self) -> bool:
         return bool(self.samples or self.pins or self.calibration_cache) or self.tolerance is not None
 
-    def arguments(self, inputs: Callable[[], Sequence[camshaft.TensorInfo]]) -> dict[str, Any]:
+    def arguments(self, inputs: Callable[[], Sequence[camshaft.TensorInfo]], images: Preprocessing) -> dict[str, Any]:
         """For `camshaft.build`. `inputs` is asked only if the samples need it."""
         pins = [given.rpartition("=") for given in self.pins or []]
         if not all(name for name, _, _ in pins):
             raise Error("--layer-precision takes NODE=PRECISION, such as /head/Gemm=fp32")
         return {
-            "samples": None if self.samples is None else files.read_samples(self.samples, inputs, self.preprocessing),
+            "samples": None if self.samples is None else files.read_samples(self.samples, inputs, images),
             "tolerance": self.tolerance,
             "calibration": self.calibration,
             "ranges": self.calibration_cache,
@@ -143,51 +135,63 @@ class Accuracy:
 
 @dataclass
 class Settings:
-    device: str = "auto"
-    threads: int | None = None
-    precision: str | None = None
-    io_precision: str | None = None
-    shapes: list[str] | None = None
-    tune: bool = True
-    verbose: bool = False
-    fallback: bool = True
-    disabled_passes: list[str] | None = None
-    tactics: Path | None = None
-    accuracy: Accuracy = field(default_factory=Accuracy)
+    """What every command that makes an engine takes. See `groups.grouped`."""
+
+    device: Device = "auto"
+    threads: Threads = None
+    precision: Precision = None
+    io_precision: IoPrecision = None
+    shapes: Shapes = None
+    tune: Tune = True
+    verbose: Verbose = False
+    fallback: Fallback = True
+    disabled_passes: DisabledPasses = None
+    tactics: Tactics = None
+    images: Preprocessing = field(default_factory=Preprocessing)
+    keras: KerasOptions = field(default_factory=KerasOptions)
 
     def _log(self, severity: str, message: str) -> None:
         if severity == "warning" or self.verbose:
             report.note(f"{severity}: {message}")
 
-    def open(self, source: Path) -> camshaft.Engine:
+    def _changes_plan(self) -> bool:
+        asked = (self.precision, self.io_precision, self.shapes, self.disabled_passes)
+        return any(asked) or self.images.changes_plan() or self.keras.is_given()
+
+    def _model(self, source: Path) -> Path | camshaft.Graph:
+        if not self.keras.is_given():
+            return source
+        from camshaft import keras
+
+        return keras.to_graph(source, **self.keras.arguments())
+
+    def open(self, source: Path, accuracy: Accuracy | None = None) -> camshaft.Engine:
         """Loads a plan, or builds a model."""
+        accuracy = accuracy or Accuracy()
         common: dict[str, Any] = {"device": self.device, "threads": self.threads, "tune": self.tune, "log": self._log}
         with _progress_bar() as progress:
             common |= {"progress": progress, "allow_fallback": self.fallback, "tactics": self.tactics}
             if is_plan(source):
-                if (
-                    self.precision
-                    or self.io_precision
-                    or self.shapes
-                    or self.disabled_passes
-                    or self.accuracy.is_given()
-                ):
+                if self._changes_plan() or accuracy.is_given():
                     raise Error(
                         f"{source} is a plan, whose precision and shapes are fixed; build its model again instead"
                     )
                 return camshaft.load(source, **common)
+            model, images = self._model(source), self.images.arguments()
             first, *others = parse_profiles(self.shapes) or [{}]
             tuning_shapes = {name: shapes.opt for name, shapes in first.items()}
-            accuracy = self.accuracy.arguments(
-                lambda: camshaft.build(source, device="reference", shapes=tuning_shapes).inputs
-            )
+
+            def inputs() -> Sequence[camshaft.TensorInfo]:
+                return camshaft.build(model, device="reference", shapes=tuning_shapes, **images).inputs
+
             return camshaft.build(
-                source,
+                model,
                 precision=self.precision or "fp32",
                 io_precision=self.io_precision,
                 shapes=first,
                 profiles=others,
                 disabled_passes=self.disabled_passes or (),
-                **accuracy,
+                **images,
+                **accuracy.arguments(inputs, self.images),
                 **common,
             )

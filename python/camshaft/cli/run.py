@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from camshaft import Error
 from camshaft.cli import files, options, report
-from camshaft.cli.images import Preprocessing
 
 _SHOWN = 8
 
@@ -56,27 +55,17 @@ def _print(outputs: dict[str, dict[str, Any]]) -> None:
 
 def run(
     source: options.Source,
+    settings: options.Settings,
     inputs: options.InputFiles = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")] = None,
     top: Annotated[int | None, typer.Option(min=1, metavar="K", help="List the first output's K best classes.")] = None,
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")] = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    crop: options.Crop = 1.0,
-    bgr: options.Bgr = False,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    precision: options.Precision = None,
-    io_precision: options.IoPrecision = None,
-    shapes: options.Shapes = None,
-    tune: options.Tune = True,
-    verbose: options.Verbose = False,
     json: options.Json = False,
 ) -> None:
     """Run a plan or model on arrays or images."""
     names = None if labels is None else files.read_labels(labels)
-    engine = options.Settings(device, threads, precision, io_precision, shapes, tune, verbose).open(source)
-    arrays = engine.run(files.read_inputs(inputs or [], engine, Preprocessing(mean, std, crop, bgr)))
+    engine = settings.open(source)
+    arrays = engine.run(files.read_inputs(inputs or [], engine, settings.images))
     if output is not None:
         files.write_outputs(output, arrays)
 

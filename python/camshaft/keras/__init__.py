@@ -8,9 +8,10 @@ from typing import Any
 from camshaft import _checks
 from camshaft._core import Error
 from camshaft._graph import Graph
+from camshaft._images import Pixels
 from camshaft.keras._call import Call, Converter
 from camshaft.keras._comparison import LayerDifference, compare
-from camshaft.keras._engine import Pixels, is_torch_layout, make_graph
+from camshaft.keras._engine import is_torch_layout, make_graph
 from camshaft.keras._lowering import lower
 from camshaft.keras._network import Network, Tensor
 from camshaft.keras._reading import read

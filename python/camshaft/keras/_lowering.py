@@ -6,15 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from camshaft._core import Error
-from camshaft._graph import Graph
-from camshaft._value import Value
 from camshaft.keras._call import LAYERS, Call, Converter
 from camshaft.keras._description import Layer, Model, Reference, leaves
 from camshaft.keras._layers import operations
 from camshaft.keras._network import Network, Tensor
-
-Declare = Callable[[Graph, str, str, list[int | str]], Value]
-"""Adds an input, given its name, type and shape, and returns the value that the model is to see."""
 
 _FLOAT_POLICIES = ("float32", "float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
 _SPATIAL = ("conv", "conv_transpose", "pool", "resize")
@@ -191,19 +186,20 @@ def _output_names(root: Layer, count: int) -> list[str]:
     return [f"{name}_{names[:i].count(name)}" if name in names[:i] else name for i, name in enumerate(names)]
 
 
-def lower(model: Model, converters: Mapping[str, Converter], declare: Declare = Graph.input) -> Lowered:
+def lower(model: Model, converters: Mapping[str, Converter]) -> Lowered:
     lowering = _Lowering(model, converters)
     lowered, root = lowering.lowered, model.root
     if unknown := lowering.unknown(root):
         listed = ", ".join(f"{x} ({x.config['function']})" if x.kind == "TFOpLambda" else str(x) for x in unknown)
         raise Error(
             f"no converter is built in for {listed}, and code in a file is never run; "
-            f"pass converters={{{unknown[0].name!r}: function}} to camshaft.keras.to_graph or to_torch"
+            f"pass converters={{{unknown[0].name!r}: function}} to camshaft.keras.to_graph or to_torch, "
+            "or give the command --converters FILE.py"
         )
     try:
         for name, dtype, shape in _declared_inputs(root):
             sizes = [(f"{name}_{i}" if i else "batch") if size is None else size for i, size in enumerate(shape)]
-            lowered.inputs[name] = lowered.network.tensor(declare(lowered.network.graph, name, dtype, sizes))
+            lowered.inputs[name] = lowered.network.tensor(lowered.network.graph.input(name, dtype, sizes))
         outputs = leaves(lowering.run_model(root, list(lowered.inputs.values())))
         lowered.outputs = dict(zip(_output_names(root, len(outputs)), outputs, strict=True))
     except _Located as error:

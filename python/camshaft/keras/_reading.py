@@ -178,7 +178,9 @@ def _read_path(path: Path, weights: _checks.Path | None) -> Model:
             head = file.read(64)
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
         if weights is None:
-            raise Error("it is an architecture alone; name its weights too, with weights= or --weights")
+            raise Error(
+                "it is an architecture alone; name its weights too, with --weights, or weights= in camshaft.keras"
+            )
         model = _from_json(path.read_bytes())
         with _open_hdf5(Path(weights)) as stored:
             _attach(model.root, stored)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "camshaft/advice.h"
 #include "lowering.h"
 
 namespace camshaft::trt {
@@ -77,6 +78,7 @@ Value filter(const Step& s, const FilterLayer& layer, const Window& window, bool
     if (groups < 1 || channels % groups != 0 || maps % groups != 0) {
       fail("its {} groups must divide its {} input and {} output channels", groups, channels, maps);
     }
+    if (s.has(1)) require_kernel_order(s.dims(s[1]), window.size);
     Ints shape = transposed ? Ints{channels, maps / groups} : Ints{maps, channels / groups};
     shape.insert(shape.end(), window.size.begin(), window.size.end());
     const auto operand = [&](size_t input, const Weights& weights, const Ints& dims, std::string_view what) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "camshaft/advice.h"
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
 
@@ -29,9 +30,31 @@ void share_padding(ops::Window& window, size_t axis, const Dim& total, bool more
   window.after[axis] = total - window.before[axis];
 }
 
-Results conv(Call& c) { return biased(convolve(c, c[0], c[1]), c.optional(2)).channels_first(); }
+/// Explains a kernel that fits the node's input, bias or stated size only if it is read in TensorFlow's order.
+void catch_tensorflow_order(Call& c, bool transposed) {
+  const Array x = c[0], weights = c[1], bias = c.optional(2);
+  if (x.rank() < 3 || weights.rank() != x.rank() || !is_static(weights.shape()) || !x.size(1).is_static()) return;
+  const Ints shape = eval(weights.shape());
+  require_kernel_order(shape, c.integers("kernel_shape", Ints()));
+  const int64_t channels = x.size(1).value(), groups = c.positive("group", 1);
+  const auto fits = [&](int64_t inputs, int64_t outputs) {
+    return inputs == channels && (!bias || element_count(bias.shape()) == outputs);
+  };
+  const int64_t outer = shape[shape.size() - 2], inner = shape.back();
+  if (transposed ? fits(shape[0], shape[1] * groups) : fits(shape[1] * groups, shape[0])) return;
+  if (transposed ? fits(inner, outer * groups)
+                 : fits(outer * groups, inner) || (groups == channels && fits(outer, outer * inner))) {
+    fail("the input has {} channels, and {}", channels, kernel_order_advice(shape));
+  }
+}
+
+Results conv(Call& c) {
+  catch_tensorflow_order(c, false);
+  return biased(convolve(c, c[0], c[1]), c.optional(2)).channels_first();
+}
 
 Results conv_transpose(Call& c) {
+  catch_tensorflow_order(c, true);
   const Array x = c[0], weights = c[1];
   const Shape taps = read_taps(c, x, weights);
   ops::Window window = read_explicit_window(c, taps.size());
