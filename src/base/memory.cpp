@@ -7,6 +7,12 @@
 
 #include "base/error.h"
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes)
+#endif
+
 namespace camshaft::core {
 
 std::shared_ptr<void> allocate_host(size_t bytes) {
@@ -22,7 +28,11 @@ std::shared_ptr<void> allocate_host(size_t bytes) {
   } else if (void* block = std::calloc(bytes + kAlignment, 1)) {
     size_t room = bytes + kAlignment;
     void* data = block;
-    return {std::align(kAlignment, bytes, data, room), [block](void*) { std::free(block); }};
+    std::align(kAlignment, bytes, data, room);
+    // The slack would hide small overruns from AddressSanitizer.
+    ASAN_POISON_MEMORY_REGION(block, bytes + kAlignment - room);
+    ASAN_POISON_MEMORY_REGION(static_cast<char*>(data) + bytes, room - bytes);
+    return {data, [block](void*) { std::free(block); }};
   }
   fail("out of host memory: cannot allocate {} bytes. Use smaller shapes, or free some memory", bytes);
 }

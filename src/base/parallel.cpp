@@ -9,6 +9,7 @@
 #include <exception>
 #include <mutex>
 #include <string>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -64,17 +65,20 @@ void parallel_jobs(size_t count, const std::function<void(size_t)>& work, const 
     lock.lock();
     if (!error) error = thrown;
   };
+  const auto serve = [&] {
+    std::unique_lock lock(mutex);
+    while (started < count && !error) {
+      guarded(lock, work, started++);
+      ++done;
+      progressed.notify_one();
+    }
+  };
   {
     std::vector<std::jthread> threads(std::min<size_t>(count, usable_threads()));
-    for (std::jthread& thread : threads) {
-      thread = std::jthread([&] {
-        std::unique_lock lock(mutex);
-        while (started < count && !error) {
-          guarded(lock, work, started++);
-          ++done;
-          progressed.notify_one();
-        }
-      });
+    try {
+      for (std::jthread& thread : threads) thread = std::jthread(serve);
+    } catch (const std::system_error&) {
+      serve();  // The system has no room for another thread.
     }
     std::unique_lock lock(mutex);
     while (tick && done < count && !error) {

@@ -48,6 +48,7 @@ bool decode(const std::string& bytes, Contest& contest) try {
     const auto tactic = std::find_if(known.begin(), known.end(), [&](const Tactic& t) { return t.name() == name; });
     if (tactic == known.end()) return false;
     results.push_back({*tactic, in.real(), in.index(SIZE_MAX)});
+    if (!std::isfinite(results.back().milliseconds) || results.back().milliseconds < 0) return false;
   }
   contest.results = std::move(results);
   return is_chain || !contest.results.empty();

@@ -159,6 +159,15 @@ std::string rehearse(const Variant& variant, const std::vector<Group>& groups,
   return choices.bytes();
 }
 
+/// Whether a cached entry is a choice for each group.
+bool fits(const std::string& chosen, const std::vector<Group>& groups) try {
+  ByteReader choices(chosen);
+  for (const Group& group : groups) choices.index(group.results->size());
+  return choices.done();
+} catch (const Error&) {
+  return false;
+}
+
 }  // namespace
 
 void refine(Variant& variant, const Standings& standings, const std::shared_ptr<const Backend>& backend,
@@ -168,7 +177,7 @@ void refine(Variant& variant, const Standings& standings, const std::shared_ptr<
   if (groups.empty()) return;
   const Digest key = cache_key(variant, groups, *backend);
   std::optional<std::string> chosen = setup.timings.get(key);
-  if (!chosen) {
+  if (!chosen || !fits(*chosen, groups)) {
     chosen = rehearse(variant, groups, backend, setup);
     setup.timings.put(key, *chosen);
   }

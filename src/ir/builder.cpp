@@ -19,6 +19,8 @@ namespace {
 constexpr int64_t kMostFoldedElements = 1024;
 constexpr int64_t kMostFoldedInputElements = 1 << 16;
 constexpr int64_t kMostFormulaElements = 256;
+/// A few bytes of model can describe a constant of any size, so evaluation makes none far larger than what it reads.
+constexpr int64_t kMostEvaluatedGrowth = 1 << 24;
 
 bool is_within(const Type& type, int64_t elements) {
   return is_static(type.shape) && product(eval(type.shape)) <= elements;
@@ -46,7 +48,10 @@ std::string identity(const Op& op, const Values& inputs) {
 std::vector<Tensor> run_reference(const Op& op, std::span<const Tensor> inputs, const Types& types) {
   std::vector<Tensor> outputs;
   for (const Type& type : types) outputs.emplace_back(type.dtype, eval(type.shape));
-  op.reference({inputs, outputs, {}});
+  // An empty tensor's other axes may be too long to loop over.
+  if (std::any_of(outputs.begin(), outputs.end(), [](const Tensor& output) { return output.size() > 0; })) {
+    op.reference({inputs, outputs, {}});
+  }
   return outputs;
 }
 
@@ -231,6 +236,14 @@ std::optional<Tensor> GraphBuilder::evaluate(Value value) const {
     pending.pop_back();
     if (!needed.insert(node).second) continue;
     for (const Value input : node->inputs) ++readers[input], pending.push_back(input);
+  }
+  int64_t most = kMostEvaluatedGrowth;
+  for (const Node* node : needed) {
+    if (const auto* literal = node->op.as<Constant>()) most += literal->tensor.size();
+  }
+  for (const Node* node : needed) {
+    const auto fits = [&](Value output) { return is_within(g.type(output), most); };
+    if (!std::all_of(node->outputs.begin(), node->outputs.end(), fits)) return std::nullopt;
   }
   std::map<Value, Tensor> results;
   for (const Node* node : needed) {

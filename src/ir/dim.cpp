@@ -16,6 +16,26 @@ using Kind = Atom::Kind;
 constexpr int64_t kLowest = std::numeric_limits<int64_t>::min();
 constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
 
+constexpr int kDeepest = 200;
+constexpr size_t kMostTerms = 4096;
+constexpr int64_t kMostAtoms = 1 << 16;
+
+void require_small(bool holds) {
+  if (!holds) fail("a size formula has over {} terms or {} parts; fix the shapes of the inputs", kMostTerms, kMostAtoms);
+}
+
+void require_shallow(int64_t depth) {
+  if (depth > kDeepest) fail("a size formula nests more than {} deep; fix the shapes of the inputs", kDeepest);
+}
+
+int64_t atoms_in(const std::vector<Term>& terms) {
+  int64_t atoms = 0;
+  for (const Term& term : terms) {
+    for (const AtomPtr& factor : term.factors) atoms += factor->atoms;
+  }
+  return atoms;
+}
+
 int64_t saturate(__int128 value) { return static_cast<int64_t>(std::clamp<__int128>(value, kLowest, kHighest)); }
 
 int64_t exactly(__int128 value) {
@@ -103,7 +123,7 @@ std::string atom_text(const Atom& atom) {
 }
 
 Dim read_dim(ByteReader& in, size_t symbol_count, int depth) {
-  if (depth > 200) fail("a size formula is nested too deeply");
+  require_shallow(depth);
   std::vector<Term> terms(in.count());
   for (Term& term : terms) {
     term.coefficient = in.integer();
@@ -112,8 +132,10 @@ Dim read_dim(ByteReader& in, size_t symbol_count, int depth) {
       const auto kind = static_cast<Kind>(in.index(static_cast<size_t>(Kind::real_equal) + 1));
       Dim atom;
       if (kind == Kind::symbol) {
-        atom = Dim(
-            Symbol{static_cast<int32_t>(in.index(symbol_count)), std::string(in.text()), in.integer(), in.integer()});
+        const Symbol symbol{static_cast<int32_t>(in.index(symbol_count)), std::string(in.text()), in.integer(),
+                            in.integer()};
+        if (symbol.min > symbol.max) fail("the size {} has an empty range", symbol.name);
+        atom = Dim(symbol);
       } else {
         Shape args(arity(kind));
         for (Dim& arg : args) arg = read_dim(in, symbol_count, depth + 1);
@@ -157,8 +179,7 @@ Dim DimAlgebra::sum(std::vector<Term> terms) {
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
   if (merged.empty()) return dim;
-  constexpr size_t kMostTerms = 4096;
-  if (merged.size() > kMostTerms || merged[0].factors.size() > kMostTerms) fail("a size formula is too large");
+  require_small(merged.size() <= kMostTerms && atoms_in(merged) <= kMostAtoms);
   Interval total{dim.value_, dim.value_};
   for (const Term& term : merged) {
     Interval bounds{term.coefficient, term.coefficient};
@@ -171,9 +192,17 @@ Dim DimAlgebra::sum(std::vector<Term> terms) {
 
 Dim DimAlgebra::atom(Kind kind, Shape args) {
   const Interval bounds = bounds_of(kind, args);
-  auto key = static_cast<uint64_t>(kind);
-  for (const Dim& arg : args) key = mix(key, hash(arg));
-  return sum({{1, {std::make_shared<Atom>(Atom{kind, {}, std::move(args), bounds.lower, bounds.upper, key})}}});
+  Atom atom{kind, {}, std::move(args), bounds.lower, bounds.upper, static_cast<uint64_t>(kind), 1};
+  for (const Dim& arg : atom.args) {
+    atom.hash = mix(atom.hash, hash(arg));
+    if (!arg.terms_) continue;
+    atom.atoms += atoms_in(arg.terms_->list);
+    for (const Term& term : arg.terms_->list) {
+      for (const AtomPtr& factor : term.factors) atom.depth = std::max(atom.depth, factor->depth + 1);
+    }
+  }
+  require_shallow(atom.depth);
+  return sum({{1, {std::make_shared<Atom>(std::move(atom))}}});
 }
 
 const Atom* DimAlgebra::lone_atom(const Dim& dim) {
@@ -323,8 +352,11 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return exactly(__int128{a.value_} * b.value_);
   if (a == 1 || b == 1) return a == 1 ? b : a;
   std::vector<Term> terms;
+  const std::vector<Term> left = DimAlgebra::terms(a);
   const std::vector<Term> right = DimAlgebra::terms(b);
-  for (const Term& x : DimAlgebra::terms(a)) {
+  // Before the products are made, with room for like ones to merge.
+  require_small(atoms_in(left) * std::ssize(right) + atoms_in(right) * std::ssize(left) <= 16 * kMostAtoms);
+  for (const Term& x : left) {
     for (const Term& y : right) {
       terms.push_back({exactly(__int128{x.coefficient} * y.coefficient), x.factors});
       terms.back().factors.insert(terms.back().factors.end(), y.factors.begin(), y.factors.end());

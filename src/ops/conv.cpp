@@ -9,6 +9,11 @@
 namespace camshaft::core::ops {
 namespace {
 
+/// So that a position times a step cannot overflow.
+constexpr int64_t kMostStep = INT32_MAX;
+/// Unlike a convolution's, a pool's window is backed by no weights.
+constexpr int64_t kMostTaps = 1 << 24;
+
 void check_window(const Window& window, const Type& x) {
   const size_t rank = window.rank();
   if (rank < 1 || rank > 3) fail("windows have 1 to 3 spatial axes, not {}", rank);
@@ -17,8 +22,10 @@ void check_window(const Window& window, const Type& x) {
     fail("the strides, dilations and padding must each cover the spatial axes of {}", x.str());
   }
   for (size_t i = 0; i < rank; ++i) {
-    if (window.strides[i] >= 1 && window.dilations[i] >= 1) continue;
-    fail("the strides {} and dilations {} must be positive", to_string(window.strides), to_string(window.dilations));
+    const auto [least, most] = std::minmax(window.strides[i], window.dilations[i]);
+    if (least >= 1 && most <= kMostStep) continue;
+    fail("the strides {} and dilations {} must be positive, and at most {}", to_string(window.strides),
+         to_string(window.dilations), kMostStep);
   }
 }
 
@@ -139,6 +146,7 @@ Types Pool::infer(TypeContext& c) const {
   check_window(window, result);
   if (taps.size() != window.rank())
     fail("the window {} must cover the spatial axes of {}", to_string(taps), result.str());
+  if (product(taps) > kMostTaps) fail("the window {} has more than {} elements", to_string(taps), kMostTaps);
   if (kind != Kind::max && !is_float(result.dtype)) fail("only floats can be averaged, not {}", result.str());
   for (size_t i = 0; i < taps.size(); ++i) result.shape[i + 1] = window_count(c, window, i, taps[i], ceil_mode);
   return {result};

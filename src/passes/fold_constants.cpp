@@ -12,6 +12,8 @@ namespace {
 
 /// A result may have this many elements however small its inputs are: enough for a causal mask of 1024 tokens.
 constexpr int64_t kMostGrowth = int64_t{1} << 20;
+/// All results together may have this many elements, and so many for each of the model's own.
+constexpr int64_t kMostTotal = int64_t{1} << 26, kMostPerWeight = 8;
 
 /// The elements of the constants that a node reads through views, if it reads nothing else.
 std::optional<int64_t> constant_elements(const Graph& graph, const Values& inputs) {
@@ -34,7 +36,7 @@ std::optional<Tensor> compute(const GraphBuilder& b, Value value) {
   }
 }
 
-Values fold(Rewriter& r, const Node& node) {
+Values fold(Rewriter& r, const Node& node, int64_t& room) {
   if (node.op.is<Constant>() || node.op.def().impure) return {};
   GraphBuilder& b = r.builder;
   const std::optional<int64_t> elements = constant_elements(b.graph(), r[node.inputs]);
@@ -44,7 +46,8 @@ Values fold(Rewriter& r, const Node& node) {
     // Kernels read weights through strides, so a view is free and its constant can be shared.
     if (b.graph().constant(trace(b.graph(), result).root) != nullptr || !b.is_known(result)) continue;
     const Dim count = element_count(b.shape(result));
-    if (!count.is_static() || count.value() > std::max(*elements, kMostGrowth)) continue;
+    if (!count.is_static() || count.value() > std::min(std::max(*elements, kMostGrowth), room)) continue;
+    room -= count.value();
     if (const std::optional<Tensor> tensor = compute(b, result)) result = b.constant(*tensor);
   }
   return results;
@@ -52,6 +55,12 @@ Values fold(Rewriter& r, const Node& node) {
 
 }  // namespace
 
-Graph fold_constants(const Graph& graph) { return rewrite(graph, fold); }
+Graph fold_constants(const Graph& graph) {
+  int64_t room = kMostTotal;
+  for (const Node& node : graph.nodes()) {
+    if (const auto* constant = node.op.as<Constant>()) room += kMostPerWeight * constant->tensor.size();
+  }
+  return rewrite(graph, [&](Rewriter& r, const Node& node) { return fold(r, node, room); });
+}
 
 }  // namespace camshaft::core::passes

@@ -82,6 +82,7 @@ Tensor Call::known(const Array& x, std::string_view what) const {
   if (x.count() == 0 && is_static(x.shape())) return {x.dtype(), eval(x.shape())};
   if (b.is_known(x.value())) {
     if (const std::optional<Tensor> tensor = b.evaluate(x.value())) return *tensor;
+    fail("{} is worked out through a tensor that is too large to make while building; make it a constant", what);
   }
   scope_.ask_for_inputs_behind(x.value());
   scope_.ask_for_sizes_behind(x.value());

@@ -10,7 +10,7 @@
 namespace camshaft::core::onnx {
 namespace {
 
-constexpr size_t kMaxNodes = 4'000'000;
+constexpr size_t kMaxNodes = 500'000;
 constexpr size_t kNodesPerTick = 256;
 /// The largest input that a plan is specialised on.
 constexpr int64_t kMaxSpecialisedElements = 1024;

@@ -151,7 +151,9 @@ Tensor Weights::read_dense(const TensorProto& tensor) {
   size_t length = external_number(tensor, "length").value_or(0);
   if (length == 0) length = stored_bytes(type, product(tensor.shape));
   if (offset > size || length > size - offset) {
-    fail("it has {} bytes at offset {} of \"{}\", which has only {} bytes", length, offset, location->second, size);
+    const std::string foreign = recognise_foreign_file(file.bytes());
+    fail("it has {} bytes at offset {} of \"{}\", which has only {} bytes{}", length, offset, location->second, size,
+         foreign.empty() ? "" : ": it is " + foreign);
   }
   return from_bytes(type, tensor.shape, file, file.bytes().substr(offset, length));
 }

@@ -54,8 +54,8 @@ Settings read_settings(Call& c) {
 Array real_size(GraphBuilder& b, const Dim& size) { return size_array(b, size).cast(DType::f64); }
 
 std::optional<double> known_number(const Array& x) {
-  if (!x.builder().is_known(x.value())) return std::nullopt;
-  return to_doubles(x.builder().evaluate(x.value()).value())[0];
+  const std::optional<Tensor> known = x.builder().evaluate(x.value());
+  return known ? std::optional(to_doubles(*known)[0]) : std::nullopt;
 }
 
 /// One element of a vector. Looking inside a Concat keeps the scales of 1 known when the others are not.
