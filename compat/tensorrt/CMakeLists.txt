@@ -9,7 +9,7 @@ set_target_properties(nvinfer PROPERTIES OUTPUT_NAME camshaft_nvinfer INSTALL_RP
 
 file(GLOB sources CONFIGURE_DEPENDS trtexec/*.cpp)
 add_executable(camshaft-trtexec ${sources})
-target_link_libraries(camshaft-trtexec PRIVATE nvinfer fmt::fmt ${CMAKE_DL_LIBS})
+target_link_libraries(camshaft-trtexec PRIVATE nvinfer Camshaft::camshaft fmt::fmt ${CMAKE_DL_LIBS})
 set_target_properties(camshaft-trtexec PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                                   INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 

@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "camshaft/engine.h"
+#include "camshaft/files.h"
 
 namespace camshaft::python {
 
@@ -64,6 +65,16 @@ void bind_errors(nb::module_& module) {
   nb::register_exception_translator(translate, &types);
 }
 
+void save(const nb::dict& contents) {
+  std::map<std::string, std::string_view> files;
+  for (const auto& [path, content] : contents) {
+    const auto bytes = nb::cast<nb::bytes>(content);
+    files[path_of(nb::cast<nb::bytes>(path))] = {bytes.c_str(), bytes.size()};
+  }
+  const nb::gil_scoped_release released;
+  save_files(files);
+}
+
 }  // namespace
 }  // namespace camshaft::python
 
@@ -81,5 +92,6 @@ NB_MODULE(_core, module) {
   module.def("version", camshaft::version);
   module.def("pass_names", camshaft::pass_names);
   module.def("why_no_gpu", camshaft::why_no_gpu);
+  module.def("save_files", save);
   module.def("is_plan", [](const nb::bytes& path) { return camshaft::is_plan(path_of(path)); });
 }

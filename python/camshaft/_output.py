@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import secrets
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from camshaft import _checks, _core
 from camshaft._core import Error
 
 
@@ -36,18 +36,5 @@ def npz(arrays: Mapping[str, NDArray[Any]]) -> bytes:
 
 
 def replace_files(contents: Mapping[Path, bytes]) -> None:
-    """Writes every file beside its target first, so that a failure to write one leaves all the old ones."""
-    drafts = {path: path.with_name(f".{secrets.token_hex(8)}.part") for path in contents}
-    try:
-        for path, content in contents.items():
-            if path.is_dir():
-                raise Error(f"cannot write {path}: it is a folder")
-            drafts[path].write_bytes(content)
-        for path, draft in drafts.items():
-            draft.replace(path)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        for draft in drafts.values():
-            if draft.exists():
-                draft.unlink()
+    """A kill or a full disk leaves each old file whole, and none is replaced until all are written."""
+    _core.save_files({_checks.path("the file to write", path): content for path, content in contents.items()})

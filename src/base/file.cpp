@@ -9,11 +9,17 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <list>
 #include <system_error>
 
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/numeric.h"
+#include "camshaft/files.h"
+
+#ifndef O_TMPFILE  // Before glibc 2.19.
+#define O_TMPFILE (020000000 | O_DIRECTORY)
+#endif
 
 namespace camshaft::core {
 namespace {
@@ -25,6 +31,42 @@ struct Borrowed {
   Blob blob;
   void operator()(void* /*data*/) const {}
 };
+
+std::string folder_of(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
+
+/// Tries names beside `path` until `create` makes one. Returns it, or "" with `errno` set.
+template <class Create>
+std::string create_beside(const std::string& path, const Create& create) {
+  static std::atomic<unsigned> serial = 0;
+  for (;;) {
+    std::string name = fmt::format("{}.camshaft-{}-{}.tmp", folder_of(path), getpid(), serial++);
+    if (create(name.c_str())) return name;
+    if (errno != EEXIST) return "";
+  }
+}
+
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(static_cast<size_t>(written));
+  }
+  return true;
+}
+
+/// Whether `path` is a pipe or a device, and so has been written to directly.
+bool write_to_stream(const std::string& path, std::string_view bytes) {
+  struct stat status = {};
+  if (stat(path.c_str(), &status) != 0 || !(S_ISCHR(status.st_mode) || S_ISFIFO(status.st_mode))) return false;
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  const std::string error = descriptor >= 0 && write_all(descriptor, bytes) ? "" : last_error();
+  if (descriptor >= 0) close(descriptor);
+  if (!error.empty()) fail("cannot write \"{}\": {}", path, error);
+  return true;
+}
 
 }  // namespace
 
@@ -113,17 +155,24 @@ Tensor owned(const Tensor& tensor) {
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   struct stat status = {};
   const bool exists = stat(path_.c_str(), &status) == 0;
-  if (exists && !S_ISREG(status.st_mode)) fail("cannot write \"{}\": it exists and is not a regular file", path_);
+  if (exists && !S_ISREG(status.st_mode)) {
+    fail("cannot write \"{}\": it is {}", path_, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  }
   // Renaming over a link would replace the link, not the file that the user means.
   if (char* target = exists ? realpath(path_.c_str(), nullptr) : nullptr) {
     path_ = target;
     std::free(target);
   }
-  static std::atomic<unsigned> serial = 0;
-  do {
-    temporary_ = fmt::format("{}.{}-{}.tmp", path_, getpid(), serial++);
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  } while (descriptor_ < 0 && errno == EEXIST);
+  // A file without a name leaves nothing behind after a kill. Not every file system has them.
+  if (access("/proc/self/fd", X_OK) == 0) {
+    descriptor_ = open(folder_of(path_).c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  }
+  if (descriptor_ < 0) {
+    temporary_ = create_beside(path_, [&](const char* name) {
+      descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      return descriptor_ >= 0;
+    });
+  }
   if (descriptor_ < 0) fail("cannot write \"{}\": {}", path_, last_error());
   if (exists) fchmod(descriptor_, status.st_mode & 0777);
 }
@@ -134,15 +183,17 @@ AtomicFile::~AtomicFile() {
 }
 
 void AtomicFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail("cannot write \"{}\": {}", path_, last_error());
-    if (written > 0) bytes.remove_prefix(static_cast<size_t>(written));
-  }
+  if (!write_all(descriptor_, bytes)) fail("cannot write \"{}\": {}", path_, last_error());
 }
 
 void AtomicFile::commit(bool durable) {
-  if ((durable && fsync(descriptor_) != 0) || rename(temporary_.c_str(), path_.c_str()) != 0) {
+  if (durable && fsync(descriptor_) != 0) fail("cannot write \"{}\": {}", path_, last_error());
+  if (temporary_.empty()) {
+    const std::string own = fmt::format("/proc/self/fd/{}", descriptor_);
+    temporary_ = create_beside(
+        path_, [&](const char* name) { return linkat(AT_FDCWD, own.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
+  }
+  if (temporary_.empty() || rename(temporary_.c_str(), path_.c_str()) != 0) {
     fail("cannot write \"{}\": {}", path_, last_error());
   }
   temporary_.clear();
@@ -173,3 +224,11 @@ std::string recognise_foreign_file(std::string_view bytes) {
 }
 
 }  // namespace camshaft::core
+
+void camshaft::save_files(const std::map<std::string, std::string_view>& contents) {
+  std::list<core::AtomicFile> drafts;
+  for (const auto& [path, bytes] : contents) {
+    if (!core::write_to_stream(path, bytes)) drafts.emplace_back(path).write(bytes);
+  }
+  for (core::AtomicFile& draft : drafts) draft.commit();
+}

@@ -47,6 +47,13 @@ bool matches(const std::string& pattern, const std::string& name) {
          name.ends_with(pattern.substr(star + 1));
 }
 
+/// Without the spaces, line ends and byte-order mark that come with text pasted from a file.
+std::string trimmed(const std::string& text) {
+  constexpr const char* kSpace = " \t\r\n";
+  const size_t first = text.find_first_not_of(kSpace, text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(kSpace) + 1 - first);
+}
+
 }  // namespace
 
 Texts split(const std::string& text, char separator) {
@@ -71,7 +78,7 @@ Dims to_dims(const std::string& text) {
   Dims dims{};
   for (const std::string& size : split(text == "scalar" ? "" : text, 'x')) {
     if (dims.nbDims == Dims::MAX_DIMS) fail("the shape {} has more than 8 dimensions", text);
-    dims.d[dims.nbDims++] = static_cast<int64_t>(to_number(size, "the shape " + text));
+    dims.d[dims.nbDims++] = static_cast<int64_t>(to_number(trimmed(size), "the shape " + text));
   }
   return dims;
 }
@@ -86,8 +93,9 @@ NamedValues::NamedValues(const std::string& text, std::string flag) : flag_(std:
   for (const std::string& entry : split(text, ',')) {
     const size_t colon = entry.rfind(':');
     if (colon == std::string::npos) fail("--{} takes name:value, not \"{}\"", flag_, entry);
-    const bool is_quoted = colon >= 2 && entry.front() == '\'' && entry[colon - 1] == '\'';
-    entries_.emplace_back(is_quoted ? entry.substr(1, colon - 2) : entry.substr(0, colon), entry.substr(colon + 1));
+    const std::string name = trimmed(entry.substr(0, colon));
+    const bool is_quoted = name.size() >= 2 && name.front() == '\'' && name.back() == '\'';
+    entries_.emplace_back(is_quoted ? name.substr(1, name.size() - 2) : name, trimmed(entry.substr(colon + 1)));
   }
 }
 

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <ctime>
 
+#include "camshaft/files.h"
 #include "trtexec.h"
 
 namespace trtexec {
@@ -75,12 +76,7 @@ std::string read_file(const std::string& path) {
   return bytes;
 }
 
-void write_file(const std::string& path, std::string_view bytes) {
-  const File file(std::fopen(path.c_str(), "wb"), std::fclose);
-  if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() || std::fflush(file.get()) != 0) {
-    fail("cannot write {}: {}", path, std::strerror(errno));
-  }
-}
+void write_file(const std::string& path, std::string_view bytes) { camshaft::save_files({{path, bytes}}); }
 
 }  // namespace trtexec
 

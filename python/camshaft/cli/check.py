@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import camshaft
-from camshaft import LayerCheck
+from camshaft import LayerCheck, _output
 from camshaft.cli import bench, files, options, report
 
 _USUAL_ERROR = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 5e-2, "fp8": 1e-1}
@@ -102,7 +102,8 @@ def check(
     culprit = _culprit(checks, limit)
     verdict = _verdict(checks, culprit, limit)
     if page is not None:
-        page.write_text(_page(f"{source.name} in {engine.precision}", verdict, checks, culprit), encoding="utf-8")
+        text = _page(f"{source.name} in {engine.precision}", verdict, checks, culprit)
+        _output.replace_files({page: text.encode(errors="replace")})
     if json:
         report.as_json({"passed": culprit is None, "verdict": verdict, "culprit": culprit, "layers": checks})
     else:

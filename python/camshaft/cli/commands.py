@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import camshaft
-from camshaft import Error
+from camshaft import Error, _output
 from camshaft.cli import options, report
 from camshaft.cli.bench import bench
 from camshaft.cli.check import check
@@ -71,10 +71,11 @@ def build(
     engine = settings.open(model, accuracy)
     engine.save(plan)
     if save_tactics is not None:
-        save_tactics.write_text(engine.tactics, encoding="utf-8")
+        _output.replace_files({save_tactics: engine.tactics.encode()})
     if save_calibration_cache is not None:
         method = "min_max" if settings.precision == "fp8" else accuracy.calibration
-        save_calibration_cache.write_text(camshaft.write_calibration_cache(engine.ranges, method), encoding="utf-8")
+        text = camshaft.write_calibration_cache(engine.ranges, method)
+        _output.replace_files({save_calibration_cache: text.encode()})
     seconds, size = time.perf_counter() - start, plan.stat().st_size
     if json:
         report.as_json({"plan": str(plan), "plan_bytes": size, "seconds": seconds} | report.facts(engine))

@@ -1,7 +1,7 @@
 """Arrays and labels in files."""
 
 import functools
-import zipfile
+import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import camshaft
-from camshaft import Error, _checks, _dtypes
+from camshaft import Error, _checks, _dtypes, _output
 from camshaft.cli.images import Preprocessing
 
 Arrays = dict[str, NDArray[Any]]
@@ -110,13 +110,11 @@ def write_outputs(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     if path.suffix == ".npy":
         if len(arrays) != 1:
             raise Error(f"{path} can hold one array, but the model has {len(arrays)} outputs; name a .npz file")
-        np.save(path, next(iter(arrays.values())))
-        return
-    # Not numpy.savez, which takes an output named "file" for its own argument.
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+        np.save(stream := io.BytesIO(), next(iter(arrays.values())))
+        content = stream.getvalue()
+    else:
+        content = _output.npz(arrays)
+    _output.replace_files({path: content})
 
 
 def read_labels(path: Path) -> list[str]:

@@ -175,7 +175,7 @@ def _read_path(path: Path, weights: _checks.Path | None) -> Model:
     head = b""
     if not path.is_dir():
         with path.open("rb") as file:
-            head = file.read(64)
+            head = file.read(4096)
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
         if weights is None:
             raise Error(
