@@ -11,7 +11,7 @@ help:
 	@echo "make demo       build, then rank sentences with a pretrained MiniLM"
 	@echo "make build      build the library, and make $(VENV) import this working tree"
 	@echo "make test       linters, C++ tests and Python tests"
-	@echo "make test-full  those, large pretrained models, and the C++ tests under sanitizers"
+	@echo "make test-full  those, large models, a Ray cluster, a browser, the sanitizers and the fuzzers"
 	@echo "make lint       linters only; 'make format' mends what it can"
 	@echo "make wheel      a self-contained wheel in dist/"
 
@@ -50,6 +50,8 @@ test: lint
 	@$(BIN)/python -m pytest -q
 
 test-full: $(VENV)/full.installed test
+	@PYTHON=$(PYTHON) scripts/install_system_packages.sh clang libclang-rt-dev chromium
+	$(BIN)/python scripts/lint.py --all
 	for preset in asan tsan; do \
 	  cmake --preset $$preset && cmake --build --preset $$preset --parallel $(JOBS) && ctest --preset $$preset || exit; \
 	done

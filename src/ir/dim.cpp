@@ -21,7 +21,8 @@ constexpr size_t kMostTerms = 4096;
 constexpr int64_t kMostAtoms = 1 << 16;
 
 void require_small(bool holds) {
-  if (!holds) fail("a size formula has over {} terms or {} parts; fix the shapes of the inputs", kMostTerms, kMostAtoms);
+  if (!holds)
+    fail("a size formula has over {} terms or {} parts; fix the shapes of the inputs", kMostTerms, kMostAtoms);
 }
 
 void require_shallow(int64_t depth) {

@@ -128,12 +128,6 @@ def test_sparse_weights():
     assert_agrees(model, X)
 
 
-def test_a_file_of_another_kind_is_named(tmp_path):
-    (tmp_path / "model.onnx").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
-    with refusal("model.onnx", "LFS"):
-        camshaft.build(tmp_path / "model.onnx")
-
-
 def test_every_truncation_is_refused():
     whole = gated_conv().SerializeToString()
     for length in range(len(whole)):

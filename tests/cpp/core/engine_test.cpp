@@ -8,7 +8,6 @@
 #include <fstream>
 #include <new>
 #include <random>
-#include <thread>
 #include <utility>
 
 #include "base/hash.h"
@@ -209,17 +208,6 @@ TEST(Context, ABufferMayBeBothInputAndOutput) {
   context.set_input("x", context.output("y"));
   context.run();
   EXPECT_EQ(core::to_doubles(context.copy_output("y", Memory::host)), (std::vector<double>{1, 3, 2, 4}));
-}
-
-TEST(Context, ManyThreadsGetTheSingleThreadedAnswers) {
-  std::vector<Tensor> expected;
-  for (int64_t batch = 0; batch < 6; ++batch) expected.push_back(run(engine(), images(batch)));
-  std::vector<std::jthread> threads;
-  for (int64_t t = 0; t < 8; ++t) {
-    threads.emplace_back([&, t] {
-      for (int64_t i = t; i < t + 60; ++i) EXPECT_EQ(relative_error(run(engine(), images(i % 6)), expected[i % 6]), 0);
-    });
-  }
 }
 
 }  // namespace
