@@ -6,6 +6,7 @@
 #include "camshaft/device.h"
 #include "camshaft/engine.h"
 #include "camshaft/error.h"
+#include "camshaft/explain.h"
 #include "camshaft/graph.h"
 #include "camshaft/hardware.h"
 #include "camshaft/images.h"

@@ -1,3 +1,4 @@
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -6,6 +7,7 @@
 
 #include "camshaft/calibration.h"
 #include "camshaft/check.h"
+#include "camshaft/explain.h"
 #include "camshaft/graph.h"
 #include "camshaft/hardware.h"
 #include "images.h"
@@ -143,6 +145,18 @@ SharedEngine make_engine(nb::handle given, const std::function<Engine(const Buil
   return SharedEngine(std::move(*engine));
 }
 
+nb::tuple explain_layers(const SharedEngine& engine, size_t profile, nb::handle options) {
+  Explanation found;
+  make_engine(options, [&](const BuildOptions& o) {  // It may tune, so it needs a build's callbacks.
+    found = explain(engine.engine(), profile, o);
+    return engine.engine();
+  });
+  nb::list layers;
+  for (const LayerExplanation& layer : found.layers)
+    layers.append(nb::make_tuple(layer.precision, layer.flops, layer.work_is_known, layer.declined));
+  return nb::make_tuple(found.input_shapes, layers);
+}
+
 std::span<const std::byte> bytes_of(const nb::bytes& bytes) {
   return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
 }
@@ -158,6 +172,8 @@ void bind_build(nb::module_& module) {
   module.def("write_calibration_cache", [](nb::handle ranges, int method) {
     return text(write_calibration_cache(ranges_in(ranges), static_cast<Calibration>(method)));
   });
+  module.def("explain", explain_layers);
+  module.def("peak_flops", peak_flops);
   module.def("fast_features", fast_features);
   module.def("build_file", [](const nb::bytes& path, nb::handle options) {
     const ImageOptions images = images_of(options.attr("images"));

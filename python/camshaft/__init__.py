@@ -6,6 +6,7 @@ from camshaft._calibration import read_calibration_cache, write_calibration_cach
 from camshaft._core import Cancelled, DeviceArray, Error
 from camshaft._core import version as _version
 from camshaft._engine import Context, Engine
+from camshaft._explain import Explanation, LayerExplanation, explain
 from camshaft._graph import Graph
 from camshaft._images import Pixels
 from camshaft._info import (
@@ -30,8 +31,10 @@ __all__ = [
     "DeviceInfo",
     "Engine",
     "Error",
+    "Explanation",
     "Graph",
     "LayerCheck",
+    "LayerExplanation",
     "LayerInfo",
     "Pixels",
     "Progress",
@@ -43,6 +46,7 @@ __all__ = [
     "check",
     "cmake_dir",
     "devices",
+    "explain",
     "fast_features",
     "load",
     "pass_names",

@@ -6,8 +6,10 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
+#include "backends/cuda/peaks.h"
 #include "backends/reference/reference.h"
 #include "base/error.h"
+#include "camshaft/explain.h"
 
 namespace camshaft {
 namespace core {
@@ -49,6 +51,8 @@ std::vector<DeviceInfo> devices() {
   all.insert(all.begin(), core::cpu::make_backend()->device());
   return all;
 }
+
+std::map<std::string, double> peak_flops(const std::string& device) { return core::cuda::peak_flops(device); }
 
 std::string why_no_gpu() { return core::cuda::why_no_device(); }
 

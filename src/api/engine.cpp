@@ -1,6 +1,7 @@
 #include "api/describe.h"
 #include "api/state.h"
 #include "base/error.h"
+#include "build/explain.h"
 #include "build/layer_check.h"
 
 namespace camshaft {
@@ -81,6 +82,14 @@ std::vector<LayerCheck> check(const Engine& engine, const Sample& sample) {
   const core::Compiled& compiled = *engine.state().compiled;
   if (!compiled.plan) core::fail("this engine is built on first use of each input value, so it has no layers to check");
   return core::check_layers(compiled.file.model, *compiled.plan, compiled.backends, sample);
+}
+
+Explanation explain(const Engine& engine, size_t profile, const LoadOptions& options) {
+  const core::Compiled& compiled = *engine.state().compiled;
+  const core::Variant* tuned = variant(compiled, profile);
+  if (tuned == nullptr)
+    core::fail("this engine is built on first use of each input value, so it has no layers to show");
+  return core::explain(compiled.file.model, *tuned, *compiled.backends.device, options);
 }
 
 }  // namespace camshaft

@@ -15,7 +15,7 @@
 #include "build/selection.h"
 #include "ir/rewrite.h"
 #include "ops/plugin.h"
-#include "passes/pipeline.h"
+#include "passes/declines.h"
 #include "passes/tf32.h"
 #include "runtime/plugins.h"
 #include "runtime/session.h"
@@ -140,14 +140,15 @@ Graph own_weights(const Graph& graph) {
   });
 }
 
-Program lower_for(const Model& model, const Backend& backend) {
+Program lower_for(const Model& model, const Backend& backend, Origins origins) {
   const passes::Options options{
       model.precision, {}, model.disabled_passes, [](Severity, std::string_view) {}, [](size_t, size_t) {}};
   const auto keeps_whole = [&](const Op& op, std::span<const Type> inputs) { return backend.keeps_whole(op, inputs); };
+  const auto fuse = origins == Origins::nodes ? passes::fuse : passes::fuse_noting_declines;
   const bool tf32 = model.precision == Precision::tf32;
   if (tf32 && backend.is_host())
-    return lower(passes::fuse(passes::round_to_tf32(model.graph), options, keeps_whole), false);
-  return lower(passes::fuse(model.graph, options, keeps_whole), tf32);
+    return lower(fuse(passes::round_to_tf32(model.graph), options, keeps_whole), false);
+  return lower(fuse(model.graph, options, keeps_whole), tf32);
 }
 
 std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Backends& backends,

@@ -42,7 +42,10 @@ struct Backends {
 std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Backends& backends,
                                     const LoadOptions& options, Monitor& monitor);
 
+/// What layers carry as their origin: the model's nodes, or the reasons why they were fused no further.
+enum class Origins : uint8_t { nodes, declines };
+
 /// The model as layers, before tuning.
-Program lower_for(const Model& model, const Backend& backend);
+Program lower_for(const Model& model, const Backend& backend, Origins origins = Origins::nodes);
 
 }  // namespace camshaft::core

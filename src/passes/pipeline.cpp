@@ -9,6 +9,7 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
+#include "passes/declines.h"
 #include "passes/passes.h"
 #include "passes/targets.h"
 
@@ -125,6 +126,15 @@ Graph fuse(const Graph& portable, const Options& options, const KeepsWhole& keep
   require_known_names(options);
   Graph graph = decompose(portable, keeps_whole);
   for (const Pass& pass : kFusion) run(pass, graph, options);
+  return graph;
+}
+
+Graph fuse_noting_declines(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole) {
+  Graph graph = decompose(note_composites(portable), keeps_whole);
+  for (const Pass& pass : kFusion) {
+    if (pass.run == fuse_elementwise) graph = note_declines(graph, !contains(options.disabled, pass.name));
+    run(pass, graph, options);
+  }
   return graph;
 }
 

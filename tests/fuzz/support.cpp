@@ -42,7 +42,9 @@ void run(const std::shared_ptr<const Plan>& plan) {
 
 }  // namespace
 
-BuildOptions plain_options() { return {{.tune = false, .cache_dir = "", .log = [](Severity, std::string_view) {}}}; }
+BuildOptions plain_options() {
+  return {{.tune = false, .cache_dir = "", .log = [](Severity, std::string_view) {}}};
+}
 
 Backends reference_backends() { return {reference::make_backend(), reference::make_backend()}; }
 

@@ -1,6 +1,5 @@
 """`camshaft check`."""
 
-import html
 import math
 from pathlib import Path
 from typing import Annotated
@@ -8,18 +7,13 @@ from typing import Annotated
 import typer
 
 import camshaft
-from camshaft import LayerCheck, _output
+from camshaft import LayerCheck
 from camshaft.cli import bench, files, options, report
+from camshaft.cli.pages import markup
+from camshaft.cli.pages.markup import Markup, tag
 
 _USUAL_ERROR = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 5e-2, "fp8": 1e-1}
 _HEADERS = (">layer", "kind", "type", ">min", ">max", ">error", ">overflows", "name")
-
-_PAGE = """<!doctype html><meta charset="utf-8"><title>{title}</title>
-<style>body{{font:14px system-ui;margin:2em}}td,th{{padding:2px 10px;text-align:left}}.bad{{color:#c22;fill:#c22}}
-svg{{width:100%;max-width:1000px}}rect{{fill:#47a}}text{{font-size:11px}}line{{stroke:#ccc}}</style>
-<h1>{title}</h1><p>{verdict}</p><h2>Relative error by layer</h2>{errors}<h2>Largest magnitude by layer</h2>{ranges}
-<table><tr>{headers}</tr>{rows}</table>
-"""
 
 
 def _row(c: LayerCheck) -> tuple[object, ...]:
@@ -46,40 +40,36 @@ def _verdict(checks: list[LayerCheck], culprit: LayerCheck | None, tolerance: fl
     )
 
 
-def _plot(checks: list[LayerCheck], values: list[float], decades: range, culprit: LayerCheck | None) -> str:
+def _plot(checks: list[LayerCheck], values: list[float], decades: range, culprit: LayerCheck | None) -> Markup:
     """Bars on a logarithmic scale."""
 
     def height(value: float) -> float:
         exponent = min(max(math.log10(value), decades[0]), decades[-1]) if value > 0 else decades[0]
-        return 180 * (exponent - decades[0]) / (decades[-1] - decades[0])
+        return round(180 * (exponent - decades[0]) / (decades[-1] - decades[0]), 1)
 
     width = 950 / max(len(checks), 1)
-    parts = [
-        f'<line x1="45" x2="1000" y1="{y:.0f}" y2="{y:.0f}"/><text y="{y + 4:.0f}">1e{decade}</text>'
-        for decade in decades
-        for y in [190 - height(10.0**decade)]
-    ]
+    parts = []
+    for decade in decades:
+        y = round(190 - height(10.0**decade))
+        parts += [tag("line", x1=45, x2=1000, y1=y, y2=y), tag("text", f"1e{decade}", y=y + 4)]
     for i, (c, value) in enumerate(zip(checks, values, strict=True)):
-        parts.append(
-            f'<rect class="{"bad" if c is culprit else ""}" x="{50 + i * width:.1f}" y="{190 - height(value):.1f}" '
-            f'width="{width * 0.85:.2f}" height="{height(value):.1f}">'
-            f"<title>{html.escape(c.name)}: {value:.3g}</title></rect>"
-        )
-    return f'<svg viewBox="0 0 1000 200">{"".join(parts)}</svg>'
+        place = {"x": f"{50 + i * width:.1f}", "y": f"{190 - height(value):.1f}", "width": f"{width * 0.85:.2f}"}
+        title = tag("title", f"{c.name}: {value:.3g}")
+        parts.append(tag("rect", title, class_="bad" if c is culprit else None, height=height(value), **place))
+    return tag("svg", parts, viewBox="0 0 1000 200")
 
 
-def _page(title: str, verdict: str, checks: list[LayerCheck], culprit: LayerCheck | None) -> str:
-    def cells(c: LayerCheck) -> str:
-        return "".join(f"<td>{html.escape(str(cell))}</td>" for cell in _row(c))
-
-    return _PAGE.format(
-        title=html.escape(title),
-        verdict=html.escape(verdict),
-        errors=_plot(checks, [c.error for c in checks], range(-8, 1), culprit),
-        ranges=_plot(checks, [max(-c.min, c.max) for c in checks], range(-2, 7), culprit),
-        headers="".join(f"<th>{header.lstrip('>')}</th>" for header in _HEADERS),
-        rows="".join(f'<tr class="{"bad" if c is culprit else ""}">{cells(c)}</tr>' for c in checks),
+def _write_page(path: Path, title: str, verdict: str, checks: list[LayerCheck], culprit: LayerCheck | None) -> None:
+    body = (
+        tag("h1", title),
+        tag("p", verdict),
+        tag("h2", "Relative error by layer"),
+        _plot(checks, [c.error for c in checks], range(-8, 1), culprit),
+        tag("h2", "Largest magnitude by layer"),
+        _plot(checks, [max(-c.min, c.max) for c in checks], range(-2, 7), culprit),
+        markup.table(_HEADERS, (markup.row(_HEADERS, _row(c), class_="bad" if c is culprit else None) for c in checks)),
     )
+    markup.write(path, title, body, "check.css")
 
 
 def check(
@@ -102,8 +92,7 @@ def check(
     culprit = _culprit(checks, limit)
     verdict = _verdict(checks, culprit, limit)
     if page is not None:
-        text = _page(f"{source.name} in {engine.precision}", verdict, checks, culprit)
-        _output.replace_files({page: text.encode(errors="replace")})
+        _write_page(page, f"{source.name} in {engine.precision}", verdict, checks, culprit)
     if json:
         report.as_json({"passed": culprit is None, "verdict": verdict, "culprit": culprit, "layers": checks})
     else:

@@ -1,6 +1,5 @@
 """The command table, and the commands that are short."""
 
-import os
 import time
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +13,9 @@ from camshaft.cli.bench import bench
 from camshaft.cli.check import check
 from camshaft.cli.convert import convert
 from camshaft.cli.groups import grouped
+from camshaft.cli.inspect import inspect
 from camshaft.cli.run import run
+from camshaft.cli.serve import serve
 
 _CAPABILITIES = (121, 120, 110, 103, 100, 90, 89, 87, 86, 80, 75, 72, 70, 62, 61, 60, 53, 52, 50)
 
@@ -32,16 +33,6 @@ def _main(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Compile ONNX models into fast engines for GPUs and CPUs, and run them."""
-
-
-def _require_target(plan: Path, model: Path) -> None:
-    """Before the build, so that a slip does not cost it."""
-    if plan.is_dir() or not plan.parent.is_dir():
-        raise Error(
-            f"cannot write {plan}: " + ("it is a folder" if plan.is_dir() else f"there is no folder {plan.parent}")
-        )
-    if plan.exists() and model.exists() and os.path.samefile(plan, model):
-        raise Error(f"writing {plan} would replace the model; name another file")
 
 
 @app.command()
@@ -63,7 +54,7 @@ def build(
     """Optimise and tune a model, and save its plan."""
     plan = output or Path(f"{model.stem}.plan")
     for target in filter(None, (plan, save_tactics, save_calibration_cache)):
-        _require_target(target, model)
+        options.require_target(target, model)
     has_ranges = (accuracy.samples or accuracy.calibration_cache) and settings.precision in ("int8", "fp8")
     if save_calibration_cache and not has_ranges:
         raise Error("--save-calibration-cache needs --precision int8 or fp8, with --samples or --calibration-cache")
@@ -90,57 +81,8 @@ app.command()(grouped(run))
 app.command()(grouped(bench))
 app.command()(grouped(check))
 app.command()(grouped(convert))
-
-
-def _print_profiles(engine: camshaft.Engine) -> None:
-    dynamic = {info.name for info in engine.inputs if any(isinstance(size, str) for size in info.shape)}
-    rows = [
-        (index, name, *map(report.shape, shapes))
-        for index, profile in enumerate(engine.profiles)
-        for name, shapes in profile.items()
-        if name in dynamic
-    ]
-    if rows:
-        report.line()
-        report.table((">profile", "input", "min", "opt", "max"), rows)
-
-
-@app.command()
-@grouped
-def inspect(
-    source: options.Source,
-    settings: options.Settings,
-    profile: Annotated[int, typer.Option(metavar="N", help="The profile whose layers to list.")] = 0,
-    graph: Annotated[bool, typer.Option("--graph", help="Also print the optimised graph.")] = False,
-    json: options.Json = False,
-) -> None:
-    """List a plan's inputs, outputs and fused layers."""
-    engine = settings.open(source)
-    layers = engine.layers(profile)
-    if json:
-        report.as_json(
-            report.facts(engine, profile) | {"layers": layers} | ({"graph": engine.graph_text()} if graph else {})
-        )
-        return
-    report.summary(engine, profile)
-    _print_profiles(engine)
-    report.line()
-    report.table(
-        ("kind", "tactic", "result", ">tuned ms", ">nodes", "layer"),
-        (
-            (
-                layer.kind,
-                layer.tactic + (" (fallback)" if layer.fallback else ""),
-                ", ".join(result.dtype + report.shape(result.shape) for result in layer.outputs),
-                f"{layer.tuned_ms:.4f}" if layer.tuned_ms else "",
-                len(layer.sources),
-                layer.name,
-            )
-            for layer in layers
-        ),
-    )
-    if graph:
-        report.line("\n" + engine.graph_text())
+app.command()(grouped(inspect))
+app.command()(serve)
 
 
 @app.command()

@@ -87,7 +87,7 @@ def parse_profiles(options: list[str] | None) -> list[Profile]:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Any]:
+def progress_bar() -> Iterator[Any]:
     """A callback that draws a build's progress, or None where there is no terminal."""
     if not report.errors.is_terminal:
         yield None
@@ -101,6 +101,17 @@ def _progress_bar() -> Iterator[Any]:
         yield lambda step: bar.update(
             task, description=step.phase, completed=step.done, total=max(step.total, step.done + 1)
         )
+
+
+def require_target(target: Path, source: Path) -> None:
+    """Before the work, so that a slip does not cost it."""
+    if target.is_dir() or not target.parent.is_dir():
+        raise Error(
+            f"cannot write {target}: "
+            + ("it is a folder" if target.is_dir() else f"there is no folder {target.parent}")
+        )
+    if target.exists() and source.exists() and os.path.samefile(target, source):
+        raise Error(f"writing {target} would replace the model; name another file")
 
 
 def is_plan(path: Path) -> bool:
@@ -169,7 +180,7 @@ class Settings:
         """Loads a plan, or builds a model."""
         accuracy = accuracy or Accuracy()
         common: dict[str, Any] = {"device": self.device, "threads": self.threads, "tune": self.tune, "log": self._log}
-        with _progress_bar() as progress:
+        with progress_bar() as progress:
             common |= {"progress": progress, "allow_fallback": self.fallback, "tactics": self.tactics}
             if is_plan(source):
                 if self._changes_plan() or accuracy.is_given():

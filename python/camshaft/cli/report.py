@@ -21,16 +21,16 @@ def _console(stream: TextIO) -> Console:
 output, errors = _console(sys.stdout), _console(sys.stderr)
 
 
-def _printable(text: object) -> str:
+def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
 
 
 def line(text: str = "") -> None:
-    output.print(_printable(text), soft_wrap=True)
+    output.print(printable(text), soft_wrap=True)
 
 
 def note(text: str) -> None:
-    errors.print(_printable(text), soft_wrap=True)
+    errors.print(printable(text), soft_wrap=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -40,7 +40,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     )
     grid = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        grid.add_row(*map(_printable, row))
+        grid.add_row(*map(printable, row))
     output.print(grid)
 
 

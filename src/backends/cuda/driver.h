@@ -11,6 +11,7 @@ namespace camshaft::core::cuda {
 using Handle = void*;
 
 enum class DeviceAttribute : int {
+  clock_kilohertz = 13,
   multiprocessors = 16,
   l2_bytes = 38,
   capability_major = 75,
