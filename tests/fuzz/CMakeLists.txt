@@ -19,3 +19,7 @@ foreach(source ${sources})
   target_link_libraries(${fuzzer} PRIVATE fuzz_support -fsanitize=fuzzer)
   add_dependencies(fuzzers ${fuzzer})
 endforeach()
+
+# The one source of the API that a fuzzer needs. The rest would bring in the back ends.
+target_sources(fuzz_calibration_cache PRIVATE ${PROJECT_SOURCE_DIR}/src/api/calibration.cpp)
+target_compile_options(fuzz_calibration_cache PRIVATE -fsanitize=fuzzer-no-link)

@@ -29,7 +29,7 @@ Engine build_network(const BuildOptions& options = {{.tune = false}}) {
 
 template <class Runner>
 std::vector<double> answer(Runner& runner, int64_t rows) {
-  return core::to_doubles(runner.run({{"x", ramp({rows, 64}).view()}}).at("y"));
+  return core::to_doubles(runner.run({{"x", ramp({rows, 64}).view()}}).at(0).second);
 }
 
 void in_threads(int count, const std::function<void(int)>& work) {
