@@ -146,8 +146,7 @@ Program lower_for(const Model& model, const Backend& backend, Origins origins) {
   const auto keeps_whole = [&](const Op& op, std::span<const Type> inputs) { return backend.keeps_whole(op, inputs); };
   const auto fuse = origins == Origins::nodes ? passes::fuse : passes::fuse_noting_declines;
   const bool tf32 = model.precision == Precision::tf32;
-  if (tf32 && backend.is_host())
-    return lower(fuse(passes::round_to_tf32(model.graph), options, keeps_whole), false);
+  if (tf32 && backend.is_host()) return lower(fuse(passes::round_to_tf32(model.graph), options, keeps_whole), false);
   return lower(fuse(model.graph, options, keeps_whole), tf32);
 }
 

@@ -119,8 +119,8 @@ def test_bad_requests_spoil_no_batch_and_metrics_count_both(server):
         return sum(s.value for s in samples if s.name == f"ray_camshaft_{name}" and wanted <= s.labels.items())
 
     eventually(lambda: [metric("requests_total", status=status) for status in ("200", "400")] == [140, 20], 60)
-    eventually(lambda: metric("request_seconds_count") == metric("batch_requests_sum") == 160, 60)
-    assert metric("batch_requests_count") < 160
+    eventually(lambda: metric("request_seconds_count") == 160, 60)
+    assert 40 <= metric("runs_total") < 160
 
 
 def test_overload_gets_a_503_while_the_server_stays_live(server):

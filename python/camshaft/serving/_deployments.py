@@ -93,8 +93,8 @@ class Model:
         self._seconds = metrics.Histogram(
             "camshaft_request_seconds", "A request's time in its replica.", [1e-4 * 2**i for i in range(19)]
         )
-        sizes = metrics.Histogram("camshaft_batch_requests", "Requests in each run.", [2**i for i in range(11)])
-        self._batcher = Batcher(self._engine, settings.max_batch, self._warn, sizes.observe)
+        runs = metrics.Counter("camshaft_runs", "Runs of the engine, each for one or more requests.")
+        self._batcher = Batcher(self._engine, settings.max_batch, self._warn, lambda _: runs.inc())
         self._run.set_max_batch_size(self._batcher.most_rows)
         self._run.set_batch_wait_timeout_s(settings.max_wait_ms / 1000)
         self._good_inputs: Arrays | None = None
