@@ -61,6 +61,7 @@ def test_preprocessing_is_fused_into_the_first_layer(layout, precision, toleranc
     engine = camshaft.build(stem(), shapes={"x": given.shape}, samples=samples, tune=False, **settings)
     expected = judge(stem(), x=prepared(images)).transpose(0, 2, 3, 1)
     assert relative_error(engine.run({"x": given})["y"], expected) < tolerance
+    assert engine.layers()[0].kind.startswith("pointwise+conv")
 
 
 def test_only_what_is_named_changes():

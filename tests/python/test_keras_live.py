@@ -249,25 +249,42 @@ SMALLEST = {"InceptionV3": 75, "Xception": 71} | dict.fromkeys(
 )
 
 
-@pytest.mark.parametrize("name", SMALLEST)
-def test_applications(keras, name, tmp_path):
+def application(keras, name, seeded_share):
+    """Seeded, with the rest of its batch-norm statistics from data, and two images for it."""
     import torch
 
     shape = (SMALLEST[name], SMALLEST[name], 3)
     model = getattr(keras.applications, name)(weights=None, input_shape=shape, classes=10, classifier_activation=None)
     scale = 64 if name in ("MobileNetV3Small", "EfficientNetV2B0") else 1  # These take pixels.
     images = inputs_for(seeded(model), batch=8)[0] * scale
-    # Statistics taken mostly from data keep the signal alive to the last layer. The seeded share keeps variances from
-    # being so small that rounding swamps it, and must be less where the signal is as faint as in the MobileNets.
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
-            layer.momentum = 0.002 if name.startswith("MobileNet") else 0.05
+            layer.momentum = seeded_share
     with torch.no_grad():
         model(images, training=True)
-        expected = predict(model, [images[:2]])[0]
-        assert relative_error(expected[0], expected[1]) > 2e-3
-        model.save(tmp_path / "m.keras")
-        assert_agrees(model, tmp_path / "m.keras", [images[:2]], 1e-4)
+    return model, images[:2]
+
+
+@pytest.mark.parametrize("name", SMALLEST)
+def test_applications(keras, name, tmp_path):
+    # Statistics taken mostly from data keep the signal alive to the last layer. The seeded share keeps variances from
+    # being so small that rounding swamps it, and must be less where the signal is as faint as in the MobileNets.
+    model, images = application(keras, name, 0.002 if name.startswith("MobileNet") else 0.05)
+    expected = predict(model, [images])[0]
+    assert relative_error(expected[0], expected[1]) > 2e-3
+    model.save(tmp_path / "m.keras")
+    assert_agrees(model, tmp_path / "m.keras", [images], 1e-4)
+
+
+@pytest.mark.parametrize("name", ["ResNet50", "InceptionV3", "EfficientNetV2B0"])
+def test_tiny_variances_magnify_our_rounding_about_as_much_as_that_of_keras(keras, name):
+    model, images = application(keras, name, 0.0)
+    module = to_torch(model, "keras")
+    results = predict(model, [images])[0], run(model, images)[0], run_torch(module, images)[0]
+    (exact,) = run_torch(module.double(), images.astype(np.float64))
+    theirs, *ours = (relative_error(result, exact) for result in results)
+    assert theirs < 1e-3
+    assert max(ours) < 4 * theirs
 
 
 def test_the_digits_example_and_the_manual(keras, tmp_path, monkeypatch):

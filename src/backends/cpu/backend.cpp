@@ -82,7 +82,7 @@ class CpuBackend : public HostBackend {
   }
 
   size_t shortlist() const override { return 5; }
-  size_t longest_chain() const override { return 3; }
+  size_t longest_chain() const override { return 4; }
 
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
     reserve_threads(machine_.threads);

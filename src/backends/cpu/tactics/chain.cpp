@@ -1,5 +1,6 @@
 // Consecutive convolutions and poolings run depth-first. Each thread takes a strip of the image through all of them,
-// a band of rows at a time, so that what lies between them never leaves its second-level cache.
+// a band of rows at a time, so that what lies between them never leaves its second-level cache. An image's
+// preprocessing may come first.
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -9,11 +10,12 @@
 #include "backends/cpu/parts/window.h"
 #include "backends/cpu/pool.h"
 #include "base/error.h"
+#include "runtime/preprocessing.h"
 
 namespace camshaft::core::cpu {
 namespace {
 
-constexpr size_t kMostLinks = 4, kMostInputs = 8;
+constexpr size_t kMostWindows = 3, kMostLinks = kMostWindows + 1, kMostInputs = 8;
 /// The most that a thread's bands may take together.
 constexpr int64_t kCacheBytes = 400 << 10;
 
@@ -24,25 +26,58 @@ const ops::Window* window_of(const Op& op) {
 
 /// Whether each link reads the one before it, just as that wrote it, and nothing else reads that.
 bool is_pipeline(const Problem& chain) {
-  if (chain.links.size() < 2 || chain.links.size() > kMostLinks) return false;
+  const size_t first_window = find_preprocessing(chain) ? 1 : 0;
+  if (chain.links.size() < 2 || chain.links.size() > first_window + kMostWindows) return false;
   for (size_t i = 0; i < chain.links.size(); ++i) {
     const Link& link = chain.links[i];
     const ops::Window* window = window_of(link.problem.op);
-    if (window == nullptr || window->rank() != 2 || link.sources.size() > kMostInputs) return false;
+    if ((i >= first_window && (window == nullptr || window->rank() != 2)) || link.sources.size() > kMostInputs)
+      return false;
     if ((link.output >= 0) != (i + 1 == chain.links.size())) return false;
     if (std::any_of(link.sources.begin() + 1, link.sources.end(), [](auto s) { return s.is_link; })) return false;
     if (i == 0) continue;
     const Operand &written = chain.links[i - 1].problem.outputs[0], &read = link.problem.inputs[0];
-    if (!link.sources[0].is_link || link.sources[0].index != i - 1 || read.dtype != DType::f32) return false;
+    if (!link.sources[0].is_link || link.sources[0].index != i - 1) return false;
+    if (i > first_window && read.dtype != DType::f32) return false;
     if (static_cast<const View&>(written) != read || !read.is_dense() || read.offset != 0) return false;
     if (!read.shape[3].is_static() || read.shape[3] == 0) return false;
   }
   return true;
 }
 
+/// Bands hold FP32, so preprocessing that ends in a narrower type widens its result again.
+std::vector<Link> with_wide_bands(std::vector<Link> links) {
+  if (!links[0].problem.is_pointwise()) return links;
+  Expr& maths = links[0].problem.epilogue;
+  maths.finish(maths.cast(maths.result(), DType::f32));
+  links[0].problem.outputs[0].dtype = links[1].problem.inputs[0].dtype = DType::f32;
+  return links;
+}
+
+/// Its rows are the few channels, so that vectors run along the pixels.
+class PreprocessingKernel : public PixelKernel {
+ public:
+  PreprocessingKernel(const Machine& machine, const Problem& link)
+      : threads_(machine.threads),
+        mapper_(Mapper::writer(machine.simd, link.epilogue, link.inputs, link.outputs[0], Axes::last_of(4).flipped())) {
+  }
+
+  void launch(const Launch& launch) const override { map_all(Mapper::Bound(mapper_, launch), threads_); }
+  void prepare(const Launch& /*launch*/) const override {}
+  void compute(const Launch& launch, int64_t first_pixel, int64_t end_pixel, int /*slot*/) const override {
+    const Mapper::Bound mapper(mapper_, launch);
+    mapper.run({0, mapper.rows(), first_pixel, end_pixel - first_pixel});
+  }
+
+ private:
+  int threads_;
+  Mapper mapper_;
+};
+
 /// How a link's output rows depend on its input rows.
 struct Stage {
   explicit Stage(const Problem& problem) : output(problem.outputs[0].shape) {
+    if (problem.is_pointwise()) return;
     const ops::Window& window = *window_of(problem.op);
     const Dim taps = problem.op.is<ops::Pool>() ? problem.op.as<ops::Pool>()->taps[0] : problem.inputs[1].shape[1];
     stride = window.strides[0];
@@ -54,8 +89,8 @@ struct Stage {
   int64_t input_rows(int64_t rows, Symbols symbols) const { return (rows - 1) * stride + reach.eval(symbols); }
 
   Shape output;
-  int64_t stride;
-  Dim before, reach;
+  int64_t stride = 1;
+  Dim before = 0, reach = 1;
 };
 
 /// The bytes of each intermediate band, for `rows` rows of the last output.
@@ -75,10 +110,11 @@ std::vector<Stage> stages_of(const Problem& chain) {
   return stages;
 }
 
-/// The cheapest tactic for a link among those that give a `PixelKernel`.
+/// The cheapest tactic for a link. Those of a window give a `PixelKernel`.
 std::pair<const Implementation*, Offer> link_tactic(const Machine& machine, const Problem& link, Symbols symbols) {
   std::pair<const Implementation*, Offer> best;
-  for (const Implementation* candidate : {&gemm_implementation, &depthwise_implementation, &pooling_implementation}) {
+  for (const Implementation* candidate :
+       {&gemm_implementation, &depthwise_implementation, &pooling_implementation, &pointwise_implementation}) {
     for (const Offer& offer : candidate->offers(machine, link, symbols)) {
       if (best.first == nullptr || offer.work < best.second.work) best = {candidate, offer};
     }
@@ -95,7 +131,12 @@ int64_t strips_per_image(int64_t images, int64_t rows, int threads) {
 struct Setup {
   Setup(const Machine& machine, const KernelRequest& request)
       : threads(machine.threads), band(request.tactic.knobs[0]), stages(stages_of(request.problem)) {
-    for (const Link& link : request.problem.links) {
+    for (const Link& link : with_wide_bands(request.problem.links)) {
+      sources.push_back(link.sources);
+      if (link.problem.is_pointwise()) {
+        kernels.push_back(std::make_unique<PreprocessingKernel>(machine, link.problem));
+        continue;
+      }
       std::vector<const Tensor*> constants;
       for (const Link::Source source : link.sources) {
         constants.push_back(source.is_link || request.constants.empty() ? nullptr : request.constants[source.index]);
@@ -105,7 +146,6 @@ struct Setup {
       std::unique_ptr<Kernel> kernel =
           implementation->kernel(machine, {link.problem, tactic, constants, {}, request.symbols});
       kernels.emplace_back(static_cast<PixelKernel*>(kernel.release()));
-      sources.push_back(link.sources);
     }
   }
 
@@ -233,8 +273,11 @@ Offers offers(const Machine& machine, const Problem& chain, Symbols symbols) {
     if (link.op.is<ops::Conv>()) weight_bytes += 4 * element_count(link.inputs[1].shape).eval(symbols);
     strip_rows = stages[i].input_rows(strip_rows, symbols);
   }
-  if (saved < kCacheBytes) return {};
-  saved = std::max(0.0, saved - static_cast<double>(machine.threads * kCacheBytes));  // That much stays cached anyway.
+  // Preprocessing also saves a pass of all the threads, and its link's cost counts traffic that no longer happens.
+  const bool preprocesses = chain.links[0].problem.is_pointwise();
+  if (saved < kCacheBytes && !preprocesses) return {};
+  const int64_t cached_anyway = preprocesses ? 0 : machine.threads * kCacheBytes;
+  saved = std::max(0.0, saved - static_cast<double>(cached_anyway));
 
   Offers result;
   for (const int band : {14, 7, 4, 2, 1}) {

@@ -40,16 +40,27 @@ struct Place {
   }
 };
 
-/// 16 bytes of elements that `find(i, at)` locates one by one, or declines with false for a zero.
-template <class Tensor, class Find>
-DEVICE uint4 gather(const Tensor& tensor, Find find) {
-  Vec<typename Tensor::Type, kPieceSize> piece = {};
+/// 16 bytes of elements that `find(i, at)` locates one by one, or declines with false for a zero, and `read(at)` gives.
+template <class Read, class Find>
+DEVICE uint4 gather(Read read, Find find) {
+  Vec<decltype(read(At{})), kPieceSize> piece = {};
   UNROLL
   for (int i = 0; i < kPieceSize; ++i) {
     At at;
-    if (find(i, at)) piece.at[i] = *element(tensor, at);
+    if (find(i, at)) piece.at[i] = read(at);
   }
   return as<uint4>(piece);
+}
+
+template <class Arguments>
+DEVICE A left_element(const Arguments& p, At at) {
+  if constexpr (kPreprocesses) {
+    prologue_type::Values<1> values;
+    p.prologue.load_early(values, at), p.prologue.load_late(values, at);
+    return narrow<A>(p.prologue.apply(widen(*element(p.a, at)), values, 0));
+  } else {
+    return *element(p.a, at);
+  }
 }
 
 class LeftLoader {
@@ -82,11 +93,12 @@ class LeftLoader {
                                  (p.depth % kStepDepth == 0 || first < p.depth) && inside(tap));
         }
       } else {
-        store_shared(to, gather(p.a, [&](int i, At& at) {
-                       const At tap = tap_at(p, depth + i);
-                       at = {corner.i0, corner.i1 + tap.i1, corner.i2 + tap.i2, tap.i3};
-                       return depth + i < p.depth && inside(tap);
-                     }));
+        store_shared(to, gather([&](At at) { return left_element(p, at); },
+                                [&](int i, At& at) {
+                                  const At tap = tap_at(p, depth + i);
+                                  at = {corner.i0, corner.i1 + tap.i1, corner.i2 + tap.i2, tap.i3};
+                                  return depth + i < p.depth && inside(tap);
+                                }));
       }
     }
   }
@@ -130,7 +142,7 @@ class LeftLoader {
 
   int first_channel_;
   At corners_[kPasses];
-  const A* starts_[kPasses];
+  const decltype(Parameters::a)::Type* starts_[kPasses];
 };
 
 /// Packed weights are [group][step][column][kStepBytes], padded with zeros to whole tiles. Otherwise `b` is a tensor
@@ -155,10 +167,11 @@ DEVICE void fetch_right(u32 to, const Parameters& p, const Place& place, int ste
     } else if constexpr (decltype(p.b)::kWidth == kPieceSize) {
       copy_async(cell, element(p.b, first), first.i2 < p.group_columns && first.i3 < p.depth);
     } else {
-      store_shared(cell, gather(p.b, [&](int i, At& at) {
-                     at = first, at.i3 += i;
-                     return at.i2 < p.group_columns && at.i3 < p.depth;
-                   }));
+      store_shared(cell, gather([&](At at) { return *element(p.b, at); },
+                                [&](int i, At& at) {
+                                  at = first, at.i3 += i;
+                                  return at.i2 < p.group_columns && at.i3 < p.depth;
+                                }));
     }
   });
 }

@@ -79,6 +79,24 @@ struct Patches {
   }
 };
 
+/// `Patches` of an image that passes through a `Formula` of the channel. Padding stays zero.
+template <class Raw, class Maths>
+struct Preprocessed {
+  using Element = f32;
+  using Row = typename Raw::Row;
+  static constexpr int width = 1;
+  Raw raw;
+  Maths maths;
+
+  DEVICE Row row(Index group, Index pixel) const { return raw.row(group, pixel); }
+  DEVICE bool load(const Row& row, Index depth, Vec<f32, 1>& loaded) const {
+    Vec<typename Raw::Element, 1> stored;
+    if (!raw.load(row, depth, stored)) return false;
+    loaded = maths({raw.channels.split(depth), 0, 0}, Vec<Wide<typename Raw::Element>, 1>{widen(stored.at[0])});
+    return true;
+  }
+};
+
 constexpr int kTileDepth = 16;
 
 /// One thread's share in moving a factor's tiles to shared memory. Its vectors run along depth, or else along rows.

@@ -90,7 +90,7 @@ struct StemArgs {
   long long image_stride, row_stride, pixel_stride, channel_stride;
   int size[2], before[2], stride_down;
   const void* weights;  ///< [column tile][step][thread], one wgmma fragment each.
-  const float* column_values;
+  const float *column_values, *channel_values;
   int convolved[2];  ///< The convolution's own output size.
   void* output;
   long long output_image_stride, output_row_stride, output_pixel_stride;

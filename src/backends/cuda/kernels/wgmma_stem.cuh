@@ -8,7 +8,9 @@
 //   From, Element   the input's type and the weights', with a `wgmma` overload
 //   kWidth          the output pixels of one row that a block convolves
 //   kStride         across, 1 or 2
-//   kRun            the neighbouring pixels of a channel that one load brings
+//   kRun            the neighbouring pixels that one load for each channel brings
+//   kInterleaving   the channels' stride, 1 or -1, if those loads hold whole pixels, and otherwise 0
+//   Prologue        what is done to the image, with kChannelOperands constants, if kHasPrologue
 //   kChannels, kTapsDown, kStepsAcross, kPools, kColumnOperands, Maths, Result
 #pragma once
 #include "wgmma_ptx.cuh"
@@ -25,6 +27,16 @@ constexpr u32 kLowestPair = is_same<Result, f16> ? 0xfc00fc00 : is_same<Result, 
 
 extern __shared__ __align__(128) Padded patch[];
 
+template <int... I>
+DEVICE Element prepare(const StemArgs& p, From value, int channel, bool is_inside, Sequence<I...>) {
+  if constexpr (kHasPrologue) {
+    const f32 prepared = Prologue::apply(widen(value), __ldg(p.channel_values + I * kChunk + channel)...);
+    return narrow<Element>(is_inside ? prepared : 0.f);
+  } else {
+    return convert<Element>(value);
+  }
+}
+
 /// Each thread reads runs of `kRun` pixels from each channel, several runs at a time.
 DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) {
   constexpr int kInFlight = kRun > 1 ? 2 : 8;
@@ -32,13 +44,20 @@ DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) 
   const int runs = p.input_rows * kRuns, skipped = left & (kRun - 1);
   ROLLED for (u32 first = threadIdx.x; first < runs; first += kInFlight * kStemThreads) {
     Vec<From, kRun> values[kInFlight][kChannels] = {};
+    bool is_inside[kInFlight];
     UNROLL
     for (int i = 0; i < kInFlight; ++i) {
       const u32 run = first + i * kStemThreads, down = top + run / kRuns, across = left - skipped + run % kRuns * kRun;
-      if (run < runs && down < p.size[1] && across < p.size[0]) {
-        const From* pixel = image + int(down) * p.row_stride + int(across) * (kRun > 1 ? 1 : p.pixel_stride);
+      is_inside[i] = run < runs && down < p.size[1] && across < p.size[0];
+      if (is_inside[i]) {
+        const From* pixel = image + int(down) * p.row_stride +
+                            int(across) * (kInterleaving != 0 ? kChannels
+                                           : kRun > 1         ? 1
+                                                              : p.pixel_stride) -
+                            (kInterleaving < 0 ? kChannels - 1 : 0);
         UNROLL
-        for (int c = 0; c < kChannels; ++c) values[i][c] = load_vector<kRun>(pixel + c * p.channel_stride);
+        for (int c = 0; c < kChannels; ++c)
+          values[i][c] = load_vector<kRun>(pixel + c * (kInterleaving != 0 ? kRun : p.channel_stride));
       }
     }
     UNROLL
@@ -46,7 +65,12 @@ DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) 
       const u32 run = first + i / kRun * kStemThreads, across = run % kRuns * kRun + i % kRun - skipped;
       Padded pixel = {};
       UNROLL
-      for (int c = 0; c < kChannels; ++c) pixel.at[c] = convert<Element>(values[i / kRun][c].at[i % kRun]);
+      for (int c = 0; c < kChannels; ++c) {
+        const int place = kInterleaving == 0 ? c * kRun + i % kRun
+                                             : i % kRun * kChannels + (kInterleaving > 0 ? c : kChannels - 1 - c);
+        const From value = values[i / kRun][place / kRun].at[place % kRun];
+        pixel.at[c] = prepare(p, value, c, is_inside[i / kRun], Indices<kChannelOperands>{});
+      }
       if (run < runs && across < kPitch) store_vector(patch[run / kRuns * kPitch + across].at, pixel);
     }
   }

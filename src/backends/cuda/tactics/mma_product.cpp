@@ -7,6 +7,7 @@
 #include "backends/cuda/tactics/planar.h"
 #include "base/error.h"
 #include "ops/matmul.h"
+#include "runtime/preprocessing.h"
 
 namespace camshaft::core::cuda {
 namespace {
@@ -22,7 +23,10 @@ struct Product {
   /// For a chain, the pointwise layer before the product, with `acc` for the tensor that has become the left operand.
   Expr prologue = {};
   std::vector<Bound> prologue_operands = {};
+  /// What is gathered and passed through the prologue in the left operand's place, if that is an image's preprocessing.
+  std::optional<Bound> image = {};
 
+  const Bound& left() const { return image ? *image : layer.x(); }
   int64_t element_bytes() const { return static_cast<int64_t>(size_of(layer.x().dtype)); }
   int64_t groups() const { return layer.groups / merged; }
   Dim channels() const { return floor_div(layer.x().shape[3], groups()); }
@@ -32,6 +36,7 @@ struct Product {
   Dim rows() const { return layer.out().shape[2] * (batched ? 1 : layer.out().shape[0] * layer.out().shape[1]); }
   /// How much of the left operand one instruction can copy.
   int left_bytes() const {
+    if (image) return 1;
     return dividing_power(channels(), vector_width(layer.x())) * static_cast<int>(element_bytes());
   }
   bool is_gathered() const { return left_bytes() < 4; }
@@ -85,7 +90,8 @@ std::optional<Product> from_conv(const Problem& problem) {
   return product;
 }
 
-/// Elementwise maths and then a 1x1 convolution, as in squeeze-excite and pre-activation blocks.
+/// An image's preprocessing and then any convolution, or any elementwise maths and then a 1x1 convolution, as in
+/// squeeze-excite and pre-activation blocks.
 std::optional<Product> from_chain(const Problem& chain) {
   const Problem& before = chain.links[0].problem;
   const Problem& conv = chain.links[1].problem;
@@ -94,11 +100,16 @@ std::optional<Product> from_chain(const Problem& chain) {
     return std::nullopt;
   }
   std::optional<Product> product = from_conv(conv);
-  if (!product || product->layer.groups != 1 || product->layer.taps() != 1 || product->layer.is_padded())
-    return std::nullopt;
+  if (!product || product->layer.groups != 1) return std::nullopt;
   product->prologue_operands = bound_operands(before);
   if (!bind_to_chain(product->prologue_operands, chain, 0) || !bind_to_chain(product->layer.operands, chain, 1))
     return std::nullopt;
+  if (const std::optional<Preprocessing> found = find_preprocessing(chain)) {
+    product->image = product->prologue_operands[found->image];
+    product->prologue = with_acc_at(before.epilogue, found->load);
+    return product;
+  }
+  if (product->layer.taps() != 1 || product->layer.is_padded()) return std::nullopt;
   for (Reg reg = 0; reg <= before.epilogue.result(); ++reg) {
     if (before.epilogue[reg].opcode != Opcode::load) continue;
     const Bound& x = product->prologue_operands[before.epilogue[reg].integer];
@@ -246,7 +257,8 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
       {"kDepthMajor", product.depth_major},
       {"kPadded", layer.is_padded()},
       {"kLeftBytes", product.left_bytes()},
-      {"kHasPrologue", !product.prologue.empty()},
+      {"kHasPrologue", !product.prologue.empty() && !product.image},
+      {"kPreprocesses", product.image.has_value()},
       {"kOutputWidth",
        dividing_power(product.columns(), std::clamp(tiling.rows * tiling.columns / tiling.threads(), 2, 8))}};
   Recipe recipe("mma_product.cuh");
@@ -259,8 +271,8 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
   recipe.size("group_columns", product.columns());
   recipe.size("channels", product.channels());
   recipe.size("depth", product.depth());
-  recipe.input("a", layer.x());
-  recipe.input("b", product.packed ? layer.x() : layer.weights());
+  recipe.input("a", product.left());
+  recipe.input("b", product.packed ? product.left() : layer.weights());
   recipe.output("out", layer.out());
   recipe.stored_expression("prologue", product.prologue.empty() ? plain_acc(layer.x().dtype) : product.prologue,
                            product.prologue_operands);

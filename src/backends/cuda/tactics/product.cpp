@@ -3,10 +3,12 @@
 #include <cmath>
 
 #include "backends/cuda/print_expr.h"
+#include "backends/cuda/tactics/expr_edits.h"
 #include "backends/cuda/tactics/program.h"
 #include "base/error.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "runtime/preprocessing.h"
 
 namespace camshaft::core::cuda {
 namespace {
@@ -21,11 +23,11 @@ struct Windows {
   bool transposed = false;
 };
 
-/// Adds the `Patches` of the layer's first input.
-std::string patches(Step& step, const Problem& problem, const Windows& windows, int width) {
-  const Operand &image = problem.inputs[0], &output = problem.outputs[0];
+/// Adds the `Patches` of an input.
+std::string patches(Step& step, size_t input, const Operand& image, const Operand& output, const Windows& windows,
+                    int width) {
   const ops::Window& window = windows.window;
-  step.pointer(Buffer::input(0), image.offset * static_cast<int64_t>(size_of(image.dtype)));
+  step.pointer(Buffer::input(input), image.offset * static_cast<int64_t>(size_of(image.dtype)));
   step.numbers({image.strides[0], image.strides.back() * windows.channels, image.strides.back()});
   step.divisors({windows.channels});
   for (size_t i = 0; i < window.rank(); ++i) {
@@ -59,6 +61,8 @@ struct Product {
   std::vector<Ints> left, right, out;
   /// In place of `left`.
   std::optional<Windows> windows;
+  /// Set if `problem` is the second link of this chain, whose first is an image's preprocessing.
+  const Problem* chain = nullptr;
 
   Dim batches() const { return positions(problem.outputs[0], out[0]); }
   Dim rows() const { return positions(problem.outputs[0], out[1]); }
@@ -96,7 +100,32 @@ std::optional<Product> product_of(const Problem& problem) {
   if (const auto* conv = problem.op.as<ops::Conv>()) return conv_product(problem, conv->window, conv->groups, false);
   if (const auto* conv = problem.op.as<ops::ConvTranspose>())
     return conv_product(problem, conv->window, conv->groups, true);
-  return std::nullopt;
+  // Tensor cores take the other types.
+  if (problem.links.size() != 2 || !find_preprocessing(problem) ||
+      problem.links[1].problem.inputs[0].dtype != DType::f32)
+    return std::nullopt;
+  std::optional<Product> product = product_of(problem.links[1].problem);
+  if (product) product->chain = &problem;
+  return product;
+}
+
+Step step_of(const Product& product) {
+  if (product.chain == nullptr) return Step(product.problem);
+  Step step(*product.chain);
+  step.read_as(product.chain->links[1]);
+  return step;
+}
+
+std::string preprocessed_patches(Step& step, const Product& product, const Windows& windows) {
+  const Link& link = product.chain->links[0];
+  const auto [image, load] = find_preprocessing(*product.chain).value();
+  step.read_as(link);
+  std::string type =
+      instance("Preprocessed",
+               {patches(step, image, link.problem.inputs[image], product.problem.outputs[0], windows, 1),
+                step.formula(with_acc_at(link.problem.epilogue, load), link.problem.inputs, {{Ints{3}}}, DType::f32)});
+  step.read_as(product.chain->links[1]);
+  return type;
 }
 
 /// How a factor is read: in vectors along depth, or along rows.
@@ -108,7 +137,7 @@ struct Reading {
 Reading best_reading(const Product& product, size_t input) {
   const Operand& operand = product.problem.inputs[input];
   if (input == 0 && product.windows) {
-    int width = channel_vector(operand, kQuad);
+    int width = channel_vector(operand, product.chain != nullptr ? 1 : kQuad);
     while (!product.windows->channels.divisible_by(width)) width /= 2;
     return {true, width};
   }
@@ -118,7 +147,10 @@ Reading best_reading(const Product& product, size_t input) {
 }
 
 std::string factor(Step& step, const Product& product, size_t input, Reading reading) {
-  if (input == 0 && product.windows) return patches(step, product.problem, *product.windows, reading.width);
+  if (input == 0 && product.windows) {
+    if (product.chain != nullptr) return preprocessed_patches(step, product, *product.windows);
+    return patches(step, 0, product.problem.inputs[0], product.problem.outputs[0], *product.windows, reading.width);
+  }
   const Layout layout{input == 0 ? product.left : product.right, reading.along_depth ? 2u : 1u, reading.width};
   return instance("Matrix", {step.strided(Buffer::input(input), product.problem.inputs[input], layout)});
 }
@@ -143,7 +175,7 @@ Layout out_layout(const Product& product) {
 }
 
 Step sum_of_parts(const Product& product, int parts) {
-  Step step(product.problem);
+  Step step = step_of(product);
   const Layout layout = out_layout(product);
   const Dim count = element_count(product.problem.outputs[0].shape);
   step.pointer(Buffer::workspace());
@@ -159,7 +191,7 @@ Program tiled_program(const Product& product, const Tile& tile, int parts) {
   const Operand partials{View::dense({product.batches() * parts, product.rows(), product.columns()}), wide};
   const Reading left = best_reading(product, 0), right = best_reading(product, 1);
   const Layout layout = out_layout(product);
-  Step step(product.problem);
+  Step step = step_of(product);
   step.counts_to(element_count(partials.shape));
   const std::string type = instance(
       "TiledProduct",
@@ -186,7 +218,7 @@ Program tiled_program(const Product& product, const Tile& tile, int parts) {
 Program direct_program(const Product& product) {
   const Reading left = best_reading(product, 0), reading{true, left.along_depth ? left.width : 1};
   const Dim count = element_count(product.problem.outputs[0].shape);
-  Step step(product.problem);
+  Step step = step_of(product);
   const std::string type =
       instance("DirectProduct", {factor(step, product, 0, reading), factor(step, product, 1, reading),
                                  step.sink(product.problem, {product.out}), std::string(type_name(product.result()))});
@@ -242,7 +274,7 @@ std::vector<Tactic> product_tactics(const Problem& problem, Symbols symbols, con
     const double each = sizes.results() * 60 / target.fp32_flops_per_microsecond + 0.05;
     tactics[0] = {.variant = "direct", .cost = memory + each * static_cast<double>(sizes.depth), .knobs = {kDirect}};
   }
-  tactics[0].trusted = true;
+  tactics[0].trusted = product->chain == nullptr;
 
   // Large tiles of 8-byte sums would not fit in registers or shared memory.
   const int tile_count = size_of(product->result()) == 8 ? 1 : static_cast<int>(std::size(kTiles));
@@ -255,7 +287,7 @@ std::vector<Tactic> product_tactics(const Problem& problem, Symbols symbols, con
   }
   std::stable_sort(rivals.begin(), rivals.end(), cheaper);
   // Tensor cores take most narrow types, so those are not worth much compiling.
-  rivals.resize(std::min<size_t>(rivals.size(), problem.inputs[0].dtype == DType::f32 ? 5 : 1));
+  rivals.resize(std::min<size_t>(rivals.size(), product->problem.inputs[0].dtype == DType::f32 ? 5 : 1));
   tactics.insert(tactics.end(), rivals.begin(), rivals.end());
   return tactics;
 }
@@ -273,7 +305,7 @@ Program pooling_program(const Problem& problem, const Tactic& /*tactic*/) {
   const Dim count = element_count(output.shape);
   Step step(problem);
   const std::string type =
-      instance("Pooling", {patches(step, problem, {pool.window, shape_of(pool.taps), 1}, width),
+      instance("Pooling", {patches(step, 0, image, output, {pool.window, shape_of(pool.taps), 1}, width),
                            step.sink(problem, {{axis_range(0, last), axis_range(last, last + 1)}, 1, width}),
                            kKinds[static_cast<size_t>(pool.kind)]});
   step.numbers({count, product(pool.taps)});
@@ -283,7 +315,7 @@ Program pooling_program(const Problem& problem, const Tactic& /*tactic*/) {
 
 }  // namespace
 
-extern const Family product_family = program_family<product_program>("product", product_tactics);
+extern const Family product_family = program_family<product_program>("product", product_tactics, 2);
 extern const Family pooling_family = program_family<pooling_program>("pooling", pooling_tactics);
 
 }  // namespace camshaft::core::cuda

@@ -150,6 +150,7 @@ void Step::divisors(std::initializer_list<Number> values) {
 void Step::real(double value) { numbers({std::bit_cast<int64_t>(value)}); }
 
 void Step::pointer(Buffer buffer, Number byte_offset) {
+  if (buffer.kind == Buffer::Kind::input && !sources_.empty()) buffer.index = sources_[buffer.index].index;
   words_.push_back({Word::Kind::pointer, std::move(byte_offset), buffer});
   bytes_ += sizeof(void*);
 }

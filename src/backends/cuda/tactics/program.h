@@ -70,6 +70,9 @@ class Step {
   /// Positions and offsets are 32-bit if that is enough for every operand of `problem`.
   explicit Step(const Problem& problem);
 
+  /// From here on, inputs are numbered as this link of the problem numbers them.
+  void read_as(const Link& link) { sources_ = link.sources; }
+
   void numbers(std::initializer_list<Number> values);
   void divisors(std::initializer_list<Number> values);
   void real(double value);
@@ -110,6 +113,7 @@ class Step {
   size_t walk(const View& view, const Ints& axes);
 
   std::vector<Word> words_;
+  std::vector<Link::Source> sources_;
   size_t bytes_ = 0;
   bool wide_ = false;
   std::string functions_, source_;
@@ -132,13 +136,16 @@ std::unique_ptr<Kernel> load(Program program, const KernelRequest& request, cons
 
 /// The family whose tactics `kProgram` spells out.
 template <Program (*kProgram)(const Problem&, const Tactic&)>
-constexpr Family program_family(std::string_view name, decltype(Family::tactics) tactics) {
+constexpr Family program_family(std::string_view name, decltype(Family::tactics) tactics, size_t longest_chain = 1) {
   return {
-      name, tactics,
+      name,
+      tactics,
       [](const Problem& problem, const Tactic& tactic, const Target&) { return sources_of(kProgram(problem, tactic)); },
       [](const KernelRequest& request, const Device& device) {
         return load(kProgram(request.problem, request.tactic), request, device);
-      }};
+      },
+      nullptr,
+      longest_chain};
 }
 
 /// The microseconds of a launch that moves the layer's bytes at `efficiency` times the GPU's peak.

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/cuda/print_expr.h"
+#include "backends/cuda/tactics/expr_edits.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "runtime/preprocessing.h"
 
 namespace camshaft::core::cuda::wgmma {
 namespace {
@@ -128,6 +131,20 @@ bool absorb_cast(Product& product, const Link& cast, const Operand& read) {
   return true;
 }
 
+/// The same for an image's preprocessing.
+bool absorb_preprocessing(Product& product, const Problem& chain) {
+  const std::optional<Preprocessing> found = find_preprocessing(chain);
+  if (!found || !product.sources[0].window) return false;
+  const Link& link = chain.links[0];
+  const auto bound = [&](size_t input) { return Bound{link.problem.inputs[input], chain_index(link.sources[input])}; };
+  product.sources[0].input = bound(found->image);
+  Prologue prologue{with_acc_at(link.problem.epilogue, found->load), {}};
+  for (const int64_t input : loaded_operands(prologue.expr))
+    prologue.per_channel.push_back(bound(static_cast<size_t>(input)));
+  product.prologue = std::move(prologue);
+  return true;
+}
+
 bool changes_precision(const Expr& expr, Reg reg) {
   return expr[reg].opcode == Opcode::cast && size_of(expr[reg].type) >= 2 && is_float(expr[reg].type);
 }
@@ -247,13 +264,16 @@ std::optional<Product> describe_layer(const Problem& problem) {
   return product;
 }
 
-std::optional<Product> describe(const Problem& problem, size_t links) {
+std::optional<Product> describe(const Problem& problem, size_t links, bool takes_prologue) {
   if (problem.links.empty()) return describe_layer(problem);
   const size_t first = problem.links[0].problem.is_pointwise() ? 1 : 0;
   if (first >= links) return std::nullopt;
   std::optional<Product> product = describe_link(problem.links[first]);
   if (!product) return std::nullopt;
-  if (first == 1 && !absorb_cast(*product, problem.links[0], problem.links[1].problem.inputs[0])) return std::nullopt;
+  if (first == 1 && !absorb_cast(*product, problem.links[0], problem.links[1].problem.inputs[0]) &&
+      !(takes_prologue && absorb_preprocessing(*product, problem))) {
+    return std::nullopt;
+  }
   for (size_t i = first + 1; i < links; ++i) {
     const std::optional<Product> next = describe_link(problem.links[i]);
     if (!next || !is_plain(*product) || !is_plain(*next)) return std::nullopt;

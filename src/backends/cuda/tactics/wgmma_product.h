@@ -51,6 +51,13 @@ struct Follower {
   Finish finish;
 };
 
+/// The preprocessing of the input, which is `acc`. Padding is added after it.
+struct Prologue {
+  Expr expr;
+  /// What it loads, in order.
+  std::vector<Bound> per_channel;
+};
+
 struct Product {
   /// The type in which the tensor cores read the input. One that a chain casts is stored in another.
   DType element = DType::f16;
@@ -60,6 +67,7 @@ struct Product {
   std::vector<Source> sources;
   Finish finish;
   std::optional<Follower> follower;
+  std::optional<Prologue> prologue;
 
   Dim batches() const;
   /// In each batch.
@@ -70,8 +78,8 @@ struct Product {
 /// Nothing unless it is a matmul or a convolution over one or two axes, of a type that wgmma takes.
 std::optional<Product> describe_layer(const Problem& problem);
 /// Also takes the first `links` layers of a chain: a cast and its reader, a sum of two products, a product that reads
-/// the one before it, or these in that order.
-std::optional<Product> describe(const Problem& problem, size_t links);
+/// the one before it, or these in that order. With `takes_prologue`, preprocessing may stand in the cast's place.
+std::optional<Product> describe(const Problem& problem, size_t links, bool takes_prologue = false);
 
 /// The axes from `first` up to `last`, merged wherever strides allow.
 View merged_axes(const View& view, size_t first, size_t last);

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/print_expr.h"
+#include "backends/cuda/tactics/expr_edits.h"
 #include "backends/cuda/tactics/wgmma_pack.h"
 #include "backends/cuda/tactics/wgmma_source.h"
 #include "base/error.h"
@@ -30,10 +31,20 @@ struct Stem {
   const Slide& down() const { return (*source().window)[1]; }
   /// The channels of a pixel in shared memory.
   int64_t padded_channels() const { return 8 / across().stride; }
-  /// The pixels that one load can bring.
+  /// The channels' stride, 1 or -1, if each run of four pixels is aligned and holds nothing else. Otherwise 0.
+  int64_t interleaving() const {
+    const View& input = source().input;
+    const Dim &channels = input.shape[3], &step = input.strides[3];
+    if ((step != 1 && step != -1) || input.strides[2] != channels) return 0;
+    const View rows{{input.shape[0], input.shape[1], input.shape[2]},
+                    {input.strides[0], input.strides[1], 1},
+                    step == 1 ? input.offset : input.offset - (channels - 1)};
+    return moves_in_vectors(rows, 4) ? step.value() : 0;
+  }
+  /// The pixels that one load for each channel can bring.
   int64_t run() const {
     const View planes = source().input.transposed(Ints{0, 3, 1, 2});
-    return moves_in_vectors(planes, 4) ? 4 : 1;
+    return interleaving() != 0 || moves_in_vectors(planes, 4) ? 4 : 1;
   }
   int64_t steps_across() const { return ceil_div(across().taps * padded_channels(), 16); }
   int64_t steps() const { return steps_across() * down().taps; }
@@ -75,7 +86,7 @@ bool absorb_pool(Stem& stem, const Problem& chain) {
 
 std::optional<Stem> describe_stem(const Problem& problem) {
   const bool pools = !problem.links.empty() && problem.links.back().problem.op.is<ops::Pool>();
-  const std::optional<Product> product = describe(problem, problem.links.size() - (pools ? 1 : 0));
+  const std::optional<Product> product = describe(problem, problem.links.size() - (pools ? 1 : 0), true);
   if (!product || product->sources.size() > 1 || product->follower || size_of(product->element) != 2)
     return std::nullopt;
   Stem stem{*product, {}, product->finish.output, std::nullopt};
@@ -124,6 +135,9 @@ class StemKernel final : public WeightedKernel {
     pack_fragments(stem_, request.constants, packed);
     values_at_ = packed.size();
     pack_column_values(stem_.per_column, stem_.product.columns().value(), request.constants, packed);
+    channel_values_at_ = packed.size();
+    if (const auto& prologue = stem_.product.prologue)
+      pack_column_values(prologue->per_channel, stem_.source().channels().value(), request.constants, packed);
     constant_bytes_ = packed.size();
     constants_ = device.upload(packed.data(), packed.size());
   }
@@ -150,7 +164,10 @@ class StemKernel final : public WeightedKernel {
     }
     args.stride_down = small(stem_.down().stride);
     args.weights = constants_.get();
-    args.column_values = reinterpret_cast<const float*>(static_cast<const char*>(constants_.get()) + values_at_);
+    const auto floats_at = [&](size_t offset) {
+      return reinterpret_cast<const float*>(static_cast<const char*>(constants_.get()) + offset);
+    };
+    args.column_values = floats_at(values_at_), args.channel_values = floats_at(channel_values_at_);
     args.column_tiles = Divisor(ceil_div(args.columns, kStemChannels));
     args.tiles_across = Divisor(ceil_div(args.stored[0], tile_.stored_width(stem_)));
     args.tiles_down = Divisor(ceil_div(args.stored[1], tile_.rows));
@@ -166,7 +183,7 @@ class StemKernel final : public WeightedKernel {
   StemTile tile_;
   Function function_;
   std::shared_ptr<void> constants_;
-  size_t constant_bytes_ = 0, values_at_ = 0;
+  size_t constant_bytes_ = 0, values_at_ = 0, channel_values_at_ = 0;
 };
 
 double estimate(const Stem& stem, const StemTile& tile, Symbols symbols, const Target& target) {
@@ -207,14 +224,18 @@ Stem stem_of(const Problem& problem) {
 std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
   const Stem stem = stem_of(problem);
   const StemTile tile = StemTile::of(tactic);
+  const Prologue prologue = stem.product.prologue.value_or(Prologue{plain_acc(stem.source().input.dtype), {}});
   return {fmt::format(
       "#include \"common.cuh\"\nusing From = {};\nusing Element = {};\nusing Result = {};\n"
       "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kStepsAcross = {};\n"
       "constexpr int kColumnOperands = {}, kBlocks = {}, kRun = {};\nconstexpr bool kPools = {};\n"
-      "{}{}#include \"wgmma_stem.cuh\"\n",
+      "constexpr int kInterleaving = {}, kChannelOperands = {};\nconstexpr bool kHasPrologue = {};\n"
+      "{}{}{}#include \"wgmma_stem.cuh\"\n",
       type_name(stem.source().input.dtype), type_name(stem.product.element), type_name(stem.output.dtype), tile.width,
       stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.steps_across(),
-      stem.per_column.size(), tile.blocks_at_once(stem), stem.run(), stem.pool.has_value(),
+      stem.per_column.size(), tile.blocks_at_once(stem), stem.run(), stem.pool.has_value(), stem.interleaving(),
+      prologue.per_channel.size(), stem.product.prologue.has_value(),
+      print_expr("Prologue", prologue.expr, maths_for(stem.product.element)),
       print_wgmma(stem.product.element, stem.product.element, static_cast<int>(tile.width), true),
       print_maths("Maths", stem.product.finish.expr))};
 }
