@@ -15,6 +15,7 @@ PAGES = [
     "docs/dynamic-shapes.md",
     "docs/tensorrt.md",
     "docs/precision.md",
+    "docs/images.md",
 ]
 
 
@@ -43,7 +44,7 @@ def test_python_samples_with_gpu_tensors():
     run_blocks("docs/python.md", [block for block in code_blocks("docs/python.md", "python") if "torch" in block])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/precision.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/precision.md", "docs/images.md"])
 def test_command_samples(page):
     lines = [line for block in code_blocks(page, "sh") for line in block.splitlines() if line.startswith("camshaft ")]
     assert lines
