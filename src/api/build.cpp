@@ -74,15 +74,40 @@ Engine make_engine(std::string_view verb, const LoadOptions& options, const std:
   core::fail("out of host memory while making the engine. Use smaller shapes, or free some memory");
 }
 
-/// The caller fixes sizes in the layout that it asks for, and only an import without them shows the model's own.
+/// The caller fixes sizes in the layout that it asks for, and only an import shows the model's own. One without the
+/// sizes comes first. A model that needs them is tried with each reading of them.
 core::onnx::ImportOptions in_model_layout(core::onnx::ImportOptions import, const Blob& model,
                                           const ImageOptions& images) {
   if (images.input_layout.empty() || import.fixed_sizes.empty()) return import;
-  core::onnx::ImportOptions unsized = import;
-  for (auto& [name, sizes] : unsized.fixed_sizes) {
-    if (sizes.size() >= 3) std::fill(sizes.begin() + 1, sizes.end(), -1);
-  }
-  import.fixed_sizes = core::in_model_layout(import.fixed_sizes, core::onnx::import_model(model, unsized), images);
+  const auto probe = [&](void (*change)(core::Ints&)) {
+    core::onnx::ImportOptions changed = import;
+    for (auto& [name, sizes] : changed.fixed_sizes) {
+      const bool is_meant =
+          images.input_layout.contains(name) || (images.input_layout.contains("") && sizes.size() > 3);
+      if (is_meant && sizes.size() >= 3) change(sizes);
+    }
+    return core::onnx::import_model(model, changed);
+  };
+  bool is_guessed = false;
+  const auto any_import = [&] {
+    try {
+      return probe([](core::Ints& sizes) { std::fill(sizes.begin() + 1, sizes.end(), -1); });
+    } catch (const core::onnx::NeedsValues&) {
+      is_guessed = true;
+      for (const auto reading : {+[](core::Ints& s) { std::rotate(s.begin() + 1, s.end() - 1, s.end()); },
+                                 +[](core::Ints& s) { std::rotate(s.begin() + 1, s.begin() + 2, s.end()); }}) {
+        try {
+          return probe(reading);
+        } catch (const Cancelled&) {
+          throw;
+        } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the last reading reports what is wrong.
+        }
+      }
+      return core::onnx::import_model(model, import);
+    }
+  };
+  const core::Graph graph = any_import();
+  import.fixed_sizes = core::in_model_layout(import.fixed_sizes, graph, images, is_guessed);
   return import;
 }
 

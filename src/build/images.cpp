@@ -51,8 +51,8 @@ void check_names(const Graph& graph, const std::vector<NamedValue>& ports, const
 
 class Interface {
  public:
-  Interface(const Graph& graph, const ImageOptions& images)
-      : graph_(graph), images_(images), channel_axes_(channel_axes(graph)) {
+  Interface(const Graph& graph, const ImageOptions& images, bool sizes_are_guessed = false)
+      : graph_(graph), images_(images), channel_axes_(channel_axes(graph)), sizes_are_guessed_(sizes_are_guessed) {
     std::vector<NamedValue> ports = graph.inputs();
     ports.insert(ports.end(), graph.outputs().begin(), graph.outputs().end());
     check_names(graph, graph.inputs(), images.input_layout, "the input layout", "input");
@@ -90,7 +90,7 @@ class Interface {
     const std::optional<size_t> axis = channel_axes_[port.value.index()];
     if (axis == 1 || axis == shape.size() - 1) return axis == 1 ? Layout::nchw : Layout::nhwc;
     const auto is_few = [](const Dim& size) { return size.is_static() && size.value() <= 4; };
-    if (!axis && shape.size() >= 4 && is_few(shape[1]) != is_few(shape.back()))
+    if (!axis && !sizes_are_guessed_ && shape.size() >= 4 && is_few(shape[1]) != is_few(shape.back()))
       return is_few(shape[1]) ? Layout::nchw : Layout::nhwc;
     fail(
         "neither the layers nor the shape {} show whether \"{}\" has its channels first or last. Give the model "
@@ -101,6 +101,7 @@ class Interface {
   const Graph& graph_;
   const ImageOptions& images_;
   std::vector<std::optional<size_t>> channel_axes_;
+  bool sizes_are_guessed_;
 };
 
 /// What the pixels of each channel are multiplied by, and what is then added.
@@ -173,8 +174,8 @@ GraphBuilder with_images(const Graph& graph, const ImageOptions& images) {
 }
 
 std::map<std::string, Ints> in_model_layout(std::map<std::string, Ints> sizes, const Graph& graph,
-                                            const ImageOptions& images) {
-  const Interface interface(graph, images);
+                                            const ImageOptions& images, bool sizes_are_guessed) {
+  const Interface interface(graph, images, sizes_are_guessed);
   for (const NamedValue& port : graph.inputs()) {
     const Ints order = interface.input(port).order;
     const auto entry = sizes.find(port.name);

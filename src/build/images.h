@@ -10,8 +10,9 @@ bool changes_nothing(const ImageOptions& images);
 
 GraphBuilder with_images(const Graph& graph, const ImageOptions& images);
 
-/// Turns sizes of the new inputs, by name, into those of `graph`'s own.
+/// Turns sizes of the new inputs, by name, into those of `graph`'s own. If `graph`'s sizes are a guess, they are not
+/// taken to show its layout.
 std::map<std::string, Ints> in_model_layout(std::map<std::string, Ints> sizes, const Graph& graph,
-                                            const ImageOptions& images);
+                                            const ImageOptions& images, bool sizes_are_guessed);
 
 }  // namespace camshaft::core

@@ -94,6 +94,18 @@ def test_signals_and_volumes():
         np.testing.assert_array_equal(engine.run({"x": np.moveaxis(x, 1, -1)})["y"], x)
 
 
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_a_model_whose_structure_needs_its_sizes(layout):
+    body = """c = Conv(x, w)  rows = SplitToSequence<axis = 2>(c)  y = ConcatFromSequence<axis = 3>(rows)"""
+    model = parse(f"(float[1, C, H, W] x) => (float[1, 2, 1, ?] y) {{ {body} }}", w=random(2, 3, 2, 2))
+    x = random(1, 3, 5, 7)
+    given = x.transpose(0, 2, 3, 1) if layout == "nhwc" else x
+    engine = camshaft.build(model, input_layout=layout, shapes={"x": given.shape}, tune=False)
+    assert relative_error(engine.run({"x": given})["y"], judge(model, x=x)) < 1e-5
+    with refusal("layouts and preprocessing cannot apply", "Fix the shapes"):
+        camshaft.build(model, input_layout=layout)
+
+
 def test_a_layout_is_never_guessed():
     with refusal("channels first or last", "model layout"):
         camshaft.build(relu("1, 8, 6, 7"), input_layout="nhwc")
