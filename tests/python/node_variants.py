@@ -1,6 +1,7 @@
 """ONNX's one-node tests, changed in the ways that real models differ from them. ONNX Runtime or ONNX's reference
 implementation gives each variant's answer."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,6 +37,19 @@ OTHER_TYPES = {
     },
 }
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2}
+# Variants that are no valid models, or whose judge departs from the standard.
+UNJUDGED = {
+    "bitcast.* in ": "the two types differ in width",
+    "(causal_conv|tensorscatter|scatternd_m.._with_element|split_variable).* when empty": "other inputs no longer fit",
+    "(group|rms)_normalization.* in ": "ONNX infers the wrong output type",
+    "gridsample.* in u?int": "the reference truncates its weights",
+    "quantizelinear_u?int16 in float16": "the reference wraps where it should saturate",
+    "reduce_prod.* in int32": "it overflows",
+    "reduce_sum_square.* in uint32": "the reference widens its result",
+    "resize.*linear.* in u?int": "ONNX Runtime truncates, and the reference rounds",
+    "resize_downsample.*align_corners at": "ONNX Runtime fails the original too",
+    "cast.*FLOAT8.* at": "ONNX Runtime returns the codes",
+}
 
 
 @dataclass(frozen=True)
@@ -98,7 +112,12 @@ def with_other_types(case: Any) -> Iterator[Variant]:
     """The first input's type, where that is float32, becomes each other one that the standard allows."""
     node, feeds = case.model.graph.node[0], _feeds(case)
     schema = onnx.defs.get_schema(node.op_type, _opset(case))
-    if not node.input or feeds[node.input[0]].dtype != np.float32 or any(a.HasField("g") for a in node.attribute):
+    if (
+        not node.input
+        or not node.input[0]
+        or feeds[node.input[0]].dtype != np.float32
+        or any(a.HasField("g") for a in node.attribute)
+    ):
         return
     parameter = schema.inputs[0].type_str
     kinds = [schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(node.input))]
@@ -161,9 +180,19 @@ def with_constant_inputs(case: Any) -> Iterator[Variant]:
         yield Variant(f"{case.name} with {kept} inputs at run time", model, given, expected)
 
 
+def _with_declared_outputs(variant: Variant) -> onnx.ModelProto:
+    model = onnx.shape_inference.infer_shapes(variant.model)
+    for value, expected in zip(model.graph.output, variant.expected, strict=True):
+        kind = value.type.tensor_type.elem_type or helper.np_dtype_to_tensor_dtype(expected.dtype)
+        value.CopyFrom(helper.make_tensor_value_info(value.name, kind, [None] * expected.ndim))
+    return model
+
+
 def fault_of(variant: Variant) -> str | None:
+    if any(re.match("test_" + pattern, variant.name) for pattern in UNJUDGED):
+        return None
     try:
-        outputs = camshaft.build(variant.model, tune=False).run(variant.feeds).values()
+        outputs = camshaft.build(_with_declared_outputs(variant), tune=False).run(variant.feeds).values()
         for actual, expected in zip(outputs, variant.expected, strict=True):
             assert actual.shape == expected.shape, f"the shape is {actual.shape}, not {expected.shape}"
             if actual.dtype.kind in "biu":

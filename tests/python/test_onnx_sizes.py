@@ -51,7 +51,8 @@ ROWS = """(float[N, 3] x) => (float[?, 3] y) {
     rows = SplitToSequence(x)
     count = SequenceLength(rows)
     none = SequenceEmpty()
-    reversed = Loop(count, , none) <body = step (int64 i, bool on, seq(float[1, 3]) s) => (bool next, seq(float[1, 3]) t) {
+    reversed = Loop(count, , none)
+        <body = step (int64 i, bool on, seq(float[1, 3]) s) => (bool next, seq(float[1, 3]) t) {
         next = Identity(on)
         zero = Constant<value = int64 {0}>()
         row = SequenceAt(rows, i)

@@ -144,7 +144,8 @@ MODELS = {
         SEQUENCE,
         "rows = x[x[..., 0] > 0]; order = rows[:, 1].argsort(); z = torch.zeros_like(x[:, :4]);"
         "z = z.scatter_add(1, (x.abs() * 9).long() % 4, x);"
-        "y = rows[order].cumsum(0), z, x.topk(3, 1)[1], (x @ x.transpose(1, 2)).tril(1), x.repeat_interleave(2, 1).std(1)",
+        "y = rows[order].cumsum(0), z, x.topk(3, 1)[1],"
+        "(x @ x.transpose(1, 2)).tril(1), x.repeat_interleave(2, 1).std(1)",
     ),
     "recurrent": _written(
         SEQUENCE,

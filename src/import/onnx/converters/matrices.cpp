@@ -17,13 +17,13 @@ Results gemm(Call& c) {
     const Array x = c[i].require_rank(name, 2);
     return c.flag(transposed) ? x.transpose({1, 0}) : x;
   };
-  const auto times = [](const Array& x, double factor) {
-    return is_float(x.dtype()) || factor == 1 ? scaled(x, factor) : (x.cast(DType::f64) * factor).cast(x.dtype());
-  };
-  const Array product = times(matmul(operand(0, "A", "transA"), operand(1, "B", "transB")), c.real("alpha", 1));
-  const double beta = c.real("beta", 1);
-  const Array bias = c.optional(2);
-  return bias && beta != 0 ? biased(product, times(bias, beta)) : product;
+  const Array product = matmul(operand(0, "A", "transA"), operand(1, "B", "transB")), bias = c.optional(2);
+  const double alpha = c.real("alpha", 1), beta = c.real("beta", 1);
+  // Integers are truncated once, after the sum.
+  const bool is_exact = is_float(product.dtype()) || (alpha == 1 && beta == 1);
+  const auto times = [&](const Array& x, double factor) { return scaled(is_exact ? x : x.cast(DType::f64), factor); };
+  const Array sum = bias && beta != 0 ? biased(times(product, alpha), times(bias, beta)) : times(product, alpha);
+  return is_exact ? sum : sum.cast(product.dtype());
 }
 
 /// An operand of Einsum, with a letter for each axis. The axes of an ellipsis have control characters.

@@ -66,7 +66,8 @@ Results hardmax(Call& c) {
   const Ints axes = softmax_axes(c);
   const int64_t axis = axes.front(), end = axes.back() + 1;
   const Array x = c[0].regroup(axis, end, {element_count(c[0].sizes(axis, end))});
-  const Array hot = equal(x.through(ops::ArgReduce{axis}), iota(c.b, x.size(axis)).along(axis, x.rank()));
+  const Array never_empty = x.size(axis).lower() > 0 ? x : x.pad(axis, 0, is_equal(x.size(axis), 0));
+  const Array hot = equal(never_empty.through(ops::ArgReduce{axis}), iota(c.b, x.size(axis)).along(axis, x.rank()));
   return hot.cast(x.dtype()).reshape(c[0].shape());
 }
 

@@ -85,7 +85,7 @@ Results grid_sample(Call& c) {
     }
     taps.push_back(padding == "zeros" ? zero_outside(along, size) : along);
   }
-  const Array image = is_float(x.dtype()) || mode == "nearest" ? x : x.cast(DType::f64);
+  const Array image = is_float(x.dtype()) || (mode == "nearest" && is_integer(x.dtype())) ? x : x.cast(DType::f64);
   const Shape shape = joined(x.sizes(0, 2), grid.sizes(1, axes + 1));
   return combined(weighted_elements(image, same_axes(2), taps, shape), Opcode::add).cast(x.dtype());
 }
