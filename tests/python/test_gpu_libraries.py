@@ -26,18 +26,15 @@ def model():
 
 @pytest.fixture
 def engine(model, monkeypatch):
+    for package in ("nvidia.cudnn", "torch"):  # PyTorch depends on both libraries.
+        pytest.importorskip(package)
     monkeypatch.setenv("CAMSHAFT_CUDA_LIBRARIES", "all")
     plain = camshaft.build(model, device="cuda", tune=False)
     tactics = plain.tactics
     for layer in plain.layers():
         if library := {"conv": "cudnn", "matmul": "cublaslt"}.get(layer.kind):
             tactics = tactics.replace(f"{layer.tactic}  # {layer.name}\n", f"{library}/choice1\n")
-    try:
-        return camshaft.build(model, device="cuda", tactics=tactics)
-    except camshaft.Error as error:
-        if "cannot use" not in str(error):
-            raise
-        pytest.skip(f"cuBLASLt or cuDNN is not installed: {error}")
+    return camshaft.build(model, device="cuda", tactics=tactics)
 
 
 def libraries(engine):
@@ -50,7 +47,8 @@ def assert_agrees(run, model, x):
 
 
 def test_library_calls_run_between_graphs_as_addresses_change(model, engine):
-    torch = pytest.importorskip("torch")
+    import torch
+
     assert libraries(engine) == {"cudnn", "cublaslt"}
     context, kept = engine.context(), []
 

@@ -79,6 +79,8 @@ TEST_F(Vendor, Convolutions) {
   output(with_epilogue(conv(bf16, {1, 9, 9, 32}, {32, 3, 3, 8}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}, 4)));
   output(conv(f32, {2, 50, 6}, {10, 5, 6}, {{2}, {1}, {2}, {2}}));
   output(conv(f16, {1, 5, 6, 7, 8}, {8, 3, 2, 3, 8}, {{1, 1, 1}, {1, 1, 1}, {1, 0, 1}, {1, 0, 1}}));
+  const ops::Conv same{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}};
+  output(same, {input(f16, {2, 9, 9, 8}), ops::to_channels_last(b, weights(f16, {16, 8, 3, 3}))});
   check_library("cudnn");
 }
 
