@@ -11,6 +11,7 @@
 #include "ops/make.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
+#include "passes/groups.h"
 #include "passes/passes.h"
 #include "passes/precision_facts.h"
 #include "passes/strides.h"
@@ -72,6 +73,8 @@ bool keeps_steps(const Op& op) {
   return ops::is_view(op) || (pool != nullptr && pool->kind == ops::Pool::Kind::max);
 }
 
+bool is_usable(const Range& range) { return range.clip > 1e-30 && range.clip < 1e30; }
+
 class Quantizer {
  public:
   Quantizer(Rewriter& r, const Graph* measured, const Targets* targets)
@@ -81,6 +84,7 @@ class Quantizer {
     find_carriers();
     prepare_weights();
     find_readers();
+    find_shortcuts();
   }
 
   Values operator()(const Node& node) {
@@ -98,6 +102,7 @@ class Quantizer {
     std::optional<QuantizedWeights> weights;  ///< For the result of a product that is quantised.
     /// Of a carrier: who reads it and the values that it carries.
     bool read_by_int8_conv = false, read_as_float = false;
+    bool is_shortcut = false;
   };
 
   struct Steps {
@@ -148,7 +153,7 @@ class Quantizer {
     for (const Node& node : r_.source.nodes()) {
       if (!suits(node, facts)) continue;
       const std::optional<Range>& range = targets_.range(state_[node.inputs[0]].carrier);
-      if (range && range->clip > 1e-30 && range->clip < 1e30) products.push_back(&node);
+      if (range && is_usable(*range)) products.push_back(&node);
       if (!range && !node.origin.empty() && !is_weight(r_.source, node.inputs[0])) unranged.push_back(node.origin[0]);
     }
     report_unranged(unranged);
@@ -174,9 +179,31 @@ class Quantizer {
     }
   }
 
+  /// A convolution that is only added to another, whose result is stored in 8 bits, is stored in 8 bits too.
+  void find_shortcuts() {
+    const Groups groups(r_.source, r_.uses);
+    const auto ends_int8_conv = [&](Value root) {
+      const Value anchor = groups.anchor(root);
+      return anchor && state_[anchor].weights && r_.source.made_by<ops::Conv>(anchor) != nullptr;
+    };
+    for (const Node& node : r_.source.nodes()) {
+      if (!node.op.is<ops::Map>()) continue;
+      const Value sum = groups.root(node.outputs[0]);
+      if (!ends_int8_conv(sum) || !is_shared(sum)) continue;
+      for (Value input : node.inputs) {
+        const std::optional<Range>& range = targets_.range(input);
+        if (range && is_usable(*range) && ends_int8_conv(input) && r_.uses.sole_reader(input) != nullptr &&
+            r_.source.type(input).shape == r_.source.type(sum).shape && !targets_.pin(*r_.source.producer(input))) {
+          state_[input].is_shortcut = true;
+        }
+      }
+    }
+  }
+
   /// Between convolutions, a residual reads the 8-bit tensor too, so that no other copy is stored. A transformer's
   /// residual stream has outliers that 8 bits would lose, so it stays a float.
   bool is_shared(Value value) const {
+    if (state_[value].is_shortcut) return true;
     const Value carrier = state_[value].carrier;
     return carrier && state_[carrier].read_by_int8_conv && !state_[carrier].read_as_float &&
            r_.source.producer(carrier) != nullptr;

@@ -43,6 +43,15 @@ TEST(Int8, RequantisesInEpiloguesAndSharesResiduals) {
   EXPECT_EQ(graph.type(graph.node<ops::MatMul>().inputs[1]).dtype, DType::i8);
 }
 
+TEST(Int8, StoresAShortcutInEightBits) {
+  Net n;
+  const X x = n.input({2, 8, 6, 6});
+  const X sum = x.conv(8, 1).relu().conv(16, 3).batch_norm() + x.conv(16, 1).batch_norm();
+  const Compiled graph = calibrated({sum.relu().conv(8, 1)}, {Precision::int8});
+  EXPECT_EQ(graph.layers(), "map conv> conv> conv> conv>");
+  EXPECT_EQ(graph.str().find("f16"), std::string::npos) << graph.str();
+}
+
 TEST(Int8, GivesEachChannelItsOwnScale) {
   Net n;
   const X sizes = n.constant({3}, {1e-3, 0, 1e3});
