@@ -32,10 +32,14 @@ Graph arrange_concats(const Graph& graph);
 Graph fold_pads(const Graph& graph);
 /// Makes a batch of products with one matrix into one product of rank 2.
 Graph flatten_linears(const Graph& graph);
+/// Gives a batched product the two batch axes that an operand had before a copy merged them.
+Graph split_batches(const Graph& graph);
 /// Folds per-channel scales and shifts, such as batch norm, into the weights and bias of the product before them.
 Graph fold_scales(const Graph& graph);
 /// Makes the linear layers that read one input, such as Q, K and V, into slices of one layer.
 Graph merge_projections(const Graph& graph);
+/// Turns convolutions over three axes into ones over two.
+Graph flatten_volumes(const Graph& graph);
 /// Turns products of dequantised operands, as in models with Q/DQ nodes, into products of their 8-bit steps.
 Graph integer_products(const Graph& graph);
 
@@ -48,6 +52,8 @@ Graph apply_precision(const Graph& graph, const Targets& targets);
 Graph decompose(const Graph& graph, const KeepsWhole& keeps_whole);
 /// Moves reshapes and transposes below the elementwise maths that reads them, next to the op that it can fuse with.
 Graph sink_views(const Graph& graph);
+/// Moves the reshapes and transposes that are left between elementwise maths and its reader above that maths.
+Graph raise_views(const Graph& graph);
 /// Merges elementwise maths into single Maps, and into the prologues and epilogues of `ops::Fused`.
 Graph fuse_elementwise(const Graph& graph);
 /// Orders nodes so that each directly follows what it reads, wherever that is possible.

@@ -30,9 +30,16 @@ bool has(const Graph& graph) {
   });
 }
 
+bool has_volume_convolution(const Graph& graph) {
+  return has<>(graph) || std::any_of(graph.nodes().begin(), graph.nodes().end(), [](const Node& node) {
+           return node.op.is<ops::Conv>() && node.op.as<ops::Conv>()->window.rank() == 3;
+         });
+}
+
 constexpr Pass kFoldConstants = {"fold_constants", fold_constants}, kSimplify = {"simplify", simplify},
                kSinkViews = {"sink_views", sink_views, has<ops::Reshape, ops::Transpose>};
 
+constexpr Pass kRaiseViews = {"raise_views", raise_views, has<ops::Reshape, ops::Transpose>};
 constexpr Pass kArrangeConcats = {"arrange_concats", arrange_concats, has<ops::Concat>};
 
 // Quantised weights are found before folding would dequantise them. Patterns are matched before the layout moves their
@@ -51,15 +58,19 @@ constexpr Pass kPortable[] = {
     {"prune_rows", prune_rows, has<ops::Slice>},
     {"choose_layout", choose_layout, has<ops::Transpose>},
     {"fold_pads", fold_pads, has<ops::Pad>},
+    {"split_batches", split_batches, has<ops::MatMul>},
     {"flatten_linears", flatten_linears, has<ops::MatMul>},
     kSinkViews,
     kArrangeConcats,
     {"fold_scales", fold_scales, has<ops::MatMul, ops::Conv, ops::ConvTranspose>},
     {"merge_projections", merge_projections, has<ops::MatMul>},
+    {"flatten_volumes", flatten_volumes, has_volume_convolution},
 };
 
 constexpr Pass kFusion[] = {
     kSinkViews,
+    kRaiseViews,
+    kRaiseViews,  // Those that the first round has moved may meet more maths.
     {"fuse_elementwise", fuse_elementwise},
     {"schedule", schedule},
 };

@@ -262,3 +262,13 @@ def test_fused_norms_and_activations():
     for operator in ("BiasGelu", "FastGelu"):
         check_node(f"com.microsoft.{operator}", HIDDEN, vectors[0])
     check_node("com.microsoft.FusedMatMul", HIDDEN, random(3, 2, 16), alpha=0.5, transB=1, transBatchB=1)
+
+
+@pytest.mark.parametrize("taps", [(3, 3, 2), (1, 3, 3), (3, 1, 1), (2, 2, 2), (1, 1, 1), (5, 2, 1)])
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize(
+    "window",
+    [{}, {"pads": [1, 0, 0, 2, 0, 0]}, {"pads": [3, 1, 0, 1, 1, 1], "strides": [2, 1, 2], "dilations": [2, 1, 1]}],
+)
+def test_convolutions_of_volumes(taps, groups, window):
+    check_node("Conv", random(2, 4, 6, 5, 7), random(6, 4 // groups, *taps, seed=1), group=groups, **window)

@@ -46,6 +46,22 @@ TEST(Fusion, RowOpsTakeAPrologueUnlessAProductCanHaveIt) {
   EXPECT_EQ(layers((y.linear(8) + y).layer_norm()), "<norm> matmul> norm>");
 }
 
+TEST(Fusion, MathsReachesItsReaderAcrossViews) {
+  Net n;
+  const X scaled = n.input({2, 5, 8}) * n.input({2, 1, 8});
+  EXPECT_EQ(layers(scaled.reshape({2, 5, 2, 4}).mean({2})), "<reduce");
+  Net m;
+  const X turned = (m.input({6, 4, 4}) * 3).transpose({0, 2, 1});
+  EXPECT_EQ(layers((m.input({6, 4, 4}) * 2 + turned).reshape({2, 3, 4, 4}) + m.input({2, 1, 4, 4})), "map");
+}
+
+TEST(Fusion, MergedBatchAxesCostNoCopy) {
+  Net n;
+  const X heads = n.input({2, 5, 3, 4}).transpose({0, 2, 1, 3}).reshape({6, 5, 4});
+  const X tiled = n.weights({1, 3, 7, 4}).broadcast({2, 3, 7, 4}).reshape({6, 7, 4});
+  EXPECT_EQ(layers(heads.matmul(tiled.transpose({0, 2, 1}))), "matmul");
+}
+
 TEST(Fusion, APrologueMayBeAnOuterProduct) {
   Net n;
   const X column = n.input({3, 1});
