@@ -16,6 +16,7 @@
   X(sliding_window) \
   X(inverted_residual) \
   X(mma_product) \
+  X(gathered_maths) \
   \
   /* General kernels. */ \
   X(pointwise_family) X(from_dims_family) X(product_family) X(pooling_family) X(reduction_family) X(scan_family) \

@@ -80,6 +80,25 @@ TEST(Attention, DeepHeadsWithTransposedKeysAndNegativeScale) {
   g.check(g.b.add1(ops::Attention{.scale = -0.2}, {q, k, g.input({1, 1, 75, 200})}), "attention_mma");
 }
 
+TEST(Attention, DepthsThatAreNoMultipleOfEight) {
+  for (const int64_t depth : {36, 26, 13}) {
+    Layers g(DType::f16);
+    g.check(packed_attention(g, 2, 90, 2, depth, {.scale = 0.4}), "attention_mma");
+  }
+}
+
+TEST(Attention, AcrossChannels) {
+  Layers g(DType::f16);
+  const Value x = ops::transpose(g.b, g.input({2, 196, 2, 48}), {0, 2, 3, 1});
+  g.check(g.b.add1(ops::Attention{.scale = 0.1}, {x, x, x}), "attention_mma");
+}
+
+TEST(Attention, QuantisesItsResult) {
+  Layers g(DType::f16);
+  const Value x = g.input({2, 3, 70, 64}), y = ops::cast(g.b, g.b.add1(ops::Attention{}, {x, x, x}), DType::f32);
+  g.check(ops::cast(g.b, ops::apply(g.b, Opcode::mul, y, 300), DType::f8e4m3), "attention_mma");
+}
+
 TEST(Attention, Fp32WithOddDepths) {
   Layers g(DType::f32);
   const Values inputs = {g.input({2, 3, 37, 26}), g.input({2, 1, 70, 26}), g.input({2, 1, 70, 35}),

@@ -18,6 +18,7 @@ Graph one_of_each() {
   const Value wide = g.relu6(g.pointwise(g.input({1, 7, 7, 16}), 32));
   const Value image = g.pointwise(g.conv(wide, 32, {3, 3}, same_window(3), 32), 16);
   g.b.output("pooled", g.b.add1(ops::Reduce{ops::Reduce::Kind::mean, {1, 2}}, {image}));
+  g.b.output("taken", ops::take(g.b, image, g.input({3}, DType::i32), 1));
   const Value heads = g.input({1, 2, 16, 256});
   g.b.output("normed", g.b.add1(ops::Norm{.axes = {3}}, {g.b.add1(ops::Attention{}, {heads, heads, heads})}));
   return g.b.finish();
@@ -42,7 +43,8 @@ TEST_P(FusedPortability, EachFamilyCompiles) {
   for (const Layer& layer : program.blocks[0].layers) collect(layer.problem);
   find_chains(program, backend->longest_chain(), collect);
 
-  std::vector<std::string> families = {"attention_plain", "channel_reduce", "register_rows", "sliding_window"};
+  std::vector<std::string> families = {"attention_plain", "channel_reduce", "gathered_maths", "register_rows",
+                                       "sliding_window"};
   if (GetParam() >= 80) families.insert(families.end(), {"attention_mma", "inverted_residual", "mma_product"});
   for (const std::string& family : families) {
     ASSERT_TRUE(sources.contains(family)) << family << " is not offered";

@@ -21,6 +21,14 @@ TEST(RegisterRows, LayerNormOfResidualSum) {
   g.check(g.scale_and_shift(g.b.add1(ops::Norm{.axes = {2}}, {sum})), "register_rows", {{3}, {1}});
 }
 
+TEST(RegisterRows, NormThatIsAlsoQuantised) {
+  Layers g(DType::f16);
+  const Value y = g.scale_and_shift(g.b.add1(ops::Norm{.axes = {1}}, {g.input({g.b.symbol("rows", 1), 200})}));
+  g.b.output("wide", y);
+  const Value steps = ops::apply(g.b, Opcode::round, {ops::apply(g.b, Opcode::mul, ops::cast(g.b, y, DType::f32), 30)});
+  g.check(ops::cast(g.b, steps, DType::i8), "register_rows", {{9}, {1}});
+}
+
 TEST(RegisterRows, RmsNormOfLongRows) {
   Layers g(DType::bf16);
   g.check(g.scale_and_shift(g.b.add1(ops::Norm{.axes = {1}, .center = false}, {g.input({3, 5000})})), "register_rows");

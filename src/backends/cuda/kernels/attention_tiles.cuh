@@ -8,6 +8,9 @@ constexpr int kStageBytes = KeyRows::kBytes + ValueRows::kBytes, kTeamQueries = 
 /// With a stage to spare, refilling it one step late saves a barrier.
 constexpr bool kRefillsLate = kStages > 2;
 
+/// The neighbouring results that are stored together.
+constexpr int kResultPiece = kValueDepth % 8 == 0 ? 8 : kValueDepth % 4 == 0 ? 4 : 2 - kValueDepth % 2;
+
 /// Where a block works.
 struct Place {
   int batch, head, first_query;
@@ -16,9 +19,21 @@ struct Place {
 /// Copies rows from `first.i2` on. Those from `end` on, and the depth's padding, become zeros.
 template <int kRows, int kColumns, class Rows, class Tensor>
 DEVICE void fetch_rows(u32 to, const Tensor& tensor, At first, int end) {
-  share_tile<kRows, tiles_of(kColumns, 16) * 2, kThreads>(threadIdx.x, [&](int row, int piece) {
-    copy_to_shared(to + Rows::offset(row, piece), tensor, {first.i0, first.i1, first.i2 + row, piece * 8},
-                   first.i2 + row < end && piece * 8 < kColumns);
+  constexpr int kRun = Tensor::kWidth > 1 ? Tensor::kWidth : 8, kRuns = tiles_of(kColumns, 16) * 16 / kRun;
+  share_tile<kRows, kRuns, kThreads>(threadIdx.x, [&](int row, int run) {
+    const int column = run * kRun;
+    const u32 cell = to + Rows::offset(row, column / 8) + column % 8 * 2;
+    const T* const from = element(tensor, {first.i0, first.i1, first.i2 + row, column});
+    if constexpr (Tensor::kWidth > 1) {
+      copy_async<kRun * 2>(cell, from, first.i2 + row < end && column < kColumns);
+    } else {
+      Vec<T, 8> gathered = {};
+      UNROLL
+      for (int i = 0; i < 8; ++i) {
+        if (first.i2 + row < end && column + i < kColumns) gathered.at[i] = from[i * tensor.stride3];
+      }
+      store_shared(cell, as<uint4>(gathered));
+    }
   });
 }
 
@@ -34,7 +49,7 @@ DEVICE void attend(Running& sums, const Parameters& p, const Biases& biases, u32
   add_values(sums, scores, values, live);
 }
 
-/// Writes a warp's results by way of its own rows of shared memory, so that they leave in 16-byte pieces.
+/// Writes a warp's results by way of its own rows of shared memory, so that they leave in wide pieces.
 DEVICE void finish_alone(const Running& sums, const Parameters& p, Place place, char* rows) {
   const int lane = threadIdx.x % 32;
   __syncwarp();
@@ -45,23 +60,23 @@ DEVICE void finish_alone(const Running& sums, const Parameters& p, Place place, 
       const f32 inverse = inverse_of(p, across_lanes<4>(sums.total[t][half], Sum()));
       char* const row = rows + (t * 16 + half * 8 + lane / 4) * QueryRows::kPitch + lane % 4 * 4;
       UNROLL
-      for (int d = 0; d < kValueDepth / 8; ++d) {
+      for (int d = 0; d < tiles_of(kValueDepth, 8); ++d) {
         const f32* const pair = sums.out[t][d] + 2 * half;
         *(u32*)(row + d * 16) = narrow_pair<T>(pair[0] * inverse, pair[1] * inverse);
       }
     }
   }
   __syncwarp();
-  share_tile<kWarpQueries, kValueDepth / 8, 32>(lane, [&](int row, int piece) {
+  share_tile<kWarpQueries, kValueDepth / kResultPiece, 32>(lane, [&](int row, int piece) {
     if (place.first_query + row >= p.queries) return;
-    store<8>(p.out, {place.batch, place.head, place.first_query + row, piece * 8},
-             as<Vec<T, 8>>(*(const uint4*)(rows + row * QueryRows::kPitch + piece * 16)));
+    store_with_tail(p, {place.batch, place.head, place.first_query + row, piece * kResultPiece},
+                    load_vector<kResultPiece>((const T*)(rows + row * QueryRows::kPitch) + piece * kResultPiece));
   });
 }
 
 /// Merges the key warps' sums in shared memory. A row there is the sums, then the largest score and the total.
 DEVICE void finish_together(const Running& sums, const Parameters& p, Place place, f32* parts) {
-  constexpr int kPitch = kValueTiles * 16 + 8;
+  constexpr int kSums = kValueTiles * 16, kPitch = kSums + 8, kRun = kResultPiece < 4 ? kResultPiece : 4;
   const int lane = threadIdx.x % 32;
   __syncthreads();
   UNROLL
@@ -70,31 +85,31 @@ DEVICE void finish_together(const Running& sums, const Parameters& p, Place plac
     for (int half = 0; half < 2; ++half) {
       f32* const row = parts + (threadIdx.x / 32 * kWarpQueries + t * 16 + half * 8 + lane / 4) * kPitch;
       UNROLL
-      for (int d = 0; d < kValueDepth / 8; ++d) {
+      for (int d = 0; d < tiles_of(kValueDepth, 8); ++d) {
         *(float2*)(row + d * 8 + lane % 4 * 2) = {sums.out[t][d][2 * half], sums.out[t][d][2 * half + 1]};
       }
       const f32 total = across_lanes<4>(sums.total[t][half], Sum());
-      if (lane % 4 == 0) *(float2*)(row + kValueDepth) = {sums.largest[t][half], total};
+      if (lane % 4 == 0) *(float2*)(row + kSums) = {sums.largest[t][half], total};
     }
   }
   __syncthreads();
-  share_tile<kBlockQueries, kValueDepth / 4, kThreads>(threadIdx.x, [&](int query, int piece) {
+  share_tile<kBlockQueries, kValueDepth / kRun, kThreads>(threadIdx.x, [&](int query, int piece) {
     if (place.first_query + query >= p.queries) return;
     const auto row = [&](int warp) { return parts + (warp * kBlockQueries + query) * kPitch; };
-    f32 largest = lowest<f32>(), total = 0, out[4] = {};
+    f32 largest = lowest<f32>(), total = 0, out[kRun] = {};
     UNROLL
-    for (int warp = 0; warp < kKeyWarps; ++warp) largest = fmaxf(largest, row(warp)[kValueDepth]);
+    for (int warp = 0; warp < kKeyWarps; ++warp) largest = fmaxf(largest, row(warp)[kSums]);
     UNROLL
     for (int warp = 0; warp < kKeyWarps; ++warp) {
-      const f32 weight = rebase(row(warp)[kValueDepth], base_for(largest));
-      const auto part = as<Vec<f32, 4>>(*(const float4*)(row(warp) + piece * 4));
-      total += weight * row(warp)[kValueDepth + 1];
+      const f32 weight = rebase(row(warp)[kSums], base_for(largest));
+      const auto part = load_vector<kRun>(row(warp) + piece * kRun);
+      total += weight * row(warp)[kSums + 1];
       UNROLL
-      for (int i = 0; i < 4; ++i) out[i] += weight * part.at[i];
+      for (int i = 0; i < kRun; ++i) out[i] += weight * part.at[i];
     }
     UNROLL
     for (f32& x : out) x *= inverse_of(p, total);
-    store<4>(p.out, {place.batch, place.head, place.first_query + query, piece * 4}, narrow_all<T>(out));
+    store_with_tail(p, {place.batch, place.head, place.first_query + query, piece * kRun}, narrow_all<T>(out));
   });
 }
 

@@ -61,4 +61,22 @@ struct Divisor {
   }
 };
 
+/// Where a kernel reports a bad index: `Fault` in runtime/backend.h.
+struct FaultReport {
+  volatile i64* fault;
+  i64 layer;
+
+  /// `index` counted from the start, and clamped into [0, size) unless `size` is zero.
+  template <class Index>
+  DEVICE Index checked(i64 index, i64 size) const {
+    if (index >= -size && index < size) return Index(index < 0 ? index + size : index);
+    if (fault != nullptr && fault[0] == 0) {
+      fault[1] = index, fault[2] = size;
+      __threadfence_system();
+      fault[0] = layer;
+    }
+    return Index(index < 0 ? 0 : size - 1);
+  }
+};
+
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }

@@ -17,7 +17,7 @@ struct IndexList<First, Rest...> {
 
   /// False if an axis is empty, so that there is nothing to clamp to.
   DEVICE bool add_offset(At at, Index& offset) const {
-    offset += faults().checked(first.load(at).at[0], size) * Index(stride);
+    offset += faults().template checked<Index>(first.load(at).at[0], size) * Index(stride);
     return rest.add_offset(at, offset) && size > 0;
   }
   DEVICE const FaultReport& faults() const { return rest.faults(); }

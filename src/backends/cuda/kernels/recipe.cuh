@@ -83,6 +83,18 @@ DEVICE void store_result(const Epilogue& epilogue, const Values& values, const T
   store<N>(out, at, narrow_all<typename Tensor::Type>(results));
 }
 
+/// Stores a layer's results, and what the maths after it makes of them. See tactics/tail.h.
+template <int N, class Arguments, class Type>
+DEVICE void store_with_tail(const Arguments& p, At at, const Vec<Type, N>& values) {
+  if constexpr (Arguments::stores_head) store<N>(p.out, at, values);
+  if constexpr (Arguments::has_tail) {
+    Wide<Type> acc[N];
+    UNROLL
+    for (int i = 0; i < N; ++i) acc[i] = widen(values.at[i]);
+    store_result(p.tail, typename decltype(p.tail)::template Values<N>{}, p.tail_out, at, acc);
+  }
+}
+
 /// Ends the part of a kernel that may overlap the one before it.
 template <class Arguments>
 DEVICE void await_inputs(const Arguments& p) {

@@ -99,8 +99,10 @@ extern "C" __global__ void __launch_bounds__(kThreads) register_rows(const Param
   for (int item = 0; item < kItems; ++item) {
     if (!row.held[item]) continue;
     if (!kLoadsEarly) p.epilogue.load_early(after[item], at(item)), p.epilogue.load_late(after[item], at(item));
+    Wide<Result> results[kWidth];
     UNROLL
-    for (f32& x : row.at[item]) x = fmaf(x, affine.factor, affine.shift);
-    store_result(p.epilogue, after[item], p.out, at(item), row.at[item]);
+    for (int i = 0; i < kWidth; ++i)
+      results[i] = p.epilogue.apply(fmaf(row.at[item][i], affine.factor, affine.shift), after[item], i);
+    store_with_tail(p, at(item), narrow_all<Result>(results));
   }
 }

@@ -128,23 +128,6 @@ struct Sink {
   }
 };
 
-/// Where a kernel reports a bad index: `Fault` in runtime/backend.h.
-struct FaultReport {
-  volatile i64* fault;
-  i64 layer;
-
-  /// `index` counted from the start, and clamped into [0, size) unless `size` is zero.
-  DEVICE Index checked(i64 index, i64 size) const {
-    if (index >= -size && index < size) return Index(index < 0 ? index + size : index);
-    if (fault != nullptr && fault[0] == 0) {
-      fault[1] = index, fault[2] = size;
-      __threadfence_system();
-      fault[0] = layer;
-    }
-    return Index(index < 0 ? 0 : size - 1);
-  }
-};
-
 /// The thread's number in the grid.
 DEVICE Index thread_number() { return Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x); }
 

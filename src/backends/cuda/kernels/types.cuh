@@ -134,7 +134,14 @@ DEVICE T narrow(Wide<T> x) {
 #endif
     return y;
   } else if constexpr (is_same<T, f8e4m3>) {
+#if __CUDA_ARCH__ >= 890
+    u16 pair;
+    // The other half must be zero: where results are packed into words, the compiler does not mask it off.
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(x));
+    return {u8(pair)};
+#else
     return {round_to_8_bits<3, 7, 0x7e>(x)};
+#endif
   } else if constexpr (is_same<T, f8e5m2>) {
     return {round_to_8_bits<2, 15, 0x7b>(x)};
   } else {

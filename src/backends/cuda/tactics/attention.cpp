@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cuda/tactics/recipe.h"
+#include "backends/cuda/tactics/tail.h"
 #include "base/error.h"
 #include "ops/matmul.h"
 
@@ -42,7 +42,8 @@ struct Sizes {
 };
 
 /// What the two skeletons share.
-Recipe common_recipe(const Problem& problem, std::string skeleton) {
+Recipe common_recipe(const Tailed& layer, std::string skeleton) {
+  const Problem& problem = layer.head;
   const auto& attention = *problem.op.as<ops::Attention>();
   const std::vector<Bound> operands = bound_operands(problem);
   const Sizes sizes(problem);
@@ -59,7 +60,7 @@ Recipe common_recipe(const Problem& problem, std::string skeleton) {
   recipe.input("k", operands[1]);
   recipe.input("v", operands[2]);
   recipe.input("bias", operands[has_bias ? 3 : 0]);
-  recipe.output("out", operands.back());
+  layer.describe(recipe, operands.back(), layer.output);
   recipe.size("heads", operands[0].shape[1]);
   recipe.size("heads_per_group", floor_div(operands[0].shape[1], operands[1].shape[1]));
   recipe.size("queries", sizes.queries);
@@ -80,7 +81,7 @@ Recipe plain_recipe(const Problem& problem, const Tactic& /*tactic*/, const Targ
   const Sizes sizes(problem);
   // Deep heads leave room for few queries in 48 KB of shared memory.
   const int warp_queries = std::max(sizes.depth, sizes.value_depth) > 128 ? 2 : 8;
-  Recipe recipe = common_recipe(problem, "attention_plain.cuh");
+  Recipe recipe = common_recipe({problem}, "attention_plain.cuh");
   recipe.define("kWarpQueries", warp_queries);
   recipe.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, 4 * warp_queries), 128});
   return recipe;
@@ -138,10 +139,12 @@ double mma_cost(const Problem& problem, const Tiling& tiling, Symbols symbols, c
          (busy + stalled) / 17000;
 }
 
-std::vector<Tactic> mma_tactics(const Problem& problem, Symbols symbols, const Target& target) {
+std::vector<Tactic> mma_tactics(const Problem& whole, Symbols symbols, const Target& target) {
+  const std::optional<Tailed> layer = Tailed::of(whole);
+  if (!layer) return {};
+  const Problem& problem = layer->head;
   if (target.capability < 80 || !takes(problem, target) || !is_16_bit_float(problem.inputs[0].dtype)) return {};
   const Sizes sizes(problem);
-  if (sizes.depth % 8 != 0 || sizes.value_depth % 8 != 0) return {};
   const int64_t queries = std::max<int64_t>(sizes.queries.eval(symbols), 1), keys = sizes.keys.eval(symbols);
   constexpr Tiling kTilings[] = {{4, 1, 1, 64, 2},    {8, 1, 1, 64, 2},     {4, 1, 2, 64, 2},    {8, 1, 2, 64, 2},
                                  {4, 1, 2, 32, 3},    {8, 1, 2, 32, 4},     {4, 1, 1, 32, 2},    {2, 2, 1, 64, 2},
@@ -167,10 +170,12 @@ std::vector<Tactic> mma_tactics(const Problem& problem, Symbols symbols, const T
   return cheapest(std::move(tactics), 8);
 }
 
-Recipe mma_recipe(const Problem& problem, const Tactic& tactic, const Target& target) {
+Recipe mma_recipe(const Problem& whole, const Tactic& tactic, const Target& target) {
+  const Tailed layer = Tailed::of(whole).value();
+  const Problem& problem = layer.head;
   const auto tiling = knobs_of<Tiling>(tactic);
   const Sizes sizes(problem);
-  Recipe recipe = common_recipe(problem, tiling.uses_wgmma != 0 ? "attention_wgmma.cuh" : "attention_mma.cuh");
+  Recipe recipe = common_recipe(layer, tiling.uses_wgmma != 0 ? "attention_wgmma.cuh" : "attention_mma.cuh");
   recipe.define("kQueryWarps", tiling.query_warps);
   recipe.define("kKeyWarps", tiling.key_warps);
   recipe.define("kTiles", tiling.tiles);
@@ -185,7 +190,7 @@ Recipe mma_recipe(const Problem& problem, const Tactic& tactic, const Target& ta
 
 }  // namespace
 
-extern constinit const Family attention_mma = recipe_family<mma_recipe>("attention_mma", mma_tactics);
+extern constinit const Family attention_mma = recipe_family<mma_recipe>("attention_mma", mma_tactics, nullptr, 2);
 extern constinit const Family attention_plain =
     recipe_family<plain_recipe>("attention_plain", plain_tactics, takes_attention);
 

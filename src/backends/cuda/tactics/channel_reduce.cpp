@@ -108,6 +108,7 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*targ
   recipe.define("kCenter", norm != nullptr && norm->center);
   recipe.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
   channels.reduction.describe(recipe);
+  recipe.output("out", channels.reduction.operands.back());
   recipe.size("images", channels.images());
   recipe.size("pixels", channels.pixels());
   recipe.size("columns", channels.reduction.shape[2]);

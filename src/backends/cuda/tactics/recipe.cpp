@@ -200,6 +200,11 @@ void Recipe::workspace(std::string_view name, const Dim& bytes) {
   workspace_bytes_ = bytes;
 }
 
+void Recipe::fault_report(std::string_view name) {
+  members_ += fmt::format("  FaultReport {};\n", name);
+  words_.insert(words_.end(), {{Word::Kind::fault, 0}, {Word::Kind::layer, 0}});
+}
+
 std::string Recipe::source() const {
   if (words_.size() > kMaxWords) fail("a layer has {} kernel arguments, and at most {} fit", words_.size(), kMaxWords);
   return fmt::format(
@@ -266,6 +271,10 @@ class RecipeKernel : public WeightedKernel {
         return offset(packed_.get());
       case workspace:
         return offset(launch.workspace);
+      case fault:
+        return offset(launch.fault);
+      case layer:
+        return launch.layer;
     }
     return 0;
   }

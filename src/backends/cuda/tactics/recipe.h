@@ -76,6 +76,8 @@ class Recipe {
   void packed(std::string_view name, Packer packer, std::vector<size_t> replaces);
   /// A `char*` to scratch memory.
   void workspace(std::string_view name, const Dim& bytes);
+  /// A `FaultReport`, for bad indices.
+  void fault_report(std::string_view name);
 
   void add_stage(const Stage& stage) { stages_.push_back(stage); }
 
@@ -87,7 +89,7 @@ class Recipe {
 
   /// Eight bytes of `Parameters`.
   struct Word {
-    enum class Kind : uint8_t { size, stride, input, output, packed, workspace };
+    enum class Kind : uint8_t { size, stride, input, output, packed, workspace, fault, layer };
     Kind kind = Kind::size;
     Dim value;  ///< For a buffer, the offset in bytes.
     size_t buffer = 0;

@@ -17,7 +17,8 @@ struct Knobs {
   int threads() const { return std::max(row_threads, 128); }
 };
 
-std::optional<Reduction> as_rows(const Problem& problem) {
+std::optional<Reduction> as_rows(const Tailed& layer) {
+  const Problem& problem = layer.head;
   const auto* norm = problem.op.as<ops::Norm>();
   const auto* softmax = problem.op.as<ops::Softmax>();
   if (norm == nullptr && softmax == nullptr) return std::nullopt;
@@ -25,13 +26,14 @@ std::optional<Reduction> as_rows(const Problem& problem) {
   for (int64_t axis = 0; axis < std::ssize(problem.inputs[0].shape); ++axis) {
     if (std::count(groups[1].axes.begin(), groups[1].axes.end(), axis) == 0) groups[0].axes.push_back(axis);
   }
-  return Reduction::over(problem, groups);
+  return Reduction::over(problem, groups, layer.output);
 }
 
 Dim row_count(const Reduction& rows) { return rows.shape[0] * rows.shape[1] * rows.shape[2]; }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  const std::optional<Reduction> rows = as_rows(problem);
+  const std::optional<Tailed> layer = Tailed::of(problem);
+  const std::optional<Reduction> rows = layer ? as_rows(*layer) : std::nullopt;
   if (!rows || rows->shape[3].upper() > kMaxItems * kMaxRowThreads * rows->width()) return {};
   const int64_t pieces = std::max<int64_t>(ceil_div(rows->shape[3].upper(), rows->width()), 1);
   const double row_total = static_cast<double>(row_count(*rows).eval(symbols));
@@ -60,9 +62,11 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return cheapest(std::move(tactics), 4);
 }
 
-Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
+Recipe recipe(const Problem& whole, const Tactic& tactic, const Target& /*target*/) {
   const auto knobs = knobs_of<Knobs>(tactic);
-  const Reduction rows = as_rows(problem).value();
+  const Tailed layer = Tailed::of(whole).value();
+  const Problem& problem = layer.head;
+  const Reduction rows = as_rows(layer).value();
   const auto* norm = problem.op.as<ops::Norm>();
   const auto* softmax = problem.op.as<ops::Softmax>();
   Recipe recipe("register_rows.cuh");
@@ -76,7 +80,9 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*targ
   recipe.define("kFastMaths", maths_for(problem.epilogue.type()) == Maths::fast);
   recipe.define("kCenter", norm != nullptr && norm->center);
   recipe.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
+  recipe.define_type("Result", problem.outputs[0].dtype);
   rows.describe(recipe);
+  layer.describe(recipe, rows.operands.back(), rows.tail_output);
   recipe.size("rows", row_count(rows));
   recipe.size("size1", rows.shape[1]);
   recipe.size("size2", rows.shape[2]);
@@ -87,6 +93,6 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*targ
 
 }  // namespace
 
-extern constinit const Family register_rows = recipe_family<recipe>("register_rows", tactics);
+extern constinit const Family register_rows = recipe_family<recipe>("register_rows", tactics, nullptr, 2);
 
 }  // namespace camshaft::core::cuda
