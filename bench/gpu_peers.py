@@ -13,7 +13,8 @@ Forward = Callable[..., torch.Tensor]
 
 
 def half_module(model: Model) -> torch.nn.Module:
-    return copy.deepcopy(model.module).to("cuda", torch.half, memory_format=torch.channels_last)
+    layout = torch.channels_last_3d if len(model.sample) == 4 else torch.channels_last
+    return copy.deepcopy(model.module).to("cuda", torch.half, memory_format=layout)
 
 
 def compiled(module: torch.nn.Module) -> Forward:
@@ -82,4 +83,5 @@ def peers(model: Model, names: list[str]) -> dict[str, Forward]:
 
 
 def peer_input(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    return tensor.contiguous(memory_format=layouts.get(tensor.dim(), torch.contiguous_format))

@@ -6,6 +6,7 @@ import argparse
 import copy
 import fcntl
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -51,21 +52,27 @@ class Captured:
         with torch.cuda.stream(stream):
             for _ in range(3):
                 work()
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph, stream=stream):
+        graph = torch.cuda.CUDAGraph()
+        try:
+            with torch.cuda.graph(graph, stream=stream):
+                self.output = work()
+            self.replay = graph.replay
+        except RuntimeError:
+            print("a contender cannot be captured, so its calls are timed", file=sys.stderr)
             self.output = work()
+            self.replay = lambda: self.output.copy_(work())
 
     def error(self, expected: torch.Tensor) -> float:
         self.output.fill_(float("nan"))
-        self.graph.replay()
+        self.replay()
         return relative_error(self.output, expected)
 
     def milliseconds(self, replays: int) -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        self.graph.replay()
+        self.replay()
         start.record()
         for _ in range(replays):
-            self.graph.replay()
+            self.replay()
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end) / replays)

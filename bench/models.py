@@ -106,7 +106,8 @@ def _construct(name: str) -> Model:
 
         module = timm.create_model(kind.removeprefix("timm/"), pretrained=False)
         side = size or module.pretrained_cfg["input_size"][-1]
-        return Model(name, module, (3, side, side))
+        # The exporter would trace the defaults of its other arguments too.
+        return Model(name, torch.nn.Sequential(module), (3, side, side))
     if kind in ("unet", "unet_bilinear"):
         return Model(name, networks.UNet(bilinear=kind != "unet"), (3, size or 256, size or 256))
     if kind == "yolo":
