@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "ir/dim_real.h"
+#include "ir/dim_terms.h"
 #include "ir/encode.h"
 #include "ir/fields.h"
 
@@ -146,7 +147,10 @@ std::optional<FromDims> fold_formulas(const GraphBuilder& builder, const std::ma
   }
   const Ints shape = eval(types[0].shape);
   std::optional<Shape> values = op.on_dims(formulas, shape);
-  return values ? std::optional(FromDims{types[0].dtype, shape, std::move(*values)}) : std::nullopt;
+  // A longer one is left to a kernel, whose result is a fresh symbol, before the ops that use it make it too long.
+  const auto is_short = [](const Dim& value) { return DimAlgebra::atoms(value) <= 512; };
+  if (!values || !std::all_of(values->begin(), values->end(), is_short)) return {};
+  return FromDims{types[0].dtype, shape, std::move(*values)};
 }
 
 }  // namespace

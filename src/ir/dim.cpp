@@ -162,6 +162,8 @@ std::vector<Term> DimAlgebra::terms(const Dim& dim) {
   return all;
 }
 
+int64_t DimAlgebra::atoms(const Dim& dim) { return dim.terms_ ? atoms_in(dim.terms_->list) : 0; }
+
 Dim DimAlgebra::sum(std::vector<Term> terms) {
   for (Term& term : terms) {
     std::sort(term.factors.begin(), term.factors.end(), [](auto& a, auto& b) { return compare(*a, *b) < 0; });

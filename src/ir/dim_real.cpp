@@ -20,16 +20,6 @@ constexpr int kMostAtoms = 64;
 double real_of(int64_t bits) { return std::bit_cast<double>(bits); }
 int64_t bits_of(double value) { return std::bit_cast<int64_t>(std::isnan(value) ? NAN : value); }
 
-bool is_small(const Dim& dim, int& atoms_left) {
-  for (const Term& term : DimAlgebra::terms(dim)) {
-    for (const AtomPtr& atom : term.factors) {
-      const auto fits = [&](const Dim& arg) { return is_small(arg, atoms_left); };
-      if (--atoms_left < 0 || !std::all_of(atom->args.begin(), atom->args.end(), fits)) return false;
-    }
-  }
-  return true;
-}
-
 std::optional<Dim> unrounded(Opcode opcode, DType type, const Dim& a, const Dim& b) {
   const auto negated = [](const Dim& x) { return apply_real(Kind::real_mul, x, real_constant(-1)); };
   using enum Opcode;
@@ -118,8 +108,7 @@ std::optional<Dim> real_formula(const Instruction& instruction, DType from, cons
   std::optional<Dim> result =
       is_float(from) ? unrounded(instruction.opcode, instruction.type, a, b) : apply_real(Kind::to_real, a);
   if (result && instruction.type == DType::f32) result = apply_real(Kind::to_single, *result);
-  int atoms_left = kMostAtoms;
-  return result && is_small(*result, atoms_left) ? result : std::nullopt;
+  return result && DimAlgebra::atoms(*result) <= kMostAtoms ? result : std::nullopt;
 }
 
 }  // namespace camshaft::core

@@ -43,6 +43,8 @@ struct Dim::Terms {
 struct DimAlgebra {
   /// All non-zero terms, the constant one last.
   static std::vector<Term> terms(const Dim& dim);
+  /// How long it is when written out.
+  static int64_t atoms(const Dim& dim);
   /// Sorts and merges.
   static Dim sum(std::vector<Term> terms);
   /// Makes the atom as given, with no simplification.

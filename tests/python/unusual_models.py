@@ -90,6 +90,9 @@ def _torchvision_detector(name: str, **settings: Any) -> Unusual:
         backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 32, 5, 4), torch.nn.ReLU(), torch.nn.Conv2d(32, 32, 3, 2))
         backbone.out_channels = 32
         model = getattr(detection, name)(backbone, num_classes=3, min_size=64, max_size=96, **settings_for(detection))
+        if name == "RetinaNet":  # As initialised, all its scores are tied.
+            for weight in model.head.classification_head.parameters():
+                torch.nn.init.normal_(weight, std=0.05)
         return _module(lambda x, m: tuple(m([x])[0].values()), model)
 
     def settings_for(detection: Any) -> dict[str, Any]:
