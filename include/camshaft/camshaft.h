@@ -12,6 +12,8 @@
 #include "camshaft/images.h"
 #include "camshaft/info.h"
 #include "camshaft/options.h"
+#include "camshaft/plugin.h"
+#include "camshaft/refit.h"
 #include "camshaft/tensor.h"
 #include "camshaft/tuning.h"
 #include "camshaft/weights.h"

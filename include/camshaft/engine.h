@@ -59,6 +59,9 @@ class CAMSHAFT_API Context {
   size_t profile() const;
   /// Device memory now held for activations and workspace.
   size_t memory_bytes() const;
+  /// Gives device memory for activations and workspace, such as `Engine::activation_bytes` of it. What does not fit is
+  /// allocated as usual. Nothing is kept there between runs, so contexts that never run together may share it.
+  void lend_memory(void* data, size_t bytes);
 
   struct State;
   explicit Context(std::unique_ptr<State> state);
@@ -82,6 +85,8 @@ class CAMSHAFT_API Engine {
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// The most that an output's sizes can be on any run, even those that depend on data. One with no bound is -1.
+  std::vector<int64_t> largest_shape(std::string_view output) const;
   const std::vector<Profile>& profiles() const;
   std::vector<LayerInfo> layers(size_t profile = 0) const;
   const DeviceInfo& device() const;

@@ -37,6 +37,9 @@ using PluginFactory = std::function<std::unique_ptr<PluginKernel>(std::string_vi
 /// Replaces any earlier factory of that type. A plan holds the type and the settings, never the code.
 CAMSHAFT_API void register_plugin(const std::string& type, PluginFactory factory);
 
+/// The short way, for a kernel that keeps no state and needs no workspace or settings.
+CAMSHAFT_API void register_kernel(const std::string& type, std::function<void(const PluginCall&)> kernel);
+
 struct PluginOutput {
   DType dtype = DType::f32;
   /// An integer vector, such as the result of "Shape".

@@ -10,6 +10,7 @@
 #include "build/images.h"
 #include "build/optimizer.h"
 #include "build/profiles.h"
+#include "camshaft/refit.h"
 #include "passes/pipeline.h"
 
 namespace camshaft {
@@ -171,6 +172,14 @@ Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const
 
 Engine build(const Graph& graph, const BuildOptions& options) {
   return make_engine("built", options, [&](Making& making) { making.build(graph.state().builder.finish(), options); });
+}
+
+Engine rebuild(const Engine& earlier, const Graph& graph, const BuildOptions& options) {
+  return make_engine("rebuilt", options, [&](Making& making) {
+    making.compiled->backends = earlier.state().compiled->backends;
+    making.compiled->file.tuning = earlier.state().compiled->file.tuning;
+    making.build(graph.state().builder.finish(), options);
+  });
 }
 
 Engine load(const std::string& path, const LoadOptions& options) {

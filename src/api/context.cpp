@@ -172,6 +172,11 @@ std::vector<double> Context::time_layers(int runs) {
   return state_->prepare().time_layers(state_->bindings, runs);
 }
 
+void Context::lend_memory(void* data, size_t bytes) {
+  const Turn turn(*state_);
+  if (state_->session) state_->session->lend_memory({static_cast<std::byte*>(data), data != nullptr ? bytes : 0});
+}
+
 size_t Context::profile() const { return state_->session ? state_->session->profile() : 0; }
 size_t Context::memory_bytes() const { return state_->session ? state_->session->memory_bytes() : 0; }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "build/explain.h"
 #include "build/layer_check.h"
+#include "runtime/input_check.h"
 
 namespace camshaft {
 namespace {
@@ -63,6 +64,17 @@ bool Engine::capturable() const { return state_->compiled->plan && state_->compi
 const std::vector<std::string>& Engine::notes() const { return state_->compiled->notes; }
 const std::string& Engine::tactics() const { return state_->compiled->file.tuning.tactics; }
 std::string Engine::graph_text() const { return state_->compiled->file.model.graph.str(); }
+
+std::vector<int64_t> Engine::largest_shape(std::string_view output) const {
+  const core::Compiled& compiled = *state_->compiled;
+  const size_t index = core::find_port(compiled.output_ports, output, "output");
+  std::vector<int64_t> shape = compiled.outputs[index].shape;
+  for (size_t axis = 0; compiled.plan && axis < shape.size(); ++axis) {
+    const int64_t most = compiled.plan->program().outputs[index].type.shape[axis].upper();
+    if (most <= INT32_MAX) shape[axis] = most;
+  }
+  return shape;
+}
 
 size_t Engine::weight_bytes() const {
   return core::weight_bytes(state_->compiled->file.model.graph) + state_->compiled->file.onnx.size();

@@ -12,7 +12,22 @@ Tensor as_tensor(std::string_view bytes) {
   return Tensor::copy_of({DType::u8, {std::ssize(bytes)}, const_cast<char*>(bytes.data())});
 }
 
+class PlainKernel final : public PluginKernel {
+ public:
+  explicit PlainKernel(std::function<void(const PluginCall&)> kernel) : kernel_(std::move(kernel)) {}
+  void run(const PluginCall& call) override { kernel_(call); }
+
+ private:
+  std::function<void(const PluginCall&)> kernel_;
+};
+
 }  // namespace
+
+void register_kernel(const std::string& type, std::function<void(const PluginCall&)> kernel) {
+  if (!kernel) core::fail("the kernel of the plugin \"{}\" is empty", type);
+  register_plugin(type,
+                  [kernel = std::move(kernel)](std::string_view) { return std::make_unique<PlainKernel>(kernel); });
+}
 
 std::vector<Value> add_plugin(Graph& graph, const std::string& type, std::string_view settings,
                               const std::vector<Value>& inputs, const std::vector<PluginOutput>& outputs,

@@ -16,13 +16,30 @@ void* Arena::reserve(size_t index, size_t bytes, bool keep) {
   ++generation_;
   if (pinned_) outgrown_.push_back(region.memory);
   if (!keep) region = {};  // Before the new block, so that the two never add up.
-  constexpr int64_t kGrain = 256;
   const size_t size =
       round_up(static_cast<int64_t>(std::max({bytes, region.bytes + region.bytes / 2, size_t{1}})), kGrain);
-  Region grown{backend_.allocate(size), size};
+  Region grown{allocate(size), size};
   if (region.memory) queue_.copy(grown.memory.get(), region.memory.get(), region.bytes, Queue::Direction::on_device);
   region = std::move(grown);
   return region.memory.get();
+}
+
+std::shared_ptr<void> Arena::allocate(size_t bytes) {
+  void* start = unused_.data();
+  size_t room = unused_.size();
+  if (std::align(kGrain, bytes, start, room) == nullptr) return backend_.allocate(bytes);
+  unused_ = unused_.last(room - bytes);
+  return {start, [](void*) {}};
+}
+
+void Arena::borrow(std::span<std::byte> memory) {
+  if (memory.data() == borrowed_.data() && memory.size() == borrowed_.size()) return;
+  for (const Region& region : regions_) {
+    if (pinned_) outgrown_.push_back(region.memory);
+  }
+  regions_.clear();
+  borrowed_ = unused_ = memory;
+  ++generation_;
 }
 
 size_t Arena::bytes() const {

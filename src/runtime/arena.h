@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "runtime/backend.h"
@@ -10,10 +11,15 @@ namespace camshaft::core {
 /// One context's device memory: numbered regions, each of which grows to the largest size asked of it.
 class Arena {
  public:
+  /// Regions' sizes and addresses are multiples of this.
+  static constexpr int64_t kGrain = 256;
+
   Arena(const Backend& backend, Queue& queue) : backend_(backend), queue_(queue) {}
 
   /// Makes a region at least `bytes` long. With `keep` its contents survive, and it grows with room to spare.
   void* reserve(size_t region, size_t bytes, bool keep = false);
+  /// Starts afresh, and cuts regions from the caller's memory while it lasts. No run may be half done.
+  void borrow(std::span<std::byte> memory);
   void* address(size_t region) const { return region < regions_.size() ? regions_[region].memory.get() : nullptr; }
   /// Changes whenever an address does.
   uint64_t generation() const { return generation_; }
@@ -27,10 +33,13 @@ class Arena {
     size_t bytes = 0;
   };
 
+  std::shared_ptr<void> allocate(size_t bytes);
+
   const Backend& backend_;
   Queue& queue_;
   std::vector<Region> regions_;
   std::vector<std::shared_ptr<void>> outgrown_;
+  std::span<std::byte> borrowed_, unused_;
   uint64_t generation_ = 1;
   bool pinned_ = false;
 };

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/numeric.h"
+#include "runtime/arena.h"
+
 namespace camshaft::core {
 
 size_t Variant::activation_bytes() const {
@@ -20,6 +23,7 @@ size_t Variant::activation_bytes() const {
       }
     }
   }
+  for (size_t& bytes : slots) bytes = round_up(static_cast<int64_t>(bytes), Arena::kGrain);
   return std::accumulate(slots.begin(), slots.end(), size_t{0});
 }
 

@@ -60,6 +60,8 @@ class Session {
   std::vector<double> time(const Bindings& bindings, int runs);
   std::vector<double> time_layers(const Bindings& bindings, int runs);
 
+  void lend_memory(std::span<std::byte> memory) { activations_.borrow(memory); }
+
   const Plan& plan() const { return *plan_; }
   size_t profile() const { return variant_; }
   size_t memory_bytes() const { return activations_.bytes(); }

@@ -1,6 +1,7 @@
 #include "backends/cuda/device.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "backends/cuda/driver.h"
 #include "base/error.h"
@@ -33,6 +34,21 @@ Target target_of(int handle) {
   return target;
 }
 
+/// The id of the thread's current context if the caller made that for this GPU, as PyCUDA does.
+std::optional<unsigned long long> callers_context(int handle) {
+  const Driver& cu = driver();
+  Handle current = nullptr, primary = nullptr;
+  int device = -1, primary_is_active = 0;
+  unsigned flags = 0;
+  unsigned long long id = 0;
+  if (cu.CtxGetCurrent(&current) != 0 || current == nullptr || cu.CtxGetDevice(&device) != 0 || device != handle ||
+      cu.CtxGetId(current, &id) != 0 || cu.DevicePrimaryCtxGetState(handle, &flags, &primary_is_active) != 0) {
+    return std::nullopt;
+  }
+  if (primary_is_active != 0) check(cu.DevicePrimaryCtxRetain(&primary, handle), "finding the GPU's context");
+  return current != primary ? std::optional(id) : std::nullopt;
+}
+
 double mebibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
 }  // namespace
@@ -44,9 +60,9 @@ const Device& Device::open(int ordinal) {
     fail("there is no device \"cuda:{}\": the last GPU is \"cuda:{}\"", ordinal, cu.device_count - 1);
   }
   static std::mutex mutex;
-  static auto* const opened = new std::map<int, const Device*>;
+  static auto* const opened = new std::map<std::pair<int, std::optional<unsigned long long>>, const Device*>;
   const std::lock_guard lock(mutex);
-  const Device*& device = (*opened)[ordinal];
+  const Device*& device = (*opened)[{ordinal, callers_context(handle_of(ordinal))}];
   if (device == nullptr) device = new Device(ordinal);
   return *device;
 }
@@ -68,7 +84,10 @@ DeviceInfo Device::describe(int ordinal) {
 }
 
 Device::Device(int ordinal) : info_(describe(ordinal)), target_(target_of(handle_of(ordinal))) {
-  check(driver().DevicePrimaryCtxRetain(&context_, handle_of(ordinal)), "making the GPU's context");
+  const int handle = handle_of(ordinal);
+  // Attaching keeps a caller's context alive after it detaches, which PyCUDA does before engines are destroyed.
+  check(callers_context(handle) ? driver().CtxAttach(&context_, 0) : driver().DevicePrimaryCtxRetain(&context_, handle),
+        "making the GPU's context");
   const Scope scope(*this);
   check(driver().StreamCreate(&upload_stream_, kNonBlockingStream), "making a stream");
 }

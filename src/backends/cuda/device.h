@@ -22,6 +22,7 @@ struct Function {
 class Device {
  public:
   /// Each is opened once and kept, since making a context again takes a large part of a second.
+  /// It uses the thread's current context if that is on this GPU, and else the primary one.
   static const Device& open(int ordinal);
   /// Needs no context.
   static DeviceInfo describe(int ordinal);
@@ -41,7 +42,7 @@ class Device {
   /// A copy of host memory, such as packed weights, ready for use on any stream.
   std::shared_ptr<void> upload(const void* data, size_t bytes) const;
 
-  /// Makes the GPU's primary context current, and afterwards restores the thread's own.
+  /// Makes the device's context current, and afterwards restores the thread's own.
   void enter() const;
   static void leave() noexcept;
 

@@ -62,6 +62,11 @@ constexpr GraphEdge kProgrammaticEdge = {1, 0, 1, {}};
   X(DeviceGetAttribute, , int*, DeviceAttribute, int) \
   X(DeviceTotalMem, _v2, size_t*, int) \
   X(DevicePrimaryCtxRetain, , Handle*, int) \
+  X(DevicePrimaryCtxGetState, , int, unsigned*, int*) \
+  X(CtxGetCurrent, , Handle*) \
+  X(CtxGetDevice, , int*) \
+  X(CtxAttach, , Handle*, unsigned) \
+  X(CtxGetId, , Handle, unsigned long long*) \
   X(CtxPushCurrent, _v2, Handle) \
   X(CtxPopCurrent, _v2, Handle*) \
   X(MemAlloc, _v2, void**, size_t) \
