@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "camshaft/engine.h"
 #include "camshaft/files.h"
+#include "plugins.h"
 
 namespace camshaft::python {
 
@@ -88,6 +89,7 @@ NB_MODULE(_core, module) {
   bind_graph(module);
   bind_images(module);
   bind_weights(module);
+  bind_plugins(module);
   bind_build(module);
   module.def("version", camshaft::version);
   module.def("pass_names", camshaft::pass_names);

@@ -20,6 +20,7 @@ from camshaft._info import (
     fast_features,
     why_no_gpu,
 )
+from camshaft._plugin import Plugin
 from camshaft._value import Value
 
 __version__ = _version()
@@ -37,6 +38,7 @@ __all__ = [
     "LayerExplanation",
     "LayerInfo",
     "Pixels",
+    "Plugin",
     "Progress",
     "Sample",
     "ShapeRange",

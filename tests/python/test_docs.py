@@ -14,6 +14,7 @@ PAGES = [
     "docs/commands.md",
     "docs/dynamic-shapes.md",
     "docs/tensorrt.md",
+    "docs/plugins.md",
     "docs/precision.md",
     "docs/images.md",
 ]
@@ -34,14 +35,17 @@ def run_blocks(page, blocks):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page, "python")])
-def test_python_samples(page):
+def test_python_samples(page, monkeypatch):
+    if page == "docs/plugins.md":
+        monkeypatch.setenv("CAMSHAFT_DEVICE", "cpu")
     run_blocks(page, [block for block in code_blocks(page, "python") if "torch" not in block])
 
 
 @needs_gpu
-def test_python_samples_with_gpu_tensors():
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/plugins.md"])
+def test_python_samples_with_gpu_tensors(page):
     pytest.importorskip("torch")
-    run_blocks("docs/python.md", [block for block in code_blocks("docs/python.md", "python") if "torch" in block])
+    run_blocks(page, [block for block in code_blocks(page, "python") if "torch" in block])
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/precision.md", "docs/images.md"])

@@ -51,10 +51,11 @@ def test_a_cmake_project_links_against_an_installed_copy_that_was_moved(outside,
     build_examples(outside, f"-DCMAKE_PREFIX_PATH={prefix}")
 
     (tmp_path / "CMakeLists.txt").write_text(*code_blocks("docs/cpp.md", "cmake"))
-    (tmp_path / "main.cpp").write_text(*code_blocks("docs/cpp.md", "cpp"))
-    outside("cmake", "-B", "manual", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    outside("cmake", "--build", "manual")
-    assert outside("manual/app") == "y starts with 1\n"
+    for page, first in ("docs/cpp.md", 1), ("docs/plugins.md", 3):
+        (tmp_path / "main.cpp").write_text(*code_blocks(page, "cpp"))
+        outside("cmake", "-B", "manual", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+        outside("cmake", "--build", "manual")
+        assert outside("manual/app") == f"y starts with {first}\n"
 
 
 def test_the_wheel_is_small_and_complete(wheel):
