@@ -14,5 +14,10 @@ set_target_properties(camshaft-trtexec PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PRO
                                                   INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 
 install(TARGETS nvinfer EXPORT Camshaft)
+# Linker scripts under TensorRT's names, so that -lnvinfer works. Unlike symbolic links, they can go in a wheel.
+foreach(name nvinfer nvinfer_plugin nvonnxparser)
+  file(GENERATE OUTPUT link/lib${name}.so CONTENT "INPUT(../../$<TARGET_FILE_NAME:nvinfer>)\n")
+endforeach()
+install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/link/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/camshaft/tensorrt)
 install(TARGETS camshaft-trtexec)
 install(DIRECTORY include/ DESTINATION include/camshaft/tensorrt)

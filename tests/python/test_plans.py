@@ -1,5 +1,6 @@
 """Plans: saving, loading, pickling, damage and reproducibility."""
 
+import os
 import pickle
 
 import numpy as np
@@ -100,6 +101,16 @@ def test_two_processes_build_the_same_bytes(tmp_path, tune):
     )
     for name in ("a.plan", "b.plan"):
         python("-c", code, name, cwd=tmp_path)
+    assert (tmp_path / "a.plan").read_bytes() == (tmp_path / "b.plan").read_bytes()
+    assert_same(camshaft.load(tmp_path / "a.plan"), camshaft.load(tmp_path / "b.plan"))
+
+
+def test_a_new_process_replays_a_tactics_file_to_the_same_bytes(tmp_path):
+    saved(gated_conv(), tmp_path / "model.onnx")
+    build = ("-m", "camshaft", "build", "model.onnx", "--shape", "x=1x3x16x16:2x3x16x16:4x3x16x16", "-o")
+    settings = {"cwd": tmp_path, "env": os.environ | {"CAMSHAFT_CACHE_DIR": ""}}
+    python(*build, "a.plan", "--save-tactics", "tactics.txt", **settings)
+    python(*build, "b.plan", "--tactics", "tactics.txt", **settings)
     assert (tmp_path / "a.plan").read_bytes() == (tmp_path / "b.plan").read_bytes()
     assert_same(camshaft.load(tmp_path / "a.plan"), camshaft.load(tmp_path / "b.plan"))
 

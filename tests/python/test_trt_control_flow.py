@@ -69,5 +69,5 @@ def test_setting_what_does_not_exist_is_never_silent():
     job = Job()
     with pytest.raises(AttributeError):
         job.network.add_softmax(job.input(X)).axis = 1
-    with pytest.warns(UserWarning, match="plugins_to_serialize"):
-        job.config.plugins_to_serialize = []
+    with pytest.warns(UserWarning, match="workspace_limit"):
+        job.config.workspace_limit = 1

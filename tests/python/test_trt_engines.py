@@ -7,8 +7,8 @@ import pytest
 
 import camshaft
 from camshaft import trt
-from support import ROOT, gated_conv, parse, python, random, relative_error, relu
-from trt_support import Job, Log, Memory, fed, run
+from support import ROOT, gated_conv, needs_gpu, non_zero, parse, python, random, relu, saved
+from trt_support import Job, Log, Memory, edit, fed, run
 
 X = random(2, 3, 16, 16)
 
@@ -71,9 +71,32 @@ def test_a_parsed_network_can_be_walked_and_edited():
     product.set_input(1, conv.get_output(0))
     c, y = run(job.engine(job.network.add_unary(product.get_output(0), trt.UnaryOperation.SQRT)), X)
     np.testing.assert_allclose(y, np.abs(c), atol=1e-5)
-    conv.stride = (2, 2)
-    assert job.plan() is None
-    job.log.has_error("cannot be changed")
+    conv.stride, conv.bias = (2, 2), np.ones(8, np.float32)
+    np.testing.assert_allclose(run(job.engine(), X)[0], c[..., ::2, ::2] + 1, atol=1e-5)
+
+
+def test_a_parsed_layers_fields_can_be_set():
+    body = """
+        [n] a = LayerNormalization(x, g)  [e] b = Add(a, g)  [t] c = Transpose<perm = [0, 1, 3, 2]>(b)
+        [r] d = Reshape(c, s)  [p] y = GlobalAveragePool(d)
+    """
+    job, gain = Job(), random(16)
+    model = parse(f"(float[2, 3, 16, 16] x) => (float[2, 3, 1] y) {{ {body} }}", g=gain, s=np.int64([0, 0, -1]))
+    assert job.parse(model), job.log.errors
+    edits = {
+        "n": (trt.INormalizationLayer, {"compute_precision": trt.float32, "epsilon": 1.0}),
+        "e": (trt.IElementWiseLayer, {"op": trt.ElementWiseOperation.SUB}),
+        "t": (trt.IShuffleLayer, {"zero_is_placeholder": True}),
+        "r": (trt.IShuffleLayer, {"reshape_dims": (2, 48, 16)}),
+        "p": (trt.IReduceLayer, {"op": trt.ReduceOperation.MAX}),
+    }
+    for layer in job.network:
+        if layer.name in edits:
+            layer.__class__, fields = edits[layer.name]
+            edit(layer, **fields)
+    a = (X - X.mean(3, keepdims=True)) / np.sqrt(X.var(3, keepdims=True) + 1) * gain
+    wanted = (a - gain).swapaxes(2, 3).reshape(2, 48, 16).max(2, keepdims=True)
+    np.testing.assert_allclose(run(job.engine(), X)[0], wanted, atol=1e-5)
 
 
 def test_subgraphs_and_sequences_pass_through_the_parser():
@@ -121,6 +144,8 @@ def test_a_shape_tensor_is_read_on_the_host():
         np.testing.assert_array_equal(
             run(engine, random(12), trt.int32(shape), context=context)[0], random(12).reshape(shape)
         )
+        assert context.set_shape_input(1, shape)
+        assert context.get_shape(1) == list(shape)
 
 
 def test_inputs_and_outputs_may_have_other_types_and_formats():
@@ -159,6 +184,8 @@ def test_the_inspector_and_the_profiler_see_the_same_layers():
     run(engine, X, context=context)
     assert [name for name, _ in times] == [layer["Name"] for layer in described["Layers"]]
     assert (len(times), described["Bindings"]) == (engine.num_layers, ["x", "y"])
+    (conv,) = (layer for layer in described["Layers"] if layer.get("ParameterType") == "Convolution")
+    assert (conv["Kernel"], conv["PrePadding"], conv["Weights"]["Count"], conv["HasBias"]) == ([3, 3], [1, 1], 216, 0)
 
 
 class Monitor(trt.IProgressMonitor):
@@ -214,6 +241,21 @@ def test_replaying_a_selectors_choices_gives_the_same_plan():
     assert ([shape[0] for shape in shapes], dtype, milliseconds > 0) == ([1, 2, 4], trt.float32, True)
 
 
+def test_a_new_process_replays_recorded_choices_to_the_same_bytes_and_results(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAMSHAFT_CACHE_DIR", "")
+    saved(gated_conv(), tmp_path / "model.onnx")
+    for mode in "record", "replay":
+        script = ROOT / "examples/tensorrt/replay_tactics.py"
+        python("-m", "camshaft.trt", script, mode, "model.onnx", "tactics.json", f"{mode}.plan", cwd=tmp_path)
+    first, second = ((tmp_path / f"{mode}.plan").read_bytes() for mode in ("record", "replay"))
+    assert first == second
+    results = [run(trt.Runtime(Log()).deserialize_cuda_engine(plan), X)[0] for plan in (first, second)]
+    assert results[0].tobytes() == results[1].tobytes()
+    (tmp_path / "tactics.json").write_text("{}")
+    missed = python("-m", "camshaft.trt", script, "replay", "model.onnx", "tactics.json", "x", cwd=tmp_path, status=1)
+    assert "chose nothing" in missed.stderr
+
+
 def test_a_selector_may_abstain_unless_that_is_forbidden():
     assert build_with(lambda *_: [])[0]
     build_with(lambda *_: [], trt.BuilderFlag.REJECT_EMPTY_ALGORITHMS)[2].has_error("chose nothing")
@@ -228,45 +270,121 @@ def test_the_timing_cache_grows_and_survives_foreign_bytes():
     assert job.config.set_timing_cache(cache, ignore_mismatch=False)
     assert job.plan()
     assert job.config.create_timing_cache(cache.serialize()).serialize().nbytes > empty
-
-
-class Calibrator(trt.IInt8MinMaxCalibrator):
-    def __init__(self, batches):
-        engine = gated_job().engine()
-        self.batches = [Memory(engine, batch) for batch in batches]
-
-    def get_batch(self, names):
-        self.last = self.batches and self.batches.pop()
-        return self.last and [self.last.address]
-
-
-@pytest.mark.parametrize("batches", [[X, X / 2], []])
-def test_int8_uses_the_calibrators_batches_or_says_that_it_has_none(batches):
-    job = Job()
-    body = "a = Conv(x, w)  b = Relu(a)  c = Conv(b, v)  d = Relu(c)  [last] y = Conv(d, v)"
-    weights = {"w": random(32, 3, 3, 3), "v": random(32, 32, 3, 3) / 10}
-    model = parse(f"(float[2, 3, 16, 16] x) => (float[2, 32, 10, 10] y) {{ {body} }}", **weights)
-    assert job.parse(model)
-    job.config.set_flag(trt.BuilderFlag.INT8)
-    job.config.int8_calibrator = Calibrator(batches)
-    for layer in job.network:
-        if layer.name in ("last", "v"):
-            layer.precision = trt.float32
-    (y,) = run(job.engine(), X)
-    assert ("(Int8[" in job.log.text.replace("Uint8", "Int8"), "not INT8" in job.log.text) == (
-        bool(batches),
-        not batches,
-    )
-    assert relative_error(y, camshaft.build(model, tune=False).run({"x": X})["y"]) < 0.05
+    job.config.set_flag(trt.BuilderFlag.ERROR_ON_TIMING_CACHE_MISS)
+    assert job.plan(), job.log.errors
+    assert cache.reset()
+    assert job.plan() is None
+    job.log.has_error("ERROR_ON_TIMING_CACHE_MISS")
 
 
 def test_settings_without_effect_are_logged():
     job = gated_job()
     job.config.max_aux_streams = 2
-    job.config.set_flag(trt.BuilderFlag.REFIT)
-    assert job.plan()
+    job.config.set_flag(trt.BuilderFlag.WEIGHT_STREAMING)
+    job.network.get_layer(1).precision = trt.int8
+    job.builder.max_threads = 3
+    job.engine().create_execution_context().debug_sync = True
     assert "ignored: max_aux_streams" in job.log.text
-    assert "REFIT is not supported" in job.log.text
+    assert "WEIGHT_STREAMING is not supported" in job.log.text
+    assert all(f"{name} is ignored" in job.log.text for name in ("max_threads", "debug_sync", "the network's fp32"))
+
+
+def test_errors_go_to_a_recorder_if_there_is_one():
+    job, errors = Job(), []
+    job.builder.error_recorder = type(
+        "Errors", (trt.IErrorRecorder,), {"report_error": lambda _, *e: errors.append(e)}
+    )()
+    assert job.plan() is None
+    assert ("no outputs" in errors[0][1], job.log.errors) == (True, "")
+
+
+def test_contexts_can_share_the_callers_memory():
+    job = Job()
+    body = "a = Conv<pads = [1, 1, 1, 1]>(x, w)  b = Softmax<axis = 2>(a)  y = Conv<pads = [1, 1, 1, 1]>(b, w)"
+    model = parse(f"(float[N, 3, 16, 16] x) => (float[N, 3, 16, 16] y) {{ {body} }}", w=random(3, 3, 3, 3))
+    assert job.parse(model)
+    job.profile("x", X[:1].shape, X.shape, (8, 3, 16, 16))
+    engine = job.engine()
+    size, guard = engine.device_memory_size, 512
+    contexts = [engine.create_execution_context_without_device_memory() for _ in range(2)]
+    for x in X, random(8, 3, 16, 16):
+        shared = Memory(engine, np.full(size + guard, 255, np.uint8))
+        contexts[0].device_memory = shared.address
+        contexts[1].set_device_memory(shared.address, size)
+        for context in contexts * 2:
+            np.testing.assert_array_equal(run(engine, x, context=context)[0], run(engine, x)[0])
+        used = shared.read((size + guard,)) != 255
+        assert not used[size:].any()
+        assert used.any() or x is not X
+
+
+def test_a_size_that_depends_on_data_has_a_bound():
+    job = Job()
+    assert job.parse(non_zero())
+    job.profile("x", (1,), (4,), (10,))
+    context = job.engine().create_execution_context()
+    assert context.set_input_shape("x", (10,))
+    assert context.get_max_output_size("y") == 10 * 8
+
+
+@needs_gpu
+def test_a_run_records_the_event_for_its_inputs():
+    torch = pytest.importorskip("torch")
+    engine = gated_job().engine()
+    context, stream = engine.create_execution_context(), torch.cuda.Stream()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+    for event in events[::-1]:
+        event.record(stream)
+        event.synchronize()
+    assert context.set_input_consumed_event(events[1].cuda_event)
+    run(engine, X, context=context)
+    events[1].synchronize()
+    assert events[0].elapsed_time(events[1]) > 0
+
+
+@needs_gpu
+@pytest.mark.parametrize("end", ["cuCtxDetach", "cuCtxDestroy_v2"])
+def test_an_engine_lives_in_a_cuda_context_that_the_caller_made(tmp_path, end):
+    """As under PyCUDA, which gives up its context before the engine is destroyed."""
+    code = """if True:
+        import sys, ctypes as c, numpy as np
+        from camshaft import trt
+        cuda, context, stream = c.CDLL("libcuda.so.1"), c.c_void_p(), c.c_void_p()
+        def call(name, *arguments):
+            assert getattr(cuda, name)(*arguments) == 0, name
+        call("cuInit", 0), call("cuCtxCreate_v2", c.byref(context), 0, 0), call("cuStreamCreate", c.byref(stream), 1)
+        builder = trt.Builder(trt.Logger())
+        network = builder.create_network()
+        assert trt.OnnxParser(network, builder.logger).parse_from_file("model.onnx")
+        engine = builder.build_engine(network, builder.create_builder_config())
+        x, addresses, size = np.float32([-1, 2, -3]), [c.c_void_p(), c.c_void_p()], c.c_size_t(12)
+        for address in addresses:
+            call("cuMemAlloc_v2", c.byref(address), size)
+        call("cuMemcpyHtoDAsync_v2", addresses[0], c.c_void_p(x.ctypes.data), size, stream)
+        runner = engine.create_execution_context()
+        assert runner.execute_async_v2([address.value for address in addresses], stream.value)
+        call("cuMemcpyDtoHAsync_v2", c.c_void_p(x.ctypes.data), addresses[1], size, stream)
+        call("cuStreamSynchronize", stream)
+        flags, is_active = c.c_uint(), c.c_int()
+        call("cuDevicePrimaryCtxGetState", 0, c.byref(flags), c.byref(is_active))
+        call(sys.argv[1], context)
+        del runner, engine
+        print(x.tolist(), is_active.value)
+    """
+    saved(relu("3"), tmp_path / "model.onnx")
+    assert python("-c", code, end, cwd=tmp_path).stdout == "[0.0, 2.0, 0.0] 0\n"
+
+
+def test_the_processes_that_a_program_starts_get_camshaft_too(tmp_path):
+    (tmp_path / "program.py").write_text("""
+import multiprocessing, subprocess, sys
+import tensorrt
+if __name__ == "__main__":
+    child = multiprocessing.get_context("spawn").Process(target=print, args=[tensorrt.camshaft_version])
+    child.start(), child.join()
+    subprocess.run([sys.executable, "-c", "from tensorrt.tensorrt import camshaft_version as v; print(v)"])
+""")
+    assert python("-m", "camshaft.trt", tmp_path / "program.py").stdout.split() == [camshaft.__version__] * 2
 
 
 def test_the_assignment_example_runs_as_a_tensorrt_program():

@@ -1,5 +1,6 @@
 """Each layer of the TensorRT interface against NumPy or ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
@@ -314,3 +315,57 @@ def test_an_invalid_layer_fails_the_build(add, words):
     job = Job()
     assert job.plan(add(job.network, job.input(X))) is None
     job.log.has_error("Unnamed Layer* 0", *words)
+
+
+def rounded(x, dtype):
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return x.clip(-largest, largest).astype(dtype).astype(np.float32)
+
+
+FP4, FP8 = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e4m3fn
+ROWS = random(6, 32) * trt.float32([[0], [1e-2], [1], [3], [7], [50]])
+
+
+@pytest.mark.parametrize("dtype", [trt.int4, trt.fp4])
+def test_four_bit_tensors_are_rounded_by_block(dtype):
+    x, scales = np.arange(-48, 48, dtype=np.float32).reshape(6, 16) / 4, trt.float32([[1, 2]] * 6)
+    job = Job()
+    narrow = job.network.add_quantize(job.input(x), job.constant(scales), dtype).get_output(0)
+    assert narrow.dtype == dtype
+    (y,) = run(job.engine(job.network.add_dequantize(narrow, job.constant(scales))), x)
+    steps = scales.repeat(8, 1)
+    wanted = (x / steps).round().clip(-8, 7) if dtype == trt.int4 else rounded(x / steps, FP4)
+    np.testing.assert_array_equal(y, wanted * steps)
+    job.network.mark_output(narrow)
+    assert job.plan() is None
+    job.log.has_error(dtype.name, "Dequantize")
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [(trt.int4, ml_dtypes.int4), (trt.fp4, FP4)])
+def test_four_bit_weights_are_packed_with_the_low_half_first(dtype, kind):
+    codes = np.arange(16, dtype=np.uint8)
+    packed, x, job = codes[::2] | codes[1::2] << 4, np.ones(16, np.float32), Job()
+    weights = job.network.add_constant((16,), trt.Weights(dtype, packed.ctypes.data, 16)).get_output(0)
+    real = job.network.add_dequantize(weights, job.constant(trt.float32(2))).get_output(0)
+    (y,) = run(job.engine(job.network.add_elementwise(job.input(x), real, Op.PROD)), x)
+    np.testing.assert_array_equal(y, codes.view(kind).astype(np.float32) * 2)
+
+
+@pytest.mark.parametrize("kind", ["NVFP4", "MXFP8"])
+def test_dynamic_quantize_finds_a_scale_for_each_block(kind):
+    job, blocks = Job(), ROWS.reshape(6, 2, 16)
+    largest = np.abs(blocks).max(2, keepdims=True)
+    if kind == "NVFP4":
+        outer = job.constant(trt.float32(0.25))
+        layer = fed(job.network.add_dynamic_quantize(job.input(ROWS), 1, 16, trt.fp4, trt.fp8), in1=outer)
+        scales = job.network.add_dequantize(layer.get_output(1), outer).get_output(0)
+        steps = rounded(largest / 1.5, FP8) * 0.25
+    else:
+        layer = job.network.add_dynamic_quantize(job.input(ROWS), -1, 16, trt.fp8, trt.e8m0)
+        scales = layer.get_output(1)
+        assert scales.dtype == trt.e8m0
+        steps = 2 ** np.ceil(np.log2(np.maximum(largest / 448, 2.0**-126)))
+    assert scales.shape == (6, 2)
+    (y,) = run(job.engine(job.network.add_dequantize(layer.get_output(0), scales)), ROWS)
+    wanted = rounded(blocks / np.where(steps == 0, 1, steps), FP4 if kind == "NVFP4" else FP8) * steps
+    np.testing.assert_array_equal(y, wanted.reshape(6, 32))

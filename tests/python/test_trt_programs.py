@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import camshaft
-from support import ROOT, call, random, relu, saved
+from support import ROOT, call, needs_gpu, parse, random, relative_error, relu, saved
 
 TRTEXEC = Path(os.environ.get("CAMSHAFT_TEST_TRTEXEC", ROOT / "build/camshaft-trtexec"))
 QUICK = ("--warmUp=0", "--duration=0", "--iterations=12")
@@ -45,6 +46,23 @@ def test_trtexec_makes_random_half_inputs(trtexec, tmp_path):
     assert (min(values), round(max(values)), np.mean(values)) == (0, 1, pytest.approx(0.25, abs=0.05))
 
 
+def test_trtexec_runs_several_contexts_at_once(trtexec, tmp_path):
+    printed = trtexec("--onnx=model.onnx", "--shapes=x:2x3", "--infStreams=3", *QUICK).stdout
+    assert "Timing trace has 36 queries" in printed
+
+
+def test_trtexec_takes_int8_ranges_from_a_cache_or_makes_them_up(trtexec, tmp_path):
+    x, w = random(4, 64) * 10, random(64, 64, seed=1)
+    saved(parse("(float[4, 64] x) => (float[4, 64] y) { y = MatMul(x, w) }", w=w), tmp_path / "model.onnx")
+    x.tofile(tmp_path / "x.bin")
+    (tmp_path / "x.cache").write_text(camshaft.write_calibration_cache({"x": np.abs(x).max()}))
+    flags = ("--onnx=model.onnx", "--int8", "--loadInputs=x:x.bin", "--exportOutput=y.json", *QUICK)
+    for extra, seen in (["--calib=x.cache"], x), ([], x.clip(-2.016, 2)):
+        assert ("good only for timing" in trtexec(*flags, *extra).stderr) == (not extra)
+        y = np.reshape(json.loads((tmp_path / "y.json").read_text())[0]["values"], (4, 64))
+        assert 0.002 < relative_error(y, seen @ w) < 0.02
+
+
 @pytest.mark.parametrize(
     ("flag", "words"),
     [
@@ -60,13 +78,25 @@ def test_trtexec_refuses_and_writes_no_plan(trtexec, tmp_path, flag, words):
     assert not (tmp_path / "model.plan").exists()
 
 
-def test_the_cpp_examples_compile_as_cpp11_against_an_installed_copy(tmp_path):
-    source, settings = ROOT / "examples/tensorrt", {"cwd": tmp_path, "env": os.environ | {"CAMSHAFT_DEVICE": "cpu"}}
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_the_cpp_examples_compile_as_cpp11_against_an_installed_copy(tmp_path, device):
+    if device == "cuda" and shutil.which("nvcc") is None:
+        pytest.skip("needs nvcc")
+    source, settings = ROOT / "examples/tensorrt", {"cwd": tmp_path, "env": os.environ | {"CAMSHAFT_DEVICE": device}}
     call("cmake", "--install", ROOT / "build", "--prefix", tmp_path / "prefix")
-    call("cmake", "-S", source, "-B", tmp_path, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}")
+    options = (f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}", f"-DON_GPU={device == 'cuda'}")
+    call("cmake", "-S", source, "-B", tmp_path, "-G", "Ninja", *options)
     call("cmake", "--build", tmp_path)
     printed = call("./three_styles", source / "tiny.wts", **settings).stdout
     assert printed.splitlines() == [f"{style}: 0 2 10 14 1 1 1 1" for style in (8, 10, 11)]
     log = call("./silu_plugin", "build", "silu.plan", **settings).stderr
     assert re.search(r"Layer\(Plugin\).*\(Half\[-1,-1,64\]\) -> .*\(Half\[-1,-1,64\]\)", log)
     assert call("./silu_plugin", "run", "silu.plan", **settings).stdout == "640 values agree\n4096 values agree\n"
+
+    # As a Makefile that was written for TensorRT links it.
+    folders = {"CPATH": "include/camshaft/tensorrt", "LIBRARY_PATH": "lib/camshaft/tensorrt", "LD_LIBRARY_PATH": "lib"}
+    settings["env"] |= {name: f"{tmp_path}/prefix/{folder}:{os.getenv(name, '')}" for name, folder in folders.items()}
+    libraries = ("-lnvinfer", "-lnvinfer_plugin", "-lnvonnxparser")
+    compiler = ("c++", "-std=c++11") if device == "cpu" else ("nvcc", "-x", "cu")
+    call(*compiler, source / "three_styles.cpp", *libraries, "-o", "plain", **settings)
+    assert call("./plain", source / "tiny.wts", **settings).stdout == printed

@@ -38,6 +38,31 @@ class Memory:
         return data[: trt.volume(shape) * self.dtype.itemsize].view(self.dtype).reshape(tuple(shape))
 
 
+class Borrowed:
+    """Elements at an address that a plugin is given. On a GPU each access waits for all the device's work."""
+
+    def __init__(self, address, dtype, count):
+        self.on_host = not Job().builder.platform_has_fast_fp16
+        interface = {"shape": (count,), "typestr": np.dtype(dtype).str, "data": (address, False), "version": 3}
+        setattr(self, "__array_interface__" if self.on_host else "__cuda_array_interface__", interface)
+
+    def _on_gpu(self):
+        torch = pytest.importorskip("torch")
+        torch.cuda.synchronize()
+        return torch, torch.as_tensor(self, device="cuda")
+
+    def read(self):
+        return np.array(self) if self.on_host else self._on_gpu()[1].cpu().numpy()
+
+    def write(self, values):
+        if self.on_host:
+            np.asarray(self)[:] = values
+            return
+        torch, target = self._on_gpu()
+        target.copy_(torch.tensor(values))
+        torch.cuda.synchronize()
+
+
 class Allocator(trt.IOutputAllocator):
     def __init__(self, engine, name):
         self.engine, self.dtype = engine, np.dtype(trt.nptype(engine.get_tensor_dtype(name)))

@@ -5,4 +5,5 @@
 #include "camshaft_trt/builder.h"
 #include "camshaft_trt/network.h"
 #include "camshaft_trt/plugins.h"
+#include "camshaft_trt/refitter.h"
 #include "camshaft_trt/runtime.h"

@@ -41,8 +41,18 @@ class IParserError {
   std::string mName, mType;
 };
 
+class ErrorList {
+ public:
+  int getNbErrors() const noexcept { return static_cast<int>(mErrors.size()); }
+  IParserError const* getError(int i) const noexcept { return i >= 0 && i < getNbErrors() ? &mErrors[i] : nullptr; }
+  void clearErrors() noexcept { mErrors.clear(); }
+
+ protected:
+  std::vector<IParserError> mErrors;
+};
+
 /// Adds a layer to the network for each node and weight of a model.
-class TENSORRTAPI IParser {
+class TENSORRTAPI IParser : public ErrorList {
  public:
   IParser(nvinfer1::INetworkDefinition& network, nvinfer1::ILogger& logger) : mNetwork(network), mLogger(logger) {}
   void destroy() noexcept { delete this; }
@@ -51,20 +61,34 @@ class TENSORRTAPI IParser {
   bool parse(void const* model, size_t size, char const* path = nullptr) noexcept;
   bool parseFromFile(char const* path, int verbosity) noexcept;
   bool supportsOperator(char const* type) const noexcept;
-
-  int getNbErrors() const noexcept { return static_cast<int>(mErrors.size()); }
-  IParserError const* getError(int i) const noexcept { return i >= 0 && i < getNbErrors() ? &mErrors[i] : nullptr; }
-  void clearErrors() noexcept { mErrors.clear(); }
+  /// An output of the node of that name, or null.
+  nvinfer1::ITensor const* getLayerOutputTensor(char const* node, int64_t index) const noexcept;
   CAMSHAFT_TRT_FLAGS(OnnxParserFlag, Flag, 1U)
 
  private:
   nvinfer1::INetworkDefinition& mNetwork;
   nvinfer1::ILogger& mLogger;
-  std::vector<IParserError> mErrors;
+};
+
+/// Gives a refitter a model's weights. The model must be the engine's in all else, and hold all its weights.
+class TENSORRTAPI IParserRefitter : public ErrorList {
+ public:
+  IParserRefitter(nvinfer1::IRefitter& refitter, nvinfer1::ILogger& logger) : mRefitter(refitter), mLogger(logger) {}
+
+  bool refitFromBytes(void const* model, size_t size, char const* path = nullptr) noexcept;
+  bool refitFromFile(char const* path) noexcept;
+
+ private:
+  nvinfer1::IRefitter& mRefitter;
+  nvinfer1::ILogger& mLogger;
 };
 
 inline IParser* createParser(nvinfer1::INetworkDefinition& network, nvinfer1::ILogger& logger) noexcept {
   return new IParser(network, logger);
+}
+
+inline IParserRefitter* createParserRefitter(nvinfer1::IRefitter& refitter, nvinfer1::ILogger& logger) noexcept {
+  return new IParserRefitter(refitter, logger);
 }
 
 }  // namespace nvonnxparser

@@ -72,8 +72,9 @@ class Callback {
   nb::handle target_;
 };
 
-/// Each lasts as long as the process.
+// Each lasts as long as the process, since engines and contexts inherit them.
 ILogger& logger_for(nb::handle logger);
+IErrorRecorder* recorder_for(nb::handle recorder);
 // The adapter for `target`, or null for None. `owner` keeps both alive.
 IProfiler* profiler_for(nb::handle owner, nb::handle target);
 IProgressMonitor* monitor_for(nb::handle owner, nb::handle target);
@@ -86,12 +87,27 @@ nb::object target_of(Interface* adapter) {
   return adapter != nullptr ? nb::borrow(dynamic_cast<Callback&>(*adapter).target()) : nb::none();
 }
 
+/// For a class that is a `Reporter`.
+template <class Class>
+void bind_reporter(nb::class_<Class>& type) {
+  type.def_prop_ro("logger", [](Class& c) { return target_of(c.getLogger()); })
+      .def_prop_rw(
+          "error_recorder", [](Class& c) { return target_of(c.getErrorRecorder()); },
+          [](Class& c, nb::handle target) { c.setErrorRecorder(recorder_for(target)); },
+          nb::for_setter(nb::arg().none()))
+      .def("_ignore", [](Class& c, const char* setting) { c.ignore(setting); });
+}
+
+/// Binds a row of a list of settings to `type`, whose class is `C`.
+#define CAMSHAFT_TRT_BIND_SETTING(Type, Name, python, ...) type.def_prop_rw(#python, &C::get##Name, &C::set##Name);
+
 std::vector<ITensor*> tensors_in(nb::handle list);
 
 void bind_enums(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_builder(nb::module_& module);
 void bind_runtime(nb::module_& module);
+void bind_refitter(nb::module_& module);
 void bind_plugins(nb::module_& module);
 
 bool read_dims(nb::handle source, Dims& dims) noexcept;

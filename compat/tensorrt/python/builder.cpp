@@ -13,6 +13,7 @@ void bind_profile(nb::module_& module) {
   using P = IOptimizationProfile;
   nb::class_<P>(module, "IOptimizationProfile", nb::dynamic_attr())
       .def("__bool__", &P::isValid)
+      .def_prop_rw("extra_memory_target", &P::getExtraMemoryTarget, &P::setExtraMemoryTarget)
       .def(
           "get_shape", [](P& p, const char* input) { return corners(p.shapes, input); }, "input"_a)
       .def("_values", [](P& p, const char* input) { return corners(p.values, input); })
@@ -49,24 +50,32 @@ void bind_tuning(nb::module_& module) {
 
 void bind_config(nb::module_& module) {
   using C = IBuilderConfig;
-  nb::class_<C> config(module, "IBuilderConfig", nb::dynamic_attr());
-#define CAMSHAFT_TRT_BIND_SETTING(Type, Name, python, ...) config.def_prop_rw(#python, &C::get##Name, &C::set##Name);
+  nb::class_<C> type(module, "IBuilderConfig", nb::dynamic_attr());
   CAMSHAFT_TRT_CONFIG(CAMSHAFT_TRT_BIND_SETTING, CAMSHAFT_TRT_BIND_SETTING)
 #define CAMSHAFT_TRT_BIND_CALLBACK(python, Name, adapter_for)                         \
-  config.def_prop_rw(                                                                 \
+  type.def_prop_rw(                                                                   \
       python, [](C& c) { return target_of(c.get##Name()); },                          \
       [](C& c, nb::handle target) { c.set##Name(adapter_for(nb::find(c), target)); }, \
       nb::for_setter(nb::arg().none()))
   CAMSHAFT_TRT_BIND_CALLBACK("int8_calibrator", Int8Calibrator, calibrator_for);
   CAMSHAFT_TRT_BIND_CALLBACK("algorithm_selector", AlgorithmSelector, selector_for);
   CAMSHAFT_TRT_BIND_CALLBACK("progress_monitor", ProgressMonitor, monitor_for);
-  config.def_prop_rw("flags", &C::getFlags, &C::setFlags)
+  type.def_prop_rw("flags", &C::getFlags, &C::setFlags)
       .def_prop_rw("quantization_flags", &C::getQuantizationFlags, &C::setQuantizationFlags)
       .def_prop_rw(
           "profile_stream", [](C& c) { return Address{c.getProfileStream()}; },
           [](C& c, Address s) { c.setProfileStream(s); })
       .def_prop_ro("num_optimization_profiles", &C::getNbOptimizationProfiles)
       .def("reset", &C::reset)
+      .def("_set_plugins",
+           [](C& c, nb::handle paths) {
+             c.pluginLibraries.clear();
+             for (const nb::handle path : paths) c.pluginLibraries.emplace_back(nb::str(path).c_str());
+           })
+      .def("_set_device", &C::setDeviceType)
+      .def("_get_device", &C::getDeviceType)
+      .def("_reset_device", &C::resetDeviceType)
+      .def("_is_device_set", &C::isDeviceTypeSet)
       .def("get_flag", &C::getFlag, "flag"_a)
       .def("set_flag", &C::setFlag, "flag"_a)
       .def("clear_flag", &C::clearFlag, "flag"_a)
@@ -94,6 +103,7 @@ void bind_config(nb::module_& module) {
 }
 
 void bind_parser(nb::module_& module) {
+  using L = nvonnxparser::ErrorList;
   using E = nvonnxparser::IParserError;
   using P = nvonnxparser::IParser;
   nb::class_<E>(module, "ParserError")
@@ -105,7 +115,11 @@ void bind_parser(nb::module_& module) {
       .def("node", &E::node)
       .def("node_name", &E::nodeName)
       .def("node_operator", &E::nodeOperator);
-  nb::class_<P>(module, "OnnxParser")
+  nb::class_<L>(module, "_ErrorList")
+      .def_prop_ro("num_errors", &L::getNbErrors)
+      .def("get_error", &L::getError, "index"_a, nb::rv_policy::copy)
+      .def("clear_errors", &L::clearErrors);
+  nb::class_<P, L>(module, "OnnxParser")
       .def(
           "__init__",
           [](P* p, INetworkDefinition& network, nb::handle logger) { new (p) P(network, logger_for(logger)); },
@@ -120,10 +134,8 @@ void bind_parser(nb::module_& module) {
       .def(
           "parse_from_file", [](P& p, nb::handle model) { return p.parseFromFile(nb::str(model).c_str(), 0); },
           "model"_a)
-      .def_prop_ro("num_errors", &P::getNbErrors)
       .def_prop_rw("flags", &P::getFlags, &P::setFlags)
-      .def("get_error", &P::getError, "index"_a, nb::rv_policy::copy)
-      .def("clear_errors", &P::clearErrors)
+      .def("get_layer_output_tensor", &P::getLayerOutputTensor, "name"_a, "i"_a, kPart)
       .def("supports_operator", &P::supportsOperator, "op_name"_a)
       .def("get_flag", &P::getFlag, "flag"_a)
       .def("set_flag", &P::setFlag, "flag"_a)
@@ -137,23 +149,25 @@ void bind_builder(nb::module_& module) {
   bind_tuning(module);
   bind_config(module);
   bind_parser(module);
-  using B = IBuilder;
-  nb::class_<B>(module, "Builder", nb::dynamic_attr())
-      .def(
-          "__init__", [](B* b, nb::handle logger) { new (b) B(logger_for(logger)); }, "logger"_a)
-      .def_prop_ro("logger", [](B& b) { return target_of(b.getLogger()); })
-      .def_prop_ro("platform_has_fast_fp16", &B::platformHasFastFp16)
-      .def_prop_ro("platform_has_fast_int8", &B::platformHasFastInt8)
-      .def_prop_ro("platform_has_tf32", &B::platformHasTf32)
-      .def_prop_ro("num_DLA_cores", &B::getNbDLACores)
-      .def_prop_ro("max_DLA_batch_size", &B::getMaxDLABatchSize)
-      .def_prop_rw("max_batch_size", &B::getMaxBatchSize, &B::setMaxBatchSize)
-      .def("_create_network", &B::createNetworkV2, kOwned)
-      .def("create_builder_config", &B::createBuilderConfig, kOwned)
-      .def("create_optimization_profile", &B::createOptimizationProfile, kPart)
-      .def("is_network_supported", &B::isNetworkSupported, "network"_a, "config"_a)
-      .def("build_engine_with_config", &B::buildEngineWithConfig, "network"_a, "config"_a, kOwned, WithoutGil())
-      .def("build_serialized_network", &B::buildSerializedNetwork, "network"_a, "config"_a, kOwned, WithoutGil());
+  using C = IBuilder;
+  nb::class_<C> type(module, "Builder", nb::dynamic_attr());
+  bind_reporter(type);
+  CAMSHAFT_TRT_IGNORED_BY_BUILDER(CAMSHAFT_TRT_BIND_SETTING)
+  type.def(
+          "__init__", [](C* b, nb::handle logger) { new (b) C(logger_for(logger)); }, "logger"_a)
+      .def("_reset", &C::reset)
+      .def_prop_ro("platform_has_fast_fp16", &C::platformHasFastFp16)
+      .def_prop_ro("platform_has_fast_int8", &C::platformHasFastInt8)
+      .def_prop_ro("platform_has_tf32", &C::platformHasTf32)
+      .def_prop_ro("num_DLA_cores", &C::getNbDLACores)
+      .def_prop_ro("max_DLA_batch_size", &C::getMaxDLABatchSize)
+      .def_prop_rw("max_batch_size", &C::getMaxBatchSize, &C::setMaxBatchSize)
+      .def("_create_network", &C::createNetworkV2, kOwned)
+      .def("create_builder_config", &C::createBuilderConfig, kOwned)
+      .def("create_optimization_profile", &C::createOptimizationProfile, kPart)
+      .def("is_network_supported", &C::isNetworkSupported, "network"_a, "config"_a)
+      .def("build_engine_with_config", &C::buildEngineWithConfig, "network"_a, "config"_a, kOwned, WithoutGil())
+      .def("build_serialized_network", &C::buildSerializedNetwork, "network"_a, "config"_a, kOwned, WithoutGil());
 }
 
 }  // namespace camshaft::trt::python

@@ -14,6 +14,22 @@ class Logger final : public ILogger, public Callback {
   }
 };
 
+/// The library only reports to it, so the other calls are for Python's own use.
+class Recorder final : public IErrorRecorder, public Callback {
+ public:
+  using Callback::Callback;
+  bool reportError(ErrorCode code, ErrorDesc description) noexcept override {
+    return attempt(false, [&] { return static_cast<bool>(nb::bool_(method("report_error")(code, description))); });
+  }
+  int32_t getNbErrors() const noexcept override { return 0; }
+  ErrorCode getErrorCode(int32_t) const noexcept override { return ErrorCode::kUNSPECIFIED_ERROR; }
+  ErrorDesc getErrorDesc(int32_t) const noexcept override { return ""; }
+  bool hasOverflowed() const noexcept override { return false; }
+  void clear() noexcept override {}
+  RefCount incRefCount() noexcept override { return 1; }
+  RefCount decRefCount() noexcept override { return 1; }
+};
+
 class Profiler final : public IProfiler, public Callback {
  public:
   using Callback::Callback;
@@ -121,6 +137,14 @@ class Calibrator final : public IInt8Calibrator, public Callback {
 };
 
 template <class Adapter>
+Adapter& keep_for_good(nb::handle target) {
+  static auto& known = *new std::map<PyObject*, Adapter>();
+  const auto [entry, is_new] = known.try_emplace(target.ptr(), target);
+  if (is_new) target.inc_ref();
+  return entry->second;
+}
+
+template <class Adapter>
 Adapter* keep(nb::handle owner, const std::string& role, nb::handle target) {
   Adapter* adapter = target.is_none() ? nullptr : new Adapter(target);
   nb::object kept = nb::none();
@@ -144,11 +168,12 @@ void Callback::print_failure() const noexcept {
 }
 
 ILogger& logger_for(nb::handle logger) {
-  static auto& known = *new std::map<PyObject*, Logger>();
   if (!nb::hasattr(logger, "log")) throw nb::type_error("expected a Logger, or an ILogger of your own");
-  const auto [entry, is_new] = known.try_emplace(logger.ptr(), logger);
-  if (is_new) logger.inc_ref();
-  return entry->second;
+  return keep_for_good<Logger>(logger);
+}
+
+IErrorRecorder* recorder_for(nb::handle recorder) {
+  return recorder.is_none() ? nullptr : &keep_for_good<Recorder>(recorder);
 }
 
 IProfiler* profiler_for(nb::handle owner, nb::handle target) { return keep<Profiler>(owner, "profiler", target); }

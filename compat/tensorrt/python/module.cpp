@@ -84,5 +84,6 @@ NB_MODULE(_trt, module) {
   bind_network(module);
   bind_runtime(module);
   bind_builder(module);
+  bind_refitter(module);
   bind_plugins(module);
 }

@@ -103,7 +103,8 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("is_network_output", &T::isNetworkOutput)
       .def_prop_ro("is_shape_tensor", &T::isShapeTensor)
       .def_prop_ro("is_execution_tensor", &T::isExecutionTensor)
-      .def("_location", &T::getLocation)
+      .def_prop_rw("location", &T::getLocation, &T::setLocation)
+      .def_prop_rw("broadcast_across_batch", &T::getBroadcastAcrossBatch, &T::setBroadcastAcrossBatch)
       .def("_dynamic_range",
            [](T& t) -> nb::object {
              if (!t.dynamicRangeIsSet()) return nb::none();
@@ -178,7 +179,7 @@ ILayer* add_layer(N& network, const char* kind, const nb::tuple& given) {
   ADD(MatrixMultiply) ADD(NMS) ADD(NonZero) ADD(Normalization) ADD(OneHot) ADD(PaddingNd) ADD(ParametricReLU)
   ADD(PoolingNd) ADD(Quantize) ADD(RaggedSoftMax) ADD(Reduce) ADD(Resize) ADD(ReverseSequence) ADD(Scale) ADD(ScaleNd)
   ADD(Scatter) ADD(Select) ADD(Shape) ADD(Shuffle) ADD(Slice) ADD(SliceAssign) ADD(SoftMax) ADD(Squeeze) ADD(TopK)
-  ADD(Unary) ADD(Unsqueeze) ADD(Assertion)
+  ADD(Unary) ADD(Unsqueeze) ADD(Assertion) ADD(DynamicQuantize)
   throw nb::key_error(kind);
   // clang-format on
 #undef ADD
@@ -212,8 +213,14 @@ void bind_network(nb::module_& module) {
   nb::class_<ControlFlow>(module, "_ControlFlow").def_prop_rw("name", &ControlFlow::getName, &ControlFlow::setName);
   nb::class_<ILoop, ControlFlow>(module, "ILoop").def("_add", add_to_loop, kPart);
   nb::class_<IIfConditional, ControlFlow>(module, "IIfConditional").def("_add", add_to_conditional, kPart);
-  nb::class_<N>(module, "INetworkDefinition", nb::dynamic_attr())
-      .def_prop_rw("name", &N::getName, &N::setName)
+  nb::class_<N> network(module, "INetworkDefinition", nb::dynamic_attr());
+  bind_reporter(network);
+  network.def_prop_rw("name", &N::getName, &N::setName)
+      .def_prop_ro("has_explicit_precision", &N::hasExplicitPrecision)
+      .def("_name_weights", &N::setWeightsName)
+      .def("mark_weights_refittable", &N::markWeightsRefittable, "name"_a)
+      .def("unmark_weights_refittable", &N::unmarkWeightsRefittable, "name"_a)
+      .def("are_weights_marked_refittable", &N::areWeightsMarkedRefittable, "name"_a)
       .def_prop_ro("flags", &N::getFlags)
       .def_prop_ro("num_inputs", &N::getNbInputs)
       .def_prop_ro("num_outputs", &N::getNbOutputs)

@@ -57,7 +57,7 @@ nb::list items(const Item* first, int32_t count) {
 
 std::string text_of(nb::handle object, const char* attribute) { return nb::str(object.attr(attribute)).c_str(); }
 
-class PythonPlugin final : public IPluginV2DynamicExt, public Callback {
+class PythonPlugin final : public IPluginV2DynamicExt, public ITakesShapeInputs, public Callback {
  public:
   explicit PythonPlugin(const nb::object& bridge)
       : Callback(bridge),
@@ -74,7 +74,7 @@ class PythonPlugin final : public IPluginV2DynamicExt, public Callback {
   void setPluginNamespace(const char* name) noexcept override { space_ = name; }
   int32_t getNbOutputs() const noexcept override { return outputs_; }
   int32_t initialize() noexcept override {
-    return attempt(1, [&] { return method("initialize")(), 0; });
+    return failed_ ? 1 : attempt(1, [&] { return method("initialize")(), 0; });
   }
   void terminate() noexcept override {
     attempt(1, [&] { return method("terminate")(), 0; });
@@ -106,10 +106,14 @@ class PythonPlugin final : public IPluginV2DynamicExt, public Callback {
   }
   DimsExprs getOutputDimensions(int32_t index, const DimsExprs* in, int32_t count,
                                 IExprBuilder& builder) noexcept override {
+    return getOutputShape(index, in, count, nullptr, 0, builder);
+  }
+  DimsExprs getOutputShape(int32_t index, const DimsExprs* in, int32_t count, const DimsExprs* values,
+                           int32_t value_count, IExprBuilder& builder) noexcept override {
     return attempt(DimsExprs{-1, {}}, [&] {
       DimsExprs shape{};
-      for (const nb::handle size :
-           method("output_shape")(index, items(in, count), nb::cast(builder, nb::rv_policy::reference))) {
+      for (const nb::handle size : method("output_shape")(index, items(in, count), items(values, value_count),
+                                                          nb::cast(builder, nb::rv_policy::reference))) {
         if (shape.nbDims == Dims::MAX_DIMS) throw nb::value_error("an output may have at most 8 dimensions");
         shape.d[shape.nbDims++] = nb::cast<const IDimensionExpr*>(size);
       }
@@ -209,17 +213,18 @@ ILayer* add_plugin(INetworkDefinition& network, nb::handle inputs, nb::handle sh
   const std::vector<ITensor*> data = tensors_in(inputs), shapes = tensors_in(shape_inputs);
   const auto count = static_cast<int32_t>(data.size());
   if (v3) return network.addPluginV3(data.data(), count, shapes.data(), static_cast<int32_t>(shapes.size()), *v3);
-  if (!shapes.empty()) throw nb::value_error("plugins with shape inputs are not supported");
-  return network.addPluginV2(data.data(), count, *v2);
+  return network.addPluginV2(data.data(), count, *v2, shapes.data(), static_cast<int32_t>(shapes.size()));
 }
 
 }  // namespace
 
 void bind_plugins(nb::module_& module) {
   nb::class_<IDimensionExpr>(module, "IDimensionExpr")
+      .def("is_size_tensor", &IDimensionExpr::isSizeTensor)
       .def("is_constant", &IDimensionExpr::isConstant)
       .def("get_constant_value", &IDimensionExpr::getConstantValue);
   nb::class_<IExprBuilder>(module, "IExprBuilder")
+      .def("declare_size_tensor", &IExprBuilder::declareSizeTensor, nb::rv_policy::reference)
       .def("constant", &IExprBuilder::constant, nb::rv_policy::reference)
       .def("operation", &IExprBuilder::operation, nb::rv_policy::reference);
   nb::class_<NativePlugin>(module, "NativePlugin", nb::dynamic_attr()).def("describe", [](const NativePlugin& p) {

@@ -10,8 +10,22 @@ int export_buffer(PyObject* self, Py_buffer* view, int flags) {
 
 void bind_engine(nb::module_& module) {
   using E = ICudaEngine;
-  nb::class_<E>(module, "ICudaEngine", nb::dynamic_attr())
-      .def_prop_ro("name", &E::getName)
+  using S = ISerializationConfig;
+  nb::class_<S>(module, "ISerializationConfig")
+      .def_prop_rw("flags", &S::getFlags, &S::setFlags)
+      .def("get_flag", &S::getFlag, "flag"_a)
+      .def("set_flag", &S::setFlag, "flag"_a)
+      .def("clear_flag", &S::clearFlag, "flag"_a);
+  nb::class_<E> type(module, "ICudaEngine", nb::dynamic_attr());
+  bind_reporter(type);
+  type.def_prop_ro("name", &E::getName)
+      .def_prop_ro("engine_capability", &E::getEngineCapability)
+      .def_prop_ro("hardware_compatibility_level", &E::getHardwareCompatibilityLevel)
+      .def_prop_ro("tactic_sources", &E::getTacticSources)
+      .def_prop_ro("num_aux_streams", &E::getNbAuxStreams)
+      .def_prop_ro("streamable_weights_size", &E::getStreamableWeightsSize)
+      .def("create_serialization_config", &E::createSerializationConfig, kOwned)
+      .def("serialize_with_config", &E::serializeWithConfig, kOwned, WithoutGil())
       .def_prop_ro("num_layers", &E::getNbLayers)
       .def_prop_ro("num_io_tensors", &E::getNbIOTensors)
       .def_prop_ro("num_bindings", &E::getNbBindings)
@@ -49,8 +63,17 @@ void bind_engine(nb::module_& module) {
 
 void bind_context(nb::module_& module) {
   using C = IExecutionContext;
-  nb::class_<C>(module, "IExecutionContext", nb::dynamic_attr())
-      .def_prop_ro("engine", &C::getEngine)
+  nb::class_<C> type(module, "IExecutionContext", nb::dynamic_attr());
+  bind_reporter(type);
+  CAMSHAFT_TRT_IGNORED_BY_CONTEXT(CAMSHAFT_TRT_BIND_SETTING)
+  type.def_prop_ro("engine", &C::getEngine)
+      .def(
+          "_set_memory", [](C& c, Address memory) { c.setDeviceMemory(memory); }, "memory"_a.none())
+      .def("_get_shape", [](C& c, int32_t binding, Address values) { return c.getShapeBinding(binding, values); })
+      .def(
+          "set_input_consumed_event", [](C& c, Address event) { return c.setInputConsumedEvent(event); },
+          "event"_a.none())
+      .def("get_input_consumed_event", [](C& c) { return Address{c.getInputConsumedEvent()}; })
       .def_prop_rw("name", &C::getName, &C::setName)
       .def_prop_rw("active_optimization_profile", &C::getOptimizationProfile, &C::setOptimizationProfile)
       .def_prop_rw("enqueue_emits_profile", &C::getEnqueueEmitsProfile, &C::setEnqueueEmitsProfile)
@@ -78,7 +101,7 @@ void bind_context(nb::module_& module) {
           "name"_a)
       .def(
           "set_device_memory", [](C& c, Address memory, int64_t size) { c.setDeviceMemoryV2(memory, size); },
-          "memory"_a, "size"_a)
+          "memory"_a.none(), "size"_a)
       .def(
           "set_output_allocator",
           [](C& c, const char* name, nb::handle target) {
@@ -132,17 +155,18 @@ void bind_runtime(nb::module_& module) {
           nb::for_setter(nb::arg().none()))
       .def("get_layer_information", &I::getLayerInformation, "layer_index"_a, "format"_a)
       .def("get_engine_information", &I::getEngineInformation, "format"_a);
-  using R = IRuntime;
-  nb::class_<R>(module, "Runtime")
-      .def(
-          "__init__", [](R* r, nb::handle logger) { new (r) R(logger_for(logger)); }, "logger"_a)
-      .def_prop_ro("logger", [](R& r) { return target_of(r.getLogger()); })
-      .def_prop_ro("num_DLA_cores", &R::getNbDLACores)
-      .def_prop_rw("DLA_core", &R::getDLACore, &R::setDLACore)
-      .def_prop_rw("engine_host_code_allowed", &R::getEngineHostCodeAllowed, &R::setEngineHostCodeAllowed)
+  using C = IRuntime;
+  nb::class_<C> type(module, "Runtime", nb::dynamic_attr());
+  bind_reporter(type);
+  CAMSHAFT_TRT_IGNORED_BY_RUNTIME(CAMSHAFT_TRT_BIND_SETTING)
+  type.def(
+          "__init__", [](C* r, nb::handle logger) { new (r) C(logger_for(logger)); }, "logger"_a)
+      .def_prop_ro("num_DLA_cores", &C::getNbDLACores)
+      .def_prop_rw("DLA_core", &C::getDLACore, &C::setDLACore)
+      .def_prop_rw("engine_host_code_allowed", &C::getEngineHostCodeAllowed, &C::setEngineHostCodeAllowed)
       .def(
           "deserialize_cuda_engine",
-          [](R& r, nb::handle plan) {
+          [](C& r, nb::handle plan) {
             const Buffer buffer(helper("plan_bytes")(plan));
             const nb::gil_scoped_release released;
             return r.deserializeCudaEngine(buffer.data(), buffer.size());

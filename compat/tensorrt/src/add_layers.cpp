@@ -53,6 +53,10 @@ Flow* add_flow(INetworkDefinition* network, std::deque<Flow>& flows) {
   return &flows.back();
 }
 
+bool is_of_conditional(const ILayer& layer) {
+  return layer.getType() >= LayerType::kCONDITION && layer.getType() <= LayerType::kCONDITIONAL_OUTPUT;
+}
+
 Tensors listed(ITensor* const* inputs, int32_t count) {
   return inputs != nullptr && count > 0 ? Tensors(inputs, inputs + count) : Tensors();
 }
@@ -77,12 +81,13 @@ auto with_region(const Dims& start, const Dims& size, const Dims& stride) {
 }
 
 template <class Layer, class Original>
-Layer* add_plugin_layer(INetworkDefinition* network, const Tensors& inputs, Original& original, size_t shape_inputs) {
+Layer* add_plugin_layer(INetworkDefinition* network, Tensors inputs, Original& original, const Tensors& shapes) {
   return guarded<Layer*>(*network, "adding a plugin", nullptr, [&] {
-    if (shape_inputs > 0) fail("plugins with shape inputs are not supported");
+    inputs.insert(inputs.end(), shapes.begin(), shapes.end());
     const std::shared_ptr<Plugin> plugin = Plugin::clone_of(original);
     return add<Layer>(
-        network, inputs, [&](Layer& l) { l.plugin = plugin; }, plugin->output_count());
+        network, inputs, [&](Layer& l) { l.plugin = plugin, l.shapeInputs = static_cast<int32_t>(shapes.size()); },
+        plugin->output_count());
   });
 }
 
@@ -122,6 +127,12 @@ IDeconvolutionLayer* Network::addDeconvolutionNd(ITensor& x, int64_t maps, const
 }
 IDequantizeLayer* Network::addDequantize(ITensor& x, ITensor& scale, DataType to) noexcept {
   return add<IDequantizeLayer>(this, {&x, &scale}, [&](auto& l) { l.setToType(to); });
+}
+IDynamicQuantizeLayer* Network::addDynamicQuantize(ITensor& x, int32_t axis, int32_t blockSize, DataType to,
+                                                   DataType scaleType) noexcept {
+  return add<IDynamicQuantizeLayer>(this, {&x}, [&](auto& l) {
+    l.setAxis(axis), l.setBlockSize(blockSize), l.setToType(to), l.setScaleType(scaleType);
+  }, 2);
 }
 IEinsumLayer* Network::addEinsum(ITensor* const* inputs, int32_t count, const char* equation) noexcept {
   return add<IEinsumLayer>(this, listed(inputs, count), [&](auto& l) { l.setEquation(equation); });
@@ -172,12 +183,13 @@ IPaddingLayer* Network::addPaddingNd(ITensor& x, const Dims& before, const Dims&
 IParametricReLULayer* Network::addParametricReLU(ITensor& x, ITensor& slopes) noexcept {
   return add<IParametricReLULayer>(this, {&x, &slopes});
 }
-IPluginV2Layer* Network::addPluginV2(ITensor* const* inputs, int32_t count, IPluginV2& plugin) noexcept {
-  return add_plugin_layer<IPluginV2Layer>(this, listed(inputs, count), plugin, 0);
+IPluginV2Layer* Network::addPluginV2(ITensor* const* inputs, int32_t count, IPluginV2& plugin,
+                                     ITensor* const* shapeInputs, int32_t shapeCount) noexcept {
+  return add_plugin_layer<IPluginV2Layer>(this, listed(inputs, count), plugin, listed(shapeInputs, shapeCount));
 }
-IPluginV3Layer* Network::addPluginV3(ITensor* const* inputs, int32_t count, ITensor* const*, int32_t shapeCount,
-                                     IPluginV3& plugin) noexcept {
-  return add_plugin_layer<IPluginV3Layer>(this, listed(inputs, count), plugin, shapeCount);
+IPluginV3Layer* Network::addPluginV3(ITensor* const* inputs, int32_t count, ITensor* const* shapeInputs,
+                                     int32_t shapeCount, IPluginV3& plugin) noexcept {
+  return add_plugin_layer<IPluginV3Layer>(this, listed(inputs, count), plugin, listed(shapeInputs, shapeCount));
 }
 IPoolingLayer* Network::addPoolingNd(ITensor& x, PoolingType type, const Dims& window) noexcept {
   return add<IPoolingLayer>(this, {&x}, [&](auto& l) {
@@ -264,5 +276,12 @@ IIfConditionalOutputLayer* IIfConditional::addOutput(ITensor& ifTrue, ITensor& i
   return add_boundary<IIfConditionalOutputLayer>(this, {&ifTrue, &ifFalse}, 1);
 }
 // clang-format on
+
+ILoop* BoundaryLayer::getLoop() const noexcept {
+  return is_of_conditional(*this) ? nullptr : static_cast<ILoop*>(owner);
+}
+IIfConditional* BoundaryLayer::getConditional() const noexcept {
+  return is_of_conditional(*this) ? static_cast<IIfConditional*>(owner) : nullptr;
+}
 
 }  // namespace nvinfer1

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "calibration.h"
 #include "lowering.h"
 #include "options.h"
 #include "precision.h"
@@ -140,6 +141,9 @@ BuildPlan plan_build(const INetworkDefinition& network, const IBuilderConfig& co
   for (const auto& profile : config.profiles) plan.profiles.push_back(checked_profile(network, profile.get(), plan));
   if (plan.profiles.empty()) plan.profiles.push_back(checked_profile(network, nullptr, plan));
   plan.core_converts_io = all_io_is_half(network);
+  using enum BuilderFlag;
+  if ((config.getFlags() & (bit(kREFIT) | bit(kREFIT_IDENTICAL) | bit(kREFIT_INDIVIDUAL) | bit(kSTRIP_PLAN))) != 0)
+    plan.unrefittable = structural_tensors(network);
   return plan;
 }
 
@@ -199,12 +203,18 @@ std::shared_ptr<const Plan> build_plan(const INetworkDefinition& network, const 
       return phases.update(progress);
     };
   }
-  const Engine engine = build(lowering.graph, options);
+  const Engine engine = plan.unrefittable ? build(filled_in(lowering.graph, lowering.refittable), options)
+                                          : build(lowering.graph, options);
+  require_timings_cached(config, options);
+  if (options.samples) write_calibration(lowering, engine);
+  if (interface.verbosity == ProfilingVerbosity::kDETAILED) interface.parameters = describe_parameters(network, engine);
   adopt_sizes(interface, engine);
   std::string listing = "Engine Layer Information:";
   for (const LayerInfo& layer : engine.layers()) listing += "\n" + describe_layer(layer);
   reporter.report(Level::kVERBOSE, listing);
-  return std::make_shared<Plan>(engine, std::move(interface));
+  Fitting fitting{engine, {}};
+  if (plan.unrefittable) fitting.blueprint.emplace(lowering.graph, std::move(lowering.refittable), options, engine);
+  return std::make_shared<Plan>(std::move(fitting), std::move(interface));
 }
 
 }  // namespace
@@ -232,6 +242,17 @@ ICudaEngine* IBuilder::buildEngineWithConfig(INetworkDefinition& network, IBuild
 IHostMemory* IBuilder::buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) noexcept {
   const std::unique_ptr<ICudaEngine> engine(buildEngineWithConfig(network, config));
   return engine ? engine->serialize() : nullptr;
+}
+
+bool IBuilder::buildSerializedNetworkToStream(INetworkDefinition& network, IBuilderConfig& config,
+                                              IStreamWriter& writer) noexcept {
+  const std::unique_ptr<IHostMemory> plan(buildSerializedNetwork(network, config));
+  return plan && guarded(*this, "buildSerializedNetworkToStream", false, [&] {
+           const auto size = static_cast<int64_t>(plan->size());
+           const int64_t written = writer.write(plan->data(), size);
+           if (written != size) fail("the writer took {} of {} bytes", written, size);
+           return true;
+         });
 }
 
 bool IBuilder::isNetworkSupported(const INetworkDefinition& network, const IBuilderConfig& config) const noexcept {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <mutex>
+#include <set>
 
 namespace camshaft::trt {
 namespace {
@@ -20,15 +22,15 @@ class StandardErrorLogger final : public ILogger {
   }
 };
 
-/// The GPU of the thread's current context, or -1. It never loads the driver itself.
-int current_gpu() {
+/// Whether the call succeeded. It never loads the driver itself.
+template <class... Args>
+bool call_driver(const char* name, Args... args) {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  if (driver == nullptr) return -1;
-  int ordinal = -1;
-  const auto get_device = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuCtxGetDevice"));
-  const bool found = get_device != nullptr && get_device(&ordinal) == 0;
+  if (driver == nullptr) return false;
+  const auto function = reinterpret_cast<int (*)(Args...)>(dlsym(driver, name));
+  const bool succeeded = function != nullptr && function(args...) == 0;
   dlclose(driver);
-  return found ? ordinal : -1;
+  return succeeded;
 }
 
 }  // namespace
@@ -39,6 +41,11 @@ void Reporter::report(Level severity, const std::string& message) const noexcept
   } else {
     mLogger->log(severity, message.c_str());
   }
+}
+
+bool Reporter::ignore(const char* setting) const noexcept {
+  report(Level::kINFO, fmt::format("{} is ignored", setting));
+  return true;
 }
 
 void report_failure(const Reporter& reporter, std::string_view call) noexcept {
@@ -105,6 +112,13 @@ DataType nearest_data_type(DType dtype) {
 
 bool is_float(DType dtype) { return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16; }
 
+const int32_t* narrowed(const int64_t* values, int64_t count) {
+  static std::mutex mutex;
+  static std::set<std::vector<int32_t>> lists;
+  const std::lock_guard lock(mutex);
+  return values != nullptr ? lists.emplace(values, values + count).first->data() : nullptr;
+}
+
 std::string enumerator(std::string_view enumerators, int32_t value) {
   for (int32_t next = 0; !enumerators.empty();) {
     const std::string_view item = enumerators.substr(0, enumerators.find(','));
@@ -118,9 +132,11 @@ std::string enumerator(std::string_view enumerators, int32_t value) {
 std::string device_name() {
   const char* chosen = std::getenv("CAMSHAFT_DEVICE");
   if (chosen != nullptr && *chosen != '\0') return chosen;
-  const int gpu = current_gpu();
-  return gpu >= 0 ? fmt::format("cuda:{}", gpu) : "auto";
+  int gpu = 0;
+  return call_driver("cuCtxGetDevice", &gpu) ? fmt::format("cuda:{}", gpu) : "auto";
 }
+
+bool record_event(cudaEvent_t event, cudaStream_t stream) { return call_driver("cuEventRecord", event, stream); }
 
 DeviceInfo target_device() {
   static const std::vector<DeviceInfo> all = devices();

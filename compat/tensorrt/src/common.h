@@ -53,6 +53,9 @@ DataType to_data_type(DType dtype);
 DataType nearest_data_type(DType dtype);
 bool is_float(DType dtype);
 
+/// The same values in 32 bits, where they last as long as the process. Null gives null.
+const int32_t* narrowed(const int64_t* values, int64_t count);
+
 /// The name, without its "k", of the enumerator that has `value`.
 std::string enumerator(std::string_view enumerators, int32_t value);
 template <class Enum>
@@ -70,5 +73,7 @@ const Item& look_up(const Item (&table)[kSize], Enum value) {
 /// The device to build for and load on: $CAMSHAFT_DEVICE, else the thread's current GPU, else the default.
 std::string device_name();
 DeviceInfo target_device();
+/// False if the driver refuses, or has not been loaded.
+bool record_event(cudaEvent_t event, cudaStream_t stream);
 
 }  // namespace camshaft::trt

@@ -68,6 +68,10 @@ const int64_t* IOptimizationProfile::getShapeValuesV2(const char* input, OptProf
   return found.nbDims >= 0 ? found.d : nullptr;
 }
 
+const int32_t* IOptimizationProfile::getShapeValues(const char* input, OptProfileSelector which) const noexcept {
+  return narrowed(getShapeValuesV2(input, which), get_corner(values, input, which).nbDims);
+}
+
 int32_t IOptimizationProfile::getNbShapeValues(const char* input) const noexcept {
   return get_corner(values, input, OptProfileSelector::kOPT).nbDims;
 }

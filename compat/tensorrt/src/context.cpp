@@ -25,12 +25,13 @@ class IExecutionContext::State {
     camshaft::TensorView view = {};
   };
 
-  explicit State(const Plan& plan) : plan(plan), core(plan.engine.context()) {
+  explicit State(const Plan& plan) : plan(plan), refits(plan.refits()), core(plan.engine().context()) {
     for (const Binding& binding : plan.bindings) slots.push_back({binding, binding.dims});
     has_shape_inputs_ = std::any_of(slots.begin(), slots.end(), [](const Slot& slot) { return slot.binding.is_shape; });
   }
 
   const Plan& plan;
+  uint64_t refits;
   camshaft::Context core;
   std::vector<Slot> slots;
   int32_t profile = 0;
@@ -95,11 +96,8 @@ class IExecutionContext::State {
     for (Slot& slot : slots) {
       if (!slot.binding.is_input) continue;
       const std::string& name = slot.binding.name;
-      if (!is_specified(slot)) {
-        fail("input \"{}\" {}", name,
-             slot.binding.is_shape ? "is a shape tensor, and has no address yet"
-                                   : "has a dynamic shape, so call set_input_shape for it first");
-      }
+      if (!slot.binding.is_shape && !is_specified(slot))
+        fail("input \"{}\" has a dynamic shape, so call set_input_shape for it first", name);
       slot.binding.is_shape ? bind_values(slot) : bind_shape(slot);
     }
     for (Slot& slot : slots) {
@@ -108,7 +106,28 @@ class IExecutionContext::State {
     shapes_are_bound_ = true;
   }
 
+  void lend_memory(void* memory, size_t bytes) { core.lend_memory(memory_ = memory, memory_bytes_ = bytes); }
+
+  /// The values of a shape tensor.
+  static Ints values_of(const Slot& input) {
+    if (!is_specified(input)) fail("input \"{}\" is a shape tensor, and has no address yet", input.binding.name);
+    Ints values = input.values.value_or(Ints());
+    for (int64_t i = 0; !input.values && i < volume(input.dims); ++i) {
+      const DataType type = input.binding.type;
+      values.push_back(type == DataType::kINT64   ? static_cast<const int64_t*>(input.address)[i]
+                       : type == DataType::kINT32 ? static_cast<const int32_t*>(input.address)[i]
+                                                  : static_cast<const uint8_t*>(input.address)[i]);
+    }
+    return values;
+  }
+
+  /// Records the event, or else waits: an event that is never recorded counts as complete.
+  void signal(cudaEvent_t event, cudaStream_t stream) {
+    if (event == nullptr || plan.engine().device().id == "cpu" || !record_event(event, stream)) core.check();
+  }
+
   void enqueue(cudaStream_t stream) {
+    if (refits != plan.refits()) take_refitted_engine();
     bind_shapes();
     for (Slot& slot : slots) {
       if (!slot.binding.is_shape) slot.binding.is_input ? bind_input(slot) : bind_output(slot, stream);
@@ -120,6 +139,14 @@ class IExecutionContext::State {
   }
 
  private:
+  void take_refitted_engine() {
+    core.check();
+    refits = plan.refits();
+    core = plan.engine().context();
+    core.lend_memory(memory_, memory_bytes_);
+    shapes_are_bound_ = false;
+  }
+
   static bool volume_is_static(const Ints& dims) { return std::count(dims.begin(), dims.end(), -1) == 0; }
 
   void require_within(const Ints& given, const camshaft::ShapeRange& range, const std::string& name,
@@ -157,13 +184,7 @@ class IExecutionContext::State {
   }
 
   void bind_values(const Slot& input) {
-    Ints values = input.values.value_or(Ints());
-    for (int64_t i = 0; !input.values && i < volume(input.dims); ++i) {
-      const DataType type = input.binding.type;
-      values.push_back(type == DataType::kINT64   ? static_cast<const int64_t*>(input.address)[i]
-                       : type == DataType::kINT32 ? static_cast<const int32_t*>(input.address)[i]
-                                                  : static_cast<const uint8_t*>(input.address)[i]);
-    }
+    const Ints values = values_of(input);
     require_within(values, plan.range(input.binding.name.c_str(), profile), input.binding.name, "values");
     for (size_t i = 0; i < values.size(); ++i) {
       core.set_input(shape_input_name(input.binding.name, i),
@@ -201,11 +222,13 @@ class IExecutionContext::State {
     if (output.view.data == nullptr) {
       reallocate(output, bytes_of(output, stored), stream);
       core.check();
-      camshaft::copy_to_device(plan.engine, core.output(name), output.view.data);
+      camshaft::copy_to_device(plan.engine(), core.output(name), output.view.data);
     }
     output.allocator->notifyShape(name.c_str(), to_dims(logical(output.binding, stored)));
   }
 
+  void* memory_ = nullptr;
+  size_t memory_bytes_ = 0;
   int32_t batch_ = 1;
   bool has_shape_inputs_ = false, shapes_are_bound_ = false;
 };
@@ -230,6 +253,15 @@ bool IExecutionContext::setInputShapeBinding(int32_t binding, const int32_t* val
     if (!slot.binding.is_shape || values == nullptr)
       fail("\"{}\" is not a shape tensor, or has no values", slot.binding.name);
     slot.values = Ints(values, values + volume(slot.dims));
+    return true;
+  });
+}
+
+bool IExecutionContext::getShapeBinding(int32_t binding, int32_t* values) const noexcept {
+  return guarded(*this, "getShapeBinding", false, [&] {
+    const State::Slot& slot = mState->slot(mEngine.tensorAt(binding));
+    if (!slot.binding.is_shape) fail("\"{}\" is not a shape tensor", slot.binding.name);
+    for (const int64_t value : State::values_of(slot)) *values++ = static_cast<int32_t>(value);
     return true;
   });
 }
@@ -273,7 +305,9 @@ int64_t IExecutionContext::getMaxOutputSize(const char* name) const noexcept {
     const State::Slot& slot = mState->slot(name);
     if (slot.binding.is_input) fail("\"{}\" is an input", name);
     mState->bind_shapes();
-    const int64_t bytes = mState->bytes_of(slot, slot.view.shape);
+    Ints shape = mState->plan.engine().largest_shape(name);
+    for (size_t i = 0; i < shape.size(); ++i) shape[i] = slot.view.shape[i] >= 0 ? slot.view.shape[i] : shape[i];
+    const int64_t bytes = mState->bytes_of(slot, shape);
     if (bytes < 0) fail("the size of \"{}\" depends on data, and has no bound here. Give it an output allocator", name);
     return bytes;
   });
@@ -302,15 +336,23 @@ IOutputAllocator* IExecutionContext::getOutputAllocator(const char* name) const 
   return guarded<IOutputAllocator*>(*this, "getOutputAllocator", nullptr, [&] { return mState->slot(name).allocator; });
 }
 
-void IExecutionContext::setDeviceMemory(void*) noexcept {
-  report(Level::kINFO, "setDeviceMemory is ignored: a context always owns its activation memory");
+void IExecutionContext::setDeviceMemory(void* memory) noexcept {
+  int64_t least = INT64_MAX;
+  for (int32_t i = 0; i < mEngine.getNbOptimizationProfiles(); ++i)
+    least = std::min(least, mEngine.getDeviceMemorySizeForProfileV2(i));
+  setDeviceMemoryV2(memory, least);
+}
+
+void IExecutionContext::setDeviceMemoryV2(void* memory, int64_t size) noexcept {
+  guarded(*this, "setDeviceMemory", false,
+          [&] { return mState->lend_memory(memory, std::max<int64_t>(size, 0)), true; });
 }
 
 bool IExecutionContext::reportToProfiler() const noexcept {
   return guarded(*this, "reportToProfiler", false, [&] {
     if (mProfiler == nullptr) fail("the context has no profiler");
     const std::vector<double> times = mState->core.time_layers(1);
-    const std::vector<camshaft::LayerInfo> layers = mState->plan.engine.layers(mState->core.profile());
+    const std::vector<camshaft::LayerInfo> layers = mState->plan.engine().layers(mState->core.profile());
     for (size_t i = 0; i < layers.size(); ++i)
       mProfiler->reportLayerTime(layers[i].name.c_str(), static_cast<float>(times[i]));
     return true;
@@ -318,16 +360,20 @@ bool IExecutionContext::reportToProfiler() const noexcept {
 }
 
 bool IExecutionContext::enqueueV3(cudaStream_t stream) noexcept {
-  return guarded(*this, "enqueue", false, [&] { return mState->enqueue(stream), true; }) &&
-         (mProfiler == nullptr || !mEmitsProfile || reportToProfiler());
+  const auto run = [&] {
+    mState->enqueue(stream);
+    if (mConsumed != nullptr) mState->signal(mConsumed, stream);
+    return true;
+  };
+  return guarded(*this, "enqueue", false, run) && (mProfiler == nullptr || !mEmitsProfile || reportToProfiler());
 }
 
 bool IExecutionContext::enqueue(int32_t batch, void* const* bindings, cudaStream_t stream,
                                 cudaEvent_t* consumed) noexcept {
-  // An event that is never recorded counts as complete, so waiting here keeps its promise.
   return guarded(*this, "enqueue", false, [&] { return mState->take_bindings(batch, bindings), true; }) &&
          enqueueV3(stream) &&
-         (consumed == nullptr || guarded(*this, "enqueue", false, [&] { return mState->core.check(), true; }));
+         (consumed == nullptr ||
+          guarded(*this, "enqueue", false, [&] { return mState->signal(*consumed, stream), true; }));
 }
 
 bool IExecutionContext::execute(int32_t batch, void* const* bindings) noexcept {

@@ -23,6 +23,16 @@ int32_t about_vectors(const ICudaEngine& engine, const char* name, const Answer&
   });
 }
 
+template <class Read>
+ICudaEngine* deserialize_stream(IRuntime& runtime, const Read& read) {
+  return guarded<ICudaEngine*>(runtime, "deserializeCudaEngine", nullptr, [&] {
+    std::string plan;
+    std::vector<char> piece(size_t{1} << 20);
+    for (int64_t size = 0; (size = read(piece.data(), std::ssize(piece))) > 0;) plan.append(piece.data(), size);
+    return runtime.deserializeCudaEngine(plan.data(), plan.size());
+  });
+}
+
 }  // namespace
 
 IHostMemory* ICudaEngine::serialize() const noexcept {
@@ -36,17 +46,18 @@ IExecutionContext* ICudaEngine::createExecutionContext(ExecutionContextAllocatio
 
 IEngineInspector* ICudaEngine::createEngineInspector() const noexcept { return new IEngineInspector(*this); }
 const char* ICudaEngine::getName() const noexcept { return mPlan->name.c_str(); }
-int32_t ICudaEngine::getNbLayers() const noexcept { return static_cast<int32_t>(mPlan->engine.layers().size()); }
+int32_t ICudaEngine::getNbLayers() const noexcept { return static_cast<int32_t>(mPlan->engine().layers().size()); }
 int32_t ICudaEngine::getNbOptimizationProfiles() const noexcept { return static_cast<int32_t>(mPlan->ranges.size()); }
 int32_t ICudaEngine::getNbIOTensors() const noexcept { return static_cast<int32_t>(mPlan->bindings.size()); }
 int32_t ICudaEngine::getMaxBatchSize() const noexcept { return std::max(mPlan->max_batch, 1); }
 bool ICudaEngine::hasImplicitBatchDimension() const noexcept { return mPlan->max_batch > 0; }
 ProfilingVerbosity ICudaEngine::getProfilingVerbosity() const noexcept { return mPlan->verbosity; }
-bool ICudaEngine::runsOnHost() const noexcept { return !mPlan->engine.device().id.starts_with("cuda"); }
+bool ICudaEngine::isRefittable() const noexcept { return mPlan->fitting()->blueprint.has_value(); }
+bool ICudaEngine::runsOnHost() const noexcept { return !mPlan->engine().device().id.starts_with("cuda"); }
 
 int64_t ICudaEngine::getDeviceMemorySizeForProfileV2(int32_t profile) const noexcept {
   return guarded<int64_t>(*this, "getDeviceMemorySizeForProfile", 0,
-                          [&] { return mPlan->engine.activation_bytes(profile); });
+                          [&] { return mPlan->engine().activation_bytes(profile); });
 }
 
 int64_t ICudaEngine::getDeviceMemorySizeV2() const noexcept {
@@ -117,6 +128,12 @@ const int64_t* ICudaEngine::getProfileTensorValuesV2(const char* name, int32_t p
   });
 }
 
+const int32_t* ICudaEngine::getProfileTensorValues(const char* name, int32_t profile,
+                                                   OptProfileSelector which) const noexcept {
+  const int64_t* values = getProfileTensorValuesV2(name, profile, which);
+  return values != nullptr ? narrowed(values, volume(mPlan->binding(name).dims)) : nullptr;
+}
+
 int32_t ICudaEngine::getBindingIndex(const char* name) const noexcept {
   const std::vector<std::string>& names = mPlan->binding_names;
   const auto found = name != nullptr ? std::find(names.begin(), names.end(), name) : names.end();
@@ -144,12 +161,11 @@ ICudaEngine* IRuntime::deserializeCudaEngine(const void* plan, size_t size, IPlu
 }
 
 ICudaEngine* IRuntime::deserializeCudaEngine(IStreamReader& reader) noexcept {
-  return guarded<ICudaEngine*>(*this, "deserializeCudaEngine", nullptr, [&] {
-    std::string plan;
-    std::vector<char> piece(size_t{1} << 20);
-    for (int64_t size = 0; (size = reader.read(piece.data(), std::ssize(piece))) > 0;) plan.append(piece.data(), size);
-    return deserializeCudaEngine(plan.data(), plan.size());
-  });
+  return deserialize_stream(*this, [&](void* target, int64_t bytes) { return reader.read(target, bytes); });
+}
+
+ICudaEngine* IRuntime::deserializeCudaEngine(IStreamReaderV2& reader) noexcept {
+  return deserialize_stream(*this, [&](void* target, int64_t bytes) { return reader.read(target, bytes, nullptr); });
 }
 
 void IRuntime::setDLACore(int32_t core) noexcept {

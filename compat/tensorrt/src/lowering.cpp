@@ -2,17 +2,31 @@
 
 #include <algorithm>
 
+#include "parsed_layers.h"
+
 namespace camshaft::trt {
 namespace {
-
-/// Larger weights cannot decide a shape, so a preview does not read them.
-constexpr int64_t kLargestPreviewedWeights = 1024;
 
 const Ints& pick(const BuildPlan& plan, const Corner& corner, const std::string& input) {
   const ShapeRange& range = plan.profiles[corner.first].at(input);
   const OptProfileSelector which = corner.second;
   return which == OptProfileSelector::kMIN ? range.min : which == OptProfileSelector::kOPT ? range.opt : range.max;
 }
+
+/// Of a size or, for a shape tensor, a value.
+int64_t largest(const BuildPlan& plan, const std::string& input, size_t index) {
+  int64_t most = 1;
+  for (const Profile& profile : plan.profiles) most = std::max(most, profile.at(input).max[index]);
+  return most;
+}
+
+/// The type that the layers see in an input. A weakly typed network converts to it from the type that is bound.
+DType computed_type(const ITensor& input) {
+  const DType declared = to_dtype(input.record.layer_type.type);
+  return declared == DType::i8 && input.dynamicRangeIsSet() ? DType::f32 : declared;
+}
+
+}  // namespace
 
 Values apply_rule(const Step& step) {
   switch (step.layer.getType()) {
@@ -25,14 +39,6 @@ Values apply_rule(const Step& step) {
       fail("layers of type {} are not supported", name_of_enum(step.layer.getType()));
   }
 }
-
-/// The type that the layers see in an input. A weakly typed network converts to it from the type that is bound.
-DType computed_type(const ITensor& input) {
-  const DType declared = to_dtype(input.record.layer_type.type);
-  return declared == DType::i8 && input.dynamicRangeIsSet() ? DType::f32 : declared;
-}
-
-}  // namespace
 
 std::string shape_input_name(const std::string& tensor, size_t index) { return fmt::format("{}[{}]", tensor, index); }
 
@@ -88,6 +94,7 @@ Value Lowering::add_input(const ITensor& input) {
   const Ints padded = Format::of(stored.format).padded(sizes);
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     if (padded[axis] >= 0) dims[axis] = padded[axis];
+    if (padded[axis] < 0) limit_size(graph, std::get<std::string>(dims[axis]), largest(*plan, input.getName(), axis));
   }
   return restore(Ops(graph, input.getName()), graph.input(input.getName(), stored.dtype, dims), stored, sizes, dtype);
 }
@@ -98,12 +105,15 @@ Value Lowering::add_shape_input(const ITensor& input) {
   Values elements;
   for (size_t i = 0; i < values.size(); ++i) {
     const std::string name = shape_input_name(input.getName(), i);
+    if (!at_) limit_size(graph, name, largest(*plan, input.getName(), i));
     elements.push_back(at_ ? ops.integer(values[i]) : ops.size(graph.input(name, DType::u8, {0, name}), 1));
   }
   return ops.cast(ops.reshape(ops.list(elements), to_ints(input.record.dims)), computed_type(input));
 }
 
 Storage Lowering::storage(const ITensor& tensor, DType computed, const Ints& dims) const {
+  if (tensor.getType() >= DataType::kINT4)
+    fail("it is {}, which no input or output can be. Dequantize it", name_of_enum(tensor.getType()));
   const TypeRequest& request = tensor.record.io_type;
   const bool converts = request.is_set && !(plan->core_converts_io && is_float(computed));
   Storage stored{to_dtype(converts ? request.type : nearest_data_type(computed)), TensorFormat::kLINEAR,
@@ -192,10 +202,15 @@ void Lowering::lower_layer(const ILayer& layer) {
 
 Operands Lowering::lower_parsed(const ILayer& layer, const Operands& inputs) {
   const ParsedNode& parsed = *layer.record.parsed;
-  if (parsed.edited) {
-    fail("layer \"{}\" came from an ONNX node, whose attributes cannot be changed. Add a new layer, and use set_input",
-         layer.getName());
-  }
+  const auto* constant = dynamic_cast<const IConstantLayer*>(&layer);
+  const bool refits = constant != nullptr && refit_name(layer, constant->getWeights(), WeightsRole::kCONSTANT) &&
+                      network.state().preview(network).find(*layer.getOutput(0));
+  if (parsed.edited || refits) try {
+      const Values made = lower_by_fields(*this, layer, inputs);
+      return {made.begin(), made.end()};
+    } catch (const Error& error) {
+      fail("layer \"{}\", whose fields were set after it was parsed: {}", layer.getName(), error.what());
+    }
   std::unique_ptr<OnnxImporter>& importer = importers_[&parsed.model.nodes()];
   if (!importer) importer = std::make_unique<OnnxImporter>(parsed.model, graph);
   if (!parsed.index) return {importer->add_weight(parsed.weight_name)};
@@ -307,21 +322,6 @@ int64_t Step::single_axis(Value x, uint32_t mask) const {
   const Ints found = axes(x, mask);
   if (found.size() != 1) fail("its axes are {}, but must be a mask with one bit set, such as 1 << axis", mask);
   return found[0];
-}
-
-Value Step::weights(const Weights& weights, const Ints& shape, std::string_view what) const {
-  if (std::any_of(shape.begin(), shape.end(), [](int64_t size) { return size < 0; })) {
-    fail("its {} would have the shape {}, but weights need static sizes", what, to_text(shape));
-  }
-  if (weights.count != volume(shape)) {
-    fail("its {} has {} values, but needs {} for the shape {}", what, weights.count, volume(shape), to_text(shape));
-  }
-  if (weights.count > 0 && weights.values == nullptr) fail("its {} has a null address", what);
-  const DType type = to_dtype(weights.type);
-  if (lowering.is_preview() && !lowering.is_in_body() && weights.count > kLargestPreviewedWeights) {
-    return lowering.placeholder(type, {shape.begin(), shape.end()});
-  }
-  return graph.constant({type, shape, const_cast<void*>(weights.values)});
 }
 
 }  // namespace camshaft::trt

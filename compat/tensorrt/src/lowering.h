@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "camshaft/options.h"
+#include "blueprint.h"
 #include "formats.h"
 #include "network_state.h"
 
@@ -20,6 +20,8 @@ struct BuildPlan {
   std::set<const ITensor*> shape_inputs;
   /// The core converts all floating-point inputs and outputs to FP16, so they are left as they are.
   bool core_converts_io = false;
+  /// Set for an engine that can be refitted, to the tensors that must stay constants.
+  std::optional<std::set<const ITensor*>> unrefittable;
 };
 
 /// One of a profile's three shapes.
@@ -40,6 +42,8 @@ class Lowering {
   const BuildPlan* const plan;
   /// Objects that the graph needs until it has been built.
   std::vector<std::shared_ptr<void>> keep_alive;
+  /// The weights that are inputs of the graph.
+  WeightsTable refittable;
 
   bool is_preview() const { return plan == nullptr || at_; }
   /// 1 where every value has the implicit batch as a first axis that the layers do not count, else 0.
@@ -65,6 +69,11 @@ class Lowering {
   /// Drops a layer's results. False if others have been made from them.
   bool forget(const ILayer& layer);
 
+  /// The name under which a layer's weights can be refitted, if they can.
+  std::optional<std::string> refit_name(const ILayer& layer, const Weights& weights, WeightsRole role) const;
+  /// A flat input that stands for them.
+  Value refittable_input(const std::string& name, const ILayer& layer, const Weights& weights, WeightsRole role);
+
   /// How a network input or output is bound.
   Storage storage(const ITensor& tensor, DType computed, const Ints& dims) const;
   void add_outputs();
@@ -82,6 +91,7 @@ class Lowering {
   Scope values_;
   int depth_ = 0;
   std::map<const ControlFlow*, Tensors> captures_;
+  std::map<std::string, std::pair<const void*, Value>> weights_inputs_;
   std::unordered_set<const ITensor*> read_;
   /// By the model's list of nodes.
   std::unordered_map<const void*, std::unique_ptr<OnnxImporter>> importers_;
@@ -119,8 +129,8 @@ class Step : public Ops {
   Ints axes(Value x, uint32_t mask) const;
   int64_t single_axis(Value x, uint32_t mask) const;
 
-  /// `what` names them in errors.
-  Value weights(const Weights& weights, const Ints& shape, std::string_view what) const;
+  /// A scale layer's power has the role ANY, and cannot be refitted.
+  Value weights(const Weights& weights, const Ints& shape, WeightsRole role) const;
 
  private:
   Operands inputs_;
@@ -129,6 +139,9 @@ class Step : public Ops {
 #define CAMSHAFT_TRT_DECLARE_RULE(Name, ...) Values lower(const Step& s, const I##Name##Layer& layer);
 CAMSHAFT_TRT_LAYERS(CAMSHAFT_TRT_DECLARE_RULE)
 #undef CAMSHAFT_TRT_DECLARE_RULE
+
+/// The rule of the layer's own type.
+Values apply_rule(const Step& step);
 
 /// Rows (batch, class, box) of the boxes that survive, for boxes [N,B,4] or [N,B,C,4] and scores [N,B,C].
 Value suppress_boxes(const Ops& ops, Value boxes, Value scores, Value most_per_class, Value iou_threshold,

@@ -25,12 +25,14 @@ const char* label_of(LayerType type) {
 uint32_t shape_inputs_of(const ILayer& layer) {
   static const std::map<std::string_view, uint32_t> kOnnx = {
       {"Reshape", 0b10}, {"Expand", 0b10},   {"Slice", 0b11110}, {"Tile", 0b10}, {"ConstantOfShape", 0b1},
-      {"Range", 0b111},  {"Resize", 0b1000}, {"TopK", 0b10},     {"Pad", 0b10},  {"OneHot", 0b10},
-      {"Split", 0b10}};
+      {"Range", 0b111},  {"Resize", 0b1110}, {"TopK", 0b10},     {"Pad", 0b10},  {"OneHot", 0b10},
+      {"Split", 0b10},   {"Upsample", 0b10}};
   if (const ParsedNode* parsed = layer.record.parsed.get()) {
     const auto found = parsed->index ? kOnnx.find(parsed->node().type) : kOnnx.end();
     return found != kOnnx.end() ? found->second : 0;
   }
+  if (const auto* plugin = dynamic_cast<const PluginLayer*>(&layer); plugin != nullptr && layer.getNbInputs() < 32)
+    return (1U << layer.getNbInputs()) - (1U << (layer.getNbInputs() - plugin->shapeInputs));
   switch (layer.getType()) {
     // clang-format off
     using enum LayerType;
@@ -44,18 +46,37 @@ uint32_t shape_inputs_of(const ILayer& layer) {
   }
 }
 
-bool is_small_integer(const ITensor& tensor) try {
+TensorInfo info_of(const ITensor& tensor) {
   Lowering& preview = tensor.record.network->state().preview(*tensor.record.network);
-  const TensorInfo info = preview.graph.info(preview.value(tensor));
+  return preview.graph.info(preview.value(tensor));
+}
+
+bool is_small(const ITensor& tensor, bool may_be_real) try {
+  const TensorInfo info = info_of(tensor);
   const int64_t count = volume(info.shape);
-  return !is_float(info.dtype) && info.shape.size() <= 1 && count >= 0 && count <= Dims::MAX_DIMS;
+  return (may_be_real || !is_float(info.dtype)) && info.shape.size() <= 1 && count >= 0 &&
+         count <= (may_be_real ? 2 : 1) * Dims::MAX_DIMS;
 } catch (const Error&) {
   return false;
 }
 
-TensorInfo info_of(const ITensor& tensor) {
-  Lowering& preview = tensor.record.network->state().preview(*tensor.record.network);
-  return preview.graph.info(preview.value(tensor));
+/// INT4, FP4 or E8M0, if the tensor is of one of those, whose values the graph holds in a wider type.
+std::optional<DataType> narrow_type(const ITensor& tensor) {
+  using enum LayerType;
+  const ITensor* source = &tensor;
+  const auto only_moves = [](const ILayer* layer) {
+    return layer != nullptr && (layer->getType() == kSHUFFLE || layer->getType() == kSLICE);
+  };
+  for (size_t left = tensor.record.network->state().layers.size(); left > 0 && only_moves(source->record.producer);
+       --left)
+    source = source->record.producer->getInput(0);
+  const ILayer* layer = source->record.producer;
+  DataType type = DataType::kFLOAT;
+  if (const auto* constant = dynamic_cast<const IConstantLayer*>(layer)) type = constant->getWeights().type;
+  if (const auto* quantize = dynamic_cast<const IQuantizeLayer*>(layer)) type = quantize->getToType();
+  if (const auto* dynamic = dynamic_cast<const IDynamicQuantizeLayer*>(layer))
+    type = source == layer->getOutput(0) ? dynamic->getToType() : dynamic->getScaleType();
+  return type >= DataType::kINT4 ? std::optional(type) : std::nullopt;
 }
 
 template <class Item>
@@ -66,9 +87,7 @@ auto* item_at(const INetworkDefinition& network, const std::vector<Item>& items,
   return exists ? &*items[index] : nullptr;
 }
 
-}  // namespace
-
-std::set<const ITensor*> shape_tensors(const INetworkDefinition& network) {
+std::set<const ITensor*> deciding_tensors(const INetworkDefinition& network, bool may_be_real) {
   std::vector<const ITensor*> pending;
   for (const auto& layer : network.state().layers) {
     const uint32_t mask = shape_inputs_of(*layer);
@@ -80,13 +99,20 @@ std::set<const ITensor*> shape_tensors(const INetworkDefinition& network) {
   while (!pending.empty()) {
     const ITensor* tensor = pending.back();
     pending.pop_back();
-    if (tensor == nullptr || found.contains(tensor) || !is_small_integer(*tensor)) continue;
+    if (tensor == nullptr || found.contains(tensor) || !is_small(*tensor, may_be_real)) continue;
     found.insert(tensor);
     const ILayer* producer = tensor->record.producer;
     if (producer == nullptr || producer->getType() == LayerType::kSHAPE) continue;
     pending.insert(pending.end(), producer->record.inputs.begin(), producer->record.inputs.end());
   }
   return found;
+}
+
+}  // namespace
+
+std::set<const ITensor*> shape_tensors(const INetworkDefinition& network) { return deciding_tensors(network, false); }
+std::set<const ITensor*> structural_tensors(const INetworkDefinition& network) {
+  return deciding_tensors(network, true);
 }
 
 }  // namespace camshaft::trt
@@ -170,6 +196,30 @@ ITensor* INetworkDefinition::getOutput(int32_t i) const noexcept {
 }
 ILayer* INetworkDefinition::getLayer(int32_t i) const noexcept { return item_at(*this, mState->layers, i, "layer"); }
 
+bool INetworkDefinition::setWeightsName(Weights weights, const char* name) noexcept {
+  return guarded(*this, "setWeightsName", false, [&] {
+    const std::string_view wanted = require_text(name, "the name");
+    const std::pair<const void*, int64_t> key(weights.values, weights.count);
+    if (weights.values == nullptr) fail("the weights for \"{}\" are empty", name);
+    for (const auto& [other, taken] : mState->weights_names) {
+      if (taken == wanted && other != key) fail("other weights are already called \"{}\"", name);
+    }
+    return mState->weights_names[key] = wanted, true;
+  });
+}
+
+bool INetworkDefinition::markWeightsRefittable(const char* name) noexcept {
+  return name != nullptr && (mState->marked_refittable.emplace(name), true);
+}
+
+bool INetworkDefinition::unmarkWeightsRefittable(const char* name) noexcept {
+  return name != nullptr && mState->marked_refittable.erase(name) > 0;
+}
+
+bool INetworkDefinition::areWeightsMarkedRefittable(const char* name) const noexcept {
+  return name != nullptr && mState->marked_refittable.contains(name);
+}
+
 Dims ITensor::getDimensions() const noexcept {
   if (isNetworkInput()) return record.dims;
   return guarded(*record.network, "getDimensions", kInvalidDims, [&] { return to_dims(info_of(*this).shape); });
@@ -186,6 +236,7 @@ void ITensor::setDimensions(const Dims& dims) noexcept {
 
 DataType ITensor::getType() const noexcept {
   if (record.io_type.is_set) return record.io_type.type;
+  if (const std::optional<DataType> narrow = narrow_type(*this)) return *narrow;
   return guarded(*record.network, "getType", DataType::kFLOAT, [&] { return nearest_data_type(info_of(*this).dtype); });
 }
 
@@ -226,6 +277,27 @@ bool ITensor::isShapeTensor() const noexcept {
   auto& known = record.network->state().known_shape_tensors;
   if (!known) known = shape_tensors(*record.network);
   return known->contains(this);
+}
+
+void ITensor::setLocation(TensorLocation location) noexcept {
+  // An input becomes a shape tensor only once the layer that reads it has been added.
+  if (location == getLocation() || (isNetworkInput() && getType() != DataType::kFLOAT)) return;
+  record.network->report(
+      Level::kERROR,
+      fmt::format("setLocation: \"{}\" cannot move: shape tensors are on the host, and all others on the device",
+                  getName()));
+}
+
+bool ITensor::getBroadcastAcrossBatch() const noexcept {
+  return record.network->hasImplicitBatchDimension() && !isNetworkInput() &&
+         record.producer->getType() == LayerType::kCONSTANT;
+}
+
+void ITensor::setBroadcastAcrossBatch(bool broadcast) noexcept {
+  if (!broadcast || getBroadcastAcrossBatch()) return;
+  record.network->report(
+      Level::kWARNING,
+      fmt::format("broadcast_across_batch is ignored, so \"{}\" needs values for each item of a batch", getName()));
 }
 
 bool ITensor::setDynamicRange(float min, float max) noexcept {

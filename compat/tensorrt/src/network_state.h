@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -19,7 +20,9 @@ struct ParsedNode {
   std::string weight_name;
   /// The weights that the layer's getters point to.
   std::vector<Tensor> weights = {};
-  /// Its fields, which only describe the node, have been set since.
+  /// The addresses of a convolution's kernel and bias, as they were first described.
+  std::array<const void*, 2> described = {};
+  /// Its fields have been set since, so they give it its meaning in place of the node.
   bool edited = false;
 
   const OnnxNode& node() const { return model.nodes()[*index]; }
@@ -27,6 +30,8 @@ struct ParsedNode {
 
 /// The tensors whose values decide shapes.
 std::set<const ITensor*> shape_tensors(const INetworkDefinition& network);
+/// Those, and small tensors of real numbers, such as a resize's scales, that may do so too.
+std::set<const ITensor*> structural_tensors(const INetworkDefinition& network);
 
 }  // namespace camshaft::trt
 
@@ -49,6 +54,9 @@ struct nvinfer1::INetworkDefinition::State {
   /// The builder's. Zero if it is not set.
   std::shared_ptr<const int32_t> max_batch;
   bool is_parsed = false;
+  /// By address and count.
+  std::map<std::pair<const void*, int64_t>, std::string> weights_names;
+  std::set<std::string> marked_refittable;
   std::optional<std::set<const ITensor*>> known_shape_tensors;
 
  private:

@@ -99,12 +99,18 @@ void report_ignored(const IBuilderConfig& config, const Reporter& reporter) {
   CAMSHAFT_TRT_COMPARE(, ProfileStream, profile_stream)
 #undef CAMSHAFT_TRT_COMPARE
   if (!config.poolLimits.empty()) ignored.emplace_back("memory pool limits");
+  if (!config.layerDevices.empty() || config.getDefaultDeviceType() != DeviceType::kGPU || config.getDLACore() >= 0)
+    ignored.emplace_back("the DLA");
+  const auto has_target = [](const auto& profile) { return profile->getExtraMemoryTarget() != 1; };
+  if (std::any_of(config.profiles.begin(), config.profiles.end(), has_target))
+    ignored.emplace_back("extra_memory_target");
   if (config.previews != 0) ignored.emplace_back("preview features");
   if (!ignored.empty()) reporter.report(Level::kINFO, "these settings are ignored: " + joined(ignored, ", "));
 
   // The caller may be counting on these.
-  for (const BuilderFlag flag : {kREFIT, kREFIT_IDENTICAL, kREFIT_INDIVIDUAL, kSTRIP_PLAN, kWEIGHT_STREAMING,
-                                 kERROR_ON_TIMING_CACHE_MISS, kDISTRIBUTIVE_INDEPENDENCE}) {
+  if (!config.pluginLibraries.empty())
+    reporter.report(Level::kWARNING, "plugins_to_serialize is ignored: a plan holds no code, so load the libraries");
+  for (const BuilderFlag flag : {kSTRIP_PLAN, kWEIGHT_STREAMING, kDISTRIBUTIVE_INDEPENDENCE}) {
     if (config.getFlag(flag))
       reporter.report(Level::kWARNING, fmt::format("the flag {} is not supported, and is ignored", name_of_enum(flag)));
   }
@@ -125,11 +131,26 @@ BuildOptions build_options(const IBuilderConfig& config, const Reporter& reporte
   if (config.getTimingCache() != nullptr && !config.getFlag(kDISABLE_TIMING_CACHE)) {
     options.timing_cache = config.getTimingCache()->entries;
   }
+  if (config.getFlag(kERROR_ON_TIMING_CACHE_MISS)) {
+    // A miss shows as an entry that this copy has gained.
+    const auto copy = std::make_shared<TimingCache>();
+    if (options.timing_cache) copy->merge(*options.timing_cache);
+    options.timing_cache = copy;
+  }
   if (IAlgorithmSelector* selector = config.getAlgorithmSelector()) {
     options.selector = std::make_shared<Selector>(
         *selector, config.getFlag(kREJECT_EMPTY_ALGORITHMS) || config.getFlag(kSTRICT_TYPES));
   }
   return options;
+}
+
+void require_timings_cached(const IBuilderConfig& config, const BuildOptions& options) {
+  if (!config.getFlag(BuilderFlag::kERROR_ON_TIMING_CACHE_MISS)) return;
+  const size_t given = config.getTimingCache() != nullptr ? config.getTimingCache()->entries->size() : 0;
+  if (options.timing_cache->size() > given) {
+    fail("the timing cache lacks {} entries, which ERROR_ON_TIMING_CACHE_MISS forbids",
+         options.timing_cache->size() - given);
+  }
 }
 
 }  // namespace camshaft::trt

@@ -9,4 +9,7 @@ namespace camshaft::trt {
 /// effect.
 BuildOptions build_options(const IBuilderConfig& config, const Reporter& reporter);
 
+/// Throws if the build with those options had to time a layer, and ERROR_ON_TIMING_CACHE_MISS forbids that.
+void require_timings_cached(const IBuilderConfig& config, const BuildOptions& options);
+
 }  // namespace camshaft::trt

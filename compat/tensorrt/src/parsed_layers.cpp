@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "lowering.h"
-
 namespace camshaft::trt {
 namespace {
 
@@ -52,6 +50,15 @@ class Describer {
         l.setActivationType(ActivationType{*op});
         l.setAlpha(static_cast<float>(attribute<double>("alpha", {l.getAlpha()}).at(0)));
       });
+    }
+    if (type == "GlobalAveragePool" || type == "GlobalMaxPool") return global_pooling(type == "GlobalMaxPool");
+    if (type == "Transpose" || type == "Reshape") return shuffle(type == "Reshape");
+    if (type == "Cast") return cast();
+    if (type == "QuantizeLinear") return quantizing<IQuantizeLayer>(kQUANTIZE, DataType::kINT8);
+    if (type == "DequantizeLinear") return quantizing<IDequantizeLayer>(kDEQUANTIZE, DataType::kFLOAT);
+    if (type == "Gather") {
+      const auto axis = static_cast<int32_t>(attribute<int64_t>("axis", {0}).at(0));
+      return described<IGatherLayer>(kGATHER, [&](auto& l) { l.setGatherAxis(axis); });
     }
     if (type == "Conv") return convolution();
     if (type == "MaxPool" || type == "AveragePool") return pooling(type == "MaxPool");
@@ -122,6 +129,39 @@ class Describer {
     if (automatic == "SAME_LOWER") layer.setPaddingMode(PaddingMode::kSAME_LOWER);
   }
 
+  Described global_pooling(bool is_max) const {
+    return described<IReduceLayer>(LayerType::kREDUCE, [&](auto& l) {
+      l.setOperation(is_max ? ReduceOperation::kMAX : ReduceOperation::kAVG), l.setKeepDimensions(true);
+      l.setReduceAxes(((1U << to_dims(dims(0)).nbDims) - 1) & ~3U);
+    });
+  }
+
+  Described shuffle(bool reshapes) const {
+    return described<IShuffleLayer>(LayerType::kSHUFFLE, [&](auto& l) {
+      if (reshapes) return l.setZeroIsPlaceholder(attribute<int64_t>("allowzero", {0}).at(0) == 0);
+      const Ints forwards = range(0, std::ssize(dims(0)));
+      const Dims order = to_dims(attribute("perm", Ints(forwards.rbegin(), forwards.rend())));
+      Permutation permutation = l.getFirstTranspose();
+      std::copy_n(order.d, order.nbDims, permutation.order);
+      l.setFirstTranspose(permutation);
+    });
+  }
+
+  /// Its type only describes the usual case, so it cannot be edited.
+  template <class Layer>
+  Described quantizing(LayerType type, DataType to) const {
+    const auto axis = static_cast<int32_t>(attribute<int64_t>("axis", {1}).at(0));
+    return described<Layer>(type, [&](auto& l) { l.setAxis(axis), l.setToType(to); });
+  }
+
+  Described cast() const {
+    using enum DataType;
+    static const std::map<int64_t, DataType> kTypes = {{1, kFLOAT}, {2, kUINT8}, {3, kINT8},  {6, kINT32},
+                                                       {7, kINT64}, {9, kBOOL},  {10, kHALF}, {16, kBF16}};
+    return described<ICastLayer>(LayerType::kCAST,
+                                 [&](auto& l) { l.setToType(kTypes.at(attribute<int64_t>("to", {}).at(0))); });
+  }
+
   Described convolution() const {
     const Ints kernel = dims(1);
     if (kernel.size() < 3) fail("its kernel has no spatial axes");
@@ -131,6 +171,7 @@ class Describer {
       l.setDilationNd(to_dims(attribute("dilations", Ints(kernel.size() - 2, 1))));
       l.setNbGroups(attribute<int64_t>("group", {1}).at(0));
       l.setKernelWeights(weights_at(1)), l.setBiasWeights(weights_at(2));
+      parsed_.described = {l.getKernelWeights().values, l.getBiasWeights().values};
     });
   }
 
@@ -159,6 +200,7 @@ class Describer {
   Described pooling(bool is_max) const {
     return described<IPoolingLayer>(LayerType::kPOOLING, [&](auto& l) {
       const Ints window = attribute("kernel_shape", Ints());
+      if (volume(attribute("dilations", Ints())) != 1) fail("TensorRT's pooling has no dilation");
       set_window(l, window.size());
       l.setWindowSizeNd(to_dims(window)), l.setPoolingType(is_max ? PoolingType::kMAX : PoolingType::kAVERAGE);
       l.setAverageCountExcludesPadding(attribute<int64_t>("count_include_pad", {0}).at(0) == 0);
@@ -169,7 +211,42 @@ class Describer {
   const std::vector<ITensor*>& inputs_;
 };
 
+/// Gives the inputs one rank, as ONNX's broadcasting does.
+void align_ranks(const Ops& ops, Operands& inputs) {
+  int64_t rank = 0;
+  for (const std::optional<Value>& x : inputs) rank = std::max(rank, x ? ops.rank(*x) : 0);
+  for (std::optional<Value>& x : inputs) {
+    if (x) x = ops.unsqueeze(*x, range(0, rank - ops.rank(*x)));
+  }
+}
+
 }  // namespace
+
+Values lower_by_fields(Lowering& lowering, const ILayer& layer, Operands inputs) {
+  using enum LayerType;
+  const Ops ops(lowering.graph, layer.getName());
+  const LayerType type = layer.getType();
+  if (const auto* filter = dynamic_cast<const FilterLayer*>(&layer)) {
+    inputs.resize(3);
+    if (filter->getKernelWeights().values != layer.record.parsed->described[0]) inputs[1].reset();
+    if (filter->getBiasWeights().values != layer.record.parsed->described[1]) inputs[2].reset();
+  }
+  if (type == kQUANTIZE || type == kDEQUANTIZE)
+    fail("its types come from its node. Add a new layer, and use set_input");
+  if (type == kSHUFFLE && static_cast<const IShuffleLayer&>(layer).getReshapeDimensions().nbDims >= 0) inputs.resize(1);
+  if (type == kNORMALIZATION) {
+    inputs.resize(3);
+    if (!inputs[2]) inputs[2] = ops.graph.scalar(DType::f32, 0);
+  }
+  const auto is_vector = [&](const std::optional<Value>& x) { return x && ops.rank(*x) < 2; };
+  if (type == kMATRIX_MULTIPLY && std::any_of(inputs.begin(), inputs.end(), is_vector))
+    fail("it multiplies a vector. Add a new layer, and use set_input");
+  if (type == kELEMENTWISE || type == kMATRIX_MULTIPLY || type == kNORMALIZATION) align_ranks(ops, inputs);
+  Values results = apply_rule(Step(lowering, layer, std::move(inputs)));
+  if (std::ssize(results) != layer.getNbOutputs())
+    fail("its node has {} outputs, but TensorRT's layer has {}", layer.getNbOutputs(), results.size());
+  return results;
+}
 
 ILayer& add_parsed_layer(INetworkDefinition& network, ParsedNode parsed, const std::vector<ITensor*>& inputs) {
   Described made;

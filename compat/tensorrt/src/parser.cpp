@@ -1,5 +1,7 @@
 // The ONNX parser. Each node becomes one layer, which keeps the node's exact meaning.
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "NvOnnxParser.h"
 #include "parsed_layers.h"
@@ -65,6 +67,19 @@ std::string text_attribute(const OnnxNode& node, const std::string& name, const 
   const auto found = node.attributes.find(name);
   const auto* texts = found != node.attributes.end() ? std::get_if<std::vector<std::string>>(&found->second) : nullptr;
   return texts != nullptr ? texts->front() : otherwise;
+}
+
+/// Leaves null in their places.
+Tensors take_shape_inputs(const OnnxNode& node, Tensors& inputs) {
+  const auto found = node.attributes.find("tensorrt_plugin_shape_input_indices");
+  const Ints* indices = found != node.attributes.end() ? std::get_if<Ints>(&found->second) : nullptr;
+  Tensors shapes;
+  for (const int64_t index : indices != nullptr ? *indices : Ints()) {
+    if (index < 0 || index >= std::ssize(inputs) || inputs[index] == nullptr)
+      fail("its input {} is to be a shape input, but there is none", index);
+    shapes.push_back(std::exchange(inputs[index], nullptr));
+  }
+  return shapes;
 }
 
 class Parse {
@@ -150,20 +165,19 @@ class Parse {
   }
 
   ILayer& add_plugin(const OnnxNode& node, IPluginCreatorInterface& creator, std::vector<ITensor*> inputs) {
-    if (node.attributes.contains("tensorrt_plugin_shape_input_indices"))
-      fail("plugins with shape inputs are not supported");
+    const Tensors shapes = take_shape_inputs(node, inputs);
     std::erase(inputs, nullptr);
-    const auto count = static_cast<int32_t>(inputs.size());
+    const auto count = static_cast<int32_t>(inputs.size()), shape_count = static_cast<int32_t>(shapes.size());
     const NodeFields fields(node, creator.getFieldNames());
     ILayer* layer = nullptr;
     if (auto* v2 = dynamic_cast<IPluginCreator*>(&creator)) {
       if (IPluginV2* plugin = v2->createPlugin(node.name.c_str(), fields.get())) {
-        layer = network_.addPluginV2(inputs.data(), count, *plugin);
+        layer = network_.addPluginV2(inputs.data(), count, *plugin, shapes.data(), shape_count);
         plugin->destroy();
       }
     } else if (const std::unique_ptr<IPluginV3> plugin{dynamic_cast<IPluginCreatorV3One&>(creator).createPlugin(
                    node.name.c_str(), fields.get(), TensorRTPhase::kBUILD)}) {
-      layer = network_.addPluginV3(inputs.data(), count, nullptr, 0, *plugin);
+      layer = network_.addPluginV3(inputs.data(), count, shapes.data(), shape_count, *plugin);
     }
     if (layer == nullptr) fail("the creator of the plugin {} made none from its attributes", node.type);
     return *layer;
@@ -176,20 +190,64 @@ class Parse {
   std::set<std::string> failed_;
 };
 
-template <class Read>
-bool parse_with(INetworkDefinition& network, ILogger& logger, std::vector<IParserError>& errors, const Read& read) {
+using Read = std::function<OnnxModel()>;
+
+Read from_bytes(const void* model, size_t size, const char* path) {
+  return [=] {
+    const std::string file = path != nullptr ? path : "";
+    const size_t slash = file.rfind('/');
+    return OnnxModel({static_cast<const std::byte*>(model), model != nullptr ? size : 0},
+                     slash == std::string::npos ? "." : file.substr(0, slash + 1));
+  };
+}
+
+Read from_file(const char* path) {
+  return [=] { return OnnxModel(std::string(require_text(path, "the path"))); };
+}
+
+/// Reads a model and calls `use`, whose exceptions get `code`. It logs the new errors, and is true if there are none.
+bool with_model(const Read& read, Code code, ILogger& logger, std::vector<IParserError>& errors,
+                const std::function<void(const OnnxModel&)>& use) {
   const size_t earlier = errors.size();
-  Code code = Code::kMODEL_DESERIALIZE_FAILED;
+  bool is_read = false;
   try {
-    OnnxModel model = read();
-    code = Code::kINVALID_GRAPH;
-    Parse(network, std::move(model), errors).run();
+    const OnnxModel model = read();
+    is_read = true;
+    use(model);
   } catch (const std::exception& error) {
-    errors.emplace_back(code, error.what(), -1, "", "");
+    errors.emplace_back(is_read ? code : Code::kMODEL_DESERIALIZE_FAILED, error.what(), -1, "", "");
   }
   for (size_t i = earlier; i < errors.size(); ++i)
     logger.log(Level::kERROR, fmt::format("parse: {}", errors[i].desc()).c_str());
   return errors.size() == earlier;
+}
+
+bool parse_with(INetworkDefinition& network, ILogger& logger, std::vector<IParserError>& errors, const Read& read) {
+  return with_model(read, Code::kINVALID_GRAPH, logger, errors,
+                    [&](const OnnxModel& model) { Parse(network, model, errors).run(); });
+}
+
+void give_weights(IRefitter& refitter, const OnnxModel& model) {
+  std::map<std::string, Tensor> constants;
+  for (const OnnxNode& node : model.nodes()) {
+    const auto value = node.attributes.find("value");
+    if (node.type == "Constant" && value != node.attributes.end() && std::holds_alternative<Tensor>(value->second))
+      constants[node.outputs.at(0)] = std::get<Tensor>(value->second);
+  }
+  std::vector<const char*> names(refitter.getAllWeights(0, nullptr));
+  refitter.getAllWeights(static_cast<int32_t>(names.size()), names.data());
+  if (names.empty()) fail("the engine has no weights to refit. Build it with the flag REFIT");
+  for (const char* name : names) {
+    const std::optional<Tensor> tensor = constants.contains(name) ? constants[name] : model.weight(name);
+    if (!tensor) fail("the model has no weights \"{}\", so it is not the one that the engine was built from", name);
+    if (!refitter.setNamedWeights(name, {to_data_type(tensor->dtype()), tensor->data(), tensor->size()}))
+      fail("the model's weights \"{}\" do not fit the engine", name);
+  }
+}
+
+bool refit_with(IRefitter& refitter, ILogger& logger, std::vector<IParserError>& errors, const Read& read) {
+  return with_model(read, Code::kREFIT_FAILED, logger, errors,
+                    [&](const OnnxModel& model) { give_weights(refitter, model); });
 }
 
 }  // namespace
@@ -198,21 +256,30 @@ bool parse_with(INetworkDefinition& network, ILogger& logger, std::vector<IParse
 namespace nvonnxparser {
 
 bool IParser::parse(const void* model, size_t size, const char* path) noexcept {
-  return parse_with(mNetwork, mLogger, mErrors, [&] {
-    const std::string file = path != nullptr ? path : "";
-    const size_t slash = file.rfind('/');
-    return camshaft::OnnxModel({static_cast<const std::byte*>(model), model != nullptr ? size : 0},
-                               slash == std::string::npos ? "." : file.substr(0, slash + 1));
-  });
+  return parse_with(mNetwork, mLogger, mErrors, from_bytes(model, size, path));
 }
 
 bool IParser::parseFromFile(const char* path, int /*verbosity*/) noexcept {
-  return parse_with(mNetwork, mLogger, mErrors,
-                    [&] { return camshaft::OnnxModel(std::string(require_text(path, "the path"))); });
+  return parse_with(mNetwork, mLogger, mErrors, from_file(path));
 }
 
 bool IParser::supportsOperator(const char* type) const noexcept {
   return type != nullptr && camshaft::supports_onnx_operator(type);
+}
+
+const ITensor* IParser::getLayerOutputTensor(const char* node, int64_t index) const noexcept {
+  for (const auto& layer : mNetwork.state().layers) {
+    if (node != nullptr && layer->record.name == node) return layer->getOutput(static_cast<int32_t>(index));
+  }
+  return nullptr;
+}
+
+bool IParserRefitter::refitFromBytes(const void* model, size_t size, const char* path) noexcept {
+  return refit_with(mRefitter, mLogger, mErrors, from_bytes(model, size, path));
+}
+
+bool IParserRefitter::refitFromFile(const char* path) noexcept {
+  return refit_with(mRefitter, mLogger, mErrors, from_file(path));
 }
 
 }  // namespace nvonnxparser

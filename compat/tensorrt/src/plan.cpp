@@ -9,6 +9,8 @@ namespace camshaft::trt {
 namespace {
 
 constexpr std::string_view kMagic = "CAMSTRT1";
+/// After the header comes a second, with the inspector's parameters and any blueprint.
+constexpr std::string_view kLongMagic = "CAMSTRT2";
 
 /// FNV-1a. The core checks its own part.
 uint64_t checksum(std::string_view bytes) {
@@ -34,6 +36,30 @@ Interface decode(Reader in) {
                                   in.number<TensorFormat>(), in.numbers()});
   }
   return interface;
+}
+
+void write_section(Writer& out, std::string_view section) { out.text(section), out.number(checksum(section)); }
+
+Reader read_section(Reader& in) {
+  const std::string_view section = in.take(in.number());
+  if (in.number<uint64_t>() != checksum(section)) fail("the plan is damaged; build it again");
+  return {section};
+}
+
+std::string encode_rest(const Interface& interface, const std::optional<Blueprint>& blueprint) {
+  Writer out;
+  out.number(interface.parameters.size());
+  for (const auto& [layer, members] : interface.parameters) out.text(layer), out.text(members);
+  if (blueprint) blueprint->write(out);
+  return out.bytes;
+}
+
+std::optional<Blueprint> decode_rest(Reader in, Interface& interface) {
+  for (int64_t left = in.number(); left > 0; --left) {
+    std::string& members = interface.parameters[in.text()];
+    members = in.text();
+  }
+  return in.rest.empty() ? std::nullopt : std::optional(Blueprint(in));
 }
 
 ShapeRange range_in(const Profile& profile, const Binding& input, bool batched) {
@@ -69,8 +95,9 @@ Interface Interface::of(const Engine& engine) {
   return interface;
 }
 
-Plan::Plan(Engine engine, Interface interface) : Interface(std::move(interface)), engine(std::move(engine)) {
-  for (const Profile& profile : this->engine.profiles()) {
+Plan::Plan(Fitting fitting, Interface interface)
+    : Interface(std::move(interface)), fitting_(std::make_shared<Fitting>(std::move(fitting))) {
+  for (const Profile& profile : fitting_->engine.profiles()) {
     const std::string suffix = ranges.empty() ? "" : fmt::format(" [profile {}]", ranges.size());
     ranges.emplace_back();
     for (const Binding& binding : bindings) {
@@ -86,26 +113,45 @@ std::shared_ptr<const Plan> Plan::load(std::string_view bytes, const Reporter& r
   }
   Reader in{bytes};
   std::optional<Interface> interface;
-  if (bytes.starts_with(kMagic)) {
+  std::optional<Blueprint> blueprint;
+  if (bytes.starts_with(kMagic) || bytes.starts_with(kLongMagic)) {
     in.take(kMagic.size());
-    const std::string header = in.text();
-    if (in.number<uint64_t>() != checksum(header)) fail("the plan is damaged; build it again");
-    interface = decode({header});
+    interface = decode(read_section(in));
+    if (bytes.starts_with(kLongMagic)) blueprint = decode_rest(read_section(in), *interface);
   }
   register_plugin_kernels();
   Engine engine = camshaft::load(std::as_bytes(std::span(in.rest)), load_options(reporter));
   if (!engine.capturable() && engine.layers().empty()) {
     fail("this plan is built anew for each value of an input, so only camshaft.load can run it");
   }
-  return std::make_shared<Plan>(engine, interface ? std::move(*interface) : Interface::of(engine));
+  return std::make_shared<Plan>(Fitting{engine, std::move(blueprint)},
+                                interface ? std::move(*interface) : Interface::of(engine));
 }
 
 std::string Plan::serialize() const {
-  if (Interface::of(engine) == *this) return engine.serialize();
-  const std::string header = encode(*this);
-  Writer out{std::string(kMagic)};
-  out.text(header), out.number(checksum(header));
-  return engine.serialize().insert(0, out.bytes);
+  const std::shared_ptr<const Fitting> now = fitting();
+  const bool is_long = now->blueprint || !parameters.empty();
+  if (!is_long && Interface::of(now->engine) == *this) return now->engine.serialize();
+  Writer out{std::string(is_long ? kLongMagic : kMagic)};
+  write_section(out, encode(*this));
+  if (is_long) write_section(out, encode_rest(*this, now->blueprint));
+  return now->engine.serialize().insert(0, out.bytes);
+}
+
+std::shared_ptr<const Fitting> Plan::fitting() const {
+  const std::lock_guard lock(fitting_mutex_);
+  return fitting_;
+}
+
+void Plan::refit(const std::map<std::string, Tensor>& weights, const Reporter& reporter) const {
+  const std::lock_guard one_at_a_time(refit_mutex_);
+  const auto next = std::make_shared<Fitting>(*fitting());
+  Blueprint& blueprint = next->blueprint.value();
+  for (const auto& [name, values] : weights) blueprint.weights.at(name).values = values;
+  next->engine = blueprint.rebuild(next->engine, reporter);
+  const std::lock_guard lock(fitting_mutex_);
+  fitting_ = next;
+  ++refits_;
 }
 
 size_t Plan::index_of(const char* tensor) const {

@@ -1,8 +1,10 @@
 // A core engine, and how TensorRT's callers see its inputs and outputs.
 #pragma once
 
-#include "camshaft/engine.h"
-#include "common.h"
+#include <atomic>
+#include <mutex>
+
+#include "blueprint.h"
 
 namespace camshaft::trt {
 
@@ -27,14 +29,22 @@ struct Interface {
   ProfilingVerbosity verbosity = ProfilingVerbosity::kLAYER_NAMES_ONLY;
   /// The inputs, then the outputs.
   std::vector<Binding> bindings;
+  /// More JSON members for the inspector, by fused layer.
+  std::map<std::string, std::string> parameters = {};
 
   /// What it is for a plan that has nothing added.
   static Interface of(const Engine& engine);
   bool operator==(const Interface&) const = default;
 };
 
+/// What a refit replaces.
+struct Fitting {
+  Engine engine;
+  std::optional<Blueprint> blueprint;
+};
+
 struct Plan : Interface {
-  Plan(Engine engine, Interface interface);
+  Plan(Fitting fitting, Interface interface);
   /// Reads the core's plans as well as the facade's.
   static std::shared_ptr<const Plan> load(std::string_view bytes, const Reporter& reporter);
   /// The core's plan, after a header if there is anything to add.
@@ -46,11 +56,21 @@ struct Plan : Interface {
   /// An input's shapes, or a shape tensor's values.
   const ShapeRange& range(const char* input, int32_t profile) const;
 
-  Engine engine;
+  std::shared_ptr<const Fitting> fitting() const;
+  Engine engine() const { return fitting()->engine; }
+  void refit(const std::map<std::string, Tensor>& weights, const Reporter& reporter) const;
+  /// A context that has seen fewer holds an old engine.
+  uint64_t refits() const { return refits_; }
+
   /// By profile, then by input. An unbounded size has a maximum of -1.
   std::vector<std::vector<ShapeRange>> ranges;
   /// By binding index.
   std::vector<std::string> binding_names;
+
+ private:
+  mutable std::mutex fitting_mutex_, refit_mutex_;
+  mutable std::shared_ptr<const Fitting> fitting_;
+  mutable std::atomic<uint64_t> refits_ = 0;
 };
 
 /// Options for the current device that send the core's messages to `reporter`.
@@ -58,5 +78,7 @@ LoadOptions load_options(const Reporter& reporter);
 
 /// One line of the verbose log.
 std::string describe_layer(const LayerInfo& layer);
+/// `Interface::parameters` for an engine that was built from `network`.
+std::map<std::string, std::string> describe_parameters(const INetworkDefinition& network, const Engine& engine);
 
 }  // namespace camshaft::trt

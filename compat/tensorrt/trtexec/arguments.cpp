@@ -9,7 +9,9 @@ namespace {
 /// A name that ends in "=" takes a value.
 constexpr std::pair<const char*, const char*> kFlags[] = {
     {"onnx= loadEngine= saveEngine=", "the model or plan to read, and the plan to write"},
-    {"fp16 bf16 int8 fp8 best noTF32 stronglyTyped calib=", "the precisions that may be used"},
+    {"fp16 bf16 int8 fp8 best noTF32 stronglyTyped", "the precisions that may be used"},
+    {"calib=", "a calibration cache; without one or Q/DQ layers, INT8 has made-up ranges"},
+    {"refit", "let the engine be given other weights"},
     {"precisionConstraints= layerPrecisions= layerOutputTypes=", "for single layers, as name:fp32,..."},
     {"minShapes= optShapes= maxShapes= profile=", "as x:1x3x224x224,y:1x8; --profile=N begins another set"},
     {"inputIOFormats= outputIOFormats=", "as fp16:chw, for each tensor or for all"},
@@ -19,6 +21,7 @@ constexpr std::pair<const char*, const char*> kFlags[] = {
     {"buildOnly skipInference", "stop after the build"},
     {"shapes= useProfile= loadInputs=", "what to run; inputs are name:file of raw bytes, else random"},
     {"warmUp= iterations= duration= avgRuns= percentile=", "200 ms, 10, 3 s, 10 and 90,95,99 unless given"},
+    {"infStreams= streams=", "how many contexts run at once"},
     {"noDataTransfers includeDataTransfers", "whether each run copies its inputs and outputs"},
     {"useCudaGraph noCudaGraph useSpinWait noSpinWait", "accepted; Camshaft replays its own CUDA graphs"},
     {"dumpOutput exportOutput= exportTimes=", "the last outputs, and each run's times"},
@@ -29,7 +32,7 @@ constexpr std::pair<const char*, const char*> kFlags[] = {
 constexpr const char* kIgnored =
     "explicitBatch tacticSources= sparsity= preview= directIO avgTiming= minTiming= heuristic noBuilderCache "
     "noCompilationCache maxAuxStreams= maxTactics= hardwareCompatibilityLevel= versionCompatible allowGPUFallback "
-    "threads exposeDMA useManagedMemory sleepTime= idleTime= allocationStrategy= tempdir= infStreams= streams=";
+    "threads exposeDMA useManagedMemory sleepTime= idleTime= allocationStrategy= tempdir=";
 constexpr const char* kRefused = "useDLACore= safe deploy= uff=";
 
 bool lists(const char* names, const std::string& name) {

@@ -40,27 +40,38 @@ std::string json_list(const Texts& items) {
   return text + "\n]\n";
 }
 
+/// One context on a stream of its own.
 class Runner {
  public:
-  Runner(Device& device, IExecutionContext& context, const Arguments& arguments)
-      : buffers(bind_buffers(device, context, arguments)),
-        device_(device),
-        context_(context),
-        transfers_(!arguments.has("noDataTransfers")) {}
-
-  /// One run is always queued behind the one that is waited for, so that the device never waits for the host.
-  std::vector<Run> run(double least_runs, double least_milliseconds) {
-    std::vector<Run> runs;
-    started_ = Clock::now();
-    while (static_cast<double>(runs.size()) < std::max(least_runs, 1.0) || elapsed() < least_milliseconds) {
-      runs.push_back(enqueue(marks(runs.size())));
-      if (runs.size() > 1) finish(runs[runs.size() - 2], marks(runs.size() - 2));
-    }
-    finish(runs.back(), marks(runs.size() - 1));
-    return runs;
+  Runner(ICudaEngine& engine, std::optional<int> gpu, const Arguments& arguments)
+      : device_(gpu), context_(engine.createExecutionContext()), transfers_(!arguments.has("noDataTransfers")) {
+    if (!context_ || !context_->setOptimizationProfile(static_cast<int32_t>(arguments.number("useProfile", 0))))
+      fail("there is no context to run in");
+    buffers = bind_buffers(device_, *context_, arguments);
   }
 
-  double elapsed() const { return std::chrono::duration<double, std::milli>(Clock::now() - started_).count(); }
+  IExecutionContext& context() const { return *context_; }
+
+  /// `turn` counts this runner's own runs, two of which may be in flight.
+  Run enqueue(size_t turn, const std::function<double()>& now) {
+    const size_t mark = marks(turn);
+    if (transfers_) device_.mark(mark), transfer(true);
+    device_.mark(mark + 1);
+    const double start = now();
+    if (!context_->enqueueV3(device_.stream())) fail("a run failed");
+    const Run run{start, now()};
+    device_.mark(mark + 2);
+    if (transfers_) transfer(false), device_.mark(mark + 3);
+    return run;
+  }
+
+  void finish(size_t turn, Run& run) const {
+    const size_t mark = marks(turn);
+    run.compute = device_.milliseconds(mark + 1, mark + 2);
+    if (!transfers_) return;
+    run.upload = device_.milliseconds(mark, mark + 1);
+    run.download = device_.milliseconds(mark + 2, mark + 3);
+  }
 
   void fetch_outputs() {
     device_.mark(0), transfer(false), device_.mark(1);
@@ -70,7 +81,7 @@ class Runner {
   std::deque<Buffer> buffers;
 
  private:
-  static size_t marks(size_t run) { return run % 2 * (Device::kMarks / 2); }
+  static size_t marks(size_t turn) { return turn % 2 * (Device::kMarks / 2); }
 
   void transfer(bool inputs) const {
     for (const Buffer& buffer : buffers) {
@@ -78,29 +89,32 @@ class Runner {
     }
   }
 
-  Run enqueue(size_t mark) {
-    if (transfers_) device_.mark(mark), transfer(true);
-    device_.mark(mark + 1);
-    const double start = elapsed();
-    if (!context_.enqueueV3(device_.stream())) fail("a run failed");
-    const Run run{start, elapsed()};
-    device_.mark(mark + 2);
-    if (transfers_) transfer(false), device_.mark(mark + 3);
-    return run;
-  }
-
-  void finish(Run& run, size_t mark) const {
-    run.compute = device_.milliseconds(mark + 1, mark + 2);
-    if (!transfers_) return;
-    run.upload = device_.milliseconds(mark, mark + 1);
-    run.download = device_.milliseconds(mark + 2, mark + 3);
-  }
-
-  Device& device_;
-  IExecutionContext& context_;
+  Device device_;
+  std::unique_ptr<IExecutionContext> context_;
   bool transfers_;
-  Clock::time_point started_;
 };
+
+struct Trace {
+  std::vector<Run> runs;
+  double milliseconds = 0;
+};
+
+/// The runners take turns. Each always has a run queued behind the one that is waited for, so that the device never
+/// waits for the host.
+Trace run_all(std::deque<Runner>& runners, double least_turns, double least_milliseconds) {
+  const std::function<double()> now = [started = Clock::now()] {
+    return std::chrono::duration<double, std::milli>(Clock::now() - started).count();
+  };
+  std::vector<Run> runs;
+  const size_t count = runners.size();
+  const auto finish = [&](size_t i) { runners[i % count].finish(i / count, runs[i]); };
+  for (size_t turn = 0; static_cast<double>(turn) < std::max(least_turns, 1.0) || now() < least_milliseconds; ++turn) {
+    for (Runner& runner : runners) runs.push_back(runner.enqueue(turn, now));
+    for (size_t i = 0; turn > 0 && i < count; ++i) finish((turn - 1) * count + i);
+  }
+  for (size_t i = runs.size() - count; i < runs.size(); ++i) finish(i);
+  return {std::move(runs), now()};
+}
 
 std::string statistics(Samples samples, const Samples& percentiles) {
   std::sort(samples.begin(), samples.end());
@@ -132,11 +146,12 @@ void summarise(const std::vector<Run>& runs, double seconds, size_t group, const
   info("Total Host Walltime: {:g} s\nTotal GPU Compute Time: {:g} s", seconds, sum(each(runs, &Run::compute)) / 1000);
 }
 
-/// The device's instants are worked out from its durations: a run begins when it is queued and the last has ended.
-std::string times_json(const std::vector<Run>& runs) {
+/// The device's instants are worked out from its durations: a run begins when it is queued and its stream is free.
+std::string times_json(const std::vector<Run>& runs, size_t streams) {
   Texts items;
-  double end = 0;
+  Samples ends(streams);
   for (const Run& r : runs) {
+    double& end = ends[items.size() % streams];
     const double start = std::max(end, r.enqueue_start), uploaded = start + r.upload, computed = uploaded + r.compute;
     end = computed + r.download;
     items.push_back(fmt::format(
@@ -210,20 +225,20 @@ void benchmark(ICudaEngine& engine, const Arguments& arguments) {
     if (percentiles.emplace_back(to_number(text, "--percentile")) > 100)
       fail("a percentile is at most 100, not {}", text);
   }
-  Device device(engine.runsOnHost() ? std::nullopt : std::optional(chosen_gpu()));
-  const std::unique_ptr<IExecutionContext> context(engine.createExecutionContext());
-  if (!context || !context->setOptimizationProfile(static_cast<int32_t>(arguments.number("useProfile", 0)))) {
-    fail("there is no context to run in");
-  }
-  Runner runner(device, *context, arguments);
-  const size_t warm_ups = runner.run(1, arguments.number("warmUp", 200)).size();
-  info("Warmup completed {} queries over {:g} ms", warm_ups, runner.elapsed());
-  const std::vector<Run> runs = runner.run(arguments.number("iterations", 10), 1000 * arguments.number("duration", 3));
-  summarise(runs, runner.elapsed() / 1000, static_cast<size_t>(std::max(arguments.number("avgRuns", 10), 1.0)),
+  const double streams = arguments.number("infStreams", arguments.number("streams", 1));
+  constexpr double kMostStreams = 256;
+  if (streams < 1 || streams > kMostStreams) fail("--infStreams must be from 1 to {}, not {}", kMostStreams, streams);
+  std::deque<Runner> runners;
+  while (runners.size() < static_cast<size_t>(streams))
+    runners.emplace_back(engine, engine.runsOnHost() ? std::nullopt : std::optional(chosen_gpu()), arguments);
+  const Trace warm_up = run_all(runners, 1, arguments.number("warmUp", 200));
+  info("Warmup completed {} queries over {:g} ms", warm_up.runs.size(), warm_up.milliseconds);
+  const Trace trace = run_all(runners, arguments.number("iterations", 10), 1000 * arguments.number("duration", 3));
+  summarise(trace.runs, trace.milliseconds / 1000, static_cast<size_t>(std::max(arguments.number("avgRuns", 10), 1.0)),
             percentiles);
-  if (arguments.has("exportTimes")) write_file(arguments.text("exportTimes"), times_json(runs));
-  if (arguments.has("dumpOutput") || arguments.has("exportOutput")) report_outputs(runner, arguments);
-  if (arguments.has("dumpProfile") || arguments.has("exportProfile")) report_layers(*context, arguments);
+  if (arguments.has("exportTimes")) write_file(arguments.text("exportTimes"), times_json(trace.runs, runners.size()));
+  if (arguments.has("dumpOutput") || arguments.has("exportOutput")) report_outputs(runners[0], arguments);
+  if (arguments.has("dumpProfile") || arguments.has("exportProfile")) report_layers(runners[0].context(), arguments);
 }
 
 }  // namespace trtexec

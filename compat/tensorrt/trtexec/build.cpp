@@ -97,6 +97,39 @@ void fill_profile(IOptimizationProfile& profile, const std::vector<ITensor*>& in
   }
 }
 
+class CacheFile final : public IInt8EntropyCalibrator2 {
+ public:
+  explicit CacheFile(const std::string& path) : text_(read_file(path)) {}
+
+  int32_t getBatchSize() const noexcept override { return 1; }
+  bool getBatch(void**, const char**, int32_t) noexcept override { return false; }
+  const void* readCalibrationCache(size_t& length) noexcept override { return length = text_.size(), text_.data(); }
+  void writeCalibrationCache(const void*, size_t) noexcept override {}
+
+ private:
+  std::string text_;
+};
+
+bool is_quantized(const INetworkDefinition& network) {
+  for (int32_t i = 0; i < network.getNbLayers(); ++i) {
+    if (network.getLayer(i)->getType() == LayerType::kDEQUANTIZE) return true;
+  }
+  return false;
+}
+
+void make_up_ranges(const INetworkDefinition& network) {
+  print('W', "there is no --calib, so INT8's ranges are made up, and the engine is good only for timing");
+  for (int32_t i = 0; i < network.getNbLayers(); ++i) {
+    const ILayer& layer = *network.getLayer(i);
+    for (int32_t k = 0; k < layer.getNbInputs(); ++k) {
+      if (ITensor* x = layer.getInput(k); x != nullptr && !x->dynamicRangeIsSet()) x->setDynamicRange(-2, 2);
+    }
+    for (int32_t k = 0; k < layer.getNbOutputs(); ++k) {
+      if (ITensor* y = layer.getOutput(k); !y->dynamicRangeIsSet()) y->setDynamicRange(-4, 4);
+    }
+  }
+}
+
 void configure(IBuilderConfig& config, const Arguments& arguments) {
   using enum BuilderFlag;
   const bool best = arguments.has("best");
@@ -105,7 +138,7 @@ void configure(IBuilderConfig& config, const Arguments& arguments) {
   if (best || arguments.has("int8")) config.setFlag(kINT8);
   if (arguments.has("fp8")) config.setFlag(kFP8);
   if (arguments.has("noTF32")) config.clearFlag(kTF32);
-  if (arguments.has("calib")) print('W', "--calib is ignored: calibration caches are not read");
+  if (arguments.has("refit")) config.setFlag(kREFIT);
   if (arguments.has("workspace") || arguments.has("memPoolSize")) print('W', "memory limits are ignored");
   if (arguments.has("precisionConstraints")) {
     const int strictness = named<int>("none prefer obey", arguments.text("precisionConstraints"), "a constraint");
@@ -136,6 +169,13 @@ std::unique_ptr<IHostMemory> build_plan(const Arguments& arguments, ILogger& log
 
   IBuilderConfig config(logger);
   configure(config, arguments);
+  std::optional<CacheFile> calibration;
+  if (arguments.has("calib")) {
+    if (!config.getFlag(BuilderFlag::kINT8)) print('W', "--calib is ignored without --int8");
+    config.setInt8Calibrator(&calibration.emplace(arguments.text("calib")));
+  } else if (config.getFlag(BuilderFlag::kINT8) && !is_quantized(*network)) {
+    make_up_ranges(*network);
+  }
   for (std::map<std::string, std::string> flags : arguments.profiles) {
     flags["shapes"] = arguments.text("shapes");
     IOptimizationProfile* profile = builder.createOptimizationProfile();

@@ -15,6 +15,9 @@ def main(arguments: list[str]) -> None:
         print(USAGE, file=sys.stderr)
         sys.exit(0 if arguments in (["-h"], ["--help"]) else 2)
     trt.install()
+    folder = os.path.join(os.path.dirname(trt.__file__), "_children")
+    sys.path.insert(1, folder)  # Processes that multiprocessing spawns get this path, and others the variable.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)

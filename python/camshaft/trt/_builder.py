@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from camshaft import _trt
-from camshaft.trt._values import extends
+from camshaft.trt._values import extends, ignored
 
 __all__: list[str] = []
 
@@ -35,6 +35,11 @@ class _Builder:
     fp16_mode = _own_flag(_trt.BuilderFlag.FP16)
     int8_mode = _own_flag(_trt.BuilderFlag.INT8)
     strict_type_constraints = _own_flag(_trt.BuilderFlag.STRICT_TYPES)
+    gpu_allocator = ignored("gpu_allocator")
+
+    def reset(self: Any) -> None:
+        vars(self).pop("_config", None)
+        self._reset()
 
     def create_network(self: Any, flags: int = 0) -> Any:
         network = self._create_network(int(flags))
@@ -43,6 +48,41 @@ class _Builder:
 
     def build_cuda_engine(self: Any, network: Any) -> Any:
         return self.build_engine(network, _own_config(self))
+
+    def build_serialized_network_to_stream(self: Any, network: Any, config: Any, writer: Any) -> bool:
+        plan = self.build_serialized_network(network, config)
+        return plan is not None and writer.write(bytes(plan)) == plan.nbytes
+
+
+def _set_plugins(config: Any, paths: Sequence[str]) -> None:
+    config._plugins = list(paths)
+    config._set_plugins(config._plugins)
+
+
+@extends(_trt.IBuilderConfig)
+class _Config:
+    plugins_to_serialize = property(lambda self: vars(self).get("_plugins", []), _set_plugins)
+
+    def can_run_on_DLA(self, layer: Any) -> bool:
+        return False
+
+    def set_device_type(self: Any, layer: Any, device_type: Any) -> None:
+        self._set_device(layer._layer, device_type)
+
+    def get_device_type(self: Any, layer: Any) -> Any:
+        return self._get_device(layer._layer)
+
+    def is_device_type_set(self: Any, layer: Any) -> Any:
+        return self._is_device_set(layer._layer)
+
+    def reset_device_type(self: Any, layer: Any) -> None:
+        self._reset_device(layer._layer)
+
+
+@extends(_trt.OnnxParser)
+class _Parser:
+    def get_used_vc_plugin_libraries(self) -> list[str]:
+        return []
 
 
 def _set_range(profile: Any, is_values: bool, name: str, *corners: Sequence[int]) -> None:

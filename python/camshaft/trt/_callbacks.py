@@ -9,6 +9,9 @@ from camshaft.trt._values import Scoped
 
 __all__ = [
     "IAlgorithmSelector",
+    "IErrorRecorder",
+    "IGpuAllocator",
+    "IGpuAsyncAllocator",
     "IInt8Calibrator",
     "IInt8EntropyCalibrator",
     "IInt8EntropyCalibrator2",
@@ -19,6 +22,8 @@ __all__ = [
     "IProfiler",
     "IProgressMonitor",
     "IStreamReader",
+    "IStreamReaderV2",
+    "IStreamWriter",
     "Logger",
     "Profiler",
 ]
@@ -77,6 +82,26 @@ class IStreamReader:
     """Override `read(size)`."""
 
 
+class IStreamReaderV2:
+    """Override `read(size, stream)`."""
+
+
+class IStreamWriter:
+    """Override `write(data)`, which returns the number of bytes written."""
+
+
+class IErrorRecorder:
+    """Override `report_error(val, desc)`."""
+
+
+class IGpuAllocator:
+    """It may be set, but is never called."""
+
+
+class IGpuAsyncAllocator(IGpuAllocator):
+    pass
+
+
 class IInt8Calibrator:
     """Override `get_batch(names)`, and for an implicit batch `get_batch_size()`."""
 
@@ -84,6 +109,12 @@ class IInt8Calibrator:
 
     def get_algorithm(self) -> Any:
         return self._ALGORITHM
+
+    def read_calibration_cache(self) -> Any:
+        return None
+
+    def write_calibration_cache(self, cache: Any) -> None:
+        pass
 
 
 class IInt8EntropyCalibrator2(IInt8Calibrator):

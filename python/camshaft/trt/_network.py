@@ -112,6 +112,7 @@ class _Network:
     add_cumulative = _adder("Cumulative", "input axis op exclusive reverse")
     add_deconvolution = add_deconvolution_nd = _adder("DeconvolutionNd", _FILTER, bias=None)
     add_dequantize = _adder("Dequantize", "input scale output_type", output_type=_FLOAT)
+    add_dynamic_quantize = _adder("DynamicQuantize", "input axis block_size output_type scale_type")
     add_einsum = _adder("Einsum", "inputs equation")
     add_elementwise = _adder("ElementWise", "input1 input2 op")
     add_fill = _adder("Fill", "shape op output_type", output_type=_FLOAT)
@@ -153,6 +154,9 @@ class _Network:
         weights = [_kept_weights(self, value) for value in (shift, scale, power)]
         return typed_layer(self._add("ScaleNd", (input, mode, *weights, channel_axis)), self)
 
+    def set_weights_name(self: Any, weights: Any, name: str) -> Any:
+        return self._name_weights(_kept_weights(self, weights), name)
+
     def get_layer(self: Any, index: int) -> Any:
         layer = self._layer(index)
         return layer and ILayer(layer, self)
@@ -185,12 +189,6 @@ class _Conditional:
     add_output = _adder("Output", "true_subgraph_output false_subgraph_output")
 
 
-def _set_location(tensor: Any, location: Any) -> None:
-    if location != tensor.location and not (tensor.is_network_input and tensor.dtype != _FLOAT):
-        raise ValueError(f'"{tensor.name}" cannot move: shape tensors are on the host, and all others on the device')
-
-
 @extends(_trt.ITensor)
 class _Tensor:
-    location = property(lambda self: self._location(), _set_location)
     dynamic_range = property(lambda self: self._dynamic_range(), lambda self, ends: self.set_dynamic_range(*ends))

@@ -13,6 +13,7 @@ from camshaft.trt._values import DynamicPluginTensorDesc, array_at, extends
 
 __all__ = [
     "IPluginCreator",
+    "IPluginCreatorInterface",
     "IPluginCreatorV3One",
     "IPluginRegistry",
     "IPluginV2",
@@ -20,10 +21,12 @@ __all__ = [
     "IPluginV2Ext",
     "IPluginV3",
     "IPluginV3OneBuild",
+    "IPluginV3OneBuildV2",
     "IPluginV3OneCore",
     "IPluginV3OneRuntime",
     "PluginField",
     "PluginFieldCollection",
+    "PluginFieldCollection_",
     "get_builder_plugin_registry",
     "get_plugin_registry",
     "init_libnvinfer_plugins",
@@ -49,6 +52,9 @@ class PluginField:
 
 class PluginFieldCollection(list[PluginField]):
     pass
+
+
+PluginFieldCollection_ = PluginFieldCollection
 
 
 def _collection(described: Iterable[tuple[str, int, Any, int]]) -> PluginFieldCollection:
@@ -103,6 +109,11 @@ class IPluginV3OneBuild(_Defaults):
         return []
 
 
+class IPluginV3OneBuildV2(IPluginV3OneBuild):
+    def get_aliased_input(self, output_index: int) -> int:
+        return -1
+
+
 class IPluginV3OneRuntime:
     def set_tactic(self, tactic: int) -> None:
         pass
@@ -110,17 +121,23 @@ class IPluginV3OneRuntime:
     def on_shape_change(self, inputs: Any, outputs: Any) -> None:
         pass
 
+    def attach_to_context(self: Any, resource_context: Any) -> Any:
+        return self.clone()
+
     def get_fields_to_serialize(self) -> PluginFieldCollection:
         return PluginFieldCollection()
 
 
-class IPluginCreator:
+class IPluginCreatorInterface:
     plugin_namespace = ""
 
 
-class IPluginCreatorV3One:
+class IPluginCreator(IPluginCreatorInterface):
+    pass
+
+
+class IPluginCreatorV3One(IPluginCreatorInterface):
     create_plugin: Any
-    plugin_namespace = ""
 
 
 class _BridgeV2:
@@ -130,15 +147,24 @@ class _BridgeV2:
         self.plugin, self.num_outputs = plugin, plugin.num_outputs
         self.name, self.version, self.namespace = plugin.plugin_type, plugin.plugin_version, plugin.plugin_namespace
         self.initialize, self.terminate, self.destroy = plugin.initialize, plugin.terminate, plugin.destroy
-        self.output_type, self.output_shape = plugin.get_output_datatype, plugin.get_output_dimensions
+        self.output_type = plugin.get_output_datatype
         self.supports, self.configure = plugin.supports_format_combination, plugin.configure_plugin
-        self.workspace, self.enqueue, self.serialize = plugin.get_workspace_size, plugin.enqueue, plugin.serialize
+        self.workspace, self.enqueue = plugin.get_workspace_size, plugin.enqueue
+
+    def serialize(self) -> Any:
+        data = self.plugin.serialize()
+        return data.encode() if isinstance(data, str) else data
 
     def clone(self) -> "_BridgeV2":
         return _BridgeV2(self.plugin.clone())
 
     def attach(self) -> None:
         pass
+
+    def output_shape(self, index: int, inputs: list[Any], shape_inputs: list[Any], builder: Any) -> Any:
+        if shape_inputs:
+            raise TypeError("only an IPluginV3 takes shape inputs")
+        return self.plugin.get_output_dimensions(index, inputs, builder)
 
 
 class _BridgeV3:
@@ -173,8 +199,8 @@ class _BridgeV3:
     def output_type(self, index: int, inputs: list[Any]) -> Any:
         return self._part(Capability.BUILD).get_output_data_types(inputs)[index]
 
-    def output_shape(self, index: int, inputs: list[Any], builder: Any) -> Any:
-        return self._part(Capability.BUILD).get_output_shapes(inputs, [], builder)[index]
+    def output_shape(self, index: int, inputs: list[Any], shape_inputs: list[Any], builder: Any) -> Any:
+        return self._part(Capability.BUILD).get_output_shapes(inputs, shape_inputs, builder)[index]
 
     def supports(self, position: int, tensors: list[Any], inputs: int) -> Any:
         ranged = [DynamicPluginTensorDesc(t, t.dims, t.dims, t.dims) for t in tensors]
@@ -187,6 +213,10 @@ class _BridgeV3:
             runtime.on_shape_change([t.desc for t in inputs], [t.desc for t in outputs])
             return
         build = self._part(Capability.BUILD)
+        if isinstance(build, IPluginV3OneBuildV2) and any(
+            build.get_aliased_input(i) != -1 for i in range(len(outputs))
+        ):
+            raise ValueError(f"an output of {self.name} is to share an input's memory, which no plugin's may")
         build.configure_plugin(inputs, outputs)
         self.workspace_size = int(build.get_workspace_size(inputs, outputs))
         self.tactic = int(next(iter(build.get_valid_tactics()), 0))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from camshaft import _trt
-from camshaft.trt._values import array_at, extends, volume
+from camshaft.trt._values import Weights, array_at, as_weights, extends, ignored, volume
 
 __all__: list[str] = []
 
@@ -32,9 +32,6 @@ def _by_binding(method: str) -> Any:
 class _Engine:
     device_memory_size = _trt.ICudaEngine.device_memory_size_v2
     get_device_memory_size_for_profile = _trt.ICudaEngine.get_device_memory_size_for_profile_v2
-    engine_capability = _trt.EngineCapability.STANDARD
-    hardware_compatibility_level = _trt.HardwareCompatibilityLevel.NONE
-    num_aux_streams = streamable_weights_size = 0
 
     get_binding_shape = _by_binding("get_tensor_shape")
     get_binding_dtype = _by_binding("get_tensor_dtype")
@@ -84,7 +81,15 @@ class _Engine:
 class _Context:
     get_binding_shape = _by_binding("get_tensor_shape")
     get_strides = _by_binding("get_tensor_strides")
-    device_memory = property(None, lambda self, memory: self.set_device_memory(memory, 0))
+    device_memory = property(None, _trt.IExecutionContext._set_memory)
+    temporary_allocator = ignored("temporary_allocator")
+
+    def set_aux_streams(self: Any, aux_streams: Sequence[int]) -> None:
+        self._ignore("aux_streams")
+
+    def get_shape(self: Any, binding: int) -> Any:
+        values = np.zeros(max(volume(self.engine.get_binding_shape(binding)), 0), np.int32)
+        return values.tolist() if self._get_shape(binding, values.ctypes.data) else []
 
     def set_binding_shape(self: Any, binding: int, shape: Sequence[int]) -> Any:
         return self.set_input_shape(_tensor(self.engine, binding), shape)
@@ -110,3 +115,31 @@ class _Context:
         self: Any, batch_size: int = 1, bindings: Sequence[int] = (), stream_handle: int = 0, input_consumed: Any = None
     ) -> Any:
         return self._run(batch_size, bindings, stream_handle or 0, input_consumed is not None)
+
+
+@extends(_trt.Runtime)
+class _Runtime:
+    gpu_allocator = ignored("gpu_allocator")
+    temporary_directory = ignored("temporary_directory")
+
+
+@extends(_trt.Refitter)
+class _Refitter:
+    def set_named_weights(self: Any, name: str, weights: Any, location: Any = _trt.TensorLocation.HOST) -> Any:
+        return self._set_named(name, as_weights(weights), location)
+
+    def set_weights(self: Any, layer_name: str, role: Any, weights: Any) -> Any:
+        return self._set(layer_name, role, as_weights(weights))
+
+    def get_weights_prototype(self: Any, weights_name: str) -> Weights:
+        return Weights(*self._prototype(weights_name))
+
+    def get_missing_weights(self) -> list[str]:
+        """None, since the engine keeps all its weights."""
+        return []
+
+    def get_missing(self) -> tuple[list[str], list[Any]]:
+        return [], []
+
+    def refit_cuda_engine_async(self: Any, stream_handle: int) -> Any:
+        return self.refit_cuda_engine()

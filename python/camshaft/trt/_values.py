@@ -58,6 +58,16 @@ def extends(*classes: Any) -> Callable[[type], None]:
     return add
 
 
+def ignored(name: str) -> property:
+    """A setting that is kept, and has no effect but a line in the log."""
+
+    def write(self: Any, value: Any) -> None:
+        self._ignore(name)
+        vars(self)["_" + name] = value
+
+    return property(lambda self: vars(self).get("_" + name), write)
+
+
 def nptype(trt_type: Any) -> Any:
     if trt_type not in _NUMPY_TYPES:
         raise TypeError(f"NumPy has no type for {trt_type}")
@@ -198,7 +208,8 @@ def plan_bytes(source: Any) -> Any:
     if not hasattr(source, "read") or hasattr(source, "madvise"):
         return source
     pieces = []
-    while piece := bytes(source.read(1 << 24)):
+    stream = [0] if any(cls.__name__ == "IStreamReaderV2" for cls in type(source).__mro__) else []
+    while piece := bytes(source.read(1 << 24, *stream)):
         pieces.append(piece)
     return b"".join(pieces)
 
@@ -279,10 +290,13 @@ extends(
     _trt.IExecutionContext,
     _trt.IHostMemory,
     _trt.ITimingCache,
+    _trt.Refitter,
 )(Scoped)
 
 
-@extends(_trt.Builder, _trt.IBuilderConfig, _trt.IOptimizationProfile, _trt.ICudaEngine, _trt.IExecutionContext)
+@extends(
+    _trt.Builder, _trt.IBuilderConfig, _trt.IOptimizationProfile, _trt.Runtime, _trt.ICudaEngine, _trt.IExecutionContext
+)
 class _Settings:
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_") and not hasattr(type(self), name):

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "camshaft_trt/callbacks.h"
+#include "camshaft_trt/plugins.h"
 #include "camshaft_trt/tuning.h"
 
 // clang-format off
@@ -26,6 +26,7 @@
   S(int32_t, MaxNbTactics, max_num_tactics, -1) \
   S(TilingOptimizationLevel, TilingOptimizationLevel, tiling_optimization_level, ) \
   S(int64_t, L2LimitForTiling, l2_limit_for_tiling, -1)
+#define CAMSHAFT_TRT_IGNORED_BY_BUILDER(S) S(int32_t, MaxThreads, max_threads, 1)
 // clang-format on
 
 namespace nvinfer1 {
@@ -46,10 +47,18 @@ class TENSORRTAPI IOptimizationProfile : public std::enable_shared_from_this<IOp
   bool setShapeValues(char const* input, OptProfileSelector which, int32_t const* values, int32_t count) noexcept;
   bool setShapeValuesV2(char const* input, OptProfileSelector which, int64_t const* values, int32_t count) noexcept;
   int64_t const* getShapeValuesV2(char const* input, OptProfileSelector which) const noexcept;
+  int32_t const* getShapeValues(char const* input, OptProfileSelector which) const noexcept;
   int32_t getNbShapeValues(char const* input) const noexcept;
   bool isValid() const noexcept;
 
+  /// False unless it is from 0 to 1. The build logs that it is ignored.
+  bool setExtraMemoryTarget(float target) noexcept { return target >= 0 && target <= 1 && (mTarget = target, true); }
+  float getExtraMemoryTarget() const noexcept { return mTarget; }
+
   Ranges shapes, values;
+
+ private:
+  float mTarget = 1;
 };
 
 class TENSORRTAPI IBuilderConfig {
@@ -73,6 +82,15 @@ class TENSORRTAPI IBuilderConfig {
     previews = enable ? previews | camshaft::trt::bit(feature) : previews & ~camshaft::trt::bit(feature);
   }
   bool canRunOnDLA(ILayer const*) const noexcept { return false; }
+  void setDeviceType(ILayer const* layer, DeviceType type) noexcept { layerDevices[layer] = type; }
+  void resetDeviceType(ILayer const* layer) noexcept { layerDevices.erase(layer); }
+  bool isDeviceTypeSet(ILayer const* layer) const noexcept { return layerDevices.count(layer) > 0; }
+  DeviceType getDeviceType(ILayer const* layer) const noexcept {
+    return isDeviceTypeSet(layer) ? layerDevices.at(layer) : getDefaultDeviceType();
+  }
+  void setPluginsToSerialize(char const* const* paths, int32_t count) noexcept {
+    pluginLibraries.assign(paths, paths + count);
+  }
 
   /// Its index, or -1 if it is not valid.
   int32_t addOptimizationProfile(IOptimizationProfile const* profile) noexcept;
@@ -99,6 +117,8 @@ class TENSORRTAPI IBuilderConfig {
 
   std::vector<std::shared_ptr<IOptimizationProfile const>> profiles;
   std::map<MemoryPoolType, size_t> poolLimits;
+  std::map<ILayer const*, DeviceType> layerDevices;
+  std::vector<std::string> pluginLibraries;
   uint32_t previews = 0;
 
  private:
@@ -125,6 +145,8 @@ class TENSORRTAPI IBuilder : public camshaft::trt::Reporter {
   IOptimizationProfile* createOptimizationProfile() noexcept;
   ICudaEngine* buildEngineWithConfig(INetworkDefinition& network, IBuilderConfig& config) noexcept;
   IHostMemory* buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) noexcept;
+  bool buildSerializedNetworkToStream(INetworkDefinition& network, IBuilderConfig& config,
+                                      IStreamWriter& writer) noexcept;
   bool isNetworkSupported(INetworkDefinition const& network, IBuilderConfig const& config) const noexcept;
 
   /// True on a GPU.
@@ -135,6 +157,10 @@ class TENSORRTAPI IBuilder : public camshaft::trt::Reporter {
   int32_t getMaxDLABatchSize() const noexcept { return 0; }
   void setMaxBatchSize(int32_t size) noexcept { *mMaxBatch = size; }
   int32_t getMaxBatchSize() const noexcept { return *mMaxBatch > 0 ? *mMaxBatch : 1; }
+  IPluginRegistry& getPluginRegistry() noexcept { return *::getPluginRegistry(); }
+  void reset() noexcept { ownConfig.reset(), mMaxBatch = std::make_shared<int32_t>(0); }
+  CAMSHAFT_TRT_IGNORED_BY_BUILDER(CAMSHAFT_TRT_IGNORED)
+  CAMSHAFT_TRT_IGNORED(IGpuAllocator*, GpuAllocator, gpu_allocator, )
 
   // TensorRT 7 kept the settings on the builder.
   INetworkDefinition* createNetwork() noexcept { return setMaxBatchSize(getMaxBatchSize()), createNetworkV2(0); }

@@ -10,7 +10,8 @@ class ILogger {
   enum class Severity : int32_t { kINTERNAL_ERROR, kERROR, kWARNING, kINFO, kVERBOSE };
 
   virtual ~ILogger() = default;
-  virtual void log(Severity severity, AsciiChar const* message) noexcept = 0;
+  /// It must not throw. Loggers written before TensorRT 8 do not say so.
+  virtual void log(Severity severity, AsciiChar const* message) = 0;
 };
 
 class IErrorRecorder {
@@ -62,6 +63,36 @@ class IStreamReader {
   virtual int64_t read(void* target, int64_t bytes) = 0;
 };
 
+class IStreamReaderV2 {
+ public:
+  virtual ~IStreamReaderV2() = default;
+  /// `target` is always host memory.
+  virtual int64_t read(void* target, int64_t bytes, cudaStream_t stream) noexcept = 0;
+  virtual bool seek(int64_t offset, SeekPosition from) noexcept = 0;
+};
+
+class IStreamWriter {
+ public:
+  virtual ~IStreamWriter() = default;
+  /// The number of bytes written.
+  virtual int64_t write(void const* data, int64_t bytes) = 0;
+};
+
+/// It may be set, but is never called.
+class IGpuAllocator {
+ public:
+  virtual ~IGpuAllocator() = default;
+  virtual void* allocate(uint64_t, uint64_t, AllocatorFlags) noexcept { return nullptr; }
+  virtual void* reallocate(void*, uint64_t, uint64_t) noexcept { return nullptr; }
+  virtual bool deallocate(void*) noexcept { return false; }
+  virtual void free(void*) noexcept {}
+  virtual void* allocateAsync(uint64_t size, uint64_t alignment, AllocatorFlags flags, cudaStream_t) noexcept {
+    return allocate(size, alignment, flags);
+  }
+  virtual bool deallocateAsync(void* memory, cudaStream_t) noexcept { return deallocate(memory); }
+};
+class IGpuAsyncAllocator : public IGpuAllocator {};
+
 class IInt8Calibrator {
  public:
   virtual ~IInt8Calibrator() = default;
@@ -104,6 +135,8 @@ class TENSORRTAPI Reporter {
   nvinfer1::IErrorRecorder* getErrorRecorder() const noexcept { return mRecorder; }
   void setErrorRecorder(nvinfer1::IErrorRecorder* recorder) noexcept { mRecorder = recorder; }
   void report(nvinfer1::ILogger::Severity severity, std::string const& message) const noexcept;
+  /// Logs that a setting has no effect, and returns true.
+  bool ignore(char const* setting) const noexcept;
 
  private:
   nvinfer1::ILogger* mLogger;

@@ -32,7 +32,7 @@
     kLOOP_OUTPUT, kSELECT, kFILL, kQUANTIZE, kDEQUANTIZE, kCONDITION, kCONDITIONAL_INPUT, kCONDITIONAL_OUTPUT, \
     kSCATTER, kEINSUM, kASSERTION, kONE_HOT, kNON_ZERO, kGRID_SAMPLE, kNMS, kREVERSE_SEQUENCE, kNORMALIZATION, \
     kPLUGIN_V3, kSQUEEZE, kUNSQUEEZE, kCUMULATIVE, kDYNAMIC_QUANTIZE, kFULLY_CONNECTED, kRNN_V2, kSLICE_ASSIGN, \
-    kONNX_NODE) \
+    kONNX_NODE, kATTENTION_INPUT, kATTENTION_OUTPUT, kROTARY_EMBEDDING, kKVCACHE_UPDATE, kMOE, kDIST_COLLECTIVE) \
   E(ActivationType, kRELU, kSIGMOID, kTANH, kLEAKY_RELU, kELU, kSELU, kSOFTSIGN, kSOFTPLUS, kCLIP, kHARD_SIGMOID, \
     kSCALED_TANH, kTHRESHOLDED_RELU, kGELU_ERF, kGELU_TANH) \
   E(ElementWiseOperation, kSUM, kPROD, kMAX, kMIN, kSUB, kDIV, kPOW, kFLOOR_DIV, kAND, kOR, kXOR, kEQUAL, kGREATER, \
@@ -65,6 +65,11 @@
   E(DimensionOperation, kSUM, kPROD, kMAX, kMIN, kSUB, kEQUAL, kLESS, kFLOOR_DIV, kCEIL_DIV) \
   E(PluginCapabilityType, kCORE, kBUILD, kRUNTIME) \
   E(TensorRTPhase, kBUILD, kRUNTIME) \
+  E(WeightsRole, kKERNEL, kBIAS, kSHIFT, kSCALE, kCONSTANT, kANY) \
+  E(SerializationFlag, kEXCLUDE_WEIGHTS, kEXCLUDE_LEAN_RUNTIME, kINCLUDE_REFIT) \
+  E(TempfileControlFlag, kALLOW_IN_MEMORY_FILES, kALLOW_TEMPORARY_FILES) \
+  E(SeekPosition, kSET, kCUR, kEND) \
+  E(AllocatorFlag, kRESIZABLE) \
   E(LayerInformationFormat, kONELINE, kJSON) \
   E(OptProfileSelector, kMIN, kOPT, kMAX) \
   E(ExecutionContextAllocationStrategy, kSTATIC, kON_PROFILE_CHANGE, kUSER_MANAGED) \
@@ -101,10 +106,13 @@ using PluginFormat = TensorFormat;
 using ResizeMode = InterpolationMode;
 using SliceMode = SampleMode;
 
+using AllocatorFlags = uint32_t;
 using BuilderFlags = uint32_t;
 using NetworkDefinitionCreationFlags = uint32_t;
 using QuantizationFlags = uint32_t;
+using SerializationFlags = uint32_t;
 using TacticSources = uint32_t;
+using TempfileControlFlags = uint32_t;
 using TensorFormats = uint32_t;
 
 }  // namespace nvinfer1

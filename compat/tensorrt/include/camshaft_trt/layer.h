@@ -68,6 +68,11 @@ class TENSORRTAPI ITensor {
   TensorLocation getLocation() const noexcept {
     return isNetworkInput() && isShapeTensor() ? TensorLocation::kHOST : TensorLocation::kDEVICE;
   }
+  /// Shape tensors are on the host and all others on the device, so it only checks.
+  void setLocation(TensorLocation location) noexcept;
+  /// Whether one value serves all the items of an implicit batch. Only constants do, so it cannot be turned on.
+  bool getBroadcastAcrossBatch() const noexcept;
+  void setBroadcastAcrossBatch(bool broadcast) noexcept;
   TensorFormats getAllowedFormats() const noexcept { return mFormats; }
   void setAllowedFormats(TensorFormats formats) noexcept { mFormats = formats; }
 

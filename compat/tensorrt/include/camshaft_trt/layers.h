@@ -111,6 +111,9 @@
 #define CAMSHAFT_TRT_QUANTIZE(S, D) \
   S(int32_t, Axis, axis, -1) \
   S(DataType, ToType, to_type, )
+#define CAMSHAFT_TRT_DYNAMIC_QUANTIZE(S, D) \
+  S(int32_t, BlockSize, block_size, ) \
+  S(DataType, ScaleType, scale_type, )
 #define CAMSHAFT_TRT_SCATTER(S, D) \
   S(ScatterMode, Mode, mode, ) \
   S(int32_t, Axis, axis, )
@@ -173,6 +176,7 @@
   L(Normalization, kNORMALIZATION, ILayer, CAMSHAFT_TRT_NORMALIZATION) \
   L(Quantize, kQUANTIZE, QuantizingLayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(Dequantize, kDEQUANTIZE, QuantizingLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(DynamicQuantize, kDYNAMIC_QUANTIZE, QuantizingLayer, CAMSHAFT_TRT_DYNAMIC_QUANTIZE) \
   L(Scatter, kSCATTER, ILayer, CAMSHAFT_TRT_SCATTER) \
   L(Fill, kFILL, ILayer, CAMSHAFT_TRT_FILL) \
   L(LRN, kLRN, ILayer, CAMSHAFT_TRT_LRN) \
@@ -216,6 +220,8 @@ class Plugin;
 
 namespace nvinfer1 {
 
+class IIfConditional;
+class ILoop;
 class IPluginV2;
 class IPluginV3;
 using Text = char const*;
@@ -255,12 +261,19 @@ class ControlFlow {
 };
 class TENSORRTAPI BoundaryLayer : public ILayer {
  public:
+  ILoop* getLoop() const noexcept;
+  IIfConditional* getConditional() const noexcept;
+
   ControlFlow* owner = nullptr;
 };
+using ILoopBoundaryLayer = BoundaryLayer;
+using IIfConditionalBoundaryLayer = BoundaryLayer;
 class TENSORRTAPI PluginLayer : public ILayer {
  public:
   /// The layer's own clone of the caller's plugin.
   std::shared_ptr<camshaft::trt::Plugin> plugin;
+  /// How many of its last inputs only shape its outputs.
+  int32_t shapeInputs = 0;
 };
 
 #define CAMSHAFT_TRT_DECLARE_LAYER(Name, kind, Base, LIST) \

@@ -28,6 +28,14 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
   ITensor* getOutput(int32_t index) const noexcept;
   ILayer* getLayer(int32_t index) const noexcept;
 
+  /// For refitting. Weights with no name are called after their layer and role, as "conv1 KERNEL".
+  bool setWeightsName(Weights weights, char const* name) noexcept;
+  /// These count under the flag kREFIT_INDIVIDUAL.
+  bool markWeightsRefittable(char const* name) noexcept;
+  bool unmarkWeightsRefittable(char const* name) noexcept;
+  bool areWeightsMarkedRefittable(char const* name) const noexcept;
+  bool hasExplicitPrecision() const noexcept { return getFlag(NetworkDefinitionCreationFlag::kEXPLICIT_PRECISION); }
+
   // clang-format off
   IActivationLayer* addActivation(ITensor& x, ActivationType type) noexcept;
   IAssertionLayer* addAssertion(ITensor& condition, char const* message) noexcept;
@@ -43,6 +51,9 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
   IDeconvolutionLayer* addDeconvolutionNd(ITensor& x, int64_t maps, Dims const& size, Weights kernel,
                                           Weights bias) noexcept;
   IDequantizeLayer* addDequantize(ITensor& x, ITensor& scale, DataType to = DataType::kFLOAT) noexcept;
+  /// Its outputs are the quantised tensor and a scale for each block. Input 1 may give a scale for those scales.
+  IDynamicQuantizeLayer* addDynamicQuantize(ITensor& x, int32_t axis, int32_t blockSize, DataType to,
+                                            DataType scaleType) noexcept;
   IEinsumLayer* addEinsum(ITensor* const* inputs, int32_t count, char const* equation) noexcept;
   IElementWiseLayer* addElementWise(ITensor& a, ITensor& b, ElementWiseOperation op) noexcept;
   IFillLayer* addFill(Dims const& dims, FillOperation op, DataType to = DataType::kFLOAT) noexcept;
@@ -59,7 +70,9 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
   IOneHotLayer* addOneHot(ITensor& indices, ITensor& values, ITensor& depth, int32_t axis) noexcept;
   IPaddingLayer* addPaddingNd(ITensor& x, Dims const& before, Dims const& after) noexcept;
   IParametricReLULayer* addParametricReLU(ITensor& x, ITensor& slopes) noexcept;
-  IPluginV2Layer* addPluginV2(ITensor* const* inputs, int32_t count, IPluginV2& plugin) noexcept;
+  /// Shape inputs are Camshaft's own, for a plugin that is also an `ITakesShapeInputs`.
+  IPluginV2Layer* addPluginV2(ITensor* const* inputs, int32_t count, IPluginV2& plugin,
+                              ITensor* const* shapeInputs = nullptr, int32_t shapeCount = 0) noexcept;
   IPluginV3Layer* addPluginV3(ITensor* const* inputs, int32_t count, ITensor* const* shapeInputs, int32_t shapeCount,
                               IPluginV3& plugin) noexcept;
   IPoolingLayer* addPoolingNd(ITensor& x, PoolingType type, Dims const& window) noexcept;

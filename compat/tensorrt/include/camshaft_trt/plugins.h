@@ -5,8 +5,6 @@
 
 namespace nvinfer1 {
 
-class IGpuAllocator;
-
 struct PluginTensorDesc {
   Dims dims;
   DataType type;
@@ -42,6 +40,7 @@ class IDimensionExpr {
   virtual ~IDimensionExpr() = default;
   virtual bool isConstant() const noexcept = 0;
   virtual int64_t getConstantValue() const noexcept = 0;
+  virtual bool isSizeTensor() const noexcept = 0;
 };
 
 class IExprBuilder {
@@ -50,6 +49,10 @@ class IExprBuilder {
   virtual IDimensionExpr const* constant(int64_t value) noexcept = 0;
   virtual IDimensionExpr const* operation(DimensionOperation op, IDimensionExpr const& a,
                                           IDimensionExpr const& b) noexcept = 0;
+  /// A size that the plugin writes to its scalar output `index`. Outputs that have it get room for `upper`, and are
+  /// written densely for the size itself.
+  virtual IDimensionExpr const* declareSizeTensor(int32_t index, IDimensionExpr const& opt,
+                                                  IDimensionExpr const& upper) noexcept = 0;
 };
 
 class DimsExprs {
@@ -135,6 +138,14 @@ class TENSORRTAPI IPluginV2DynamicExt : public DescribedPluginV2 {
   int32_t enqueue(int32_t, void const* const*, void* const*, void*, cudaStream_t) noexcept override { return 1; }
 };
 
+/// Camshaft's own: lets an `IPluginV2DynamicExt` see shape inputs, as Python's plugins of the third generation need.
+class TENSORRTAPI ITakesShapeInputs {
+ public:
+  virtual ~ITakesShapeInputs() = default;
+  virtual DimsExprs getOutputShape(int32_t index, DimsExprs const* in, int32_t nbIn, DimsExprs const* shapeIn,
+                                   int32_t nbShapeIn, IExprBuilder& builder) noexcept = 0;
+};
+
 class TENSORRTAPI IPluginCapability {
  public:
   virtual ~IPluginCapability() = default;
@@ -175,6 +186,12 @@ class TENSORRTAPI IPluginV3OneBuild : public IPluginCapability {
   virtual char const* getMetadataString() noexcept { return nullptr; }
 };
 
+class TENSORRTAPI IPluginV3OneBuildV2 : public IPluginV3OneBuild {
+ public:
+  /// The build refuses any answer but -1.
+  virtual int32_t getAliasedInput(int32_t) noexcept { return -1; }
+};
+
 class IPluginResourceContext {
  public:
   IGpuAllocator* getGpuAllocator() const noexcept { return nullptr; }
@@ -210,6 +227,7 @@ class TENSORRTAPI IPluginCreatorInterface {
 class TENSORRTAPI IPluginCreator : public IPluginCreatorInterface {
  public:
   InterfaceInfo getInterfaceInfo() const noexcept override { return {"PLUGIN CREATOR_V1", 1, 0}; }
+  virtual int32_t getTensorRTVersion() const noexcept { return NV_TENSORRT_VERSION; }
   virtual IPluginV2* createPlugin(char const* name, PluginFieldCollection const* fields) noexcept = 0;
   virtual IPluginV2* deserializePlugin(char const* name, void const* data, size_t length) noexcept = 0;
   virtual void setPluginNamespace(char const* name) noexcept = 0;
@@ -237,6 +255,13 @@ class TENSORRTAPI IPluginRegistry {
   void* loadLibrary(char const* path) noexcept;
 };
 
+/// What a library's `setLoggerFinder` is given when it is loaded.
+class ILoggerFinder {
+ public:
+  virtual ~ILoggerFinder() = default;
+  virtual ILogger* findLogger() = 0;
+};
+
 }  // namespace nvinfer1
 
 extern "C" {
@@ -247,6 +272,8 @@ TENSORRTAPI bool initLibNvInferPlugins(void* logger, char const* space) noexcept
 }
 
 namespace nvinfer1 {
+
+inline IPluginRegistry* getBuilderPluginRegistry(EngineCapability) noexcept { return getPluginRegistry(); }
 
 template <class Creator>
 class PluginRegistrar {

@@ -1,7 +1,17 @@
 // Loading and running. Tensors go by name, or as in TensorRT 8 by binding index: with K profiles, each tensor has K.
 #pragma once
 
-#include "camshaft_trt/callbacks.h"
+#include "camshaft_trt/plugins.h"
+
+// clang-format off
+#define CAMSHAFT_TRT_IGNORED_BY_CONTEXT(S) \
+  S(bool, DebugSync, debug_sync, ) \
+  S(ProfilingVerbosity, NvtxVerbosity, nvtx_verbosity, ) \
+  S(size_t, PersistentCacheLimit, persistent_cache_limit, )
+#define CAMSHAFT_TRT_IGNORED_BY_RUNTIME(S) \
+  S(int32_t, MaxThreads, max_threads, 1) \
+  S(TempfileControlFlags, TempfileControlFlags, tempfile_control_flags, 3)
+// clang-format on
 
 namespace camshaft {
 namespace trt {
@@ -15,6 +25,11 @@ class IEngineInspector;
 class IExecutionContext;
 class IPluginFactory;
 
+/// The flags are kept, and the plan is always whole.
+class ISerializationConfig {
+  CAMSHAFT_TRT_FLAGS(SerializationFlag, Flag, 0)
+};
+
 class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
  public:
   ICudaEngine(Reporter const& reporter, std::shared_ptr<camshaft::trt::Plan const> plan)
@@ -22,7 +37,11 @@ class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
   void destroy() noexcept { delete this; }
 
   IHostMemory* serialize() const noexcept;
-  /// A context always owns its activation memory.
+  ISerializationConfig* createSerializationConfig() noexcept { return new ISerializationConfig(); }
+  IHostMemory* serializeWithConfig(ISerializationConfig const& config) const noexcept {
+    return config.getFlags() == 0 || ignore("a serialization flag") ? serialize() : nullptr;
+  }
+  /// Whatever the strategy, a context allocates the activation memory that `setDeviceMemory` has not given it.
   IExecutionContext* createExecutionContext(
       ExecutionContextAllocationStrategy strategy = ExecutionContextAllocationStrategy::kSTATIC) noexcept;
   IExecutionContext* createExecutionContextWithoutDeviceMemory() noexcept {
@@ -36,7 +55,12 @@ class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
   int32_t getMaxBatchSize() const noexcept;
   bool hasImplicitBatchDimension() const noexcept;
   ProfilingVerbosity getProfilingVerbosity() const noexcept;
-  bool isRefittable() const noexcept { return false; }
+  bool isRefittable() const noexcept;
+  EngineCapability getEngineCapability() const noexcept { return EngineCapability::kSTANDARD; }
+  HardwareCompatibilityLevel getHardwareCompatibilityLevel() const noexcept { return {}; }
+  TacticSources getTacticSources() const noexcept { return 0; }
+  int32_t getNbAuxStreams() const noexcept { return 0; }
+  int64_t getStreamableWeightsSize() const noexcept { return 0; }
   /// Whether addresses are host addresses, because the engine runs on the CPU. Camshaft's own.
   bool runsOnHost() const noexcept;
   /// At a profile's optimum shapes.
@@ -63,6 +87,7 @@ class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
   int32_t getTensorBytesPerComponent(char const* name, int32_t profile = 0) const noexcept;
   Dims getProfileShape(char const* name, int32_t profile, OptProfileSelector which) const noexcept;
   int64_t const* getProfileTensorValuesV2(char const* name, int32_t profile, OptProfileSelector which) const noexcept;
+  int32_t const* getProfileTensorValues(char const* name, int32_t profile, OptProfileSelector which) const noexcept;
 
   int32_t getNbBindings() const noexcept { return getNbIOTensors() * getNbOptimizationProfiles(); }
   int32_t getBindingIndex(char const* name) const noexcept;
@@ -84,6 +109,9 @@ class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
   int32_t getBindingBytesPerComponent(int32_t i) const noexcept { return getTensorBytesPerComponent(tensorAt(i)); }
   Dims getProfileDimensions(int32_t i, int32_t profile, OptProfileSelector which) const noexcept {
     return getProfileShape(tensorAt(i), profile, which);
+  }
+  int32_t const* getProfileShapeValues(int32_t profile, int32_t i, OptProfileSelector which) const noexcept {
+    return getProfileTensorValues(tensorAt(i), profile, which);
   }
 
   camshaft::trt::Plan const& plan() const noexcept { return *mPlan; }
@@ -124,8 +152,9 @@ class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
   void* getOutputTensorAddress(char const* name) const noexcept { return const_cast<void*>(getTensorAddress(name)); }
   bool setOutputAllocator(char const* name, IOutputAllocator* allocator) noexcept;
   IOutputAllocator* getOutputAllocator(char const* name) const noexcept;
+  /// Activations go there as far as they fit. Without a size, it is that of the profile that needs least.
   void setDeviceMemory(void* memory) noexcept;
-  void setDeviceMemoryV2(void* memory, int64_t) noexcept { setDeviceMemory(memory); }
+  void setDeviceMemoryV2(void* memory, int64_t size) noexcept;
   size_t updateDeviceMemorySizeForShapes() noexcept {
     return mEngine.getDeviceMemorySizeForProfile(getOptimizationProfile());
   }
@@ -136,6 +165,13 @@ class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
   void setEnqueueEmitsProfile(bool emits) noexcept { mEmitsProfile = emits; }
   bool getEnqueueEmitsProfile() const noexcept { return mEmitsProfile; }
   bool reportToProfiler() const noexcept;
+
+  /// Each run records it once all its work is queued.
+  bool setInputConsumedEvent(cudaEvent_t event) noexcept { return mConsumed = event, true; }
+  cudaEvent_t getInputConsumedEvent() const noexcept { return mConsumed; }
+  void setAuxStreams(cudaStream_t*, int32_t) noexcept { ignore("aux_streams"); }
+  CAMSHAFT_TRT_IGNORED_BY_CONTEXT(CAMSHAFT_TRT_IGNORED)
+  CAMSHAFT_TRT_IGNORED(IGpuAllocator*, TemporaryStorageAllocator, temporary_allocator, )
 
   bool enqueueV3(cudaStream_t stream) noexcept;
   /// Runs after the work on the default stream, and waits.
@@ -151,6 +187,7 @@ class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
   Dims getBindingDimensions(int32_t i) const noexcept { return getTensorShape(mEngine.tensorAt(i)); }
   Dims getStrides(int32_t i) const noexcept { return getTensorStrides(mEngine.tensorAt(i)); }
   bool setInputShapeBinding(int32_t binding, int32_t const* values) noexcept;
+  bool getShapeBinding(int32_t binding, int32_t* values) const noexcept;
 
  private:
   class State;
@@ -158,6 +195,7 @@ class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
   std::unique_ptr<State> mState;
   std::string mName;
   IProfiler* mProfiler = nullptr;
+  cudaEvent_t mConsumed = nullptr;
   bool mEmitsProfile = true;
 };
 
@@ -185,6 +223,11 @@ class TENSORRTAPI IRuntime : public camshaft::trt::Reporter {
 
   ICudaEngine* deserializeCudaEngine(void const* plan, size_t size, IPluginFactory* = nullptr) noexcept;
   ICudaEngine* deserializeCudaEngine(IStreamReader& reader) noexcept;
+  ICudaEngine* deserializeCudaEngine(IStreamReaderV2& reader) noexcept;
+  IPluginRegistry& getPluginRegistry() noexcept { return *::getPluginRegistry(); }
+  void setTemporaryDirectory(char const*) noexcept { ignore("temporary_directory"); }
+  CAMSHAFT_TRT_IGNORED_BY_RUNTIME(CAMSHAFT_TRT_IGNORED)
+  CAMSHAFT_TRT_IGNORED(IGpuAllocator*, GpuAllocator, gpu_allocator, )
   int32_t getNbDLACores() const noexcept { return 0; }
   int32_t getDLACore() const noexcept { return -1; }
   void setDLACore(int32_t core) noexcept;

@@ -21,6 +21,9 @@ struct cublasContext;
 
 #define TENSORRTAPI __attribute__((visibility("default")))
 #define TRT_DEPRECATED
+#define TRT_DEPRECATED_API
+#define TRT_DEPRECATED_ENUM
+#define TRT_NODISCARD
 #define TRTNOEXCEPT noexcept
 
 /// A stored field, with `getName`, `setName` and a Python property. The class's `edited()` hears of each change.
@@ -39,6 +42,15 @@ struct cublasContext;
   }
 
 #define CAMSHAFT_TRT_FIELDS(LIST) LIST(CAMSHAFT_TRT_STORED, CAMSHAFT_TRT_DERIVED)
+
+/// A setting of a `Reporter` that is kept, and has no effect but a line in the log.
+#define CAMSHAFT_TRT_IGNORED(Type, Name, python, ...) \
+ private:                                             \
+  Type m##Name{__VA_ARGS__};                          \
+                                                      \
+ public:                                              \
+  Type get##Name() const noexcept { return m##Name; } \
+  bool set##Name(Type value) noexcept { return m##Name = value, ignore(#python); }
 
 /// A mask with a bit for each enumerator.
 #define CAMSHAFT_TRT_FLAGS(Enum, Name, initial)                                                       \

@@ -17,28 +17,6 @@ Value standardize(const Step& s, Value x, const Ints& axes, double epsilon) {
   return s.transpose(s.op("LayerNormalization", {s.transpose(x, order), s.like(x, 1)}, attributes), back);
 }
 
-/// ONNX's attributes for a scale that is one number, a vector along an axis, or a number for each block.
-Attributes granularity(const Step& s, const QuantizingLayer& layer, Value& scale) {
-  s.require_explicit_batch();
-  s.allow_inputs(3);
-  const Ints dims = s.dims(s[0]), scales = s.dims(scale);
-  if (volume(scales) == 1) return scale = s.reshape(scale, Ints{}), Attributes{};
-  if (scales.size() == 1) {
-    if (layer.getAxis() < 0 && dims.size() > 1) fail("it has {} scales, so its axis must be set", scales[0]);
-    return {{"axis", s.axis(s[0], layer.getAxis())}};
-  }
-  if (scales.size() != dims.size()) fail("scales of shape {} do not fit {}", to_text(scales), to_text(dims));
-  const int64_t axis = std::min<int64_t>(std::mismatch(dims.begin(), dims.end(), scales.begin()).first - dims.begin(),
-                                         std::ssize(dims) - 1);
-  if (dims[axis] <= 0 || scales[axis] <= 0) fail("the axis of its blocks must have a static size");
-  return {{"axis", axis}, {"block_size", (dims[axis] + scales[axis] - 1) / scales[axis]}};
-}
-
-Value zero_point(const Step& s, Value scale, DType dtype) {
-  if (s.has(2)) return s.cast(s.reshape(s[2], s.shape(scale)), dtype);
-  return s.op("Expand", {s.graph.scalar(dtype, 0), s.shape(scale)});
-}
-
 }  // namespace
 
 Values lower(const Step& s, const IActivationLayer& layer) {
@@ -74,7 +52,7 @@ Values lower(const Step& s, const IElementWiseLayer& layer) {
                                     "",    "And", "Or",  "Xor", "Equal", "Greater", "Less"};
   s.allow_inputs(2);
   s.require_broadcast(s.inputs());
-  const Values x = s.promoted(s.inputs());
+  const Values x = s.promoted({s[0], s[1]});
   if (layer.getOperation() == ElementWiseOperation::kFLOOR_DIV) return {s.floor_divide(x[0], x[1])};
   return {s.op(look_up(kTypes, layer.getOperation()), {x[0], x[1]})};
 }
@@ -105,16 +83,17 @@ Values lower(const Step& s, const IScaleLayer& layer) {
     shape.assign(dims.begin() + s.axis(x, layer.getChannelAxis()), dims.end());
     if (layer.getMode() == ScaleMode::kCHANNEL) std::fill(shape.begin() + 1, shape.end(), 1);
   }
-  const auto apply = [&](const char* type, const Weights& weights, std::string_view what, float neutral) {
+  const auto apply = [&](const char* type, const Weights& weights, WeightsRole role, float neutral) {
     // Batch normalisation is usually written with a power of all ones, which would stop it from being folded.
     const auto* values = static_cast<const float*>(weights.values);
     const bool is_neutral = weights.type == DataType::kFLOAT && values != nullptr && weights.count == volume(shape) &&
                             std::all_of(values, values + weights.count, [&](float v) { return v == neutral; });
-    if (weights.count != 0 && !is_neutral) x = s.op(type, {x, s.cast(s.weights(weights, shape, what), s.dtype(x))});
+    if (weights.count == 0 || (is_neutral && !s.lowering.refit_name(layer, weights, role))) return;
+    x = s.op(type, {x, s.cast(s.weights(weights, shape, role), s.dtype(x))});
   };
-  apply("Mul", layer.getScale(), "scale", 1);
-  apply("Add", layer.getShift(), "shift", 0);
-  apply("Pow", layer.getPower(), "power", 1);
+  apply("Mul", layer.getScale(), WeightsRole::kSCALE, 1);
+  apply("Add", layer.getShift(), WeightsRole::kSHIFT, 0);
+  apply("Pow", layer.getPower(), WeightsRole::kANY, 1);
   return {x};
 }
 
@@ -126,18 +105,6 @@ Values lower(const Step& s, const IIdentityLayer& layer) {
 }
 
 Values lower(const Step& s, const ICastLayer& layer) { return {s.cast(s[0], to_dtype(layer.getToType()))}; }
-
-Values lower(const Step& s, const IQuantizeLayer& layer) {
-  Value scale = s.cast(s[1], s.dtype(s[0]));
-  const Attributes attributes = granularity(s, layer, scale);
-  return {s.op("QuantizeLinear", {s[0], scale, zero_point(s, scale, to_dtype(layer.getToType()))}, attributes)};
-}
-
-Values lower(const Step& s, const IDequantizeLayer& layer) {
-  Value scale = s.cast(s[1], to_dtype(layer.getToType()));
-  const Attributes attributes = granularity(s, layer, scale);
-  return {s.op("DequantizeLinear", {s[0], scale, zero_point(s, scale, s.dtype(s[0]))}, attributes)};
-}
 
 Values lower(const Step& s, const IMatrixMultiplyLayer& layer) {
   Values x = s.promoted({s[0], s[1]});

@@ -62,7 +62,7 @@ Value best_scores(const Step& s, Value scores, int64_t limit) {
 }  // namespace
 
 Values lower(const Step& s, const IConstantLayer& layer) {
-  const Value x = s.weights(layer.getWeights(), to_ints(layer.getDimensions()), "array of weights");
+  const Value x = s.weights(layer.getWeights(), to_ints(layer.getDimensions()), WeightsRole::kCONSTANT);
   return {s.unsqueeze(x, range(0, s.lead))};
 }
 

@@ -81,12 +81,12 @@ Value filter(const Step& s, const FilterLayer& layer, const Window& window, bool
     if (s.has(1)) require_kernel_order(s.dims(s[1]), window.size);
     Ints shape = transposed ? Ints{channels, maps / groups} : Ints{maps, channels / groups};
     shape.insert(shape.end(), window.size.begin(), window.size.end());
-    const auto operand = [&](size_t input, const Weights& weights, const Ints& dims, std::string_view what) {
-      return s.cast(s.has(input) ? s.reshape(s[input], dims) : s.weights(weights, dims, what), s.dtype(x));
+    const auto operand = [&](size_t input, const Weights& weights, const Ints& dims, WeightsRole role) {
+      return s.cast(s.has(input) ? s.reshape(s[input], dims) : s.weights(weights, dims, role), s.dtype(x));
     };
-    Operands inputs = {x, operand(1, layer.getKernelWeights(), shape, "kernel")};
+    Operands inputs = {x, operand(1, layer.getKernelWeights(), shape, WeightsRole::kKERNEL)};
     if (s.has(2) || layer.getBiasWeights().count > 0)
-      inputs.push_back(operand(2, layer.getBiasWeights(), {maps}, "bias"));
+      inputs.push_back(operand(2, layer.getBiasWeights(), {maps}, WeightsRole::kBIAS));
     Window used = window;
     if (!transposed && (used.mode == PaddingMode::kEXPLICIT_ROUND_UP || used.mode == PaddingMode::kCAFFE_ROUND_UP)) {
       used.round_up(s.dims(x));
@@ -179,10 +179,11 @@ Values lower(const Step& s, const IFullyConnectedLayer& layer) {
     const Ints dims = s.dims(x), item(dims.begin() + 1, dims.end());
     if (std::count(item.begin(), item.end(), -1) > 0) fail("the last three sizes of {} must be static", to_text(dims));
     const Ints shape = {layer.getNbOutputChannels(), volume(item)};
-    const Value kernel = s.has(1) ? s.reshape(s[1], shape) : s.weights(layer.getKernelWeights(), shape, "kernel");
+    const Value kernel =
+        s.has(1) ? s.reshape(s[1], shape) : s.weights(layer.getKernelWeights(), shape, WeightsRole::kKERNEL);
     Operands inputs = {s.op("Flatten", {x}), s.cast(kernel, s.dtype(x))};
     if (layer.getBiasWeights().count > 0) {
-      inputs.push_back(s.cast(s.weights(layer.getBiasWeights(), {shape[0]}, "bias"), s.dtype(x)));
+      inputs.push_back(s.cast(s.weights(layer.getBiasWeights(), {shape[0]}, WeightsRole::kBIAS), s.dtype(x)));
     }
     return s.unsqueeze(s.op("Gemm", inputs, {{"transB", int64_t{1}}}), {2, 3});
   })};

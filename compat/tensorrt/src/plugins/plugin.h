@@ -29,6 +29,7 @@ IPluginCreatorInterface& creator_for(const PluginId& id);
 class Composite {
  public:
   virtual ~Composite() = default;
+  virtual int32_t output_count() const = 0;
   virtual Values lower(const Step& s) const = 0;
 };
 
@@ -49,7 +50,9 @@ class Plugin {
 
   virtual int32_t output_count() const = 0;
   virtual std::vector<DataType> output_types(const std::vector<DataType>& inputs) const = 0;
-  virtual std::vector<DimsExprs> output_shapes(const std::vector<DimsExprs>& inputs, IExprBuilder& builder) const = 0;
+  /// `values` are the elements of the shape inputs.
+  virtual std::vector<DimsExprs> output_shapes(const std::vector<DimsExprs>& inputs,
+                                               const std::vector<DimsExprs>& values, IExprBuilder& builder) const = 0;
   /// Whether tensor `position` may be as it is described, given those before it.
   virtual bool supports(int32_t position, const Descriptions& tensors) const = 0;
   /// Configures and initialises it for a build.

@@ -40,6 +40,10 @@ Creator* const* creators_of_kind(int32_t* count) {
   return list.data();
 }
 
+struct LoggerFinder final : ILoggerFinder {
+  ILogger* findLogger() override { return ::getLogger(); }
+};
+
 template <class Creator>
 void register_listed(void* library, const char* symbol) {
   const auto list = reinterpret_cast<Creator* const* (*)(int32_t&)>(dlsym(library, symbol));
@@ -122,6 +126,8 @@ void* IPluginRegistry::loadLibrary(const char* path) noexcept {
   return guarded<void*>(Reporter(*::getLogger()), "loadLibrary", nullptr, [&] {
     void* library = dlopen(require_text(path, "the path").data(), RTLD_NOW | RTLD_NODELETE);
     if (library == nullptr) fail("{}", dlerror());
+    static LoggerFinder finder;
+    if (const auto set = reinterpret_cast<void (*)(ILoggerFinder*)>(dlsym(library, "setLoggerFinder"))) set(&finder);
     register_listed<IPluginCreatorInterface>(library, "getCreators");
     register_listed<IPluginCreator>(library, "getPluginCreators");
     return library;

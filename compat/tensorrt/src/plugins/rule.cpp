@@ -6,14 +6,28 @@
 namespace camshaft::trt {
 namespace {
 
+/// Works a size out from the plugin's results.
+using Late = std::function<Value(const Values& results)>;
+
 struct Formula final : IDimensionExpr {
-  Formula(Value value, std::optional<int64_t> known) : value(value), known(known) {}
+  Formula(Value value, std::optional<int64_t> known, Late late = {})
+      : value(value), known(known), late(std::move(late)) {}
   bool isConstant() const noexcept override { return known.has_value(); }
   int64_t getConstantValue() const noexcept override { return known.value_or(INT64_MIN); }
+  bool isSizeTensor() const noexcept override { return static_cast<bool>(late); }
+  Value given(const Values& results) const { return late ? late(results) : value; }
 
+  /// For a size that depends on data, its bound.
   Value value;
   std::optional<int64_t> known;
+  Late late;
 };
+
+const Formula& formula(const IDimensionExpr& size) { return static_cast<const Formula&>(size); }
+
+bool depends_on_data(const DimsExprs& shape) {
+  return std::any_of(shape.d, shape.d + shape.nbDims, [](const IDimensionExpr* size) { return size->isSizeTensor(); });
+}
 
 class Formulas final : public IExprBuilder {
  public:
@@ -25,10 +39,46 @@ class Formulas final : public IExprBuilder {
 
   const IDimensionExpr* operation(DimensionOperation op, const IDimensionExpr& a,
                                   const IDimensionExpr& b) noexcept override try {
-    return from_scalar(apply(op, static_cast<const Formula&>(a).value, static_cast<const Formula&>(b).value));
+    const Value value = apply(op, formula(a).value, formula(b).value);
+    if (!a.isSizeTensor() && !b.isSizeTensor()) return from_scalar(value);
+    return &all_.emplace_back(value, std::nullopt, [this, op, &a, &b](const Values& results) {
+      return apply(op, formula(a).given(results), formula(b).given(results));
+    });
   } catch (const Error& error) {
     failure_ = error.what();
     return constant(0);
+  }
+
+  const IDimensionExpr* declareSizeTensor(int32_t index, const IDimensionExpr&,
+                                          const IDimensionExpr& upper) noexcept override {
+    const Value most = formula(upper).value;
+    return &all_.emplace_back(most, std::nullopt, [this, index, most](const Values& results) {
+      if (index < 0 || index >= std::ssize(results) || s_.rank(results[index]) != 0 ||
+          is_float(s_.dtype(results[index])))
+        fail("the plugin declares its output {} to be a size, so that must be an integer scalar", index);
+      if (!sizes_.contains(index)) sizes_[index] = read_size(s_.graph, s_.cast(results[index], DType::i64), most);
+      return sizes_.at(index);
+    });
+  }
+
+  /// The elements of a shape input.
+  DimsExprs elements_of(Value x) {
+    const int64_t count = volume(s_.dims(x));
+    if (s_.rank(x) > 1 || count < 0 || count > Dims::MAX_DIMS)
+      fail("a shape input must be a scalar or a vector of at most 8 values, but one is {}", to_text(s_.dims(x)));
+    DimsExprs values{};
+    for (; values.nbDims < count; ++values.nbDims)
+      values.d[values.nbDims] = from_scalar(s_.element(s_.list({x}), values.nbDims));
+    return values;
+  }
+
+  /// The part of a result that the plugin has filled.
+  Value filled_part(Value y, const DimsExprs& shape, const Values& results) const {
+    Values sizes;
+    Value count = s_.integer(1);
+    for (int32_t i = 0; i < shape.nbDims; ++i)
+      count = s_.op("Mul", {count, sizes.emplace_back(formula(*shape.d[i]).given(results))});
+    return s_.reshape(s_.op("Slice", {s_.reshape(y, Ints{-1}), s_.ints({0}), s_.list({count})}), s_.list(sizes));
   }
 
   DimsExprs of(Value x) {
@@ -46,7 +96,7 @@ class Formulas final : public IExprBuilder {
       fail("the plugin gave no valid shape for an output");
     }
     Values sizes;
-    for (int32_t i = 0; i < shape.nbDims; ++i) sizes.push_back(static_cast<const Formula*>(shape.d[i])->value);
+    for (int32_t i = 0; i < shape.nbDims; ++i) sizes.push_back(formula(*shape.d[i]).value);
     return s_.list(sizes);
   }
 
@@ -65,25 +115,30 @@ class Formulas final : public IExprBuilder {
 
   const Step& s_;
   std::deque<Formula> all_;
+  std::map<int32_t, Value> sizes_;
   std::string failure_;
 };
 
 class PluginRule {
  public:
-  PluginRule(const Step& step, const Plugin& plugin) : s_(step), plugin_(plugin), inputs_(step.inputs()) {
-    if (!plugin.is_static()) s_.require_explicit_batch();
-    Formulas formulas(s_);
-    std::vector<DimsExprs> shapes;
+  PluginRule(const Step& step, const PluginLayer& layer)
+      : s_(step), plugin_(*layer.plugin), formulas_(step), inputs_(step.inputs()) {
+    if (!plugin_.is_static()) s_.require_explicit_batch();
+    std::vector<DimsExprs> shapes, values;
+    for (size_t i = inputs_.size() - layer.shapeInputs; i < inputs_.size(); ++i)
+      values.push_back(formulas_.elements_of(s_.sizes(i)));
+    inputs_.resize(inputs_.size() - layer.shapeInputs);
     for (Value& x : inputs_) {
       x = s_.lowering.for_each_item(s_, x);
-      shapes.push_back(formulas.of(x));
+      shapes.push_back(formulas_.of(x));
       declared_.push_back(to_data_type(s_.dtype(x)));
       describe(s_.seen_dims(x));
     }
     tensors_.inputs = static_cast<int32_t>(inputs_.size());
-    for (const DataType type : plugin.output_types(declared_)) declared_.push_back(type);
-    for (const DimsExprs& shape : plugin.output_shapes(shapes, formulas)) {
-      const Value sizes = formulas.list(shape);
+    for (const DataType type : plugin_.output_types(declared_)) declared_.push_back(type);
+    outputs_ = plugin_.output_shapes(shapes, values, formulas_);
+    for (const DimsExprs& shape : outputs_) {
+      const Value sizes = formulas_.list(shape);
       shapes_.push_back(s_.lead > 0 ? s_.list({s_.size(inputs_.at(0), 0), sizes}) : sizes);
       describe(s_.dims(s_.op("Expand", {s_.integer(0), sizes})));
     }
@@ -108,6 +163,9 @@ class PluginRule {
     for (size_t i = inputs_.size(); Value & y : results) {
       y = restore(s_, y, storage(i), dims(i), to_dtype(declared_[i]));
       ++i;
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (depends_on_data(outputs_[i])) results[i] = formulas_.filled_part(results[i], outputs_[i], results);
     }
     return results;
   }
@@ -184,6 +242,8 @@ class PluginRule {
     for (const DataType type : candidates(i)) {
       for (const TensorFormat format : all_formats()) {
         if (!Format::of(format).fits(to_ints(desc.dims))) continue;
+        if (format != TensorFormat::kLINEAR && i >= inputs_.size() && depends_on_data(outputs_[i - inputs_.size()]))
+          break;
         // A plugin that ignores formats would else have every combination of them tried before the next type.
         constexpr size_t kMostTries = 100'000;
         if (++tries_ > kMostTries && format != TensorFormat::kLINEAR) break;
@@ -196,19 +256,22 @@ class PluginRule {
 
   const Step& s_;
   const Plugin& plugin_;
+  Formulas formulas_;
   Values inputs_, shapes_;
+  std::vector<DimsExprs> outputs_;
   std::vector<DataType> declared_;
   Descriptions tensors_;
   size_t tries_ = 0;
 };
 
-Values lower_plugin(const Step& s, const Plugin& plugin) {
-  return plugin.composite() != nullptr ? plugin.composite()->lower(s) : PluginRule(s, plugin).run();
+Values lower_plugin(const Step& s, const PluginLayer& layer) {
+  const Composite* composite = layer.plugin->composite();
+  return composite != nullptr ? composite->lower(s) : PluginRule(s, layer).run();
 }
 
 }  // namespace
 
-Values lower(const Step& s, const IPluginV2Layer& layer) { return lower_plugin(s, *layer.plugin); }
-Values lower(const Step& s, const IPluginV3Layer& layer) { return lower_plugin(s, *layer.plugin); }
+Values lower(const Step& s, const IPluginV2Layer& layer) { return lower_plugin(s, layer); }
+Values lower(const Step& s, const IPluginV3Layer& layer) { return lower_plugin(s, layer); }
 
 }  // namespace camshaft::trt

@@ -59,12 +59,17 @@ class PluginV2 final : public Plugin {
     return types;
   }
 
-  std::vector<DimsExprs> output_shapes(const std::vector<DimsExprs>& inputs, IExprBuilder& builder) const override {
+  std::vector<DimsExprs> output_shapes(const std::vector<DimsExprs>& inputs, const std::vector<DimsExprs>& values,
+                                       IExprBuilder& builder) const override {
+    auto* const shaped = dynamic_cast<ITakesShapeInputs*>(plugin_);
+    if (shaped == nullptr && !values.empty()) fail("it has shape inputs, which need an IPluginV3");
+    const auto count = static_cast<int32_t>(inputs.size()), value_count = static_cast<int32_t>(values.size());
     std::vector<DimsExprs> shapes;
     for (int32_t i = 0; i < output_count(); ++i) {
-      shapes.push_back(dynamic_ != nullptr ? dynamic_->getOutputDimensions(i, inputs.data(),
-                                                                           static_cast<int32_t>(inputs.size()), builder)
-                                           : static_shape(i, inputs, builder));
+      shapes.push_back(shaped != nullptr
+                           ? shaped->getOutputShape(i, inputs.data(), count, values.data(), value_count, builder)
+                       : dynamic_ != nullptr ? dynamic_->getOutputDimensions(i, inputs.data(), count, builder)
+                                             : static_shape(i, inputs, builder));
     }
     return shapes;
   }

@@ -31,7 +31,8 @@ class PluginV3 final : public Plugin {
   }
 
   std::shared_ptr<Plugin> clone() const override { return std::make_shared<PluginV3>(plugin_->clone()); }
-  int32_t output_count() const override { return build().getNbOutputs(); }
+  const Composite* composite() const override { return dynamic_cast<const Composite*>(plugin_.get()); }
+  int32_t output_count() const override { return composite() ? composite()->output_count() : build().getNbOutputs(); }
 
   std::vector<DataType> output_types(const std::vector<DataType>& inputs) const override {
     std::vector<DataType> types(output_count());
@@ -41,11 +42,13 @@ class PluginV3 final : public Plugin {
     return types;
   }
 
-  std::vector<DimsExprs> output_shapes(const std::vector<DimsExprs>& inputs, IExprBuilder& builder) const override {
+  std::vector<DimsExprs> output_shapes(const std::vector<DimsExprs>& inputs, const std::vector<DimsExprs>& values,
+                                       IExprBuilder& builder) const override {
     std::vector<DimsExprs> shapes(output_count());
-    require_success(build().getOutputShapes(inputs.data(), static_cast<int32_t>(inputs.size()), nullptr, 0,
-                                            shapes.data(), output_count(), builder),
-                    "getOutputShapes");
+    require_success(
+        build().getOutputShapes(inputs.data(), static_cast<int32_t>(inputs.size()), values.data(),
+                                static_cast<int32_t>(values.size()), shapes.data(), output_count(), builder),
+        "getOutputShapes");
     return shapes;
   }
 
@@ -54,6 +57,11 @@ class PluginV3 final : public Plugin {
   }
 
   void prepare(const Descriptions& t, int32_t /*max_batch*/) override {
+    auto* const aliasing = dynamic_cast<IPluginV3OneBuildV2*>(&build());
+    for (int32_t i = 0; aliasing != nullptr && i < t.outputs(); ++i) {
+      if (aliasing->getAliasedInput(i) != -1)
+        fail("its output {} is to share an input's memory, which no plugin may", i);
+    }
     require_success(build().configurePlugin(t.all.data(), t.inputs, t.all.data() + t.inputs, t.outputs()),
                     "configurePlugin");
     // Only the build may be asked, so it is asked for the largest shapes.
