@@ -161,10 +161,11 @@ def test_a_plugin_may_take_a_shape_input_and_give_a_size_that_depends_on_data():
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_an_aliased_output_is_refused():
-    aliasing = type("Aliasing", (TwiceV3, trt.IPluginV3OneBuildV2), {"get_aliased_input": lambda self, index: 0})
+@pytest.mark.parametrize("method", ["get_aliased_input", "get_fields_to_serialize"])
+def test_a_plugin_that_aliases_or_cannot_be_stored_fails_the_build(method):
+    faulty = type("Faulty", (TwiceV3, trt.IPluginV3OneBuildV2), {method: lambda *_: 0})
     job = Job()
-    assert job.plan(job.network.add_plugin_v3([job.input(X)], [], aliasing(1))) is None
+    assert job.plan(job.network.add_plugin_v3([job.input(X)], [], faulty(1))) is None
 
 
 def built_in(name, version="1", **fields):

@@ -92,11 +92,10 @@ class PythonPlugin final : public IPluginV2DynamicExt, public ITakesShapeInputs,
   }
 
   size_t getSerializationSize() const noexcept override {
-    bytes_ = attempt(std::string(), [&] {
+    return attempt<size_t>(SIZE_MAX, [&] {
       const Buffer buffer(method("serialize")());
-      return std::string(static_cast<const char*>(buffer.data()), buffer.size());
+      return bytes_.assign(static_cast<const char*>(buffer.data()), buffer.size()).size();
     });
-    return bytes_.size();
   }
   void serialize(void* buffer) const noexcept override { std::memcpy(buffer, bytes_.data(), bytes_.size()); }
 

@@ -87,7 +87,7 @@ void report_ignored(const IBuilderConfig& config, const Reporter& reporter) {
   std::vector<std::string> ignored;
   for (const BuilderFlag flag :
        {kDEBUG, kGPU_FALLBACK, kSPARSE_WEIGHTS, kSAFETY_SCOPE, kDIRECT_IO, kVERSION_COMPATIBLE, kEXCLUDE_LEAN_RUNTIME,
-        kINT4, kFP4, kMONITOR_MEMORY, kEDITABLE_TIMING_CACHE, kSTRICT_NANS, kENABLE_TACTIC_HEURISTIC}) {
+        kFP8, kINT4, kFP4, kMONITOR_MEMORY, kEDITABLE_TIMING_CACHE, kSTRICT_NANS, kENABLE_TACTIC_HEURISTIC}) {
     if (config.getFlag(flag)) ignored.push_back(name_of_enum(flag));
   }
   const IBuilderConfig usual(*reporter.getLogger());

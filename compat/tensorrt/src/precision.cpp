@@ -80,6 +80,8 @@ void choose_precision(BuildOptions& options, const Lowering& lowering, const Int
                       fmt::format("building in {}, not INT8: {}", name_of(options.precision), obstacle));
     }
   }
+  if (config.getInt8Calibrator() != nullptr && (!config.getFlag(kINT8) || quantizes_explicitly(lowering.network)))
+    reporter.report(Level::kINFO, "the calibrator is ignored: it needs the flag INT8, and no Q/DQ layers");
   report_narrower_layers(lowering, options.precision, reporter);
   if (options.precision != Precision::fp32 && options.precision != Precision::tf32) {
     options.layer_precisions = widened_layers(lowering, options.precision);

@@ -94,7 +94,9 @@ class PluginV2 final : public Plugin {
   }
 
   std::string serialize() const override {
-    std::string bytes(plugin_->getSerializationSize(), '\0');
+    const size_t size = plugin_->getSerializationSize();
+    if (size == SIZE_MAX) fail("the plugin cannot be serialized");
+    std::string bytes(size, '\0');
     plugin_->serialize(bytes.data());
     return bytes;
   }
