@@ -375,6 +375,21 @@ def test_an_engine_lives_in_a_cuda_context_that_the_caller_made(tmp_path, end):
     assert python("-c", code, end, cwd=tmp_path).stdout == "[0.0, 2.0, 0.0] 0\n"
 
 
+@needs_gpu
+def test_a_program_may_reset_the_device_before_it_drops_an_engine(tmp_path):
+    code = """if True:
+        import ctypes, numpy as np, camshaft
+        first = camshaft.build("model.onnx")
+        first.run({"x": np.zeros(3, np.float32)})
+        assert ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxReset_v2(0) == 0
+        second = camshaft.build("model.onnx")
+        del first
+        print(second.run({"x": np.float32([-1, 2, -3])})["y"].tolist())
+    """
+    saved(relu("3"), tmp_path / "model.onnx")
+    assert python("-c", code, cwd=tmp_path).stdout == "[0.0, 2.0, 0.0]\n"
+
+
 def test_the_processes_that_a_program_starts_get_camshaft_too(tmp_path):
     (tmp_path / "program.py").write_text("""
 import multiprocessing, subprocess, sys

@@ -39,7 +39,7 @@ class Calibrator(trt.IInt8MinMaxCalibrator):
         return self.cache
 
     def write_calibration_cache(self, cache):
-        self.written = bytes(cache)
+        self.written = cache.tobytes()
 
 
 def int8_job(calibrator=None):

@@ -125,7 +125,10 @@ class Calibrator final : public IInt8Calibrator, public Callback {
     return cache_.empty() ? nullptr : cache_.data();
   }
   void writeCalibrationCache(const void* cache, size_t length) noexcept override {
-    attempt(false, [&] { return method("write_calibration_cache")(nb::bytes(cache, length)), true; });
+    attempt(false, [&] {
+      const nb::object view = nb::steal(PyMemoryView_FromObject(nb::bytes(cache, length).ptr()));
+      return method("write_calibration_cache")(view), true;
+    });
   }
   CalibrationAlgoType getAlgorithm() noexcept override {
     return attempt(CalibrationAlgoType::kENTROPY_CALIBRATION_2,

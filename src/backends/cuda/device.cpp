@@ -1,7 +1,6 @@
 #include "backends/cuda/device.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "backends/cuda/driver.h"
 #include "base/error.h"
@@ -34,19 +33,26 @@ Target target_of(int handle) {
   return target;
 }
 
-/// The id of the thread's current context if the caller made that for this GPU, as PyCUDA does.
-std::optional<unsigned long long> callers_context(int handle) {
+/// The thread's current context if the caller made that for this GPU, as PyCUDA does. Else null.
+Handle callers_context(int handle) {
   const Driver& cu = driver();
   Handle current = nullptr, primary = nullptr;
   int device = -1, primary_is_active = 0;
   unsigned flags = 0;
-  unsigned long long id = 0;
   if (cu.CtxGetCurrent(&current) != 0 || current == nullptr || cu.CtxGetDevice(&device) != 0 || device != handle ||
-      cu.CtxGetId(current, &id) != 0 || cu.DevicePrimaryCtxGetState(handle, &flags, &primary_is_active) != 0) {
-    return std::nullopt;
+      cu.DevicePrimaryCtxGetState(handle, &flags, &primary_is_active) != 0) {
+    return nullptr;
   }
   if (primary_is_active != 0) check(cu.DevicePrimaryCtxRetain(&primary, handle), "finding the GPU's context");
-  return current != primary ? std::optional(id) : std::nullopt;
+  return current != primary ? current : nullptr;
+}
+
+/// A number that no other allocation of the process has had, or zero if nothing is allocated there.
+uint64_t allocation_id(const void* address) noexcept {
+  constexpr int kBufferId = 7;
+  uint64_t id = 0;
+  void* const answer = &id;
+  return driver().PointerGetAttributes(1, &kBufferId, &answer, address) == 0 ? id : 0;
 }
 
 double mebibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
@@ -60,10 +66,10 @@ const Device& Device::open(int ordinal) {
     fail("there is no device \"cuda:{}\": the last GPU is \"cuda:{}\"", ordinal, cu.device_count - 1);
   }
   static std::mutex mutex;
-  static auto* const opened = new std::map<std::pair<int, std::optional<unsigned long long>>, const Device*>;
+  static auto* const opened = new std::map<std::pair<int, Handle>, const Device*>;
   const std::lock_guard lock(mutex);
   const Device*& device = (*opened)[{ordinal, callers_context(handle_of(ordinal))}];
-  if (device == nullptr) device = new Device(ordinal);
+  if (device == nullptr || !device->is_alive()) device = new Device(ordinal);
   return *device;
 }
 
@@ -90,7 +96,12 @@ Device::Device(int ordinal) : info_(describe(ordinal)), target_(target_of(handle
         "making the GPU's context");
   const Scope scope(*this);
   check(driver().StreamCreate(&upload_stream_, kNonBlockingStream), "making a stream");
+  const RelaxedCapture relaxed;
+  check(driver().MemAlloc(&marker_, 1), "allocating memory");
+  marker_id_ = allocation_id(marker_);
 }
+
+bool Device::is_alive() const noexcept { return allocation_id(marker_) == marker_id_; }
 
 void Device::enter() const { check(driver().CtxPushCurrent(context_), "entering the GPU's context"); }
 
@@ -100,8 +111,8 @@ void Device::leave() noexcept {
 }
 
 void Device::release(int (*destroy)(void*), void* handle) const noexcept {
-  // This fails once the process is exiting, when there is nothing left to release.
-  if (driver().CtxPushCurrent(context_) != 0) return;
+  // Once the context has gone, or the process is exiting, there is nothing left to release.
+  if (!is_alive() || driver().CtxPushCurrent(context_) != 0) return;
   const RelaxedCapture relaxed;
   destroy(handle);
   leave();

@@ -62,8 +62,12 @@ class Device {
  private:
   explicit Device(int ordinal);
   std::shared_ptr<void> module(std::string_view code) const;
+  /// False once the caller has destroyed or reset the context. Its handles then dangle, so it asks about an address.
+  bool is_alive() const noexcept;
 
   void* context_ = nullptr;
+  void* marker_ = nullptr;
+  uint64_t marker_id_ = 0;
   void* upload_stream_ = nullptr;
   DeviceInfo info_;
   Target target_;

@@ -66,7 +66,6 @@ constexpr GraphEdge kProgrammaticEdge = {1, 0, 1, {}};
   X(CtxGetCurrent, , Handle*) \
   X(CtxGetDevice, , int*) \
   X(CtxAttach, , Handle*, unsigned) \
-  X(CtxGetId, , Handle, unsigned long long*) \
   X(CtxPushCurrent, _v2, Handle) \
   X(CtxPopCurrent, _v2, Handle*) \
   X(MemAlloc, _v2, void**, size_t) \
