@@ -20,3 +20,7 @@ check_linker_flag(CXX -fuse-ld=mold CAMSHAFT_HAS_MOLD)
 if(CAMSHAFT_HAS_MOLD)
   add_link_options(-fuse-ld=mold)
 endif()
+
+if(CAMSHAFT_PORTABLE)  # An old system's C++ library is too old, so each binary hides its own inside it.
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+endif()

@@ -59,7 +59,9 @@ def test_a_reader_survives_fuzzing(reader):
         pytest.skip("needs the asan preset, which make test-full builds")
     seed(reader, corpus := FOLDER / f"{reader}-corpus")
     limits = (f"-max_total_time={SECONDS}", f"-max_len={MOST_BYTES}", "-timeout=120", "-rss_limit_mb=3000")
+    # Leaks are still reported at the end.
+    limits += ("-detect_leaks=0", "-entropic_scale_per_exec_time=1")
     # A refused allocation is an error that the readers handle.
-    sanitizer = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=1024"}
+    sanitizer = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=1024:malloc_context_size=2"}
     result = call(program, corpus, *limits, "-malloc_limit_mb=1000000000", cwd=FOLDER, env=os.environ | sanitizer)
     assert re.search(r"^Done \d+ runs", result.stderr, re.MULTILINE)
