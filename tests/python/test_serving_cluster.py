@@ -66,6 +66,7 @@ def test_two_nodes_answer_every_request_rightly_though_a_replica_is_killed(tmp_p
 
     with island() as hosts:
         hosts.environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        hosts.environment["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "60"
         start_node(hosts, "--head", f"--node-ip-address={HERE}", "--port=6379", "--include-dashboard=false")
         start_node(hosts, f"--address={HERE}:6379", f"--node-ip-address={THERE}", prefix=hosts.on_other_host)
         command, log = hosts.serve(

@@ -48,6 +48,7 @@ def _prepare_private_ray(settings: Settings) -> None:
         raise Error("Ray is already imported, so a private one cannot be confined; start it, and give its address")
     _require_free(settings.host, settings.port)
     os.environ.update(_PRIVATE_RAY)
+    os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")  # Ray's own is too short for a busy machine.
     if "RAY_AUTH_TOKEN_PATH" not in os.environ:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
