@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 JOBS ?= $(shell nproc)
 
-.PHONY: help build demo lint format test test-full wheel clean system-packages
+.PHONY: help build demo lint format test test-full wheel portable-wheel clean system-packages
 .NOTPARALLEL:
 
 help:
@@ -13,7 +13,7 @@ help:
 	@echo "make test       linters, C++ tests and Python tests"
 	@echo "make test-full  those, large models, a Ray cluster, a browser, the sanitizers and the fuzzers"
 	@echo "make lint       linters only; 'make format' mends what it can"
-	@echo "make wheel      a self-contained wheel in dist/"
+	@echo "make wheel      a self-contained wheel in dist/; 'make portable-wheel' builds it for glibc 2.17"
 
 system-packages:
 	@PYTHON=$(PYTHON) scripts/install_system_packages.sh
@@ -59,6 +59,9 @@ test-full: $(VENV)/full.installed test
 
 wheel: $(VENV)/wheel.installed
 	$(BIN)/python scripts/build_wheel.py dist
+
+portable-wheel: $(VENV)/wheel.installed
+	$(BIN)/python scripts/build_wheel.py --portable dist
 
 clean:
 	rm -rf build build-* dist python/camshaft/*.so

@@ -1,7 +1,10 @@
 """Installed copies, used from outside the checkout: the wheel, and the CMake package."""
 
 import os
+import shutil
+import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,11 +25,17 @@ def outside(tmp_path):
     return lambda *command: call(*command, cwd=tmp_path, env=environment).stdout
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
+@pytest.fixture(scope="module", params=["native", pytest.param("portable", marks=pytest.mark.full)])
+def wheel(request, tmp_path_factory):
+    """$CAMSHAFT_WHEEL names one to test in place of building any."""
+    if given := os.environ.get("CAMSHAFT_WHEEL"):
+        return Path(given).resolve()
+    portable = ["--portable"] * (request.param == "portable")
+    if portable and not any(map(shutil.which, ("micromamba", "mamba", "conda"))):
+        pytest.skip("needs micromamba")
     folder = tmp_path_factory.mktemp("dist")
-    python(ROOT / "scripts/build_wheel.py", folder)
-    (path,) = folder.glob("*.whl")
+    python(ROOT / "scripts/build_wheel.py", folder, *portable)
+    (path,) = folder.glob("*manylinux_2_17*.whl" if portable else "*.whl")
     return path
 
 
@@ -61,6 +70,7 @@ def test_a_cmake_project_links_against_an_installed_copy_that_was_moved(outside,
 def test_the_wheel_is_small_and_complete(wheel):
     assert "manylinux" in wheel.name
     assert wheel.name.startswith(f"camshaft-{camshaft.__version__}-")
+    assert ("-cp312-abi3-" if sys.version_info >= (3, 12) else "-cp311-cp311-") in wheel.name
     assert wheel.stat().st_size < 30e6
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
@@ -70,6 +80,11 @@ def test_the_wheel_is_small_and_complete(wheel):
 
 def test_the_wheel_works_in_a_clean_environment(wheel, outside, tmp_path):
     install_and_run(outside, tmp_path, wheel)
+    assert "PASSED" in outside("env/bin/camshaft-trtexec", "--onnx=model.onnx", "--shapes=x:1x3x4x4", "--duration=0")
+    outside("env/bin/camshaft", "inspect", "model.plan", "--html", "page.html")
+    # An exception must cross from one binary to the next, though each may have a C++ library of its own.
+    catch = "import camshaft.trt\ntry: camshaft.load('x.npy')\nexcept camshaft.Error as error: print(error)"
+    assert "x.npy" in outside("env/bin/python", "-c", catch)
     loaded = outside("env/bin/python", "-c", "import camshaft; print(open('/proc/self/maps').read())").split()
     libraries = [path for path in loaded if any(name in path for name in ("libcamshaft", "libfmt", "libhwy"))]
     assert libraries
