@@ -1,5 +1,6 @@
 """The manual's code samples and the examples run as written."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -54,6 +55,30 @@ def test_command_samples(page):
     assert lines
     for line in lines:
         assert python("-m", *shlex.split(line, comments=True)).stdout
+
+
+def test_the_guide_to_extending_quotes_the_sources():
+    blocks = code_blocks("docs/extending.md", "cpp")
+    assert blocks
+    for block in blocks:
+        heading, _, code = block.partition("\n")
+        source = (ROOT / heading.removeprefix("// ")).read_text()
+        for excerpt in code.split("\n\n"):
+            assert " ".join(excerpt.split()) in " ".join(source.split()), heading
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_and_paths_lead_somewhere(page):
+    text = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+    for path in re.findall(r"`((?:src|tests|bench|examples|scripts|compat)/[\w./]+)`", text):
+        assert (ROOT / path).exists()
+    assert page.name == "README.md" or f"(docs/{page.name})" in (ROOT / "README.md").read_text()
 
 
 def test_the_hand_written_example():

@@ -7,6 +7,7 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -152,6 +153,15 @@ def test_every_port_is_on_loopback_or_asks_for_the_token(server):
             with pytest.raises(grpc.RpcError) as refused:
                 channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", timeout=60)
             assert refused.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_a_private_ray_has_the_file_that_keeps_it_from_asking_which_cloud_it_is_in(server):
+    (head,) = (pid for pid, line in server.hosts.processes().items() if "dashboard/dashboard.py" in line)
+    variables = dict(each.partition("=")[::2] for each in Path(f"/proc/{head}/environ").read_text().split("\0"))
+    users_home = server.hosts.environment["HOME"]
+    assert variables["HOME"] != users_home
+    assert Path(variables["HOME"], "ray_bootstrap_config.yaml").is_file()
+    assert variables["PYTHONUSERBASE"] == f"{users_home}/.local"
 
 
 def test_ray_refuses_a_program_without_the_token(server):

@@ -5,11 +5,14 @@ import math
 import os
 import re
 import secrets
+import site
 import socket
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import camshaft
@@ -51,6 +54,35 @@ def _prepare_private_ray(settings: Settings) -> None:
     os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")  # Ray's own is too short for a busy machine.
     if "RAY_AUTH_TOKEN_PATH" not in os.environ:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+
+
+def _start_private_ray(ray: Any, folder: str) -> None:
+    """Even with reports off, a head asks the clouds' metadata services where it is, unless its home has this file."""
+    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    home = Path.home()
+    kept = {"PYTHONUSERBASE": site.getuserbase(), "XDG_CACHE_HOME": str(home / ".cache")}
+    os.environ.update({name: path for name, path in kept.items() if not os.environ.get(name)}, HOME=folder)
+    try:
+        # With CPUs to hand out, Ray would start an idle worker for each.
+        ray.init("local", num_cpus=0, include_dashboard=False, logging_level=logging.WARNING)
+    finally:
+        os.environ["HOME"] = str(home)
+
+
+@contextmanager
+def _connection(ray: Any, address: str | None) -> Iterator[None]:
+    """One that the caller already has is used, and left open."""
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            try:
+                if address is None:
+                    _start_private_ray(ray, stack.enter_context(tempfile.TemporaryDirectory(prefix="camshaft-ray-")))
+                else:
+                    ray.init(address, logging_level=logging.WARNING)
+            except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+                raise Error(f"cannot {f'join Ray at {address}' if address else 'start Ray'}: {error}") from None
+            stack.callback(ray.shutdown)
+        yield
 
 
 def _share_machine(settings: Settings, replicas: int) -> Settings:
@@ -113,24 +145,14 @@ def serve(plans: Mapping[str, _checks.Path], settings: Settings | None = None) -
     contents = {name: _read_plan(name, plan) for name, plan in plans.items()}
     if settings.device == "auto":
         settings = replace(settings, device=os.environ.get("CAMSHAFT_DEVICE") or "auto")
-    where: dict[str, Any] = {"address": settings.address}
     if settings.address is None:
         settings = _share_machine(settings, len(plans) * settings.replicas)
         _prepare_private_ray(settings)
-        # With CPUs to hand out, Ray would start an idle worker for each.
-        where = {"address": "local", "num_cpus": 0, "include_dashboard": False}
     _output.optional("ray.serve", '"camshaft[serve]"')
     ray = sys.modules["ray"]
     logging.getLogger("ray.serve").setLevel(logging.WARNING)
-    was_connected = ray.is_initialized()
-    try:
-        if not was_connected:
-            ray.init(**where, logging_level=logging.WARNING)
-    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        raise Error(
-            f"cannot {f'join Ray at {settings.address}' if settings.address else 'start Ray'}: {error}"
-        ) from None
-    try:
+    with _connection(ray, settings.address), ExitStack() as stack:
+        stack.callback(_withdraw, ray, list(plans))
         if settings.address is not None:
             settings = _share_cluster(settings, ray.cluster_resources().get("GPU", 0))
         http = {"host": settings.host, "port": settings.port, "request_timeout_s": settings.timeout_s}
@@ -140,9 +162,3 @@ def serve(plans: Mapping[str, _checks.Path], settings: Settings | None = None) -
         except (RuntimeError, ray.exceptions.RayError, ray.serve.exceptions.RayServeException) as error:
             raise Error(f"Ray Serve could not deploy the plans: {error}") from None
         yield f"http://{f'[{settings.host}]' if ':' in settings.host else settings.host}:{settings.port}"
-    finally:
-        try:
-            _withdraw(ray, list(plans))
-        finally:
-            if not was_connected:
-                ray.shutdown()
