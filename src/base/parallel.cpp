@@ -5,44 +5,19 @@
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
-#include <cstdio>
 #include <exception>
 #include <mutex>
-#include <string>
 #include <system_error>
 #include <thread>
 #include <vector>
 
+#include "base/cgroup.h"
+
 namespace camshaft::core {
-namespace {
-
-std::string first_line(const char* path) {
-  std::string line(64, '\0');
-  if (FILE* file = std::fopen(path, "re")) {
-    line.resize(std::fread(line.data(), 1, line.size(), file));
-    std::fclose(file);
-  }
-  return line.c_str();
-}
-
-/// Whole CPUs under the quota of cgroup version 2 or 1, or zero without one.
-long quota_threads() {
-  std::string limits = first_line("/sys/fs/cgroup/cpu.max");
-  if (limits.empty()) {
-    limits = first_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + first_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
-  }
-  char* rest = nullptr;
-  const long quota = std::strtol(limits.c_str(), &rest, 10);
-  const long period = std::strtol(rest, nullptr, 10);
-  return quota > 0 && period > 0 ? std::max(quota / period, 1L) : 0;
-}
-
-}  // namespace
-
 int usable_threads() {
   cpu_set_t mask;
   long threads = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : std::thread::hardware_concurrency();
-  static const long quota = quota_threads();
+  static const long quota = quota_threads("/");
   if (quota > 0) threads = std::min(threads, quota);
   return static_cast<int>(std::max(threads, 1L));
 }

@@ -1,6 +1,7 @@
 #include "backends/cpu/pool.h"
 
 #include <gtest/gtest.h>
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -9,8 +10,14 @@
 #include <atomic>
 #include <chrono>
 #include <ctime>
+#include <filesystem>
+#include <fstream>
+#include <map>
 #include <thread>
 #include <vector>
+
+#include "backends/cpu/cpu.h"
+#include "base/cgroup.h"
 
 namespace camshaft::core::cpu {
 namespace {
@@ -91,6 +98,48 @@ TEST(ThreadPool, SleepsWhenIdleAndWakes) {
   std::this_thread::sleep_for(200ms);
   EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 50);
   EXPECT_TRUE(gets_help());
+}
+
+TEST(ThreadPool, FollowsTheAffinityMask) {
+  std::thread([] {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+    EXPECT_EQ(make_backend()->device().processors, 1);
+    EXPECT_EQ(make_backend(3)->device().processors, 3);
+  }).join();
+}
+
+long quota_with(const std::map<std::string, std::string>& files) {
+  const std::filesystem::path root = testing::TempDir() + "camshaft_quota_" + std::to_string(getpid());
+  for (const auto& [name, text] : files) {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text;
+  }
+  const long threads = quota_threads(root.string());
+  std::filesystem::remove_all(root);
+  return threads;
+}
+
+TEST(ThreadPool, FollowsTheTightestCgroupQuota) {
+  const std::string own = "proc/self/cgroup", top = "sys/fs/cgroup/";
+  EXPECT_EQ(quota_with({}), 0);
+  EXPECT_EQ(quota_with({{own, "0::/\n"}, {top + "cpu.max", "max 100000\n"}}), 0);
+  EXPECT_EQ(quota_with({{own, "0::/\n"}, {top + "cpu.max", "250000 100000\n"}}), 2);
+  EXPECT_EQ(quota_with({{top + "cpu.max", "20000 100000\n"}}), 1);
+  EXPECT_EQ(quota_with({{own, "0::/a/b/c\n"},
+                        {top + "a/cpu.max", "300000 100000\n"},
+                        {top + "a/b/cpu.max", "800000 100000\n"},
+                        {top + "a/b/c/cpu.max", "max 100000\n"},
+                        {top + "other/cpu.max", "100000 100000\n"}}),
+            3);
+  EXPECT_EQ(quota_with({{own, "5:cpuset:/x\n4:cpu,cpuacct:/job\n"},
+                        {top + "cpu/cpu.cfs_quota_us", "-1\n"},
+                        {top + "cpu/cpu.cfs_period_us", "100000\n"},
+                        {top + "cpu/job/cpu.cfs_quota_us", "200000\n"},
+                        {top + "cpu/job/cpu.cfs_period_us", "50000\n"}}),
+            4);
 }
 
 TEST(ThreadPool, SurvivesFork) {
