@@ -4,6 +4,7 @@ project(Camshaft VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "An inference compiler 
 option(CAMSHAFT_TESTS "Build the C++ tests" OFF)
 option(CAMSHAFT_FUZZERS "Build the fuzzers, which need Clang" OFF)
 option(CAMSHAFT_PORTABLE "Take only headers from this system, for a compiler that has a C library of its own" OFF)
+option(CAMSHAFT_ONEDNN "Let oneDNN compete on the CPU, if it is found" ON)
 option(CAMSHAFT_PYTHON "Build the Python extension" OFF)
 option(CAMSHAFT_WERROR "Make warnings errors" OFF)
 

@@ -71,7 +71,7 @@ Precision Optimizer::supported_precision() const {
   Precision precision = options_.precision;
   if (backends_.device->is_host()) {
     if (precision != Precision::fp32)
-      monitor_.log(Severity::info, "the CPU rounds narrow floats as a GPU would, and computes them in FP32");
+      monitor_.log(Severity::info, "the CPU rounds narrow floats as a GPU would, and sums them in FP32");
     return precision;
   }
   const auto is_fast = [&] {

@@ -21,3 +21,6 @@ foreach(folder ${tests})
   add_test(NAME ${folder} COMMAND test_${folder})
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT CAMSHAFT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 endforeach()
+
+get_property(has_onednn GLOBAL PROPERTY CAMSHAFT_HAS_ONEDNN)
+target_compile_definitions(test_cpu PRIVATE CAMSHAFT_HAS_ONEDNN=$<BOOL:${has_onednn}>)

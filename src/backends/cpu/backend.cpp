@@ -8,6 +8,7 @@
 #include "backends/cpu/expr/program.h"
 #include "backends/cpu/implementation.h"
 #include "backends/cpu/pool.h"
+#include "backends/cpu/vendor/onednn.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "ops/matmul.h"
@@ -22,7 +23,7 @@ namespace {
 constexpr const Implementation* kImplementations[] = {CAMSHAFT_CPU_IMPLEMENTATIONS(CAMSHAFT_ADDRESS)};
 
 /// Timings made by other code do not carry over. Raise this when kernels change speed.
-constexpr int kKernelRevision = 1;
+constexpr int kKernelRevision = 2;
 
 std::string processor_name() {
   std::ifstream file("/proc/cpuinfo");
@@ -42,6 +43,17 @@ const Simd& choose_simd(std::string name) {
   if (supported_simd().empty()) fail("this processor lacks SSSE3, which the CPU back end needs");
   fail("this processor cannot run the instruction set \"{}\"; set CAMSHAFT_CPU_ISA to one of {}, or unset it", name,
        join(instruction_sets()));
+}
+
+/// Whether oneDNN is worth timing for a layer that our best tactic does in about `microseconds`.
+bool libraries_compete(double microseconds) {
+  // Calling it takes a few microseconds, and making its kernel many thousand.
+  constexpr double kLeastMicroseconds = 30;
+  const char* variable = std::getenv("CAMSHAFT_CPU_LIBRARIES");
+  const std::string_view setting = variable != nullptr && *variable != 0 ? variable : "auto";
+  if (setting == "all" || setting == "none") return setting == "all";
+  if (setting != "auto") fail("CAMSHAFT_CPU_LIBRARIES is \"{}\", and must be auto, all or none", setting);
+  return microseconds >= kLeastMicroseconds;
 }
 
 class CpuQueue : public HostQueue {
@@ -78,6 +90,13 @@ class CpuBackend : public HostBackend {
         result.push_back({std::string(implementation->name), offer.variant, cost, offer.trusted, offer.knobs});
       }
     }
+    double least = INFINITY;
+    for (const Tactic& tactic : result) least = std::min(least, tactic.cost);
+    if (result.empty() || !libraries_compete(least)) return result;
+    // Just above our best, so that it is timed but never chosen untimed.
+    for (const Offer& offer : onednn_implementation.offers(machine_, problem, symbols)) {
+      result.push_back({std::string(onednn_implementation.name), offer.variant, least * 1.001 + 1e-6});
+    }
     return result;
   }
 
@@ -86,6 +105,9 @@ class CpuBackend : public HostBackend {
 
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
     reserve_threads(machine_.threads);
+    if (request.tactic.implementation == onednn_implementation.name) {
+      return onednn_implementation.kernel(machine_, request);
+    }
     for (const Implementation* implementation : kImplementations) {
       if (implementation->name == request.tactic.implementation) return implementation->kernel(machine_, request);
     }

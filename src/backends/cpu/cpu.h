@@ -8,7 +8,8 @@
 
 namespace camshaft::core::cpu {
 
-/// The instruction sets that this machine can run, best first: "avx512", "avx2", "portable".
+/// The instruction sets that this machine can run, best first, out of "avx512_amx", "avx512_bf16", "avx512_vnni",
+/// "avx512", "avx2_vnni", "avx2" and "portable".
 std::vector<std::string> instruction_sets();
 
 /// Zero threads means all usable ones. An empty `instruction_set` means $CAMSHAFT_CPU_ISA, else the best.

@@ -39,8 +39,9 @@ struct Implementation {
 
 // clang-format off
 #define CAMSHAFT_CPU_IMPLEMENTATIONS(X) \
-  X(pointwise) X(sequence) X(gemm) X(int8) X(winograd) X(depthwise) X(conv_transpose) X(pooling) X(normalise) X(reduce) \
-  X(attention) X(gather) X(scatter) X(non_zero) X(ordering) X(bit_cast) X(suppress) X(entropy) X(chain)
+  X(pointwise) X(sequence) X(gemm) X(int8) X(bf16) X(winograd) X(depthwise) X(conv_transpose) X(pooling) \
+  X(normalise) X(reduce) X(attention) X(gather) X(scatter) X(non_zero) X(ordering) X(bit_cast) X(suppress) \
+  X(entropy) X(chain)
 // clang-format on
 
 #define CAMSHAFT_DECLARE(name) extern const Implementation name##_implementation;

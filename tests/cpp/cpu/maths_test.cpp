@@ -35,7 +35,8 @@ TEST(VectorMaths, StaysWithinItsBounds) {
     evaluate(expr, {&x, 1}, nullptr, expected);
     for (const Simd& simd : supported_simd()) {
       const auto block = [](const Tensor& t) { return Block{static_cast<std::byte*>(t.data()), 0}; };
-      arithmetic_loop(simd, bound.opcode, DType::f32)({block(actual), {block(x)}, 1, x.size()});
+      const Block input = block(x);
+      arithmetic_loop(simd, bound.opcode, DType::f32)({block(actual), &input, 1, x.size()});
       for (int64_t i = 0; i < x.size(); ++i) {
         const double want = expected.as<float>()[i], got = actual.as<float>()[i];
         if (got == want || (std::isnan(got) && std::isnan(want))) continue;

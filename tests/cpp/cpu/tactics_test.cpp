@@ -79,6 +79,13 @@ TEST_F(Cpu, Depthwise) {
     output(relu6(depthwise(x, taps, square(2, taps / 2))));
   }
   output(ops::to_channels_first(b, silu(depthwise(x, 3, square(1, 2, 2)))));
+  output(silu(depthwise(x, 3, square(1, 1))));
+  output(ops::cast(b, depthwise(x, 3, {{3, 1}, {1, 1}, {0, 1}, {1, 1}}), bf16));
+  const Value wider = input(f32, {1, 70, 30, 40});
+  for (const int64_t stride : {1, 2}) {
+    output(depthwise(wider, 3, square(stride, 0)));
+    output(depthwise(wider, 3, {{stride, stride}, {1, 1}, {1, 0}, {0, 1}}));
+  }
   check({{14}, {1}, {6}, {37}, {130}}, {{"cpu", "", "depthwise"}});
 }
 
@@ -120,6 +127,108 @@ TEST_F(Cpu, EightBitProducts) {
     output(type == u8 ? requantised(sums) : ops::apply(b, Opcode::mul, ops::cast(b, sums, f32), 0.5));
   }
   check({{}}, {{"cpu", "avx", "int8"}, {"cpu", "", "depthwise"}});
+}
+
+// Every pair of these is too large for the byte instruction of processors without VNNI, or at its limit.
+TEST_F(Cpu, EightBitExtremesAreExact) {
+  const Value extremes = weights(i8, {132, 70}, -128, 128);
+  for (const Value filter : {extremes, weights(i8, {132, 16}, -128, -127), weights(i8, {132, 16}, 127, 128)}) {
+    output(ops::matmul(b, cycling(u8, {7, 132}, {255, 255, 254, 255, 1, 255, 2, 128, 128, 129, 0}), filter));
+    output(ops::matmul(b, cycling(i8, {7, 132}, {-128, -128, 127, 127, -127, -1, -64, -64, 64, 64, 65}), filter));
+  }
+  check({{}}, {{"cpu", "avx", "int8"}});
+}
+
+TEST_F(Cpu, EightBitWinogradIsExact) {
+  const auto sums = [&](Value x, const Ints& shape, double low, double high) {
+    return b.add1(ops::Conv{square(1, 1)}, {x, weights(i8, shape, low, high)});
+  };
+  output(sums(input(u8, {2, 9, 14, 32}, 0, 256), {80, 3, 3, 32}, -128, 128));
+  output(ops::cast(b, sums(input(i8, {1, 30, 29, 32}, -128, 128), {16, 3, 3, 32}, -128, 128), f32));
+  output(sums(cycling(u8, {1, 7, 7, 32}, {255, 0}, 32), {16, 3, 3, 32}, -128, -127));
+  // The first sums are just within its range, and the second beyond it.
+  output(sums(cycling(u8, {1, 3, 3, 128}, {255}), {16, 3, 3, 128}, -114, -113));
+  output(sums(cycling(u8, {1, 3, 3, 128}, {255}), {16, 3, 3, 128}, -115, -114));
+  check({{}}, {{"cpu", "avx", "int8"}});
+}
+
+TEST_F(Cpu, NarrowProductsOfAnyHeight) {
+  const Dim m = b.symbol("m");
+  output(ops::matmul(b, input(u8, {m, 136}, 0, 256), weights(i8, {136, 55}, -128, 128)));
+  output(ops::matmul(b, input(i8, {m, 64}, -128, 128), weights(i8, {64, 176}, -128, 128)));
+  output(ops::cast(b, ops::matmul(b, input(bf16, {m, 70}), weights(bf16, {70, 112})), f32));
+  check({{150}, {0}, {1}, {16}, {17}, {32}, {49}});
+}
+
+TEST_F(Cpu, Bf16Products) {
+  const auto filtered = [&](Value x, const Ints& shape, const ops::Window& window, int64_t groups = 1) {
+    return with_epilogue(b.add1(ops::Conv{window, groups}, {x, weights(bf16, shape)}));
+  };
+  output(with_epilogue(ops::matmul(b, input(bf16, {2, 19, 1100}), weights(bf16, {1100, 70}))));
+  output(ops::matmul(b, input(bf16, {2, 5, 7}), input(bf16, {2, 7, 3})));
+  output(ops::matmul(b, cycling(bf16, {3, 5}, {1, 2, 3, 4, 5, 6, kInfinity, 8, 9, 1, kNaN}), weights(bf16, {5, 40})));
+  output(ops::matmul(b, input(bf16, {3, 6}), cycling(bf16, {6, 40}, {1, 2, 3, kInfinity}, 10)));
+  output(filtered(ops::to_channels_last(b, input(bf16, {1, 3, 9, 9})), {16, 7, 7, 3}, square(2, 3)));
+  output(filtered(input(bf16, {1, 4, 5, 10}), {6, 3, 3, 5}, square(1, 1), 2));
+  output(filtered(input(bf16, {1, 21, 18, 32}), {80, 3, 3, 32}, square(1, 1)));
+  check({{}}, {{"cpu", "avx512_amx", "bf16"}, {"cpu", "avx512_bf16", "bf16"}, {"cpu", "", "winograd"}});
+}
+
+TEST_F(Cpu, NarrowGroups) {
+  const Value x = input(f32, {2, 5, b.symbol("w", 1), 48});
+  for (const int64_t groups : {24, 12, 6, 3}) {
+    output(with_epilogue(conv(x, 48, 3, square(1, 1), groups)));
+    output(conv(x, 48, 3, square(2, 1), groups));
+    output(conv(x, 48, 2, square(1, 2, 2), groups));
+  }
+  output(conv(cycling(f32, {1, 2, 2, 20}, {1, 2, 3, 4, 5, kNaN, 7, 8, 9, 10}), 20, 3, square(1, 1), 5));
+  check({{16}, {1}, {37}}, {{"cpu", "", "depthwise"}});
+}
+
+TEST_F(Cpu, ChainsOfNarrowTypes) {
+  const Value x = input(f32, {1, 60, 60, 3});
+  const ops::Pool pool{ops::Pool::Kind::max, {3, 3}, square(2, 1)};
+  const Value steps = ops::apply(b, Opcode::round, {ops::apply(b, Opcode::mul, conv(x, 40, 3, square(1, 1)), 200)});
+  output(pool, {ops::cast(b, steps, u8)});
+  const Value halves = ops::cast(b, conv(x, 48, 1, square(1, 0)), bf16);
+  output(ops::Conv{square(1, 1), 48}, {halves, weights(bf16, {48, 3, 3, 1})});
+  check({{}}, {{"cpu", "", "chain"}});
+}
+
+TEST_F(Cpu, QuantisingSeries) {
+  using enum Opcode;
+  const auto real = [&](Value steps, double zero, double scale) {
+    return ops::apply(b, mul, ops::apply(b, sub, ops::cast(b, steps, f32), zero), scale);
+  };
+  for (const DType type : {u8, i8}) {
+    const auto quantised = [&](Value x, double zero) {
+      return ops::cast(b, ops::apply(b, add, ops::apply(b, round, {ops::apply(b, div, x, 0.5)}), zero), type);
+    };
+    const Value x = cycling(f32, {5, 149}, {kNaN, -kInfinity, -300, -2.25, -0.0, 0.25, 0.75, 63.6, 127.7, 1e10, 3});
+    const Value residual = real(input(type, {5, 149}, type == u8 ? 0 : -128, 128), 3, 0.125);
+    output(quantised(ops::apply(b, add, {residual, real(quantised(x, 7), 7, 0.5)}), -5));
+    output(ops::cast(b, ops::apply(b, round, {ops::apply(b, mul, x, 2)}), type));
+    output(ops::cast(b, ops::apply(b, mul, {x, weights(f32, {5, 1})}), type));
+  }
+  const Value sums = ops::apply(b, sub, {input(i32, {3, 70}, -1e9, 1e9), weights(i32, {70}, -1e9, 1e9)});
+  const Value halves = ops::cast(b, ops::apply(b, mul, ops::cast(b, sums, f32), 1e-9), bf16);
+  output(ops::apply(b, relu, {ops::apply(b, add, {halves, cycling(bf16, {3, 70}, {kNaN, 1, -kInfinity, 0.5})})}));
+  check();
+}
+
+TEST_F(Cpu, OneDnn) {
+  if (CAMSHAFT_HAS_ONEDNN == 0) GTEST_SKIP() << "the build found no oneDNN";
+  setenv("CAMSHAFT_CPU_LIBRARIES", "all", 1);
+  output(with_epilogue(conv(input(f32, {2, 9, 8, 12}), 20, 3, {{2, 1}, {1, 2}, {1, 0}, {0, 2}}, 2)));
+  output(ops::matmul(b, input(f32, {2, 7, 33}), ops::transpose(b, weights(f32, {20, 33}), {1, 0})));
+  output(with_epilogue(ops::matmul(b, input(bf16, {40, 64}), weights(bf16, {64, 48}))));
+  for (const DType type : {u8, i8}) {
+    const Value x = input(type, {1, 6, 6, 64}, type == u8 ? 0 : -128, type == u8 ? 256 : 128);
+    output(ops::cast(b, b.add1(ops::Conv{square(1, 1)}, {x, weights(i8, {32, 3, 3, 64}, -128, 128)}), f32));
+  }
+  // On the best instruction set only, whose name the others do not start with.
+  check({{}}, {{"cpu", cpu::instruction_sets()[0], "onednn"}});
+  unsetenv("CAMSHAFT_CPU_LIBRARIES");
 }
 
 TEST_F(Cpu, MultiplyAddAndClampAsOneStep) {

@@ -33,7 +33,7 @@ Loop each(F /*function*/) {
 
 template <class T>
 void select_loop(const LoopArguments& arguments) {
-  const auto [condition, a, b] = arguments.in;
+  const Block condition = arguments.in[0], a = arguments.in[1], b = arguments.in[2];
   for (int64_t r = 0; r < arguments.rows; ++r) {
     for (int64_t i = 0; i < arguments.columns; ++i) {
       const T then = a.row<T>(r)[i & a.mask], otherwise = b.row<T>(r)[i & b.mask];

@@ -115,10 +115,10 @@ void copy_block(const Simd& simd, int64_t width, int64_t rows, int64_t columns, 
       copy_bytes(source.data + r * source.row_stride * width, target.data + r * target.row_stride * width,
                  columns * width);
     }
-  } else if (width == 4 && rows >= 4 && source.column_stride == 1 && target.row_stride == 1) {
+  } else if (width == 4 && rows >= 3 && source.column_stride == 1 && target.row_stride == 1) {
     simd.elementwise.transpose(floats(source.data), source.row_stride, floats(target.data), target.column_stride, rows,
                                columns);
-  } else if (width == 4 && columns >= 4 && source.row_stride == 1 && target.column_stride == 1) {
+  } else if (width == 4 && columns >= 3 && source.row_stride == 1 && target.column_stride == 1) {
     simd.elementwise.transpose(floats(source.data), source.column_stride, floats(target.data), target.row_stride,
                                columns, rows);  // NOLINT(readability-suspicious-call-argument)
   } else {

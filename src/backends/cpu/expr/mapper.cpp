@@ -167,8 +167,13 @@ void Mapper::Bound::run_even(const Region& region, Matrix matrix, const int64_t*
 
   const Program& program = mapper_.program_;
   if (program.is_copy() && !transposes_) return program.run(corners.data(), corners[1], region.rows, region.columns);
+  const auto is_adjacent = [](const Strided& corner) { return corner.column_stride == 1; };
+  if (program.streams() && std::all_of(corners.begin(), corners.begin() + count_, is_adjacent)) {
+    return program.run(corners.data(), corners[count_ - 1], region.rows, region.columns);
+  }
   const int64_t size = program.block_size();
-  const int64_t widest = transposes_ ? round_up(size / std::min(region.rows, kSquare), kMaxLanes) : size;
+  const int64_t widest =
+      transposes_ ? std::max(size / std::min(region.rows, kSquare) / kMaxLanes * kMaxLanes, kMaxLanes) : size;
   const int64_t width = std::min({region.columns, widest, size}), height = size / width;
   for (int64_t row = 0; row < region.rows; row += height) {
     for (int64_t column = 0; column < region.columns; column += width) {

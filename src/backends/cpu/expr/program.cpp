@@ -1,9 +1,10 @@
 #include "backends/cpu/expr/program.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <optional>
+
+#include "backends/cpu/expr/series.h"
 
 namespace camshaft::core::cpu {
 namespace {
@@ -17,51 +18,6 @@ bool may_overflow(Opcode opcode) {
   return std::find(kOverflowing.begin(), kOverflowing.end(), opcode) != kOverflowing.end();
 }
 
-/// A run of instructions that the `affine` loop does at once.
-struct Affine {
-  Reg x = -1, factor = -1, addend = -1;
-  float low = -INFINITY, high = INFINITY;
-  std::vector<Reg> members;
-};
-
-/// The longest such run that ends at `last`, given how many instructions read each register.
-Affine match_affine(const Expr& expr, const std::vector<int>& reads, Reg last) {
-  Affine run{last};
-  const auto next_is = [&](Opcode opcode, Reg reg) {
-    return expr[reg].opcode == opcode && (reg == last || reads[reg] == 1);
-  };
-  // Steps back through the current instruction's argument `side`, and returns the other one.
-  const auto take = [&](int side) {
-    const Instruction& instruction = expr[run.members.emplace_back(run.x)];
-    run.x = instruction.args[side];
-    return instruction.args[1 - side];
-  };
-  const auto take_bound = [&](Opcode opcode, float& bound) {
-    for (int side = 0; side < 2 && next_is(opcode, run.x); ++side) {
-      const Instruction& other = expr[expr[run.x].args[1 - side]];
-      if (other.opcode != Opcode::constant || std::isnan(other.real)) continue;
-      bound = static_cast<float>(other.real);
-      take(side);
-      return true;
-    }
-    return false;
-  };
-  const auto take_low = [&] {
-    if (!next_is(Opcode::relu, run.x)) return take_bound(Opcode::max, run.low);
-    take(0);
-    run.low = 0;
-    return true;
-  };
-  if (take_bound(Opcode::min, run.high)) {
-    take_low();
-  } else if (take_low() && take_bound(Opcode::min, run.high)) {
-    run.high = std::max(run.high, run.low);  // The lower bound came last, so it wins.
-  }
-  if (next_is(Opcode::add, run.x)) run.addend = take(next_is(Opcode::mul, expr[run.x].args[0]) ? 0 : 1);
-  if (next_is(Opcode::mul, run.x)) run.factor = take(0);
-  return run;
-}
-
 }  // namespace
 
 /// Emits steps whose slots are step numbers, then gives them registers.
@@ -70,17 +26,20 @@ class ProgramCompiler {
   ProgramCompiler(Program& program, const Expr& expr) : program_(program), expr_(expr), values_(expr.code().size()) {}
 
   void compile(DType result) {
-    find_affine_runs();
+    const std::vector<std::optional<Series>> found = find_series(expr_);
     // Leaves are emitted at their first use, which keeps few registers alive.
     for (Reg reg = 0; reg <= expr_.result(); ++reg) {
-      if (const std::optional<Affine>& run = runs_[reg]) {
-        if (!run->members.empty()) values_[reg] = affine(*run);
+      if (const std::optional<Series>& series = found[reg]) {
+        const DType type = reg == expr_.result() && result == DType::bf16 ? result : carrier(expr_[reg].type);
+        if (!series->members.empty()) values_[reg] = emit(*series, type);
       } else if (info(expr_[reg].opcode).arity > 0) {
         values_[reg] = emit(expr_[reg]);
       }
     }
     const Held last = converted(value(expr_.result()), result);
     program_.steps_.resize(last.step + 1);
+    program_.streams_ = std::none_of(program_.steps_.begin(), program_.steps_.end() - 1,
+                                     [](const Step& step) { return step.kind == Step::Kind::compute; });
     allocate_registers();
   }
 
@@ -92,34 +51,37 @@ class ProgramCompiler {
     DType type = DType::f32;
   };
 
-  void find_affine_runs() {
-    std::vector<int> reads(values_.size());
-    for (const Instruction& instruction : expr_.code()) {
-      for (int k = 0; k < info(instruction.opcode).arity; ++k) ++reads[instruction.args[k]];
+  /// The result has `type`, unless the series ends in a cast.
+  Held emit(const Series& series, DType type) {
+    using Kind = Action::Kind;
+    std::vector<Action> actions = {{.kind = Kind::load, .operand = 0}};
+    actions.insert(actions.end(), series.actions.begin(), series.actions.end());
+    std::vector<Held> inputs(series.operands.size());
+    for (Action& action : actions) {
+      if (action.operand < 0) continue;
+      const Reg reg = series.operands[action.operand];
+      const bool converts = action.kind == Kind::load || action.kind == Kind::add_scaled;
+      Held& input = inputs[action.operand] = converts && is_series_storage(value(reg).type) ? value(reg) : carried(reg);
+      if (input.type != expr_[reg].type && is_integer(input.type)) input = converted(input, DType::f32);
+      action.type = input.type;
     }
-    runs_.resize(values_.size());
-    for (Reg reg = expr_.result(); reg >= 0; --reg) {
-      if (runs_[reg] || carrier(expr_[reg].type) != DType::f32) continue;
-      const Affine run = match_affine(expr_, reads, reg);
-      if (run.members.size() < 2) continue;
-      for (const Reg member : run.members) runs_[member] = member == reg ? run : Affine{};
+    Action store{.kind = Kind::store, .type = type};
+    if (expr_[series.members[0]].type != DType::f32 && expr_[series.members[0]].opcode == Opcode::cast) {
+      store.type = actions.back().type;
+      actions.pop_back();
+      store.rounds = is_integer(store.type) && actions.back().kind == Kind::round;
+      if (store.rounds) actions.pop_back();
     }
+    actions.push_back(store);
+    return add({.loop = program_.simd_->elementwise.series, .actions = actions}, store.type, inputs);
   }
 
-  Held affine(const Affine& run) {
-    const auto argument = [&](Reg reg, double identity) {
-      return reg >= 0 ? carried(reg) : constant({.real = identity});
-    };
-    return add({.low = run.low, .high = run.high, .loop = program_.simd_->elementwise.affine}, DType::f32,
-               {carried(run.x), argument(run.factor, 1), argument(run.addend, -0.0)});
-  }
-
-  Held add(Step step, DType type, std::initializer_list<Held> inputs = {}) {
+  Held add(Step step, DType type, const std::vector<Held>& inputs = {}) {
     const auto slot = [](Held held) { return Program::Slot{held.step, static_cast<int32_t>(size_of(held.type))}; };
     const Held held{static_cast<int32_t>(program_.steps_.size()), type};
     step.out = slot(held);
     for (const Held input : inputs) step.in[step.arity++] = slot(input);
-    program_.steps_.push_back(step);
+    program_.steps_.push_back(std::move(step));
     return held;
   }
 
@@ -150,7 +112,7 @@ class ProgramCompiler {
     return add({.kind = Step::Kind::constant, .item = item}, carrier(instruction.type));
   }
 
-  Held apply(Opcode opcode, DType argument_type, DType type, std::initializer_list<Held> inputs) {
+  Held apply(Opcode opcode, DType argument_type, DType type, const std::vector<Held>& inputs) {
     const Held held = add({.loop = arithmetic_loop(*program_.simd_, opcode, argument_type)}, carrier(type), inputs);
     return is_integer(type) && may_overflow(opcode) ? converted(held, type) : held;
   }
@@ -223,7 +185,6 @@ class ProgramCompiler {
   Program& program_;
   const Expr& expr_;
   std::vector<Held> values_;
-  std::vector<std::optional<Affine>> runs_;  // At its last instruction. Its others have an empty one.
 };
 
 Program::Program(const Simd& simd, const Expr& expr, DType result) : simd_(&simd) {
@@ -248,20 +209,15 @@ Block Program::fetch(Strided source, Block spare, int64_t width, int64_t rows, i
 }
 
 void Program::compute(const Step& step, const Block* blocks, int64_t rows, int64_t columns) {
-  LoopArguments arguments;
-  arguments.out = blocks[step.out.index];
-  bool gapless = arguments.out.pitch == columns * step.out.width;
+  const Block& out = blocks[step.out.index];
+  std::array<Block, kMaxLoopInputs> inputs;
+  bool gapless = out.pitch == columns * step.out.width;
   for (int32_t k = 0; k < step.arity; ++k) {
-    const Block& in = arguments.in[k] = blocks[step.in[k].index];
+    const Block& in = inputs[k] = blocks[step.in[k].index];
     gapless &= in.mask != 0 ? in.pitch == columns * step.in[k].width : in.pitch == 0;
   }
-  arguments.rows = gapless ? 1 : rows;
-  arguments.columns = gapless ? rows * columns : columns;
-  arguments.from = step.from;
-  arguments.to = step.to;
-  arguments.low = step.low;
-  arguments.high = step.high;
-  step.loop(arguments);
+  if (gapless) columns *= rows, rows = 1;
+  step.loop({out, inputs.data(), rows, columns, step.from, step.to, step.actions.data()});
 }
 
 void Program::run(const Strided* sources, Strided result, int64_t rows, int64_t columns) const {

@@ -27,6 +27,8 @@ class Program {
   int64_t block_size() const { return block_size_; }
   /// Whether it only moves its one source, so that blocks may have any size.
   bool is_copy() const { return steps_.size() == 1 && steps_[0].kind == Step::Kind::fetch; }
+  /// Whether it needs no registers when all columns are adjacent, so that such blocks may have any size.
+  bool streams() const { return streams_; }
   int64_t result_width() const { return steps_.back().out.width; }
 
   /// Computes one block. `result` may be exactly where a source is.
@@ -44,10 +46,10 @@ class Program {
     DType from = DType::f32, to = DType::f32;
     int32_t arity = 0;
     int32_t item = 0;  ///< The source or constant.
-    float low = 0, high = 0;
     Loop loop = nullptr;
     Slot out;
-    std::array<Slot, 3> in = {};
+    std::array<Slot, kMaxLoopInputs> in = {};
+    std::vector<Action> actions = {};
   };
   using Splat = std::array<uint64_t, kMaxLanes / 2>;
 
@@ -60,6 +62,7 @@ class Program {
   std::vector<Splat> constants_;
   size_t registers_ = 0;
   int64_t block_size_ = 0, register_bytes_ = 0;
+  bool streams_ = false;
 };
 
 }  // namespace camshaft::core::cpu

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/parts/operands.h"
+#include "ops/conv.h"
 
 namespace camshaft::core::cpu {
 namespace {
@@ -43,6 +44,24 @@ DType sum_type(const Problem& problem) {
 }
 
 }  // namespace
+
+Problem with_real_sums(Problem problem) {
+  if (is_float(problem.inputs[0].dtype)) return problem;
+  Expr expr;
+  const Reg sum = expr.acc(DType::f32);
+  std::vector<Reg> moved;
+  for (Instruction instruction : problem.epilogue.code()) {
+    // An empty pooling window gives -infinity, which only the cast makes the least byte.
+    const bool is_undone = instruction.opcode == Opcode::cast && instruction.type == DType::f32 &&
+                           problem.epilogue[instruction.args[0]].opcode == Opcode::acc && !problem.op.is<ops::Pool>();
+    for (Reg& argument : instruction.args) argument = argument >= 0 ? moved[argument] : argument;
+    moved.push_back(instruction.opcode == Opcode::acc ? expr.cast(sum, instruction.type)
+                    : is_undone                       ? sum
+                                                      : expr.add(instruction));
+  }
+  problem.epilogue = expr.finish(moved.back());
+  return problem;
+}
 
 Epilogue::Epilogue(const Simd& simd, const Problem& problem, bool in_registers)
     : clamp_{.low = -INFINITY, .high = INFINITY},

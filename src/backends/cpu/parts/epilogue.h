@@ -8,6 +8,9 @@
 
 namespace camshaft::core::cpu {
 
+/// `problem` with an epilogue that starts from FP32, for kernels that compute small integers exactly in that.
+Problem with_real_sums(Problem problem);
+
 class Epilogue {
  public:
   /// Without `in_registers`, kernels get an empty `Finish`.
@@ -15,6 +18,7 @@ class Epilogue {
 
   /// Whether kernels write to the output itself, and need no scratch memory.
   bool is_direct() const { return pitch_.has_value(); }
+  bool adds_residual() const { return residual_.has_value(); }
   bool interprets() const { return rest_.has_value(); }
 
   /// Where a kernel puts a region's sums, and what it does to them first.

@@ -134,7 +134,6 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
                 .b = weights(panel, block),
                 .c = static_cast<std::byte*>(product.c) + column * width_,
                 .c_pitch = product.c_pitch,
-
                 .columns = panel.columns,
                 .accumulate = product.accumulate || block.tap > 0 || block.step > 0,
                 .is_cold = true,
@@ -165,15 +164,18 @@ double Gemm::effort(int64_t rows, const Panels& panels) const {
          (static_cast<double>(last) * panel_effort(panels.width) + panel_effort(panels[last].padded));
 }
 
-Split choose_split(const Machine& machine, int64_t batches, int64_t rows, int64_t row_bytes, const Panels& panels) {
+Split choose_split(const Machine& machine, int64_t batches, int64_t rows, int64_t row_bytes, const Panels& panels,
+                   const TileLoops* loops) {
   constexpr double kTaskMicroseconds = 0.3, kForkMicroseconds = 1.5;
   const int64_t count = panels.count(), threads = machine.threads;
   const double panel_size = static_cast<double>(panels.elements()) / static_cast<double>(count);
+  const double flops = machine.flops() * (loops != nullptr ? loops->speed : 1);
+  const int64_t grain = loops != nullptr ? loops->row_grain : 1;
   const auto time_of = [&](Split split) {
-    const auto height = static_cast<double>(ceil_div(rows, split.row_blocks));
+    const auto height = static_cast<double>(round_up(ceil_div(rows, split.row_blocks), grain));
     const double weights = static_cast<double>(ceil_div(count, split.panel_blocks)) * panel_size;
     const double bytes = height * static_cast<double>(row_bytes) + weights * sizeof(float);
-    const double task = 2 * std::max(height, 4.0) * weights / machine.flops() + bytes / (2 * Machine::cache_bytes());
+    const double task = 2 * std::max(height, 4.0) * weights / flops + bytes / (2 * Machine::cache_bytes());
     const int64_t tasks = batches * split.row_blocks * split.panel_blocks;
     // Threads do not run evenly, which costs a part of the last task.
     const double rounds = static_cast<double>(ceil_div(tasks, threads)) + (tasks > 1 ? 0.25 : 0);

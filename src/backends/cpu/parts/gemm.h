@@ -68,7 +68,9 @@ class Gemm {
   Gemm(const Simd& simd, DType type);
 
   int64_t element_width() const { return width_; }
-  int64_t tile_rows() const { return tile_rows_[vectors_ - 1]; }
+  const TileLoops& loops() const { return *loops_; }
+  /// Rows are best taken in multiples of this.
+  int64_t tile_rows() const { return std::max(tile_rows_[vectors_ - 1], loops_->row_grain); }
   Panels panels(int64_t groups, int64_t group_columns, int64_t depth) const {
     return {groups, group_columns, depth, vectors_ * lanes_, lanes_};
   }
@@ -96,7 +98,8 @@ struct Split {
   int64_t row_blocks = 1, panel_blocks = 1;
 };
 /// `row_bytes` is what one row brings into the cache.
-Split choose_split(const Machine& machine, int64_t batches, int64_t rows, int64_t row_bytes, const Panels& panels);
+Split choose_split(const Machine& machine, int64_t batches, int64_t rows, int64_t row_bytes, const Panels& panels,
+                   const TileLoops* loops = nullptr);
 
 /// The start of part `index` when `count` things are cut into `parts`, at multiples of `grain` where parts are long.
 inline int64_t part_start(int64_t count, int64_t parts, int64_t index, int64_t grain = 1) {

@@ -112,7 +112,9 @@ void Staged::fill(const Launch& launch, std::byte* location) const {
 
 Packed::Packed(const Machine& machine, const KernelRequest& request, size_t index, const View& view, const Axes& axes,
                const Panels& panels, std::optional<DType> as)
-    : threads_(machine.threads),
+    : index_(index),
+      is_in_epilogue_(request.problem.epilogue.loads(static_cast<int64_t>(index))),
+      threads_(machine.threads),
       width_(width_of(as.value_or(carrier(request.problem.inputs[index].dtype)))),
       reader_(reader_of(machine.simd, request.problem.inputs, index, view, axes, as)) {
   const Tensor* constant = index < request.constants.size() ? request.constants[index] : nullptr;
@@ -143,6 +145,19 @@ void Packed::pack(std::span<void* const> inputs, Symbols symbols, const Panels& 
       panels.pack(source, batch * panels.depth, i % count, location + batch * panels.elements() * width_, width_);
     }
   });
+}
+
+Factors::Bound::Bound(const Factors& factors, const Launch& launch, const Panels& panels, int64_t batches,
+                      Carver& workspace)
+    : factors_(factors),
+      launch_(launch),
+      panels_(panels),
+      input_(factors.input.locate(launch, workspace)),
+      weights_(factors.weights.locate(panels, batches, workspace)) {}
+
+void Factors::Bound::fill() const {
+  factors_.input.fill(launch_, input_);
+  factors_.weights.fill(launch_, panels_, weights_);
 }
 
 }  // namespace camshaft::core::cpu

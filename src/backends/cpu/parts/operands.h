@@ -48,17 +48,43 @@ class Packed {
   Packed(const Machine& machine, const KernelRequest& request, size_t index, const View& view, const Axes& axes,
          const Panels& panels, std::optional<DType> as = {});
 
-  bool is_constant() const { return memory_ != nullptr; }
+  /// Whether the kernel has no more use for that input.
+  bool replaces(size_t index) const { return index == index_ && memory_ != nullptr && !is_in_epilogue_; }
   std::byte* locate(const Panels& panels, int64_t batches, Carver& workspace) const;
   void fill(const Launch& launch, const Panels& panels, std::byte* location) const;
 
  private:
   void pack(std::span<void* const> inputs, Symbols symbols, const Panels& panels, std::byte* location) const;
 
+  size_t index_;
+  bool is_in_epilogue_;
   int threads_;
   int64_t width_;
   Mapper reader_;
   std::shared_ptr<void> memory_;
+};
+
+/// The first two inputs of a product or convolution.
+struct Factors {
+  Staged input;
+  Packed weights;
+
+  /// Where they are in one launch.
+  class Bound {
+   public:
+    Bound(const Factors& factors, const Launch& launch, const Panels& panels, int64_t batches, Carver& workspace);
+
+    /// Makes the copies that are needed.
+    void fill() const;
+    std::byte* input() const { return input_; }
+    std::byte* weights() const { return weights_; }
+
+   private:
+    const Factors& factors_;
+    const Launch& launch_;
+    Panels panels_;
+    std::byte *input_, *weights_;
+  };
 };
 
 /// Whether an input can be packed ahead: it is constant, and no symbol changes which elements are read.

@@ -29,6 +29,7 @@ class SizedKernel : public Base {
 
   bool packs([[maybe_unused]] size_t input) const override {
     if constexpr (requires { setup_.packs(input); }) return setup_.packs(input);
+    if constexpr (requires { setup_.factors; }) return setup_.factors.weights.replaces(input);
     return false;
   }
 

@@ -20,6 +20,12 @@ Geometry::Geometry(const ops::Window& window, std::span<const Dim> taps, const V
   }
 }
 
+bool pools_bytes(const Problem& problem) {
+  const auto* pool = problem.op.as<ops::Pool>();
+  if (pool == nullptr || pool->kind != ops::Pool::Kind::max) return false;
+  return problem.inputs[0].dtype == DType::u8 || problem.inputs[0].dtype == DType::i8;
+}
+
 int64_t pixels_per_task(const Geometry& geometry, int64_t effort, int threads) {
   constexpr int64_t kLeastEffort = 8192;
   const int64_t row = geometry.x.out;

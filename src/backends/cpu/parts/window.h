@@ -6,6 +6,7 @@
 
 #include "ir/view.h"
 #include "ops/conv.h"
+#include "runtime/problem.h"
 
 namespace camshaft::core::cpu {
 
@@ -67,6 +68,9 @@ struct Geometry {
 
 /// The taps of convolution weights [K, taps..., C / groups].
 inline std::span<const Dim> taps_of(const Shape& weights) { return std::span(weights).subspan(1, weights.size() - 2); }
+
+/// Whether it takes the largest of some bytes, which FP32 loops can do.
+bool pools_bytes(const Problem& problem);
 
 /// The output pixels in each task of a window op that costs `effort` vector operations for each pixel.
 int64_t pixels_per_task(const Geometry& geometry, int64_t effort, int threads);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 
@@ -34,6 +35,13 @@ class Slots {
   Slots() = default;
   Slots(Carver& workspace, int threads, size_t bytes_each)
       : pitch_(round_up(static_cast<int64_t>(bytes_each), 128)), first_(workspace.take(pitch_ * threads)) {}
+  /// With room in each for what `cut(carver)` takes.
+  template <std::invocable<Carver&> Cut>
+  Slots(Carver& workspace, int threads, const Cut& cut) {
+    Carver sizer;
+    cut(sizer);
+    *this = Slots(workspace, threads, sizer.used());
+  }
 
   std::byte* operator[](int slot) const { return first_ + slot * pitch_; }
 

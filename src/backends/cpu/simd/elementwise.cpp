@@ -5,10 +5,14 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/elementwise.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/simd/convert-inl.h"
 #include "backends/cpu/simd/maths-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::core::cpu::CAMSHAFT_ISA {
+
+void run_series(const LoopArguments& arguments);
+
 namespace {
 
 HWY_INLINE V truth(hn::Mask<hn::ScalableTag<float>> mask) {
@@ -44,11 +48,6 @@ HWY_INLINE void for_each_vector(const LoopArguments& arguments, const Function& 
 template <int kArity, V (*kFunction)(V, V, V)>
 void loop(const LoopArguments& arguments) {
   for_each_vector<kArity>(arguments, [](V a, V b, V c) HWY_ATTR { return kFunction(a, b, c); });
-}
-
-void affine(const LoopArguments& arguments) {
-  const V low = splat(arguments.low), high = splat(arguments.high);
-  for_each_vector<3>(arguments, [=](V a, V b, V c) HWY_ATTR { return at_most(at_least(a * b + c, low), high); });
 }
 
 /// A function of x in two passes over each piece of a row: `kFirst(x)`, then `kSecond(x, that)`. Done in one, its chain
@@ -92,7 +91,7 @@ HWY_INLINE V quotient(V x, V divisor) { return x / divisor; }
   X(relu, 1, at_least(a, splat(0)))          \
   X(floor, 1, hn::CopySign(hn::Floor(a), a)) \
   X(ceil, 1, hn::CopySign(hn::Ceil(a), a))   \
-  X(round, 1, hn::CopySign(hn::Round(a), a)) \
+  X(round, 1, round_to_even(a))              \
   X(sqrt, 1, hn::Sqrt(a))                    \
   X(rsqrt, 1, splat(1) / hn::Sqrt(a))        \
   X(exp, 1, exp(a))                          \
@@ -131,27 +130,14 @@ Loop for_opcode(Opcode opcode, DType type) {
   return opcode == Opcode::silu ? two_passes<logistic_divisor, quotient> : nullptr;
 }
 
-template <class T>
-HWY_INLINE V load_as_float(const T* source) {
-  if constexpr (std::is_same_v<T, int32_t>) {
-    return hn::ConvertTo(df, hn::LoadU(di, source));
-  } else {
-    return hn::ConvertTo(df, hn::PromoteTo(di, hn::LoadU(hn::Rebind<T, hn::ScalableTag<float>>(), source)));
-  }
-}
-
 template <class From, class To>
 HWY_INLINE void convert_vector(const From* source, To* target) {
   if constexpr (std::is_same_v<To, float>) {
     store(load_as_float(source), target);
   } else if constexpr (std::is_same_v<To, int16_t>) {
-    const hn::Rebind<To, hn::ScalableTag<float>> wider;
-    hn::StoreU(hn::PromoteTo(wider, hn::LoadU(hn::Rebind<From, hn::ScalableTag<float>>(), source)), wider, target);
+    hn::StoreU(hn::PromoteTo(kNarrow<To>, hn::LoadU(kNarrow<From>, source)), kNarrow<To>, target);
   } else {
-    const V x = load(source);
-    const V bounded = hn::Min(hn::Max(hn::IfThenElseZero(x == x, x), splat(-256)), splat(256));
-    const hn::Rebind<To, hn::ScalableTag<float>> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, hn::ConvertTo(di, bounded)), narrow, target);
+    store_narrow(narrowed<To>(load(source)), target);
   }
 }
 
@@ -172,11 +158,13 @@ void conversion(const LoopArguments& arguments) {
   }
 }
 
-/// Those that images and quantised tensors need.
+/// Those that images, quantised tensors and BF16 need.
 Loop for_conversion(DType from, DType to) {
   if (to == DType::f32 && from == DType::i32) return conversion<int32_t, float>;
   if (to == DType::f32 && from == DType::i8) return conversion<int8_t, float>;
   if (to == DType::f32 && from == DType::u8) return conversion<uint8_t, float>;
+  if (to == DType::f32 && from == DType::bf16) return conversion<uint16_t, float>;
+  if (from == DType::f32 && to == DType::bf16) return conversion<float, uint16_t>;
   if (to == DType::i16 && from == DType::i8) return conversion<int8_t, int16_t>;
   if (to == DType::i16 && from == DType::u8) return conversion<uint8_t, int16_t>;
   if (from == DType::f32 && to == DType::i8) return conversion<float, int8_t>;
@@ -204,6 +192,14 @@ HWY_INLINE void transpose_four(const float* source, int64_t source_pitch, float*
 
 void transpose(const float* source, int64_t source_pitch, float* target, int64_t target_pitch, int64_t rows,
                int64_t columns) {
+  if (rows == 3 && target_pitch == 3 && columns >= kLanes) {  // An image's planes.
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      const float* first = source + HWY_MIN(column, columns - kLanes);
+      hn::StoreInterleaved3(load(first), load(first + source_pitch), load(first + 2 * source_pitch), df,
+                            target + 3 * (first - source));
+    }
+    return;
+  }
   if (rows < 4 || columns < kLanes) {
     for (int64_t r = 0; r < rows; ++r) {
       for (int64_t c = 0; c < columns; ++c) {
@@ -277,7 +273,7 @@ void rescale(const float* x, float shift, float scale, float* out, int64_t count
 
 }  // namespace
 
-extern const ElementwiseLoops elementwise_loops = {for_opcode, affine,      for_conversion, transpose, sum,
+extern const ElementwiseLoops elementwise_loops = {for_opcode, run_series,  for_conversion, transpose, sum,
                                                    largest,    exp_and_sum, spread,         rescale};
 
 }  // namespace camshaft::core::cpu::CAMSHAFT_ISA

@@ -27,20 +27,48 @@ struct Block {
   }
 };
 
-/// One elementwise instruction over a block. `out` may be one of `in`.
+/// One step of a series, which changes a running value. It rounds just as the instructions that it stands for.
+struct Action {
+  enum class Kind : uint8_t {
+    load,         ///< The first action.
+    add_integer,  ///< These three take the value's bits as int32.
+    sub_integer,
+    to_real,
+    add,  ///< These four take the operand, or else the constant.
+    sub,
+    mul,
+    div,
+    add_scaled,  ///< Adds (operand - zero) * constant. Only bytes have a zero.
+    clamp_below,
+    clamp_above,
+    round,
+    narrow,  ///< Casts to `type` and back.
+    store,   ///< The last action.
+  };
+
+  Kind kind;
+  DType type = DType::f32;  ///< Of the operand or result. Bytes and BF16 are converted, and other types only moved.
+  int8_t operand = -1;
+  bool rounds = false;  ///< Whether a store of bytes rounds first.
+  float constant = 0, zero = 0;
+};
+
+constexpr size_t kMaxLoopInputs = 8;
+
+/// One elementwise instruction, or a series, over a block. `out` may be one of `in`.
 struct LoopArguments {
-  Block out, in[3];
+  Block out;
+  const Block* in;
   int64_t rows, columns;
-  DType from, to;   ///< For conversions.
-  float low, high;  ///< For `affine`.
+  DType from, to;         ///< For conversions.
+  const Action* actions;  ///< For a series.
 };
 using Loop = void (*)(const LoopArguments&);
 
 struct ElementwiseLoops {
   /// Null where the opcode has no vector loop for the carrier `type`. Bools are int32 zeros and ones.
   Loop (*for_opcode)(Opcode opcode, DType type);
-  /// clamp(a * b + c, low, high), rounding as the separate instructions do.
-  Loop affine;
+  Loop series;
   /// Null where the cast has no vector loop.
   Loop (*for_conversion)(DType from, DType to);
   /// Element (r, c) of `source` goes to (c, r) of `target`. Elements have 4 bytes, and pitches count elements.
@@ -87,30 +115,61 @@ using TileLoop = void (*)(const Tile&, int64_t first, int64_t end);
 
 constexpr int kMaxTileRows = 6, kMaxTileVectors = 4;
 
+/// Rows of words to copy to one place, each with its taps joined and then zeros up to its `padded_depth`.
+struct Gathering {
+  const void* const* a;  ///< As in a `Tile` whose tap pitch is `rows`.
+  int64_t rows, taps, depth;
+  float* target;
+  int64_t pitch;
+};
+constexpr int64_t padded_depth(int64_t depth) { return (depth + 15) & ~15; }
+/// An odd number of cache lines, so that rows do not compete for one set.
+constexpr int64_t gathered_pitch(int64_t depth, int64_t copies) {
+  return (padded_depth(depth) * copies + (copies > 1 ? 16 : 0)) | 16;
+}
+
 struct TileLoops {
   int lanes;
   /// By rows - 1 and vectors - 1. Null where the registers do not suffice.
   TileLoop tile[kMaxTileRows][kMaxTileVectors];
+  /// Where it is set, tiles take only rows that this has just gathered on their thread, with their whole depth at once.
+  void (*gather)(const Gathering&) = nullptr;
+  int gathered_copies = 0;  ///< The room that a gathered row needs, as a multiple of its depth.
+  int row_grain = 1;        ///< Tiles may read gathered rows up to a multiple of this.
+  int speed = 1;            ///< Roughly how many steps they take in the time of an FP32 one.
 };
 
-/// Tiles with int32 sums, whose `Finish` adds int32 and never clamps. Each is null where the processor lacks it.
-struct IntegerLoops {
-  const TileLoops* pairs = nullptr;  ///< Each element is two int16.
-  /// Each element is four bytes: unsigned in `a`, signed in `b`.
-  const TileLoops* quads = nullptr;
-  /// The same, for signed bytes in `a`, to which it adds 128.
-  const TileLoops* raised_quads = nullptr;
+/// Tiles whose elements are four bytes, with int32 sums. The weights in `b` are signed.
+struct ByteLoops {
+  const TileLoops *unsigned_a = nullptr, *signed_a = nullptr;
 };
+
+struct WinogradLoops;
+
+/// Tiles whose elements are words of several steps. With int32 sums, a `Finish` adds int32 and never clamps.
+/// Each is null where the processor lacks it.
+struct DotLoops {
+  const TileLoops* pairs = nullptr;  ///< Two int16.
+  /// For pairs that hold bytes. It is exact while the true sums are below `kLargestWinogradSum` in magnitude.
+  const WinogradLoops* pair_winograd = nullptr;
+  ByteLoops guarded = {};             ///< For signed `a`, it needs the weights raised by 128.
+  ByteLoops vnni = {};                ///< It raises signed `a` by 128.
+  const TileLoops* halves = nullptr;  ///< Two BF16.
+  ByteLoops amx = {};
+  const TileLoops* amx_halves = nullptr;
+};
+constexpr int64_t kLargestWinogradSum = 1 << 25;
 
 /// The output pixels that a depthwise strip computes at once.
 constexpr int64_t kStripPixels = 7;
 
-/// Neighbouring output pixels of a depthwise convolution, all channels. There is at least a vector of those.
+/// Neighbouring output pixels of a convolution whose groups keep their width, which divides a vector's. It covers all
+/// channels, of which there is at least a vector.
 struct Strip {
   /// For each row of taps, its input pixels from left to right: (kStripPixels - 1) * stride + width of them.
   const float* const* pixels;
-  const float* const* weights;  ///< For each row of taps, [width][channels].
-  int64_t tap_rows, channels;
+  const float* const* weights;  ///< For each row of taps, [width][group][channels].
+  int64_t tap_rows, channels, group;
   /// It does `repeats` strips in a row, each `advance` elements further into the input.
   int64_t repeats, advance;
   float* out;
@@ -119,6 +178,20 @@ struct Strip {
   Finish finish;
 };
 using StripLoop = void (*)(const Strip&);
+
+/// Whole output rows of a 3x3 depthwise convolution of one image, with at most one pixel of padding on each side.
+/// It has at least a vector of channels. Pitches count elements.
+struct Slab {
+  const float* image;
+  int64_t height, width, row_pitch, pixel_pitch, channels;
+  int64_t top, left;  ///< Where the first output's window starts, from -1 on.
+  int64_t row_stride;
+  const float* weights;  ///< [9][channels].
+  float* out;
+  int64_t rows, columns, out_pitch;
+  Finish finish;  ///< With no residual.
+};
+using SlabLoop = void (*)(const Slab&);
 
 /// Neighbouring pooling windows of `count` pixels, each `advance` elements further into the input.
 struct Windows {
@@ -131,7 +204,8 @@ struct Windows {
 
 struct WindowLoops {
   /// For rows of `width` adjacent taps. Null if there is none; there is one for a width and stride of 1.
-  StripLoop (*strip)(int64_t width, int64_t stride);
+  StripLoop (*strip)(int64_t width, int64_t stride, bool is_grouped);
+  SlabLoop slab[2];  ///< By the stride along a row, less one.
   /// The maximum (NaN passes through), and the sum, each times the scale.
   void (*pool_max)(const Windows&), (*pool_sum)(const Windows&);
 };
@@ -162,7 +236,7 @@ struct Simd {
   const TileLoops& tiles;
   const WindowLoops& windows;
   const WinogradLoops& winograd;
-  IntegerLoops integers;
+  DotLoops dots;
 
   int64_t lanes() const { return tiles.lanes; }
 };

@@ -1,4 +1,4 @@
-// The register-blocked matrix product, for any arithmetic on 4-byte elements. Integers travel as floats' bits.
+// The register-blocked matrix product, for any arithmetic on 4-byte elements.
 #if defined(CAMSHAFT_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef CAMSHAFT_TILES_INL_H
 #undef CAMSHAFT_TILES_INL_H
@@ -26,11 +26,20 @@ HWY_NOINLINE void store_ragged(const Tile& tile, int64_t first, int64_t rows, co
   }
 }
 
-/// Hides a value's history from the compiler, which would otherwise precompute its multiples and then spill them.
-template <class T>
-HWY_INLINE T opaque(T value) {
-  asm volatile("" : "+r"(value));
-  return value;
+inline void gather_rows(const Gathering& original) {
+  const Gathering rows = original;  // A copy, which the stores cannot alias.
+  const int64_t whole = rows.depth / kLanes * kLanes, depth = rows.taps * rows.depth, padded = padded_depth(depth);
+  for (int64_t r = 0; r < rows.rows; ++r) {
+    float* target = rows.target + r * rows.pitch;
+    for (int64_t k = depth / kLanes * kLanes; k < padded; k += kLanes) store(hn::Zero(df), target + k);
+    for (int64_t tap = 0; tap < rows.taps; ++tap, target += rows.depth) {
+      const auto* source = static_cast<const float*>(rows.a[tap * rows.rows + r]);
+      for (int64_t k = 0; k < whole; k += kLanes) store(load(source + k), target + k);
+      if (const int64_t rest = rows.depth - whole; rest > 0) {
+        store_first(load_first(source + whole, rest), target + whole, rest);
+      }
+    }
+  }
 }
 
 template <int kRows, int kVectors>
@@ -100,6 +109,11 @@ void multiply(const Tile& tile, int64_t first, int64_t end) {
         __builtin_prefetch(ahead, 0, 2);
         add_step<Arithmetic>(a, k, b, sums);
         b = opaque(b + kVectors * kLanes), ahead = opaque(ahead + step);
+      }
+    }
+    if constexpr (requires { Arithmetic::gather; }) {
+      CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+        Arithmetic::complete_row(static_cast<const float*>(tile.a[row + r]), tile, sums[r]);
       }
     }
     store_sums<Arithmetic>(tile, row, sums);

@@ -21,6 +21,8 @@
 
 // For loops over arrays of vectors, which stay in registers only once unrolled.
 #define CAMSHAFT_UNROLL _Pragma("GCC unroll 32")
+// The same goes for lambdas that use them.
+#define CAMSHAFT_INLINE __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::core::cpu::CAMSHAFT_ISA {
@@ -30,12 +32,22 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr hn::ScalableTag<float> df;
 constexpr hn::ScalableTag<int32_t> di;
 using V = hn::Vec<hn::ScalableTag<float>>;
+using I = hn::Vec<hn::ScalableTag<int32_t>>;
 constexpr int64_t kLanes = hn::MaxLanes(df);
 constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
+
+/// Hides a value's history from the compiler, which would otherwise precompute its multiples and then spill them.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
 
 HWY_INLINE V splat(float x) { return hn::Set(df, x); }
 HWY_INLINE V load(const float* p) { return hn::LoadU(df, p); }
 HWY_INLINE void store(V v, float* p) { hn::StoreU(v, df, p); }
+HWY_INLINE I as_integers(V v) { return hn::BitCast(di, v); }
+HWY_INLINE V as_reals(I v) { return hn::BitCast(df, v); }
 HWY_INLINE float sum_of(V v) { return hn::GetLane(hn::SumOfLanes(df, v)); }
 
 /// The first `count` elements, then zeros.
@@ -66,6 +78,9 @@ HWY_INLINE V at_most(V x, V high) { return HWY_ARCH_X86 ? hn::Min(high, x) : hn:
 HWY_INLINE V maximum(V a, V b) { return hn::IfThenElse(b == b, at_least(a, b), b); }
 HWY_INLINE V minimum(V a, V b) { return hn::IfThenElse(b == b, at_most(a, b), b); }
 
+/// Where Highway has no instruction for it, it loses the sign of a zero.
+HWY_INLINE V round_to_even(V x) { return kLanes > 4 ? hn::Round(x) : hn::CopySign(hn::Round(x), x); }
+
 /// The arithmetic of FP32 sums.
 struct Reals {
   static constexpr bool kClamps = true;
@@ -73,6 +88,14 @@ struct Reals {
   static HWY_INLINE V spread(float x) { return splat(x); }
   static HWY_INLINE V add(V a, V b) { return a + b; }
   static HWY_INLINE V multiply_add(V x, V weights, V sum) { return hn::MulAdd(x, weights, sum); }
+};
+
+/// That of int32 sums, which travel as floats' bits.
+struct Integers {
+  static constexpr bool kClamps = false;
+  static constexpr int kSpareRegisters = 0;
+  static HWY_INLINE V spread(float x) { return splat(x); }
+  static HWY_INLINE V add(V a, V b) { return as_reals(as_integers(a) + as_integers(b)); }
 };
 
 /// Applies `finish` to `kRows` rows of `kVectors` vectors, the first of which is at (`row`, `column`).

@@ -1,4 +1,4 @@
-// Depthwise convolution and pooling, with a vector of channels at a time.
+// Depthwise and finely grouped convolution, and pooling, with a vector of channels at a time.
 #include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -11,25 +11,31 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::core::cpu::CAMSHAFT_ISA {
 namespace {
 
-template <int kWidth, int kStride>
+/// With groups, each pass gives every lane one `member` of its group's input channels.
+template <int kWidth, int kStride, bool kGrouped>
 HWY_INLINE void add_tap_rows(const Strip& strip, int64_t offset, int64_t channel, V (&sums)[kStripPixels][1]) {
   constexpr int kInputs = (kStripPixels - 1) * kStride + kWidth;
+  const int group = kGrouped ? static_cast<int>(strip.group) : 1;
   const float* const* pixels = strip.pixels;
   for (int64_t row = 0; row < strip.tap_rows; ++row, pixels += kInputs) {
-    V weights[kWidth];
-    CAMSHAFT_UNROLL for (int t = 0; t < kWidth; ++t) weights[t] =
-        load(strip.weights[row] + t * strip.channels + channel);
-    CAMSHAFT_UNROLL for (int i = 0; i < kInputs; ++i) {
-      const V x = load(pixels[i] + offset);
-      CAMSHAFT_UNROLL for (int p = 0; p < kStripPixels; ++p) {
-        const int t = i - p * kStride;
-        if (t >= 0 && t < kWidth) sums[p][0] = hn::MulAdd(x, weights[t], sums[p][0]);
+    for (int member = 0; member < group; ++member) {
+      const auto lanes = hn::IndicesFromVec(df, hn::And(hn::Iota(di, 0), hn::Set(di, -group)) + hn::Set(di, member));
+      V weights[kWidth];
+      CAMSHAFT_UNROLL for (int t = 0; t < kWidth; ++t) {
+        weights[t] = load(strip.weights[row] + (t * group + member) * strip.channels + channel);
+      }
+      CAMSHAFT_UNROLL for (int i = 0; i < kInputs; ++i) {
+        const V x = kGrouped ? hn::TableLookupLanes(load(pixels[i] + offset), lanes) : load(pixels[i] + offset);
+        CAMSHAFT_UNROLL for (int p = 0; p < kStripPixels; ++p) {
+          const int t = i - p * kStride;
+          if (t >= 0 && t < kWidth) sums[p][0] = hn::MulAdd(x, weights[t], sums[p][0]);
+        }
       }
     }
   }
 }
 
-template <int kWidth, int kStride>
+template <int kWidth, int kStride, bool kGrouped = false>
 void depthwise(const Strip& original) {
   const Strip strip = original;  // A copy, which the stores cannot alias.
   for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) {
@@ -39,20 +45,107 @@ void depthwise(const Strip& original) {
       const int64_t channel = HWY_MIN(next, strip.channels - kLanes);
       V sums[kStripPixels][1];
       CAMSHAFT_UNROLL for (auto& sum : sums) sum[0] = hn::Zero(df);
-      add_tap_rows<kWidth, kStride>(strip, repeat * strip.advance + channel, channel, sums);
+      add_tap_rows<kWidth, kStride, kGrouped>(strip, repeat * strip.advance + channel, channel, sums);
       finish_and_store(strip.finish, first, channel, sums, strip.count, strip.out, strip.out_pitch);
     }
   }
 }
 
-StripLoop strip(int64_t width, int64_t stride) {
-  if (stride == 1 && width == 1) return depthwise<1, 1>;
-  if (stride == 1 && width == 3) return depthwise<3, 1>;
-  if (stride == 2 && width == 3) return depthwise<3, 2>;
+StripLoop strip(int64_t width, int64_t stride, bool is_grouped) {
+  if (stride == 1 && width == 1) return is_grouped ? depthwise<1, 1, true> : depthwise<1, 1>;
+  if (stride == 1 && width == 3) return is_grouped ? depthwise<3, 1, true> : depthwise<3, 1>;
+  if (stride == 2 && width == 3) return is_grouped ? depthwise<3, 2, true> : depthwise<3, 2>;
+  if (is_grouped) return nullptr;
   if (stride == 1 && width == 5) return depthwise<5, 1>;
   if (stride == 2 && width == 5) return depthwise<5, 2>;
   if (stride == 1 && width == 7) return depthwise<7, 1>;
   return nullptr;
+}
+
+/// Walks along some input rows. Those in the padding stay on zeros.
+template <int kRows>
+class Columns {
+ public:
+  HWY_INLINE Columns(const Slab& slab, int64_t top, int64_t channel) {
+    alignas(64) static constexpr float kZeros[kLanes] = {};
+    CAMSHAFT_UNROLL for (int y = 0; y < kRows; ++y) {
+      const bool is_inside = top + y >= 0 && top + y < slab.height;
+      next_[y] = is_inside ? slab.image + (top + y) * slab.row_pitch + channel : kZeros;
+      step_[y] = is_inside ? slab.pixel_pitch : 0;
+    }
+  }
+
+  HWY_INLINE void advance() {
+    CAMSHAFT_UNROLL for (int y = 0; y < kRows; ++y) x_[y] = load(next_[y]), next_[y] = opaque(next_[y] + step_[y]);
+  }
+  /// Adds the column's three rows from `y` on.
+  HWY_INLINE V add_to(V sum, int y, const V (&taps)[3]) const {
+    return hn::MulAdd(x_[y + 2], taps[2], hn::MulAdd(x_[y + 1], taps[1], hn::MulAdd(x_[y], taps[0], sum)));
+  }
+
+ private:
+  const float* next_[kRows];
+  int64_t step_[kRows];
+  V x_[kRows];
+};
+
+/// What a vector of channels keeps in registers.
+struct Filter {
+  V taps[3][3];  ///< By column.
+  V bias, low, high;
+};
+
+/// Each column that is loaded serves all the windows that it is in. Several rows need a row stride of 1.
+template <int kStride, int kRows>
+HWY_INLINE void convolve_rows(const Slab& slab, const Filter& filter, int64_t row, int64_t channel) {
+  Columns<kRows + 2> columns(slab, slab.top + row * slab.row_stride, channel);
+  const int64_t out_row_pitch = slab.columns * slab.out_pitch;
+  float* out = slab.out + row * out_row_pitch + channel;
+  V one[kRows], two[kRows];  // The sums of the windows that have had one column, and two.
+  const auto take_left = [&]() HWY_ATTR CAMSHAFT_INLINE {
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) one[r] = columns.add_to(filter.bias, r, filter.taps[0]);
+  };
+  const auto take_middle = [&]() HWY_ATTR CAMSHAFT_INLINE {
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) two[r] = columns.add_to(one[r], r, filter.taps[1]);
+    if (kStride == 1) take_left();
+  };
+  const auto finish = [&](bool has_right) HWY_ATTR CAMSHAFT_INLINE {
+    if (has_right) columns.advance();
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
+      const V sum = has_right ? columns.add_to(two[r], r, filter.taps[2]) : two[r];
+      store(at_most(at_least(sum, filter.low), filter.high), out + r * out_row_pitch);
+    }
+    out += slab.out_pitch;
+  };
+  CAMSHAFT_UNROLL for (V& sum : one) sum = filter.bias;
+  if (slab.left == 0) columns.advance(), take_left();
+  columns.advance(), take_middle();
+  for (int64_t x = slab.columns; x > 1; --x) {
+    finish(true);
+    if (kStride == 2) take_left(), columns.advance();
+    take_middle();
+  }
+  slab.left + (slab.columns - 1) * kStride + 2 < slab.width ? finish(true) : finish(false);
+}
+
+template <int kStride>
+void convolve_slab(const Slab& original) {
+  const Slab slab = original;  // A copy, which the stores cannot alias.
+  Filter filter;
+  filter.low = splat(slab.finish.clamps_below ? slab.finish.low : -__builtin_inff());
+  filter.high = splat(slab.finish.clamps_above ? slab.finish.high : __builtin_inff());
+  for (int64_t next = 0; next < slab.channels; next += kLanes) {
+    const int64_t channel = HWY_MIN(next, slab.channels - kLanes);
+    filter.bias = slab.finish.bias != nullptr ? load(slab.finish.bias + channel) : hn::Zero(df);
+    CAMSHAFT_UNROLL for (int t = 0; t < 9; ++t) {
+      filter.taps[t % 3][t / 3] = load(slab.weights + t * slab.channels + channel);
+    }
+    int64_t row = 0;
+    if (kRegisters > 16 && kStride == 1 && slab.row_stride == 1) {
+      for (; row + 2 <= slab.rows; row += 2) convolve_rows<kStride, 2>(slab, filter, row, channel);
+    }
+    for (; row < slab.rows; ++row) convolve_rows<kStride, 1>(slab, filter, row, channel);
+  }
 }
 
 template <bool kMax>
@@ -100,7 +193,7 @@ void pool(const Windows& original) {
 
 }  // namespace
 
-extern const WindowLoops window_loops = {strip, pool<true>, pool<false>};
+extern const WindowLoops window_loops = {strip, {convolve_slab<1>, convolve_slab<2>}, pool<true>, pool<false>};
 
 }  // namespace camshaft::core::cpu::CAMSHAFT_ISA
 HWY_AFTER_NAMESPACE();

@@ -56,9 +56,7 @@ class Run {
         value_panels_(setup.gemm.panels(1, setup.value_shape[3].eval(launch.symbols), keys_)),
         pitch_(round_up(keys_, kMaxLanes)),
         block_(std::clamp(kScoreElements / std::max<int64_t>(pitch_, 1) / 12 * 12, kLeastQueries, kMostQueries)) {
-    Carver sizer;
-    cut_scratch(sizer);
-    slots_ = Slots(workspace, setup.machine.threads, sizer.used());
+    slots_ = Slots(workspace, setup.machine.threads, [&](Carver& memory) { cut_scratch(memory); });
   }
 
   void execute() const {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "backends/cpu/parts/epilogue.h"
 #include "backends/cpu/parts/operands.h"
 #include "backends/cpu/parts/sized_kernel.h"
 #include "backends/cpu/parts/window.h"
@@ -24,6 +25,9 @@ const ops::Window* window_of(const Op& op) {
   return op.is<ops::Pool>() ? &op.as<ops::Pool>()->window : nullptr;
 }
 
+/// Whether a window gives the same if its input is widened to FP32.
+bool reads_reals(const Problem& link) { return carrier(link.inputs[0].dtype) == DType::f32 || pools_bytes(link); }
+
 /// Whether each link reads the one before it, just as that wrote it, and nothing else reads that.
 bool is_pipeline(const Problem& chain) {
   const size_t first_window = find_preprocessing(chain) ? 1 : 0;
@@ -38,19 +42,23 @@ bool is_pipeline(const Problem& chain) {
     if (i == 0) continue;
     const Operand &written = chain.links[i - 1].problem.outputs[0], &read = link.problem.inputs[0];
     if (!link.sources[0].is_link || link.sources[0].index != i - 1) return false;
-    if (i > first_window && read.dtype != DType::f32) return false;
+    if (i > first_window && !reads_reals(link.problem)) return false;
+    if (read.dtype != DType::f32 && link.problem.epilogue.loads(0)) return false;
     if (static_cast<const View&>(written) != read || !read.is_dense() || read.offset != 0) return false;
     if (!read.shape[3].is_static() || read.shape[3] == 0) return false;
   }
   return true;
 }
 
-/// Bands hold FP32, so preprocessing that ends in a narrower type widens its result again.
+/// Bands hold FP32, so a link that ends in a narrower type widens its result again.
 std::vector<Link> with_wide_bands(std::vector<Link> links) {
-  if (!links[0].problem.is_pointwise()) return links;
-  Expr& maths = links[0].problem.epilogue;
-  maths.finish(maths.cast(maths.result(), DType::f32));
-  links[0].problem.outputs[0].dtype = links[1].problem.inputs[0].dtype = DType::f32;
+  for (size_t i = 1; i < links.size(); ++i) {
+    Problem &writer = links[i - 1].problem, &reader = links[i].problem;
+    if (reader.inputs[0].dtype == DType::f32) continue;
+    writer.epilogue.finish(writer.epilogue.cast(writer.epilogue.result(), DType::f32));
+    reader = with_real_sums(reader);
+    writer.outputs[0].dtype = reader.inputs[0].dtype = DType::f32;
+  }
   return links;
 }
 

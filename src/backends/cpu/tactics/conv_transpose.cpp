@@ -22,25 +22,21 @@ struct Setup {
         output(request.problem.outputs[0].shape),
         depth(element_count(std::span(weights).subspan(1))),
         gemm(on.simd, request.problem.inputs[0].dtype),
-        input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols),
-        packed(on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels(request.symbols)),
-        epilogue(on.simd, request.problem, false),
-        loads_weights(request.problem.epilogue.loads(1)) {}
+        factors{{on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols},
+                {on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels(request.symbols)}},
+        epilogue(on.simd, request.problem, false) {}
 
   Panels panels(Symbols symbols) const {
     return gemm.panels(op.groups, weights[0].eval(symbols) / op.groups, depth.eval(symbols));
   }
-  bool packs(size_t index) const { return index == 1 && packed.is_constant() && !loads_weights; }
 
   Machine machine;
   ops::ConvTranspose op;
   Shape weights, output;
   Dim depth;
   Gemm gemm;
-  Staged input;
-  Packed packed;
+  Factors factors;
   Epilogue epilogue;
-  bool loads_weights;
 };
 
 /// The input position that reaches output `position` through `tap`, or -1.
@@ -54,17 +50,15 @@ class Run {
   Run(const Setup& setup, const Launch& launch, Carver& workspace)
       : setup_(setup),
         launch_(launch),
-        geometry_(setup.op.window, taps_of(setup.weights), setup.input.operand(), setup.output, launch.symbols),
+        geometry_(setup.op.window, taps_of(setup.weights), setup.factors.input.operand(), setup.output, launch.symbols),
         panels_(setup.panels(launch.symbols)),
         width_(setup.gemm.element_width()),
-        input_(setup.input.locate(launch, workspace)),
-        weights_(setup.packed.locate(panels_, 1, workspace)),
+        factors_(setup.factors, launch, panels_, 1, workspace),
         slots_(workspace, setup.machine.threads, setup.epilogue.is_direct() ? 0 : kMostPixels * kMostColumns * width_) {
   }
 
   void execute() const {
-    setup_.input.fill(launch_, input_);
-    setup_.packed.fill(launch_, panels_, weights_);
+    factors_.fill();
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
     const int64_t length = geometry_.x.out,
                   parts = ceil_div(length, std::min(kMostPixels, kProductRows * geometry_.x.stride));
@@ -94,9 +88,10 @@ class Run {
     for (int64_t tap_row = 0; tap_row < g.tap_rows(); ++tap_row) {
       const int64_t z = origin(g.z, segment.z, tap_row / g.y.taps), y = origin(g.y, segment.y, tap_row % g.y.taps);
       if (z < 0 || y < 0) continue;
-      const std::byte* row = input_ + (segment.image * g.image_pitch + z * g.z.pitch + y * g.y.pitch) * width_;
+      const std::byte* row =
+          factors_.input() + (segment.image * g.image_pitch + z * g.z.pitch + y * g.y.pitch) * width_;
       for (int64_t tap = 0; tap < g.x.taps; ++tap) {
-        Product product{.depth = g.channels / setup_.op.groups, .b = weights_, .accumulate = true};
+        Product product{.depth = g.channels / setup_.op.groups, .b = factors_.weights(), .accumulate = true};
         product.first_panel = first_panel, product.end_panel = end_panel;
         product.first_step = (tap_row * g.x.taps + tap) * product.depth;
         add_tap(product, row, segment, tap, target);
@@ -124,7 +119,7 @@ class Run {
   Geometry geometry_;
   Panels panels_;
   int64_t width_;
-  std::byte *input_, *weights_;
+  Factors::Bound factors_;
   Slots slots_;
 };
 

@@ -1,4 +1,5 @@
-// Convolutions with one input channel for each output channel, a strip of pixels at a time.
+// Convolutions whose groups have as many input as output channels, and fit several to a vector, a strip of pixels at a
+// time.
 #include <cstring>
 
 #include "backends/cpu/parts/epilogue.h"
@@ -13,24 +14,11 @@ namespace {
 /// The most pixels computed before the epilogue catches up.
 constexpr int64_t kBatchPixels = 16 * kStripPixels;
 
+/// A slab's input stays in the second-level cache while each vector of channels goes through it.
+constexpr int64_t kSlabElements = 32768;
+
 /// FP32 holds a sum of this many products of 8-bit integers exactly.
 constexpr int64_t kMostExactTaps = 256;
-
-/// `problem` with an epilogue that starts from FP32 sums.
-Problem with_real_sums(Problem problem) {
-  if (is_float(problem.inputs[0].dtype)) return problem;
-  Expr expr;
-  const Reg sum = expr.acc(DType::f32), integer = expr.cast(sum, DType::i32);
-  std::vector<Reg> moved;
-  for (Instruction instruction : problem.epilogue.code()) {
-    for (Reg& argument : instruction.args) argument = argument >= 0 ? moved[argument] : argument;
-    const bool is_undone =
-        instruction.opcode == Opcode::cast && instruction.type == DType::f32 && instruction.args[0] == integer;
-    moved.push_back(instruction.opcode == Opcode::acc ? integer : is_undone ? sum : expr.add(instruction));
-  }
-  problem.epilogue = expr.finish(moved.back());
-  return problem;
-}
 
 struct Setup {
   Setup(const Machine& on, const KernelRequest& request)
@@ -38,31 +26,30 @@ struct Setup {
         window(request.problem.op.as<ops::Conv>()->window),
         weights(request.problem.inputs[1].shape),
         output(request.problem.outputs[0].shape),
-        input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols, DType::f32),
-        packed(on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels(), DType::f32),
+        factors{{on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols, DType::f32},
+                {on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels(), DType::f32}},
         epilogue(on.simd, with_real_sums(request.problem), true),
-        loads_weights(request.problem.epilogue.loads(1)),
+        group(weights.back().value()),
         width(taps_of(weights).back().value()),
-        loop(window.dilations.back() == 1 ? on.simd.windows.strip(width, window.strides.back()) : nullptr) {
+        loop(window.dilations.back() == 1 ? on.simd.windows.strip(width, window.strides.back(), group > 1) : nullptr) {
     // Without a loop for whole rows of taps, each tap is a row.
-    if (loop == nullptr || width == 1) width = 1, loop = on.simd.windows.strip(1, 1);
+    if (loop == nullptr || width == 1) width = 1, loop = on.simd.windows.strip(1, 1, group > 1);
+    if (request.tactic.knobs[0] != 0) slab_loop = on.simd.windows.slab[window.strides.back() - 1];
   }
 
-  /// One panel: [taps][channels].
+  /// One panel: [taps][group][channels].
   Panels panels() const {
-    return {1, weights[0].value(), element_count(taps_of(weights)).value(), weights[0].value(), 1};
+    return {1, weights[0].value(), element_count(std::span(weights).subspan(1)).value(), weights[0].value(), 1};
   }
-  bool packs(size_t index) const { return index == 1 && packed.is_constant() && !loads_weights; }
 
   Machine machine;
   ops::Window window;
   Shape weights, output;
-  Staged input;
-  Packed packed;
+  Factors factors;
   Epilogue epilogue;
-  bool loads_weights;
-  int64_t width;
+  int64_t group, width;
   StripLoop loop;
+  SlabLoop slab_loop = nullptr;
 };
 
 class Run {
@@ -70,26 +57,21 @@ class Run {
   Run(const Setup& setup, const Launch& launch, Carver& workspace)
       : setup_(setup),
         launch_(launch),
-        geometry_(setup.window, taps_of(setup.weights), setup.input.operand(), setup.output, launch.symbols),
-        panels_{1, geometry_.channels, geometry_.taps(), geometry_.channels, 1},
+        geometry_(setup.window, taps_of(setup.weights), setup.factors.input.operand(), setup.output, launch.symbols),
+        panels_{1, geometry_.channels, geometry_.taps() * setup.group, geometry_.channels, 1},
         inputs_(setup.width == 1 ? kStripPixels : (kStripPixels - 1) * geometry_.x.stride + setup.width),
-        input_(setup.input.locate(launch, workspace)),
-        weights_(setup.packed.locate(panels_, 1, workspace)) {
-    Carver sizer;
-    cut_scratch(sizer);
-    slots_ = Slots(workspace, setup.machine.threads, sizer.used());
+        factors_(setup.factors, launch, panels_, 1, workspace) {
+    slots_ = Slots(workspace, setup.machine.threads, [&](Carver& memory) { cut_scratch(memory); });
   }
 
-  void prepare() const {
-    setup_.input.fill(launch_, input_);
-    setup_.packed.fill(launch_, panels_, weights_);
-  }
+  void prepare() const { factors_.fill(); }
 
   void execute() const {
     prepare();
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
     const int threads = setup_.machine.threads;
-    const int64_t each = pixels_per_task(geometry_, panels_.elements() / setup_.machine.simd.lanes(), threads);
+    int64_t each = pixels_per_task(geometry_, panels_.elements() / setup_.machine.simd.lanes(), threads);
+    if (setup_.slab_loop != nullptr) each = round_up(each, 2 * geometry_.x.out);
     parallel_for(threads, ceil_div(geometry_.pixels(), each), [&](int64_t task, int slot) {
       compute(epilogue, task * each, std::min(geometry_.pixels(), (task + 1) * each), slot);
     });
@@ -98,6 +80,7 @@ class Run {
   void compute(const Epilogue::Bound& epilogue, int64_t first, int64_t end, int slot) const {
     Carver carver(slots_[slot]);
     const Scratch scratch = cut_scratch(carver);
+    if (setup_.slab_loop != nullptr) return compute_slabs(epilogue, first, end, scratch.sums);
     std::fill_n(scratch.zeros, geometry_.channels, 0.0F);
     geometry_.for_segments(first, end, [&](const Geometry::Segment& segment) {
       for (int64_t done = 0; done < segment.count;) {
@@ -110,6 +93,7 @@ class Run {
                      .weights = scratch.weights,
                      .tap_rows = point_at_strip(segment, x, scratch),
                      .channels = geometry_.channels,
+                     .group = setup_.group,
                      .repeats = repeats,
                      .advance = kStripPixels * geometry_.x.stride * geometry_.x.pitch,
                      .out = static_cast<float*>(target.data),
@@ -128,11 +112,44 @@ class Run {
     float *zeros, *sums;
   };
 
+  int64_t batch_pixels() const {
+    if (setup_.slab_loop == nullptr) return kBatchPixels;
+    const int64_t row_elements = geometry_.x.in * geometry_.channels * geometry_.y.stride;
+    return 2 * ceil_div(kSlabElements / 2, std::max<int64_t>(row_elements, 1)) * geometry_.x.out;
+  }
+
+  /// The pixels are whole rows.
+  void compute_slabs(const Epilogue::Bound& epilogue, int64_t first, int64_t end, float* sums) const {
+    const Geometry::Axis x = geometry_.x, y = geometry_.y;
+    for (int64_t pixel = first, rows = 0; pixel < end; pixel += rows * x.out) {
+      const int64_t image = pixel / x.out / y.out, row = pixel / x.out % y.out;
+      rows = std::min(std::min(end - pixel, batch_pixels()) / x.out, y.out - row);
+      const Region region{pixel, rows * x.out, 0, geometry_.channels};
+      const Epilogue::Target target = epilogue.target(region, sums);
+      setup_.slab_loop({.image = reinterpret_cast<const float*>(factors_.input()) + image * geometry_.image_pitch,
+                        .height = y.in,
+                        .width = x.in,
+                        .row_pitch = y.pitch,
+                        .pixel_pitch = x.pitch,
+                        .channels = geometry_.channels,
+                        .top = y.source(row, 0),
+                        .left = x.source(0, 0),
+                        .row_stride = y.stride,
+                        .weights = reinterpret_cast<const float*>(factors_.weights()),
+                        .out = static_cast<float*>(target.data),
+                        .rows = rows,
+                        .columns = x.out,
+                        .out_pitch = target.pitch,
+                        .finish = target.finish});
+      epilogue.complete(region, target);
+    }
+  }
+
   Scratch cut_scratch(Carver& memory) const {
     const int64_t tap_rows = geometry_.taps() / setup_.width, channels = geometry_.channels;
     return {memory.take<const float*>(tap_rows * inputs_), memory.take<const float*>(tap_rows),
             memory.take<float>(channels),
-            memory.take<float>(setup_.epilogue.is_direct() ? 0 : kBatchPixels * channels)};
+            memory.take<float>(setup_.epilogue.is_direct() ? 0 : batch_pixels() * channels)};
   }
 
   /// Lists the pixels and weights of the rows of taps that lie inside the input, and returns how many there are.
@@ -142,13 +159,13 @@ class Run {
     int64_t rows = 0;
     geometry_.for_tap_rows(segment, [&](int64_t tap_row, bool is_inside, int64_t offset) {
       for (int64_t tap = 0; is_inside && tap < x.taps; tap += setup_.width, ++rows) {
-        const float* row = reinterpret_cast<const float*>(input_) + offset;
+        const float* row = reinterpret_cast<const float*>(factors_.input()) + offset;
         const float** pixels = scratch.pixels + rows * inputs;
         for (int64_t i = 0, at = x.source(position, tap); i < inputs; ++i, at += step) {
           pixels[i] = x.contains(at) ? row + at * x.pitch : scratch.zeros;
         }
-        scratch.weights[rows] =
-            reinterpret_cast<const float*>(weights_) + (tap_row * x.taps + tap) * geometry_.channels;
+        scratch.weights[rows] = reinterpret_cast<const float*>(factors_.weights()) +
+                                (tap_row * x.taps + tap) * setup_.group * geometry_.channels;
       }
     });
     return rows;
@@ -159,21 +176,34 @@ class Run {
   Geometry geometry_;
   Panels panels_;
   int64_t inputs_;  // For each row of taps in a strip.
-  std::byte *input_, *weights_;
+  Factors::Bound factors_;
   Slots slots_;
 };
+
+bool suits_slabs(const Machine& machine, const Problem& problem, const ops::Window& window) {
+  const Shape& weights = problem.inputs[1].shape;
+  if (window.dilations != Ints{1, 1} || window.strides[1] > 2 || weights != Shape{weights[0], 3, 3, 1}) return false;
+  const auto is_slight = [](const Dim& amount) { return amount.lower() >= 0 && amount.upper() <= 1; };
+  return std::all_of(window.before.begin(), window.before.end(), is_slight) &&
+         std::all_of(window.after.begin(), window.after.end(), is_slight) &&
+         !Epilogue(machine.simd, with_real_sums(problem), true).adds_residual();
+}
 
 Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   const auto* conv = problem.op.as<ops::Conv>();
   if (conv == nullptr) return {};
   const Shape& weights = problem.inputs[1].shape;
-  if (!is_static(weights) || weights.back() != 1 || weights[0] != conv->groups) return {};
-  if (conv->groups < machine.simd.lanes()) return {};
+  if (!is_static(weights) || weights[0] != weights.back() * conv->groups) return {};
+  const int64_t lanes = machine.simd.lanes(), group = weights.back().value();
+  if (weights[0].value() < lanes || lanes % group != 0 || conv->groups == 1) return {};
   const DType type = problem.inputs[0].dtype;
-  const bool is_exact = size_of(type) == 1 && element_count(taps_of(weights)).value() <= kMostExactTaps;
+  const bool is_exact = size_of(type) == 1 && element_count(taps_of(weights)).value() * group <= kMostExactTaps;
   if (carrier(type) != DType::f32 && !is_exact) return {};
-  return {
-      {"strips", 1.5 * problem.flops(symbols) / machine.flops() + problem.bytes(symbols) / Machine::cache_bytes() / 2}};
+  const double maths = problem.flops(symbols) / machine.flops(),
+               traffic = problem.bytes(symbols) / Machine::cache_bytes();
+  Offers result = {{"strips", 1.5 * maths + traffic / 2}};
+  if (suits_slabs(machine, problem, conv->window)) result.push_back({"slabs", 1.2 * maths + traffic / 2, false, {1}});
+  return result;
 }
 
 }  // namespace

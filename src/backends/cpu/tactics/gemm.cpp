@@ -15,8 +15,6 @@
 namespace camshaft::core::cpu {
 namespace {
 
-/// The most columns whose sums are in flight at once, so that they stay in the cache until the epilogue.
-constexpr int64_t kColumnBlock = 384;
 /// With fewer channels than this, a row of taps is read as one run.
 constexpr int64_t kFewChannels = 32;
 
@@ -62,14 +60,13 @@ struct Setup : Form {
         knobs(GemmKnobs::of(request.tactic)),
         gemm(loops != nullptr ? Gemm(*loops, 4, knobs.vectors, knobs.depth_block)
                               : Gemm(on.simd, request.problem.inputs[0].dtype, knobs.vectors, knobs.depth_block)),
-        input(on, request.problem, 0, conv != nullptr ? Staged::Need::adjacent_columns : Staged::Need::even_rows,
-              request.symbols),
-        packed(on, request, 1, weights, weight_axes, panels(gemm, request.symbols)),
+        factors{{on, request.problem, 0, conv != nullptr ? Staged::Need::adjacent_columns : Staged::Need::even_rows,
+                 request.symbols},
+                {on, request, 1, weights, weight_axes, panels(gemm, request.symbols)}},
         epilogue(on.simd, request.problem, knobs.in_registers != 0),
-        row_pitch(conv == nullptr || is_one_to_one(*conv) ? even_pitch(input.operand()) : std::nullopt),
-        loads_weights(request.problem.epilogue.loads(1)) {
+        row_pitch(conv == nullptr || is_one_to_one(*conv) ? even_pitch(factors.input.operand()) : std::nullopt) {
     if (row_pitch) return;
-    const View& view = input.operand();
+    const View& view = factors.input.operand();
     const Dim& channels = view.shape.back();
     merges_taps = groups == 1 && conv->window.dilations.back() == 1 && view.strides[view.rank() - 2] == channels &&
                   channels.is_static() && channels.value() < kFewChannels;
@@ -85,16 +82,13 @@ struct Setup : Form {
     return true;
   }
 
-  bool packs(size_t index) const { return index == 1 && packed.is_constant() && !loads_weights; }
-
   Machine machine;
   GemmKnobs knobs;
   Gemm gemm;
-  Staged input;
-  Packed packed;
+  Factors factors;
   Epilogue epilogue;
   std::optional<Dim> row_pitch;  ///< Set where each output row reads just the input row of the same number.
-  bool loads_weights, merges_taps = false;
+  bool merges_taps = false;
 };
 
 class Run {
@@ -107,31 +101,25 @@ class Run {
         batches_(setup.batches.eval(launch.symbols)),
         rows_(setup.rows.eval(launch.symbols)),
         depth_(panels_.depth),
-        input_(setup.input.locate(launch, workspace)),
-        weights_(setup.packed.locate(panels_, batches_, workspace)) {
+        factors_(setup.factors, launch, panels_, batches_, workspace) {
     if (setup.row_pitch) {
       row_pitch_ = setup.row_pitch->eval(launch.symbols);
     } else {
-      geometry_ = {setup.conv->window, taps_of(setup.weights.shape), setup.input.operand(), setup.output,
+      geometry_ = {setup.conv->window, taps_of(setup.weights.shape), setup.factors.input.operand(), setup.output,
                    launch.symbols};
       taps_ = setup.merges_taps ? geometry_.tap_rows() : geometry_.taps();
       depth_ = setup.merges_taps ? geometry_.x.taps * geometry_.channels : geometry_.channels / setup.groups;
     }
-    Carver sizer;
-    cut_scratch(sizer);
-    slots_ = Slots(workspace, setup.machine.threads, sizer.used());
+    slots_ = Slots(workspace, setup.machine.threads, [&](Carver& memory) { cut_scratch(memory); });
   }
 
-  void prepare() const {
-    setup_.input.fill(launch_, input_);
-    setup_.packed.fill(launch_, panels_, weights_);
-  }
+  void prepare() const { factors_.fill(); }
 
   void execute() const {
     prepare();
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
     const int64_t row_bytes = (setup_.row_pitch ? depth_ : geometry_.channels * geometry_.y.taps) * width_;
-    const Split split = choose_split(setup_.machine, batches_, rows_, row_bytes, panels_);
+    const Split split = choose_split(setup_.machine, batches_, rows_, row_bytes, panels_, &setup_.gemm.loops());
     const int64_t blocks = split.row_blocks * split.panel_blocks, grain = setup_.gemm.tile_rows();
     // Each thread's share of the tasks is a slice of the larger operand.
     const bool by_rows = rows_ * row_bytes >= panels_.elements() * width_;
@@ -153,15 +141,19 @@ class Run {
   struct Scratch {
     const void** pointers;
     std::byte *zeros, *patches, *sums;
+    float* gathered;
   };
 
   int64_t zero_bytes() const { return setup_.row_pitch ? 0 : depth_ * setup_.groups * width_; }
 
   Scratch cut_scratch(Carver& memory) const {
-    const int64_t rows = std::min<int64_t>(rows_, setup_.knobs.row_block);
-    return {memory.take<const void*>(rows * taps_), memory.take(zero_bytes()),
-            memory.take(setup_.merges_taps ? rows * panels_.depth * width_ : 0),
-            memory.take(setup_.epilogue.is_direct() ? 0 : rows * kColumnBlock * width_)};
+    const TileLoops& loops = setup_.gemm.loops();
+    const int64_t rows = round_up(std::min<int64_t>(rows_, setup_.knobs.row_block), setup_.gemm.tile_rows());
+    return {
+        memory.take<const void*>(rows * taps_), memory.take(zero_bytes()),
+        memory.take(setup_.merges_taps ? rows * panels_.depth * width_ : 0),
+        memory.take(setup_.epilogue.is_direct() ? 0 : rows * setup_.knobs.column_block * width_),
+        memory.take<float>(loops.gather != nullptr ? rows * gathered_pitch(panels_.depth, loops.gathered_copies) : 0)};
   }
 
   void multiply(const Epilogue::Bound& epilogue, int64_t batch, int64_t first_row, int64_t end_row, int64_t first_panel,
@@ -171,12 +163,14 @@ class Run {
     std::memset(scratch.zeros, 0, zero_bytes());
     const int64_t grain = setup_.gemm.tile_rows(), count = end_row - first_row;
     const int64_t row_blocks = ceil_div(count, setup_.knobs.row_block);
-    const int64_t panel_blocks = ceil_div(end_panel - first_panel, kColumnBlock / panels_.width);
-    Product product{.a = scratch.pointers, .taps = taps_, .depth = depth_};
-    product.b = weights_ + batch * panels_.elements() * width_;
+    const int64_t panel_blocks = ceil_div(end_panel - first_panel, setup_.knobs.column_block / panels_.width);
+    const bool gathers = setup_.gemm.loops().gather != nullptr;
+    Product product{.a = scratch.pointers, .taps = gathers ? 1 : taps_, .depth = gathers ? panels_.depth : depth_};
+    product.b = factors_.weights() + batch * panels_.elements() * width_;
     for (int64_t i = 0, row = first_row; i < row_blocks; ++i, row += product.rows) {
       product.rows = std::min(round_up(ceil_div(end_row - row, row_blocks - i), grain), end_row - row);
       point_at_rows(batch * rows_ + row, product.rows, scratch);
+      if (gathers) gather(product.rows, scratch);
       for (int64_t j = 0; j < panel_blocks; ++j) {
         product.first_panel = first_panel + part_start(end_panel - first_panel, panel_blocks, j);
         product.end_panel = first_panel + part_start(end_panel - first_panel, panel_blocks, j + 1);
@@ -190,9 +184,17 @@ class Run {
     }
   }
 
+  /// Copies the rows that are pointed at, and points at the copies.
+  void gather(int64_t rows, const Scratch& scratch) const {
+    const TileLoops& loops = setup_.gemm.loops();
+    const int64_t pitch = gathered_pitch(panels_.depth, loops.gathered_copies);
+    loops.gather({scratch.pointers, rows, taps_, depth_, scratch.gathered, pitch});
+    for (int64_t r = 0; r < rows; ++r) scratch.pointers[r] = scratch.gathered + r * pitch;
+  }
+
   void point_at_rows(int64_t first, int64_t rows, const Scratch& scratch) const {
     if (setup_.row_pitch) {
-      for (int64_t r = 0; r < rows; ++r) scratch.pointers[r] = input_ + (first + r) * row_pitch_ * width_;
+      for (int64_t r = 0; r < rows; ++r) scratch.pointers[r] = factors_.input() + (first + r) * row_pitch_ * width_;
       return;
     }
     const int64_t taps_across = setup_.merges_taps ? 1 : geometry_.x.taps;
@@ -202,7 +204,7 @@ class Run {
         for (int64_t tap = 0; tap < taps_across; ++tap) {
           const void** pointers = scratch.pointers + (tap_row * taps_across + tap) * rows + segment.pixel - first;
           if (is_inside) {
-            point_along(input_ + offset * width_, segment, tap, pointers, scratch.zeros, patch);
+            point_along(factors_.input() + offset * width_, segment, tap, pointers, scratch.zeros, patch);
           } else {
             std::fill_n(pointers, segment.count, scratch.zeros);
           }
@@ -220,7 +222,12 @@ class Run {
     int64_t position = x.source(segment.x, tap);
     for (int64_t i = 0, count = segment.count; i < count; ++i, position += x.stride) {
       if (position >= 0 && position + span <= x.in) {
-        pointers[i] = row + position * pixel_bytes;
+        const int64_t room = x.in - span - position;
+        const int64_t last = std::min(count - 1, i + (x.stride == 1 ? room : room / x.stride));
+        const std::byte* pixel = row + position * pixel_bytes;
+        position += (last - i) * x.stride;
+        for (; i < last; ++i, pixel += x.stride * pixel_bytes) pointers[i] = pixel;
+        pointers[i] = pixel;
         continue;
       }
       const int64_t begin = std::max<int64_t>(position, 0), end = std::min(position + span, x.in);
@@ -237,7 +244,7 @@ class Run {
   Panels panels_;
   Geometry geometry_;
   int64_t width_, batches_, rows_, taps_ = 1, depth_, row_pitch_ = 0;
-  std::byte *input_, *weights_;
+  Factors::Bound factors_;
   Slots slots_;
 };
 
@@ -252,9 +259,7 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
     const double effort =
         gemm.effort(rows, form.panels(gemm, symbols)) * static_cast<double>(form.batches.eval(symbols));
     return Offer{fmt::format("{}x{}_k{}", knobs.row_block, knobs.vectors * machine.simd.lanes(), knobs.depth_block),
-                 (2 * effort / machine.flops() + traffic / 2) * penalty,
-                 false,
-                 {knobs.vectors, knobs.row_block, knobs.depth_block, knobs.in_registers}};
+                 (2 * effort / machine.flops() + traffic / 2) * penalty, false, knobs.list()};
   };
 
   const int usual = usual_vectors(machine.simd);

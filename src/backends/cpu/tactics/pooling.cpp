@@ -20,11 +20,11 @@ struct Setup {
   Setup(const Machine& on, const KernelRequest& request)
       : machine(on),
         op(*request.problem.op.as<ops::Pool>()),
-        type(request.problem.inputs[0].dtype),
+        type(pools_bytes(request.problem) ? DType::f32 : request.problem.inputs[0].dtype),
         taps(shape_of(op.taps)),
         output(request.problem.outputs[0].shape),
-        input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols),
-        epilogue(on.simd, request.problem, false) {}
+        input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols, carrier(type)),
+        epilogue(on.simd, type == DType::f32 ? with_real_sums(request.problem) : request.problem, false) {}
 
   Machine machine;
   ops::Pool op;

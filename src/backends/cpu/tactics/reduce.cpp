@@ -83,7 +83,8 @@ class Run {
 
  private:
   void combine(Block into, Block other, int64_t rows, int64_t columns) const {
-    setup_.combine({.out = into, .in = {into, other}, .rows = rows, .columns = columns});
+    const Block both[] = {into, other};
+    setup_.combine({.out = into, .in = both, .rows = rows, .columns = columns});
   }
 
   /// Leaves each column's result in the first row.

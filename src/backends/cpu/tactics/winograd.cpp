@@ -6,6 +6,7 @@
 #include "backends/cpu/parts/sized_kernel.h"
 #include "backends/cpu/parts/window.h"
 #include "backends/cpu/pool.h"
+#include "backends/cpu/tactics/gemm.h"
 #include "base/error.h"
 
 namespace camshaft::core::cpu {
@@ -15,6 +16,8 @@ constexpr int64_t kSide = WinogradLoops::kSide, kOutputs = WinogradLoops::kOutpu
 constexpr int64_t kTaps = 9, kGroup = 4, kMostPatches = 96;
 /// Added to pitches, so that a patch's points do not all fall in one set of the cache.
 constexpr int64_t kSkew = 16;
+/// The columns that are computed before the epilogue catches up, where they wait in scratch memory.
+constexpr int64_t kWaitingColumns = 64;
 
 struct Knobs {
   int32_t vectors, patch_block, channel_block;
@@ -32,28 +35,28 @@ View grouped(const View& weights) {
 }
 
 struct Setup {
-  Setup(const Machine& on, const KernelRequest& request)
+  Setup(const Machine& on, const KernelRequest& request, const TileLoops& tiles, const WinogradLoops& transforms)
       : machine(on),
+        loops(transforms),
         knobs{request.tactic.knobs[0], request.tactic.knobs[1], request.tactic.knobs[2]},
         window(request.problem.op.as<ops::Conv>()->window),
         weights(request.problem.inputs[1].shape),
         output(request.problem.outputs[0].shape),
-        gemm(on.simd, DType::f32, knobs.vectors, knobs.channel_block),
+        gemm(tiles, sizeof(float), knobs.vectors, knobs.channel_block),
         panels(gemm.panels(1, weights[0].value(), kTaps * weights[3].value())),
-        input(on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols),
-        packed(on, request, 1, grouped(request.problem.inputs[1]), Axes::along({0}, 5), panels),
-        epilogue(on.simd, request.problem, true) {}
-
-  bool packs(size_t index) const { return index == 1 && packed.is_constant(); }
+        factors{{on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols},
+                {on, request, 1, grouped(request.problem.inputs[1]), Axes::along({0}, 5), panels}},
+        epilogue(on.simd, request.problem,
+                 &tiles == &on.simd.tiles && Epilogue(on.simd, request.problem, false).is_direct()) {}
 
   Machine machine;
+  const WinogradLoops& loops;
   Knobs knobs;
   ops::Window window;
   Shape weights, output;
   Gemm gemm;
   Panels panels;
-  Staged input;
-  Packed packed;
+  Factors factors;
   Epilogue epilogue;
 };
 
@@ -62,8 +65,8 @@ class Run {
   Run(const Setup& setup, const Launch& launch, Carver& workspace)
       : setup_(setup),
         launch_(launch),
-        loops_(setup.machine.simd.winograd),
-        geometry_(setup.window, taps_of(setup.weights), setup.input.operand(), setup.output, launch.symbols),
+        loops_(setup.loops),
+        geometry_(setup.window, taps_of(setup.weights), setup.factors.input.operand(), setup.output, launch.symbols),
         across_(ceil_div(geometry_.x.out, kOutputs)),
         down_(ceil_div(geometry_.y.out, kOutputs)),
         patches_(geometry_.images * down_ * across_),
@@ -72,17 +75,17 @@ class Run {
         input_pitch_(most_ * chunk_ + kSkew),
         weight_pitch_(chunk_ * setup.panels.width + kSkew),
         product_pitch_(most_ * setup.panels.width + kSkew),
-        input_(setup.input.locate(launch, workspace)),
-        weights_(setup.packed.locate(setup.panels, 1, workspace)),
+        factors_(setup.factors, launch, setup.panels, 1, workspace),
         zeros_(workspace.take<float>(geometry_.channels)),
         inputs_(workspace,
                 static_cast<int>(std::min<int64_t>(ceil_div(patches_, setup.knobs.patch_block), 2 * threads())),
                 ceil_div(geometry_.channels, chunk_) * kPoints * input_pitch_ * sizeof(float)),
-        scratch_(workspace, threads(), (kSide * weight_pitch_ + kPoints * product_pitch_) * sizeof(float)) {}
+        scratch_(workspace, threads(), (kSide * weight_pitch_ + kPoints * product_pitch_) * sizeof(float)),
+        sums_(workspace, threads(),
+              setup.epilogue.is_direct() ? 0 : most_ * kOutputs * kOutputs * kWaitingColumns * sizeof(float)) {}
 
   void execute() const {
-    setup_.input.fill(launch_, input_);
-    setup_.packed.fill(launch_, setup_.panels, weights_);
+    factors_.fill();
     std::fill_n(zeros_, geometry_.channels, 0.0F);
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
     const int64_t blocks = ceil_div(patches_, most_);
@@ -123,7 +126,11 @@ class Run {
     parallel_for(threads(), blocks, [&](int64_t index, int slot) {
       const Patches block = block_of(index, blocks, slot);
       for (int64_t i = 0; i < block.count; ++i) transform_patch(block, i);
-      convolve(epilogue, block, 0, setup_.panels.count(), slot);
+      const int64_t panels = setup_.panels.count();
+      const int64_t each = setup_.epilogue.is_direct() ? panels : kWaitingColumns / setup_.panels.width;
+      for (int64_t first = 0; first < panels; first += each) {
+        convolve(epilogue, block, first, std::min(panels, first + each), slot);
+      }
     });
   }
 
@@ -143,7 +150,7 @@ class Run {
   void transform_patch(const Patches& block, int64_t index) const {
     const Geometry& g = geometry_;
     const Corner corner = corner_of(block.first + index);
-    const float* image = reinterpret_cast<const float*>(input_) + corner.image * g.image_pitch;
+    const float* image = reinterpret_cast<const float*>(factors_.input()) + corner.image * g.image_pitch;
     std::array<const float*, kPoints> pixels;
     for (int64_t i = 0; i < kSide; ++i) {
       for (int64_t j = 0; j < kSide; ++j) {
@@ -161,27 +168,33 @@ class Run {
                 int slot) const {
     auto* transformed = reinterpret_cast<float*>(scratch_[slot]);
     float* products = transformed + kSide * weight_pitch_;
+    const int64_t column = setup_.panels[first_panel].column, columns = setup_.panels[end_panel].column - column;
+    // Sums that wait are laid out as an image of all the patches side by side.
+    const bool is_direct = setup_.epilogue.is_direct();
+    auto* sums = reinterpret_cast<float*>(sums_[slot]);
     for (int64_t index = first_panel; index < end_panel; ++index) {
       const Panels::Panel panel = setup_.panels[index];
       multiply(block, panel, transformed, products);
       for (int64_t i = 0; i < block.count; ++i) {
         const Corner corner = corner_of(block.first + i);
-        const Epilogue::Target target = epilogue.target({corner.pixel, 1, panel.column, panel.columns}, nullptr);
-        loops_.output(products + i * panel.columns, product_pitch_,
-                      {static_cast<float*>(target.data), target.pitch, geometry_.x.out,
-                       std::min(kOutputs, geometry_.y.out - corner.y), std::min(kOutputs, geometry_.x.out - corner.x),
-                       panel.columns, target.finish});
+        const Epilogue::Target target =
+            epilogue.target({corner.pixel, 1, panel.column, panel.columns},
+                            is_direct ? nullptr : sums + i * kOutputs * columns + panel.column - column);
+        loops_.output(
+            products + i * panel.columns, product_pitch_,
+            {static_cast<float*>(target.data), is_direct ? target.pitch : columns,
+             is_direct ? geometry_.x.out : block.count * kOutputs, std::min(kOutputs, geometry_.y.out - corner.y),
+             std::min(kOutputs, geometry_.x.out - corner.x), panel.columns, target.finish});
       }
     }
-    const int64_t column = setup_.panels[first_panel].column;
-    if (setup_.epilogue.interprets()) complete(epilogue, block, column, setup_.panels[end_panel].column - column);
+    if (setup_.epilogue.interprets()) complete(epilogue, block, column, columns, is_direct ? nullptr : sums);
   }
 
   /// Fills `products`, which is [point][patch][column].
   void multiply(const Patches& block, const Panels::Panel& panel, float* transformed, float* products) const {
     const int64_t channels = geometry_.channels;
     const Sweep sweep = setup_.gemm.sweep(block.count, panel.columns / setup_.panels.lanes);
-    const float* taps = reinterpret_cast<const float*>(weights_) + panel.offset;
+    const float* taps = reinterpret_cast<const float*>(factors_.weights()) + panel.offset;
     std::array<const void*, kMostPatches> rows;
     for (int64_t i = 0; i < block.count; ++i) rows[i] = block.points + i * chunk_;
     Tile tile{.a = rows.data(), .taps = 1, .c_pitch = panel.columns, .columns = panel.columns};
@@ -206,14 +219,16 @@ class Run {
   }
 
   /// Finishes the epilogue, for the block's stretch of each output row.
-  void complete(const Epilogue::Bound& epilogue, const Patches& block, int64_t column, int64_t columns) const {
+  void complete(const Epilogue::Bound& epilogue, const Patches& block, int64_t column, int64_t columns,
+                float* sums) const {
     for (int64_t i = 0, patches = 0; i < block.count; i += patches) {
       const Corner corner = corner_of(block.first + i);
       patches = std::min(block.count - i, across_ - corner.x / kOutputs);
       for (int64_t y = 0; y < std::min(kOutputs, geometry_.y.out - corner.y); ++y) {
         const Region region{corner.pixel + y * geometry_.x.out,
                             std::min(patches * kOutputs, geometry_.x.out - corner.x), column, columns};
-        epilogue.complete(region, epilogue.target(region, nullptr));
+        float* waiting = sums != nullptr ? sums + (y * block.count + i) * kOutputs * columns : nullptr;
+        epilogue.complete(region, epilogue.target(region, waiting));
       }
     }
   }
@@ -224,21 +239,20 @@ class Run {
   Geometry geometry_;
   int64_t across_, down_, patches_, most_, chunk_;
   int64_t input_pitch_, weight_pitch_, product_pitch_;  // From one point to the next.
-  std::byte *input_, *weights_;
+  Factors::Bound factors_;
   float* zeros_;
-  Slots inputs_, scratch_;
+  Slots inputs_, scratch_, sums_;
 };
 
-bool applies(const Machine& machine, const Problem& problem) {
+bool applies(const Machine& machine, const Problem& problem, const Dim& channels) {
   const auto* conv = problem.op.as<ops::Conv>();
-  if (conv == nullptr || conv->groups != 1 || carrier(problem.inputs[0].dtype) != DType::f32) return false;
+  if (conv == nullptr || conv->groups != 1) return false;
   const Shape& weights = problem.inputs[1].shape;
   const Ints ones = {1, 1};
   if (conv->window.strides != ones || conv->window.dilations != ones || !is_static(weights)) return false;
   const int64_t lanes = machine.simd.lanes();
-  return weights[1] == 3 && weights[2] == 3 && weights[0].divisible_by(lanes) && weights[3].divisible_by(lanes) &&
-         weights[0] != 0 && weights[3] != 0 && !problem.epilogue.loads(1) &&
-         Epilogue(machine.simd, problem, true).is_direct();
+  return weights[1] == 3 && weights[2] == 3 && weights[0].divisible_by(lanes) && channels.divisible_by(lanes) &&
+         weights[0] != 0 && weights[3] != 0;
 }
 
 /// The microseconds that the last of `threads` threads takes.
@@ -262,9 +276,20 @@ double estimate(const Machine& machine, const Knobs& knobs, int64_t patches, int
 }
 
 Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
-  if (!applies(machine, problem)) return {};
+  if (!problem.op.is<ops::Conv>() || carrier(problem.inputs[0].dtype) != DType::f32) return {};
+  return winograd_offers(machine, problem, problem.inputs[1].shape.back(), symbols);
+}
+
+std::unique_ptr<Kernel> kernel(const Machine& machine, const KernelRequest& request) {
+  return std::make_unique<SizedKernel<Setup, Run>>(machine, request, machine.simd.tiles, machine.simd.winograd);
+}
+
+}  // namespace
+
+Offers winograd_offers(const Machine& machine, const Problem& problem, const Dim& channels, Symbols symbols) {
+  if (!applies(machine, problem, channels)) return {};
   const Ints output = eval(problem.outputs[0].shape, symbols);
-  const int64_t channels = problem.inputs[1].shape[3].value(), columns = output[3];
+  const int64_t depth = channels.value(), columns = output[3];
   const int64_t patches =
       std::max<int64_t>(1, output[0] * ceil_div(output[1], kOutputs) * ceil_div(output[2], kOutputs));
   Offers result;
@@ -274,9 +299,9 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
     for (int vectors = 1; vectors <= kMaxTileVectors && machine.simd.tiles.tile[0][vectors - 1] != nullptr; ++vectors) {
       for (const int block : {6, 12, 24, 36, 60}) {
         const Knobs knobs{vectors, block, chunk};
-        alone = std::min(alone, estimate(machine, knobs, patches, channels, columns, 1));
+        alone = std::min(alone, estimate(machine, knobs, patches, depth, columns, 1));
         shapes.push_back({fmt::format("{}x{}_k{}", block, vectors * machine.simd.lanes(), chunk),
-                          estimate(machine, knobs, patches, channels, columns, machine.threads),
+                          estimate(machine, knobs, patches, depth, columns, machine.threads),
                           false,
                           {vectors, block, chunk}});
         if (block >= patches) break;
@@ -293,8 +318,11 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   return result;
 }
 
-}  // namespace
+std::unique_ptr<Kernel> make_pair_winograd(const Machine& machine, const KernelRequest& request) {
+  const DotLoops& dots = machine.simd.dots;
+  return std::make_unique<SizedKernel<Setup, Run>>(machine, request, *dots.pairs, *dots.pair_winograd);
+}
 
-const Implementation winograd_implementation = {"winograd", offers, make_kernel<SizedKernel<Setup, Run>>};
+const Implementation winograd_implementation = {"winograd", offers, kernel};
 
 }  // namespace camshaft::core::cpu
