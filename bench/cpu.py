@@ -1,10 +1,13 @@
-"""FP32 speed on the CPU beside ONNX Runtime, and OpenVINO if it is installed, on the same threads.
+"""Speed on the CPU beside ONNX Runtime, and OpenVINO if it is installed, on the same threads.
 
     python bench/cpu.py                          # the standard cases
     python bench/cpu.py resnet18:1 minilm:1x64   # MODEL:BATCH, or MODEL:BATCHxTOKENS
+    python bench/cpu.py --precision int8         # or bf16
     python bench/cpu.py --cold resnet50:1        # peak memory and time to the first answer, in fresh processes
 
 A model is "minilm", "one_node" or any name that models.py takes. A ratio is the faster peer's time over ours.
+In INT8 the peers run the model as ONNX Runtime's static quantiser writes it; Camshaft runs that too ("qdq"), and its
+own calibration of the same sample. In BF16, ONNX Runtime stays in FP32. Errors are against ONNX Runtime's FP32.
 """
 
 from __future__ import annotations
@@ -32,7 +35,9 @@ STANDARD = (
     *("resnet50:1", "resnet50:8", "mobilenet_v2:1", "mobilenet_v2:8"),
     *("minilm:1x16", "minilm:1x128", "vit_b_16:1", "one_node:1"),
 )
-TOLERANCE = 1e-4
+NARROW_STANDARD = ("resnet50:1", "minilm:1x128")
+# An error may also be twice that of ONNX Runtime's INT8. The narrow ones only show breakage, as the inputs are noise.
+TOLERANCES = {"fp32": 1e-4, "bf16": 0.1, "int8": 0.1}
 BURST_SECONDS = 0.1
 SETTLE_SECONDS = 0.06  # Lets the last contender's threads stop spinning.
 VOCABULARY = 30522
@@ -83,11 +88,40 @@ def make_case(text: str, scratch: Path) -> Case:
     return Case(path, inputs)
 
 
-def build_engine(case: Case, threads: int, tune: bool) -> Any:
+def quantized(case: Case, scratch: Path) -> Case:
+    """With Q/DQ nodes around convolutions, products with weights, and what joins the convolutions."""
+    import onnx
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        samples = iter([case.inputs])
+
+        def get_next(self) -> Arrays | None:
+            return next(self.samples, None)
+
+    model = onnx.version_converter.convert_version(onnx.load(case.path), 17)  # Old opsets have no scales by channel.
+    convolves = any(node.op_type == "Conv" for node in model.graph.node)
+    path = scratch / "quantized.onnx"
+    quantization.quantize_static(
+        model,
+        path,
+        Reader(),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        op_types_to_quantize=None if convolves else ["MatMul"],
+        extra_options={"MatMulConstBOnly": True},
+    )
+    return Case(path, case.inputs)
+
+
+def build_engine(case: Case, threads: int, tune: bool, precision: str = "fp32") -> Any:
     import camshaft
 
     shapes = {name: array.shape for name, array in case.inputs.items()}
-    return camshaft.build(case.path, device="cpu", shapes=shapes, threads=threads, tune=tune)
+    samples = [case.inputs] if precision == "int8" else None
+    return camshaft.build(
+        case.path, device="cpu", shapes=shapes, threads=threads, tune=tune, precision=precision, samples=samples
+    )
 
 
 def engine_runner(engine: Any, inputs: Arrays) -> Runner:
@@ -104,13 +138,15 @@ def onnxruntime_runner(case: Case, threads: int) -> Runner:
     return lambda: session.run(None, case.inputs)[0]
 
 
-def openvino_runner(case: Case, threads: int) -> Runner:
+def openvino_runner(case: Case, threads: int, precision: str) -> Runner:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Its import would report to Intel.
     import openvino
 
     core = openvino.Core()
     model = core.read_model(case.path)
     model.reshape({name: list(array.shape) for name, array in case.inputs.items()})
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    floats = "bf16" if precision == "bf16" else "f32"
+    settings = {"INFERENCE_PRECISION_HINT": floats, "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(case.inputs, share_inputs=True)[0]
 
@@ -127,22 +163,28 @@ def burst(run: Runner) -> float:
     return 1e3 * statistics.median(times)
 
 
-def measure_warm(case: Case, options: argparse.Namespace) -> dict[str, float]:
+def measure_warm(case: Case, options: argparse.Namespace, scratch: Path) -> dict[str, float]:
     """Each contender's best burst, with the contenders taking turns."""
-    runners = {
-        "camshaft": engine_runner(build_engine(case, options.threads, options.tune), case.inputs),
-        "onnxruntime": onnxruntime_runner(case, options.threads),
-    }
+    threads, precision = options.threads, options.precision
+    theirs = quantized(case, scratch) if precision == "int8" else case
+    ours = {"camshaft": engine_runner(build_engine(case, threads, options.tune, precision), case.inputs)}
+    if theirs is not case:
+        ours["qdq"] = engine_runner(build_engine(theirs, threads, options.tune), case.inputs)
+    peers = {"onnxruntime": onnxruntime_runner(theirs, threads)}
     if find_spec("openvino") is not None:
-        runners["openvino"] = openvino_runner(case, options.threads)
-    expected = runners["onnxruntime"]()
-    error = float(np.linalg.norm(runners["camshaft"]() - expected) / np.linalg.norm(expected))
-    if not error <= TOLERANCE:
-        sys.exit(f"{case.path}: the result differs from ONNX Runtime's by {error:.1e}, which is over {TOLERANCE}")
+        peers["openvino"] = openvino_runner(theirs, threads, precision)
+    runners = ours | peers
+
+    expected = (peers["onnxruntime"] if theirs is case else onnxruntime_runner(case, threads))()
+    errors = {name: float(np.linalg.norm(run() - expected) / np.linalg.norm(expected)) for name, run in runners.items()}
+    for name in ours:
+        if not errors[name] <= max(TOLERANCES[precision], 2 * errors["onnxruntime"]):
+            sys.exit(f"{case.path}: the result of {name} differs from ONNX Runtime's by {errors[name]:.1e}")
     rounds = [{name: burst(run) for name, run in runners.items()} for _ in range(options.rounds)]
-    best = {f"{name}_ms": min(times[name] for times in rounds) for name in runners}
-    ours, *peers = best.values()
-    return {**best, "ratio": min(peers) / ours, "error": error}
+    best = {name: min(times[name] for times in rounds) for name in runners}
+    figures = {f"{name}_ms": time for name, time in best.items()}
+    figures["ratio"] = min(best[name] for name in peers) / best["camshaft"]
+    return figures | {f"{name}_error": errors[name] for name in (ours if precision == "fp32" else runners)}
 
 
 def answer_once(contender: str, path: str, inputs_path: str, threads: str) -> None:
@@ -178,7 +220,8 @@ def measure_cold(case: Case, options: argparse.Namespace, scratch: Path) -> dict
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=STANDARD)
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--precision", choices=list(TOLERANCES), default="fp32")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--no-tune", dest="tune", action="store_false", help="pick tactics by the cost model")
@@ -190,9 +233,9 @@ def main() -> None:
         return
     ratios = []
     with tempfile.TemporaryDirectory() as folder:
-        for text in options.cases:
+        for text in options.cases or (STANDARD if options.precision == "fp32" else NARROW_STANDARD):
             case = make_case(text, Path(folder))
-            figures = measure_cold(case, options, Path(folder)) if options.cold else measure_warm(case, options)
+            figures = (measure_cold if options.cold else measure_warm)(case, options, Path(folder))
             print(f"{text:24}", *(f"{key} {value:<8.4g}" for key, value in figures.items()), flush=True)
             ratios += [figures["ratio"]] if "ratio" in figures else []
     if len(ratios) > 1:
