@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "build/chains.h"
+#include "build/stand_ins.h"
 
 namespace camshaft::core {
 namespace {
@@ -31,22 +32,46 @@ bool parse(std::string_view word, uint64_t& value, int base) {
 
 std::optional<Choice> parse_choice(const std::vector<std::string_view>& words) {
   Choice choice;
-  if (words.size() != 3 || words[0].size() != 32 || !parse(words[0].substr(0, 16), choice.problem.high, 16) ||
+  if (words.size() < 3 || words[0].size() != 32 || !parse(words[0].substr(0, 16), choice.problem.high, 16) ||
       !parse(words[0].substr(16), choice.problem.low, 16) || !parse(words[1], choice.length, 10) ||
       choice.length == 0) {
     return std::nullopt;
   }
   choice.tactic = words[2];
+  for (const std::string_view word : std::span(words).subspan(3)) {
+    if (word.size() < 4 || (word[0] != '-' && word[0] != '+') || word[1] < '1' || word[1] > '9' || word[2] != '=')
+      return std::nullopt;
+    choice.stand_ins.emplace_back(word[0] == '-' ? '0' - word[1] : word[1] - '0', word.substr(3));
+  }
+  const auto place = [](const auto& stand_in) { return std::pair(stand_in.first > 0, std::abs(stand_in.first)); };
+  std::stable_sort(choice.stand_ins.begin(), choice.stand_ins.end(),
+                   [&](const auto& a, const auto& b) { return place(a) < place(b); });
   return choice;
 }
 
-std::optional<ReadyLayer> find_tactic(const Layer& layer, const Choice& choice, Symbols symbols,
-                                      const Backend& backend) {
-  const std::vector<Tactic> tactics = backend.tactics(layer.problem, symbols);
-  if (tactics.empty() && choice.tactic == kFallback && choice.length == 1) return ReadyLayer{.fallback = true};
-  const auto found =
-      std::find_if(tactics.begin(), tactics.end(), [&](const Tactic& t) { return t.name() == choice.tactic; });
-  return found != tactics.end() ? std::optional(ReadyLayer{*found}) : std::nullopt;
+std::optional<Tactic> find_tactic(const std::vector<Tactic>& tactics, const std::string& name) {
+  const auto found = std::find_if(tactics.begin(), tactics.end(), [&](const Tactic& t) { return t.name() == name; });
+  return found != tactics.end() ? std::optional(*found) : std::nullopt;
+}
+
+/// Fills in `ready`, or returns the tactic that cannot be used.
+std::string apply(const Choice& choice, const Layer& layer, const Ladder& ladder, const Backend& backend,
+                  ReadyLayer& ready) {
+  const std::vector<Tactic> tactics = backend.tactics(layer.problem, ladder.steps().at(0));
+  ready.fallback = tactics.empty() && choice.tactic == kFallback && choice.length == 1;
+  if (ready.fallback) return "";
+  const std::optional<Tactic> tuned = find_tactic(tactics, choice.tactic);
+  if (!tuned) return choice.tactic;
+  ready.tactic = *tuned;
+  for (const auto& [step, name] : choice.stand_ins) {
+    const auto at = ladder.steps().find(step);
+    const std::optional<Tactic> tactic =
+        at != ladder.steps().end() ? find_tactic(backend.tactics(layer.problem, at->second), name) : std::nullopt;
+    const std::optional<StandIn> stand_in = tactic ? ladder.stand_in(layer, step, *tactic) : std::nullopt;
+    if (!stand_in) return fmt::format("{:+}={}", step, name);
+    ready.stand_ins.push_back(*stand_in);
+  }
+  return "";
 }
 
 }  // namespace
@@ -63,9 +88,11 @@ std::string choices_text(const Plan& plan) {
         std::string name = layer.name();
         std::replace_if(
             name.begin(), name.end(), [](unsigned char c) { return c < ' '; }, ' ');
+        std::string tactics = ready.fallback ? std::string(kFallback) : ready.tactic.name();
+        for (const StandIn& other : ready.stand_ins)
+          tactics += fmt::format(" {:+}={}", other.step, other.tactic.name());
         text += fmt::format("{} {} {}  # {}\n", layer.problem.digest().hex(),
-                            std::max<size_t>(layer.problem.links.size(), 1),
-                            ready.fallback ? std::string(kFallback) : ready.tactic.name(), name);
+                            std::max<size_t>(layer.problem.links.size(), 1), tactics, name);
       }
     }
   }
@@ -94,6 +121,7 @@ Choices parse_choices(std::string_view text) {
 std::string replay(Variant& variant, const std::vector<Choice>& choices, const Backend& backend) {
   Program& program = variant.program;
   const ChainMaker chains(program);
+  const Ladder ladder(variant);
   std::vector<std::vector<Layer>> layers(program.blocks.size());
   std::vector<std::vector<ReadyLayer>> ready(program.blocks.size());
   auto choice = choices.begin();
@@ -105,10 +133,9 @@ std::string replay(Variant& variant, const std::vector<Choice>& choices, const B
       }
       if (!layer || layer->problem.digest() != choice->problem)
         return fmt::format("there is none for layer \"{}\"", rest[0].name());
-      const std::optional<ReadyLayer> found = find_tactic(*layer, *choice, variant.tuning, backend);
-      if (!found) return fmt::format("layer \"{}\" cannot use {} here", layer->name(), choice->tactic);
+      const std::string unusable = apply(*choice, *layer, ladder, backend, ready[b].emplace_back());
+      if (!unusable.empty()) return fmt::format("layer \"{}\" cannot use {} here", layer->name(), unusable);
       layers[b].push_back(std::move(*layer));
-      ready[b].push_back(*found);
     }
   }
   if (choice != choices.end()) return "there are more of them than layers";

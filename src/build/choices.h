@@ -13,6 +13,8 @@ struct Choice {
   /// How many layers of the lowered program it covers: more than one for a chain.
   size_t length = 1;
   std::string tactic;
+  /// Each is a step of the `Ladder`, and the tactic from there outwards.
+  std::vector<std::pair<int, std::string>> stand_ins = {};
 };
 
 /// By profile, then in running order.

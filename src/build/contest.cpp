@@ -169,6 +169,28 @@ class Judge {
 
 }  // namespace
 
+bool guards_hold(const Program& program, Symbols symbols) {
+  const auto holds = [&](const Guard& guard) {
+    return !program.known_at_start(guard.condition) || guard.condition.eval(symbols) != 0;
+  };
+  return std::all_of(program.blocks.begin(), program.blocks.end(),
+                     [&](const Block& block) { return std::all_of(block.guards.begin(), block.guards.end(), holds); });
+}
+
+bool is_runnable(const Layer& layer, const Program& program, Symbols symbols) {
+  const auto known = [&](const Dim& size) { return program.known_at_start(size); };
+  const auto operand_known = [&](const Operand& x) {
+    return known(x.offset) && std::all_of(x.shape.begin(), x.shape.end(), known) &&
+           std::all_of(x.strides.begin(), x.strides.end(), known);
+  };
+  const auto buffer_known = [&](size_t id) { return known(program.buffers[id].elements); };
+  const Problem& problem = layer.problem;
+  return std::all_of(problem.inputs.begin(), problem.inputs.end(), operand_known) &&
+         std::all_of(problem.outputs.begin(), problem.outputs.end(), operand_known) &&
+         std::all_of(layer.inputs.begin(), layer.inputs.end(), buffer_known) &&
+         std::all_of(layer.outputs.begin(), layer.outputs.end(), buffer_known) && !layer.is_empty(symbols);
+}
+
 void hold_contests(const std::vector<Contest*>& contests, const Program& program, Symbols symbols,
                    const TunerSetup& setup) {
   std::vector<Contest*> pending;

@@ -36,6 +36,11 @@ struct Contest {
   std::vector<Result> results = {};
 };
 
+/// Whether those sizes keep the model's rules, as far as is known before a run.
+bool guards_hold(const Program& program, Symbols symbols);
+/// Whether the layer's sizes are known before a run, and leave it something to do.
+bool is_runnable(const Layer& layer, const Program& program, Symbols symbols);
+
 /// Fills in each contest's results: from earlier timings where there are any, else by running it at `symbols`.
 void hold_contests(const std::vector<Contest*>& contests, const Program& program, Symbols symbols,
                    const TunerSetup& setup);

@@ -13,6 +13,7 @@
 #include "build/profiles.h"
 #include "build/refine.h"
 #include "build/selection.h"
+#include "build/stand_ins.h"
 #include "ir/rewrite.h"
 #include "ops/plugin.h"
 #include "passes/declines.h"
@@ -38,13 +39,17 @@ class Assembler {
       for (const size_t id : layer.inputs) {
         weights.push_back(variant.program.buffers[id].kind == Buffer::Kind::constant ? id : SIZE_MAX);
       }
-      const auto [entry, is_new] =
-          jobs_by_key_.try_emplace({layer.problem.digest(), ready.tactic.name(), weights}, jobs_.size());
-      if (is_new) {
-        jobs_.push_back({&variant, &layer, {}});
-        orders.push_back({&layer.problem, &ready.tactic});
-      }
-      jobs_[entry->second].users.push_back(&ready);
+      const auto order = [&](const Tactic& tactic, std::shared_ptr<const Kernel>& kernel) {
+        const auto [entry, is_new] =
+            jobs_by_key_.try_emplace({layer.problem.digest(), tactic.name(), weights}, jobs_.size());
+        if (is_new) {
+          jobs_.push_back({&variant, &layer, &tactic, {}});
+          orders.push_back({&layer.problem, &tactic});
+        }
+        jobs_[entry->second].users.push_back(&kernel);
+      };
+      order(ready.tactic, ready.kernel);
+      for (StandIn& other : ready.stand_ins) order(other.tactic, other.kernel);
     });
     maker_.compile(orders, monitor_);
     parallel_jobs(
@@ -58,7 +63,10 @@ class Assembler {
     const QueueScope scope(*queue);
     std::vector<std::shared_ptr<void>> placed(plan_.program().buffers.size());
     for_each_layer([&](Variant&, const Layer& layer, const ReadyLayer& ready) {
-      for (size_t k = 0; k < layer.inputs.size(); ++k) place(layer.inputs[k], !ready.kernel->packs(k), placed, *queue);
+      for (size_t k = 0; k < layer.inputs.size(); ++k) {
+        place(layer.inputs[k], !ready.kernel->packs(k), placed, *queue);
+        for (const StandIn& other : ready.stand_ins) place(layer.inputs[k], !other.kernel->packs(k), placed, *queue);
+      }
     });
     for (const Block& block : plan_.program().blocks) {
       if (block.read) place(block.read->buffer, true, placed, *queue);
@@ -71,7 +79,8 @@ class Assembler {
   struct Job {
     const Variant* variant;
     const Layer* layer;
-    std::vector<ReadyLayer*> users;
+    const Tactic* tactic;
+    std::vector<std::shared_ptr<const Kernel>*> users;
   };
 
   void place(size_t id, bool is_read, std::vector<std::shared_ptr<void>>& placed, Queue& queue) const {
@@ -90,11 +99,11 @@ class Assembler {
   }
 
   void make(const Job& job) const {
-    const Tactic& tactic = job.users[0]->tactic;
+    const Tactic& tactic = *job.tactic;
     try {
       const std::shared_ptr<const Kernel> kernel =
           maker_.make(*job.layer, tactic, job.variant->program, job.variant->tuning);
-      for (ReadyLayer* user : job.users) user->kernel = kernel;
+      for (std::shared_ptr<const Kernel>* user : job.users) *user = kernel;
     } catch (const Error& error) {
       fail("layer \"{}\" with the tactic {}: {}", job.layer->name(), tactic.name(), error.what());
     }
@@ -195,7 +204,9 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
     const Standings standings = tunes ? tune(variant, setup, options.selector != nullptr) : Standings{};
     plan_memory(variant.program, variant.tuning);
     if (options.selector) apply_selector(variant, i, standings, *options.selector);
-    if (tunes && !options.selector) refine(variant, standings, backends.device, setup);
+    if (!tunes || options.selector) continue;
+    refine(variant, standings, backends.device, setup);
+    find_stand_ins(variant, setup);
   }
   updated.tactics = choices_text(*plan);
   Assembler assembler(*plan, backends, maker, monitor);

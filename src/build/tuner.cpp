@@ -41,21 +41,6 @@ class Tuner {
   }
 
  private:
-  /// Whether the layer's sizes are known, and keep the model's rules, at the tuning shape.
-  bool is_runnable(const Layer& layer) const {
-    const auto known = [&](const Dim& size) { return program_.known_at_start(size); };
-    const auto operand_known = [&](const Operand& x) {
-      return known(x.offset) && std::all_of(x.shape.begin(), x.shape.end(), known) &&
-             std::all_of(x.strides.begin(), x.strides.end(), known);
-    };
-    const auto buffer_known = [&](size_t id) { return known(program_.buffers[id].elements); };
-    const Problem& problem = layer.problem;
-    return guards_hold_ && std::all_of(problem.inputs.begin(), problem.inputs.end(), operand_known) &&
-           std::all_of(problem.outputs.begin(), problem.outputs.end(), operand_known) &&
-           std::all_of(layer.inputs.begin(), layer.inputs.end(), buffer_known) &&
-           std::all_of(layer.outputs.begin(), layer.outputs.end(), buffer_known) && !layer.is_empty(symbols_);
-  }
-
   Entry& enter(const Layer& layer) {
     const auto [position, is_new] = entries_.try_emplace(layer.problem.digest());
     Entry& entry = position->second;
@@ -70,18 +55,13 @@ class Tuner {
     entry.layer = &layer;
     entry.entrants = std::move(tactics);
     entry.thorough = thorough_;
-    entry.runnable = is_runnable(layer) && (entry.trusted || !layer.problem.links.empty());
+    entry.runnable =
+        guards_hold_ && is_runnable(layer, program_, symbols_) && (entry.trusted || !layer.problem.links.empty());
     order_.push_back(&entry);
     return entry;
   }
 
   void collect() {
-    for (const Block& block : program_.blocks) {
-      for (const Guard& guard : block.guards) {
-        guards_hold_ =
-            guards_hold_ && (!program_.known_at_start(guard.condition) || guard.condition.eval(symbols_) != 0);
-      }
-    }
     for (const Block& block : program_.blocks) {
       std::vector<Entry*>& entries = layer_entries_.emplace_back();
       for (const Layer& layer : block.layers) entries.push_back(&enter(layer));
@@ -144,7 +124,7 @@ class Tuner {
   Symbols symbols_;
   const TunerSetup& setup_;
   bool thorough_;
-  bool guards_hold_ = true;
+  bool guards_hold_ = guards_hold(program_, symbols_);
   std::map<Digest, Entry> entries_;
   std::vector<Entry*> order_;  // As they first appear.
   std::vector<std::vector<Entry*>> layer_entries_;

@@ -122,7 +122,8 @@ void Executor::reserve(size_t index) {
       needed_[buffer.index] = std::max({needed_[buffer.index], buffer.bytes(symbols_), size_t{1}});
     }
     if (layers[i].is_empty(symbols_)) continue;
-    needed_[workspace] = std::max(needed_[workspace], variant_.layers[index][i].kernel->workspace_bytes(symbols_));
+    const Kernel& kernel = variant_.layers[index][i].kernel_for(layers[i], symbols_);
+    needed_[workspace] = std::max(needed_[workspace], kernel.workspace_bytes(symbols_));
   }
   for (size_t slot = 0; slot <= workspace; ++slot) {
     // After the first block, a slot may hold a live tensor.
@@ -150,7 +151,7 @@ void Executor::prepare(size_t index) {
   for (size_t i = 0; i < layers.size(); ++i) {
     const Layer& layer = layers[i];
     if (layer.is_empty(symbols_)) continue;
-    const Kernel& kernel = *variant_.layers[index][i].kernel;
+    const Kernel& kernel = variant_.layers[index][i].kernel_for(layer, symbols_);
     const std::span<void*> inputs(state.pointers.data() + next, layer.inputs.size());
     const std::span<void*> outputs(inputs.data() + inputs.size(), layer.outputs.size());
     for (size_t k = 0; k < inputs.size(); ++k) {

@@ -8,6 +8,19 @@
 
 namespace camshaft::core {
 
+int64_t StandIn::size_of(const Layer& layer, Symbols symbols) {
+  return product(eval(layer.problem.outputs[0].shape, symbols));
+}
+
+const Kernel& ReadyLayer::kernel_for(const Layer& layer, Symbols symbols) const {
+  const Kernel* chosen = kernel.get();
+  const auto size = static_cast<double>(stand_ins.empty() ? 0 : StandIn::size_of(layer, symbols));
+  for (const StandIn& other : stand_ins) {
+    if (other.step < 0 ? size < other.threshold : size > other.threshold) chosen = other.kernel.get();
+  }
+  return *chosen;
+}
+
 size_t Variant::activation_bytes() const {
   std::vector<size_t> slots(program.slot_count + 1);  // The last is the workspace.
   for (size_t b = 0; b < layers.size(); ++b) {

@@ -9,6 +9,18 @@
 
 namespace camshaft::core {
 
+/// A tactic that takes over where a layer is much smaller or larger than at the tuning shape.
+struct StandIn {
+  /// How far from that shape it was tuned. It is negative for smaller ones.
+  int step = 0;
+  /// It is used where the layer's size is beyond this.
+  double threshold = 0;
+  Tactic tactic;
+  std::shared_ptr<const Kernel> kernel = {};
+
+  static int64_t size_of(const Layer& layer, Symbols symbols);
+};
+
 /// What was chosen for one layer.
 struct ReadyLayer {
   Tactic tactic;
@@ -16,6 +28,10 @@ struct ReadyLayer {
   /// It runs on the reference back end in place of the device.
   bool fallback = false;
   std::shared_ptr<const Kernel> kernel = {};
+  /// On each side, the nearest first.
+  std::vector<StandIn> stand_ins = {};
+
+  const Kernel& kernel_for(const Layer& layer, Symbols symbols) const;
 };
 
 /// The program as tuned for one profile.

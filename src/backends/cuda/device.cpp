@@ -185,11 +185,19 @@ std::shared_ptr<void> Device::allocate(size_t bytes) const {
 }
 
 std::shared_ptr<void> Device::upload(const void* data, size_t bytes) const {
+  const Digest digest = digest_of({static_cast<const char*>(data), bytes});
+  std::unique_lock lock(uploads_mutex_);
+  if (auto known = uploads_[digest].lock()) return known;
+  lock.unlock();
   std::shared_ptr<void> copy = allocate(bytes);
   const Scope scope(*this);
   const RelaxedCapture relaxed;
   if (bytes > 0) check(driver().MemcpyHtoDAsync(copy.get(), data, bytes, upload_stream_), "uploading weights");
   check(driver().StreamSynchronize(upload_stream_), "uploading weights");
+  lock.lock();
+  if (auto known = uploads_[digest].lock()) return known;  // Another thread was quicker.
+  std::erase_if(uploads_, [](const auto& entry) { return entry.second.expired(); });
+  uploads_[digest] = copy;
   return copy;
 }
 

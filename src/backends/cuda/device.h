@@ -39,7 +39,8 @@ class Device {
 
   /// 256-byte aligned, with any contents. Freeing it waits for work in flight.
   std::shared_ptr<void> allocate(size_t bytes) const;
-  /// A copy of host memory, such as packed weights, ready for use on any stream.
+  /// A copy of host memory, such as packed weights, ready for use on any stream. Equal contents share one, so it is
+  /// only to be read.
   std::shared_ptr<void> upload(const void* data, size_t bytes) const;
 
   /// Makes the device's context current, and afterwards restores the thread's own.
@@ -71,8 +72,8 @@ class Device {
   void* upload_stream_ = nullptr;
   DeviceInfo info_;
   Target target_;
-  mutable std::mutex modules_mutex_;
-  mutable std::map<Digest, std::weak_ptr<void>> modules_;
+  mutable std::mutex modules_mutex_, uploads_mutex_;
+  mutable std::map<Digest, std::weak_ptr<void>> modules_, uploads_;
 };
 
 }  // namespace camshaft::core::cuda

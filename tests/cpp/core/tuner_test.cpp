@@ -10,6 +10,7 @@
 #include "ops/make.h"
 #include "ops/reduce.h"
 #include "runtime/host_backend.h"
+#include "runtime/session.h"
 #include "support/errors.h"
 #include "support/harness.h"
 
@@ -20,14 +21,20 @@ struct Script {
   std::string name;
   double estimate = 0, milliseconds = 0;
   bool right = true;
+  /// What each row adds, to both the estimate and the time.
+  double per_row = 0;
 };
+
+double rows_at(Symbols symbols) { return symbols.empty() ? 1 : static_cast<double>(symbols[0]); }
 
 /// Copies its input, which is what a running sum along an axis of size 1 comes to.
 struct ScriptedKernel final : Kernel {
   Script script;
-  size_t bytes = 0;
+  std::string* last_launched = nullptr;
 
   void launch(const Launch& launch) const override {
+    *last_launched = script.name;
+    const size_t bytes = static_cast<size_t>(rows_at(launch.symbols)) * 64 * sizeof(float);
     launch.queue->copy(launch.outputs[0], launch.inputs[0], script.right ? bytes : bytes / 2,
                        Queue::Direction::on_device);
   }
@@ -35,7 +42,8 @@ struct ScriptedKernel final : Kernel {
 
 struct ScriptedQueue final : HostQueue {
   double measure(const Call& call) override {
-    return static_cast<const ScriptedKernel*>(call.kernel)->script.milliseconds;
+    const Script& script = static_cast<const ScriptedKernel*>(call.kernel)->script;
+    return script.milliseconds + script.per_row * rows_at(call.launch.symbols);
   }
 };
 
@@ -43,7 +51,10 @@ struct ScriptedBackend final : HostBackend {
   DeviceInfo info{"scripted", "Scripted", "none"};
   /// The first for a layer is the trusted one.
   std::vector<Script> for_layers, for_chains;
+  bool acts_as_gpu = false;
+  mutable std::string last_launched;
 
+  bool is_host() const override { return !acts_as_gpu; }
   const DeviceInfo& device() const override { return info; }
   std::string fingerprint() const override { return info.id; }
   bool keeps_whole(const Op& /*op*/, std::span<const Type> /*inputs*/) const override { return false; }
@@ -51,12 +62,12 @@ struct ScriptedBackend final : HostBackend {
   size_t longest_chain() const override { return 2; }
   std::unique_ptr<Queue> queue() const override { return std::make_unique<ScriptedQueue>(); }
 
-  std::vector<Tactic> tactics(const Problem& problem, Symbols /*symbols*/) const override {
+  std::vector<Tactic> tactics(const Problem& problem, Symbols symbols) const override {
     std::vector<Tactic> all;
     for (const Script& script : problem.links.empty() ? for_layers : for_chains) {
       all.push_back({"scripted",
                      script.name,
-                     script.estimate,
+                     script.estimate + script.per_row * rows_at(symbols),
                      problem.links.empty() && all.empty(),
                      {static_cast<int32_t>(all.size())}});
     }
@@ -66,7 +77,7 @@ struct ScriptedBackend final : HostBackend {
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
     auto kernel = std::make_unique<ScriptedKernel>();
     kernel->script = (request.problem.links.empty() ? for_layers : for_chains)[request.tactic.knobs[0]];
-    kernel->bytes = element_count(request.problem.outputs[0].shape).eval(request.symbols) * sizeof(float);
+    kernel->last_launched = &last_launched;
     return kernel;
   }
 };
@@ -76,23 +87,50 @@ class Tuner : public testing::Test {
   /// The variants chosen for three equal layers in a row.
   std::vector<std::string> choose() {
     GraphBuilder b;
-    Value x = b.input("x", {DType::f32, {1, 64}});
+    Value x = b.input("x", {DType::f32, {rows ? b.symbol("rows") : Dim(1), 1, 64}});
     for (const char* name : {"a", "b", "c"}) {
       b.set_origin({name});
-      x = b.add1(ops::Cumulative{0}, {x});
+      x = b.add1(ops::Cumulative{1}, {x});
     }
     b.output("y", x);
     Monitor monitor(options);
-    const auto plan = realize({b.finish()}, tuning, {backend, reference::make_backend()}, options, monitor);
+    Model model{b.finish()};
+    if (rows) model.profiles = {{{"x", {{rows->at(0), 1, 64}, {rows->at(1), 1, 64}, {rows->at(2), 1, 64}}}}};
+    plan = realize(model, tuning, {backend, reference::make_backend()}, options, monitor);
     warnings = monitor.notes();
     std::vector<std::string> names;
     for (const ReadyLayer& layer : plan->variants[0].layers[0]) names.push_back(layer.tactic.variant);
     return names;
   }
 
+  /// What the last layer runs at each of those sizes.
+  std::vector<std::string> launched_at(const Ints& sizes) {
+    Session session(plan);
+    std::vector<std::string> names;
+    for (const int64_t size : sizes) {
+      const Tensor x(DType::f32, {size, 1, 64});
+      session.run({{x.view()}, {{}}});
+      names.push_back(backend->last_launched);
+    }
+    return names;
+  }
+
+  void range_on_a_gpu(int64_t min, int64_t opt, int64_t max) {
+    rows = Ints{min, opt, max};
+    backend->acts_as_gpu = true;
+    backend->info.memory_bytes = size_t{1} << 30;
+    backend->for_layers = {{"plain", 900, 900, true, 9},
+                           {"small", 1, 1, true, 4},
+                           {"middling", 20, 20, true, 1},
+                           {"large", 80, 80, true, 0.1}};
+  }
+
+  /// The least, optimum and most, where they are dynamic.
+  std::optional<Ints> rows;
   std::shared_ptr<ScriptedBackend> backend = std::make_shared<ScriptedBackend>();
   LoadOptions options{.cache_dir = "", .log = [](Severity, std::string_view) {}};
   Tuning tuning;
+  std::shared_ptr<const Plan> plan;
   std::vector<std::string> warnings;
 };
 
@@ -157,6 +195,33 @@ TEST_F(Tuner, RecordedTacticsReplayAndAMissIsAnError) {
   expect_error([&] { choose(); }, {"line 3"});
 }
 
+TEST_F(Tuner, TheFarPartsOfARangeGetTacticsOfTheirOwn) {
+  const Names expected{"small", "small", "middling", "middling", "middling", "large", "large"};
+  const Ints sizes{1, 5, 6, 16, 45, 46, 1000};
+  range_on_a_gpu(1, 16, 1000);
+  EXPECT_EQ(choose(), Names(3, "middling"));
+  EXPECT_EQ(launched_at(sizes), expected);
+  EXPECT_NE(tuning.tactics.find(" scripted/middling -1=scripted/small +1=scripted/large  #"), std::string::npos);
+
+  backend->for_layers[2].per_row = 0;  // Loading times nothing.
+  choose();
+  EXPECT_EQ(launched_at(sizes), expected);
+  EXPECT_TRUE(warnings.empty());
+  options.tactics = tuning.tactics;
+  rows = Ints{16, 16, 1000};
+  expect_error([&] { choose(); }, {"cannot use -1=scripted/small"});
+}
+
+TEST_F(Tuner, AStandInMustBeQuickerAndRight) {
+  range_on_a_gpu(1, 16, 1000);
+  backend->for_layers[1].milliseconds = 50;
+  backend->for_layers[3].right = false;
+  choose();
+  EXPECT_EQ(launched_at({1, 1000}), Names(2, "middling"));
+  ASSERT_FALSE(warnings.empty());
+  EXPECT_NE(warnings[0].find("scripted/large is not used"), std::string::npos);
+}
+
 struct ByName final : TacticSelector {
   std::map<std::string, std::vector<size_t>> picks;
   std::vector<LayerTactics> offered, reported;
@@ -173,13 +238,20 @@ TEST_F(Tuner, ASelectorChoosesLayerByLayerAmongRightTactics) {
   EXPECT_EQ(choose(), (Names{"plain", "hoped", "quick"}));
   ASSERT_EQ(selector->offered[0].tactics.size(), 3U);
   EXPECT_EQ(selector->offered[0].tactics[1].milliseconds, 3);
-  EXPECT_EQ(selector->offered[0].inputs[0].shapes.max, (Ints{1, 64}));
+  EXPECT_EQ(selector->offered[0].inputs[0].shapes.max, (Ints{1, 1, 64}));
   EXPECT_EQ(selector->reported.at(1).tactics.at(0).name, "scripted/hoped");
   options.selector = nullptr;
   EXPECT_EQ(choose(), (Names{"plain", "hoped", "quick"}));
   selector->picks["c"] = {3};
   options.selector = selector;
   expect_error([&] { choose(); }, {"tactic 3", "\"c\""});
+}
+
+TEST_F(Tuner, ASelectorsChoiceHoldsOverTheWholeRange) {
+  range_on_a_gpu(1, 16, 1000);
+  options.selector = std::make_shared<ByName>();
+  choose();
+  EXPECT_EQ(launched_at({1, 1000}), Names(2, "middling"));
 }
 
 TEST_F(Tuner, ATimingCacheCarriesMeasurements) {
