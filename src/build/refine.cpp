@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/parallel.h"
+#include "build/kin.h"
 #include "build/rig.h"
 
 namespace camshaft::core {
@@ -17,8 +18,9 @@ constexpr size_t kMostTrials = 100;
 /// A smaller gain may be noise.
 constexpr double kWorthwhile = 0.9985;
 
-/// The layers that have one problem, and so one tactic.
+/// The layers that were timed as one, and so have one tactic.
 struct Group {
+  Digest kin;
   const std::vector<Result>* results;
   std::vector<size_t> layers = {};
 
@@ -111,8 +113,13 @@ std::vector<Group> groups_of(const std::vector<Layer>& layers, const Standings& 
     const auto standing = standings.find(layers[i].problem.digest());
     if (standing == standings.end() || standing->second.size() < 2) continue;
     const std::vector<Result>* results = &standing->second;
-    const auto found = std::find_if(groups.begin(), groups.end(), [&](const Group& g) { return g.results == results; });
-    (found != groups.end() ? *found : groups.emplace_back(Group{results})).layers.push_back(i);
+    const Digest kin = kin_of(layers[i].problem);
+    const auto same_tactic = [](const Result& a, const Result& b) { return a.tactic.name() == b.tactic.name(); };
+    const auto found = std::find_if(groups.begin(), groups.end(), [&](const Group& g) {
+      return g.kin == kin &&
+             std::equal(results->begin(), results->end(), g.results->begin(), g.results->end(), same_tactic);
+    });
+    (found != groups.end() ? *found : groups.emplace_back(Group{kin, results})).layers.push_back(i);
   }
   std::stable_sort(groups.begin(), groups.end(),
                    [](const Group& a, const Group& b) { return a.milliseconds() > b.milliseconds(); });
@@ -133,6 +140,14 @@ Digest cache_key(const Variant& variant, const std::vector<Group>& groups, const
 /// Which of its results each group should use.
 std::string rehearse(const Variant& variant, const std::vector<Group>& groups,
                      const std::shared_ptr<const Backend>& backend, const TunerSetup& setup) {
+  std::vector<KernelMaker::Order> orders;
+  for (const Group& group : groups) {
+    for (const size_t i : group.layers) {
+      for (const Result& result : *group.results)
+        orders.push_back({&variant.program.blocks[0].layers[i].problem, &result.tactic});
+    }
+  }
+  setup.maker.compile(orders, setup.monitor);
   Rehearsal rehearsal(variant, backend, setup.maker);
   rehearsal.prepare(setup.monitor);
   const double first = rehearsal.milliseconds();

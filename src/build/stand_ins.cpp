@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "build/kin.h"
 
 namespace camshaft::core {
 namespace {
@@ -64,10 +65,10 @@ bool take_step(const std::vector<Axis>& axes, int direction, Ints& symbols) {
   return std::max(change, 1 / change) > 2;
 }
 
-/// The layers that have one problem, and so one tactic.
+/// Layers that are kin and have one tactic. The first is timed.
 struct Group {
   const Layer* layer;
-  std::vector<ReadyLayer*> users = {};
+  std::vector<std::pair<const Layer*, ReadyLayer*>> users = {};
   /// By step: the contest to hold there, with its challenger as the one entrant so far.
   std::map<int, Contest> contests = {};
 };
@@ -79,14 +80,15 @@ class Scout {
       for (size_t i = 0; i < variant.layers[b].size(); ++i) {
         const Layer& layer = program_.blocks[b].layers[i];
         if (ReadyLayer& ready = variant.layers[b][i]; !ready.fallback)
-          groups_.try_emplace(layer.problem.digest(), Group{&layer}).first->second.users.push_back(&ready);
+          groups_.try_emplace({kin_of(layer.problem), ready.tactic.name()}, Group{&layer})
+              .first->second.users.emplace_back(&layer, &ready);
       }
     }
   }
 
   void run() {
     std::vector<KernelMaker::Order> orders;
-    for (auto& [digest, group] : groups_) {
+    for (auto& [key, group] : groups_) {
       for (const int direction : {-1, 1}) find_challengers(group, direction);
       for (const auto& [step, contest] : group.contests)
         orders.push_back({&group.layer->problem, contest.entrants.data()});
@@ -120,7 +122,7 @@ class Scout {
   void find_challengers(Group& group, int direction) const {
     constexpr double kLikelyGain = 1.1;
     const Layer& layer = *group.layer;
-    const Tactic& tuned = group.users[0]->tactic;
+    const Tactic& tuned = group.users[0].second->tactic;
     std::string holder = tuned.name();
     for (const int step : outwards(direction)) {
       const Ints& symbols = ladder_.steps().at(step);
@@ -143,10 +145,10 @@ class Scout {
   void hold(int step) {
     std::vector<Contest*> contests;
     std::vector<Group*> groups;
-    for (auto& [digest, group] : groups_) {
+    for (auto& [key, group] : groups_) {
       const auto entry = group.contests.find(step);
       if (entry == group.contests.end()) continue;
-      const ReadyLayer& ready = *group.users[0];
+      const ReadyLayer& ready = *group.users[0].second;
       const bool has_changed = !ready.stand_ins.empty() && ready.stand_ins.back().step * step > 0;
       const Tactic& holder = has_changed ? ready.stand_ins.back().tactic : ready.tactic;
       std::vector<Tactic>& entrants = entry->second.entrants;
@@ -158,15 +160,19 @@ class Scout {
     for (size_t i = 0; i < contests.size(); ++i) {
       const Contest& contest = *contests[i];
       if (contest.results.empty() || contest.results[0].tactic.name() == contest.entrants[0].name()) continue;
-      const std::optional<StandIn> stand_in = ladder_.stand_in(*contest.layer, step, contest.results[0].tactic);
-      for (ReadyLayer* user : groups[i]->users) user->stand_ins.push_back(stand_in.value());
+      for (const auto& [layer, ready] : groups[i]->users) {
+        for (const Tactic& tactic : setup_.backend.tactics(layer->problem, ladder_.steps().at(step))) {
+          if (tactic.name() == contest.results[0].tactic.name())
+            ready->stand_ins.push_back(ladder_.stand_in(*layer, step, tactic).value());
+        }
+      }
     }
   }
 
   const Program& program_;
   const Ladder ladder_;
   const TunerSetup& setup_;
-  std::map<Digest, Group> groups_;
+  std::map<std::pair<Digest, std::string>, Group> groups_;
 };
 
 /// A stand-in may hold the layer's weights again, in another order.

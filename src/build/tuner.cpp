@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "build/chains.h"
+#include "build/kin.h"
 
 namespace camshaft::core {
 namespace {
@@ -15,6 +16,8 @@ struct Entry : Contest {
   bool competes = false;
   bool runnable = false;  // At the tuning shape.
   bool timed = false;
+  /// An earlier one of its kin, whose results it takes.
+  const Entry* elder = nullptr;
 };
 
 class Tuner {
@@ -25,15 +28,22 @@ class Tuner {
   Standings run() {
     collect();
     std::vector<Contest*> contests;
+    std::map<std::pair<Digest, std::vector<std::string>>, const Entry*> elders;
     for (Entry* entry : order_) {
       entry->timed = setup_.timing && entry->runnable && (entry->entrants.size() > 1 || entry->competes || thorough_);
       if (entry->timed) {
-        contests.push_back(entry);
+        std::vector<std::string> names;
+        for (const Tactic& tactic : entry->entrants) names.push_back(tactic.name());
+        const auto [elder, is_new] = elders.try_emplace({kin_of(entry->layer->problem), names}, entry);
+        is_new ? contests.push_back(entry) : void(entry->elder = elder->second);
         continue;
       }
       for (const Tactic& tactic : entry->entrants) entry->results.push_back({tactic, tactic.cost / 1000});
     }
     hold_contests(contests, program_, symbols_, setup_);
+    for (Entry* entry : order_) {
+      if (entry->elder != nullptr) entry->results = entry->elder->results;
+    }
     merge_chains();
     Standings standings;
     for (auto& [digest, entry] : entries_) standings[digest] = std::move(entry.results);

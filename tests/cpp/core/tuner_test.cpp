@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/reference/reference.h"
+#include "build/kin.h"
 #include "build/realize.h"
 #include "camshaft/tuning.h"
 #include "ops/make.h"
@@ -220,6 +221,22 @@ TEST_F(Tuner, AStandInMustBeQuickerAndRight) {
   EXPECT_EQ(launched_at({1, 1000}), Names(2, "middling"));
   ASSERT_FALSE(warnings.empty());
   EXPECT_NE(warnings[0].find("scripted/large is not used"), std::string::npos);
+}
+
+TEST(Kin, OnlyTheScalesOfEightBitLayersAreOverlooked) {
+  const auto scaling = [](DType result, double scale, Opcode opcode = Opcode::mul) {
+    Problem problem;
+    problem.inputs.emplace_back().dtype = DType::f32;
+    problem.outputs.emplace_back().dtype = result;
+    Expr& e = problem.epilogue;
+    const Reg x = e.load(0, DType::f32);
+    e.finish(e.cast(e.apply(opcode, x, e.constant(DType::f32, scale)), result));
+    return kin_of(problem);
+  };
+  EXPECT_EQ(scaling(DType::i8, 3), scaling(DType::i8, 5));
+  EXPECT_NE(scaling(DType::i8, 3), scaling(DType::u8, 3));
+  EXPECT_NE(scaling(DType::i8, 3), scaling(DType::i8, 3, Opcode::add));
+  EXPECT_NE(scaling(DType::f16, 3), scaling(DType::f16, 5));
 }
 
 struct ByName final : TacticSelector {
