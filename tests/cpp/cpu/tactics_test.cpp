@@ -1,5 +1,6 @@
 // Shapes at the edges of the CPU tactics' blocks.
 #include <cstring>
+#include <random>
 
 #include "backends/cpu/cpu.h"
 #include "ops/conv.h"
@@ -211,8 +212,43 @@ TEST_F(Cpu, QuantisingSeries) {
     output(ops::cast(b, ops::apply(b, mul, {x, weights(f32, {5, 1})}), type));
   }
   const Value sums = ops::apply(b, sub, {input(i32, {3, 70}, -1e9, 1e9), weights(i32, {70}, -1e9, 1e9)});
-  const Value halves = ops::cast(b, ops::apply(b, mul, ops::cast(b, sums, f32), 1e-9), bf16);
-  output(ops::apply(b, relu, {ops::apply(b, add, {halves, cycling(bf16, {3, 70}, {kNaN, 1, -kInfinity, 0.5})})}));
+  for (const DType type : {bf16, f16}) {
+    const Value halves = ops::cast(b, ops::apply(b, mul, ops::cast(b, sums, f32), 5e-5), type);
+    output(ops::apply(b, relu, {ops::apply(b, add, {halves, cycling(type, {3, 70}, {kNaN, 1, -kInfinity, 0.5})})}));
+  }
+  check();
+}
+
+TEST_F(Cpu, RandomSeries) {
+  using enum Opcode;
+  std::mt19937 random(1);
+  const auto pick = [&]<class T>(std::initializer_list<T> options) {
+    return options.begin()[random() % options.size()];
+  };
+  for (int graph = 0; graph < 60; ++graph) {
+    const Shape shape = {pick({1, 5, 9}), pick({3, 16, 70, 300})};
+    const Value steps = input(pick({u8, i8}), pick({shape, Shape{1, shape[1]}, Shape{shape[0], 1}}), 0, 100);
+    Values seen = {input(f32, shape, -50, 50), ops::cast(b, ops::apply(b, add, {steps, steps}), f32),
+                   ops::cast(b, input(pick({bf16, f16, i32}), shape, -50, 50), f32)};
+    Value x = seen[0];
+    for (int step = 0; step < 10; ++step) {
+      const Value other = seen[random() % seen.size()];
+      const Value scaled = ops::apply(b, mul, ops::apply(b, sub, ops::cast(b, steps, f32), step), 0.25);
+      seen.push_back(x = pick({ops::apply(b, pick({add, sub, max}), pick({Values{x, other}, Values{other, x}})),
+                               ops::apply(b, pick({add, sub, mul, div, min, max}), x, pick({-1.5, 0.75, 40.0})),
+                               ops::apply(b, pick({round, relu, abs}), {x}), ops::apply(b, add, {scaled, x}),
+                               ops::cast(b, ops::cast(b, x, pick({u8, i8, bf16, f16, i32})), f32)}));
+    }
+    output(ops::cast(b, ops::apply(b, add, {x, seen[0]}), pick({f32, u8, i8, bf16, f16})));
+  }
+  check();
+}
+
+TEST_F(Cpu, SeriesOnBytesThatAreAlreadyWidened) {
+  using enum Opcode;
+  const Value steps = input(u8, {4, 64}, 0, 100);
+  const Value doubled = ops::cast(b, ops::apply(b, add, {steps, steps}), f32);
+  output(ops::apply(b, add, {doubled, ops::apply(b, mul, ops::apply(b, sub, ops::cast(b, steps, f32), 30), 0.25)}));
   check();
 }
 

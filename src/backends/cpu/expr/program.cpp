@@ -30,7 +30,8 @@ class ProgramCompiler {
     // Leaves are emitted at their first use, which keeps few registers alive.
     for (Reg reg = 0; reg <= expr_.result(); ++reg) {
       if (const std::optional<Series>& series = found[reg]) {
-        const DType type = reg == expr_.result() && result == DType::bf16 ? result : carrier(expr_[reg].type);
+        const DType type =
+            reg == expr_.result() && is_float(result) && is_series_storage(result) ? result : carrier(expr_[reg].type);
         if (!series->members.empty()) values_[reg] = emit(*series, type);
       } else if (info(expr_[reg].opcode).arity > 0) {
         values_[reg] = emit(expr_[reg]);

@@ -53,7 +53,7 @@ class Matcher {
     peel(Opcode::cast, nullptr);
     const Instruction& source = expr_[scaled.operand];
     const bool fits =
-        is_byte(source.type) || (source.type == DType::bf16 && scaled.zero == 0 && !std::signbit(scaled.zero));
+        is_byte(source.type) || (is_series_storage(source.type) && scaled.zero == 0 && !std::signbit(scaled.zero));
     return source.opcode == Opcode::load && fits ? std::optional(scaled) : std::nullopt;
   }
 

@@ -21,6 +21,8 @@ struct Series {
 std::vector<std::optional<Series>> find_series(const Expr& expr);
 
 /// Whether a series can load and store `type`, other than as its carrier.
-constexpr bool is_series_storage(DType type) { return type == DType::u8 || type == DType::i8 || type == DType::bf16; }
+constexpr bool is_series_storage(DType type) {
+  return type == DType::u8 || type == DType::i8 || type == DType::bf16 || type == DType::f16;
+}
 
 }  // namespace camshaft::core::cpu

@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "backends/cpu/simd/vector-inl.h"
+#include "base/numeric.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::core::cpu::CAMSHAFT_ISA {
@@ -16,10 +17,45 @@ namespace camshaft::core::cpu::CAMSHAFT_ISA {
 template <class T>
 constexpr hn::Rebind<T, hn::ScalableTag<float>> kNarrow;
 
+struct Fp16 {
+  uint16_t bits;
+};
+
+// Highway's own conversions of FP16 mishandle infinities and NaN where it lacks an instruction.
+HWY_INLINE V load_halves(const Fp16* source) {
+#if HWY_TARGET == HWY_AVX3
+  return V{_mm512_maskz_cvtph_ps(0xFFFF, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)))};
+#elif HWY_TARGET == HWY_AVX2
+  return V{_mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source)))};
+#else
+  float singles[kLanes];
+  convert(DType::f16, source, DType::f32, singles, kLanes);
+  return load(singles);
+#endif
+}
+
+HWY_INLINE void store_halves(V x, Fp16* target, int64_t count = kLanes) {
+  Fp16 halves[kLanes];
+#if HWY_TARGET == HWY_AVX3
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(halves),
+                      _mm512_maskz_cvtps_ph(0xFFFF, x.raw, _MM_FROUND_TO_NEAREST_INT));
+#elif HWY_TARGET == HWY_AVX2
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(halves), _mm256_cvtps_ph(x.raw, _MM_FROUND_TO_NEAREST_INT));
+#else
+  float singles[kLanes];
+  store(x, singles);
+  convert(DType::f32, singles, DType::f16, halves, kLanes);
+#endif
+  HWY_LIKELY(count == kLanes) ? __builtin_memcpy(target, halves, sizeof(halves))
+                              : __builtin_memcpy(target, halves, count * sizeof(Fp16));
+}
+
 template <class T>
 HWY_INLINE V load_as_float(const T* source) {
   if constexpr (std::is_same_v<T, float>) {
     return load(source);
+  } else if constexpr (std::is_same_v<T, Fp16>) {
+    return load_halves(source);
   } else if constexpr (std::is_same_v<T, int32_t>) {
     return hn::ConvertTo(df, hn::LoadU(di, source));
   } else if constexpr (std::is_same_v<T, uint16_t>) {

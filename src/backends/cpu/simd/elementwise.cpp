@@ -134,6 +134,8 @@ template <class From, class To>
 HWY_INLINE void convert_vector(const From* source, To* target) {
   if constexpr (std::is_same_v<To, float>) {
     store(load_as_float(source), target);
+  } else if constexpr (std::is_same_v<To, Fp16>) {
+    store_halves(load(source), target);
   } else if constexpr (std::is_same_v<To, int16_t>) {
     hn::StoreU(hn::PromoteTo(kNarrow<To>, hn::LoadU(kNarrow<From>, source)), kNarrow<To>, target);
   } else {
@@ -158,13 +160,15 @@ void conversion(const LoopArguments& arguments) {
   }
 }
 
-/// Those that images, quantised tensors and BF16 need.
+/// Those that images, quantised tensors and 16-bit floats need.
 Loop for_conversion(DType from, DType to) {
   if (to == DType::f32 && from == DType::i32) return conversion<int32_t, float>;
   if (to == DType::f32 && from == DType::i8) return conversion<int8_t, float>;
   if (to == DType::f32 && from == DType::u8) return conversion<uint8_t, float>;
   if (to == DType::f32 && from == DType::bf16) return conversion<uint16_t, float>;
   if (from == DType::f32 && to == DType::bf16) return conversion<float, uint16_t>;
+  if (to == DType::f32 && from == DType::f16) return conversion<Fp16, float>;
+  if (from == DType::f32 && to == DType::f16) return conversion<float, Fp16>;
   if (to == DType::i16 && from == DType::i8) return conversion<int8_t, int16_t>;
   if (to == DType::i16 && from == DType::u8) return conversion<uint8_t, int16_t>;
   if (from == DType::f32 && to == DType::i8) return conversion<float, int8_t>;
@@ -258,10 +262,17 @@ float largest(const float* x, int64_t count) {
 
 float exp_and_sum(const float* x, float shift, float* out, int64_t count) {
   const V by = splat(shift);
+  V total = splat(0);
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(bounded_exp(load(x + i) - by), out + i);
-  if (i < count) store_first(bounded_exp(load_first(x + i, count - i) - by), out + i, count - i);
-  return sum(out, count);
+  for (; i + kLanes <= count; i += kLanes) {
+    const V y = bounded_exp(load(x + i) - by);
+    store(y, out + i), total += y;
+  }
+  if (i < count) {
+    const V y = hn::IfThenElseZero(hn::FirstN(df, count - i), bounded_exp(load_first(x + i, count - i) - by));
+    store_first(y, out + i, count - i), total += y;
+  }
+  return count <= 1024 ? sum_of(total) : sum(out, count);  // One running sum would lose accuracy in a long row.
 }
 
 void rescale(const float* x, float shift, float scale, float* out, int64_t count) {

@@ -34,6 +34,7 @@ class Batch {
   static HWY_INLINE void with_type(DType type, const Visit& visit) {
     if (type == DType::u8) return visit(uint8_t{});
     if (type == DType::i8) return visit(int8_t{});
+    if (type == DType::f16) return visit(Fp16{});
     return type == DType::bf16 ? visit(uint16_t{}) : visit(float{});
   }
 
@@ -87,7 +88,7 @@ class Batch {
         return binary(action, [](V x, V y) HWY_ATTR { return x / y; });
       case add_scaled:
         return with_type(action.type, [&, zero = splat(action.zero)]<class T>(T) HWY_ATTR CAMSHAFT_INLINE {
-          if (sizeof(T) == 1 && action.zero != 0) {
+          if (action.zero != 0) {
             return combine<T>(action, [&](V x, V y) HWY_ATTR { return x + (y - zero) * constant; });
           }
           combine<T>(action, [&](V x, V y) HWY_ATTR { return x + y * constant; });
@@ -101,7 +102,14 @@ class Batch {
       case narrow:
         return with_type(action.type, [&]<class T>(T) HWY_ATTR CAMSHAFT_INLINE {
           if constexpr (sizeof(T) == 1) map([](V x) HWY_ATTR { return hn::ConvertTo(df, narrowed<T>(x)); });
-          if constexpr (sizeof(T) == 2) map([](V x) HWY_ATTR { return as_reals(hn::ShiftLeft<16>(narrowed<T>(x))); });
+          if constexpr (std::is_same_v<T, Fp16>) {
+            map([](V x) HWY_ATTR {
+              Fp16 halves[kLanes];
+              return store_halves(x, halves), load_halves(halves);
+            });
+          }
+          if constexpr (std::is_same_v<T, uint16_t>)
+            map([](V x) HWY_ATTR { return as_reals(hn::ShiftLeft<16>(narrowed<T>(x))); });
         });
       default:
         return;
@@ -117,6 +125,10 @@ class Batch {
         CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
           const bool is_whole = kVectors > 1 || count_ == kLanes;
           is_whole ? store(x_[r][v], target + v * kLanes) : store_first(x_[r][v], target, count_);
+        }
+      } else if constexpr (std::is_same_v<T, Fp16>) {
+        CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
+          store_halves(x_[r][v], target + v * kLanes, kVectors == 1 ? count_ : kLanes);
         }
       } else if constexpr (kVectors == 1) {
         store_narrow(narrowed<T, kNearest>(x_[r][0]), target, count_);

@@ -38,7 +38,7 @@ struct Action {
     sub,
     mul,
     div,
-    add_scaled,  ///< Adds (operand - zero) * constant. Only bytes have a zero.
+    add_scaled,  ///< Adds (operand - zero) * constant.
     clamp_below,
     clamp_above,
     round,
@@ -47,7 +47,8 @@ struct Action {
   };
 
   Kind kind;
-  DType type = DType::f32;  ///< Of the operand or result. Bytes and BF16 are converted, and other types only moved.
+  DType type =
+      DType::f32;  ///< Of the operand or result. Bytes, FP16 and BF16 are converted, and other types only moved.
   int8_t operand = -1;
   bool rounds = false;  ///< Whether a store of bytes rounds first.
   float constant = 0, zero = 0;
@@ -155,6 +156,7 @@ struct DotLoops {
   ByteLoops guarded = {};             ///< For signed `a`, it needs the weights raised by 128.
   ByteLoops vnni = {};                ///< It raises signed `a` by 128.
   const TileLoops* halves = nullptr;  ///< Two BF16.
+  double halves_speed = 0;            ///< Its peak rate, as a multiple of FP32's.
   ByteLoops amx = {};
   const TileLoops* amx_halves = nullptr;
 };

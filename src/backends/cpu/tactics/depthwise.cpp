@@ -112,8 +112,7 @@ class Run {
     float *zeros, *sums;
   };
 
-  int64_t batch_pixels() const {
-    if (setup_.slab_loop == nullptr) return kBatchPixels;
+  int64_t slab_pixels() const {
     const int64_t row_elements = geometry_.x.in * geometry_.channels * geometry_.y.stride;
     return 2 * ceil_div(kSlabElements / 2, std::max<int64_t>(row_elements, 1)) * geometry_.x.out;
   }
@@ -123,7 +122,7 @@ class Run {
     const Geometry::Axis x = geometry_.x, y = geometry_.y;
     for (int64_t pixel = first, rows = 0; pixel < end; pixel += rows * x.out) {
       const int64_t image = pixel / x.out / y.out, row = pixel / x.out % y.out;
-      rows = std::min(std::min(end - pixel, batch_pixels()) / x.out, y.out - row);
+      rows = std::min(std::min(end - pixel, slab_pixels()) / x.out, y.out - row);
       const Region region{pixel, rows * x.out, 0, geometry_.channels};
       const Epilogue::Target target = epilogue.target(region, sums);
       setup_.slab_loop({.image = reinterpret_cast<const float*>(factors_.input()) + image * geometry_.image_pitch,
@@ -147,9 +146,11 @@ class Run {
 
   Scratch cut_scratch(Carver& memory) const {
     const int64_t tap_rows = geometry_.taps() / setup_.width, channels = geometry_.channels;
+    // A slab's bound, unlike its size, grows with the image.
+    const int64_t sums =
+        setup_.slab_loop != nullptr ? kSlabElements + 2 * geometry_.x.out * channels : kBatchPixels * channels;
     return {memory.take<const float*>(tap_rows * inputs_), memory.take<const float*>(tap_rows),
-            memory.take<float>(channels),
-            memory.take<float>(setup_.epilogue.is_direct() ? 0 : batch_pixels() * channels)};
+            memory.take<float>(channels), memory.take<float>(setup_.epilogue.is_direct() ? 0 : sums)};
   }
 
   /// Lists the pixels and weights of the rows of taps that lie inside the input, and returns how many there are.

@@ -257,9 +257,8 @@ class Offerer {
   }
 
   void add_amx(double speed) {
-    add(Method::amx, "amx_64x128", speed, {2, 64, 0, 0, 128});
-    add(Method::amx, "amx_128x384", speed * 0.99, {2, 128, 0, 0, 384});
-    add(Method::amx, "amx_32x256", speed * 0.98, {2, 32, 0, 0, 256});
+    add(Method::amx, "amx_64x128", speed * 0.99, {2, 64, 0, 0, 128});
+    add(Method::amx, "amx_128x384", speed, {2, 128, 0, 0, 384});
   }
 
   const Offers& offers() const { return offers_; }
@@ -304,7 +303,7 @@ Offers bf16_offers(const Machine& machine, const Problem& problem, Symbols symbo
   }
   Offerer offerer(machine, problem, symbols);
   offerer.add_amx(6);
-  offerer.add(Method::halves, "pairs", 1.3, vector_knobs(machine));
+  offerer.add(Method::halves, "pairs", machine.simd.dots.halves_speed, vector_knobs(machine));
   return offerer.offers();
 }
 
