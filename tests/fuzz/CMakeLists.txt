@@ -1,6 +1,14 @@
 # A libFuzzer program for each reader. tests/python/test_fuzzers.py gives them seeds and runs them.
 set(readers camshaft_base camshaft_ir camshaft_ops camshaft_import)
 set(modules ${readers} camshaft_passes camshaft_runtime camshaft_reference camshaft_build)
+if(NOT CAMSHAFT_FUZZERS)  # Only Clang can link them, but every build sees that they still compile.
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(fuzz_sources OBJECT ${sources})
+  target_link_libraries(fuzz_sources PRIVATE ${modules})
+  target_compile_options(fuzz_sources PRIVATE -O0)
+  return()
+endif()
+
 foreach(module ${modules})
   target_compile_options(${module} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
