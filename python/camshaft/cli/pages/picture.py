@@ -41,7 +41,7 @@ def _layer(layer: Layer, key: str) -> Markup:
         tag("text", f"{microseconds(layer.ms)} \N{MICRO SIGN}s", y=18, **right) if layer.ms is not None else None,
         tag("text", _clipped(layer.why.precision + " " + report.shape(info.outputs[0].shape), 30), x=14, y=34),
         tag("text", distance(layer), y=34, class_=grade(layer), **right),
-        tag("text", _clipped(info.sources[0] if info.sources else info.tactic, 37), x=14, y=50, class_="minor"),
+        tag("text", _clipped(info.sources[0] if info.sources else info.tactic, 34), x=14, y=50, class_="minor"),
         data_to=key,
     )
 
