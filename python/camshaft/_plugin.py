@@ -37,7 +37,7 @@ def _array(operand: _Operand, writable: bool) -> Any:
         return GpuOperand(address, name, shape)
     dtype = _dtypes.numpy_dtype(name)
     size = math.prod(shape) * dtype.itemsize
-    array = np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address) if size else None)
+    array = np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(address)) if size else None)
     array.flags.writeable = writable
     return array
 
