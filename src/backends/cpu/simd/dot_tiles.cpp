@@ -126,6 +126,7 @@ constexpr TileLoops kGuardedLoops = [] {
   TileLoops loops = kTileLoops<GuardedQuads<kSigned>>;
   loops.gather = GuardedQuads<kSigned>::gather;
   loops.gathered_copies = 3;
+  loops.speed = 1.0 / 3;
   return loops;
 }();
 

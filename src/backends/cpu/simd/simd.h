@@ -137,7 +137,7 @@ struct TileLoops {
   void (*gather)(const Gathering&) = nullptr;
   int gathered_copies = 0;  ///< The room that a gathered row needs, as a multiple of its depth.
   int row_grain = 1;        ///< Tiles may read gathered rows up to a multiple of this.
-  int speed = 1;            ///< Roughly how many steps they take in the time of an FP32 one.
+  double speed = 1;         ///< Roughly how many steps they take in the time of an FP32 one.
 };
 
 /// Tiles whose elements are four bytes, with int32 sums. The weights in `b` are signed.
@@ -206,7 +206,7 @@ struct Windows {
 
 struct WindowLoops {
   /// For rows of `width` adjacent taps. Null if there is none; there is one for a width and stride of 1.
-  StripLoop (*strip)(int64_t width, int64_t stride, bool is_grouped);
+  StripLoop (*strip)(int64_t width, int64_t stride, int64_t group);
   SlabLoop slab[2];  ///< By the stride along a row, less one.
   /// The maximum (NaN passes through), and the sum, each times the scale.
   void (*pool_max)(const Windows&), (*pool_sum)(const Windows&);

@@ -11,21 +11,26 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::core::cpu::CAMSHAFT_ISA {
 namespace {
 
+/// The channels in a group.
+enum class Group : uint8_t { one, several, vector };
+
 /// With groups, each pass gives every lane one `member` of its group's input channels.
-template <int kWidth, int kStride, bool kGrouped>
+template <int kWidth, int kStride, Group kGroup>
 HWY_INLINE void add_tap_rows(const Strip& strip, int64_t offset, int64_t channel, V (&sums)[kStripPixels][1]) {
   constexpr int kInputs = (kStripPixels - 1) * kStride + kWidth;
-  const int group = kGrouped ? static_cast<int>(strip.group) : 1;
+  const int group = kGroup == Group::one ? 1 : kGroup == Group::vector ? kLanes : static_cast<int>(strip.group);
   const float* const* pixels = strip.pixels;
   for (int64_t row = 0; row < strip.tap_rows; ++row, pixels += kInputs) {
-    for (int member = 0; member < group; ++member) {
+    const float* inputs[kInputs];
+    CAMSHAFT_UNROLL for (int i = 0; i < kInputs; ++i) inputs[i] = pixels[i];
+    const float* taps = strip.weights[row] + channel;
+    for (int member = 0; member < group; ++member, taps += strip.channels) {
       const auto lanes = hn::IndicesFromVec(df, hn::And(hn::Iota(di, 0), hn::Set(di, -group)) + hn::Set(di, member));
       V weights[kWidth];
-      CAMSHAFT_UNROLL for (int t = 0; t < kWidth; ++t) {
-        weights[t] = load(strip.weights[row] + (t * group + member) * strip.channels + channel);
-      }
+      CAMSHAFT_UNROLL for (int t = 0; t < kWidth; ++t) { weights[t] = load(taps + t * group * strip.channels); }
       CAMSHAFT_UNROLL for (int i = 0; i < kInputs; ++i) {
-        const V x = kGrouped ? hn::TableLookupLanes(load(pixels[i] + offset), lanes) : load(pixels[i] + offset);
+        V x = kGroup == Group::vector ? splat(inputs[i][offset + member]) : load(inputs[i] + offset);
+        if (kGroup == Group::several) x = hn::TableLookupLanes(x, lanes);
         CAMSHAFT_UNROLL for (int p = 0; p < kStripPixels; ++p) {
           const int t = i - p * kStride;
           if (t >= 0 && t < kWidth) sums[p][0] = hn::MulAdd(x, weights[t], sums[p][0]);
@@ -35,7 +40,7 @@ HWY_INLINE void add_tap_rows(const Strip& strip, int64_t offset, int64_t channel
   }
 }
 
-template <int kWidth, int kStride, bool kGrouped = false>
+template <int kWidth, int kStride, Group kGroup = Group::one>
 void depthwise(const Strip& original) {
   const Strip strip = original;  // A copy, which the stores cannot alias.
   for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) {
@@ -45,17 +50,23 @@ void depthwise(const Strip& original) {
       const int64_t channel = HWY_MIN(next, strip.channels - kLanes);
       V sums[kStripPixels][1];
       CAMSHAFT_UNROLL for (auto& sum : sums) sum[0] = hn::Zero(df);
-      add_tap_rows<kWidth, kStride, kGrouped>(strip, repeat * strip.advance + channel, channel, sums);
+      add_tap_rows<kWidth, kStride, kGroup>(strip, repeat * strip.advance + channel, channel, sums);
       finish_and_store(strip.finish, first, channel, sums, strip.count, strip.out, strip.out_pitch);
     }
   }
 }
 
-StripLoop strip(int64_t width, int64_t stride, bool is_grouped) {
-  if (stride == 1 && width == 1) return is_grouped ? depthwise<1, 1, true> : depthwise<1, 1>;
-  if (stride == 1 && width == 3) return is_grouped ? depthwise<3, 1, true> : depthwise<3, 1>;
-  if (stride == 2 && width == 3) return is_grouped ? depthwise<3, 2, true> : depthwise<3, 2>;
-  if (is_grouped) return nullptr;
+template <int kWidth, int kStride>
+StripLoop by_group(int64_t group) {
+  if (group == 1) return depthwise<kWidth, kStride>;
+  return group == kLanes ? depthwise<kWidth, kStride, Group::vector> : depthwise<kWidth, kStride, Group::several>;
+}
+
+StripLoop strip(int64_t width, int64_t stride, int64_t group) {
+  if (stride == 1 && width == 1) return by_group<1, 1>(group);
+  if (stride == 1 && width == 3) return by_group<3, 1>(group);
+  if (stride == 2 && width == 3) return by_group<3, 2>(group);
+  if (group > 1) return nullptr;
   if (stride == 1 && width == 5) return depthwise<5, 1>;
   if (stride == 2 && width == 5) return depthwise<5, 2>;
   if (stride == 1 && width == 7) return depthwise<7, 1>;

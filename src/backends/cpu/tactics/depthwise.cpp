@@ -31,9 +31,9 @@ struct Setup {
         epilogue(on.simd, with_real_sums(request.problem), true),
         group(weights.back().value()),
         width(taps_of(weights).back().value()),
-        loop(window.dilations.back() == 1 ? on.simd.windows.strip(width, window.strides.back(), group > 1) : nullptr) {
+        loop(window.dilations.back() == 1 ? on.simd.windows.strip(width, window.strides.back(), group) : nullptr) {
     // Without a loop for whole rows of taps, each tap is a row.
-    if (loop == nullptr || width == 1) width = 1, loop = on.simd.windows.strip(1, 1, group > 1);
+    if (loop == nullptr || width == 1) width = 1, loop = on.simd.windows.strip(1, 1, group);
     if (request.tactic.knobs[0] != 0) slab_loop = on.simd.windows.slab[window.strides.back() - 1];
   }
 
@@ -202,7 +202,7 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   if (carrier(type) != DType::f32 && !is_exact) return {};
   const double maths = problem.flops(symbols) / machine.flops(),
                traffic = problem.bytes(symbols) / Machine::cache_bytes();
-  Offers result = {{"strips", 1.5 * maths + traffic / 2}};
+  Offers result = {{"strips", (group == lanes && weights[weights.size() - 2] == 3 ? 1.2 : 1.5) * maths + traffic / 2}};
   if (suits_slabs(machine, problem, conv->window)) result.push_back({"slabs", 1.2 * maths + traffic / 2, false, {1}});
   return result;
 }
