@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 JOBS ?= $(shell nproc)
 
-.PHONY: help build demo lint format test test-full wheel portable-wheel clean system-packages
+.PHONY: help build demo lint format test test-full test-arm64 wheel portable-wheel clean system-packages
 .NOTPARALLEL:
 
 help:
@@ -12,6 +12,7 @@ help:
 	@echo "make build      build the library, and make $(VENV) import this working tree"
 	@echo "make test       linters, C++ tests and Python tests"
 	@echo "make test-full  those, large models, a Ray cluster, a browser, the sanitizers and the fuzzers"
+	@echo "make test-arm64 the op tests, compiled for 64-bit Arm and run under qemu"
 	@echo "make lint       linters only; 'make format' mends what it can"
 	@echo "make wheel      a self-contained wheel in dist/; 'make portable-wheel' builds it for glibc 2.17"
 
@@ -56,6 +57,12 @@ test-full: $(VENV)/full.installed test
 	  cmake --preset $$preset && cmake --build --preset $$preset --parallel $(JOBS) && ctest --preset $$preset || exit; \
 	done
 	@$(BIN)/python -m pytest -q -m full
+
+test-arm64:
+	@PYTHON=$(PYTHON) scripts/install_system_packages.sh g++-aarch64-linux-gnu qemu-user
+	cmake --preset arm64 --log-level=WARNING
+	cmake --build --preset arm64 --parallel $(JOBS)
+	ctest --preset arm64
 
 wheel: $(VENV)/wheel.installed
 	$(BIN)/python scripts/build_wheel.py dist

@@ -10,10 +10,9 @@
 
 #include "backends/cpu/simd/amx-inl.h"
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::core::cpu::CAMSHAFT_ISA {
-
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 namespace {
 
 struct Pairs : Integers {
@@ -153,9 +152,11 @@ extern const DotLoops dot_loops = {
     .amx_halves = &kAmxLoops<uint16_t>,
 #endif
 };
-#else
-extern const DotLoops dot_loops = {};
-#endif
 
 }  // namespace camshaft::core::cpu::CAMSHAFT_ISA
 HWY_AFTER_NAMESPACE();
+#else
+namespace camshaft::core::cpu::portable {
+extern const DotLoops dot_loops = {};
+}
+#endif

@@ -142,9 +142,8 @@ HWY_INLINE void convolve_rows(const Slab& slab, const Filter& filter, int64_t ro
 template <int kStride>
 void convolve_slab(const Slab& original) {
   const Slab slab = original;  // A copy, which the stores cannot alias.
-  Filter filter;
-  filter.low = splat(slab.finish.clamps_below ? slab.finish.low : -__builtin_inff());
-  filter.high = splat(slab.finish.clamps_above ? slab.finish.high : __builtin_inff());
+  Filter filter{.low = splat(slab.finish.clamps_below ? slab.finish.low : -__builtin_inff()),
+                .high = splat(slab.finish.clamps_above ? slab.finish.high : __builtin_inff())};
   for (int64_t next = 0; next < slab.channels; next += kLanes) {
     const int64_t channel = HWY_MIN(next, slab.channels - kLanes);
     filter.bias = slab.finish.bias != nullptr ? load(slab.finish.bias + channel) : hn::Zero(df);
