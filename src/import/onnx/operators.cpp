@@ -50,10 +50,4 @@ Values add_operator(GraphBuilder& builder, const std::string& type, const Values
        needs.inputs().empty() ? "dynamic sizes" : "the input " + join(needs.inputs()));
 }
 
-std::vector<std::string> operator_names() {
-  std::vector<std::string> names;
-  for (const auto& [name, converter] : all_converters()) names.emplace_back(name);
-  return names;
-}
-
 }  // namespace camshaft::core::onnx

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "camshaft/graph.h"
 #include "ir/builder.h"
@@ -13,8 +12,5 @@ namespace camshaft::core::onnx {
 /// optional input. Errors give the rule and the values; the caller adds the node's name.
 Values add_operator(GraphBuilder& builder, const std::string& type, const Values& inputs,
                     const camshaft::Attributes& attributes, size_t outputs);
-
-/// In order. Those outside the default domain are written like "com.microsoft.FastGelu".
-std::vector<std::string> operator_names();
 
 }  // namespace camshaft::core::onnx
