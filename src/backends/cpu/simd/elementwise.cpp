@@ -63,9 +63,9 @@ void two_passes(const LoopArguments& arguments) {
     const int64_t whole = arguments.columns / kLanes * kLanes, rest = arguments.columns - whole;
     for (int64_t first = 0; first < whole; first += kPiece) {
       const int64_t end = HWY_MIN(whole, first + kPiece);
-      for (int64_t i = first; i < end; i += kLanes) store(kFirst(load(x + (i & in.mask))), halfway + i - first);
+      for (int64_t i = first; i < end; i += kLanes) store(kFirst(load(x + (i & in.mask))), halfway + (i - first));
       for (int64_t i = first; i < end; i += kLanes) {
-        store(kSecond(load(x + (i & in.mask)), load(halfway + i - first)), out + i);
+        store(kSecond(load(x + (i & in.mask)), load(halfway + (i - first))), out + i);
       }
     }
     if (rest == 0) continue;
