@@ -56,10 +56,19 @@ def test_seeded_whisper():
 
 
 def test_pretrained_whisper_hears_what_pretrained_piper_says():
+    """This Whisper mishears some words, so the judge is what it hears in PyTorch, of Piper in ONNX Runtime."""
+    import torch
+    import transformers
+
     path, inputs = architectures.piper(True)
-    (speech,) = Checked(path)(inputs)
-    tokens = transcribe(True, architectures.whisper_features(speech), TRANSCRIBE_ENGLISH, 30)
-    assert architectures.decode("openai/whisper-tiny", tokens) == architectures.SENTENCE
+    piper = Checked(path)
+    ours, theirs = (architectures.whisper_features(each[0]) for each in (piper(inputs), piper.judge.run(None, inputs)))
+    tokens = transcribe(True, ours, TRANSCRIBE_ENGLISH, 30)
+    whisper = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    logits = whisper(torch.from_numpy(theirs), decoder_input_ids=torch.tensor([tokens[:-1]])).logits[0]
+    prompt = len(TRANSCRIBE_ENGLISH)
+    assert logits[prompt - 1 :].argmax(1).tolist() == tokens[prompt:]
+    assert architectures.decode("openai/whisper-tiny", tokens).split()[:3] == architectures.SENTENCE.split()[:3]
 
 
 @either_weights
