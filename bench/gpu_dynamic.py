@@ -25,8 +25,7 @@ RANGES: dict[str, tuple[tuple[Size, Size], list[Size], list[Size]]] = {
 
 
 def inputs_at(model: models.Model, size: Size) -> gpu_row.Tensors:
-    given = model.inputs(size[0], length=size[1])
-    return {name: (x.half() if x.is_floating_point() else x).cuda() for name, x in given.items()}
+    return gpu_row.on_gpu_in_half(model.inputs(size[0], length=size[1]))
 
 
 def label(size: Size) -> str:

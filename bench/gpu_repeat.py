@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 import camshaft
+import gpu_row
 import models
 
 RUNS = 1000
@@ -31,10 +32,7 @@ ROWS = [
 def differing_runs(name: str, batch: int) -> int:
     model = models.make(name)
     # Two inputs take turns, so that a stale result shows as well as a race.
-    turns = [
-        {key: (x.half() if x.is_floating_point() else x).cuda() for key, x in model.inputs(batch, seed).items()}
-        for seed in (1, 2)
-    ]
+    turns = [gpu_row.on_gpu_in_half(model.inputs(batch, seed)) for seed in (1, 2)]
     shapes = {key: tuple(x.shape) for key, x in turns[0].items()}
     engine = camshaft.build(models.export(model), device="cuda", precision="fp16", io_precision="fp16", shapes=shapes)
     expected = [torch.from_dlpack(engine.run(inputs)["output"]) for inputs in turns]

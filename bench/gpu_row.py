@@ -38,6 +38,10 @@ def locked(path: Path, alone: bool) -> Iterator[None]:
             torch.cuda.synchronize()
 
 
+def on_gpu_in_half(inputs: Tensors) -> Tensors:
+    return {name: (x.half() if x.is_floating_point() else x).cuda() for name, x in inputs.items()}
+
+
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     return float((actual.float() - expected).norm() / expected.norm())
 
@@ -159,7 +163,7 @@ def measure(name: str, batch: int, options: argparse.Namespace) -> dict[str, Any
         path = models.export(model)
     torch.backends.cudnn.benchmark = True
     with locked(options.lock, alone=False):
-        inputs = {key: (x.half() if x.is_floating_point() else x).cuda() for key, x in model.inputs(batch).items()}
+        inputs = on_gpu_in_half(model.inputs(batch))
         expected = fp32_output(model, inputs)
         theirs = [gpu_peers.peer_input(x) for x in inputs.values()]
         forwards = gpu_peers.peers(model, options.peers)

@@ -49,11 +49,6 @@ std::optional<Choice> parse_choice(const std::vector<std::string_view>& words) {
   return choice;
 }
 
-std::optional<Tactic> find_tactic(const std::vector<Tactic>& tactics, const std::string& name) {
-  const auto found = std::find_if(tactics.begin(), tactics.end(), [&](const Tactic& t) { return t.name() == name; });
-  return found != tactics.end() ? std::optional(*found) : std::nullopt;
-}
-
 /// Fills in `ready`, or returns the tactic that cannot be used.
 std::string apply(const Choice& choice, const Layer& layer, const Ladder& ladder, const Backend& backend,
                   ReadyLayer& ready) {

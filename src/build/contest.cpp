@@ -44,9 +44,8 @@ bool decode(const std::string& bytes, Contest& contest) try {
   if (!is_chain) known.push_back(contest.witnesses[0].second);
   std::vector<Result> results;
   for (ByteReader in(bytes); !in.done();) {
-    const std::string_view name = in.text();
-    const auto tactic = std::find_if(known.begin(), known.end(), [&](const Tactic& t) { return t.name() == name; });
-    if (tactic == known.end()) return false;
+    const std::optional<Tactic> tactic = find_tactic(known, in.text());
+    if (!tactic) return false;
     results.push_back({*tactic, in.real(), in.index(SIZE_MAX)});
     if (!std::isfinite(results.back().milliseconds) || results.back().milliseconds < 0) return false;
   }
@@ -168,6 +167,11 @@ class Judge {
 };
 
 }  // namespace
+
+std::optional<Tactic> find_tactic(const std::vector<Tactic>& tactics, std::string_view name) {
+  const auto found = std::find_if(tactics.begin(), tactics.end(), [&](const Tactic& t) { return t.name() == name; });
+  return found != tactics.end() ? std::optional(*found) : std::nullopt;
+}
 
 bool guards_hold(const Program& program, Symbols symbols) {
   const auto holds = [&](const Guard& guard) {

@@ -36,6 +36,8 @@ struct Contest {
   std::vector<Result> results = {};
 };
 
+std::optional<Tactic> find_tactic(const std::vector<Tactic>& tactics, std::string_view name);
+
 /// Whether those sizes keep the model's rules, as far as is known before a run.
 bool guards_hold(const Program& program, Symbols symbols);
 /// Whether the layer's sizes are known before a run, and leave it something to do.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "build/expr_edit.h"
+
 namespace camshaft::core {
 namespace {
 
@@ -13,15 +15,9 @@ bool has_eight_bits(const Problem& problem) {
 
 /// Gives each floating-point constant its position for a value.
 void number_constants(Expr& expr) {
-  Expr result;
-  std::vector<Reg> moved;
-  for (Instruction instruction : expr.code()) {
-    for (Reg& arg : instruction.args) arg = arg < 0 ? arg : moved[arg];
-    if (instruction.opcode == Opcode::constant && is_float(instruction.type))
-      instruction.real = static_cast<double>(moved.size());
-    moved.push_back(result.add(instruction));
-  }
-  if (!moved.empty()) expr = result.finish(moved.back());
+  expr = edited(expr, [](Instruction& step, size_t position) {
+    if (step.opcode == Opcode::constant && is_float(step.type)) step.real = static_cast<double>(position);
+  });
 }
 
 void number_constants(Problem& problem) {

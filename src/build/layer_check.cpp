@@ -6,6 +6,7 @@
 
 #include "base/difference.h"
 #include "base/error.h"
+#include "build/expr_edit.h"
 #include "build/memory_plan.h"
 #include "build/rig.h"
 #include "build/sample_runner.h"
@@ -18,14 +19,7 @@ namespace {
 DType wide(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
 
 Expr widened(const Expr& expr) {
-  Expr result;
-  std::vector<Reg> moved;
-  for (Instruction instruction : expr.code()) {
-    for (Reg& arg : instruction.args) arg = arg < 0 ? arg : moved[arg];
-    instruction.type = wide(instruction.type);
-    moved.push_back(result.add(instruction));
-  }
-  return moved.empty() ? result : result.finish(moved.back());
+  return edited(expr, [](Instruction& step, size_t) { step.type = wide(step.type); });
 }
 
 bool reinterprets_bits(const Program& program) {

@@ -99,11 +99,9 @@ class Rehearsal {
 bool can_rehearse(const Variant& variant) {
   const Program& program = variant.program;
   if (program.blocks.size() != 1 || program.blocks[0].read) return false;
-  const auto holds = [&](const Guard& guard) { return guard.condition.eval(variant.tuning) != 0; };
   double total = 0;
   for (const ReadyLayer& ready : variant.layers[0]) total += ready.fallback ? INFINITY : ready.tuned_ms;
-  return total < kMostMilliseconds &&
-         std::all_of(program.blocks[0].guards.begin(), program.blocks[0].guards.end(), holds);
+  return total < kMostMilliseconds && guards_hold(program, variant.tuning);
 }
 
 /// Those with rivals, the longest first.

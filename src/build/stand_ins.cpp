@@ -130,8 +130,8 @@ class Scout {
       const std::vector<Tactic> tactics = setup_.backend.tactics(layer.problem, symbols);
       const auto best =
           std::min_element(tactics.begin(), tactics.end(), [](auto& a, auto& b) { return a.cost < b.cost; });
-      const auto held = std::find_if(tactics.begin(), tactics.end(), [&](auto& t) { return t.name() == holder; });
-      if (best == tactics.end() || (held != tactics.end() && held->cost <= best->cost * kLikelyGain) ||
+      const std::optional<Tactic> held = find_tactic(tactics, holder);
+      if (best == tactics.end() || (held && held->cost <= best->cost * kLikelyGain) ||
           !ladder_.stand_in(layer, step, *best)) {
         continue;
       }
@@ -161,10 +161,9 @@ class Scout {
       const Contest& contest = *contests[i];
       if (contest.results.empty() || contest.results[0].tactic.name() == contest.entrants[0].name()) continue;
       for (const auto& [layer, ready] : groups[i]->users) {
-        for (const Tactic& tactic : setup_.backend.tactics(layer->problem, ladder_.steps().at(step))) {
-          if (tactic.name() == contest.results[0].tactic.name())
-            ready->stand_ins.push_back(ladder_.stand_in(*layer, step, tactic).value());
-        }
+        const std::vector<Tactic> tactics = setup_.backend.tactics(layer->problem, ladder_.steps().at(step));
+        if (const std::optional<Tactic> winner = find_tactic(tactics, contest.results[0].tactic.name()))
+          ready->stand_ins.push_back(ladder_.stand_in(*layer, step, *winner).value());
       }
     }
   }
