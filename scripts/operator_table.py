@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Runs ONNX's node tests on the CPU and the first GPU, and rewrites the results at the end of docs/operators.md."""
 
+import multiprocessing
 import os
 import sys
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,23 @@ def group_of(case: Any) -> str:
     return "On plain tensors, in the default domain"
 
 
-def verdicts_on(device: str) -> dict[str, str]:
-    cases = node_cases.cases().values()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # On a GPU the time goes in compiling kernels.
-        outcomes = pool.map(lambda case: node_cases.run(case, device=device), cases)
-        return {case.name: outcome.verdict for case, outcome in zip(cases, outcomes, strict=True)}
+def verdict_of(name: str, device: str) -> str:
+    return str(node_cases.run(node_cases.cases()[name], device=device).verdict)
+
+
+def run_cases() -> tuple[list[camshaft.DeviceInfo], dict[str, dict[str, str]]]:
+    """The devices, and each one's verdict on each case."""
+    cases = node_cases.cases()
+    runs = {}
+    # On a GPU the time goes in compiling kernels. The workers start first, as CUDA does not survive a fork.
+    with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
+        devices = sorted(camshaft.devices(), key=lambda device: device.id)[:2]
+        for device in devices:
+            verdicts = pool.map(partial(verdict_of, device=device.id), cases, chunksize=4)
+            runs["CPU" if device.id == "cpu" else "GPU"] = {
+                case.name: verdict for case, verdict in zip(cases.values(), verdicts, strict=True)
+            }
+    return devices, runs
 
 
 def row(*cells: object) -> str:
@@ -51,8 +64,7 @@ def row(*cells: object) -> str:
 
 
 def main() -> None:
-    devices = sorted(camshaft.devices(), key=lambda device: device.id)[:2]
-    runs = {"CPU" if device.id == "cpu" else "GPU": verdicts_on(device.id) for device in devices}
+    devices, runs = run_cases()
     groups: dict[str, list[str]] = defaultdict(list)
     by_operator: dict[str, list[str]] = defaultdict(list)
     for case in node_cases.cases().values():

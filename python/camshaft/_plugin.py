@@ -1,6 +1,5 @@
 """Layers whose kernels are the caller's."""
 
-import ctypes
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from camshaft import _checks, _core, _dtypes
+from camshaft._addresses import array_at
 from camshaft._core import Error
 from camshaft._value import Value
 
@@ -35,9 +35,7 @@ def _array(operand: _Operand, writable: bool) -> Any:
     address, name, shape, on_gpu = operand
     if on_gpu:
         return GpuOperand(address, name, shape)
-    dtype = _dtypes.numpy_dtype(name)
-    size = math.prod(shape) * dtype.itemsize
-    array = np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(address)) if size else None)
+    array = array_at(address, math.prod(shape), _dtypes.numpy_dtype(name)).reshape(shape)
     array.flags.writeable = writable
     return array
 

@@ -9,17 +9,16 @@
 namespace camshaft::core {
 namespace {
 
-struct SymbolRange {
-  int64_t min = 0, opt = 0, max = kUnbounded;
-};
-
 std::vector<Port> input_ports(const Graph& graph) {
   std::vector<Port> ports;
   for (const auto& [name, value] : graph.inputs()) ports.push_back({name, graph.type(value)});
   return ports;
 }
 
-/// What one profile says of each symbol that it reaches.
+int64_t within(const Symbol& symbol, int64_t value) { return std::max(symbol.min, std::min(value, symbol.max)); }
+
+}  // namespace
+
 std::map<int32_t, SymbolRange> symbol_ranges(const std::vector<Port>& inputs, const Profile& profile) {
   std::map<int32_t, SymbolRange> ranges;
   for (const auto& [name, range] : profile) {
@@ -49,10 +48,6 @@ std::map<int32_t, SymbolRange> symbol_ranges(const std::vector<Port>& inputs, co
   }
   return ranges;
 }
-
-int64_t within(const Symbol& symbol, int64_t value) { return std::max(symbol.min, std::min(value, symbol.max)); }
-
-}  // namespace
 
 std::vector<Profile> profiles_of(const BuildOptions& options) {
   std::vector<Profile> profiles = options.profiles;

@@ -10,6 +10,13 @@
 
 namespace camshaft::core {
 
+struct SymbolRange {
+  int64_t min = 0, opt = 0, max = kUnbounded;
+};
+
+/// What one profile says of each symbol that it reaches.
+std::map<int32_t, SymbolRange> symbol_ranges(const std::vector<Port>& inputs, const Profile& profile);
+
 /// `shapes`, then `profiles`. There is at least one, and each range is in order.
 std::vector<Profile> profiles_of(const BuildOptions& options);
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "build/kin.h"
+#include "build/profiles.h"
 
 namespace camshaft::core {
 namespace {
@@ -22,24 +23,20 @@ struct Axis {
 std::vector<Axis> axes_of(const Variant& variant) {
   constexpr int64_t kLikelyBatch = 64, kLikelyLength = 16;
   std::vector<Axis> axes;
+  const std::map<int32_t, SymbolRange> ranges = symbol_ranges(variant.program.inputs, variant.profile);
   for (const Port& input : variant.program.inputs) {
-    const auto given = variant.profile.find(input.name);
     for (size_t i = 0; i < input.type.rank(); ++i) {
       const Symbol* symbol = input.type.shape[i].symbol();
-      if (symbol == nullptr) continue;
+      if (symbol == nullptr || std::ranges::count(axes, symbol->id, &Axis::symbol) > 0) continue;
       // With no range given, batches may grow and sequences shrink.
       const int64_t usual = variant.tuning[symbol->id];
       Axis axis{symbol->id, i > 0 && input.type.rank() < 4 ? kLikelyLength : usual, i > 0 ? usual : kLikelyBatch,
                 i == 0};
-      if (given != variant.profile.end()) axis.min = given->second.min[i], axis.max = given->second.max[i];
+      const auto given = ranges.find(symbol->id);
+      if (given != ranges.end()) axis.min = given->second.min, axis.max = given->second.max;
       axis.min = std::min(usual, std::max({axis.min, symbol->min, int64_t{1}}));
       axis.max = std::max(usual, std::min(axis.max, symbol->max));
-      const auto known = std::find_if(axes.begin(), axes.end(), [&](const Axis& a) { return a.symbol == axis.symbol; });
-      if (known == axes.end()) {
-        axes.push_back(axis);
-      } else if (given != variant.profile.end()) {
-        *known = axis;
-      }
+      axes.push_back(axis);
     }
   }
   return axes;

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from camshaft import _trt
+from camshaft._addresses import array_at
 from camshaft.trt._network import typed_layer
-from camshaft.trt._values import DynamicPluginTensorDesc, array_at, extends
+from camshaft.trt._values import DynamicPluginTensorDesc, extends
 
 __all__ = [
     "IPluginCreator",

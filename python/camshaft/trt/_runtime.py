@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from camshaft import _trt
-from camshaft.trt._values import Weights, array_at, as_weights, extends, ignored, volume
+from camshaft._addresses import array_at
+from camshaft.trt._values import Weights, as_weights, extends, ignored, volume
 
 __all__: list[str] = []
 

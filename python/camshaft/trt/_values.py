@@ -1,6 +1,5 @@
 """Value types and enums. The extension calls some of these to convert its arguments and results."""
 
-import ctypes
 import dataclasses
 import enum
 import math
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from camshaft import _trt
+from camshaft._addresses import array_at
 
 __all__ = [
     "Dims",
@@ -181,12 +181,6 @@ class Weights:
         if hasattr(self, "_array"):
             return self._array.reshape(-1)
         return array_at(self._address, self.size, nptype(self.dtype)) if self.dtype in _NUMPY_TYPES else self
-
-
-def array_at(address: int, count: int, dtype: Any) -> np.ndarray:
-    if not address or count <= 0:
-        return np.empty(0, dtype)
-    return np.frombuffer(memoryview((ctypes.c_char * (count * np.dtype(dtype).itemsize)).from_address(address)), dtype)
 
 
 def as_weights(value: Any) -> Weights:

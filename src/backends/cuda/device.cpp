@@ -1,6 +1,8 @@
 #include "backends/cuda/device.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 
 #include "backends/cuda/driver.h"
 #include "base/error.h"
@@ -123,16 +125,12 @@ std::shared_ptr<void> Device::own(int (*destroy)(void*), void* handle) const {
 }
 
 std::shared_ptr<void> Device::module(std::string_view code) const {
-  const Digest digest = digest_of(code);
-  const std::lock_guard lock(modules_mutex_);
-  if (auto loaded = modules_[digest].lock()) return loaded;
-  std::erase_if(modules_, [](const auto& entry) { return entry.second.expired(); });
-  const std::string image(code);  // Aligned, and ended by a zero.
-  Handle handle = nullptr;
-  check(driver().ModuleLoadData(&handle, image.c_str()), "loading a kernel");
-  auto loaded = own(driver().ModuleUnload, handle);
-  modules_[digest] = loaded;
-  return loaded;
+  return modules_.get(code, [&] {
+    const std::string image(code);  // Aligned, and ended by a zero.
+    Handle handle = nullptr;
+    check(driver().ModuleLoadData(&handle, image.c_str()), "loading a kernel");
+    return own(driver().ModuleUnload, handle);
+  });
 }
 
 Function Device::function(std::string_view code, const char* name) const {
@@ -185,20 +183,14 @@ std::shared_ptr<void> Device::allocate(size_t bytes) const {
 }
 
 std::shared_ptr<void> Device::upload(const void* data, size_t bytes) const {
-  const Digest digest = digest_of({static_cast<const char*>(data), bytes});
-  std::unique_lock lock(uploads_mutex_);
-  if (auto known = uploads_[digest].lock()) return known;
-  lock.unlock();
-  std::shared_ptr<void> copy = allocate(bytes);
-  const Scope scope(*this);
-  const RelaxedCapture relaxed;
-  if (bytes > 0) check(driver().MemcpyHtoDAsync(copy.get(), data, bytes, upload_stream_), "uploading weights");
-  check(driver().StreamSynchronize(upload_stream_), "uploading weights");
-  lock.lock();
-  if (auto known = uploads_[digest].lock()) return known;  // Another thread was quicker.
-  std::erase_if(uploads_, [](const auto& entry) { return entry.second.expired(); });
-  uploads_[digest] = copy;
-  return copy;
+  return uploads_.get({static_cast<const char*>(data), bytes}, [&] {
+    std::shared_ptr<void> copy = allocate(bytes);
+    const Scope scope(*this);
+    const RelaxedCapture relaxed;
+    if (bytes > 0) check(driver().MemcpyHtoDAsync(copy.get(), data, bytes, upload_stream_), "uploading weights");
+    check(driver().StreamSynchronize(upload_stream_), "uploading weights");
+    return copy;
+  });
 }
 
 }  // namespace camshaft::core::cuda

@@ -1,13 +1,11 @@
 // One GPU, as a kernel family sees it while making a kernel.
 #pragma once
 
-#include <map>
 #include <memory>
-#include <mutex>
 #include <string_view>
 
 #include "backends/cuda/target.h"
-#include "base/hash.h"
+#include "base/weak_cache.h"
 #include "camshaft/device.h"
 
 namespace camshaft::core::cuda {
@@ -72,8 +70,7 @@ class Device {
   void* upload_stream_ = nullptr;
   DeviceInfo info_;
   Target target_;
-  mutable std::mutex modules_mutex_, uploads_mutex_;
-  mutable std::map<Digest, std::weak_ptr<void>> modules_, uploads_;
+  mutable WeakCache modules_, uploads_;
 };
 
 }  // namespace camshaft::core::cuda

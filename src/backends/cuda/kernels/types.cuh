@@ -164,10 +164,6 @@ DEVICE u32 narrow_pair(f32 low, f32 high) {
   return narrow<T>(low).bits | u32(narrow<T>(high).bits) << 16;
 #endif
 }
-template <class T>
-DEVICE float2 widen_pair(u32 pair) {
-  return {widen(T{u16(pair)}), widen(T{u16(pair >> 16)})};
-}
 
 /// `x` as FP32, with the last bit set if it is inexact, so that rounding it again is the same as rounding once.
 DEVICE f32 round_to_odd(f64 x) {
