@@ -18,6 +18,8 @@ struct Entry : Contest {
   bool timed = false;
   /// An earlier one of its kin, whose results it takes.
   const Entry* elder = nullptr;
+  /// All of a chain's tactics, if they are made of its layers' and it will be timed after them.
+  std::vector<Tactic> pairings;
 };
 
 class Tuner {
@@ -27,9 +29,22 @@ class Tuner {
 
   Standings run() {
     collect();
+    std::vector<Entry*> first, second;
+    for (Entry* entry : order_) (entry->pairings.empty() ? first : second).push_back(entry);
+    hold(first);
+    for (Entry* entry : second) follow_members(*entry);
+    hold(second);
+    merge_chains();
+    Standings standings;
+    for (auto& [digest, entry] : entries_) standings[digest] = std::move(entry.results);
+    return standings;
+  }
+
+ private:
+  void hold(const std::vector<Entry*>& entries) {
     std::vector<Contest*> contests;
     std::map<std::pair<Digest, std::vector<std::string>>, const Entry*> elders;
-    for (Entry* entry : order_) {
+    for (Entry* entry : entries) {
       entry->timed = setup_.timing && entry->runnable && (entry->entrants.size() > 1 || entry->competes || thorough_);
       if (entry->timed) {
         std::vector<std::string> names;
@@ -41,16 +56,27 @@ class Tuner {
       for (const Tactic& tactic : entry->entrants) entry->results.push_back({tactic, tactic.cost / 1000});
     }
     hold_contests(contests, program_, symbols_, setup_);
-    for (Entry* entry : order_) {
+    for (Entry* entry : entries) {
       if (entry->elder != nullptr) entry->results = entry->elder->results;
     }
-    merge_chains();
-    Standings standings;
-    for (auto& [digest, entry] : entries_) standings[digest] = std::move(entry.results);
-    return standings;
   }
 
- private:
+  /// There are too many pairings to time, so those enter whose parts did best alone.
+  void follow_members(Entry& entry) const {
+    const auto distance = [&](const Tactic& pairing) {
+      int total = 0;  // Nothing for a winner, 1 for a close rival, and 2 for any other.
+      for (size_t i = 0; i < pairing.parts.size(); ++i) {
+        const std::vector<Result>& results = entries_.at(entry.layer->problem.links[i].problem.digest()).results;
+        const auto found =
+            std::ranges::find(results, pairing.parts[i], [](const Result& r) { return r.tactic.name(); });
+        total += found == results.end() ? 2 : found != results.begin() ? 1 : 0;
+      }
+      return total;
+    };
+    std::ranges::stable_sort(entry.pairings, {}, distance);
+    std::copy_n(entry.pairings.begin(), entry.entrants.size(), entry.entrants.begin());
+  }
+
   Entry& enter(const Layer& layer) {
     const auto [position, is_new] = entries_.try_emplace(layer.problem.digest());
     Entry& entry = position->second;
@@ -59,6 +85,7 @@ class Tuner {
     const auto trusted = std::find_if(tactics.begin(), tactics.end(), [](const Tactic& t) { return t.trusted; });
     if (trusted != tactics.end()) entry.witnesses = {{&layer, entry.trusted.emplace(*trusted)}};
     std::stable_sort(tactics.begin(), tactics.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
+    if (setup_.timing && !thorough_ && !tactics.empty() && !tactics[0].parts.empty()) entry.pairings = tactics;
     tactics.resize(std::min(tactics.size(), setup_.backend.shortlist()));
     const bool lists_trusted = std::any_of(tactics.begin(), tactics.end(), [](const Tactic& t) { return t.trusted; });
     if (thorough_ && entry.trusted && !lists_trusted) tactics.push_back(*entry.trusted);

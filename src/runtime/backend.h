@@ -24,6 +24,8 @@ struct Tactic {
   bool trusted = false;
   /// For the implementation's own use.
   std::array<int32_t, 12> knobs = {};
+  /// For a chain that runs some links much as they would run alone: each link's tactic by name, or "".
+  std::vector<std::string> parts = {};
 
   std::string name() const { return implementation + "/" + variant; }
   TacticId id() const;

@@ -1,5 +1,8 @@
 camshaft_module(cuda . USES camshaft_runtime ${CMAKE_DL_LIBS})
 
+# It goes over every weight of a layer whenever a plan is loaded.
+set_source_files_properties(tactics/norm_weights.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh kernels/*.ptx)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
 add_custom_command(

@@ -7,6 +7,7 @@
   X(wgmma_products) \
   X(wgmma_stems) \
   X(wgmma_transposed) \
+  X(wgmma_norms) \
   \
   /* Attention, rows, depthwise, pooling and mma.sync. */ \
   X(attention_mma) \

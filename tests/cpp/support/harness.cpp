@@ -164,14 +164,14 @@ class Checker {
   };
 
   void list(const Layer& layer, size_t first, size_t end) {
-    // Without a GPU, each implementation is compiled once for each op and type, which keeps CI quick.
+    // Without a GPU, each implementation is compiled once for each op and set of outputs, which keeps CI quick.
     static std::set<std::string> compiled;
     const Problem& problem = layer.problem;
     for (const Tactic& tactic : backend_.tactics(problem, symbol_sets_[0])) {
       offered_.insert(tactic.implementation);
       if (tactic.name().find(setting("CAMSHAFT_TEST_TACTICS")) == std::string::npos) continue;
-      const std::string kind =
-          fmt::format("{} {} {}", tactic.implementation, problem.kind(), name_of(problem.outputs[0].dtype));
+      const std::string kind = fmt::format("{} {} {} {}", tactic.implementation, problem.kind(),
+                                           name_of(problem.outputs[0].dtype), problem.outputs.size());
       if (runs_ || compiled.insert(kind).second || setting("CAMSHAFT_TEST_COMPILE") == "all")
         items_.push_back({&layer, first, end, tactic});
     }

@@ -59,6 +59,22 @@ struct ProductArgs {
   int weights_are_constant, weights_stay, is_reversed;
 };
 
+/// What a product does for a norm of the rows that it writes or reads. See wgmma_norm.cuh.
+enum class NormPart { none, measure, apply, apply_and_store };
+
+struct NormArgs {
+  /// For each row, the sum and the sum of squares of each of its `parts`, of which there is room for an even number.
+  float* sums;
+  int parts, length, centers;
+  /// The weights are held multiplied by a power of two, and `unscale` undoes that.
+  float epsilon, unscale;
+  // For storing the norm's result. Each block of a row of tiles takes `vectors_each` vectors of 8 columns.
+  int vectors_each;
+  const void* input;
+  void* output;
+  const float* affine;  ///< [vector][8 gains, then 8 shifts].
+};
+
 constexpr int kMaxGatherAxes = 6, kGatherDepthAxes = 3, kGatherThreads = 256;
 
 /// A step along this axis moves `stride` elements, which is `down` and `across` pixels in the image.

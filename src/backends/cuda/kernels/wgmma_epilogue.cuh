@@ -161,8 +161,9 @@ struct DirectStrip {
     }
   }
 
-  template <class Sum>
-  DEVICE void store(const typename Output::Args& args, const Sum* acc) const {
+  /// `sums` sees each run of results.
+  template <class Sum, class Sums>
+  DEVICE void store(const typename Output::Args& args, const Sum* acc, Sums& sums) const {
     UNROLL
     for (int j = 0; j < kCount; j += Output::kRun / 2) {
       UNROLL
@@ -170,6 +171,7 @@ struct DirectStrip {
         typename Output::Value values[Output::kRun];
         Output::finish_run(fragments + j, acc + j * 4, half, values);
         store_run(args, values, half, column + Output::column_of(j));
+        sums.add(half, values, column + Output::column_of(j) < args.columns);
       }
     }
   }
@@ -208,9 +210,9 @@ template <class Output>
 using PackedChunk = u32[2 * sizeof(typename Output::Result)][4];
 
 /// Finishes a warpgroup's 64 by 64 chunk into a slot, in TMA's swizzled layout. The slot holds the residual, if any.
-template <class Output, class Sum>
+template <class Output, class Sum, class Sums>
 DEVICE void finish_chunk(const typename Output::Args& args, const Sum* acc, const Row (&rows)[2], int column, u32 slot,
-                         const f32* column_values, PackedChunk<Output>& packed) {
+                         const f32* column_values, PackedChunk<Output>& packed, Sums& sums) {
   constexpr int kBytes = kChunk * sizeof(typename Output::Result), kEach = Output::kRun / 2;
   const u32 offset = (threadIdx.x % 128 / 32 * 16 + lane_index() % 16) * kBytes + lane_index() / 16 * 16;
   const u32 cell = slot + (offset ^ (offset >> 3 & (kBytes - 16)));
@@ -232,6 +234,7 @@ DEVICE void finish_chunk(const typename Output::Args& args, const Sum* acc, cons
       typename Output::Value values[Output::kRun];
       Output::finish_run(run, acc + word * kEach * 4, half, values);
       halves[half] = narrow_word<typename Output::Result>(values);
+      sums.add(half, values, column + Output::column_of(word * kEach) < args.columns);
     }
   }
   if constexpr (Output::kIsStored) {

@@ -14,24 +14,34 @@
 //   kTapsAcross       with a halo, else 1
 //   kSources          2 sums two products
 //   kFollowerColumns  the width of a second product, which takes the finished tile from registers as its input
+//   kNormPart         its part in a norm before or after it
 //   First, Second     the epilogues of the product and of its follower, as `Fragment` types
 //   kThreads, kBlocks, kHelperRegisters, kRegisters
 #pragma once
+#include "wgmma_norm.cuh"
 #include "wgmma_pipeline.cuh"
 
 using Accumulators = Sum[kRowTiles][kColumns / 2];
 
 /// A warpgroup that multiplies and finishes tiles.
+template <class Norm>
 struct Consumer {
   const ProductArgs& p;
+  const Norm& norm;
   const int group;
   Ring inputs = input_ring(p), weights = weight_ring(p), slots = slot_ring(p, group);
+  f32 row_factors[kRowTiles][2];
 
-  DEVICE int first_row(Tile tile) const { return tile.row + group % kTeam * kRowTiles * 64; }
+  /// The first of this thread's two.
+  DEVICE int row_in(Tile tile, int row_tile) const {
+    return tile.row + (group % kTeam * kRowTiles + row_tile) * 64 + threadIdx.x % 128 / 32 * 16 + lane_index() / 4;
+  }
+  /// Which of the blocks along a row this is.
+  static DEVICE int part_of(Tile tile) { return u32(tile.column) / kColumns * kSplit + blockIdx.x % kSplit; }
 
   template <class Output>
   DEVICE void locate(const typename Output::Args& args, Tile tile, int row_tile, Row (&rows)[2]) const {
-    const int row = first_row(tile) + row_tile * 64 + threadIdx.x % 128 / 32 * 16 + lane_index() / 4;
+    const int row = row_in(tile, row_tile);
     UNROLL
     for (int half = 0; half < 2; ++half) rows[half] = Output::template locate<kHalo>(args, tile.batch, row + half * 8);
   }
@@ -50,6 +60,14 @@ struct Consumer {
   /// A stage is released one step late, when the products that read it are known to have ended.
   /// A small tile's step takes as long as its instructions take to issue, so the loop is kept short.
   DEVICE void multiply(Accumulators& acc, int loads) {
+    // Left undefined, they would keep their registers from one tile to the next, and the norm's work would spill.
+    if constexpr (kNormPart != NormPart::none) {
+      UNROLL
+      for (auto& row_tile : acc) {
+        UNROLL
+        for (Sum& sum : row_tile) sum = 0;
+      }
+    }
     Barrier used_inputs{}, used_weights{};
     ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
       u64 a = inputs.operand<kRowBytes>() + group % kTeam * kRowTiles * 4 * kRowBytes;
@@ -82,6 +100,13 @@ struct Consumer {
     for (int t = 0; t < kRowTiles; ++t) pin(acc[t]);
     release_weights(used_weights);
     release(used_inputs);
+    if constexpr (kAppliesNorm) {
+      UNROLL
+      for (int t = 0; t < kRowTiles; ++t) {
+        UNROLL
+        for (int i = 0; i < kColumns / 2; ++i) acc[t][i] *= row_factors[t][i / 2 % 2];
+      }
+    }
   }
 
   /// Finishes 64 rows of `kCount * 2` columns through the slots. `use` sees each chunk's packed result.
@@ -89,16 +114,18 @@ struct Consumer {
   DEVICE void finish_staged(const typename Output::Args& args, Sum (&acc)[kCount], Tile tile, int row_tile, Use use) {
     Row rows[2];
     locate<Output>(args, tile, row_tile, rows);
+    RowSums sums;
     UNROLL
     for (int chunk = 0; chunk < kCount * 2 / kChunk; ++chunk, slots.advance()) {
       PackedChunk<Output> packed;
       slots.wait_until_full();
       finish_chunk<Output>(args, acc + chunk * kChunk / 2, rows, tile.column + chunk * kChunk, slots.buffer(),
-                           slot_values(p, group, slots), packed);
+                           slot_values(p, group, slots), packed, sums);
       __syncwarp();
       release(slots.empty());
       use(chunk, packed);
     }
+    if constexpr (kMeasuresRows) sums.store(norm, row_in(tile, row_tile), args.rows, part_of(tile));
   }
 
   template <class Output>
@@ -186,17 +213,20 @@ struct Consumer {
     UNROLL
     for (int t = 0; t < kRowTiles; ++t) {
       if (!kFetchesEarly) locate<Output>(args, tile, t, rows);
+      RowSums sums;
       UNROLL
       for (int j = 0; j < kOwned; j += kStrip) {
         if (!kFetchesEarly) strip.fetch(args, rows, column + j * 8);
-        strip.store(args, acc[t] + j * 4);
+        strip.store(args, acc[t] + j * 4, sums);
       }
+      if constexpr (kMeasuresRows) sums.store(norm, row_in(tile, t), args.rows, part_of(tile));
     }
   }
 
   /// `Output` is `First`. As a parameter, it keeps the forms that are not used from being compiled.
   template <class Output, class Follower>
   DEVICE void run(const typename Output::Args& first, const Follower& second) {
+    if constexpr (kStoresNorm) prefetch_affine(norm);
     wait_for_producers();
     launch_dependents();
     ROLLED for (int item = first_item(), round = 0; item < p.items; item += item_stride(), ++round) {
@@ -204,6 +234,12 @@ struct Consumer {
         inputs.skip(p.loads);
         weights.skip(p.loads * taps_per_load(p));
         continue;
+      }
+      if constexpr (kAppliesNorm) {
+        const Tile tile = tile_of(p, item);
+        UNROLL
+        for (int t = 0; t < kRowTiles; ++t)
+          apply_norm<Element>(norm, row_in(tile, t), first.rows, part_of(tile), row_factors[t]);
       }
       if (kPingPong && round > 0) barrier(kTurn + group).wait((round - 1) / 2 % 2);
       if constexpr (kHasFollower) {
@@ -219,6 +255,7 @@ struct Consumer {
 };
 
 struct Absent {};
+using Norm = Choose<kNormPart != NormPart::none, NormArgs, Absent>;
 
 DEVICE void prefetch_second_map(const Absent&) {}
 DEVICE void prefetch_second_map(const SourceArgs& source) { prefetch_map(source.map); }
@@ -237,7 +274,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocks) void wgmma_product(
     const __grid_constant__ ProductArgs p, const __grid_constant__ SourceArgs source,
     const __grid_constant__ First::Args first,
     const __grid_constant__ Choose<kSources == 2, SourceArgs, Absent> shortcut,
-    const __grid_constant__ Choose<kHasFollower, Second::Args, Absent> second) {
+    const __grid_constant__ Choose<kHasFollower, Second::Args, Absent> second, const __grid_constant__ Norm norm) {
   const int warp = warp_index();
   if (warp == 4 && elect_one()) {
     prefetch_map(source.map);
@@ -251,7 +288,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocks) void wgmma_product(
     if (kMulticast > 1) sync_cluster();
   } else {
     if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-    Consumer{p, kGroups > 1 ? warp / 4 : 0}.run<First>(first, second);
+    Consumer<Norm>{p, norm, kGroups > 1 ? warp / 4 : 0}.run<First>(first, second);
     // No block may leave while its peer can still signal its barriers.
     if (kMulticast > 1) sync_cluster();
   }

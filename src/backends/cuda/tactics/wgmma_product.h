@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "backends/cuda/tactics/wgmma_args.h"
 #include "runtime/problem.h"
 
 namespace camshaft::core::cuda::wgmma {
@@ -68,6 +69,7 @@ struct Product {
   Finish finish;
   std::optional<Follower> follower;
   std::optional<Prologue> prologue;
+  NormPart norm_part = NormPart::none;
 
   Dim batches() const;
   /// In each batch.

@@ -121,6 +121,8 @@ std::string print_wgmma(DType left, DType right, int columns, bool left_in_regis
       count + 1, options, outputs, left_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
 }
 
+namespace {
+
 std::string product_source(const Plan& plan) {
   const Tiling& tiling = plan.tiling;
   const Product& product = plan.product;
@@ -130,11 +132,12 @@ std::string product_source(const Plan& plan) {
       "constexpr int kGroups = {}, kRowTiles = {}, kColumns = {}, kRowBytes = {}, kSplit = {}, kMulticast = {};\n"
       "constexpr int kTapsAcross = {}, kSources = {}, kFollowerColumns = {};\n"
       "constexpr int kThreads = {}, kBlocks = {}, kRegisters = {}, kHelperRegisters = {};\n"
-      "constexpr bool kPingPong = {}, kStaged = {}, kHalo = {};\n",
+      "constexpr bool kPingPong = {}, kStaged = {}, kHalo = {};\n"
+      "constexpr NormPart kNormPart = NormPart({});\n",
       type_name(product.element), tiling.groups(), tiling.row_tiles, tiling.columns, plan.row_bytes, tiling.split,
       tiling.multicast, plan.halo ? plan.inputs[0].window[0].taps : 1, product.sources.size(), plan.follower_columns,
       plan.threads, tiling.blocks, plan.registers, plan.helper_registers, tiling.form == Tiling::Form::ping_pong,
-      tiling.is_staged, tiling.has_halo);
+      tiling.is_staged, tiling.has_halo, static_cast<int>(product.norm_part));
   text += print_wgmma(product.element, product.sources[0].weights.dtype, tiling.columns, false);
   text += print_output("First", product.finish, plan.output);
   if (plan.follower) {
@@ -150,6 +153,17 @@ std::string product_source(const Plan& plan) {
 std::string gather_source(DType from, DType element) {
   return fmt::format("#include \"types.cuh\"\nusing From = {};\nusing Element = {};\n#include \"wgmma_gather.cuh\"\n",
                      type_name(from), type_name(element));
+}
+
+}  // namespace
+
+std::vector<std::string> sources_of(const Plan& plan) {
+  const Source& source = plan.product.sources[0];
+  std::vector<std::string> texts = {product_source(plan)};
+  if (plan.inputs[0].copy != InputAccess::Copy::none)
+    texts.push_back(gather_source(source.input.dtype, plan.product.element));
+  if (!has_known_weights(source)) texts.push_back(gather_source(source.weights.dtype, source.weights.dtype));
+  return texts;
 }
 
 }  // namespace camshaft::core::cuda::wgmma
