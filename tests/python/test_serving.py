@@ -130,7 +130,8 @@ def test_overload_gets_a_503_while_the_server_stays_live(server):
         os.kill(replica, signal.SIGSTOP)
         try:
             answers = [pool.submit(look_up, 1) for _ in range(40)]
-            eventually(lambda: sum(answer.done() for answer in answers) >= 20)
+            # How many Ray admits varies, and those wait on the stopped replica until they time out.
+            eventually(lambda: any(answer.done() and answer.result()[0] == 503 for answer in answers), 30)
             assert fetch("/v2/health/live")[0] == 200
         finally:
             os.kill(replica, signal.SIGCONT)
