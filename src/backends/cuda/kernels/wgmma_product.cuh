@@ -180,6 +180,7 @@ struct Consumer {
       }
     }
     barrier(kSumsArrived).wait(0);
+    arrive_in_cluster();
     UNROLL
     for (int j = 0; j < kOwned; ++j) {
       UNROLL
@@ -249,7 +250,10 @@ struct Consumer {
       } else {
         run_direct<Output>(first, tile_of(p, item));
       }
-      if (kSplit > 1) break;
+      if constexpr (kSplit > 1) {
+        wait_for_cluster();  // No block leaves with its sums still on their way.
+        break;
+      }
     }
   }
 };

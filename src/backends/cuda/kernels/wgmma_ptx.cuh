@@ -62,7 +62,9 @@ DEVICE bool elect_one() {
   return elected != 0;
 }
 
-DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+DEVICE void sync_cluster() { arrive_in_cluster(), wait_for_cluster(); }
 
 /// The same place in another block of the cluster.
 DEVICE u32 in_block(u32 address, u32 rank) {
