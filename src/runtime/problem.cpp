@@ -108,4 +108,11 @@ double Problem::bytes(Symbols symbols) const {
   return total;
 }
 
+std::vector<const Tensor*> Link::constants(std::span<const Tensor* const> all) const {
+  std::vector<const Tensor*> own;
+  own.reserve(sources.size());
+  for (const Source& source : sources) own.push_back(source.is_link || all.empty() ? nullptr : all[source.index]);
+  return own;
+}
+
 }  // namespace camshaft::core

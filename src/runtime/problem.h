@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -62,6 +63,10 @@ struct Link {
   std::vector<Source> sources;
   /// Which of the chain's outputs it writes, or -1 when only later links read it and it need not be stored.
   int output = -1;
+
+  bool reads(size_t input, size_t earlier) const { return sources[input].is_link && sources[input].index == earlier; }
+  /// Its own `KernelRequest::constants`, given the chain's.
+  std::vector<const Tensor*> constants(std::span<const Tensor* const> all) const;
 };
 
 }  // namespace camshaft::core

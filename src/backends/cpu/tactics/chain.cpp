@@ -41,7 +41,7 @@ bool is_pipeline(const Problem& chain) {
     if (std::any_of(link.sources.begin() + 1, link.sources.end(), [](auto s) { return s.is_link; })) return false;
     if (i == 0) continue;
     const Operand &written = chain.links[i - 1].problem.outputs[0], &read = link.problem.inputs[0];
-    if (!link.sources[0].is_link || link.sources[0].index != i - 1) return false;
+    if (!link.reads(0, i - 1)) return false;
     if (i > first_window && !reads_reals(link.problem)) return false;
     if (read.dtype != DType::f32 && link.problem.epilogue.loads(0)) return false;
     if (static_cast<const View&>(written) != read || !read.is_dense() || read.offset != 0) return false;
@@ -145,10 +145,7 @@ struct Setup {
         kernels.push_back(std::make_unique<PreprocessingKernel>(machine, link.problem));
         continue;
       }
-      std::vector<const Tensor*> constants;
-      for (const Link::Source source : link.sources) {
-        constants.push_back(source.is_link || request.constants.empty() ? nullptr : request.constants[source.index]);
-      }
+      const std::vector<const Tensor*> constants = link.constants(request.constants);
       const auto [implementation, offer] = link_tactic(machine, link.problem, request.symbols);
       const Tactic tactic{.knobs = offer.knobs};
       std::unique_ptr<Kernel> kernel =

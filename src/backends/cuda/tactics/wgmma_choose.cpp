@@ -201,6 +201,7 @@ std::vector<Tactic> choose_tactics(const Product& product, Symbols symbols, cons
     const std::optional<Plan> plan = make_plan(product, tiling, target);
     if (!plan) continue;
     Tactic& tactic = all.emplace_back();
+    tactic.variant = tiling.name();
     tiling.store(tactic);
     tactic.cost = CostModel(*plan, symbols, target).microseconds();
   }

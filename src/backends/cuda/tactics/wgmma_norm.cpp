@@ -21,10 +21,6 @@ struct Pair {
   Product writer, reader;
 };
 
-bool reads(const Link& link, size_t input, size_t earlier) {
-  return link.sources[input].is_link && link.sources[input].index == earlier;
-}
-
 bool is_whole_matrix(const Operand& operand, const Operand& like) {
   return operand.dtype == like.dtype && operand.is_dense() && operand.offset == 0 &&
          operand.shape.back() == like.shape.back() && element_count(operand.shape) == element_count(like.shape);
@@ -36,7 +32,7 @@ bool is_foldable(const Link& link) {
   if (norm == nullptr) return false;
   const Operand& x = layer.inputs[0];
   return (x.dtype == DType::f16 || x.dtype == DType::bf16) && norm->axes == Ints{std::ssize(x.shape) - 1} &&
-         x.shape.back().is_static() && x.shape.back().divisible_by(8) && reads(link, 0, kWriter) &&
+         x.shape.back().is_static() && x.shape.back().divisible_by(8) && link.reads(0, kWriter) &&
          (layer.prologue.empty() || (layer.prologue.code().size() == 1 && layer.prologue.loads(0))) &&
          is_whole_matrix(x, x) && is_whole_matrix(layer.outputs[0], x) && is_affine(layer);
 }
@@ -44,9 +40,9 @@ bool is_foldable(const Link& link) {
 /// Whether it needs the norm's result, and its own weights, for the product and nothing else.
 bool only_multiplies(const Link& reader) {
   for (size_t input = 1; input < reader.sources.size(); ++input) {
-    if (reads(reader, input, kNorm)) return false;
+    if (reader.reads(input, kNorm)) return false;
   }
-  return reads(reader, 0, kNorm) && !reader.problem.epilogue.loads(0) && !reader.problem.epilogue.loads(1);
+  return reader.reads(0, kNorm) && !reader.problem.epilogue.loads(0) && !reader.problem.epilogue.loads(1);
 }
 
 std::optional<Pair> pair_of(const Problem& chain) {
@@ -123,7 +119,8 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
       Tactic& both = all.emplace_back();
       both.variant = writer.variant + "_then_" + reader.variant;
       both.cost = writer.cost + reading;
-      for (size_t i = 0; i < both.knobs.size(); ++i) both.knobs[i] = writer.knobs[i] | reader.knobs[i] << 16;
+      Tiling::of(writer).store(both, 0);
+      Tiling::of(reader).store(both, 1);
       both.parts = {"wgmma/" + writer.variant, "", "wgmma/" + reader.variant};
     }
   }
@@ -137,12 +134,10 @@ struct Plans {
 
 Plans plans_of(const Problem& problem, const Tactic& tactic, const Target& target) {
   const Pair pair = folded(pair_of(problem).value(), problem);
-  const auto plan = [&](const Product& product, int shift) {
-    Tactic half = tactic;
-    for (int32_t& knob : half.knobs) knob = knob >> shift & 0xffff;
-    return make_plan(product, Tiling::of(half), target).value();
+  const auto plan = [&](const Product& product, size_t place) {
+    return make_plan(product, Tiling::of(tactic, place), target).value();
   };
-  return {plan(pair.writer, 0), plan(pair.reader, 16)};
+  return {plan(pair.writer, 0), plan(pair.reader, 1)};
 }
 
 std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& target) {
@@ -150,12 +145,6 @@ std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, c
   std::vector<std::string> texts = sources_of(plans.writer);
   texts.push_back(sources_of(plans.reader).at(0));
   return texts;
-}
-
-std::vector<const Tensor*> constants_of(const Link& link, Constants all) {
-  std::vector<const Tensor*> constants;
-  for (const Link::Source& source : link.sources) constants.push_back(source.is_link ? nullptr : all[source.index]);
-  return constants;
 }
 
 /// The workspace holds the rows' sums, the rows themselves unless they are an output, and the writer's own.
@@ -172,8 +161,8 @@ class PairKernel final : public WeightedKernel {
     sums_bytes_ = plans.writer.rows * round_up(parts, 2) * 8;
     rows_bytes_ = links_[kWriter].output < 0 ? plans.writer.rows * length * 2 : Dim(0);
 
-    const Affine affine = affine_of(norm, constants_of(links_[kNorm], request.constants));
-    std::vector<const Tensor*> constants = constants_of(links_[kReader], request.constants);
+    const Affine affine = affine_of(norm, links_[kNorm].constants(request.constants));
+    std::vector<const Tensor*> constants = links_[kReader].constants(request.constants);
     const Bound original = describe_layer(links_[kReader].problem).value().sources[0].weights;
     const FoldedWeights weights = fold(affine, op.center, original, *constants[original.index]);
     constants.insert(constants.end(), {&weights.weights, &weights.shift});
@@ -185,8 +174,8 @@ class PairKernel final : public WeightedKernel {
     const auto make = [&](Plan& plan, Constants known, std::span<const std::string_view> code) {
       return make_kernel(std::move(plan), {request.problem, request.tactic, known, code, request.symbols}, device);
     };
-    writer_ = make(plans.writer, constants_of(links_[kWriter], request.constants),
-                   request.code.first(request.code.size() - 1));
+    writer_ =
+        make(plans.writer, links_[kWriter].constants(request.constants), request.code.first(request.code.size() - 1));
     reader_ = make(plans.reader, constants, request.code.last(1));
   }
 

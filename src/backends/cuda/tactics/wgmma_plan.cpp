@@ -3,13 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 
 namespace camshaft::core::cuda::wgmma {
 namespace {
 
 constexpr int kReservedSharedBytes = 1024;
 constexpr int kLongestBox = 256;
+/// What one tiling takes of a tactic.
+constexpr size_t kKnobs = 6;
+static_assert(2 * kKnobs <= std::tuple_size_v<decltype(Tactic::knobs)>);
 
 /// The channels that the groups under a tile span, for the tile where that is most.
 Dim tile_depth(const Plan& plan, const Source& source, const InputAccess& access) {
@@ -183,15 +186,15 @@ std::string Tiling::name() const {
   return text;
 }
 
-void Tiling::store(Tactic& tactic) const {
-  static_assert(sizeof(Tiling) <= sizeof(tactic.knobs));
-  tactic.variant = name();
-  std::memcpy(tactic.knobs.data(), this, sizeof(Tiling));
+void Tiling::store(Tactic& tactic, size_t place) const {
+  const int32_t flags = static_cast<int32_t>(form) * 4 + is_staged * 2 + has_halo;
+  std::ranges::copy(std::array<int32_t, kKnobs>{flags, row_tiles, columns, blocks, split, multicast},
+                    &tactic.knobs.at(place * kKnobs));
 }
 
-Tiling Tiling::of(const Tactic& tactic) {
-  const auto& k = tactic.knobs;
-  return {static_cast<Form>(k[0]), k[1], k[2], k[3], k[4], k[5], k[6], k[7]};
+Tiling Tiling::of(const Tactic& tactic, size_t place) {
+  const int32_t* const k = &tactic.knobs.at(place * kKnobs);
+  return {static_cast<Form>(k[0] / 4), k[1], k[2], k[3], k[0] / 2 % 2, k[4], k[5], k[0] % 2};
 }
 
 int64_t Plan::first_channel(int64_t column) const {

@@ -24,8 +24,9 @@ struct Tiling {
   int cluster() const { return split * multicast; }
   bool operator==(const Tiling&) const = default;
   std::string name() const;
-  void store(Tactic& tactic) const;
-  static Tiling of(const Tactic& tactic);
+  /// A tactic's knobs have two places, for chains of two launches.
+  void store(Tactic& tactic, size_t place = 0) const;
+  static Tiling of(const Tactic& tactic, size_t place = 0);
 };
 
 /// The sizes of a launch.

@@ -75,8 +75,7 @@ bool absorb_pool(Stem& stem, const Problem& chain) {
   if (pool.kind != ops::Pool::Kind::max || pool.taps != Ints{3, 3} || window.strides != Ints{2, 2} ||
       window.dilations != Ints{1, 1} || !is_small(window.before[0]) || !is_small(window.before[1]) ||
       link.problem.epilogue.code().size() != 1 || stem.product.finish.is_stored || link.output < 0 ||
-      !link.sources[0].is_link || link.sources[0].index != chain.links.size() - 2 ||
-      !(static_cast<const View&>(link.problem.inputs[0]) == stem.output)) {
+      !link.reads(0, chain.links.size() - 2) || !(static_cast<const View&>(link.problem.inputs[0]) == stem.output)) {
     return false;
   }
   stem.pool = {window.before[1].value(), window.before[0].value()};
