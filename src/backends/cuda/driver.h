@@ -102,7 +102,6 @@ constexpr GraphEdge kProgrammaticEdge = {1, 0, 1, {}};
   X(GraphCreate, , Handle*, unsigned) \
   X(GraphDestroy, , Handle) \
   X(GraphAddKernelNode, _v2, Handle*, Handle, const Handle*, size_t, const KernelNode*) \
-  X(GraphKernelNodeSetAttribute, , Handle, LaunchAttribute::Id, const void*) \
   X(GraphInstantiateWithFlags, , Handle*, Handle, unsigned long long) \
   X(GraphExecKernelNodeSetParams, _v2, Handle, Handle, const KernelNode*) \
   X(GraphExecDestroy, , Handle) \

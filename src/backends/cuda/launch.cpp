@@ -19,7 +19,7 @@ void enqueue_packed(const Launch& launch, const Function& function, const Geomet
   const auto narrow = [](int64_t value) { return static_cast<unsigned>(value); };
   const LaunchSizes sizes{
       {narrow(x), narrow(y), narrow(z)}, {narrow(geometry.threads), 1, 1}, narrow(geometry.shared_bytes)};
-  static_cast<GpuQueue*>(launch.queue)->launch({function.handle, sizes, arguments, {}}, narrow(geometry.cluster));
+  static_cast<GpuQueue*>(launch.queue)->launch({function.handle, sizes, arguments, {}});
 }
 
 ByteRange next_weights(const Launch& launch) {

@@ -12,7 +12,6 @@ struct Geometry {
   std::array<int64_t, 3> grid = {1, 1, 1};  ///< In blocks. An empty grid launches nothing.
   int threads = 0;
   int shared_bytes = 0;
-  int cluster = 1;  ///< Blocks along x in a cluster.
 };
 
 /// `arguments` points at each of the function's parameters, which are copied before this returns.

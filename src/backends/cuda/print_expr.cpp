@@ -53,6 +53,11 @@ bool has_steps(const Expr& expr) {
 
 std::string_view type_name(DType type) { return type == DType::boolean ? "boolean" : short_name(type); }
 
+std::string cluster_macro(int blocks) {
+  return blocks > 1 ? fmt::format("#define CLUSTER_SIZE __cluster_dims__({}, 1, 1)\n", blocks)
+                    : "#define CLUSTER_SIZE\n";
+}
+
 Ints loaded_operands(const Expr& expr) {
   Ints operands;
   for (const Instruction& instruction : expr.code()) {

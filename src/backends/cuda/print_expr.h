@@ -11,6 +11,9 @@ namespace camshaft::core::cuda {
 /// The name of an element type in kernels/common.cuh.
 std::string_view type_name(DType type);
 
+/// Defines CLUSTER_SIZE, the attribute that makes every launch of a kernel group its blocks along x.
+std::string cluster_macro(int blocks);
+
 /// The operands that `expr` loads, ascending and each once.
 Ints loaded_operands(const Expr& expr);
 

@@ -150,14 +150,11 @@ void GpuQueue::synchronize() {
   check(driver().StreamSynchronize(stream_), "running kernels");
 }
 
-void GpuQueue::launch(const KernelNode& node, unsigned cluster) {
-  if (sink_ != nullptr) return sink_->add(node, cluster);
+void GpuQueue::launch(const KernelNode& node) {
+  if (sink_ != nullptr) return sink_->add(node);
   const Stretch stretch(*this);
-  LaunchAttribute attributes[2];
-  unsigned count = 0;
-  if (device_.target().has_dependent_launch()) attributes[count++] = {LaunchAttribute::Id::dependent_launch, {1}};
-  if (cluster > 1) attributes[count++] = {LaunchAttribute::Id::cluster_size, {cluster, 1, 1}};
-  const LaunchConfig config{node.sizes, stream_, attributes, count};
+  const LaunchAttribute overlap{LaunchAttribute::Id::dependent_launch, {1}};
+  const LaunchConfig config{node.sizes, stream_, &overlap, device_.target().has_dependent_launch() ? 1U : 0U};
   check(driver().LaunchKernelEx(&config, node.function, node.arguments, nullptr), "launching a kernel");
 }
 

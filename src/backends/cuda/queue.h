@@ -12,7 +12,7 @@ namespace camshaft::core::cuda {
 class LaunchSink {
  public:
   virtual ~LaunchSink() = default;
-  virtual void add(const KernelNode& node, unsigned cluster) = 0;
+  virtual void add(const KernelNode& node) = 0;
   virtual ByteRange next_weights() const = 0;
 };
 
@@ -38,7 +38,7 @@ class GpuQueue final : public StreamQueue {
   double measure(const Call& call) override;
 
   const Device& device() const { return device_; }
-  void launch(const KernelNode& node, unsigned cluster);
+  void launch(const KernelNode& node);
   void launch_graph(Handle graph);
   /// Sends what `call` enqueues to `sink`.
   void divert(const Call& call, LaunchSink& sink);

@@ -53,23 +53,19 @@ class GraphRecording final : public Recording, private LaunchSink {
 
   ByteRange next_weights() const override { return current_->next_weights; }
 
-  void add(const KernelNode& node, unsigned cluster) override {
-    if (!executable_) return append(node, cluster);
+  void add(const KernelNode& node) override {
+    if (!executable_) return append(node);
     if (updated_ == current_->nodes.size()) fail("a kernel made more launches than it had recorded");
     check(driver().GraphExecKernelNodeSetParams(executable_.get(), current_->nodes[updated_++], &node),
           "updating a graph");
   }
 
-  void append(const KernelNode& node, unsigned cluster) {
+  void append(const KernelNode& node) {
     const Driver& cu = driver();
     const bool overlap = queue_.device().target().has_dependent_launch() && cu.GraphAddDependencies != nullptr;
     Handle added = nullptr;
     check(cu.GraphAddKernelNode(&added, graph_.get(), &last_, last_ != nullptr && !overlap ? 1 : 0, &node),
           "adding a kernel to a graph");
-    if (cluster > 1) {
-      const LaunchAttribute size{LaunchAttribute::Id::cluster_size, {cluster, 1, 1}};
-      check(cu.GraphKernelNodeSetAttribute(added, size.id, size.value), "adding a kernel to a graph");
-    }
     if (last_ != nullptr && overlap) {
       check(cu.GraphAddDependencies(graph_.get(), &last_, &added, &kProgrammaticEdge, 1), "linking a graph");
     }

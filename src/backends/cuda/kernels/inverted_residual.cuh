@@ -322,7 +322,8 @@ struct Projection : Product<tiles_of(kPixels, 16), tiles_of(kOutputChannels, 16)
   }
 };
 
-extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) inverted_residual(const Parameters p) {
+extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlocks)
+    inverted_residual(const Parameters p) {
   extern __shared__ __align__(16) char shared[];
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   u32 index = blockIdx.x;

@@ -16,7 +16,7 @@
 //   kFollowerColumns  the width of a second product, which takes the finished tile from registers as its input
 //   kNormPart         its part in a norm before or after it
 //   First, Second     the epilogues of the product and of its follower, as `Fragment` types
-//   kThreads, kBlocks, kHelperRegisters, kRegisters
+//   kThreads, kBlocks, kHelperRegisters, kRegisters, CLUSTER_SIZE
 #pragma once
 #include "wgmma_norm.cuh"
 #include "wgmma_pipeline.cuh"
@@ -274,7 +274,7 @@ DEVICE void help(int warp, const ProductArgs& p, const SourceArgs& source, const
   }
 }
 
-extern "C" __global__ __launch_bounds__(kThreads, kBlocks) void wgmma_product(
+extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads, kBlocks) void wgmma_product(
     const __grid_constant__ ProductArgs p, const __grid_constant__ SourceArgs source,
     const __grid_constant__ First::Args first,
     const __grid_constant__ Choose<kSources == 2, SourceArgs, Absent> shortcut,

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cuda/print_expr.h"
 #include "backends/cuda/tactics/depthwise_chain.h"
 #include "backends/cuda/tactics/expr_edits.h"
 #include "base/error.h"
@@ -257,6 +258,7 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
   Recipe recipe("inverted_residual.cuh");
   for (const auto& [name, value] : constants) recipe.define(name, value);
   recipe.define_type("T", chain.x().dtype);
+  recipe.declare(cluster_macro(layout.clustered ? knobs.split : 1));
   recipe.declare(chain.expand_epilogue.declaration("ExpandLayer"));
   recipe.declare(chain.filter_epilogue.declaration("FilterLayer"));
   chain.filter.describe(recipe);
@@ -267,8 +269,7 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
   recipe.packed(
       "chunks", [chain, chunk = layout.chunk](auto constants) { return chain.pack(chunk, constants); },
       chain.packed_inputs());
-  recipe.add_stage({"inverted_residual", block_count(chain, knobs), 32 * knobs.warps, layout.shared_bytes,
-                    layout.clustered ? knobs.split : 1});
+  recipe.add_stage({"inverted_residual", block_count(chain, knobs), 32 * knobs.warps, layout.shared_bytes});
   return recipe;
 }
 

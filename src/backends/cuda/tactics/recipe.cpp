@@ -236,7 +236,7 @@ class RecipeKernel : public WeightedKernel {
     for (size_t i = 0; i < functions_.size(); ++i) {
       const Recipe::Stage& stage = recipe_.stages_[i];
       const int64_t blocks = as_int(stage.blocks, launch.symbols);
-      enqueue(launch, functions_[i], {{blocks, 1, 1}, stage.threads, stage.shared_bytes, stage.cluster}, words);
+      enqueue(launch, functions_[i], {{blocks, 1, 1}, stage.threads, stage.shared_bytes}, words);
     }
   }
 

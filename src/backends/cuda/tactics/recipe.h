@@ -50,7 +50,7 @@ class Recipe {
   struct Stage {
     const char* function = nullptr;
     Dim blocks;
-    int threads = 0, shared_bytes = 0, cluster = 1;
+    int threads = 0, shared_bytes = 0;
   };
 
   /// `skeleton` names a file of kernels/.

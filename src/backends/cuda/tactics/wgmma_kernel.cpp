@@ -90,8 +90,7 @@ class Launcher final : public ProductKernel {
       args.weights = packed;
     }
     const Product& product = plan_.product;
-    const Geometry geometry{
-        {extent.clusters * plan_.tiling.cluster(), 1, 1}, plan_.threads, plan_.shared_bytes, plan_.tiling.cluster()};
+    const Geometry geometry{{extent.clusters * plan_.tiling.cluster(), 1, 1}, plan_.threads, plan_.shared_bytes};
     enqueue(launch, product_, geometry, args, source_args(0, extent, launch),
             output_args(product.finish, plan_.output, column_values_at_, extent, launch),
             plan_.inputs.size() > 1 ? source_args(1, extent, launch) : SourceArgs{},

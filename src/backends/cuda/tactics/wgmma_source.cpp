@@ -138,6 +138,7 @@ std::string product_source(const Plan& plan) {
       tiling.multicast, plan.halo ? plan.inputs[0].window[0].taps : 1, product.sources.size(), plan.follower_columns,
       plan.threads, tiling.blocks, plan.registers, plan.helper_registers, tiling.form == Tiling::Form::ping_pong,
       tiling.is_staged, tiling.has_halo, static_cast<int>(product.norm_part));
+  text += cluster_macro(tiling.cluster());
   text += print_wgmma(product.element, product.sources[0].weights.dtype, tiling.columns, false);
   text += print_output("First", product.finish, plan.output);
   if (plan.follower) {
