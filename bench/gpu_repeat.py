@@ -2,10 +2,12 @@
 
 python bench/gpu_repeat.py                  # the named models
 python bench/gpu_repeat.py resnet50:8 bert:1
+python bench/gpu_repeat.py vit_b_16:1 --runs 100000
 """
 
 from __future__ import annotations
 
+import argparse
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +17,6 @@ import camshaft
 import gpu_row
 import models
 
-RUNS = 1000
 CONTEXTS = 2
 ROWS = [
     "resnet50:1",
@@ -29,7 +30,7 @@ ROWS = [
 ]
 
 
-def differing_runs(name: str, batch: int) -> int:
+def differing_runs(name: str, batch: int, runs: int) -> int:
     model = models.make(name)
     # Two inputs take turns, so that a stale result shows as well as a race.
     turns = [gpu_row.on_gpu_in_half(model.inputs(batch, seed)) for seed in (1, 2)]
@@ -44,7 +45,7 @@ def differing_runs(name: str, batch: int) -> int:
         context, stream = engine.context(), torch.cuda.Stream()
         with torch.cuda.stream(stream):
             output, differing = torch.empty_like(expected[0]), torch.zeros((), dtype=torch.int64, device="cuda")
-            for run in range(first, first + RUNS):
+            for run in range(first, first + runs):
                 context.run(turns[run % 2], outputs={"output": output}, stream=stream)
                 differing += (output.view(torch.int16) != expected[run % 2].view(torch.int16)).any()
             return int(differing)
@@ -54,11 +55,16 @@ def differing_runs(name: str, batch: int) -> int:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", default=ROWS, metavar="MODEL[:BATCH]", help="see models.py")
+    parser.add_argument("--runs", type=int, default=1000, help="on each context")
+    options = parser.parse_args()
     failures = 0
-    for row in sys.argv[1:] or ROWS:
+    for row in options.rows:
         name, _, batch = row.partition(":")
-        differing = differing_runs(name, int(batch or 1))
-        print(f"{row} on {torch.cuda.get_device_name()}: {differing} of {CONTEXTS} x {RUNS} runs differ", flush=True)
+        print(f"{row} on {torch.cuda.get_device_name()}:", end=" ", flush=True)
+        differing = differing_runs(name, int(batch or 1), options.runs)
+        print(f"{differing} of {CONTEXTS} x {options.runs} runs differ", flush=True)
         failures += differing
     return 1 if failures else 0
 

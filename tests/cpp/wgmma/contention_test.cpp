@@ -31,8 +31,9 @@ class WgmmaContention : public testing::Test {
     if (!gpu() || !gpu()->device().architecture.starts_with("sm_90")) GTEST_SKIP() << "it needs a Hopper GPU";
   }
 
-  /// Adds the tactics that are offered for `tuned_rows`, at each of `rows`. An FP32 result cannot be staged.
-  void add(int64_t depth, int64_t columns, DType result, int64_t tuned_rows, const Ints& rows) {
+  /// Adds each tactic with `feature` in its name that is offered for the first of `rows`, at all of them.
+  void add(const std::string& feature, const Ints& rows, int64_t depth, int64_t columns, DType result = DType::f16) {
+    const Ints tuned = {rows[0]};
     Layers n;
     n.b.output("y", ops::cast(n.b, n.linear(n.input({n.b.symbol("rows", 1), depth}), columns), result));
     const Program program = lower_for({n.b.finish()}, *gpu());
@@ -48,15 +49,18 @@ class WgmmaContention : public testing::Test {
       inputs.push_back(memory_.emplace_back(place_constant(*gpu(), *queue, contents)).get());
     }
 
-    std::vector<Tactic> tactics = gpu()->tactics(layer.problem, Ints{tuned_rows});
-    std::erase_if(tactics, [](const Tactic& tactic) { return tactic.implementation != "wgmma"; });
+    std::vector<Tactic> tactics = gpu()->tactics(layer.problem, tuned);
+    std::erase_if(tactics, [&](const Tactic& tactic) {
+      return tactic.implementation != "wgmma" || tactic.variant.find(feature) == std::string::npos;
+    });
+    ASSERT_FALSE(tactics.empty()) << feature << " is not offered";
     std::vector<KernelMaker::Order> orders;
     orders.reserve(tactics.size());
     for (const Tactic& tactic : tactics) orders.push_back({&layer.problem, &tactic});
     KernelMaker maker(*gpu(), std::nullopt);
     maker.compile(orders, Monitor({}));
     for (const Tactic& tactic : tactics) {
-      const std::shared_ptr<Kernel> kernel = maker.make(layer, tactic, program, Ints{tuned_rows});
+      const std::shared_ptr<Kernel> kernel = maker.make(layer, tactic, program, tuned);
       for (const int64_t count : rows) {
         Job job{tactic.name(), kernel, {count}, inputs, Tensor(result, {count, columns})};
         const std::shared_ptr<void> output = gpu()->allocate(job.expected.bytes());
@@ -69,12 +73,9 @@ class WgmmaContention : public testing::Test {
     }
   }
 
-  bool has(const std::string& feature) const {
-    return std::ranges::any_of(jobs_, [&](const Job& job) { return job.name.find(feature) != std::string::npos; });
-  }
-
   /// Three queues replay all the jobs, each in its own order.
   void contend(int replays) const {
+    ASSERT_FALSE(jobs_.empty());
     std::vector<std::future<void>> threads;
     for (const unsigned seed : {1U, 2U, 3U})
       threads.push_back(std::async(std::launch::async, [=, this] { replay(seed, replays); }));
@@ -83,7 +84,8 @@ class WgmmaContention : public testing::Test {
 
  private:
   void replay(unsigned seed, int replays) const {
-    std::vector<Job> jobs = jobs_;
+    std::vector<Job> jobs;
+    while (jobs.size() < 64) jobs.insert(jobs.end(), jobs_.begin(), jobs_.end());
     std::ranges::shuffle(jobs, std::mt19937(seed));
     const std::unique_ptr<Queue> queue = gpu()->queue();
     const QueueScope scope(*queue);
@@ -115,19 +117,29 @@ class WgmmaContention : public testing::Test {
   std::vector<Job> jobs_;
 };
 
-// At 130 and 1,160 rows the last block of a pair has little or nothing to store, and leaves at once.
-TEST_F(WgmmaContention, BlocksThatShareWeights) {
-  add(768, 768, DType::f16, 12544, {130, 1160, 6000});
-  add(256, 768, DType::f32, 12544, {130, 1160, 6000});
-  ASSERT_TRUE(has("staged_multicast") && has("direct_multicast"));
-  contend(1000);
+// Wide splits crowd the links between multiprocessors, which holds up the signals of blocks that share weights.
+TEST_F(WgmmaContention, SharedWeightsAmidWideSplits) {
+  add("64x128_pingpong_staged_multicast", {197}, 768, 2304);
+  add("128x128_cooperative_direct_split8", {197}, 3072, 768);
+  contend(4000);
 }
 
-TEST_F(WgmmaContention, BlocksThatSplitTheDepth) {
-  add(4608, 512, DType::f16, 49, {1, 49, 130});
-  add(1024, 256, DType::f16, 196, {1, 196, 784});
-  ASSERT_TRUE(has("split"));
-  contend(3000);
+TEST_F(WgmmaContention, SharedWeightsAmidAnySplit) {
+  add("multicast", {197, 1}, 768, 2304);
+  add("split", {197}, 3072, 768);
+  contend(4000);
+}
+
+// An FP32 result is stored directly, and at 130 rows the last block of a pair has almost nothing to store.
+TEST_F(WgmmaContention, BlocksThatLeaveAtOnce) {
+  add("direct_multicast", {1160, 130, 131, 132}, 256, 3072, DType::f32);
+  add("split8", {197}, 3072, 768);
+  contend(4000);
+}
+
+TEST_F(WgmmaContention, EveryTacticOfASmallProduct) {
+  add("", {49, 1, 130}, 4608, 512);
+  contend(1000);
 }
 
 }  // namespace

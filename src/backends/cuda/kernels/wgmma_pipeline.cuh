@@ -209,7 +209,7 @@ DEVICE void load_weights(const ProductArgs& p) {
       }
     }
   }
-  // A cluster's barrier can overtake the peer's last releases, which fault if this block has left when they land.
+  // A relaxed cluster barrier can overtake the peer's last releases, which fault if this block has left when they land.
   ROLLED for (int stage = 0; kMulticast > 1 && stage < ring.stages; ++stage, ring.advance()) ring.wait_until_empty();
 }
 

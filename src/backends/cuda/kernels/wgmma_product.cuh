@@ -293,7 +293,7 @@ extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads, kBlocks) void wgm
   } else {
     if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
     Consumer<Norm>{p, norm, kGroups > 1 ? warp / 4 : 0}.run<First>(first, second);
-    // No block may leave while its peer can still signal its barriers.
+    // No block leaves with its signals still on their way: each loader arrives only once it has them all.
     if (kMulticast > 1) sync_cluster();
   }
 }
