@@ -117,14 +117,8 @@ class WgmmaContention : public testing::Test {
   std::vector<Job> jobs_;
 };
 
-// Wide splits crowd the links between multiprocessors, which holds up the signals of blocks that share weights.
-TEST_F(WgmmaContention, SharedWeightsAmidWideSplits) {
-  add("64x128_pingpong_staged_multicast", {197}, 768, 2304);
-  add("128x128_cooperative_direct_split8", {197}, 3072, 768);
-  contend(4000);
-}
-
-TEST_F(WgmmaContention, SharedWeightsAmidAnySplit) {
+// Splits crowd the links between multiprocessors, which holds up the signals of blocks that share weights.
+TEST_F(WgmmaContention, SharedWeightsAmidSplits) {
   add("multicast", {197, 1}, 768, 2304);
   add("split", {197}, 3072, 768);
   contend(4000);
