@@ -5,38 +5,17 @@
 
 #include "base/difference.h"
 #include "base/error.h"
-#include "base/parallel.h"
 #include "build/budget.h"
-#include "build/histogram.h"
 #include "build/profiles.h"
-#include "ir/builder.h"
 #include "ir/rewrite.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
-#include "passes/signs.h"
 
 namespace camshaft::core {
 namespace {
 
 Precision next_wider(Precision precision) {
   return precision == Precision::int8 || precision == Precision::fp8 ? Precision::fp16 : Precision::fp32;
-}
-
-/// `graph`, giving `values` in place of its outputs.
-Graph exposing(const Graph& graph, const Values& values) {
-  GraphBuilder builder(graph.symbol_count());
-  Values moved(graph.value_count());
-  for (const auto& [name, value] : graph.inputs()) moved[value.index()] = builder.input(name, graph.type(value));
-  for (const Guard& guard : graph.guards()) builder.add_guard(guard);
-  for (const Node& node : graph.nodes()) {
-    Values inputs;
-    for (const Value input : node.inputs) inputs.push_back(moved[input.index()]);
-    builder.set_origin(node.origin);
-    const Values outputs = builder.add(node.op, inputs);
-    for (size_t i = 0; i < outputs.size(); ++i) moved[node.outputs[i].index()] = outputs[i];
-  }
-  for (size_t i = 0; i < values.size(); ++i) builder.output(std::to_string(i), moved[values[i].index()]);
-  return builder.finish();
 }
 
 void collect_names(const Graph& graph, bool only_products, std::vector<std::string>& names) {
@@ -96,8 +75,7 @@ Model Optimizer::in_fp32(const Graph& graph) const {
 Model Optimizer::narrowed(const Pins& pins, bool quietly) {
   passes::Options options{precision_, options_.io_precision, options_.disabled_passes};
   if (!quietly) options.log = [&](Severity severity, std::string_view message) { monitor_.log(severity, message); };
-  if (names_)
-    options.measure = [&](const Values& values) { return ranges_ ? *ranges_ : ranges_.emplace(find_ranges(values)); };
+  range_finder_->attach(options);
   options.pins = options_.layer_precisions;
   options.pins.insert(pins.begin(), pins.end());
   return model_of(passes::optimize_precision(structure_, options), precision_);
@@ -116,41 +94,6 @@ void Optimizer::for_each_sample(const std::function<void(const Sample&)>& visit)
     visit(*sample);
   }
   if (count == 0) fail("there are no samples; give at least one");
-}
-
-std::vector<passes::Range> Optimizer::calibrate(const Values& values) {
-  if (values.empty()) return {};
-  SampleRunner runner(in_fp32(exposing(structure_, values)), backends_, options_);
-  std::vector<Histogram> histograms(values.size());
-  for_each_sample([&](const Sample& sample) {
-    const std::vector<Tensor> seen = runner.run(sample);
-    parallel_jobs(seen.size(), [&](size_t i) { histograms[i].add(convert(seen[i], DType::f32).as<float>()); });
-  });
-  std::vector<passes::Range> ranges(values.size());
-  parallel_jobs(ranges.size(), [&](size_t i) {
-    const Histogram& seen = histograms[i];
-    // Only integer steps get finer when outliers are clipped.
-    const Calibration method = precision_ == Precision::int8 ? options_.calibration : Calibration::min_max;
-    ranges[i] = {seen.largest(), seen.threshold(method, seen.non_negative() ? 255 : 127), seen.non_negative()};
-  });
-  return ranges;
-}
-
-std::vector<std::optional<passes::Range>> Optimizer::find_ranges(const Values& values) {
-  const std::vector<passes::Range> measured = options_.samples ? calibrate(values) : std::vector<passes::Range>();
-  const passes::PerValue<bool> is_unsigned = passes::never_negative(structure_);
-  std::vector<std::optional<passes::Range>> ranges(values.size());
-  std::copy(measured.begin(), measured.end(), ranges.begin());
-  for (size_t i = 0; i < values.size(); ++i) {
-    std::optional<passes::Range>& range = ranges[i];
-    if (const std::optional<double> given = names_->find(options_.ranges, values[i]))
-      range = {range ? range->largest : *given, *given, is_unsigned[values[i]]};
-    if (!range) continue;
-    // As a calibration cache rounds it, so that a build from the cache has the same scales.
-    range->clip = kCacheSteps * static_cast<float>(range->clip / kCacheSteps);
-    names_->record(named_ranges_, values[i], range->clip);
-  }
-  return ranges;
 }
 
 double Optimizer::error(SampleRunner runner, double enough) const {
@@ -221,16 +164,11 @@ Model Optimizer::optimize(Graph graph, ResultNames results) {
   }
   graph = apply_profiles(graph, profiles_);
   const auto tick = [&](size_t done, size_t total) { monitor_.tick("optimise", done, total); };
-  const bool has_ranges = options_.samples || !options_.ranges.empty();
-  const Graph imported = has_ranges ? graph : Graph();
+  const Graph imported = RangeFinder::needs_names(options_) ? graph : Graph();
   structure_ = passes::optimize_structure(std::move(graph),
                                           {precision_, options_.io_precision, options_.disabled_passes, {}, tick});
-  if (has_ranges) names_.emplace(imported, structure_, std::move(results));
-  const auto is_known = [&](const auto& given) { return names_->knows(given.first); };
-  if (!options_.ranges.empty() && std::none_of(options_.ranges.begin(), options_.ranges.end(), is_known)) {
-    fail("none of the {} ranges is for a tensor of this model; the first is for \"{}\"", options_.ranges.size(),
-         options_.ranges.begin()->first);
-  }
+  range_finder_.emplace(imported, structure_, std::move(results), precision_, options_, backends_,
+                        [this](const auto& visit) { for_each_sample(visit); });
   Model model = options_.tolerance ? hold_tolerance(*options_.tolerance) : narrowed({}, false);
   model.graph = own_weights(model.graph);
   structure_ = {};

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "build/range_finder.h"
 #include "build/sample_runner.h"
-#include "build/tensor_names.h"
 #include "passes/pipeline.h"
 
 namespace camshaft::core {
@@ -19,7 +19,7 @@ class Optimizer {
   /// The result owns its weights.
   Model optimize(Graph graph, ResultNames results);
   /// Those that `optimize` measured or was given.
-  const Ranges& ranges() const { return named_ranges_; }
+  const Ranges& ranges() const { return range_finder_->named(); }
   /// Throws unless the finished plan holds the tolerance.
   void verify(const std::shared_ptr<const Plan>& plan);
 
@@ -35,9 +35,6 @@ class Optimizer {
   Model narrowed(const Pins& pins, bool quietly);
   Model in_fp32(const Graph& graph) const;
   void for_each_sample(const std::function<void(const Sample&)>& visit);
-  std::vector<passes::Range> calibrate(const Values& values);
-  /// The given ranges, and for the other values those that the samples show.
-  std::vector<std::optional<passes::Range>> find_ranges(const Values& values);
   /// The largest relative error of any output on any sample. It stops once that passes `enough`.
   double error(SampleRunner runner, double enough) const;
   Model hold_tolerance(double tolerance);
@@ -48,9 +45,7 @@ class Optimizer {
   std::vector<Profile> profiles_;
   Precision precision_;
   Graph structure_;
-  std::optional<TensorNames> names_;
-  std::optional<std::vector<std::optional<passes::Range>>> ranges_;
-  Ranges named_ranges_;
+  std::optional<RangeFinder> range_finder_;
   /// Samples are kept only for a tolerance.
   std::vector<Judged> judged_;
 };
