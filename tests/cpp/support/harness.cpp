@@ -20,6 +20,7 @@
 #include "passes/pipeline.h"
 #include "runtime/input_check.h"
 #include "runtime/session.h"
+#include "support/kernel_sources.h"
 
 namespace camshaft::core::test {
 namespace {
@@ -280,6 +281,8 @@ std::shared_ptr<Backend> gpu() {
 }
 
 void check_all_tactics(const Case& test_case) {
+  if (const std::string folder = setting("CAMSHAFT_TEST_SOURCES"); !folder.empty())
+    return write_kernel_sources(test_case, folder);
   const std::string backends = setting("CAMSHAFT_TEST_BACKENDS", "cpu,cuda");
   if (backends.find("cpu") != std::string::npos) {
     for (const std::string& set : cpu::instruction_sets()) Checker(test_case, *cpu::make_backend(0, set), true).check();

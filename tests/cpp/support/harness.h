@@ -43,6 +43,7 @@ struct Case {
 ///
 /// $CAMSHAFT_TEST_BACKENDS narrows the back ends ("cpu", "cuda" or "cpu,cuda"), $CAMSHAFT_TEST_TACTICS keeps the
 /// tactics whose names contain it, and $CAMSHAFT_TEST_COMPILE=all compiles every CUDA tactic.
+/// $CAMSHAFT_TEST_SOURCES names a folder to write the CUDA sources to, in place of any checking.
 void check_all_tactics(const Case& test_case);
 
 /// The GPU's back end, or null. Tests that need one call `GTEST_SKIP` without it.
