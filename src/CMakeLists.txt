@@ -9,7 +9,7 @@ add_subdirectory(backends/cpu)
 add_subdirectory(backends/cuda)
 camshaft_module(build build USES camshaft_passes camshaft_runtime)
 camshaft_module(api api USES camshaft_build camshaft_import)
-set_source_files_properties(api/version.cpp PROPERTIES COMPILE_DEFINITIONS CAMSHAFT_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS CAMSHAFT_VERSION="${PROJECT_VERSION}")
 
 get_property(modules GLOBAL PROPERTY CAMSHAFT_MODULES)
 

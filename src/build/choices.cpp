@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <charconv>
+#include <deque>
 
 #include "base/error.h"
 #include "build/chains.h"
 #include "build/stand_ins.h"
+#include "build/tuner.h"
+#include "camshaft/engine.h"
 
 namespace camshaft::core {
 namespace {
@@ -69,11 +72,23 @@ std::string apply(const Choice& choice, const Layer& layer, const Ladder& ladder
   return "";
 }
 
+/// The layer that a choice of that length would be for, at the start of `layers`.
+std::optional<Layer> leading_layer(std::span<const Layer> layers, size_t length, const ChainMaker& chains) {
+  if (length > layers.size()) return std::nullopt;
+  return length == 1 ? layers[0] : chains.merge(layers.first(length));
+}
+
 }  // namespace
+
+bool Choices::is_from_another_release() const {
+  const auto has_choices = [](const std::vector<Choice>& profile) { return !profile.empty(); };
+  return release != version() && std::ranges::any_of(profiles, has_choices);
+}
 
 std::string choices_text(const Plan& plan) {
   std::string text =
       "# Camshaft tactics. Each line is a fused layer's digest, the layers that it merges, and its tactic.\n";
+  text += fmt::format("release {}\n", version());
   for (const Variant& variant : plan.variants) {
     text += "profile\n";
     for (size_t b = 0; b < variant.layers.size(); ++b) {
@@ -103,9 +118,11 @@ Choices parse_choices(std::string_view text) {
     const std::vector<std::string_view> words = words_of(line);
     if (words.empty()) continue;
     if (words.size() == 1 && words[0] == "profile") {
-      choices.emplace_back();
-    } else if (const std::optional<Choice> choice = parse_choice(words); choice && !choices.empty()) {
-      choices.back().push_back(*choice);
+      choices.profiles.emplace_back();
+    } else if (words.size() == 2 && words[0] == "release") {
+      choices.release = words[1];
+    } else if (const std::optional<Choice> choice = parse_choice(words); choice && !choices.profiles.empty()) {
+      choices.profiles.back().push_back(*choice);
     } else {
       fail("line {} of the tactics is neither \"profile\" nor, after that, \"DIGEST COUNT TACTIC\"", number);
     }
@@ -123,9 +140,7 @@ std::string replay(Variant& variant, const std::vector<Choice>& choices, const B
   for (size_t b = 0; b < program.blocks.size(); ++b) {
     for (std::span<const Layer> rest = program.blocks[b].layers; !rest.empty(); rest = rest.subspan(choice++->length)) {
       std::optional<Layer> layer;
-      if (choice != choices.end() && choice->length <= rest.size()) {
-        layer = choice->length == 1 ? rest[0] : chains.merge(rest.first(choice->length));
-      }
+      if (choice != choices.end()) layer = leading_layer(rest, choice->length, chains);
       if (!layer || layer->problem.digest() != choice->problem)
         return fmt::format("there is none for layer \"{}\"", rest[0].name());
       const std::string unusable = apply(*choice, *layer, ladder, backend, ready[b].emplace_back());
@@ -137,6 +152,47 @@ std::string replay(Variant& variant, const std::vector<Choice>& choices, const B
   for (size_t b = 0; b < layers.size(); ++b) program.blocks[b].layers = std::move(layers[b]);
   variant.layers = std::move(ready);
   return "";
+}
+
+std::vector<std::string> replay_matches(Variant& variant, const std::vector<Choice>& choices, const Backend& backend) {
+  // Equal layers take their choices in order, and any further ones share the last.
+  std::map<Digest, std::deque<const Choice*>> by_problem;
+  for (const Choice& choice : choices) by_problem[choice.problem].push_back(&choice);
+  const ChainMaker chains(variant.program);
+  const Ladder ladder(variant);
+
+  struct Match {
+    Layer layer;
+    size_t length = 1;
+    ReadyLayer ready = {};
+  };
+  const auto longest_match = [&](std::span<const Layer> rest) -> Match {
+    for (size_t length = backend.longest_chain(); length > 0; --length) {
+      const std::optional<Layer> layer = leading_layer(rest, length, chains);
+      const auto listed = layer ? by_problem.find(layer->problem.digest()) : by_problem.end();
+      if (listed == by_problem.end()) continue;
+      const Choice& choice = *listed->second.front();
+      if (listed->second.size() > 1) listed->second.pop_front();
+      ReadyLayer ready;
+      if (apply(choice, *layer, ladder, backend, ready).empty()) return {*layer, length, ready};
+    }
+    return {rest[0]};
+  };
+
+  std::vector<std::string> unmatched;
+  for (Block& block : variant.program.blocks) {
+    std::vector<Layer> layers;
+    std::vector<ReadyLayer>& ready = variant.layers.emplace_back();
+    for (std::span<const Layer> rest = block.layers; !rest.empty();) {
+      Match match = longest_match(rest);
+      if (!is_decided(match.ready)) unmatched.push_back(match.layer.name());
+      layers.push_back(std::move(match.layer));
+      ready.push_back(std::move(match.ready));
+      rest = rest.subspan(match.length);
+    }
+    block.layers = std::move(layers);
+  }
+  return unmatched;
 }
 
 }  // namespace camshaft::core

@@ -17,8 +17,15 @@ struct Choice {
   std::vector<std::pair<int, std::string>> stand_ins = {};
 };
 
-/// By profile, then in running order.
-using Choices = std::vector<std::vector<Choice>>;
+struct Choices {
+  /// The release that wrote them. The first one did not say, so its files leave this empty.
+  std::string release;
+  /// Each in running order.
+  std::vector<std::vector<Choice>> profiles;
+
+  /// Another release may fuse layers otherwise or have other tactics, so its choices need not all fit.
+  bool is_from_another_release() const;
+};
 
 std::string choices_text(const Plan& plan);
 /// Comments, blank lines, stray spaces, CRLF and a byte-order mark make no difference.
@@ -26,5 +33,8 @@ Choices parse_choices(std::string_view text);
 
 /// Does what `tune` would, as `choices` say. If they do not fit, it changes nothing and returns the reason.
 std::string replay(Variant& variant, const std::vector<Choice>& choices, const Backend& backend);
+/// Applies those of `choices` that fit, wherever they do, and leaves the other layers undecided for `tune`.
+/// Returns those layers' names.
+std::vector<std::string> replay_matches(Variant& variant, const std::vector<Choice>& choices, const Backend& backend);
 
 }  // namespace camshaft::core

@@ -135,6 +135,17 @@ class Assembler {
   std::map<std::tuple<Digest, std::string, std::vector<size_t>>, size_t> jobs_by_key_;
 };
 
+void report_unmatched(const std::vector<std::string>& layers, Monitor& monitor) {
+  if (layers.empty()) return;
+  constexpr size_t kMostNamed = 5;
+  const std::string names = join(std::span(layers).first(std::min(layers.size(), kMostNamed)), "\", \"");
+  monitor.log(
+      Severity::warning,
+      fmt::format("the tactics are from another release, and the layers that they do not match are being "
+                  "tuned: \"{}\"{}. Record them again to keep the result",
+                  names, layers.size() > kMostNamed ? fmt::format(" and {} more", layers.size() - kMostNamed) : ""));
+}
+
 }  // namespace
 
 Graph own_weights(const Graph& graph) {
@@ -177,11 +188,11 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
   if (options.tactics && options.selector) fail("give either tactics to replay or a selector, not both");
   const bool replays = options.tactics || (was_tuned_here && !options.selector);
   Choices choices = replays ? parse_choices(options.tactics.value_or(tuning.tactics)) : Choices{};
-  if (options.tactics && choices.size() != model.profiles.size()) {
-    fail("the tactics are for {} profiles, but the engine has {}. Record them again", choices.size(),
+  if (options.tactics && choices.profiles.size() != model.profiles.size()) {
+    fail("the tactics are for {} profiles, but the engine has {}. Record them again", choices.profiles.size(),
          model.profiles.size());
   }
-  choices.resize(model.profiles.size());
+  choices.profiles.resize(model.profiles.size());
 
   auto plan = std::make_shared<Plan>();
   plan->backend = backends.device;
@@ -191,10 +202,12 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
     variant.profile = model.profiles[i];
     variant.tuning = tuning_symbols(program, variant.profile);
     variant.program = i + 1 < model.profiles.size() ? program : std::exchange(program, {});
-    const std::string misfit = replays ? replay(variant, choices[i], backend) : "";
-    if (!misfit.empty()) {
-      if (options.tactics)
+    const std::string misfit = replays ? replay(variant, choices.profiles[i], backend) : "";
+    if (!misfit.empty() && options.tactics) {
+      if (!choices.is_from_another_release())
         fail("the tactics do not fit this model, these options and this device: {}. Record them again", misfit);
+      report_unmatched(replay_matches(variant, choices.profiles[i], backend), monitor);
+    } else if (!misfit.empty()) {
       monitor.log(Severity::warning, fmt::format("the plan's tactics do not fit this release, thread count or set of "
                                                  "libraries ({}), so "
                                                  "it is being re-tuned. Save it again to keep the result",
@@ -205,8 +218,9 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
     plan_memory(variant.program, variant.tuning);
     if (options.selector) apply_selector(variant, i, standings, *options.selector);
     if (!tunes || options.selector) continue;
-    refine(variant, standings, backends.device, setup);
-    find_stand_ins(variant, setup);
+    // Replayed layers have no times, by which to tell whether the whole is short enough to try.
+    if (!options.tactics) refine(variant, standings, backends.device, setup);
+    find_stand_ins(variant, standings, setup);
   }
   updated.tactics = choices_text(*plan);
   Assembler assembler(*plan, backends, maker, monitor);

@@ -72,11 +72,13 @@ struct Group {
 
 class Scout {
  public:
-  Scout(Variant& variant, const TunerSetup& setup) : program_(variant.program), ladder_(variant), setup_(setup) {
+  Scout(Variant& variant, const Standings& standings, const TunerSetup& setup)
+      : program_(variant.program), ladder_(variant), setup_(setup) {
     for (size_t b = 0; b < variant.layers.size(); ++b) {
       for (size_t i = 0; i < variant.layers[b].size(); ++i) {
         const Layer& layer = program_.blocks[b].layers[i];
-        if (ReadyLayer& ready = variant.layers[b][i]; !ready.fallback)
+        ReadyLayer& ready = variant.layers[b][i];
+        if (!ready.fallback && ready.stand_ins.empty() && standings.contains(layer.problem.digest()))
           groups_.try_emplace({kin_of(layer.problem), ready.tactic.name()}, Group{&layer})
               .first->second.users.emplace_back(&layer, &ready);
       }
@@ -201,11 +203,11 @@ std::optional<StandIn> Ladder::stand_in(const Layer& layer, int step, const Tact
   return StandIn{step, std::sqrt(size * before), tactic};
 }
 
-void find_stand_ins(Variant& variant, const TunerSetup& setup) {
+void find_stand_ins(Variant& variant, const Standings& standings, const TunerSetup& setup) {
   // On a CPU the best tactic changes little with size, and a second copy of the weights would cost more.
   if (!setup.timing || setup.backend.is_host() || !has_room(variant.program, setup.backend.device())) return;
   try {
-    Scout(variant, setup).run();
+    Scout(variant, standings, setup).run();
   } catch (const Cancelled&) {
     throw;
   } catch (const Error& error) {

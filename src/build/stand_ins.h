@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "build/contest.h"
+#include "build/tuner.h"
 #include "runtime/plan.h"
 
 namespace camshaft::core {
@@ -24,7 +24,7 @@ class Ladder {
 };
 
 /// At each step, the cost model's favourite is timed against the tactic in use, and if it wins and is right, it
-/// becomes one of the layer's stand-ins.
-void find_stand_ins(Variant& variant, const TunerSetup& setup);
+/// becomes one of the layer's stand-ins. Only the layers in `standings` are looked at.
+void find_stand_ins(Variant& variant, const Standings& standings, const TunerSetup& setup);
 
 }  // namespace camshaft::core

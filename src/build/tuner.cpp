@@ -99,12 +99,23 @@ class Tuner {
   }
 
   void collect() {
-    for (const Block& block : program_.blocks) {
+    variant_.layers.resize(program_.blocks.size());
+    for (size_t b = 0; b < program_.blocks.size(); ++b) {
+      const std::vector<Layer>& layers = program_.blocks[b].layers;
+      variant_.layers[b].resize(layers.size());
       std::vector<Entry*>& entries = layer_entries_.emplace_back();
-      for (const Layer& layer : block.layers) entries.push_back(&enter(layer));
+      for (size_t i = 0; i < layers.size(); ++i)
+        entries.push_back(is_decided(variant_.layers[b][i]) ? nullptr : &enter(layers[i]));
     }
-    const auto has_tactics = [&](const Problem& problem) { return !setup_.backend.tactics(problem, symbols_).empty(); };
+    const auto is_single = [](const Link& link) { return link.problem.links.empty(); };
+    const auto has_tactics = [&](const Problem& problem) {
+      return std::ranges::all_of(problem.links, is_single) && !setup_.backend.tactics(problem, symbols_).empty();
+    };
     chains_ = find_chains(program_, setup_.backend.longest_chain(), has_tactics);
+    std::erase_if(chains_, [&](const Chain& chain) {
+      const auto members = std::span(layer_entries_[chain.block]).subspan(chain.first, chain.length);
+      return std::ranges::count(members, nullptr) > 0;
+    });
     for (const Chain& chain : chains_) {
       Entry& entry = *chain_entries_.emplace_back(&enter(chain.layer));
       for (size_t i = chain.first; entry.layer == &chain.layer && i < chain.first + chain.length; ++i) {
@@ -135,7 +146,8 @@ class Tuner {
       std::vector<double> total(layers.size() + 1);
       std::vector<std::optional<size_t>> ending(layers.size() + 1);  // The chain that is best to end with.
       for (size_t end = 1; end <= layers.size(); ++end) {
-        total[end] = total[end - 1] + score(*layer_entries_[b][end - 1]);
+        const Entry* alone = layer_entries_[b][end - 1];
+        total[end] = total[end - 1] + (alone != nullptr ? score(*alone) : 0);
         for (; next < chains_.size() && chains_[next].block == b && chains_[next].first + chains_[next].length == end;
              ++next) {
           const double with = total[chains_[next].first] + score(*chain_entries_[next]);
@@ -143,16 +155,18 @@ class Tuner {
         }
       }
       std::vector<Layer> merged;
-      std::vector<ReadyLayer>& chosen = variant_.layers.emplace_back();
+      std::vector<ReadyLayer> chosen;
       for (size_t end = layers.size(); end > 0;) {
         const std::optional<size_t> chain = ending[end];
-        chosen.push_back(ready(chain ? *chain_entries_[*chain] : *layer_entries_[b][end - 1]));
+        const Entry* entry = chain ? chain_entries_[*chain] : layer_entries_[b][end - 1];
+        chosen.push_back(entry != nullptr ? ready(*entry) : variant_.layers[b][end - 1]);
         merged.push_back(std::move(chain ? chains_[*chain].layer : layers[end - 1]));
         end -= chain ? chains_[*chain].length : 1;
       }
       std::reverse(chosen.begin(), chosen.end());
       std::reverse(merged.begin(), merged.end());
       layers = std::move(merged);
+      variant_.layers[b] = std::move(chosen);
     }
   }
 

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <regex>
 #include <utility>
 
 #include "backends/reference/reference.h"
@@ -194,6 +195,32 @@ TEST_F(Tuner, RecordedTacticsReplayAndAMissIsAnError) {
   expect_error([&] { choose(); }, {"none for layer \"a\""});
   options.tactics = "profile\n\nnonsense";
   expect_error([&] { choose(); }, {"line 3"});
+}
+
+TEST_F(Tuner, AnotherReleasesTacticsAreKeptWhereTheyMatchAndTheRestIsTuned) {
+  backend->for_layers = {{"plain", 9, 9}, {"first", 1, 1}, {"second", 2, 2}};
+  backend->for_chains = {{"chain", 1, 1}};
+  ASSERT_EQ(choose(), (Names{"chain", "first"}));
+  const std::string text = tuning.tactics;
+  backend->for_layers[2].milliseconds = 0.1;
+  for (const char* release_line : {"", "release 0.0.1\n"}) {
+    const std::string old_text = std::regex_replace(text, std::regex("release .*\n"), release_line);
+    options.tactics = old_text;
+    EXPECT_EQ(choose(), (Names{"chain", "first"}));
+    EXPECT_TRUE(warnings.empty());
+
+    options.tactics = std::regex_replace(old_text, std::regex("scripted/first"), "scripted/gone");
+    EXPECT_EQ(choose(), (Names{"chain", "second"}));
+    ASSERT_EQ(warnings.size(), 1U);
+    EXPECT_NE(warnings[0].find("are being tuned: \"c\"."), std::string::npos) << warnings[0];
+
+    options.tactics = std::regex_replace(old_text, std::regex("scripted/chain"), "scripted/gone");
+    EXPECT_EQ(choose(), Names(3, "first"));
+
+    options.tactics = std::regex_replace(old_text, std::regex("[0-9a-f]{32}"), std::string(32, '0'));
+    EXPECT_EQ(choose(), Names(3, "second"));
+    EXPECT_EQ(warnings.size(), 1U);
+  }
 }
 
 TEST_F(Tuner, TheFarPartsOfARangeGetTacticsOfTheirOwn) {
