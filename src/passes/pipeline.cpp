@@ -9,6 +9,7 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
+#include "passes/bisection.h"
 #include "passes/declines.h"
 #include "passes/passes.h"
 #include "passes/targets.h"
@@ -86,9 +87,19 @@ void require_known_names(const Options& options) {
   }
 }
 
-void run(const Pass& pass, Graph& graph, const Options& options) {
-  if (!contains(options.disabled, pass.name) && (pass.applies == nullptr || pass.applies(graph)))
+// Steps are numbered through the portable passes, the two that tidy up after a change of precision, and fusion.
+constexpr size_t kStepsBeforePrecision = std::size(kPortable);
+constexpr size_t kStepsBeforeFusion = kStepsBeforePrecision + 2;
+constexpr size_t kStepCount = kStepsBeforeFusion + std::size(kFusion);
+
+bool is_enabled(size_t step, const Pass& pass, const Options& options) {
+  return !Bisection(kStepCount).skips(step) && !contains(options.disabled, pass.name);
+}
+
+void run(size_t step, const Pass& pass, Graph& graph, const Options& options, bool is_needed = true) {
+  if (is_needed && is_enabled(step, pass, options) && (pass.applies == nullptr || pass.applies(graph)))
     graph = pass.run(graph);
+  Bisection(kStepCount).after(step, pass.name, graph);
 }
 
 }  // namespace
@@ -108,24 +119,22 @@ Graph optimize_structure(Graph graph, const Options& options) {
   if (options.io_precision && is_eight_bit(*options.io_precision)) {
     fail("inputs and outputs cannot be int8 or fp8, as callers have no scales for them; use fp16, bf16 or fp32");
   }
-  size_t done = 0;
+  size_t step = 0;
+  Bisection(kStepCount).after(step, "import", graph);
   for (const Pass& pass : kPortable) {
-    if (options.tick) options.tick(done++, std::size(kPortable));
-    run(pass, graph, options);
+    if (options.tick) options.tick(step, std::size(kPortable));
+    run(++step, pass, graph, options);
   }
   return graph;
 }
 
 Graph optimize_precision(const Graph& graph, const Options& options) {
   const Targets targets(graph, options);
-  Graph typed = graph;
-  if (targets.quantizes()) {
-    typed = quantize(graph, targets);
-    run(kArrangeConcats, typed, options);
-  }
+  Graph typed = targets.quantizes() ? quantize(graph, targets) : graph;
+  run(kStepsBeforePrecision + 1, kArrangeConcats, typed, options, targets.quantizes());
   if (targets.narrow() != DType::f32 || options.io_precision || !options.pins.empty())
     typed = apply_precision(typed, targets);
-  run(kFoldConstants, typed, options);
+  run(kStepsBeforePrecision + 2, kFoldConstants, typed, options);
   return typed;
 }
 
@@ -136,15 +145,18 @@ Graph optimize(Graph graph, const Options& options) {
 Graph fuse(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole) {
   require_known_names(options);
   Graph graph = decompose(portable, keeps_whole);
-  for (const Pass& pass : kFusion) run(pass, graph, options);
+  size_t step = kStepsBeforeFusion;
+  for (const Pass& pass : kFusion) run(++step, pass, graph, options);
   return graph;
 }
 
 Graph fuse_noting_declines(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole) {
   Graph graph = decompose(note_composites(portable), keeps_whole);
+  size_t step = kStepsBeforeFusion;
   for (const Pass& pass : kFusion) {
-    if (pass.run == fuse_elementwise) graph = note_declines(graph, !contains(options.disabled, pass.name));
-    run(pass, graph, options);
+    ++step;
+    if (pass.run == fuse_elementwise) graph = note_declines(graph, is_enabled(step, pass, options));
+    run(step, pass, graph, options);
   }
   return graph;
 }
