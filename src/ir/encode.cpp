@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "ir/builder.h"
+#include "ir/unset.h"
 
 namespace camshaft::core {
 
@@ -14,7 +15,9 @@ class Encoder::Fields final : public FieldVisitor {
   explicit Fields(Encoder& encoder) : encoder_(encoder) {}
 
   void operator()(std::string_view name, int64_t& value) override { start(name).out_.integer(value); }
-  void operator()(std::string_view name, double& value) override { start(name).out_.real(value); }
+  void operator()(std::string_view name, double& value) override {
+    if (is_set(value)) start(name).out_.real(value);
+  }
   void operator()(std::string_view name, Shape& value) override { start(name).shape(value); }
   void operator()(std::string_view name, Expr& value) override { start(name).expr(value); }
   void operator()(std::string_view name, Subgraph& value) override { start(name).graph(*value); }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/graph.h"
+#include "ir/unset.h"
 
 namespace camshaft::core {
 namespace {
@@ -11,7 +12,9 @@ namespace {
 class FieldPrinter final : public FieldVisitor {
  public:
   void operator()(std::string_view name, int64_t& value) override { add(name, std::to_string(value)); }
-  void operator()(std::string_view name, double& value) override { add(name, fmt::format("{:g}", value)); }
+  void operator()(std::string_view name, double& value) override {
+    if (is_set(value)) add(name, fmt::format("{:g}", value));
+  }
   void operator()(std::string_view name, Shape& value) override { add(name, to_string(value)); }
   void operator()(std::string_view name, Op& value) override { add(name, value.str()); }
   void operator()(std::string_view name, Subgraph& value) override { add(name, "{\n" + value->str() + "}"); }

@@ -59,8 +59,23 @@ void MatMul::reference(const Evaluation& e) const {
   });
 }
 
+void Attention::fields(FieldVisitor& f) {
+  f("scale", scale);
+  f("causal", causal);
+  // One field holds both flags, so that an op without the second keeps its digest.
+  const int zeroed_before = zero_nan_rows ? 2 : static_cast<int>(zero_masked_rows);
+  int zeroed = zeroed_before;
+  f("zero_masked_rows", zeroed, 2);
+  if (zeroed != zeroed_before) {
+    zero_masked_rows = zeroed > 0;
+    zero_nan_rows = zeroed == 2;
+  }
+  f("mask_level", mask_level);
+}
+
 Types Attention::infer(TypeContext& c) const {
-  c.require_inputs(3, 4);
+  c.require_inputs(has_mask_level() ? 4 : 3, 4);
+  if (zero_nan_rows && !zero_masked_rows) fail("zero_nan_rows needs zero_masked_rows");
   const DType dtype = c.input(0).dtype;
   for (size_t i = 0; i < c.inputs().size(); ++i) {
     const Type& input = c.input(i);
@@ -111,15 +126,17 @@ void Attention::reference(const Evaluation& e) const {
     for (int64_t j = 0; j < keys; ++j) {
       double product = 0;
       for (int64_t d = 0; d < depth; ++d) product += q[row * depth + d] * k[(first_key + j) * depth + d];
-      const double score = round_to(score_type, product * scale + bias[dot(index, bias_strides) + j * bias_strides[3]]);
+      const double added = bias[dot(index, bias_strides) + j * bias_strides[3]];
+      const double score = added <= mask_level ? added : round_to(score_type, product * scale + added);
       scores[j] = causal && j > index[2] + keys - shape[2] ? -INFINITY : score;
       peak = Order{}.extreme(peak, scores[j], true);
     }
-    if (zero_masked_rows && peak == -INFINITY) return;
     double sum = 0;
     for (double& score : scores) sum += score = std::exp(score - peak);
+    const bool is_zeroed = (zero_masked_rows && peak == -INFINITY) || (zero_nan_rows && std::isnan(sum));
     for (int64_t j = 0; j < keys; ++j) {
-      for (int64_t d = 0; d < width; ++d) out[row * width + d] += scores[j] / sum * v[(first_key + j) * width + d];
+      const double weight = is_zeroed ? 0 : scores[j] / sum;
+      for (int64_t d = 0; d < width; ++d) out[row * width + d] += weight * v[(first_key + j) * width + d];
     }
   });
   store(e.out[0], out);
@@ -136,14 +153,21 @@ Values Attention::decompose(GraphBuilder& b, const Values& in) const {
   const Value queries = reshape(b, cast(b, in[0], wide), {q[0], groups, rows, q[3]});
   Value scores = b.add1(MatMul{}, {queries, transpose(b, cast(b, in[1], wide), {0, 1, 3, 2})});
   scores = apply(b, Opcode::mul, reshape(b, scores, {q[0], q[1], q[2], keys}), scale);
-  if (in.size() > 3) scores = apply(b, Opcode::add, {scores, cast(b, in[3], wide)});
+  if (in.size() > 3) {
+    const Value bias = cast(b, in[3], wide);
+    scores = apply(b, Opcode::add, {scores, bias});
+    if (has_mask_level())
+      scores = apply(b, Opcode::select, {apply(b, Opcode::less_equal, bias, mask_level), bias, scores});
+  }
   const Value lowest = scalar(b, wide, -INFINITY);
   if (causal) {
     const Value last = apply(b, Opcode::add, {reshape(b, iota(b, q[2]), {q[2], 1}), from_dims(b, {keys - q[2]}, true)});
     scores = apply(b, Opcode::select, {apply(b, Opcode::less_equal, {iota(b, keys), last}), scores, lowest});
   }
   Value weights = b.add1(Softmax{{3}}, {scores});
-  if (zero_masked_rows) {
+  if (zero_nan_rows) {
+    weights = apply(b, Opcode::select, {apply(b, Opcode::is_nan, {weights}), scalar(b, wide, 0), weights});
+  } else if (zero_masked_rows) {
     const Value masked = apply(b, Opcode::equal, {b.add1(Reduce{Reduce::Kind::max, {3}}, {scores}), lowest});
     weights = apply(b, Opcode::select, {masked, scalar(b, wide, 0), weights});
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/op.h"
+#include "ir/unset.h"
 
 namespace camshaft::core::ops {
 
@@ -23,12 +24,17 @@ struct MatMul {
 struct Attention {
   CAMSHAFT_OP("attention");
   double scale = 1;
-  /// Query i sees the keys up to i + Sk - Sq.
+  /// Query i sees the keys up to i + Sk - Sq. An infinite or NaN value of a later key may or may not make it NaN.
   bool causal = false;
   /// A row whose scores are all -infinity gives zeros rather than NaN.
   bool zero_masked_rows = false;
+  /// So does a row whose weights are NaN for any other reason. It needs `zero_masked_rows`.
+  bool zero_nan_rows = false;
+  /// A bias of at most this replaces its score, whatever that is, rather than being added to it.
+  double mask_level = kUnset;
 
-  void fields(FieldVisitor& f) { f("scale", scale), f("causal", causal), f("zero_masked_rows", zero_masked_rows); }
+  bool has_mask_level() const { return is_set(mask_level); }
+  void fields(FieldVisitor& f);
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
   Values decompose(GraphBuilder& b, const Values& in) const;

@@ -14,18 +14,19 @@ namespace camshaft::core::passes {
 namespace {
 
 constexpr int kMostSteps = 10;
-/// Adding any score to this leaves it as it is, so a bias of this is the same as putting it in the score's place.
-constexpr double kAbsorbing = -1e25;
-/// A score replaced by at most this has no weight beside any real score.
-constexpr double kMasking = -1e4;
+/// A mask level above this could be reached by an ordinary bias, which would then be taken for a replaced score.
+constexpr double kHighestSharedLevel = -1e28;
 
-/// scale * (q k^T) + bias.
+/// scale * (q k^T) + bias, or the bias alone where that is at most the mask level.
 struct Scores {
   const Node* product = nullptr;
   double scale = 1;
   Value bias;  ///< In the new graph.
-  /// The bias stands for a mild mask value, which is exact only while there is no other bias.
-  bool deepened = false;
+  bool has_sums = false;
+  /// Half the highest value that replaces scores, which leaves room for its rounding.
+  std::optional<double> mask_level = {};
+
+  bool is_ambiguous() const { return has_sums && mask_level && *mask_level > kHighestSharedLevel; }
 };
 
 bool same_matrices(const Shape& a, const Shape& b) {
@@ -51,7 +52,7 @@ class Matcher {
     const std::optional<Term> softmax = find_softmax(Term(r_.source, node.inputs[0]));
     if (!softmax || batch_of(weights) != batch_of(shape(node.outputs[0]))) return {};
     const std::optional<Scores> scores = parse(softmax->input(0), kMostSteps);
-    if (!scores) return {};
+    if (!scores || scores->is_ambiguous()) return {};
     const Node& product = *scores->product;
     const Shape& products = shape(product.outputs[0]);
     const DType type = r_.source.type(node.inputs[1]).dtype;
@@ -61,8 +62,9 @@ class Matcher {
     }
 
     op_.scale = scores->scale;
+    op_.mask_level = scores->mask_level.value_or(kUnset);
     Value q = unscaled(product.inputs[0], kMostSteps), k = unscaled(product.inputs[1], kMostSteps);
-    if (!(op_.scale > 0) || !std::isfinite(op_.scale)) return {};
+    if (!(op_.scale > 0) || !std::isnormal(static_cast<float>(op_.scale))) return {};
     k = transposed(b_, k, matrix_transpose_order(products.size()));
     const Shape heads = choose_heads(batch_of(products), {q, k, r_[node.inputs[1]]});
     Values inputs = {by_head(q, products, heads), by_head(k, products, heads),
@@ -99,6 +101,7 @@ class Matcher {
       }
       if (term.is(Opcode::select) && term[0].is(Opcode::is_nan) && term[0][0] == term[2] && term[1].is(0.0)) {
         op_.zero_masked_rows = true;
+        op_.zero_nan_rows = true;
         term = term[2];
       } else if (is_transparent(term)) {
         term = term.is(Opcode::cast) ? term[0] : term.input(0);
@@ -121,8 +124,9 @@ class Matcher {
     }
     if (const std::optional<Scaled> scaled = as_scaled(term)) {
       std::optional<Scores> scores = parse(scaled->term, steps - 1);
-      if (!scores || scores->deepened || !(scaled->factor > 0)) return std::nullopt;
+      if (!scores || !(scaled->factor > 0)) return std::nullopt;
       scores->scale *= scaled->factor;
+      if (scores->mask_level) *scores->mask_level *= scaled->factor;
       if (scores->bias) scores->bias = ops::apply(b_, Opcode::mul, wide(scores->bias), scaled->factor);
       return scores;
     }
@@ -133,7 +137,8 @@ class Matcher {
   std::optional<Scores> parse_sum(const Term& term, int steps) {
     for (size_t i = 0; i < (term.is(Opcode::add) ? 2U : 1U); ++i) {
       std::optional<Scores> scores = parse(term[i], steps);
-      if (!scores || scores->deepened) continue;
+      if (!scores) continue;
+      scores->has_sums = true;
       Value bias = other(term[1 - i]);
       if (term.is(Opcode::sub)) bias = ops::apply(b_, Opcode::neg, {bias});
       scores->bias = scores->bias ? ops::apply(b_, Opcode::add, {wide(scores->bias), wide(bias)}) : bias;
@@ -145,10 +150,10 @@ class Matcher {
   std::optional<Scores> parse_mask(const Term& term, int steps) {
     const bool keeps = term[2].constant().has_value();
     const std::optional<double> fill = term[keeps ? 2 : 1].constant();
-    std::optional<Scores> scores = fill && *fill <= kMasking ? parse(term[keeps ? 1 : 2], steps) : std::nullopt;
-    if (!scores || scores->deepened || (*fill > kAbsorbing && scores->bias)) return std::nullopt;
-    scores->deepened = *fill > kAbsorbing;
-    const Value masked = ops::scalar(b_, DType::f32, std::min(*fill, kAbsorbing));
+    std::optional<Scores> scores = fill && *fill < 0 ? parse(term[keeps ? 1 : 2], steps) : std::nullopt;
+    if (!scores) return std::nullopt;
+    scores->mask_level = std::max(scores->mask_level.value_or(-INFINITY), *fill / 2);
+    const Value masked = ops::scalar(b_, DType::f32, *fill);
     const Value kept = scores->bias ? wide(scores->bias) : ops::scalar(b_, DType::f32, 0);
     scores->bias = ops::apply(b_, Opcode::select, {other(term[0]), keeps ? kept : masked, keeps ? masked : kept});
     return scores;

@@ -13,8 +13,9 @@
 namespace camshaft::core::passes {
 namespace {
 
-/// A bias of at most this leaves a key no weight beside one with no bias.
-constexpr double kHiding = -1e4;
+/// A bias of at most this leaves a key no weight, unless a row's scores are further apart than FP32 can hold.
+/// Scores may outweigh any milder one, so it stays a bias.
+constexpr double kHiding = -3.38e38;
 
 bool is_causal_constant(const Graph& graph, Value bias, const Dim& queries, const Dim& keys) {
   if (graph.type(bias).shape != Shape{1, 1, queries, keys} || !is_weight(graph, bias)) return false;
@@ -74,7 +75,10 @@ class RecognizeCausal {
     causal.causal = true;
     Values inputs = r_[node.inputs];
     inputs.back() = *known->second;
-    if (!inputs.back()) inputs.pop_back();
+    if (!inputs.back()) {
+      inputs.pop_back();
+      causal.mask_level = kUnset;
+    }
     return r_.builder.add(causal, inputs);
   }
 

@@ -143,8 +143,9 @@ TEST_F(Attention, IsLeftWhenTheSoftmaxIsOverQueries) {
   EXPECT_EQ(layers(products().with(ops::Softmax{{2}}).matmul(v)), "matmul> matmul softmax matmul");
 }
 
-TEST_F(Attention, IsLeftWhenTheFillIsAnOrdinaryScore) {
-  EXPECT_EQ(layers(where(mask(), products(), n.scalar(-1)).softmax().matmul(v)), "matmul> matmul> softmax matmul");
+TEST_F(Attention, IsLeftWhenAMildFillCouldBeTakenForABias) {
+  const X scores = products() + n.input({1, 2, length, length});
+  EXPECT_EQ(layers(where(mask(), scores, n.scalar(-1)).softmax().matmul(v)), "matmul> matmul> softmax matmul");
 }
 
 TEST_F(Attention, ACausalMaskOfAnyLengthLeavesOnlyThePadding) {
@@ -155,14 +156,15 @@ TEST_F(Attention, ACausalMaskOfAnyLengthLeavesOnlyThePadding) {
                   {k, v, where(visible, n.scalar(0), n.scalar(fill)).broadcast({batch, 1, length, length})});
   };
   const X padded = keys.apply(less_equal, queries).apply(bit_and, mask());
-  const Compiled graph({attend(padded, -INFINITY), attend(keys.apply(less, queries + 1), -1e9),
+  const Compiled graph({attend(padded, -INFINITY), attend(keys.apply(less, queries + 1), -FLT_MAX),
                         attend(padded, -FLT_MAX), attend(keys.apply(less, queries), -FLT_MAX),
-                        attend(queries.apply(less_equal, keys), -1e9)});
+                        attend(queries.apply(less_equal, keys), -FLT_MAX),
+                        attend(keys.apply(less_equal, queries), -1e9)});
   std::string found;
   for (const Node& node : graph.nodes()) {
     if (const auto* op = node.op.as<ops::Attention>()) found += op->causal ? 'y' : 'n';
   }
-  EXPECT_EQ(found, "yynnn");
+  EXPECT_EQ(found, "yynnnn");
 }
 
 TEST(CausalAttention, NeedsNoMask) {

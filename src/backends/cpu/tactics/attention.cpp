@@ -12,12 +12,22 @@ namespace {
 
 constexpr int64_t kMostQueries = 48, kLeastQueries = 12, kScoreElements = 32768;
 
-/// The scaled scores plus the bias, computed where the raw ones lie.
+/// A scale that shrinks is applied to the queries, so that a score that fits never overflows on the way.
+bool scales_queries(const ops::Attention& op) { return std::abs(op.scale) <= 1; }
+
+/// The scaled scores with the bias, computed where the products lie.
 Mapper bias_adder(const Simd& simd, const Problem& problem) {
   Expr expr;
-  const Reg scale = expr.constant(DType::f32, problem.op.as<ops::Attention>()->scale);
+  const ops::Attention& op = *problem.op.as<ops::Attention>();
+  Reg score = expr.acc(DType::f32);
+  if (!scales_queries(op)) score = expr.apply(Opcode::mul, score, expr.constant(DType::f32, op.scale));
   const Reg bias = expr.cast(expr.load(3, problem.inputs[3].dtype), DType::f32);
-  expr.finish(expr.apply(Opcode::add, expr.apply(Opcode::mul, expr.acc(DType::f32), scale), bias));
+  score = expr.apply(Opcode::add, score, bias);
+  if (op.has_mask_level()) {
+    const Reg replaces = expr.apply(Opcode::less_equal, bias, expr.constant(DType::f32, op.mask_level));
+    score = expr.apply(Opcode::select, replaces, bias, score);
+  }
+  expr.finish(score);
   return Mapper::reader(simd, expr, problem.inputs, problem.inputs[3].shape, Axes::last_of(4));
 }
 
@@ -128,16 +138,16 @@ class Run {
     for (int64_t r = 0; r < rows; ++r) keys = std::max(keys, visible_keys(first + r));
     const Matrix queries{scratch.queries, depth}, scores{scratch.scores, pitch_}, results{scratch.results, width};
     operands.queries.run({first, rows, 0, depth}, queries);
+    const ElementwiseLoops& loops = setup_.machine.simd.elementwise;
+    const auto scale = static_cast<float>(setup_.op.scale);
+    if (scales_queries(setup_.op)) loops.rescale(scratch.queries, 0, scale, scratch.queries, rows * depth);
     multiply(queries, rows, depth, scratch.keys, key_panels_, keys, scores);
 
-    const ElementwiseLoops& loops = setup_.machine.simd.elementwise;
     if (operands.bias) {
       operands.bias->run({first, rows, 0, keys}, scores);
-    } else {
-      for (int64_t r = 0; r < rows; ++r) {
-        loops.rescale(scratch.scores + r * pitch_, 0, static_cast<float>(setup_.op.scale), scratch.scores + r * pitch_,
-                      keys);
-      }
+    } else if (!scales_queries(setup_.op)) {
+      for (int64_t r = 0; r < rows; ++r)
+        loops.rescale(scratch.scores + r * pitch_, 0, scale, scratch.scores + r * pitch_, keys);
     }
     std::array<float, kMostQueries> factors;
     for (int64_t r = 0; r < rows; ++r)
@@ -146,7 +156,7 @@ class Run {
     multiply(scores, rows, keys, scratch.values, value_panels_, width, results);
     for (int64_t r = 0; r < rows; ++r) {
       float* result = scratch.results + r * width;
-      factors[r] == 0 ? void(std::fill_n(result, width, 0.0F)) : loops.rescale(result, 0, factors[r], result, width);
+      loops.rescale(result, 0, factors[r], result, width);
     }
     operands.writer.run({first, rows, 0, width}, results);
   }
@@ -156,9 +166,12 @@ class Run {
     const ElementwiseLoops& loops = setup_.machine.simd.elementwise;
     std::fill(scores + visible, scores + keys, 0.0F);
     const float peak = loops.largest(scores, visible);
-    if (peak != -INFINITY) return 1 / loops.exp_and_sum(scores, peak, scores, visible);
-    const bool is_masked = std::none_of(scores, scores + visible, [](float x) { return std::isnan(x); });
-    return keys_ == 0 || (setup_.op.zero_masked_rows && is_masked) ? 0 : NAN;
+    const bool is_masked =
+        peak == -INFINITY && std::none_of(scores, scores + visible, [](float x) { return std::isnan(x); });
+    const float total = peak == -INFINITY ? NAN : loops.exp_and_sum(scores, peak, scores, visible);
+    if (!std::isnan(total)) return 1 / total;
+    std::fill_n(scores, visible, 0.0F);
+    return keys_ == 0 || setup_.op.zero_nan_rows || (setup_.op.zero_masked_rows && is_masked) ? 0 : NAN;
   }
 
   const Setup& setup_;
