@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <cstring>
+#include <future>
 #include <map>
 #include <set>
 
@@ -17,10 +17,14 @@
 #include "build/chains.h"
 #include "build/realize.h"
 #include "build/trial.h"
+#include "ops/conv.h"
+#include "ops/matmul.h"
 #include "passes/pipeline.h"
 #include "runtime/input_check.h"
 #include "runtime/session.h"
+#include "support/bad_values.h"
 #include "support/kernel_sources.h"
+#include "support/layer_runs.h"
 
 namespace camshaft::core::test {
 namespace {
@@ -28,69 +32,6 @@ namespace {
 std::string setting(const char* name, const char* otherwise = "") {
   const char* value = std::getenv(name);
   return value != nullptr ? value : otherwise;
-}
-
-/// Every buffer's bytes, on the host.
-using Memories = std::map<size_t, Tensor>;
-
-constexpr size_t kGuardBytes = 1024;
-constexpr uint8_t kPoison = 0xFF;  // NaN in every floating-point type.
-
-Tensor poison(size_t bytes) {
-  Tensor tensor(DType::u8, {static_cast<int64_t>(bytes)});
-  std::memset(tensor.data(), kPoison, bytes);
-  return tensor;
-}
-
-/// Device memory between guard bytes.
-class Guarded {
- public:
-  Guarded(const Backend& backend, Queue& queue, const Tensor& contents)
-      : queue_(queue), image_(poison(contents.bytes() + 2 * kGuardBytes)), memory_(backend.allocate(image_.bytes())) {
-    std::memcpy(static_cast<char*>(image_.data()) + kGuardBytes, contents.data(), contents.bytes());
-    queue.copy(memory_.get(), image_.data(), image_.bytes(), Queue::Direction::to_device);
-  }
-
-  void* address() const { return static_cast<char*>(memory_.get()) + kGuardBytes; }
-
-  Tensor fetch() const {
-    queue_.copy(image_.data(), memory_.get(), image_.bytes(), Queue::Direction::to_host);
-    queue_.synchronize();
-    const std::span<uint8_t> bytes = image_.as<uint8_t>();
-    for (const std::span<uint8_t> guard : {bytes.first(kGuardBytes), bytes.last(kGuardBytes)}) {
-      EXPECT_EQ(std::count(guard.begin(), guard.end(), kPoison), std::ssize(guard)) << "it wrote outside a buffer";
-    }
-    return Tensor::copy_of({DType::u8, {static_cast<int64_t>(bytes.size() - 2 * kGuardBytes)}, &bytes[kGuardBytes]});
-  }
-
- private:
-  Queue& queue_;
-  Tensor image_;
-  std::shared_ptr<void> memory_;
-};
-
-/// Runs one layer on the contents of `before`, and returns what its output buffers then hold.
-Memories run_layer(const Backend& backend, const Kernel& kernel, const Layer& layer, const Memories& before,
-                   Symbols symbols) {
-  const std::unique_ptr<Queue> queue = backend.queue();
-  const QueueScope scope(*queue);
-  std::map<size_t, Guarded> buffers;
-  const auto address = [&](size_t id) {
-    return buffers.try_emplace(id, backend, *queue, before.at(id)).first->second.address();
-  };
-  std::vector<void*> inputs;
-  std::vector<void*> outputs;
-  for (const size_t id : layer.inputs) inputs.push_back(kernel.packs(inputs.size()) ? nullptr : address(id));
-  for (const size_t id : layer.outputs) outputs.push_back(address(id));
-  if (!layer.is_empty(symbols)) {
-    const Guarded workspace(backend, *queue, poison(kernel.workspace_bytes(symbols)));
-    kernel.launch({inputs, outputs, symbols, workspace.address(), queue.get(), queue->fault(), 1});
-    workspace.fetch();
-    EXPECT_EQ(queue->fault()->layer, 0) << "it reported a bad index";
-  }
-  Memories after;
-  for (const size_t id : layer.outputs) after[id] = buffers.at(id).fetch();
-  return after;
 }
 
 /// Errors from narrow inputs show in a wide output too, since tactics may round what lies between.
@@ -109,11 +50,20 @@ double allowance(const Problem& problem, DType output) {
   return most;
 }
 
+/// Attention kernels may skip hidden values, where the reference multiplies them by zero.
+bool may_drop_bad_values(const Problem& problem) {
+  const auto* attention = problem.op.as<ops::Attention>();
+  return (attention != nullptr && (attention->causal || attention->zero_masked_rows)) ||
+         std::any_of(problem.links.begin(), problem.links.end(),
+                     [](const Link& link) { return may_drop_bad_values(link.problem); });
+}
+
 /// A case lowered for one back end, with what the reference makes of each layer at each set of symbols.
 class Checker {
  public:
-  Checker(const Case& test_case, const Backend& backend, bool runs)
+  Checker(const Case& test_case, const Backend& backend, Oracle& oracle, bool runs)
       : case_(test_case),
+        oracle_(oracle),
         backend_(backend),
         runs_(runs),
         program_(lower_for({test_case.graph, test_case.allow_tf32 ? Precision::tf32 : Precision::fp32}, backend)),
@@ -144,6 +94,7 @@ class Checker {
     maker_.compile(orders, Monitor({}));
     if (runs_ && !items_.empty()) {
       for (const Ints& symbols : symbol_sets_) histories_.push_back(reference_history(symbols));
+      if (setting("CAMSHAFT_TEST_VALUES") != "ordinary") spoil_all();
     }
     for (const Item& item : items_) {
       SCOPED_TRACE(
@@ -162,6 +113,12 @@ class Checker {
     const Layer* layer;
     size_t first, end;
     Tactic tactic;
+  };
+
+  /// The buffers around some layers whose inputs hold bad values, for each of `kBadValues`.
+  struct Spoiled {
+    std::vector<Memories> before, after;
+    std::map<size_t, Reach> reaches;  ///< By output buffer.
   };
 
   void list(const Layer& layer, size_t first, size_t end) {
@@ -192,32 +149,115 @@ class Checker {
       memories[id] = given ? convert(*given, buffer.dtype)
                            : random_tensor(buffer.dtype, shape, id + 1, is_unsigned(buffer.dtype) ? 0 : -span, span);
     }
-    const std::shared_ptr<Backend> oracle = reference::make_backend();
     std::vector<Memories> history = {memories};
-    for (const Layer& layer : program_.blocks[0].layers) {
-      const auto kernel =
-          KernelMaker(*oracle, "").make(layer, oracle->tactics(layer.problem, symbols)[0], program_, symbols);
-      for (const auto& [id, contents] : run_layer(*oracle, *kernel, layer, memories, symbols)) memories[id] = contents;
-      history.push_back(memories);
-    }
+    for (const Layer& layer : program_.blocks[0].layers)
+      history.push_back(oracle_.after(program_, layer, history.back(), symbols));
     return history;
   }
 
+  void spoil_all() {
+    std::map<std::pair<size_t, size_t>, std::future<Spoiled>> pending;
+    for (const Item& item : items_) {
+      std::future<Spoiled>& result = pending[{item.first, item.end}];
+      if (!result.valid()) result = std::async(std::launch::async, [this, &item] { return spoil(item); });
+    }
+    for (auto& [layers, result] : pending) spoiled_[layers] = result.get();
+  }
+
+  /// It is empty for a layer that reads no floats but weights.
+  Spoiled spoil(const Item& item) const {
+    std::set<size_t> floats;
+    for (const size_t id : item.layer->inputs) {
+      const Buffer& buffer = program_.buffers[id];
+      if (buffer.kind != Buffer::Kind::constant && is_float(buffer.dtype)) floats.insert(id);
+    }
+    // A bad tap may or may not be multiplied by the padding.
+    for (const Layer& layer : std::span(program_.blocks[0].layers).subspan(item.first, item.end - item.first)) {
+      if (layer.problem.op.is<ops::Conv>() || layer.problem.op.is<ops::ConvTranspose>()) floats.erase(layer.inputs[1]);
+    }
+    Spoiled result;
+    if (floats.empty()) return result;
+    for (const BadValue value : kBadValues) {
+      Memories& memories = result.before.emplace_back(histories_[0][item.first]);
+      for (const size_t id : floats)
+        memories[id] = with_bad_values(memories[id], program_.buffers[id].dtype, value, id);
+    }
+    const auto refer = [&](Memories memories) {
+      for (size_t i = item.first; i < item.end; ++i)
+        memories = oracle_.after(program_, program_.blocks[0].layers[i], memories, symbol_sets_[0]);
+      return memories;
+    };
+    std::vector<std::future<Memories>> pending;
+    for (const Memories& before : result.before) pending.push_back(std::async(std::launch::async, refer, before));
+    try {
+      for (std::future<Memories>& after : pending) result.after.push_back(after.get());
+    } catch (const Error&) {
+      return {};  // The floats became indices, which are now out of range.
+    }
+    for (const size_t id : item.layer->outputs) {
+      std::vector<Tensor> outputs;
+      for (const Memories& after : result.after) outputs.push_back(after.at(id));
+      result.reaches.try_emplace(id, program_.buffers[id].dtype, histories_[0][item.end].at(id), outputs);
+    }
+    return result;
+  }
+
   void run(const Item& item) const {
-    const std::unique_ptr<Kernel> kernel = maker_.make(*item.layer, item.tactic, program_, symbol_sets_[0]);
+    const Layer& layer = *item.layer;
+    const std::unique_ptr<Kernel> kernel = maker_.make(layer, item.tactic, program_, symbol_sets_[0]);
     for (size_t s = 0; s < symbol_sets_.size(); ++s) {
-      for (const auto& [id, actual] :
-           run_layer(backend_, *kernel, *item.layer, histories_[s][item.first], symbol_sets_[s])) {
+      SCOPED_TRACE("at symbols " + to_string(symbol_sets_[s]));
+      for (const auto& [id, actual] : run_layer(backend_, *kernel, layer, histories_[s][item.first], symbol_sets_[s]))
+        expect_close(layer.problem, program_.buffers[id].dtype, actual, histories_[s][item.end].at(id));
+    }
+    if (!spoiled_.empty()) run_on_bad_values(item, *kernel);
+  }
+
+  void run_on_bad_values(const Item& item, const Kernel& kernel) const {
+    const Layer& layer = *item.layer;
+    const Spoiled& spoiled = spoiled_.at({item.first, item.end});
+    for (size_t i = 0; i < spoiled.before.size(); ++i) {
+      SCOPED_TRACE(fmt::format("with {} inputs", describe(kBadValues[i])));
+      for (const auto& [id, actual] : run_layer(backend_, kernel, layer, spoiled.before[i], symbol_sets_[0])) {
         const DType dtype = program_.buffers[id].dtype;
-        Difference difference(rounds_to_bytes(item.layer->problem));
-        difference.add(dtype, actual.data(), histories_[s][item.end].at(id).data(), actual.bytes() / size_of(dtype));
-        const double limit = allowance(item.layer->problem, dtype);
-        EXPECT_TRUE(difference.relative() <= limit && difference.worst() <= 8 * limit)
-            << "at symbols " << to_string(symbol_sets_[s]) << " the relative error is " << difference.relative()
-            << " (limit " << limit << "), and the worst element's " << difference.worst()
-            << first_difference(dtype, actual, histories_[s][item.end].at(id), 8 * limit);
+        const Reach& reach = spoiled.reaches.at(id);
+        expect_same_effect(layer.problem, dtype, kBadValues[i], reach.inside(actual),
+                           reach.inside(spoiled.after[i].at(id)));
+        SCOPED_TRACE("in outputs that do not depend on them");
+        reach.clean_inside(actual);
+        expect_close(layer.problem, dtype, actual, histories_[0][item.end].at(id));
       }
     }
+  }
+
+  /// For the outputs that depend on bad values. The order of a sum decides between infinity and NaN, so either will do.
+  static void expect_same_effect(const Problem& problem, DType dtype, BadValue value, const std::vector<double>& actual,
+                                 const std::vector<double>& expected) {
+    // What a chain rounds between its links is then huge too, and may decide a later clamp.
+    if (value == BadValue::huge && !problem.links.empty()) return;
+    const bool may_drop = value == BadValue::huge || may_drop_bad_values(problem);
+    std::vector<double> got, want;
+    for (size_t i = 0; i < actual.size(); ++i) {
+      if (!std::isfinite(expected[i]) && (may_drop || !std::isfinite(actual[i]))) continue;
+      got.push_back(actual[i]);
+      want.push_back(expected[i]);
+    }
+    // Bytes have no NaN to show that it was dropped.
+    if (got.empty() || (!is_float(dtype) && may_drop_bad_values(problem))) return;
+    SCOPED_TRACE("in outputs that depend on them, counted from the first");
+    const Ints shape = {std::ssize(got)};
+    // There may be too few to average over, so only the limit for one element holds.
+    expect_close(problem, dtype, tensor_of_doubles(dtype, shape, got), tensor_of_doubles(dtype, shape, want), 8);
+  }
+
+  static void expect_close(const Problem& problem, DType dtype, const Tensor& actual, const Tensor& expected,
+                           double overall_factor = 1) {
+    Difference difference(rounds_to_bytes(problem));
+    difference.add(dtype, actual.data(), expected.data(), actual.bytes() / size_of(dtype));
+    const double limit = allowance(problem, dtype);
+    EXPECT_TRUE(difference.relative() <= overall_factor * limit && difference.worst() <= 8 * limit)
+        << "the relative error is " << difference.relative() << " (limit " << overall_factor * limit
+        << "), and the worst element's " << difference.worst() << first_difference(dtype, actual, expected, 8 * limit);
   }
 
   static std::string first_difference(DType dtype, const Tensor& actual, const Tensor& expected, double limit) {
@@ -236,6 +276,7 @@ class Checker {
   }
 
   const Case& case_;
+  Oracle& oracle_;
   const Backend& backend_;
   bool runs_;
   Program program_;
@@ -244,6 +285,7 @@ class Checker {
   std::vector<Item> items_;
   std::set<std::string> offered_;
   std::vector<std::vector<Memories>> histories_;
+  std::map<std::pair<size_t, size_t>, Spoiled> spoiled_;  // By first and end layer.
 };
 
 std::vector<Tensor> run_model(const Model& model, const std::shared_ptr<Backend>& backend,
@@ -284,12 +326,14 @@ void check_all_tactics(const Case& test_case) {
   if (const std::string folder = setting("CAMSHAFT_TEST_SOURCES"); !folder.empty())
     return write_kernel_sources(test_case, folder);
   const std::string backends = setting("CAMSHAFT_TEST_BACKENDS", "cpu,cuda");
+  Oracle oracle;
   if (backends.find("cpu") != std::string::npos) {
-    for (const std::string& set : cpu::instruction_sets()) Checker(test_case, *cpu::make_backend(0, set), true).check();
+    for (const std::string& set : cpu::instruction_sets())
+      Checker(test_case, *cpu::make_backend(0, set), oracle, true).check();
   }
   if (backends.find("cuda") == std::string::npos) return;
   static const std::shared_ptr<Backend> backend = gpu() ? gpu() : cuda::make_compile_only_backend(90);
-  Checker(test_case, *backend, gpu() != nullptr).check();
+  Checker(test_case, *backend, oracle, gpu() != nullptr).check();
 }
 
 }  // namespace camshaft::core::test

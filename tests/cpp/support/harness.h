@@ -41,9 +41,13 @@ struct Case {
 /// bytes, on poisoned outputs and workspace, and compares it with the reference. Having no tactic is a failure.
 /// Without a GPU, it compiles the first tactic of each CUDA implementation instead.
 ///
+/// At the first set of symbols, each tactic also runs with NaN, infinite and huge values in its inputs. They must reach
+/// just the outputs that depend on them, and leave the others as accurate as usual.
+///
 /// $CAMSHAFT_TEST_BACKENDS narrows the back ends ("cpu", "cuda" or "cpu,cuda"), $CAMSHAFT_TEST_TACTICS keeps the
 /// tactics whose names contain it, and $CAMSHAFT_TEST_COMPILE=all compiles every CUDA tactic.
 /// $CAMSHAFT_TEST_SOURCES names a folder to write the CUDA sources to, in place of any checking.
+/// $CAMSHAFT_TEST_VALUES=ordinary leaves the bad values out.
 void check_all_tactics(const Case& test_case);
 
 /// The GPU's back end, or null. Tests that need one call `GTEST_SKIP` without it.
