@@ -18,7 +18,7 @@ struct PluginCall {
   void* workspace = nullptr;
   /// The CUDA stream to enqueue on. Null on the CPU, where the kernel runs at once.
   void* stream = nullptr;
-  /// Differs between contexts that are alive together, for kernels that keep state for each.
+  /// What `PluginKernel::attach` was given. In a run that the build makes, it is one that was never attached.
   const void* context = nullptr;
 };
 
@@ -29,6 +29,9 @@ class CAMSHAFT_API PluginKernel {
   /// Only the call's types and shapes are set.
   virtual size_t workspace_bytes(const PluginCall& /*call*/) { return 0; }
   virtual void run(const PluginCall& call) = 0;
+  /// For kernels that keep state for each context: one has been made, or is going. A later one may have its address.
+  virtual void attach(const void* /*context*/) {}
+  virtual void detach(const void* /*context*/) noexcept {}
 };
 
 /// Gets the bytes that were given to `add_plugin`, whenever an engine is built or loaded.

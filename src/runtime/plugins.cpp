@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -67,6 +68,16 @@ class CallersKernel final : public Kernel {
     kernel_->run(call);
   }
 
+  /// The attachment lasts as long as the result.
+  std::shared_ptr<void> attach(const Queue& queue) const {
+    const std::lock_guard lock(mutex_);
+    kernel_->attach(&queue);
+    return {nullptr, [this, &queue](void*) {
+              const std::lock_guard detaching(mutex_);
+              kernel_->detach(&queue);
+            }};
+  }
+
  private:
   PluginCall shaped(Symbols symbols) const {
     for (size_t i = 0; i < views_.size(); ++i) {
@@ -91,6 +102,20 @@ std::unique_ptr<Kernel> make_plugin_kernel(const Problem& problem, const Backend
   std::unique_ptr<PluginKernel> kernel = factory_for(bytes_of(op.type))(bytes_of(op.settings));
   if (!kernel) fail("the factory of the plugin \"{}\" gave no kernel", bytes_of(op.type));
   return std::make_unique<CallersKernel>(std::move(kernel), problem, backend.is_host() ? Memory::host : Memory::device);
+}
+
+std::vector<std::shared_ptr<void>> attach_plugins(const Plan& plan, const Queue& queue) {
+  std::vector<std::shared_ptr<void>> attachments;
+  std::set<const Kernel*> seen;
+  for (const auto& variant : plan.variants) {
+    for (const auto& block : variant.layers) {
+      for (const ReadyLayer& layer : block) {
+        const auto* kernel = dynamic_cast<const CallersKernel*>(layer.kernel.get());
+        if (kernel != nullptr && seen.insert(kernel).second) attachments.push_back(kernel->attach(queue));
+      }
+    }
+  }
+  return attachments;
 }
 
 bool has_plugin(const Block& block) {

@@ -65,6 +65,7 @@ Session::Session(std::shared_ptr<const Plan> plan)
     executors_.push_back(std::make_unique<Executor>(*plan_, variant, *queue_, activations_, place));
   }
   for (const Port& port : plan_->program().outputs) results_.push_back({port.type.dtype, Ints(port.type.rank())});
+  plugin_attachments_ = attach_plugins(*plan_, *queue_);
 }
 
 Session::~Session() = default;

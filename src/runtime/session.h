@@ -87,6 +87,7 @@ class Session {
   std::vector<char> host_staging_;
   std::vector<TensorView> results_;
   bool has_results_ = false;
+  std::vector<std::shared_ptr<void>> plugin_attachments_;
 };
 
 }  // namespace camshaft::core

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "NvInfer.h"
 #include "camshaft/engine.h"
@@ -200,6 +201,30 @@ TEST_F(Plugins, ANativePluginNeedsOnlyAShapeAndAKernel) {
   Floats x = {0, 1, 2, 3, 4, 5};
   const Tensor y = build(graph).run({{"x", {DType::f32, {6}, x.data()}}})[0].second;
   EXPECT_EQ(Floats(y.as<float>().begin(), y.as<float>().end()), (Floats{5, 3, 1}));
+}
+
+TEST_F(Plugins, ANativePluginHearsOfEachContextsBeginningAndEnd) {
+  using namespace camshaft;
+  static std::set<const void*> attached;
+  static const void* last_run = nullptr;
+  struct Watcher final : PluginKernel {
+    void attach(const void* context) override { EXPECT_TRUE(attached.insert(context).second); }
+    void detach(const void* context) noexcept override { EXPECT_EQ(attached.erase(context), 1U); }
+    void run(const PluginCall& call) override { last_run = call.context; }
+  };
+  register_plugin("Watcher", [](std::string_view) { return std::make_unique<Watcher>(); });
+  Graph graph;
+  const Value input = graph.input("x", DType::f32, {1});
+  graph.output("y", add_plugin(graph, "Watcher", "", {input}, {{DType::f32, graph.op("Shape", {input})[0]}})[0]);
+  const Engine engine = build(graph);
+  float x = 0;
+  for (int i = 0; i < 25; ++i) {
+    EXPECT_TRUE(attached.empty());
+    Context context = engine.context();
+    EXPECT_EQ(attached.size(), 1U);
+    context.run({{"x", {DType::f32, {1}, &x}}});
+    EXPECT_TRUE(attached.contains(last_run));
+  }
 }
 
 }  // namespace
