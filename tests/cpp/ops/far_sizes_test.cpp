@@ -55,14 +55,21 @@ TEST_F(FarSizes, DepthOfProducts) {
 }
 
 TEST_F(FarSizes, DepthOfHalfProducts) {
-  output(ops::cast(b, ops::matmul(b, level(bf16, {2, n * 8}), level(bf16, {n * 8, 8})), f32));
-  check_up_to(30'000);
+  output(ops::cast(b, ops::matmul(b, level(bf16, {2, n}), level(bf16, {n, 8})), f32));
+  check({{8}, {240'000}});
 }
 
 TEST_F(FarSizes, KeysOfAttention) {
   output(ops::Attention{0.5},
          {input(f32, {1, 1, 2, 2}), cycling(f32, {1, 1, n, 2}, {1, 0, -1}), level(f32, {1, 1, n, 2})});
   check_up_to(1'000'003);
+}
+
+TEST_F(FarSizes, LargeWindows) {
+  const ops::Window window{{1}, {1}, {0}, {0}};
+  output(ops::Pool{ops::Pool::Kind::mean, {50'000}, window}, {level(f32, {1, 50'001, 2})});
+  output(ops::Conv{window, 4}, {level(f32, {1, 30'001, 4}), weights(f32, {4, 30'000, 1}, 1, 1)});
+  check({{1}});
 }
 
 TEST_F(FarSizes, RowsAndPixels) {

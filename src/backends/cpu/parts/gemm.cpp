@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
 namespace camshaft::core::cpu {
 namespace {
@@ -74,6 +75,34 @@ class DepthBlocks {
   int64_t taps_, depth_, taps_each_, each_;
 };
 
+/// Keeps a very long FP32 sum accurate, by moving it to FP64 every few blocks of the depth.
+class LongSums {
+ public:
+  static constexpr int64_t kBlocksEach = 64;
+
+  LongSums(const Product& product, int64_t columns) : product_(product), columns_(columns) {}
+
+  /// Comes before each block of the depth but the first.
+  void before_block(bool is_last) {
+    const bool is_due = ++blocks_ % kBlocksEach == 0;
+    if (!is_due && (!is_last || totals_.empty())) return;
+    totals_.resize(product_.rows * columns_);
+    for (int64_t r = 0; r < product_.rows; ++r) {
+      float* sums = static_cast<float*>(product_.c) + r * product_.c_pitch;
+      double* totals = &totals_[r * columns_];
+      for (int64_t i = 0; i < columns_; ++i) {
+        totals[i] += sums[i];
+        sums[i] = is_last ? static_cast<float>(totals[i]) : 0;
+      }
+    }
+  }
+
+ private:
+  const Product& product_;
+  int64_t columns_, blocks_ = 0;
+  std::vector<double> totals_;
+};
+
 }  // namespace
 
 void Panels::pack(const Mapper::Bound& source, int64_t first_row, int64_t index, void* packed,
@@ -114,10 +143,13 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
   const Panels::Panel first = panels[product.first_panel];
   const Sweep full = sweep(product.rows, vectors_);
   const int64_t prefetch_step = std::min<int64_t>(64, ceil_div(panels.width * width_, full.tiles));
+  LongSums long_sums(product, panels[product.end_panel].column - first.column);
   DepthBlock block = blocks.first();
   do {
     const DepthBlock next_block = blocks.after(block);
     const bool is_last = next_block.taps == 0;
+    const bool is_first = block.tap == 0 && block.step == 0;
+    if (!is_first && loops_->has_fp32_sums) long_sums.before_block(is_last);
     Panels::Panel panel = first;
     for (int64_t index = product.first_panel; index < product.end_panel; ++index) {
       // Weights mostly come from memory, so each sweep fetches those of the next one.
@@ -135,7 +167,7 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
                 .c = static_cast<std::byte*>(product.c) + column * width_,
                 .c_pitch = product.c_pitch,
                 .columns = panel.columns,
-                .accumulate = product.accumulate || block.tap > 0 || block.step > 0,
+                .accumulate = product.accumulate || !is_first,
                 .is_cold = true,
                 .finish = is_last ? shifted(product.finish, column) : Finish{},
                 .prefetch = ahead,

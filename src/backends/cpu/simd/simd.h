@@ -138,6 +138,7 @@ struct TileLoops {
   int gathered_copies = 0;  ///< The room that a gathered row needs, as a multiple of its depth.
   int row_grain = 1;        ///< Tiles may read gathered rows up to a multiple of this.
   double speed = 1;         ///< Roughly how many steps they take in the time of an FP32 one.
+  bool has_fp32_sums = false;
 };
 
 /// Tiles whose elements are four bytes, with int32 sums. The weights in `b` are signed.
@@ -230,6 +231,8 @@ struct WinogradLoops {
   };
   /// Stores `rows` by `width` pixels from the products' points.
   void (*output)(const float* points, int64_t point_pitch, const Outputs& outputs);
+  /// The sum of the squares of `count` pixels. It is null for integers, whose transforms are exact.
+  float (*energy)(const float* const* pixels, int64_t count, int64_t channels) = nullptr;
 };
 
 struct Simd {

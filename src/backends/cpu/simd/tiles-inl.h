@@ -133,9 +133,10 @@ constexpr TileLoop if_it_fits() {
 
 template <class Arithmetic, size_t... kRows>
 constexpr TileLoops make_tile_loops(std::index_sequence<kRows...> /*rows*/) {
-  return {kLanes,
-          {{if_it_fits<Arithmetic, kRows + 1, 1>(), if_it_fits<Arithmetic, kRows + 1, 2>(),
-            if_it_fits<Arithmetic, kRows + 1, 3>(), if_it_fits<Arithmetic, kRows + 1, 4>()}...}};
+  return {.lanes = kLanes,
+          .tile = {{if_it_fits<Arithmetic, kRows + 1, 1>(), if_it_fits<Arithmetic, kRows + 1, 2>(),
+                    if_it_fits<Arithmetic, kRows + 1, 3>(), if_it_fits<Arithmetic, kRows + 1, 4>()}...},
+          .has_fp32_sums = std::is_base_of_v<Reals, Arithmetic>};
 }
 
 template <class Arithmetic>

@@ -163,8 +163,32 @@ void output(const float* points, int64_t point_pitch, const WinogradLoops::Outpu
   }
 }
 
+template <int kCount>
+HWY_INLINE V squares(const float* const* pixels, int64_t channels) {
+  V sums[kCount];
+  CAMSHAFT_UNROLL for (V& sum : sums) sum = hn::Zero(df);
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    CAMSHAFT_UNROLL for (int i = 0; i < kCount; ++i) {
+      const V x = load(pixels[i] + c);
+      sums[i] = hn::MulAdd(x, x, sums[i]);
+    }
+  }
+  CAMSHAFT_UNROLL for (int i = 1; i < kCount; ++i) sums[0] += sums[i];
+  return sums[0];
+}
+
+float energy(const float* const* pixels, int64_t count, int64_t channels) {
+  constexpr int kTogether = 9;
+  V total = hn::Zero(df);
+  int64_t i = 0;
+  for (; i + kTogether <= count; i += kTogether) total += squares<kTogether>(pixels + i, channels);
+  for (; i < count; ++i) total += squares<1>(pixels + i, channels);
+  return sum_of(total);
+}
+
 template <class Transforms>
-constexpr WinogradLoops kLoops = {input<Transforms>, weights<Transforms, 0, 1, 2, 3, 4, 5>, output<Transforms>};
+constexpr WinogradLoops kLoops = {input<Transforms>, weights<Transforms, 0, 1, 2, 3, 4, 5>, output<Transforms>,
+                                  std::is_same_v<Transforms, RealTransforms> ? energy : nullptr};
 
 }  // namespace
 

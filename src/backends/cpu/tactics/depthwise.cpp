@@ -197,6 +197,9 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   if (!is_static(weights) || weights[0] != weights.back() * conv->groups) return {};
   const int64_t lanes = machine.simd.lanes(), group = weights.back().value();
   if (weights[0].value() < lanes || lanes % group != 0 || conv->groups == 1) return {};
+  // Its one running sum would lose accuracy over more.
+  constexpr int64_t kMostTerms = 4096;
+  if (element_count(std::span(weights).subspan(1)).value() > kMostTerms) return {};
   const DType type = problem.inputs[0].dtype;
   const bool is_exact = size_of(type) == 1 && element_count(taps_of(weights)).value() * group <= kMostExactTaps;
   if (carrier(type) != DType::f32 && !is_exact) return {};

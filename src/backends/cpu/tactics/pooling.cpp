@@ -1,6 +1,7 @@
 // Max and mean pooling, one output pixel at a time.
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "backends/cpu/parts/epilogue.h"
 #include "backends/cpu/parts/operands.h"
@@ -15,6 +16,28 @@ using Kind = ops::Pool::Kind;
 
 /// The most pixels computed before the epilogue catches up.
 constexpr int64_t kBatchPixels = 32;
+/// The most terms of one running FP32 sum.
+constexpr int64_t kMostTerms = 512;
+
+/// `WindowLoops::pool_sum`, with the parts of a large window added in FP64.
+void sum_windows(const WindowLoops& loops, const Windows& windows) {
+  if (windows.count <= kMostTerms) return loops.pool_sum(windows);
+  std::vector<double> totals(windows.repeats * windows.channels);
+  Windows part = windows;
+  for (int64_t first = 0; first < windows.count; first += kMostTerms) {
+    part.pixels = windows.pixels + first;
+    part.count = std::min(kMostTerms, windows.count - first);
+    loops.pool_sum(part);
+    for (int64_t repeat = 0; repeat < windows.repeats; ++repeat) {
+      float* sums = windows.out + repeat * windows.out_pitch;
+      double* total = &totals[repeat * windows.channels];
+      for (int64_t c = 0; c < windows.channels; ++c) {
+        total[c] += sums[c];
+        sums[c] = static_cast<float>(total[c]);
+      }
+    }
+  }
+}
 
 struct Setup {
   Setup(const Machine& on, const KernelRequest& request)
@@ -96,8 +119,14 @@ class Run {
         if constexpr (std::is_same_v<T, float>) {
           const WindowLoops& loops = setup_.machine.simd.windows;
           const bool is_max = setup_.op.kind == Kind::max;
-          (is_max ? loops.pool_max : loops.pool_sum)({pixels, count, geometry_.channels, repeats, x.stride * x.pitch,
-                                                      is_max ? 1 : 1 / static_cast<float>(divisor), out, target.pitch});
+          const float scale = is_max ? 1 : 1 / static_cast<float>(divisor);
+          const Windows windows{pixels, count, geometry_.channels, repeats, x.stride * x.pitch,
+                                scale,  out,   target.pitch};
+          if (is_max) {
+            loops.pool_max(windows);
+          } else {
+            sum_windows(loops, windows);
+          }
         } else {
           combine(pixels, count, divisor, out);
         }

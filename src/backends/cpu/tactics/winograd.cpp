@@ -1,6 +1,9 @@
 // 3x3 convolution in a quarter of the multiplications, by Winograd's F(4x4, 3x3).
 // Transformed weights would be four times as large, and streaming them from memory costs more than making them. So they
 // are made as needed, a cache-sized piece at a time, from packed weights of the original size.
+// Each output takes rounding errors from its whole 6x6 patch, so an uneven patch is convolved directly instead.
+#include <cmath>
+
 #include "backends/cpu/parts/epilogue.h"
 #include "backends/cpu/parts/operands.h"
 #include "backends/cpu/parts/sized_kernel.h"
@@ -25,6 +28,35 @@ struct Knobs {
 
 /// Whether there are enough blocks of patches to give each thread its own.
 bool works_apart(int64_t blocks, int64_t threads) { return blocks >= 2 * threads || blocks == threads; }
+
+using Pixels = std::array<const float*, kPoints>;
+
+/// Whether no output, of the first `rows` by `columns`, would take more than rounding from pixels outside its window.
+bool is_even(const WinogradLoops& loops, const Pixels& pixels, int64_t channels, int64_t rows, int64_t columns) {
+  // A patch usually has 4 times a window's energy. At this ratio, the error is 32 times the usual one.
+  constexpr float kMostRatio = 4096;
+  const float least = loops.energy(pixels.data(), kPoints, channels) / kMostRatio;
+  if (!std::isfinite(least)) return false;
+  const auto energy_at = [&](int64_t y, int64_t x) { return loops.energy(&pixels[y * kSide + x], 1, channels); };
+
+  // Every window holds one of the middle pixels, which nearly always settles it.
+  const int64_t bottom = std::min<int64_t>(rows, 3), right = std::min<int64_t>(columns, 3);
+  const int64_t top = std::min<int64_t>(rows, 2), left = std::min<int64_t>(columns, 2);
+  if (std::min({energy_at(top, left), energy_at(top, right), energy_at(bottom, left), energy_at(bottom, right)}) >=
+      least)
+    return true;
+
+  std::array<std::array<float, kOutputs>, kSide> thirds;
+  for (int64_t y = 0; y < rows + 2; ++y) {
+    for (int64_t x = 0; x < columns; ++x) thirds[y][x] = loops.energy(&pixels[y * kSide + x], 3, channels);
+  }
+  for (int64_t y = 0; y < rows; ++y) {
+    for (int64_t x = 0; x < columns; ++x) {
+      if (thirds[y][x] + thirds[y + 1][x] + thirds[y + 2][x] < least) return false;
+    }
+  }
+  return true;
+}
 
 /// The weights as [K, C / kGroup, 3, 3, kGroup], so that the taps that are transformed together are packed together.
 View grouped(const View& weights) {
@@ -77,9 +109,8 @@ class Run {
         product_pitch_(most_ * setup.panels.width + kSkew),
         factors_(setup.factors, launch, setup.panels, 1, workspace),
         zeros_(workspace.take<float>(geometry_.channels)),
-        inputs_(workspace,
-                static_cast<int>(std::min<int64_t>(ceil_div(patches_, setup.knobs.patch_block), 2 * threads())),
-                ceil_div(geometry_.channels, chunk_) * kPoints * input_pitch_ * sizeof(float)),
+        inputs_(workspace, buffers(), ceil_div(geometry_.channels, chunk_) * kPoints * input_pitch_ * sizeof(float)),
+        uneven_(workspace, buffers(), most_),
         scratch_(workspace, threads(), (kSide * weight_pitch_ + kPoints * product_pitch_) * sizeof(float)),
         sums_(workspace, threads(),
               setup.epilogue.is_direct() ? 0 : most_ * kOutputs * kOutputs * kWaitingColumns * sizeof(float)) {}
@@ -101,6 +132,7 @@ class Run {
   struct Patches {
     int64_t first, count;
     float* points;
+    bool* uneven;
   };
   /// A patch's first output pixel.
   struct Corner {
@@ -108,11 +140,15 @@ class Run {
   };
 
   int threads() const { return setup_.machine.threads; }
+  int buffers() const {
+    return static_cast<int>(std::min<int64_t>(ceil_div(patches_, setup_.knobs.patch_block), 2 * threads()));
+  }
 
   Patches block_of(int64_t index, int64_t blocks, int buffer) const {
     const int64_t grain = most_ % setup_.gemm.tile_rows() == 0 ? setup_.gemm.tile_rows() : 1;
     const int64_t first = part_start(patches_, blocks, index, grain);
-    return {first, part_start(patches_, blocks, index + 1, grain) - first, reinterpret_cast<float*>(inputs_[buffer])};
+    return {first, part_start(patches_, blocks, index + 1, grain) - first, reinterpret_cast<float*>(inputs_[buffer]),
+            reinterpret_cast<bool*>(uneven_[buffer])};
   }
 
   Corner corner_of(int64_t patch) const {
@@ -147,21 +183,32 @@ class Run {
     });
   }
 
-  void transform_patch(const Patches& block, int64_t index) const {
+  int64_t rows_of(const Corner& corner) const { return std::min(kOutputs, geometry_.y.out - corner.y); }
+  int64_t width_of(const Corner& corner) const { return std::min(kOutputs, geometry_.x.out - corner.x); }
+
+  Pixels pixels_of(const Corner& corner) const {
     const Geometry& g = geometry_;
-    const Corner corner = corner_of(block.first + index);
     const float* image = reinterpret_cast<const float*>(factors_.input()) + corner.image * g.image_pitch;
-    std::array<const float*, kPoints> pixels;
+    Pixels pixels;
     for (int64_t i = 0; i < kSide; ++i) {
       for (int64_t j = 0; j < kSide; ++j) {
         const int64_t y = corner.y + i - g.y.before, x = corner.x + j - g.x.before;
         pixels[i * kSide + j] = g.y.contains(y) && g.x.contains(x) ? image + y * g.y.pitch + x * g.x.pitch : zeros_;
       }
     }
+    return pixels;
+  }
+
+  void transform_patch(const Patches& block, int64_t index) const {
+    const Corner corner = corner_of(block.first + index);
+    const Pixels pixels = pixels_of(corner);
+    const int64_t channels = geometry_.channels;
     float* out = block.points + index * chunk_;
-    for (int64_t c = 0; c < g.channels; c += chunk_, out += kPoints * input_pitch_) {
-      loops_.input(pixels.data(), c, std::min(chunk_, g.channels - c), out, input_pitch_);
+    for (int64_t c = 0; c < channels; c += chunk_, out += kPoints * input_pitch_) {
+      loops_.input(pixels.data(), c, std::min(chunk_, channels - c), out, input_pitch_);
     }
+    block.uneven[index] =
+        loops_.energy != nullptr && !is_even(loops_, pixels, channels, rows_of(corner), width_of(corner));
   }
 
   void convolve(const Epilogue::Bound& epilogue, const Patches& block, int64_t first_panel, int64_t end_panel,
@@ -180,14 +227,46 @@ class Run {
         const Epilogue::Target target =
             epilogue.target({corner.pixel, 1, panel.column, panel.columns},
                             is_direct ? nullptr : sums + i * kOutputs * columns + panel.column - column);
-        loops_.output(
-            products + i * panel.columns, product_pitch_,
-            {static_cast<float*>(target.data), is_direct ? target.pitch : columns,
-             is_direct ? geometry_.x.out : block.count * kOutputs, std::min(kOutputs, geometry_.y.out - corner.y),
-             std::min(kOutputs, geometry_.x.out - corner.x), panel.columns, target.finish});
+        const WinogradLoops::Outputs outputs{.data = static_cast<float*>(target.data),
+                                             .pitch = is_direct ? target.pitch : columns,
+                                             .image_width = is_direct ? geometry_.x.out : block.count * kOutputs,
+                                             .rows = rows_of(corner),
+                                             .width = width_of(corner),
+                                             .columns = panel.columns,
+                                             .finish = target.finish};
+        if (block.uneven[i]) {
+          convolve_directly(pixels_of(corner), panel, outputs);
+        } else {
+          loops_.output(products + i * panel.columns, product_pitch_, outputs);
+        }
       }
     }
     if (setup_.epilogue.interprets()) complete(epilogue, block, column, columns, is_direct ? nullptr : sums);
+  }
+
+  /// One patch, by the definition. The weights lie in groups of channels, so each group is a pass.
+  void convolve_directly(const Pixels& pixels, const Panels::Panel& panel, const WinogradLoops::Outputs& to) const {
+    const Sweep sweep = setup_.gemm.sweep(to.width, panel.columns / setup_.panels.lanes);
+    const float* taps = reinterpret_cast<const float*>(factors_.weights()) + panel.offset;
+    std::array<const void*, kTaps * kOutputs> rows;
+    for (int64_t y = 0; y < to.rows; ++y) {
+      for (int64_t tap = 0; tap < kTaps; ++tap)
+        std::copy_n(&pixels[(y + tap / 3) * kSide + tap % 3], kOutputs, &rows[tap * kOutputs]);
+      Tile tile{.a = rows.data(), .taps = kTaps, .tap_pitch = kOutputs, .depth = kGroup};
+      tile.c = to.data + y * to.image_width * to.pitch;
+      tile.c_pitch = to.pitch;
+      tile.columns = panel.columns;
+      for (int64_t c = 0; c < geometry_.channels; c += kGroup) {
+        tile.a_offset = c;
+        tile.b = taps + c * kTaps * panel.columns;
+        tile.accumulate = c > 0;
+        if (c + kGroup == geometry_.channels) {
+          tile.finish = to.finish;
+          if (to.finish.residual != nullptr) tile.finish.residual += y * to.image_width * to.finish.residual_pitch;
+        }
+        sweep(tile);
+      }
+    }
   }
 
   /// Fills `products`, which is [point][patch][column].
@@ -224,7 +303,7 @@ class Run {
     for (int64_t i = 0, patches = 0; i < block.count; i += patches) {
       const Corner corner = corner_of(block.first + i);
       patches = std::min(block.count - i, across_ - corner.x / kOutputs);
-      for (int64_t y = 0; y < std::min(kOutputs, geometry_.y.out - corner.y); ++y) {
+      for (int64_t y = 0; y < rows_of(corner); ++y) {
         const Region region{corner.pixel + y * geometry_.x.out,
                             std::min(patches * kOutputs, geometry_.x.out - corner.x), column, columns};
         float* waiting = sums != nullptr ? sums + (y * block.count + i) * kOutputs * columns : nullptr;
@@ -241,7 +320,7 @@ class Run {
   int64_t input_pitch_, weight_pitch_, product_pitch_;  // From one point to the next.
   Factors::Bound factors_;
   float* zeros_;
-  Slots inputs_, scratch_, sums_;
+  Slots inputs_, uneven_, scratch_, sums_;
 };
 
 bool applies(const Machine& machine, const Problem& problem, const Dim& channels) {

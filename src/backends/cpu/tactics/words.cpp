@@ -302,7 +302,9 @@ Offers bf16_offers(const Machine& machine, const Problem& problem, Symbols symbo
     return {};
   }
   Offerer offerer(machine, problem, symbols);
-  offerer.add_amx(6);
+  // AMX keeps one running sum for the whole depth, which loses accuracy when that is very long.
+  constexpr int64_t kDeepestForAmx = 1 << 18;
+  if (problem.inputs[0].shape.back().upper() <= kDeepestForAmx) offerer.add_amx(6);
   offerer.add(Method::halves, "pairs", machine.simd.dots.halves_speed, vector_knobs(machine));
   return offerer.offers();
 }
