@@ -41,7 +41,7 @@ Backends open_backends(const LoadOptions& options, Monitor& monitor) {
   const char* preferred = std::getenv("CAMSHAFT_DEVICE");
   const bool obeys = options.device == "auto" && preferred != nullptr && *preferred != '\0';
   return {open_device(obeys ? std::string_view(preferred) : options.device, options, monitor),
-          reference::make_backend()};
+          reference::make_backend(), cpu::make_backend(options.threads)};
 }
 
 }  // namespace core

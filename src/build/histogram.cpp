@@ -37,16 +37,13 @@ double divergence(std::span<const double> kept, double clipped, size_t levels) {
 
 void Histogram::add(std::span<const float> values) {
   uint32_t most = std::bit_cast<uint32_t>(largest_);
-  bool negative = false;
   for (const float value : values) {
     const uint32_t bits = std::bit_cast<uint32_t>(std::abs(value));
-    negative |= value < 0;
     if (bits >= kInfinityBits) continue;
     counts_[bits >> kBinShift] += bits != 0 ? 1 : 0;
     most = std::max(most, bits);
   }
   largest_ = std::bit_cast<float>(most);
-  non_negative_ = non_negative_ && !negative;
 }
 
 double Histogram::threshold(Calibration method, int levels) const {

@@ -15,7 +15,6 @@ class Histogram {
 
   /// Of the finite values.
   double largest() const { return largest_; }
-  bool non_negative() const { return non_negative_; }
   /// The magnitude that the last of `levels` evenly spaced steps should stand for.
   double threshold(Calibration method, int levels) const;
 
@@ -27,7 +26,6 @@ class Histogram {
 
   std::vector<uint64_t> counts_ = std::vector<uint64_t>(size_t{1} << 15);  // Zeros, which are exact, are left out.
   float largest_ = 0;
-  bool non_negative_ = true;
 };
 
 }  // namespace camshaft::core

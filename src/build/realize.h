@@ -36,6 +36,8 @@ struct Backends {
   std::shared_ptr<const Backend> device;
   /// Runs the layers for which the device has no tactic. Its kernels may outlive it.
   std::shared_ptr<const Backend> reference;
+  /// The CPU, for the builder's own small runs, which must not wait for a compiler.
+  std::shared_ptr<const Backend> host = reference;
 };
 
 /// Fuses, lowers and tunes. What `tuning` already holds is used where it still applies, and it is brought up to date.

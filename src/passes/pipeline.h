@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <map>
 #include <string>
@@ -15,7 +16,10 @@ struct Range {
   double largest = 0;
   /// The calibrated magnitude that the last 8-bit step stands for.
   double clip = 0;
+  /// Proved for all inputs, and not merely seen on the samples.
   bool non_negative = false;
+  /// The least, over the items of all samples, of an item's largest magnitude. Items of zeros are left out.
+  double faintest = INFINITY;
 };
 
 struct Options {
@@ -30,6 +34,8 @@ struct Options {
   std::function<std::vector<std::optional<Range>>(const Values&)> measure = {};
   /// By source node name. A product whose origin holds the name computes in that precision; other nodes store in it.
   std::map<std::string, Precision> pins = {};
+  /// Gives the largest magnitudes on made-up inputs, by the values' origins. It stands in where samples do not reach.
+  std::function<std::map<Origin, double>()> probe = {};
 };
 
 /// The passes that can be turned off, in order.

@@ -21,7 +21,6 @@ namespace {
 
 /// Smaller constants of elementwise maths, and all vectors, stay FP32.
 constexpr int64_t kSmallConstant = 4096;
-constexpr double kSmallestNormalHalf = 0x1p-14;
 
 bool accumulates(const Op& op) {
   const auto* reduce = op.as<ops::Reduce>();
@@ -29,8 +28,11 @@ bool accumulates(const Op& op) {
 }
 
 bool grows_quickly(const Expr& expr) {
-  return std::any_of(expr.code().begin(), expr.code().end(), [](const Instruction& i) {
-    return i.opcode == Opcode::exp || i.opcode == Opcode::pow || (i.opcode == Opcode::mul && i.args[0] == i.args[1]);
+  return std::any_of(expr.code().begin(), expr.code().end(), [&](const Instruction& i) {
+    const bool is_reciprocal =
+        i.opcode == Opcode::rsqrt || (i.opcode == Opcode::div && expr[i.args[0]].opcode == Opcode::constant);
+    return is_reciprocal || i.opcode == Opcode::exp || i.opcode == Opcode::pow ||
+           (i.opcode == Opcode::mul && i.args[0] == i.args[1]);
   });
 }
 
@@ -101,7 +103,7 @@ class Narrowing {
         b_.is_known(result))
       return result;
     if (const std::optional<DType> pin = state_[source].pin) return ops::cast(b_, result, *pin);
-    return facts_[source].overflows ? ops::cast(b_, result, DType::f32) : result;
+    return facts_[source].is_stored_wide() ? ops::cast(b_, result, DType::f32) : result;
   }
 
   /// Empty if the weight does not fit.
@@ -127,7 +129,8 @@ class Narrowing {
   }
 
   bool runs_narrow(const Node& product) const {
-    return graph_.type(product.inputs[0]).dtype == DType::f32 && product_type(product) != DType::f32;
+    return graph_.type(product.inputs[0]).dtype == DType::f32 && product_type(product) != DType::f32 &&
+           !facts_[product.outputs[0]].fragility.needs_wide_product;
   }
 
   /// Converts what is stored, and keeps the views, so that tied weights stay tied. Nothing if it does not fit.
@@ -168,7 +171,7 @@ class Narrowing {
   Values convert_node(const Node& node) {
     if (node.op.is<ops::Map>()) return {convert_map(node)};
     if (ops::is_view(node.op)) return b_.add(node.op, {state_[node.inputs[0]].value});
-    if (multiplied_inputs(node.op) > 0) return runs_narrow(node) ? convert_product(node) : as_written(node);
+    if (multiplied_inputs(node.op) > 0) return convert_product(node);
     if (node.inputs.empty() || !may_narrow(node.inputs[0])) return as_written(node);
     if (const size_t moved = moved_inputs(node)) {
       const std::optional<Values> inputs =
@@ -179,8 +182,10 @@ class Narrowing {
   }
 
   Values convert_product(const Node& node) {
-    if (const auto inputs = narrowed_inputs(node, multiplied_inputs(node.op), product_type(node)))
-      return b_.add(node.op, *inputs);
+    if (graph_.type(node.inputs[0]).dtype != DType::f32 || product_type(node) == DType::f32) return as_written(node);
+    const auto inputs =
+        runs_narrow(node) ? narrowed_inputs(node, multiplied_inputs(node.op), product_type(node)) : std::nullopt;
+    if (inputs) return b_.add(node.op, *inputs);
     report_wide(node);
     return as_written(node);
   }
@@ -191,6 +196,7 @@ class Narrowing {
     const std::string layer =
         fmt::format("{} \"{}\" stays in float32", node.op.name(), node.origin.empty() ? "" : node.origin[0]);
     if (facts_[node.outputs[0]].pinned) return log_(Severity::info, layer + ": the model casts its input to that");
+    if (!runs_narrow(node)) return log_(Severity::info, layer + ": a logarithm or a sine would magnify its rounding");
     for (Value input : std::span(node.inputs).first(multiplied_inputs(node.op))) {
       if (!is_weight(graph_, input) || narrow_weight(input, type)) continue;
       const double most = largest_magnitude(weight_of(graph_, trace(graph_, input).root));
@@ -202,6 +208,7 @@ class Narrowing {
 
   bool moves_narrow(const Node& node, size_t moved) const {
     const PrecisionFacts& facts = facts_[node.outputs[0]];
+    if (facts.fragility.is_sensitive) return false;
     const std::span parts(node.inputs.data(), moved);
     if (std::all_of(parts.begin(), parts.end(), [&](Value v) { return is_known(v); })) {
       // A table of embeddings. Other maths on constants has yet to fold, and is converted where it is read.
@@ -227,7 +234,7 @@ class Narrowing {
   bool stores_narrow(Value result) const {
     const PrecisionFacts& facts = facts_[result];
     if (!may_narrow(result) || !groups_.is_stored(result) || state_[result].pin) return false;
-    if (facts.must_stay_wide() || facts.read_wide) return false;
+    if (facts.must_stay_wide() || facts.is_stored_wide() || facts.read_wide) return false;
     if (facts.feeds_product) return true;
     const Node* reader = uses_.sole_reader(result);
     const bool is_summed = reader != nullptr && accumulates(reader->op) && !groups_.anchor(result);

@@ -29,7 +29,8 @@ void look_ahead(const Graph& graph, const Node& node, const Targets& targets, Fa
     quantizes = is_byte(type) && node.op.is<ops::Map>();
   }
   const size_t multiplied = multiplied_inputs(node.op), moved = quantizes ? node.inputs.size() : moved_inputs(node);
-  const bool is_wide = multiplied > 0 && Targets::float_type(targets.precision(node)) != targets.narrow();
+  const bool is_wide = multiplied > 0 && (Targets::float_type(targets.precision(node)) != targets.narrow() ||
+                                          results.fragility.needs_wide_product);
   for (size_t i = 0; i < (multiplied > 0 ? multiplied : node.inputs.size()); ++i) {
     PrecisionFacts& input = facts[node.inputs[i]];
     input.feeds_product |= (multiplied > 0 && !is_wide) || (i < moved && results.feeds_product);
@@ -94,8 +95,8 @@ void look_back(const Graph& graph, const Node& node, const Targets& targets, Fac
   for (Value output : node.outputs) {
     if (graph.type(output).dtype != DType::f32) continue;
     PrecisionFacts& result = facts[output];
-    result.overflows = ops::is_view(node.op) ? facts[node.inputs[0]].overflows
-                                             : !node.inputs.empty() && targets.overflows(node.origin);
+    result.out_of_range = ops::is_view(node.op) ? facts[node.inputs[0]].out_of_range
+                                                : !node.inputs.empty() && targets.is_out_of_range(node.origin);
     for (Value input : node.inputs) {
       result.huge |= facts[input].huge && !bounds;
       result.counted |= facts[input].counted && ops::is_view(node.op);
@@ -117,7 +118,10 @@ Facts precision_facts(const Graph& graph, const Targets& targets, bool narrow_ou
     facts[output.value] = {
         .feeds_product = narrow_outputs, .leads_to_product = narrow_outputs, .read_wide = !narrow_outputs};
   }
-  for (const NamedValue& input : graph.inputs()) facts[input.value].overflows = targets.overflows({input.name});
+  for (const NamedValue& input : graph.inputs())
+    facts[input.value].out_of_range = targets.is_out_of_range({input.name});
+  const PerValue<Fragility> fragility = find_fragility(graph);
+  for (Value value{0}; value.index() < graph.value_count(); ++value.id) facts[value].fragility = fragility[value];
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node)
     look_ahead(graph, *node, targets, facts);
   for (const Node& node : graph.nodes()) look_back(graph, node, targets, facts);
@@ -140,11 +144,11 @@ size_t moved_inputs(const Node& node) {
 
 size_t multiplied_inputs(const Op& op) { return is_product(op) ? 2 : op.is<ops::Attention>() ? 3 : 0; }
 
-double largest_magnitude(const Tensor& tensor) {
+double largest_magnitude(std::span<const float> values) {
   // As integers, magnitudes keep their order and the loop needs no branch.
   constexpr uint32_t kInfinity = 0x7f800000;
   uint32_t most = 0;
-  for (const float value : tensor.as<const float>()) {
+  for (const float value : values) {
     const uint32_t magnitude = std::bit_cast<uint32_t>(value) & 0x7fffffff;
     most = std::max(most, magnitude < kInfinity ? magnitude : 0);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "passes/precision_fragility.h"
 #include "passes/targets.h"
 
 namespace camshaft::core::passes {
@@ -13,16 +14,20 @@ struct PrecisionFacts {
   bool leads_to_product = false;
   /// It, or a view of it, leaves the graph in a wider type or is read by a product that is pinned to one.
   bool read_wide = false;
-  /// On the samples it came near the end of the narrow type's range.
-  bool overflows = false;
+  /// When it was measured, it came near either end of the narrow type's range.
+  bool out_of_range = false;
   /// It may hold a constant too large for the narrow type, as masks do.
   bool huge = false;
   /// It is computed from integers alone, as positions are, which a narrow float cannot count far.
   bool counted = false;
   /// It comes from the model's own cast up from a narrow float that it computed.
   bool pinned = false;
+  Fragility fragility = {};
 
-  bool must_stay_wide() const { return overflows || huge || counted || pinned; }
+  /// Even as the operand of a product.
+  bool must_stay_wide() const { return out_of_range || huge || counted || pinned || fragility.is_power; }
+  /// A product may still read a narrow copy.
+  bool is_stored_wide() const { return out_of_range || fragility.is_power || fragility.is_sensitive; }
 };
 
 /// `narrow_outputs` says that the graph's outputs will have the narrow type.
@@ -36,6 +41,7 @@ size_t moved_inputs(const Node& node);
 size_t multiplied_inputs(const Op& op);
 
 /// The largest magnitude among the finite elements of an FP32 tensor.
-double largest_magnitude(const Tensor& tensor);
+double largest_magnitude(std::span<const float> values);
+inline double largest_magnitude(const Tensor& tensor) { return largest_magnitude(tensor.as<const float>()); }
 
 }  // namespace camshaft::core::passes

@@ -110,14 +110,26 @@ class Quantizer {
     double scale;
   };
 
+  /// Whether the value was measured, or given a range, and its source's steps would fit it badly.
+  bool has_own_range(Value value, Value source) const {
+    const std::optional<Range>&own = targets_.range(value), &shared = targets_.range(source);
+    // Sharing steps saves a layer, which is worth one bit.
+    constexpr double kLeast = 0.5, kMost = 1.25;
+    if (!own || !is_usable(*own)) return false;
+    if (!shared || own->clip < kLeast * shared->clip) return true;
+    // Pooling keeps the largest elements, so its result is always clipped somewhat later than its input.
+    return own->clip > kMost * shared->clip && r_.source.made_by<ops::Pool>(value) == nullptr;
+  }
+
   void find_carriers() {
     constexpr int kFarthest = 8;
     for (const NamedValue& input : r_.source.inputs()) state_[input.value].carrier = input.value;
     for (const Node& node : r_.source.nodes()) {
       for (Value output : node.outputs) state_[output].carrier = output;
       if (!keeps_steps(node.op) || state_[node.inputs[0]].distance == kFarthest) continue;
-      if (node.op.is<ops::Pool>() && !targets_.range(state_[node.inputs[0]].carrier)) continue;
-      state_[node.outputs[0]].carrier = state_[node.inputs[0]].carrier;
+      const Value carrier = state_[node.inputs[0]].carrier;
+      if (has_own_range(node.outputs[0], carrier) || (node.op.is<ops::Pool>() && !targets_.range(carrier))) continue;
+      state_[node.outputs[0]].carrier = carrier;
       state_[node.outputs[0]].distance = state_[node.inputs[0]].distance + 1;
     }
   }
@@ -129,7 +141,8 @@ class Quantizer {
     const Type& weights = r_.source.type(node.inputs[1]);
     const PrecisionFacts& input = facts[node.inputs[0]];
     if (weights.dtype != DType::f32 || !is_weight(r_.source, node.inputs[1]) || is_empty(weights.shape) || input.huge ||
-        input.counted || input.pinned) {
+        input.counted || input.pinned || input.fragility.is_power ||
+        facts[node.outputs[0]].fragility.needs_wide_product) {
       return false;
     }
     const Ints shape = eval(weights.shape);

@@ -9,7 +9,10 @@
 namespace camshaft::core::passes {
 namespace {
 
-/// The FP32 values that depend on inputs and are written to memory, with their names.
+/// Other inputs will go somewhat further than the samples did, and much further than made-up ones.
+constexpr double kRoomBeyondSamples = 2, kRoomBeyondMadeUp = 8;
+
+/// The FP32 values that depend on inputs and are written to memory, and the slices of them, with their names.
 std::vector<std::pair<Value, Origin>> stored_activations(const Graph& graph) {
   const Uses uses(graph);
   const Groups groups(graph, uses);
@@ -18,12 +21,15 @@ std::vector<std::pair<Value, Origin>> stored_activations(const Graph& graph) {
   const auto add = [&](Value value, const Origin& origin) {
     if (graph.type(value).dtype == DType::f32 && groups.is_stored(value)) result.emplace_back(value, origin);
   };
-  for (const NamedValue& input : graph.inputs()) varies[input.value] = true, add(input.value, {input.name});
+  for (const NamedValue& input : graph.inputs()) {
+    varies[input.value] = true;
+    add(input.value, {input.name});
+  }
   for (const Node& node : graph.nodes()) {
     if (std::none_of(node.inputs.begin(), node.inputs.end(), [&](Value v) { return varies[v]; })) continue;
     for (Value output : node.outputs) {
       varies[output] = true;
-      if (!ops::is_view(node.op)) add(output, node.origin);
+      if (!ops::is_view(node.op) || node.op.is<ops::Slice>()) add(output, node.origin);
     }
   }
   return result;
@@ -41,22 +47,37 @@ Targets::Targets(const Graph& graph, const Options& options) : options_(options)
         "int8 and fp8 need samples of the model's inputs, or its tensors' ranges; give either, or use fp16. A model "
         "with QuantizeLinear and DequantizeLinear nodes has its own scales, and runs in 8 bits at any other precision");
   }
-  if (!options.measure || (!quantizes() && narrow() != DType::f16)) return;
+  if (options.measure && (quantizes() || narrow() == DType::f16)) measure(graph);
+  if (options.probe && narrow() == DType::f16) probe();
+}
+
+void Targets::measure(const Graph& graph) {
   const auto activations = stored_activations(graph);
   Values values;
   for (const auto& [value, origin] : activations) values.push_back(value);
-  const std::vector<std::optional<Range>> ranges = options.measure(values);
+  const std::vector<std::optional<Range>> ranges = options_.measure(values);
   for (size_t i = 0; i < values.size(); ++i) {
-    ranges_[values[i]] = ranges.at(i);
-    // Other inputs will go somewhat further than the samples did.
-    if (narrow() != DType::f16 || !ranges[i] || ranges[i]->largest <= largest(DType::f16) / 2) continue;
-    const Origin& origin = activations[i].second;
-    if (overflowing_.insert(origin).second && options.log && graph.producer(values[i]) != nullptr) {
-      options.log(Severity::info,
-                  fmt::format("the result of \"{}\" is stored in float32: it reached {:g} on the samples",
-                              origin.empty() ? "" : origin[0], ranges[i]->largest));
+    const std::optional<Range>& range = ranges_[values[i]] = ranges.at(i);
+    if (narrow() != DType::f16 || !range || graph.made_by<ops::Slice>(values[i]) != nullptr) continue;
+    if (range->largest > largest(DType::f16) / kRoomBeyondSamples) {
+      keep_wide(activations[i].second, fmt::format("it reached {:g} on the samples", range->largest));
+    } else if (range->faintest < kSmallestNormalHalf * kRoomBeyondSamples) {
+      keep_wide(activations[i].second, fmt::format("it was no more than {:g} on a sample", range->faintest));
     }
   }
+}
+
+void Targets::probe() {
+  for (const auto& [origin, most] : options_.probe()) {
+    if (most > largest(DType::f16) / kRoomBeyondMadeUp)
+      keep_wide(origin, fmt::format("it reached {:g} on made-up inputs", most));
+  }
+}
+
+void Targets::keep_wide(const Origin& origin, const std::string& why) {
+  if (!out_of_range_.insert(origin).second || !options_.log) return;
+  options_.log(Severity::info,
+               fmt::format("the result of \"{}\" is stored in float32: {}", origin.empty() ? "" : origin[0], why));
 }
 
 bool Targets::quantizes() const {

@@ -26,7 +26,6 @@ TEST(Histogram, TheDefaultMethodGivesTheLeastError) {
     values[0] = outlier;
     Histogram histogram;
     histogram.add(values);
-    EXPECT_FALSE(histogram.non_negative());
     EXPECT_NEAR(histogram.threshold(Calibration::percentile, 127), 3.89, 0.15);  // The normal distribution's.
     const double best = squared_error(values, histogram.threshold(Calibration::best, 127));
     for (const Calibration method : {Calibration::min_max, Calibration::percentile, Calibration::entropy}) {
