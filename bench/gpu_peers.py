@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from typing import Any
+from unittest import mock
 
 import torch
+from torch._inductor import freezing
 
 from models import Model
 
@@ -17,8 +20,23 @@ def half_module(model: Model) -> torch.nn.Module:
     return copy.deepcopy(model.module).to("cuda", torch.half, memory_format=layout)
 
 
-def compiled(module: torch.nn.Module) -> Forward:
-    return torch.compile(module, dynamic=False, options={"freezing": True})
+def compiled(module: torch.nn.Module, inputs: list[torch.Tensor]) -> Forward:
+    """Compiled for `inputs`, with its weights frozen into constants, so that batch norms fold away."""
+    # Tracing reads this setting too, so it has no effect as one of torch.compile's options.
+    torch._inductor.config.freezing = True
+    freeze, kept_inputs = freezing.freeze, []
+
+    def watched_freeze(*arguments: Any) -> tuple[torch.fx.GraphModule, list[int]]:
+        graph, kept = freeze(*arguments)
+        kept_inputs.extend(kept)
+        return graph, kept
+
+    forward = torch.compile(module, dynamic=False)
+    with mock.patch.object(freezing, "freeze", watched_freeze):
+        forward(*inputs)
+    if not 0 < len(kept_inputs) < len(list(module.parameters())) // 2:
+        raise SystemExit("torch.compile did not freeze the weights: they are still inputs of its graph")
+    return forward
 
 
 class FusedConv:
@@ -70,13 +88,13 @@ def cudnn_fused(model: Model) -> Forward:
     return forward
 
 
-def peers(model: Model, names: list[str]) -> dict[str, Forward]:
+def peers(model: Model, names: list[str], inputs: list[torch.Tensor]) -> dict[str, Forward]:
     """Those of "eager", "compiled" and "cudnn" that are in `names` and suit the model."""
     found: dict[str, Forward] = {}
     if "eager" in names:
         found["eager"] = half_module(model)
     if "compiled" in names:
-        found["compiled"] = compiled(half_module(model))
+        found["compiled"] = compiled(half_module(model), inputs)
     if "cudnn" in names and model.name == "resnet50":
         found["cudnn"] = cudnn_fused(model)
     return found

@@ -166,9 +166,7 @@ def measure(name: str, batch: int, options: argparse.Namespace) -> dict[str, Any
         inputs = on_gpu_in_half(model.inputs(batch))
         expected = fp32_output(model, inputs)
         theirs = [gpu_peers.peer_input(x) for x in inputs.values()]
-        forwards = gpu_peers.peers(model, options.peers)
-        if "compiled" in forwards:
-            forwards["compiled"](*theirs)
+        forwards = gpu_peers.peers(model, options.peers, theirs)
     row: dict[str, Any] = {"model": name, "batch": batch, "device": torch.cuda.get_device_name()}
     if options.build_times:
         engine, row["build_seconds"] = timed_builds(path, inputs, options)
