@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "build/chains.h"
-#include "build/stand_ins.h"
+#include "build/ladder.h"
 #include "build/tuner.h"
 #include "camshaft/engine.h"
 
@@ -42,9 +42,11 @@ std::optional<Choice> parse_choice(const std::vector<std::string_view>& words) {
   }
   choice.tactic = words[2];
   for (const std::string_view word : std::span(words).subspan(3)) {
-    if (word.size() < 4 || (word[0] != '-' && word[0] != '+') || word[1] < '1' || word[1] > '9' || word[2] != '=')
+    const size_t equals = word.find('=');
+    uint64_t distance = 0;
+    if ((word[0] != '-' && word[0] != '+') || equals > 3 || !parse(word.substr(1, equals - 1), distance, 10))
       return std::nullopt;
-    choice.stand_ins.emplace_back(word[0] == '-' ? '0' - word[1] : word[1] - '0', word.substr(3));
+    choice.stand_ins.emplace_back(static_cast<int>(distance) * (word[0] == '-' ? -1 : 1), word.substr(equals + 1));
   }
   const auto place = [](const auto& stand_in) { return std::pair(stand_in.first > 0, std::abs(stand_in.first)); };
   std::stable_sort(choice.stand_ins.begin(), choice.stand_ins.end(),
@@ -62,9 +64,9 @@ std::string apply(const Choice& choice, const Layer& layer, const Ladder& ladder
   if (!tuned) return choice.tactic;
   ready.tactic = *tuned;
   for (const auto& [step, name] : choice.stand_ins) {
-    const auto at = ladder.steps().find(step);
+    const std::optional<Ints> shape = ladder.shape_at(layer, step);
     const std::optional<Tactic> tactic =
-        at != ladder.steps().end() ? find_tactic(backend.tactics(layer.problem, at->second), name) : std::nullopt;
+        shape ? find_tactic(backend.tactics(layer.problem, *shape), name) : std::nullopt;
     const std::optional<StandIn> stand_in = tactic ? ladder.stand_in(layer, step, *tactic) : std::nullopt;
     if (!stand_in) return fmt::format("{:+}={}", step, name);
     ready.stand_ins.push_back(*stand_in);

@@ -1,66 +1,13 @@
 #include "build/stand_ins.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.h"
 #include "build/kin.h"
-#include "build/profiles.h"
+#include "build/ladder.h"
 
 namespace camshaft::core {
 namespace {
-
-constexpr int kMostSteps = 3;
-constexpr int kDoublingsInStep = 3;
-
-/// A size of the inputs, and how far the ladder may take it.
-struct Axis {
-  int32_t symbol;
-  int64_t min, max;
-  bool is_batch;
-};
-
-std::vector<Axis> axes_of(const Variant& variant) {
-  constexpr int64_t kLikelyBatch = 64, kLikelyLength = 16;
-  std::vector<Axis> axes;
-  const std::map<int32_t, SymbolRange> ranges = symbol_ranges(variant.program.inputs, variant.profile);
-  for (const Port& input : variant.program.inputs) {
-    for (size_t i = 0; i < input.type.rank(); ++i) {
-      const Symbol* symbol = input.type.shape[i].symbol();
-      if (symbol == nullptr || std::ranges::count(axes, symbol->id, &Axis::symbol) > 0) continue;
-      // With no range given, batches may grow and sequences shrink.
-      const int64_t usual = variant.tuning[symbol->id];
-      Axis axis{symbol->id, i > 0 && input.type.rank() < 4 ? kLikelyLength : usual, i > 0 ? usual : kLikelyBatch,
-                i == 0};
-      const auto given = ranges.find(symbol->id);
-      if (given != ranges.end()) axis.min = given->second.min, axis.max = given->second.max;
-      axis.min = std::min(usual, std::max({axis.min, symbol->min, int64_t{1}}));
-      axis.max = std::max(usual, std::min(axis.max, symbol->max));
-      axes.push_back(axis);
-    }
-  }
-  return axes;
-}
-
-/// Doubles or halves the batch while it can, and then the other sizes in turn. False if that changes little.
-bool take_step(const std::vector<Axis>& axes, int direction, Ints& symbols) {
-  const auto moved = [&](const Axis& axis) {
-    const int64_t size = symbols[axis.symbol];
-    return direction > 0 ? std::min(size * 2, axis.max) : std::max(size / 2, axis.min);
-  };
-  const auto turn = [&](const Axis& axis) { return std::pair(!axis.is_batch, direction * symbols[axis.symbol]); };
-  double change = 1;
-  for (int i = 0; i < kDoublingsInStep; ++i) {
-    const Axis* next = nullptr;
-    for (const Axis& axis : axes) {
-      if (moved(axis) != symbols[axis.symbol] && (next == nullptr || turn(axis) < turn(*next))) next = &axis;
-    }
-    if (next == nullptr) break;
-    change *= static_cast<double>(moved(*next)) / static_cast<double>(symbols[next->symbol]);
-    symbols[next->symbol] = moved(*next);
-  }
-  return std::max(change, 1 / change) > 2;
-}
 
 /// Layers that are kin and have one tactic. The first is timed.
 struct Group {
@@ -85,7 +32,7 @@ class Scout {
     }
   }
 
-  void run() {
+  void time_likely_steps() {
     std::vector<KernelMaker::Order> orders;
     for (auto& [key, group] : groups_) {
       for (const int direction : {-1, 1}) find_challengers(group, direction);
@@ -98,12 +45,61 @@ class Scout {
     }
   }
 
+  /// A tactic for a few rows, or for short sums, can be many times too slow for a great many.
+  void estimate_other_steps(bool were_likely_timed) {
+    for (const auto& [key, group] : groups_) {
+      const Layer& layer = *group.layer;
+      const ReadyLayer& ready = *group.users[0].second;
+      Ladder::Steps wider = ladder_.wider(layer);
+      if (were_likely_timed) {
+        wider.insert(*ladder_.steps().rbegin());
+      } else {
+        wider.insert(ladder_.steps().find(0), ladder_.steps().end());
+      }
+      const bool has_larger = !ready.stand_ins.empty() && ready.stand_ins.back().step > 0;
+      extrapolate(group, wider, (has_larger ? ready.stand_ins.back().tactic : ready.tactic).name());
+      Ladder::Steps deeper = ladder_.deeper(layer);
+      deeper[0] = ladder_.steps().at(0);
+      extrapolate(group, deeper, ready.tactic.name());
+    }
+  }
+
  private:
+  /// Follows the cost model's favourite along `steps`, at the first of which `holder` is in use.
+  void extrapolate(const Group& group, const Ladder::Steps& steps, std::string holder) const {
+    constexpr double kLikelyGain = 1.3;
+    // A layer that takes this many microseconds fills the GPU, and its best tactic stays good at any larger size.
+    constexpr double kSaturated = 20;
+    if (steps.size() < 2) return;
+    for (const auto& [step, symbols] : steps) {
+      const std::vector<Tactic> tactics = setup_.backend.tactics(group.layer->problem, symbols);
+      const auto best = std::ranges::min_element(tactics, {}, &Tactic::cost);
+      if (best == tactics.end()) return;
+      const std::optional<Tactic> held = find_tactic(tactics, holder);
+      const bool is_outgrown = step != steps.begin()->first && (!held || held->cost > best->cost * kLikelyGain);
+      if (is_outgrown && ladder_.stand_in(*group.layer, step, *best)) {
+        holder = best->name();
+        adopt(group, step, holder);
+      }
+      if (best->cost >= kSaturated) return;
+    }
+  }
+
+  /// Gives each layer of the group the tactic of that name, from `step` outwards.
+  void adopt(const Group& group, int step, const std::string& name) const {
+    const Ints symbols = ladder_.shape_at(*group.layer, step).value();
+    for (const auto& [layer, ready] : group.users) {
+      if (const std::optional<Tactic> tactic = find_tactic(setup_.backend.tactics(layer->problem, symbols), name))
+        ready->stand_ins.push_back(ladder_.stand_in(*layer, step, *tactic).value());
+    }
+  }
+
   std::vector<int> outwards(int direction) const {
     std::vector<int> steps;
-    for (int step = direction; std::abs(step) <= kMostSteps; step += direction) {
-      if (ladder_.steps().contains(step)) steps.push_back(step);
+    for (const auto& [step, symbols] : ladder_.steps()) {
+      if (step * direction > 0) steps.push_back(step);
     }
+    if (direction < 0) std::ranges::reverse(steps);
     return steps;
   }
 
@@ -129,11 +125,13 @@ class Scout {
       const std::vector<Tactic> tactics = setup_.backend.tactics(layer.problem, symbols);
       const auto best =
           std::min_element(tactics.begin(), tactics.end(), [](auto& a, auto& b) { return a.cost < b.cost; });
-      const std::optional<Tactic> held = find_tactic(tactics, holder);
-      if (best == tactics.end() || (held && held->cost <= best->cost * kLikelyGain) ||
-          !ladder_.stand_in(layer, step, *best)) {
-        continue;
-      }
+      if (best == tactics.end()) continue;
+      const auto keeps_up = [&](const std::string& name) {
+        const std::optional<Tactic> held = find_tactic(tactics, name);
+        return held && held->cost <= best->cost * kLikelyGain;
+      };
+      // The last challenger may lose its contest, and leave the tuned tactic in use.
+      if ((keeps_up(holder) && keeps_up(tuned.name())) || !ladder_.stand_in(layer, step, *best)) continue;
       // A chain has no trusted tactic, but its tuned one has been checked against those of its layers.
       const auto trusted = std::find_if(tactics.begin(), tactics.end(), [](auto& t) { return t.trusted; });
       group.contests[step] = {&layer, {*best}, {{&layer, trusted != tactics.end() ? *trusted : tuned}}};
@@ -159,11 +157,7 @@ class Scout {
     for (size_t i = 0; i < contests.size(); ++i) {
       const Contest& contest = *contests[i];
       if (contest.results.empty() || contest.results[0].tactic.name() == contest.entrants[0].name()) continue;
-      for (const auto& [layer, ready] : groups[i]->users) {
-        const std::vector<Tactic> tactics = setup_.backend.tactics(layer->problem, ladder_.steps().at(step));
-        if (const std::optional<Tactic> winner = find_tactic(tactics, contest.results[0].tactic.name()))
-          ready->stand_ins.push_back(ladder_.stand_in(*layer, step, *winner).value());
-      }
+      adopt(*groups[i], step, contest.results[0].tactic.name());
     }
   }
 
@@ -173,41 +167,25 @@ class Scout {
   std::map<std::pair<Digest, std::string>, Group> groups_;
 };
 
-/// A stand-in may hold the layer's weights again, in another order.
-bool has_room(const Program& program, const DeviceInfo& device) {
-  constexpr size_t kLeastMultiple = 16;
+/// Whether the device holds `multiple` times the weights. A stand-in may hold its layer's again, in another order.
+bool has_room(const Program& program, const DeviceInfo& device, size_t multiple) {
   size_t bytes = 0;
   for (const Buffer& buffer : program.buffers)
     bytes += buffer.kind == Buffer::Kind::constant ? buffer.constant.bytes() : 0;
-  return bytes * kLeastMultiple <= device.memory_bytes;
+  return bytes * multiple <= device.memory_bytes;
 }
 
 }  // namespace
 
-Ladder::Ladder(const Variant& variant) : steps_{{0, variant.tuning}} {
-  const std::vector<Axis> axes = axes_of(variant);
-  for (const int direction : {-1, 1}) {
-    Ints symbols = variant.tuning;
-    for (int step = direction; std::abs(step) <= kMostSteps && take_step(axes, direction, symbols); step += direction) {
-      if (guards_hold(variant.program, symbols)) steps_[step] = symbols;
-    }
-  }
-}
-
-std::optional<StandIn> Ladder::stand_in(const Layer& layer, int step, const Tactic& tactic) const {
-  const auto here = steps_.find(step);
-  if (step == 0 || here == steps_.end()) return std::nullopt;
-  const auto size = static_cast<double>(StandIn::size_of(layer, here->second));
-  const auto before = static_cast<double>(StandIn::size_of(layer, std::next(here, step < 0 ? 1 : -1)->second));
-  if (step < 0 ? size >= before : size <= before) return std::nullopt;
-  return StandIn{step, std::sqrt(size * before), tactic};
-}
-
 void find_stand_ins(Variant& variant, const Standings& standings, const TunerSetup& setup) {
   // On a CPU the best tactic changes little with size, and a second copy of the weights would cost more.
-  if (!setup.timing || setup.backend.is_host() || !has_room(variant.program, setup.backend.device())) return;
+  const DeviceInfo& device = setup.backend.device();
+  if (setup.backend.is_host() || !has_room(variant.program, device, 4)) return;
   try {
-    Scout(variant, standings, setup).run();
+    Scout scout(variant, standings, setup);
+    const bool is_timed = setup.timing && has_room(variant.program, device, 16);
+    if (is_timed) scout.time_likely_steps();
+    scout.estimate_other_steps(is_timed);
   } catch (const Cancelled&) {
     throw;
   } catch (const Error& error) {

@@ -8,14 +8,16 @@
 
 namespace camshaft::core {
 
-int64_t StandIn::size_of(const Layer& layer, Symbols symbols) {
-  return product(eval(layer.problem.outputs[0].shape, symbols));
+double StandIn::measure(const Layer& layer, Symbols symbols) const {
+  double results = 1;
+  for (const Dim& size : layer.problem.outputs[0].shape) results *= static_cast<double>(size.eval(symbols));
+  return step < kFirstDeepStep ? results : layer.problem.flops(symbols) / std::max(results * results, 1.);
 }
 
 const Kernel& ReadyLayer::kernel_for(const Layer& layer, Symbols symbols) const {
   const Kernel* chosen = kernel.get();
-  const auto size = static_cast<double>(stand_ins.empty() ? 0 : StandIn::size_of(layer, symbols));
   for (const StandIn& other : stand_ins) {
+    const double size = other.measure(layer, symbols);
     if (other.step < 0 ? size < other.threshold : size > other.threshold) chosen = other.kernel.get();
   }
   return *chosen;

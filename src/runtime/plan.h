@@ -11,14 +11,18 @@ namespace camshaft::core {
 
 /// A tactic that takes over where a layer is much smaller or larger than at the tuning shape.
 struct StandIn {
-  /// How far from that shape it was tuned. It is negative for smaller ones.
+  /// From this step on, the layer has longer sums rather than more results.
+  static constexpr int kFirstDeepStep = 11;
+
+  /// How far from that shape it was chosen. It is negative for smaller ones.
   int step = 0;
-  /// It is used where the layer's size is beyond this.
+  /// It is used where the layer's `measure` is beyond this.
   double threshold = 0;
   Tactic tactic;
   std::shared_ptr<const Kernel> kernel = {};
 
-  static int64_t size_of(const Layer& layer, Symbols symbols);
+  /// The number of results, or for a deep step, the work for each result over their number.
+  double measure(const Layer& layer, Symbols symbols) const;
 };
 
 /// What was chosen for one layer.

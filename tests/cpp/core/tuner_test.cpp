@@ -240,6 +240,20 @@ TEST_F(Tuner, TheFarPartsOfARangeGetTacticsOfTheirOwn) {
   expect_error([&] { choose(); }, {"cannot use -1=scripted/small"});
 }
 
+TEST_F(Tuner, BeyondTheTimedShapesTheCostModelChoosesTactics) {
+  for (const bool is_timed : {true, false}) {
+    range_on_a_gpu(1, 1, 1 << 20);
+    backend->for_layers = {{"plain", 900, 900, true, 9}, {"few", 1, 1, true, 1e-3}, {"many", 9, 9, true, 1e-5}};
+    options.tune = is_timed;
+    tuning = {};
+    choose();
+    EXPECT_NE(tuning.tactics.find(" scripted/few +5=scripted/many  #"), std::string::npos) << tuning.tactics;
+    choose();  // As a plan is loaded.
+    EXPECT_EQ(launched_at({1, 4096, 40000}), (Names{"few", "few", "many"}));
+    EXPECT_TRUE(warnings.empty());
+  }
+}
+
 TEST_F(Tuner, AStandInMustBeQuickerAndRight) {
   range_on_a_gpu(1, 16, 1000);
   backend->for_layers[1].milliseconds = 50;
