@@ -32,4 +32,7 @@ std::span<const Family* const> families();
 /// The cost model's microseconds for a kernel that does next to nothing. Every tactic's cost includes it.
 constexpr double kLaunchCost = 1.5;
 
+/// Tensor cores truncate as they accumulate. Past this many terms, that error nears FP16's own rounding.
+constexpr int64_t kLongestTensorCoreSum = 1 << 15;
+
 }  // namespace camshaft::core::cuda

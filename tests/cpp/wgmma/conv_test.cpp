@@ -65,7 +65,8 @@ TEST(WgmmaConv, WeightsThatAreInputs) {
 
 TEST(WgmmaConv, Groups) {
   Layers n;
-  n.check({n.conv(n.input({2, 10, 10, 128}), 128, 3, 1, 32), n.conv(n.input({2, 10, 10, 60}), 150, 3, 2, 3)});
+  n.check({n.conv(n.input({1, 9, 9, 128}), 96, 3, 1, 2), n.conv(n.input({2, 10, 10, 128}), 128, 3, 1, 32),
+           n.conv(n.input({2, 10, 10, 60}), 150, 3, 2, 3)});
 }
 
 TEST(WgmmaConv, PatchesFromWideInput) {

@@ -65,6 +65,20 @@ void check_offset_rows(double offset, int64_t spread_divisor) {
 
 TEST(WgmmaNorm, RowsWithALargeMean) { check_offset_rows(12, 64); }
 
+TEST(WgmmaNorm, RowsThatAreFlatButForTheirLastBit) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    // Zeros and ones, picked from the input by an identity matrix, so that no row depends on how a sum is rounded.
+    Layers n(dtype);
+    Tensor identity(DType::f32, {256, 256});
+    for (size_t i = 0; i < 256; ++i) identity.as<float>()[i * 257] = 1;
+    const Value bits = ops::cast(n.b, n.input({70, 256}, DType::boolean), dtype);
+    const Value picked = ops::cast(n.b, ops::matmul(n.b, bits, n.b.constant(convert(identity, dtype))), DType::f32);
+    const double offset = dtype == DType::f16 ? 1500 : 200;
+    const Value y = norm(n, ops::cast(n.b, times_columns(n, picked, Opcode::add, offset, offset), dtype));
+    n.check({y, n.linear(y, 72)}, {{}}, "wgmma_norm");
+  }
+}
+
 TEST(WgmmaNorm, FlatRows) { check_offset_rows(3, int64_t{1} << 60); }
 
 TEST(NormWeights, CentredColumnsStillCancelAMeanOnceRoundedAtAnyGain) {

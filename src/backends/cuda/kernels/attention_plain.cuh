@@ -3,7 +3,7 @@
 // A warp has kWarpQueries queries. For each 32 keys, a lane first scores one key, and then sums its columns of the
 // values. tactics/attention.cpp defines the constants and `Parameters`.
 #pragma once
-#include "recipe.cuh"
+#include "attention_score.cuh"
 
 constexpr int kWarps = 4, kBlockQueries = kWarps * kWarpQueries;
 constexpr int kQuads = tiles_of(kDepth, 4), kColumns = tiles_of(kValueDepth, 32);
@@ -36,7 +36,19 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32) attention(const Parame
   f32 out[kWarpQueries][kColumns] = {}, total[kWarpQueries] = {}, largest[kWarpQueries];
   UNROLL
   for (f32& x : largest) x = lowest<f32>();
+  constexpr int kSpillKeys = 1024;
+  SpilledSums<f32, kWarpQueries * kColumns> spilled_out;
+  SpilledSums<f32, kWarpQueries> spilled_total;
+  f32 shrunk[kWarpQueries] = {};  // The factor by which the sums have been rescaled since they were last spilled.
+  const auto out_factor = [&](int i) { return shrunk[i / kColumns]; };
+  const auto total_factor = [&](int i) { return shrunk[i]; };
   for (int first_key = 0; first_key < end; first_key += 32) {
+    if (kManyKeys && first_key > 0 && first_key % kSpillKeys == 0) {
+      spilled_out.spill(out[0], first_key == kSpillKeys, out_factor);
+      spilled_total.spill(total, first_key == kSpillKeys, total_factor);
+      UNROLL
+      for (f32& factor : shrunk) factor = 1;
+    }
     __syncthreads();
     stage_rows<32, kKeyPitch>(rows, p.k, {batch, group, first_key, 0}, p.keys, kDepth);
     __syncthreads();
@@ -54,13 +66,14 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32) attention(const Parame
       const int query = first_query + first_row + r, key = first_key + lane;
       f32 score = lowest<f32>();
       if (query < p.queries && key < p.keys && !(kCausal && key > query + lead)) {
-        score = scores[r] * kScale + (kHasBias ? widen(*element(p.bias, {batch, head, query, key})) : 0.f);
+        score = biased_score(scores[r], kHasBias ? widen(*element(p.bias, {batch, head, query, key})) : 0.f);
       }
       const f32 next = fmaxf(largest[r], across_lanes<32>(score, Largest())), base = next == lowest<f32>() ? 0.f : next;
       const f32 shrink = expf(largest[r] - base), weight = expf(score - base);
       largest[r] = next, total[r] = total[r] * shrink + weight, weights[first_row + r][lane] = weight;
       UNROLL
       for (f32& x : out[r]) x *= shrink;
+      shrunk[r] *= shrink;
     }
     __syncthreads();
     stage_rows<32, kValuePitch>(rows, p.v, {batch, group, first_key, 0}, p.keys, kValueDepth);
@@ -77,15 +90,18 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32) attention(const Parame
       }
     }
   }
+  if (kManyKeys && end > kSpillKeys) {
+    spilled_out.restore(out[0], out_factor);
+    spilled_total.restore(total, total_factor);
+  }
 
   UNROLL
   for (int r = 0; r < kWarpQueries; ++r) {
-    const f32 sum = across_lanes<32>(total[r], Sum());
-    const f32 inverse = sum == 0.f && (kZeroMaskedRows || p.keys == 0) ? 0.f : 1.f / sum;
+    const RowDivisor divide(across_lanes<32>(total[r], Sum()), p.keys);
     UNROLL
     for (int c = 0; c < kColumns; ++c) {
       const At at = {batch, head, first_query + first_row + r, c * 32 + lane};
-      if (at.i2 < p.queries && at.i3 < kValueDepth) *element(p.out, at) = narrow<T>(out[r][c] * inverse);
+      if (at.i2 < p.queries && at.i3 < kValueDepth) *element(p.out, at) = narrow<T>(divide(out[r][c]));
     }
   }
 }

@@ -2,6 +2,7 @@
 //
 // Each of a block's kQueryWarps x kKeyWarps warps has kTiles x 16 queries, and kKeys of each step's keys.
 #pragma once
+#include "attention_score.cuh"
 #include "warp_mma.cuh"
 
 constexpr int kThreads = 32 * kQueryWarps * kKeyWarps;
@@ -30,13 +31,11 @@ using Biases = Vec<decltype(Parameters::bias)::Type, 2>[kTiles][kKeys / 8][2];
 
 /// The factor that takes weights relative to `from` to weights relative to `to`.
 DEVICE f32 rebase(f32 from, f32 to) { return fast_exp2(kScalesLate ? from - to : (from - to) * kLog2E); }
-DEVICE f32 weight_of(f32 score, f32 base) {
-  return kScalesLate ? fast_exp2(fmaf(score, kScale * kLog2E, -base)) : rebase(score, base);
+/// With `kScalesLate`, the score is still to be multiplied by `scale`.
+DEVICE f32 weight_of(f32 score, f32 scale, f32 base) {
+  return kScalesLate ? fast_exp2(fmaf(score, scale, -base)) : rebase(score, base);
 }
 DEVICE f32 base_for(f32 largest) { return largest == lowest<f32>() ? 0.f : largest; }
-DEVICE f32 inverse_of(const Parameters& p, f32 total) {
-  return total == 0.f && (kZeroMaskedRows || p.keys == 0) ? 0.f : fast_reciprocal(total);
-}
 /// How many keys `query` sees. It may be negative.
 DEVICE int keys_seen(const Parameters& p, int query) {
   return kCausal ? min(p.keys, query + p.keys - p.queries + 1) : p.keys;
@@ -77,15 +76,32 @@ DEVICE void bias_and_mask(Scores& scores, const Parameters& p, const Biases& bia
       UNROLL
       for (int i = 0; i < 4; ++i) {
         f32& score = scores[t][j][i];
-        if (!kScalesLate) score = kHasBias ? fmaf(score, kScale, widen(biases[t][j][i / 2].at[i % 2])) : score * kScale;
+        if (!kScalesLate) score = biased_score(score, kHasBias ? widen(biases[t][j][i / 2].at[i % 2]) : 0.f);
         if (kEdge && key + j * 8 + i % 2 >= keys_seen(p, query + t * 16 + i / 2 * 8)) score = lowest<f32>();
       }
     }
   }
 }
 
+/// A huge score's exact product with the scale lies so far below the rounded base that its weight would vanish. So
+/// where a warp meets one, this scales all scores now, rounded as the base is. It gives what is left to scale by.
+DEVICE f32 scale_if_huge(Scores& scores, const f32 (&largest)[kTiles][2]) {
+  constexpr f32 kLogScale = kScale * kLog2E, kHuge = 0x1p22f;
+  f32 magnitude = 0;
+  UNROLL
+  for (const auto& pair : largest) magnitude = fmaxf(magnitude, fmaxf(fabsf(pair[0]), fabsf(pair[1])));
+  if (!__any_sync(~0u, magnitude > kHuge)) return kLogScale;
+  UNROLL
+  for (auto& tile : scores) {
+    UNROLL
+    for (int i = 0; i < kKeys / 2; ++i) tile[i / 4][i % 4] = __fmul_ru(tile[i / 4][i % 4], kLogScale);
+  }
+  return 1.f;
+}
+
 /// Turns scores into weights, and rescales the sums so far to match. Only the first `live` keys matter.
 DEVICE void update_softmax(Running& sums, Scores& scores, int live) {
+  f32 row_largest[kTiles][2];
   UNROLL
   for (int t = 0; t < kTiles; ++t) {
     UNROLL
@@ -96,15 +112,25 @@ DEVICE void update_softmax(Running& sums, Scores& scores, int live) {
         largest = fmaxf(largest, fmaxf(scores[t][j][2 * half], scores[t][j][2 * half + 1]));
       }
       largest = across_lanes<4>(largest, Largest());
-      largest = fmaxf(sums.largest[t][half], kScalesLate ? __fmul_ru(largest, kScale * kLog2E) : largest);
-      const f32 base = base_for(largest), shrink = rebase(sums.largest[t][half], base);
+      if (kScalesLate) largest = __fmul_ru(largest, kScale * kLog2E);
+      row_largest[t][half] = fmaxf(sums.largest[t][half], largest);
+    }
+  }
+  const f32 scale = kScalesLate ? scale_if_huge(scores, row_largest) : 1.f;
+  UNROLL
+  for (int t = 0; t < kTiles; ++t) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const f32 largest = row_largest[t][half];
+      const f32 base = base_for(largest);
+      const f32 shrink = rebase(sums.largest[t][half], base);
       f32 total = sums.total[t][half] * shrink;
       UNROLL
       for (int j = 0; j < kKeys / 8; ++j) {
         if (j > 1 && j / 2 * 16 >= live) break;
         UNROLL
         for (int i = 2 * half; i < 2 * half + 2; ++i) {
-          const f32 weight = scores[t][j][i] = weight_of(scores[t][j][i], base);
+          const f32 weight = scores[t][j][i] = weight_of(scores[t][j][i], scale, base);
           // The product takes rounded weights. Over few keys that does not average out, so the total takes them too.
           total += kFewKeys ? widen(narrow<T>(weight)) : weight;
         }
@@ -115,6 +141,41 @@ DEVICE void update_softmax(Running& sums, Scores& scores, int live) {
     }
   }
 }
+
+/// The outer level of `Running`, for so many keys that the tensor cores' sums would drift. See sums.cuh.
+struct SpilledRunning {
+  /// Steps between spills.
+  static constexpr int kPeriod = 4096 / kKeys;
+  static constexpr int kTileSums = 2 * kValueTiles * 4;
+
+  SpilledSums<f32, kTiles * kTileSums> out;
+  SpilledSums<f32, kTiles * 2> total;
+  f32 largest[kTiles * 2];  ///< What the spilled weights are relative to.
+
+  DEVICE void spill(Running& sums, bool is_first) {
+    ROLLED for (int row = 0; is_first && row < kTiles * 2; ++row) largest[row] = lowest<f32>();
+    f32 shrink[kTiles * 2];
+    catch_up(shrink, sums);
+    out.spill(sums.out[0][0], is_first, [&](int i) { return shrink[i / kTileSums * 2 + i / 2 % 2]; });
+    total.spill(sums.total[0], is_first, [&](int row) { return shrink[row]; });
+  }
+
+  DEVICE void restore(Running& sums) {
+    f32 shrink[kTiles * 2];
+    catch_up(shrink, sums);
+    out.restore(sums.out[0][0], [&](int i) { return shrink[i / kTileSums * 2 + i / 2 % 2]; });
+    total.restore(sums.total[0], [&](int row) { return shrink[row]; });
+  }
+
+ private:
+  DEVICE void catch_up(f32 (&shrink)[kTiles * 2], const Running& sums) {
+    UNROLL
+    for (int row = 0; row < kTiles * 2; ++row) {
+      shrink[row] = rebase(largest[row], base_for(sums.largest[row / 2][row % 2]));
+      largest[row] = sums.largest[row / 2][row % 2];
+    }
+  }
+};
 
 /// The weights of keys `16 * j` on, as a left operand.
 DEVICE void pack_weights(u32 (&a)[4], const f32 (&weights)[kKeys / 8][4], int j) {

@@ -57,12 +57,12 @@ DEVICE void finish_alone(const Running& sums, const Parameters& p, Place place, 
   for (int t = 0; t < kTiles; ++t) {
     UNROLL
     for (int half = 0; half < 2; ++half) {
-      const f32 inverse = inverse_of(p, across_lanes<4>(sums.total[t][half], Sum()));
+      const RowDivisor divide(across_lanes<4>(sums.total[t][half], Sum()), p.keys);
       char* const row = rows + (t * 16 + half * 8 + lane / 4) * QueryRows::kPitch + lane % 4 * 4;
       UNROLL
       for (int d = 0; d < tiles_of(kValueDepth, 8); ++d) {
         const f32* const pair = sums.out[t][d] + 2 * half;
-        *(u32*)(row + d * 16) = narrow_pair<T>(pair[0] * inverse, pair[1] * inverse);
+        *(u32*)(row + d * 16) = narrow_pair<T>(divide(pair[0]), divide(pair[1]));
       }
     }
   }
@@ -107,8 +107,9 @@ DEVICE void finish_together(const Running& sums, const Parameters& p, Place plac
       UNROLL
       for (int i = 0; i < kRun; ++i) out[i] += weight * part.at[i];
     }
+    const RowDivisor divide(total, p.keys);
     UNROLL
-    for (f32& x : out) x *= inverse_of(p, total);
+    for (f32& x : out) x = divide(x);
     store_with_tail(p, {place.batch, place.head, place.first_query + query, piece * kRun}, narrow_all<T>(out));
   });
 }
@@ -147,7 +148,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) attentio
   UNROLL
   for (auto& largest : sums.largest) largest[0] = largest[1] = lowest<f32>();
   const u32 my_queries = queries + query_warp * kWarpQueries * QueryRows::kPitch + left_offset(QueryRows::kPitch);
-  _Pragma("unroll 1") for (int step = 0; step < steps; ++step) {
+  SpilledRunning spilled;
+  ROLLED for (int step = 0; step < steps; ++step) {
+    if (kManyKeys && step > 0 && step % spilled.kPeriod == 0) spilled.spill(sums, step == spilled.kPeriod);
     const int first_key = step * kStepKeys + key_warp * kKeys;
     const int query = first_query + lane / 4, key = first_key + lane % 4 * 2;
     const int live = team_query < p.queries ? keys_seen(p, team_query + kTeamQueries - 1) - first_key : 0;
@@ -177,6 +180,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) attentio
     }
     commit_copies();
   }
+  if (kManyKeys && steps > spilled.kPeriod) spilled.restore(sums);
 
   if constexpr (kKeyWarps == 1) {
     finish_alone(sums, p, {place.batch, place.head, first_query},

@@ -1,7 +1,7 @@
 // Reductions over the pixels of a channels-last tensor [images, rows, columns, channels]: global pooling, and the
 // statistics of group and instance norms.
 //
-// A block has kLanes pieces of kWidth channels, and walks one of kParts shares of the pixels in kSlices slices.
+// A block has kLanes pieces of kWidth channels, and walks one of `parts` shares of the pixels in kSlices slices.
 // tactics/channel_reduce.cpp defines the constants and `Parameters`.
 #pragma once
 #include "recipe.cuh"
@@ -36,7 +36,8 @@ struct Place {
   DEVICE explicit Place(const Parameters& p) {
     u32 index = blockIdx.x;
     first_channel = take_index(index, tiles_of(p.channels, kBlockChannels)) * kBlockChannels;
-    part = take_index(index, kParts), image = int(index);
+    part = take_index(index, p.parts);
+    image = int(index);
     channel = first_channel + threadIdx.x % kLanes * kWidth, slice = threadIdx.x / kLanes;
   }
 
@@ -44,24 +45,24 @@ struct Place {
   template <class Body>
   DEVICE void for_pixels(const Parameters& p, Body body) const {
     if (channel >= p.channels) return;
-    constexpr int kStep = kParts * kSlices;
+    const int step = p.parts * kSlices;
     prologue_type::Values<kWidth> values[kBatch];
     p.prologue.load_early(values[0], {0, 0, 0, channel});
     UNROLL
     for (auto& each : values) each = values[0];
-    for (int first = part * kSlices + slice; first < p.pixels; first += kBatch * kStep) {
+    for (int first = part * kSlices + slice; first < p.pixels; first += kBatch * step) {
       const auto at = [&](int i) {
-        const u32 pixel = first + i * kStep;
+        const u32 pixel = first + i * step;
         return p.columns == p.pixels ? At{image, 0, int(pixel), channel}
                                      : At{image, int(pixel / p.columns), int(pixel % p.columns), channel};
       };
       UNROLL
       for (int i = 0; i < kBatch; ++i) {
-        if (first + i * kStep < p.pixels) p.prologue.load_late(values[i], at(i));
+        if (first + i * step < p.pixels) p.prologue.load_late(values[i], at(i));
       }
       UNROLL
       for (int i = 0; i < kBatch; ++i) {
-        if (first + i * kStep >= p.pixels) break;
+        if (first + i * step >= p.pixels) break;
         f32 x[kWidth];
         UNROLL
         for (int j = 0; j < kWidth; ++j) x[j] = p.prologue.apply(0, values[i], j);
@@ -71,9 +72,9 @@ struct Place {
   }
 };
 
-/// The workspace holds kParts summaries for each image and channel, and then a norm's means and factors.
+/// The workspace holds `parts` summaries for each image and channel, and then a norm's means and factors.
 DEVICE Summary* parts_of(const Parameters& p, int image, int channel) {
-  return (Summary*)p.scratch + (i64(image) * p.channels + channel) * kParts;
+  return (Summary*)p.scratch + (i64(image) * p.channels + channel) * p.parts;
 }
 DEVICE float2* statistics_of(const Parameters& p, int image, int channel) {
   return (float2*)parts_of(p, p.images, 0) + i64(image) * p.channels + channel;
@@ -108,7 +109,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) summarise(const Parameter
   _Pragma("unroll 16") for (int s = 0; s < kSlices; ++s) {
     all.merge({slices[0][s][column], slices[kNorm][s][column], slices[2 * kNorm][s][column]});
   }
-  if (kNorm || kParts > 1) {
+  if (kNorm || p.parts > 1) {
     parts_of(p, place.image, channel)[place.part] = all;
   } else {
     store_reduced(p, {place.image, 0, 0, channel}, {}, all.value);
@@ -120,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) merge_parts(const Paramet
   const int lane = threadIdx.x % kMergeLanes;
   u32 index = blockIdx.x * (kThreads / kMergeLanes) + threadIdx.x / kMergeLanes;
   const int channel = take_index(index, p.channels / p.group) * p.group, image = int(index);
-  const int count = image < p.images ? p.group * kParts : 0;
+  const int count = image < p.images ? p.group * p.parts : 0;
   begin_kernel();
   Summary all;
   for (int first = lane; first < count; first += 8 * kMergeLanes) {

@@ -1,6 +1,7 @@
 // What every kernel includes. Sources are C++17, and functions are device functions by default.
 #pragma once
 #include "maths.cuh"
+#include "sums.cuh"
 #include "types.cuh"
 
 // A kernel may start before the one ahead of it has ended. Every block must wait before it reads an activation or

@@ -198,7 +198,49 @@ DEVICE void add_taps(f32 (&sums)[kStripRows][4], u32 from, const Vec<u32, kTapWo
   }
 }
 
-DEVICE void filter_segments(char* filtered, u32 hidden, const char* chunk, int first_segment, int first_channel) {
+/// Whether zero weights between groups may meet an infinity or NaN, and spread it to results that do not depend on it.
+/// A clamped expansion gives no infinity, and a projection spreads each NaN over its pixel anyway.
+constexpr bool kZerosMaySpread =
+    kGroupChannels < 8 && !(kExpands && kProjects && ExpandLayer::kHasLow && ExpandLayer::kHasHigh);
+/// Whether the projection's zero weights for channels past the end may meet an infinity.
+constexpr bool kSpareChannelsMaySpread =
+    kProjects && kHiddenChannels % kChunk != 0 && !(FilterLayer::kHasLow && FilterLayer::kHasHigh);
+
+/// Whether a bad value may have spread to this lane's sums for one segment, whose first row is `y`. It would reach all
+/// channels of every window that holds it, so one channel of enough windows to cover the strip shows it.
+DEVICE bool may_be_spoiled(const f32 (&sums)[kStripRows][4], int half, int y) {
+  constexpr bool kWindowsCover = kDilationRows == 1 && kTapRows >= kStrideRows && kTileRows % kStripRows == 0;
+  constexpr int kEvery = kWindowsCover ? kTapRows / kStrideRows : 1;
+  f32 probe = 0;
+  UNROLL
+  for (int r = 0; r < kStripRows; ++r) {
+    if ((r % kEvery == 0 || r + 1 == kStripRows) && (kWindowsCover || y + r < kTileRows)) probe += sums[r][2 * half];
+  }
+  return !is_finite(probe);
+}
+
+/// Adds to this lane's two channels of one pixel, without the tensor cores and so from their own groups alone.
+DEVICE void filter_own_groups(f32 (&pair)[4], const char* hidden, const char* chunk, int y, int x, int first_channel) {
+  constexpr int kPairs = tiles_of(kGroupChannels, 2);
+  ROLLED for (int i = 0; i < kTapRows * kTapColumns * kGroupChannels; ++i) {
+    const int tap = i / kGroupChannels;
+    const int member = i % kGroupChannels;
+    const int offset = hidden_offset(y * kStrideRows + tap / kTapColumns * kDilationRows,
+                                     x * kStrideColumns + tap % kTapColumns * kDilationColumns);
+    UNROLL
+    for (int j = 0; j < 2; ++j) {
+      const int channel = first_channel + threadIdx.x % 4 * 2 + j;
+      const int input = channel - channel % kGroupChannels + member;
+      const int word = (channel * kPairs + member / 2) * kTapWords + tap;
+      const f32 weight = widen(((const T*)(chunk + kTapsAt))[word * 2 + input % 2]);
+      pair[j] = fmaf(widen(((const T*)(hidden + offset))[input]), weight, pair[j]);
+    }
+  }
+}
+
+/// `is_spare` marks channels past the end.
+DEVICE void filter_segments(char* filtered, const char* hidden, const char* chunk, int first_segment, int first_channel,
+                            bool is_spare) {
   const int lane = threadIdx.x % 32;
   const Activation<FilterLayer> activation(chunk + kFilterConstantsAt, first_channel);
   f32 sums[kStripRows][4];
@@ -209,7 +251,8 @@ DEVICE void filter_segments(char* filtered, u32 hidden, const char* chunk, int f
   const int column = min(int(segment % kSegmentsAcross) * 8 + lane % 8, kTileColumns - 1);
   constexpr u32 kGroupPieces = tiles_of(kGroupChannels, 8),
                 kPairs = kGroupChannels >= 8 ? 4 : tiles_of(kGroupChannels, 2);
-  const u32 from = hidden + hidden_offset(segment / kSegmentsAcross * kStripRows * kStrideRows + lane / 16, 0) +
+  const u32 from = shared_address(hidden) +
+                   hidden_offset(segment / kSegmentsAcross * kStripRows * kStrideRows + lane / 16, 0) +
                    column * kPitch + first_channel / (8 * kGroupPieces) * kGroupPieces * 16;
   // Taps are packed as [piece][output channel][pair of its group's inputs], and then zeros for lanes outside the group.
   const bool in_group = lane % 4 / kPairs == lane / 8 / kPairs;
@@ -227,10 +270,20 @@ DEVICE void filter_segments(char* filtered, u32 hidden, const char* chunk, int f
     char* const to = filtered + (y * kTileColumns + x) * kPitch + first_channel * 2 + lane % 4 * 4;
     UNROLL
     for (int r = 0; r < kStripRows; ++r) {
-      const u32 pair = activation.finish(sums[r] + 2 * half);
+      const u32 pair = kSpareChannelsMaySpread && is_spare ? 0 : activation.finish(sums[r] + 2 * half);
       if (x < kTileColumns && y + r < kTileRows) *(u32*)(to + r * kTileColumns * kPitch) = pair;
     }
+    if constexpr (kZerosMaySpread) {
+      if (!may_be_spoiled(sums, half, y) || x >= kTileColumns || (kSpareChannelsMaySpread && is_spare)) continue;
+      ROLLED for (int r = 0; r < min(kStripRows, kTileRows - y); ++r) {
+        f32 exact[4];
+        activation.start(exact);
+        filter_own_groups(exact, hidden, chunk, y + r, x, first_channel);
+        *(u32*)(to + r * kTileColumns * kPitch) = activation.finish(exact);
+      }
+    }
   }
+  if constexpr (kZerosMaySpread) __syncwarp();
 }
 
 /// Whether a pixel of the tile lies inside the output, and where.
@@ -375,8 +428,9 @@ extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlo
       commit_copies();
     }
     share_out<tiles_of(kSegments, 2) * (kChunk / 8), kWarps>(warp, [&](u32 item) {
-      filter_segments(filtered, shared_address(hidden_of(step)), chunk, item / (kChunk / 8) * 2,
-                      item % (kChunk / 8) * 8);
+      const int channel = item % (kChunk / 8) * 8;
+      const bool is_spare = kHiddenChannels % kChunk != 0 && chunk_of(step) * kChunk + channel >= kHiddenChannels;
+      filter_segments(filtered, hidden_of(step), chunk, item / (kChunk / 8) * 2, channel, is_spare);
     });
     await_copies<(kStages > 1 ? kStages - 2 : 0)>();
     __syncthreads();

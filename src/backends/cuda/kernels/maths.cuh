@@ -17,6 +17,7 @@ template <class T> DEVICE T op_select(bool condition, T x, T y) { return conditi
 template <class T> DEVICE bool op_equal(T x, T y) { return x == y; }
 template <class T> DEVICE bool op_less(T x, T y) { return x < y; }
 template <class T> DEVICE bool op_less_equal(T x, T y) { return x <= y; }
+template <class T> DEVICE bool is_finite(T x) { return x > lowest<T>() && x < highest<T>(); }
 template <class T> DEVICE bool op_is_nan(T x) { return x != x; }
 template <class T> DEVICE bool op_is_inf(T x) { return is_float<T> && (x == highest<T>() || x == lowest<T>()); }
 

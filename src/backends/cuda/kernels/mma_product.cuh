@@ -145,8 +145,14 @@ class LeftLoader {
   const decltype(Parameters::a)::Type* starts_[kPasses];
 };
 
-/// Packed weights are [group][step][column][kStepBytes], padded with zeros to whole tiles. Otherwise `b` is a tensor
-/// whose last two axes are column and depth, or with kDepthMajor depth and column.
+/// The packed weights of a tile's first column. They are [group][step][column][kStepBytes], padded to whole tiles.
+DEVICE const char* packed_weights(const Parameters& p, const Place& place, int step) {
+  const int padded_columns = tiles_of(p.group_columns, kColumns) * kColumns;
+  const i64 steps_before = i64(place.group) * tiles_of(p.depth, kStepDepth) + step;
+  return p.weights + (steps_before * padded_columns + place.column) * kStepBytes;
+}
+
+/// Unless it is packed, `b` is a tensor whose last two axes are column and depth, or with kDepthMajor depth and column.
 DEVICE void fetch_right(u32 to, const Parameters& p, const Place& place, int step) {
   const At batch = place.locate(p, 0);
   if constexpr (kDepthMajor) {
@@ -156,14 +162,12 @@ DEVICE void fetch_right(u32 to, const Parameters& p, const Place& place, int ste
     });
     return;
   }
-  const i64 first_column =
-      (i64(place.group) * tiles_of(p.depth, kStepDepth) + step) * tiles_of(p.group_columns, kColumns) * kColumns +
-      place.column;
+  const char* const packed = packed_weights(p, place, step);
   share_tile<kColumns, kPieces, kThreads>(threadIdx.x, [&](int column, int piece) {
     const u32 cell = to + swizzled(threadIdx.x / kPieces, piece) + (column - threadIdx.x / kPieces) * kStepBytes;
     const At first = {batch.i0, batch.i1, place.column + column, step * kStepDepth + piece * kPieceSize};
     if constexpr (kPacked) {
-      copy_async(cell, p.weights + first_column * kStepBytes + (column * kStepBytes + piece * 16));
+      copy_async(cell, packed + (column * kStepBytes + piece * 16));
     } else if constexpr (decltype(p.b)::kWidth == kPieceSize) {
       copy_async(cell, element(p.b, first), first.i2 < p.group_columns && first.i3 < p.depth);
     } else {
@@ -238,6 +242,37 @@ struct Warp {
   }
 };
 
+/// One result of a convolution, from the channels of its own group alone. `column` counts within the tile.
+DEVICE f32 convolve_own_group(const Parameters& p, const Place& place, At at, int column) {
+  const int channels = p.channels / kMergedGroups;
+  const int first = (place.column + column) / (p.group_columns / kMergedGroups) * channels;
+  f32 sum = 0;
+  ROLLED for (int tap = 0; tap < kTapRows * kTapColumns; ++tap) {
+    const int y = at.i1 * kStrideRows - p.top + tap / kTapColumns * kDilationRows;
+    const int x = at.i2 * kStrideColumns - p.left + tap % kTapColumns * kDilationColumns;
+    if (u32(y) >= u32(p.in_rows) || u32(x) >= u32(p.in_columns)) continue;
+    ROLLED for (int channel = first; channel < first + channels; ++channel) {
+      const int depth = tap * p.channels + channel;
+      const B* const weights = (const B*)(packed_weights(p, place, depth / kStepDepth) + column * kStepBytes);
+      const f32 input = widen(*element(p.a, {at.i0, y, x, place.group * p.channels + channel}));
+      sum = fmaf(input, widen(weights[depth % kStepDepth]), sum);
+    }
+  }
+  return sum;
+}
+
+/// Merged groups have zero weights for each other's channels, which turn a neighbour's infinity or NaN into a NaN.
+DEVICE void recompute_nans(Acc (&total)[kOutputWidth], const Parameters& p, const Place& place, At at, int column) {
+  bool has_nan = false;
+  UNROLL
+  for (const Acc sum : total) has_nan |= sum != sum;
+  ROLLED for (int i = 0; has_nan && i < kOutputWidth; ++i) {
+    const f32 exact = convolve_own_group(p, place, at, column + i);
+    UNROLL
+    for (int j = 0; j < kOutputWidth; ++j) total[j] = j == i && total[j] != total[j] ? Acc(exact) : total[j];
+  }
+}
+
 /// Sums pass through shared memory as [depth slice][row][column], so that the epilogue moves whole pieces.
 DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Place& place, const Warp& warp) {
   constexpr int kPitch = kColumns + 8, kRuns = kColumns / kOutputWidth, kTurnRows = kThreads / kRuns;
@@ -281,6 +316,7 @@ DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Plac
       if (!find(first + i, at)) continue;
       Acc total[kOutputWidth];
       sum_parts<kDepthWarps>(total, parts + row_of(first + i) * kPitch + column, kRows * kPitch);
+      if constexpr (kMergedGroups > 1 && is_float<A>) recompute_nans(total, p, place, at, column);
       store_result(p.epilogue, values[i], p.out, at, total);
     }
   }
@@ -310,7 +346,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_prod
   }
 
   Sums sums = {};
-  _Pragma("unroll 1") for (int step = 0, stage = 0, spare = kStages - 1; step < steps; ++step) {
+  constexpr int kSpillSteps = 4096 / kStepDepth;
+  SpilledSums<Acc, kWarpRows * kWarpColumns / 32> spilled;
+  ROLLED for (int step = 0, stage = 0, spare = kStages - 1; step < steps; ++step) {
+    if (kLongSums && step > 0 && step % kSpillSteps == 0) spilled.spill(sums[0][0], step == kSpillSteps);
     const auto await = [] { await_copies<kStages - 2>(); };
     kHasPrologue ? left.transform(shared + stage * kStageBytes, p, step, await) : await();
     __syncthreads();
@@ -322,5 +361,6 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_prod
     });
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
   }
+  if (kLongSums && steps > kSpillSteps) spilled.restore(sums[0][0]);
   finish(sums, (Acc*)shared, p, place, warp);
 }

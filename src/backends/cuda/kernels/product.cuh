@@ -146,8 +146,9 @@ struct TileMover {
 
 /// A block computes a tile, and a thread `kRowQuads` by `kColumnQuads` squares of 4 by 4. With depth in several parts,
 /// the result's batches are numbered by part and then batch, and `SumOfParts` follows.
+/// With `kLong`, a part may be too deep for a plain sum.
 template <class Left, class Right, class Out, class Result, int kRows, int kColumns, int kRowQuads, int kColumnQuads,
-          bool kLeftAlongDepth, bool kRightAlongDepth>
+          bool kLeftAlongDepth, bool kRightAlongDepth, bool kLong>
 struct TiledProduct {
   using Acc = Wrapping<Wide<Result>>;
   static constexpr int kDown = kRows / kRowQuads / 4, kAcross = kColumns / kColumnQuads / 4, kThreads = kDown * kAcross;
@@ -176,8 +177,11 @@ struct TiledProduct {
     left_mover.fetch(left, begin, end);
     right_mover.fetch(right, begin, end);
     Acc acc[kRowQuads * 4][kColumnQuads * 4] = {};
+    constexpr int kSpillDepth = 512;
+    SpilledSums<Acc, kRowQuads * kColumnQuads * 16> spilled;
     int side = 0;
     for (Index k = begin; k < end; k += kTileDepth, side ^= 1) {
+      if (kLong && k > begin && (k - begin) % kSpillDepth == 0) spilled.spill(acc[0], k - begin == kSpillDepth);
       left_mover.put(left_tiles[side]);
       right_mover.put(right_tiles[side]);
       __syncthreads();
@@ -186,6 +190,7 @@ struct TiledProduct {
       UNROLL
       for (int d = 0; d < kTileDepth; ++d) accumulate(acc, &left_tiles[side][d][row], &right_tiles[side][d][column]);
     }
+    if (kLong && end - begin > kSpillDepth) spilled.restore(acc[0]);
 
     UNROLL
     for (int i = 0; i < kRowQuads * 4; ++i) {
@@ -226,20 +231,23 @@ struct SumOfParts {
   DEVICE void run() const {
     Index position = thread_number() * Out::width;
     if (position >= Index(count)) return;
-    Vec<Wide<Result>, Out::width> sums = {};
+    CompensatedSum<Wide<Result>> totals[Out::width] = {};
 #pragma unroll 4
     for (int part = 0; part < int(parts); ++part) {
       const auto partial = load_vector<Out::width>(partials + part * count + position);
       UNROLL
-      for (int e = 0; e < Out::width; ++e) sums.at[e] = op_add(sums.at[e], partial.at[e]);
+      for (int e = 0; e < Out::width; ++e) totals[e].add(partial.at[e]);
     }
+    Vec<Wide<Result>, Out::width> sums;
+    UNROLL
+    for (int e = 0; e < Out::width; ++e) sums.at[e] = totals[e].value;
     const Index column = columns.split(position), row = rows.split(position);
     out.store({position, row, column}, sums);
   }
 };
 
 /// A thread for each result, for convolutions whose groups are too narrow to fill a tile.
-template <class Left, class Right, class Out, class Result>
+template <class Left, class Right, class Out, class Result, bool kLong>
 struct DirectProduct {
   Left left;
   Right right;
@@ -254,7 +262,7 @@ struct DirectProduct {
     const Index column = columns.split(row), batch = batches.split(row);
     const auto left_row = left.row(batch, row);
     const auto right_row = right.row(batch, column);
-    Acc sum = 0;
+    CompensatedSum<Acc> sum = {};
 #pragma unroll 3
     for (Index k = 0; k < Index(depth); k += Left::width) {
       Vec<typename Left::Element, Left::width> a = {};
@@ -262,9 +270,16 @@ struct DirectProduct {
       left.load(left_row, k, a);
       right.load(right_row, k, b);
       UNROLL
-      for (int e = 0; e < Left::width; ++e) sum += Acc(widen(a.at[e])) * Acc(widen(b.at[e]));
+      for (int e = 0; e < Left::width; ++e) {
+        const Acc term = Acc(widen(a.at[e])) * Acc(widen(b.at[e]));
+        if constexpr (kLong) {
+          sum.add(term);
+        } else {
+          sum.value += term;
+        }
+      }
     }
-    out.store({batch, row, column}, Vec<Wide<Result>, 1>{Wide<Result>(sum)});
+    out.store({batch, row, column}, Vec<Wide<Result>, 1>{Wide<Result>(sum.value)});
   }
 };
 
@@ -288,7 +303,8 @@ struct Pooling {
     const auto row = image.row(channel, pixel);
     Vec<Acc, Out::width> acc;
     UNROLL
-    for (Acc& value : acc.at) value = kKind == kPoolMax ? lowest<Acc>() : Acc(0);
+    for (Acc& value : acc.at) value = lowest<Acc>();
+    CompensatedSum<Acc> sums[Out::width] = {};
     Index inside = 0;
 #pragma unroll 3
     for (Index tap = 0; tap < Index(taps); ++tap) {
@@ -298,13 +314,17 @@ struct Pooling {
       UNROLL
       for (int e = 0; e < Out::width; ++e) {
         const Acc x = widen(loaded.at[e]);
-        acc.at[e] = kKind == kPoolMax ? op_max(acc.at[e], x) : op_add(acc.at[e], x);
+        if constexpr (kKind == kPoolMax) {
+          acc.at[e] = op_max(acc.at[e], x);
+        } else {
+          sums[e].add(x);
+        }
       }
     }
     if constexpr (kKind != kPoolMax) {
       const Acc divisor = kKind == kPoolMean ? inside : image.padded_taps(row);
       UNROLL
-      for (Acc& value : acc.at) value = op_div(value, divisor);
+      for (int e = 0; e < Out::width; ++e) acc.at[e] = op_div(sums[e].value, divisor);
     }
     out.store({pixel, channel}, acc);
   }

@@ -100,24 +100,32 @@ struct Moments {
 /// A long row is shared among blocks: one launch writes each part's statistic, and the next merges them in fixed order.
 enum Stage { kWhole, kFirstOfTwo, kSecondOfTwo };
 
-/// `kLanes` threads share a row. With `kAcross`, neighbouring threads and a vector's elements take neighbouring rows.
-template <class In, class Out, class Statistic, int kThreads, int kLanes, int kWidth, bool kAcross, Stage kStage>
+/// `lanes` threads share a row. With `kAcross`, neighbouring threads and a vector's elements take neighbouring rows.
+/// `kLanes` is zero where the sizes are dynamic, and then each launch chooses `lanes` and `parts` for them.
+/// With `kLong`, a thread may have so many elements that it must gather them in batches.
+template <class In, class Out, class Statistic, int kThreads, int kLanes, int kWidth, bool kAcross, bool kLong,
+          Stage kStage>
 struct Reduction {
-  static constexpr int kSlots = kThreads / kLanes, kRowsEach = kAcross ? kWidth : 1, kRun = kWidth / kRowsEach;
+  static constexpr int kRowsEach = kAcross ? kWidth : 1, kRun = kWidth / kRowsEach;
   In in;
   Out out;
   Statistic* partials;
-  i64 rows, length, partial_count;
+  i64 rows, length, partial_count, lane_bits;
   Divisor parts;
   f64 epsilon;
 
+  DEVICE u32 lanes() const { return kLanes > 0 ? kLanes : 1u << int(lane_bits); }
+  DEVICE u32 slots() const { return kLanes > 0 ? kThreads / lanes() : kThreads >> int(lane_bits); }
+
   DEVICE void run() const {
-    const int lane = kAcross ? threadIdx.x / kSlots : threadIdx.x % kLanes;
-    const int slot = kAcross ? threadIdx.x % kSlots : threadIdx.x / kLanes;
+    const int lane = kAcross ? threadIdx.x / slots() : threadIdx.x % lanes();
+    const int slot = kAcross ? threadIdx.x % slots() : threadIdx.x / lanes();
     Index block = blockIdx.x;
-    const Index part = parts.split(block), row = (block * kSlots + slot) * kRowsEach;
+    const Index part = parts.split(block);
+    const Index row = (block * Index(slots()) + slot) * kRowsEach;
     const bool live = row < Index(rows);
-    const Index first = (part * kLanes + lane) * kRun, step = Index(parts.value) * kLanes * kRun;
+    const Index first = (part * Index(lanes()) + lane) * kRun;
+    const Index step = Index(parts.value) * Index(lanes()) * kRun;
 
     Statistic statistics[kWidth];
     UNROLL
@@ -128,7 +136,7 @@ struct Reduction {
     share(statistics);
     if (!live) return;
 
-    if constexpr (kStage == kFirstOfTwo) {
+    if (kStage == kFirstOfTwo && (kLanes > 0 || parts.value > 1)) {
       UNROLL
       for (int e = 0; e < kRowsEach; ++e) {
         if (lane == 0) partials[part * rows + row + e] = statistics[e];
@@ -145,26 +153,43 @@ struct Reduction {
 
   DEVICE void gather(Statistic (&statistics)[kWidth], Index row, int lane, Index first, Index step) const {
     if constexpr (kStage == kSecondOfTwo) {
-      for (int part = lane; part < int(partial_count); part += kLanes) {
+      for (int part = lane; part < int(partial_count); part += lanes()) {
         UNROLL
         for (int e = 0; e < kRowsEach; ++e) statistics[e].merge(partials[part * rows + row + e]);
       }
-    } else {
-#pragma unroll 4
-      for (Index position = first; position < Index(length); position += step) {
-        const auto x = in({row, position}, Vec<int, kWidth>{});
+    } else if constexpr (kLong) {
+      constexpr int kBatch = 128;
+      ROLLED for (; first < Index(length); first += kBatch * step) {
+        Statistic batch[kWidth];
         UNROLL
-        for (int e = 0; e < kWidth; ++e) statistics[e].add(x.at[e], position + e % kRun);
+        for (Statistic& statistic : batch) statistic = Statistic::none();
+        add_elements(batch, row, first, min(first + kBatch * step, Index(length)), step);
+        UNROLL
+        for (int e = 0; e < kWidth; ++e) statistics[e].merge(batch[e]);
       }
+    } else {
+      add_elements(statistics, row, first, Index(length), step);
+    }
+  }
+
+  DEVICE void add_elements(Statistic (&statistics)[kWidth], Index row, Index first, Index end, Index step) const {
+    constexpr int kInFlight = kWidth == 1 ? 8 : 4;
+#pragma unroll kInFlight
+    for (Index position = first; position < end; position += step) {
+      const auto x = in({row, position}, Vec<int, kWidth>{});
+      UNROLL
+      for (int e = 0; e < kWidth; ++e) statistics[e].add(x.at[e], position + e % kRun);
     }
   }
 
   /// Leaves every lane with the statistics of all.
-  static DEVICE void share(Statistic (&statistics)[kWidth]) {
+  DEVICE void share(Statistic (&statistics)[kWidth]) const {
     __shared__ Statistic exchange[kRowsEach][kThreads];
-    UNROLL
-    for (int distance = 1; distance < kLanes; distance *= 2) {
-      const int mask = kAcross ? distance * kSlots : distance, partner = threadIdx.x ^ mask;
+    constexpr int kUnrolled = kLanes > 0 ? 8 : 1;
+#pragma unroll kUnrolled
+    for (int distance = 1; distance < int(lanes()); distance *= 2) {
+      const int mask = kAcross ? distance * slots() : distance;
+      const int partner = threadIdx.x ^ mask;
       if (mask < 32) {
         UNROLL
         for (int e = 0; e < kRowsEach; ++e) statistics[e].merge(from_lane(statistics[e], partner % 32));
@@ -182,7 +207,8 @@ struct Reduction {
   template <int... kRow>
   DEVICE void map(const Statistic (&statistics)[kWidth], Index row, Index first, Index step, Sequence<kRow...>) const {
     const decltype(statistics[0].mapper(0, 0)) mappers[] = {statistics[kRow].mapper(length, epsilon)...};
-#pragma unroll 2
+    constexpr int kInFlight = kWidth == 1 ? 4 : 2;
+#pragma unroll kInFlight
     for (Index position = first; position < Index(length); position += step) {
       auto x = in({row, position}, Vec<int, kWidth>{});
       UNROLL

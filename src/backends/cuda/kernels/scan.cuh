@@ -27,23 +27,40 @@ struct TruePositions {
   DEVICE void whole_row(i64 count) const { total.store({}, {count}); }
 };
 
-/// `kLanes` threads, which are one, a warp or the block, take one part of a row. Where there are several parts, a first
-/// launch with `kTotalsOnly` gives each part's total.
-template <class In, class Out, bool kProduct, int kThreads, int kLanes, bool kTotalsOnly>
+/// The sum or product of the elements so far.
+template <class T, bool kProduct>
+struct Carry {
+  CompensatedSum<T> total = {T(kProduct), T(0)};
+
+  DEVICE T value() const { return total.value; }
+  DEVICE void include(T x) {
+    if constexpr (kProduct) {
+      total.value = op_mul(total.value, x);
+    } else {
+      total.add(x);
+    }
+  }
+};
+
+/// `lanes` threads, which are one, a warp or the block, take one part of a row. Where there are several parts, a first
+/// launch with `kTotalsOnly` gives each part's total. `kFixedLanes` is zero where each launch chooses `lanes`.
+template <class In, class Out, bool kProduct, int kThreads, int kFixedLanes, bool kTotalsOnly>
 struct Scan {
   using T = typename In::Result;
   In in;
   Out out;
   T* totals;
-  i64 rows, length, part_length;
+  i64 rows, length, part_length, lanes;
   Divisor parts;
 
   static DEVICE T combine(T x, T y) { return kProduct ? op_mul(x, y) : op_add(x, y); }
 
   /// Gives the total of the lanes before this one, and sets `all` to that of every lane.
+  template <int kLanes>
   static DEVICE T scan_lanes(T x, T& all) {
     const T none = T(kProduct);
-    if constexpr (kLanes == 1) return all = x, none;
+    all = x;
+    if constexpr (kLanes == 1) return none;
     const int lane = threadIdx.x % 32;
     UNROLL
     for (int distance = 1; distance < 32; distance *= 2) {
@@ -68,25 +85,40 @@ struct Scan {
     return before;
   }
 
-  DEVICE void run() const {
+  template <int kLanes>
+  DEVICE void scan_part() const {
     const int lane = threadIdx.x % kLanes;
     Index row = Index(blockIdx.x) * (kThreads / kLanes) + threadIdx.x / kLanes;
-    const Index part = parts.split(row), end = min((part + 1) * Index(part_length), Index(length));
+    const Index part = parts.split(row);
+    const Index end = min((part + 1) * Index(part_length), Index(length));
     if (row >= Index(rows)) return;
-    T carry = T(kProduct), all;
+    Carry<T, kProduct> carry;
+    T all;
     for (Index first = 0; !kTotalsOnly && first < part; first += kLanes) {
-      scan_lanes(first + lane < part ? totals[row * parts.value + first + lane] : T(kProduct), all);
-      carry = combine(carry, all);
+      scan_lanes<kLanes>(first + lane < part ? totals[row * parts.value + first + lane] : T(kProduct), all);
+      carry.include(all);
     }
     for (Index first = part * Index(part_length); first < end; first += kLanes) {
       const At at = {row, first + lane};
       const T x = first + lane < end ? in(at, Vec<int, 1>{}).at[0] : T(kProduct);
-      const T before = combine(carry, scan_lanes(x, all));
+      const T before = combine(carry.value(), scan_lanes<kLanes>(x, all));
       if (!kTotalsOnly && first + lane < end) out.element(at, before, combine(before, x), Index(length));
-      carry = combine(carry, all);
+      carry.include(all);
     }
     if (lane != 0) return;
-    if (kTotalsOnly) totals[row * parts.value + part] = carry;
-    if (!kTotalsOnly && part == parts.value - 1) out.whole_row(carry);
+    if (kTotalsOnly) totals[row * parts.value + part] = carry.value();
+    if (!kTotalsOnly && part == parts.value - 1) out.whole_row(carry.value());
+  }
+
+  DEVICE void run() const {
+    if constexpr (kFixedLanes > 0) {
+      scan_part<kFixedLanes>();
+    } else if (lanes == 1) {
+      scan_part<1>();
+    } else if (lanes == 32) {
+      scan_part<32>();
+    } else {
+      scan_part<kThreads>();
+    }
   }
 };

@@ -1,7 +1,8 @@
 // A norm of rows, done by the two products around it.
 //
 // The first adds up its part of each row as it finishes it. The second multiplies the raw rows by weights that hold the
-// norm's gain and centring, and scales each row of accumulators by the inverse deviation.
+// norm's gain and centring, and scales each row of accumulators by the inverse deviation. A row that is nearly flat is
+// centred and multiplied apart, without the tensor cores.
 // A thread has two rows, eight apart, and shares them with three neighbouring lanes.
 #pragma once
 #include "wgmma_epilogue.cuh"
@@ -63,16 +64,46 @@ struct RowSums {
   }
 };
 
+/// A row of the norm's input, as it was stored.
+template <class T>
+struct StoredRow {
+  const NormArgs& norm;
+  int row;
+
+  DEVICE const T* data() const { return static_cast<const T*>(norm.input) + i64(row) * norm.length; }
+  template <class Term>
+  DEVICE f32 mean_of(Term term) const {
+    f32 sum = 0;
+    ROLLED for (int i = 0; i < norm.length; ++i) sum += term(widen(data()[i]));
+    return sum / f32(norm.length);
+  }
+  /// Taken relative to the first element, so that a flat row has no deviation at all.
+  DEVICE f32 mean() const {
+    const f32 first = widen(data()[0]);
+    return norm.centers ? first + mean_of([&](f32 x) { return x - first; }) : 0.f;
+  }
+};
+
 struct RowStatistics {
   f32 mean, factor;
+  /// The mean dwarfs the deviation, so cancelling it in the weights would leave too much rounding error.
+  bool is_nearly_flat;
 
-  DEVICE RowStatistics(const NormArgs& norm, float2 sums) {
-    // A variance this far below the mean's square is rounding noise, and finer than 16 bits can store: the row is flat.
-    constexpr f32 kNoise = 0x1p-21f;
-    const f32 share = 1.f / f32(norm.length);
-    mean = norm.centers ? sums.x * share : 0.f;
-    const f32 variance = fmaf(-mean, mean, sums.y * share);
-    factor = variance <= kNoise * mean * mean ? 0.f : rsqrtf(variance + norm.epsilon);
+  template <class T>
+  DEVICE RowStatistics(const StoredRow<T>& stored, float2 sums) {
+    constexpr f32 kFlatness = is_same<T, f16> ? 0x1p-12f : 0x1p-8f;
+    // The sums were taken before the row was rounded, which may have overflowed.
+    constexpr f32 kOverflow = is_same<T, f16> ? 65504.f * 65504.f : 3e38f;
+    const f32 share = 1.f / f32(stored.norm.length);
+    mean = stored.norm.centers ? sums.x * share : 0.f;
+    f32 variance = fmaf(-mean, mean, sums.y * share);
+    is_nearly_flat = false;
+    if (variance < kFlatness * mean * mean || sums.y >= kOverflow) {
+      mean = stored.mean();
+      variance = stored.mean_of([&](f32 x) { return (x - mean) * (x - mean); });
+      is_nearly_flat = variance < kFlatness * mean * mean;
+    }
+    factor = rsqrtf(variance + stored.norm.epsilon);
   }
 };
 
@@ -107,8 +138,8 @@ DEVICE void prefetch_affine(const NormArgs& norm) {
   if (threadIdx.x * 16 < norm.length) asm volatile("prefetch.global.L2 [%0];" ::"l"(norm.affine + threadIdx.x * 32));
 }
 
-/// What to multiply the two rows' accumulators by. With `kStoresNorm`, it also stores their `part` of the norm's
-/// result.
+/// What to multiply the two rows' accumulators by, negated for a row that is nearly flat. With `kStoresNorm`, it also
+/// stores their `part` of the norm's result.
 template <class T>
 DEVICE void apply_norm(const NormArgs& norm, int first_row, int row_count, int part, f32 (&factors)[2]) {
   const int rows[2] = {min(first_row, row_count - 1), min(first_row + 8, row_count - 1)};
@@ -118,7 +149,8 @@ DEVICE void apply_norm(const NormArgs& norm, int first_row, int row_count, int p
   if (kStoresNorm && vector < end) piece.load(norm, rows, vector);
   RowSums sums;
   sums.load(norm, rows);
-  const RowStatistics statistics[2] = {{norm, sums.of_row[0]}, {norm, sums.of_row[1]}};
+  const RowStatistics statistics[2] = {{StoredRow<T>{norm, rows[0]}, sums.of_row[0]},
+                                       {StoredRow<T>{norm, rows[1]}, sums.of_row[1]}};
   ROLLED while (kStoresNorm && vector < end) {
     UNROLL
     for (int half = 0; half < 2; ++half) {
@@ -128,5 +160,7 @@ DEVICE void apply_norm(const NormArgs& norm, int first_row, int row_count, int p
   }
   __syncwarp();
   UNROLL
-  for (int half = 0; half < 2; ++half) factors[half] = statistics[half].factor * norm.unscale;
+  for (int half = 0; half < 2; ++half) {
+    factors[half] = statistics[half].factor * (statistics[half].is_nearly_flat ? -norm.unscale : norm.unscale);
+  }
 }

@@ -14,6 +14,7 @@
 //   kTapsAcross       with a halo, else 1
 //   kSources          2 sums two products
 //   kFollowerColumns  the width of a second product, which takes the finished tile from registers as its input
+//   kLongSums         the depth may be too long for the tensor cores to sum in one go
 //   kNormPart         its part in a norm before or after it
 //   First, Second     the epilogues of the product and of its follower, as `Fragment` types
 //   kThreads, kBlocks, kHelperRegisters, kRegisters, CLUSTER_SIZE
@@ -22,6 +23,8 @@
 #include "wgmma_pipeline.cuh"
 
 using Accumulators = Sum[kRowTiles][kColumns / 2];
+/// Sums that a thread has worked out by itself, for each of its rows. They live in local memory.
+using RowProducts = f32[2 * kRowTiles][kColumns / 4];
 
 /// A warpgroup that multiplies and finishes tiles.
 template <class Norm>
@@ -29,6 +32,7 @@ struct Consumer {
   const ProductArgs& p;
   const Norm& norm;
   const int group;
+  RowProducts& flat_rows;
   Ring inputs = input_ring(p), weights = weight_ring(p), slots = slot_ring(p, group);
   f32 row_factors[kRowTiles][2];
 
@@ -59,7 +63,7 @@ struct Consumer {
 
   /// A stage is released one step late, when the products that read it are known to have ended.
   /// A small tile's step takes as long as its instructions take to issue, so the loop is kept short.
-  DEVICE void multiply(Accumulators& acc, int loads) {
+  DEVICE void multiply_loads(Accumulators& acc, int loads, bool ends_tile) {
     // Left undefined, they would keep their registers from one tile to the next, and the norm's work would spill.
     if constexpr (kNormPart != NormPart::none) {
       UNROLL
@@ -94,18 +98,78 @@ struct Consumer {
       }
       used_inputs = inputs.empty();
     }
-    if (kPingPong) release(barrier(kTurn + (group ^ 1)));
+    if (kPingPong && ends_tile) release(barrier(kTurn + (group ^ 1)));
     wait_for_products<0>();
     UNROLL
     for (int t = 0; t < kRowTiles; ++t) pin(acc[t]);
     release_weights(used_weights);
     release(used_inputs);
-    if constexpr (kAppliesNorm) {
+  }
+
+  DEVICE void multiply(Accumulators& acc, int loads) {
+    if constexpr (kLongSums) {
+      constexpr int kSpillLoads = 4096 / kDepth;
+      SpilledSums<Sum, kRowTiles * kColumns / 2> spilled;
+      ROLLED for (int done = 0;; done += kSpillLoads) {
+        const bool ends_tile = loads - done <= kSpillLoads;
+        multiply_loads(acc, min(loads - done, kSpillLoads), ends_tile);
+        if (ends_tile) break;
+        spilled.spill(acc[0], done == 0);
+      }
+      if (loads > kSpillLoads) spilled.restore(acc[0]);
+    } else {
+      multiply_loads(acc, loads, true);
+    }
+    if constexpr (kAppliesNorm) normalise(acc);
+  }
+
+  /// A bit for each of this thread's rows that is nearly flat.
+  DEVICE u32 flat_row_bits() const {
+    u32 bits = 0;
+    UNROLL
+    for (int i = 0; i < 2 * kRowTiles; ++i) bits |= u32(row_factors[i / 2][i % 2] < 0) << i;
+    return bits;
+  }
+
+  /// Fills `flat_rows` with this block's share of the depth, for those rows. It runs while no accumulator is live.
+  DEVICE void multiply_flat_rows(Tile tile, int row_count) {
+    const u32 bits = flat_row_bits();
+    ROLLED for (int i = 0; bits >> i != 0; ++i) {
+      if ((bits >> i & 1) == 0) continue;
+      const StoredRow<Element> stored{norm, min(row_in(tile, i / 2) + i % 2 * 8, row_count - 1)};
+      const f32 mean = stored.mean();
+      const int end = min(first_load(p, 1) * kDepth, norm.length);
+      ROLLED for (int j = 0; j < kColumns / 4; ++j) {
+        const u32 column_start = (tile.column + j / 2 * 8 + lane_index() % 4 * 2 + j % 2) * kRowBytes;
+        const u32 swizzle = column_start >> 3 & (kRowBytes - 16);
+        f32 sum = 0;
+        ROLLED for (int k = first_load(p, 0) * kDepth; k < end; ++k) {
+          const char* const step = p.weights + i64(k / kDepth) * p.padded_columns * kRowBytes;
+          const Element weight = *(const Element*)(step + column_start + (k % kDepth * sizeof(Element) ^ swizzle));
+          sum = fmaf(widen(stored.data()[k]) - mean, widen(weight), sum);
+        }
+        flat_rows[i][j] = sum;
+      }
+    }
+    __syncwarp();
+  }
+
+  DEVICE void normalise(Accumulators& acc) const {
+    if (__any_sync(~0u, flat_row_bits() != 0)) {
       UNROLL
       for (int t = 0; t < kRowTiles; ++t) {
         UNROLL
-        for (int i = 0; i < kColumns / 2; ++i) acc[t][i] *= row_factors[t][i / 2 % 2];
+        for (int i = 0; i < kColumns / 2; ++i) {
+          const int half = i / 2 % 2;
+          if (row_factors[t][half] < 0) acc[t][i] = flat_rows[2 * t + half][i / 4 * 2 + i % 2];
+        }
       }
+    }
+    __syncwarp();
+    UNROLL
+    for (int t = 0; t < kRowTiles; ++t) {
+      UNROLL
+      for (int i = 0; i < kColumns / 2; ++i) acc[t][i] *= fabsf(row_factors[t][i / 2 % 2]);
     }
   }
 
@@ -241,6 +305,7 @@ struct Consumer {
         UNROLL
         for (int t = 0; t < kRowTiles; ++t)
           apply_norm<Element>(norm, row_in(tile, t), first.rows, part_of(tile), row_factors[t]);
+        multiply_flat_rows(tile, first.rows);
       }
       if (kPingPong && round > 0) barrier(kTurn + group).wait((round - 1) / 2 % 2);
       if constexpr (kHasFollower) {
@@ -292,7 +357,8 @@ extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads, kBlocks) void wgm
     if (kMulticast > 1) sync_cluster();
   } else {
     if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-    Consumer<Norm>{p, norm, kGroups > 1 ? warp / 4 : 0}.run<First>(first, second);
+    RowProducts flat_rows;
+    Consumer<Norm>{p, norm, kGroups > 1 ? warp / 4 : 0, flat_rows}.run<First>(first, second);
     // No block leaves with its signals still on their way: each loader arrives only once it has them all.
     if (kMulticast > 1) sync_cluster();
   }

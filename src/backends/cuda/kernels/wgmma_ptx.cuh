@@ -3,7 +3,6 @@
 #include "common.cuh"
 
 /// For loops of a run-time length, whose unrolled code would cost more to fetch than it saves.
-#define ROLLED _Pragma("unroll 1")
 
 template <class To, class From>
 DEVICE To convert(From x) {

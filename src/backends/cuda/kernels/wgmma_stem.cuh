@@ -2,8 +2,9 @@
 //
 // A block copies its patch of the image into shared memory, padding pixels so that neighbouring windows start 16 bytes
 // apart. That is the row pitch of wgmma's unswizzled layout, so overlapping descriptors read the windows in place.
-// Zero weights pad each row of taps, so a NaN or infinity in the image also reaches a window that ends just short of
-// it. The weights take the 64-row side, in registers. The generated text before this file defines:
+// Zero weights pad each row of taps, and would bring a NaN or infinity into a window that ends just short of it, so a
+// patch that holds one is convolved without the tensor cores. The weights take the 64-row side, in registers. The
+// generated text before this file defines:
 //
 //   From, Element   the input's type and the weights', with a `wgmma` overload
 //   kWidth          the output pixels of one row that a block convolves
@@ -11,7 +12,7 @@
 //   kRun            the neighbouring pixels that one load for each channel brings
 //   kInterleaving   the channels' stride, 1 or -1, if those loads hold whole pixels, and otherwise 0
 //   Prologue        what is done to the image, with kChannelOperands constants, if kHasPrologue
-//   kChannels, kTapsDown, kStepsAcross, kPools, kColumnOperands, Maths, Result
+//   kChannels, kTapsDown, kTapsAcross, kStepsAcross, kPools, kColumnOperands, Maths, Result
 #pragma once
 #include "wgmma_ptx.cuh"
 //
@@ -22,6 +23,7 @@ using Padded = Vec<Element, 8 / kStride>;
 constexpr int kSteps = kTapsDown * kStepsAcross, kFragments = kWidth / 8;
 constexpr int kPitchBytes = (kWidth - 1) * 16 + kStepsAcross * 32, kPitch = kPitchBytes / sizeof(Padded);
 constexpr int kStoredWidth = kPools ? kWidth / 2 - 1 : kWidth;
+constexpr bool kZerosMaySpread = is_float<From> && kTapsAcross * sizeof(Padded) < kStepsAcross * 32;
 // A pair of results is a word, in which 8-bit integers take 16 bits each.
 constexpr u32 kLowestPair = is_same<Result, f16> ? 0xfc00fc00 : is_same<Result, bf16> ? 0xff80ff80 : 0x80008000;
 
@@ -37,11 +39,26 @@ DEVICE Element prepare(const StemArgs& p, From value, int channel, bool is_insid
   }
 }
 
+/// Leaves a NaN in `probe`, a pair of elements, if `pixel` holds an infinity or NaN.
+DEVICE void probe_pixel(u32& probe, const Padded& pixel) {
+  const auto words = as<Vec<u32, sizeof(Padded) / 4>>(pixel);
+  UNROLL
+  for (int i = 0; i < (kChannels + 1) / 2; ++i) {
+    if constexpr (is_same<Element, f16>) {
+      asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(probe) : "r"(words.at[i]), "r"(0));
+    } else {
+      asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(probe) : "r"(words.at[i]), "r"(0));
+    }
+  }
+}
+
 /// Each thread reads runs of `kRun` pixels from each channel, several runs at a time.
-DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) {
+/// Gives whether the tensor cores may convolve the patch.
+DEVICE bool load_patch(const StemArgs& p, const From* image, int top, int left) {
   constexpr int kInFlight = kRun > 1 ? 2 : 8;
   constexpr int kRuns = (kPitch + 2 * (kRun - 1)) / kRun;
   const int runs = p.input_rows * kRuns, skipped = left & (kRun - 1);
+  u32 probe = 0;
   ROLLED for (u32 first = threadIdx.x; first < runs; first += kInFlight * kStemThreads) {
     Vec<From, kRun> values[kInFlight][kChannels] = {};
     bool is_inside[kInFlight];
@@ -71,11 +88,14 @@ DEVICE void load_patch(const StemArgs& p, const From* image, int top, int left) 
         const From value = values[i / kRun][place / kRun].at[place % kRun];
         pixel.at[c] = prepare(p, value, c, is_inside[i / kRun], Indices<kChannelOperands>{});
       }
+      if (kZerosMaySpread) probe_pixel(probe, pixel);
       if (run < runs && across < kPitch) store_vector(patch[run / kRuns * kPitch + across].at, pixel);
     }
   }
   fence_async_reads();
+  if (kZerosMaySpread) return __syncthreads_and(probe == 0);
   __syncthreads();
+  return true;
 }
 
 DEVICE u32 max_pair(u32 a, u32 b) {
@@ -115,10 +135,30 @@ struct Filter {
                          is_signed_integer<Result> ? 0x9180 : 0x4140);
   }
 
-  /// Gives both channels of two neighbouring pixels in every eight.
-  DEVICE void convolve(int patch_row, u32 (&pixels)[kFragments][2]) const {
+  /// What `multiply` gives, from each window's own taps alone. `fragments` are the weights of this tile of channels.
+  static DEVICE void multiply_exactly(f32 (&acc)[kWidth / 2], int patch_row, const Element* fragments) {
+    f32 sums[kWidth / 2];
+    ROLLED for (int i = 0; i < kWidth / 2; ++i) {
+      const int pixel = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
+      f32 sum = 0;
+      ROLLED for (int term = 0; term < kTapsDown * kTapsAcross * kChannels; ++term) {
+        const int channel = term % kChannels;
+        const int across = term / kChannels % kTapsAcross;
+        const int down = term / (kChannels * kTapsAcross);
+        // The layout of `pack_fragments` on the host.
+        const int depth = across * (8 / kStride) + channel;
+        const int thread = (down * kStepsAcross + depth / 16) * kStemThreads + threadIdx.x / 4 * 4 + depth % 8 / 2;
+        const f32 weight = widen(fragments[thread * 8 + depth % 16 / 8 * 4 + i / 2 % 2 * 2 + depth % 2]);
+        sum = fmaf(widen(patch[(patch_row + down) * kPitch + pixel * kStride + across].at[channel]), weight, sum);
+      }
+      sums[i] = sum;
+    }
+    UNROLL
+    for (int i = 0; i < kWidth / 2; ++i) acc[i] = sums[i];
+  }
+
+  DEVICE void multiply(f32 (&acc)[kWidth / 2], int patch_row) const {
     const u64 windows = swizzled_operand<16>(shared_address(patch + patch_row * kPitch));
-    f32 acc[kWidth / 2];
     begin_products();
     UNROLL
     for (int step = 0; step < kSteps; ++step) {
@@ -127,6 +167,10 @@ struct Filter {
     commit_products();
     wait_for_products<0>();
     pin(acc);
+  }
+
+  /// Gives both channels of two neighbouring pixels in every eight.
+  DEVICE void finish_row(const f32 (&acc)[kWidth / 2], u32 (&pixels)[kFragments][2]) const {
     UNROLL
     for (int j = 0; j < kFragments; ++j) {
       UNROLL
@@ -161,8 +205,9 @@ extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(c
   filter.load(p, column_tile, pair);
   if (threadIdx.x == 0) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
   begin_kernel();
-  load_patch(p, static_cast<const From*>(p.input) + image * p.image_stride, convolved_top * p.stride_down - p.before[1],
-             convolved_left * kStride - p.before[0]);
+  const bool is_finite_patch =
+      load_patch(p, static_cast<const From*>(p.input) + image * p.image_stride,
+                 convolved_top * p.stride_down - p.before[1], convolved_left * kStride - p.before[0]);
 
   const int width = column < p.columns ? min(kStoredWidth, p.stored[0] - left) : 0;
   Result* const corner = static_cast<Result*>(p.output) + image * p.output_image_stride + top * p.output_row_stride +
@@ -172,9 +217,11 @@ extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(c
     Result* const at = corner + row * p.output_row_stride + across * p.output_pixel_stride;
     if (across < width) *reinterpret_cast<Pair*>(at) = sizeof(Result) == 2 ? value : permute_bytes(value, 0x20);
   };
-  u32 pixels[kFragments][2], best[kFragments] = {};
-  ROLLED for (int row = 0; row < (kPools ? 2 * rows + 1 : rows); ++row) {
-    filter.convolve(row * p.stride_down, pixels);
+  const int convolved_rows = kPools ? 2 * rows + 1 : rows;
+  u32 best[kFragments] = {};
+  const auto store_row = [&](int row, const f32(&acc)[kWidth / 2]) {
+    u32 pixels[kFragments][2];
+    filter.finish_row(acc, pixels);
     if constexpr (kPools) {
       u32 pooled[kFragments];
       // A row outside the convolution's output is pooled as if all its pixels were.
@@ -189,5 +236,19 @@ extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(c
       UNROLL
       for (int j = 0; j < kFragments * 2; ++j) store(row, j / 2 * 8 + quad * 2 + j % 2, pixels[j / 2][j % 2]);
     }
+  };
+  if (is_finite_patch) {
+    ROLLED for (int row = 0; row < convolved_rows; ++row) {
+      f32 acc[kWidth / 2];
+      filter.multiply(acc, row * p.stride_down);
+      store_row(row, acc);
+    }
+    return;
+  }
+  const Element* const fragments = static_cast<const Element*>(p.weights) + column_tile * kSteps * kStemThreads * 8;
+  ROLLED for (int row = 0; row < convolved_rows; ++row) {
+    f32 acc[kWidth / 2];
+    Filter::multiply_exactly(acc, row * p.stride_down, fragments);
+    store_row(row, acc);
   }
 }

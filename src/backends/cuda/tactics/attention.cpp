@@ -1,5 +1,6 @@
 // Fused attention: on tensor cores (kernels/attention_tiles.cuh), and the plain form (kernels/attention_plain.cuh).
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "backends/cuda/tactics/tail.h"
@@ -54,7 +55,10 @@ Recipe common_recipe(const Tailed& layer, std::string skeleton) {
   recipe.define("kValueDepth", sizes.value_depth);
   recipe.define("kCausal", attention.causal);
   recipe.define("kZeroMaskedRows", attention.zero_masked_rows);
+  recipe.define("kZeroNanRows", attention.zero_nan_rows);
   recipe.define("kHasBias", has_bias);
+  recipe.define("kHasMaskLevel", attention.has_mask_level());
+  recipe.define("kMaskLevelBits", std::bit_cast<int32_t>(static_cast<float>(attention.mask_level)));
   recipe.define_real("kScale", attention.scale);
   recipe.input("q", operands[0]);
   recipe.input("k", operands[1]);
@@ -83,6 +87,7 @@ Recipe plain_recipe(const Problem& problem, const Tactic& /*tactic*/, const Targ
   const int warp_queries = std::max(sizes.depth, sizes.value_depth) > 128 ? 2 : 8;
   Recipe recipe = common_recipe({problem}, "attention_plain.cuh");
   recipe.define("kWarpQueries", warp_queries);
+  recipe.define("kManyKeys", sizes.keys.upper() > 2048);
   recipe.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, 4 * warp_queries), 128});
   return recipe;
 }
@@ -182,6 +187,7 @@ Recipe mma_recipe(const Problem& whole, const Tactic& tactic, const Target& targ
   recipe.define("kKeys", tiling.keys);
   recipe.define("kStages", tiling.stages);
   recipe.define("kFewKeys", sizes.keys.upper() <= 32);
+  recipe.define("kManyKeys", sizes.keys.upper() > kLongestTensorCoreSum);
   recipe.define("kResidentBlocks", tiling.resident_blocks(problem, target));
   recipe.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, tiling.block_queries()), tiling.threads(),
                     tiling.shared_bytes(sizes)});

@@ -15,9 +15,12 @@ using Kind = ops::Reduce::Kind;
 constexpr int kThreads = 256;
 /// Loads that a thread has in flight.
 constexpr int kBatch = 8;
+constexpr int kMostParts = 512;
 
 struct Knobs {
-  int lanes, parts;
+  int lanes;
+  /// Zero where the number of pixels is dynamic, and then each launch aims for `wanted_blocks`.
+  int parts, wanted_blocks;
 };
 
 struct Channels {
@@ -27,13 +30,19 @@ struct Channels {
   const Dim& images() const { return reduction.shape[0]; }
   Dim pixels() const { return reduction.shape[1] * reduction.shape[2]; }
   const Dim& count() const { return reduction.shape[3]; }
+  Dim tiles(const Knobs& knobs) const { return images() * ceil_div(count(), knobs.lanes * reduction.width()); }
+  /// How many blocks share one tile's pixels.
+  Dim parts(const Knobs& knobs) const {
+    if (knobs.parts > 0) return knobs.parts;
+    // A wide group takes long to merge, so each of its parts must be worth more.
+    const Dim worthwhile = floor_div(pixels(), ceil_div(group, 16) * (kThreads / knobs.lanes * kBatch));
+    return max(min(min(ceil_div(Dim(knobs.wanted_blocks), tiles(knobs)), worthwhile), kMostParts), 1);
+  }
+  Dim blocks(const Knobs& knobs) const { return tiles(knobs) * parts(knobs); }
   /// How many lanes merge one group's parts.
   int merge_lanes(const Knobs& knobs) const {
-    return static_cast<int>(
-        std::bit_floor(std::clamp<uint64_t>(std::min<int64_t>(group.upper(), 256) * knobs.parts / 4, 1, 32)));
-  }
-  Dim blocks(const Knobs& knobs) const {
-    return images() * ceil_div(count(), knobs.lanes * reduction.width()) * knobs.parts;
+    const int64_t summaries = std::min<int64_t>(group.upper(), 256) * (knobs.parts > 0 ? knobs.parts : kMostParts);
+    return static_cast<int>(std::bit_floor(std::clamp<uint64_t>(summaries / 4, 1, 32)));
   }
 };
 
@@ -60,30 +69,41 @@ std::optional<Channels> as_channels(const Problem& problem) {
   return Channels{std::move(*reduction), group};
 }
 
+double cost_of(const Problem& problem, const Channels& channels, const Knobs& knobs, Symbols symbols,
+               const Target& target) {
+  const bool is_norm = problem.op.is<ops::Norm>();
+  const int slices = kThreads / knobs.lanes;
+  const int64_t parts = channels.parts(knobs).eval(symbols);
+  const int64_t blocks = channels.blocks(knobs).eval(symbols);
+  const int64_t waves = ceil_div(blocks, 4 * target.multiprocessors);
+  const double memory = problem.bytes(symbols) / target.bytes_per_microsecond * (is_norm ? 1.5 : 1);
+  const int64_t trips = ceil_div(channels.pixels().eval(symbols), parts * slices * kBatch) * (is_norm ? 2 : 1);
+  const double latency = waves * (0.7 * trips + slices * (is_norm ? 0.02 : 0.004));
+  const double idle = std::max(1., 0.5 * target.multiprocessors / std::max<int64_t>(blocks, 1));
+  const double merged = static_cast<double>(channels.group.eval(symbols) * parts);
+  const double summaries = 32. * parts * (channels.images() * channels.count()).eval(symbols);
+  const double merging = kLaunchCost + 0.6 * std::ceil(merged / 256) + 2 * summaries / target.bytes_per_microsecond;
+  const double launches = (is_norm ? 2 : 1) * kLaunchCost + (is_norm || parts > 1 ? merging : 0);
+  return launches + std::max(latency, memory * idle) + latency / 4 + memory / knobs.lanes / 2;
+}
+
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
   const std::optional<Channels> channels = as_channels(problem);
   if (!channels) return {};
-  const bool is_norm = problem.op.is<ops::Norm>();
   const int64_t pieces = ceil_div(channels->count().eval(symbols), channels->reduction.width());
-  const int64_t pixels = channels->pixels().eval(symbols);
-  const double memory = problem.bytes(symbols) / target.bytes_per_microsecond * (is_norm ? 1.5 : 1);
   std::vector<Tactic> tactics;
+  const auto add = [&](const Knobs& knobs, std::string variant) {
+    tactics.push_back(tactic_with(knobs, std::move(variant), cost_of(problem, *channels, knobs, symbols, target)));
+  };
   for (const int lanes : {2, 4, 8, 16, 32}) {
     if (lanes > 2 && lanes >= 2 * pieces) break;
-    const int slices = kThreads / lanes;
-    for (int parts = 1; parts <= 512 && (parts == 1 || parts * slices * 2 <= pixels); parts *= 2) {
-      const int64_t blocks = channels->blocks({lanes, parts}).eval(symbols);
-      const int64_t waves = ceil_div(blocks, 4 * target.multiprocessors);
-      const double trips = static_cast<double>(ceil_div(pixels, parts * slices * kBatch)) * (is_norm ? 2 : 1);
-      const double latency = waves * (0.7 * trips + slices * (is_norm ? 0.02 : 0.004));
-      const double idle = std::max(1., 0.5 * target.multiprocessors / std::max<int64_t>(blocks, 1));
-      const double merged = static_cast<double>(channels->group.eval(symbols) * parts);
-      const double summaries = 32. * parts * (channels->images() * channels->count()).eval(symbols);
-      const double merging = kLaunchCost + 0.6 * std::ceil(merged / 256) + 2 * summaries / target.bytes_per_microsecond;
-      const double launches = (is_norm ? 2 : 1) * kLaunchCost + (is_norm || parts > 1 ? merging : 0);
-      tactics.push_back(tactic_with(Knobs{lanes, parts}, fmt::format("lanes{}_parts{}", lanes, parts),
-                                    launches + std::max(latency, memory * idle) + latency / 4 + memory / lanes / 2));
+    if (!channels->pixels().is_static()) {
+      add({lanes, 0, 4 * target.multiprocessors}, fmt::format("lanes{}_adaptive", lanes));
+      continue;
     }
+    const int64_t most_parts = std::clamp<int64_t>(channels->pixels().value() / (kThreads / lanes * 2), 1, kMostParts);
+    for (int parts = 1; parts <= most_parts; parts *= 2)
+      add({lanes, parts}, fmt::format("lanes{}_parts{}", lanes, parts));
   }
   return cheapest(std::move(tactics), 4);
 }
@@ -93,12 +113,12 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*targ
   const Channels channels = as_channels(problem).value();
   const auto* norm = problem.op.as<ops::Norm>();
   const Kind kind = norm != nullptr ? Kind::sum : problem.op.as<ops::Reduce>()->kind;
-  const bool merges = norm != nullptr || knobs.parts > 1;
+  const Dim parts = channels.parts(knobs);
+  const Dim merges = norm != nullptr ? Dim(1) : is_at_most(2, parts);
   Recipe recipe("channel_reduce.cuh");
   recipe.define("kThreads", kThreads);
   recipe.define("kBatch", norm != nullptr || problem.inputs.size() > 2 ? kBatch / 2 : kBatch);
   recipe.define("kLanes", knobs.lanes);
-  recipe.define("kParts", knobs.parts);
   recipe.define("kMergeLanes", channels.merge_lanes(knobs));
   recipe.define("kWidth", channels.reduction.width());
   recipe.define("kMean", kind == Kind::mean);
@@ -114,12 +134,12 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*targ
   recipe.size("columns", channels.reduction.shape[2]);
   recipe.size("channels", channels.count());
   recipe.size("group", channels.group);
+  recipe.size("parts", parts);
   const Dim columns = channels.images() * channels.count();
-  recipe.workspace("scratch", merges ? columns * (16 * knobs.parts + 8) : 0);
+  recipe.workspace("scratch", merges * columns * (parts * 16 + 8));
   recipe.add_stage({"summarise", channels.blocks(knobs), kThreads});
-  if (merges)
-    recipe.add_stage({"merge_parts",
-                      ceil_div(floor_div(columns, channels.group), kThreads / channels.merge_lanes(knobs)), kThreads});
+  const Dim merging_blocks = ceil_div(floor_div(columns, channels.group), kThreads / channels.merge_lanes(knobs));
+  if (merges != 0) recipe.add_stage({"merge_parts", merges * merging_blocks, kThreads});
   if (norm != nullptr) recipe.add_stage({"normalise", channels.blocks(knobs), kThreads});
   return recipe;
 }

@@ -192,7 +192,7 @@ Tensor DepthwiseChain::pack(const Chunk& chunk, std::span<const Tensor* const> c
   Tensor packed(DType::u8, {ceil_div(hidden, chunk.channels), chunk.bytes});
   for (int first = 0; first < hidden; first += chunk.channels) {
     char* const base = static_cast<char*>(packed.data()) + int64_t{first} / chunk.channels * chunk.bytes;
-    // Channels past the end repeat the last 8, so they are finite wherever those are. The projection drops them.
+    // Channels past the end repeat the last 8. The projection drops them.
     const auto channel = [&](int c) { return first + c < hidden ? first + c : hidden - 8 + c % 8; };
     pack_fragments(reinterpret_cast<uint16_t*>(base), inputs, chunk.channels,
                    [&](int d, int c) { return d < inputs ? bits(expansion, channel(c) * inputs + d) : 0; });

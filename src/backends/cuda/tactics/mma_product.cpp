@@ -251,6 +251,8 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
       {"kStepBytes", tiling.step_bytes},
       {"kStages", tiling.stages},
       {"kResidentBlocks", tiling.resident(product, target)},
+      {"kMergedGroups", product.merged},
+      {"kLongSums", is_float(layer.x().dtype) && product.depth().upper() > kLongestTensorCoreSum},
       {"kPacked", product.packed},
       {"kBatched", product.batched},
       {"kRowsNest", layer.out().shape[0] != 1 || layer.out().shape[1] != 1},

@@ -14,6 +14,7 @@ namespace camshaft::core::cuda {
 namespace {
 
 constexpr int kTileDepth = 16, kQuad = 4;
+constexpr int64_t kLongestPlainSum = 4608;
 
 /// An input whose windows are the rows of a matrix.
 struct Windows {
@@ -63,12 +64,15 @@ struct Product {
   std::optional<Windows> windows;
   /// Set if `problem` is the second link of this chain, whose first is an image's preprocessing.
   const Problem* chain = nullptr;
+  bool keeps_narrow = true;
 
   Dim batches() const { return positions(problem.outputs[0], out[0]); }
   Dim rows() const { return positions(problem.outputs[0], out[1]); }
   Dim columns() const { return positions(problem.outputs[0], out[2]); }
   Dim depth() const { return positions(problem.inputs[1], right[2]); }
   DType result() const { return ops::product_type(problem.inputs[0].dtype, problem.inputs[1].dtype); }
+  /// Whether one of `parts` parts of the depth may be too long for a plain FP32 sum.
+  bool is_long(int parts) const { return is_float(result()) && depth().upper() / parts > kLongestPlainSum; }
 };
 
 Product matmul_product(const Problem& problem) {
@@ -110,9 +114,9 @@ std::optional<Product> product_of(const Problem& problem) {
 }
 
 Step step_of(const Product& product) {
-  if (product.chain == nullptr) return Step(product.problem);
-  Step step(*product.chain);
-  step.read_as(product.chain->links[1]);
+  Step step(product.chain != nullptr ? *product.chain : product.problem);
+  if (product.chain != nullptr) step.read_as(product.chain->links[1]);
+  if (product.keeps_narrow) step.keep_narrow();
   return step;
 }
 
@@ -199,7 +203,7 @@ Program tiled_program(const Product& product, const Tile& tile, int parts) {
        parts == 1 ? step.sink(product.problem, layout)
                   : step.sink(bare_acc(wide), {}, Buffer::workspace(), partials, {{{0}, {1}, {2}}, 2, layout.width}),
        std::string(type_name(product.result())), text(tile.rows), text(tile.columns), text(tile.row_quads),
-       text(tile.column_quads), flag(left.along_depth), flag(right.along_depth)});
+       text(tile.column_quads), flag(left.along_depth), flag(right.along_depth), flag(product.is_long(parts))});
   const Dim row_tiles = ceil_div(product.rows(), Dim(tile.rows)),
             column_tiles = ceil_div(product.columns(), Dim(tile.columns));
   step.numbers({product.rows(), product.columns(), product.depth(),
@@ -221,16 +225,23 @@ Program direct_program(const Product& product) {
   Step step = step_of(product);
   const std::string type =
       instance("DirectProduct", {factor(step, product, 0, reading), factor(step, product, 1, reading),
-                                 step.sink(product.problem, {product.out}), std::string(type_name(product.result()))});
+                                 step.sink(product.problem, {product.out}), std::string(type_name(product.result())),
+                                 flag(product.is_long(1))});
   step.numbers({count, product.depth()});
   step.divisors({product.columns(), product.batches()});
   return {{step.finish("product.cuh", type, Step::thread_each(count))}};
 }
 
 Program product_program(const Problem& problem, const Tactic& tactic) {
-  const Product product = product_of(problem).value();
+  Product product = product_of(problem).value();
   const int tile = tactic.knobs[kTile];
-  return tile == kDirect ? direct_program(product) : tiled_program(product, kTiles[tile], tactic.knobs[kParts]);
+  Program program =
+      tile == kDirect ? direct_program(product) : tiled_program(product, kTiles[tile], tactic.knobs[kParts]);
+  if (std::ranges::all_of(program.steps, &Step::always_fits)) return program;
+  // 64-bit positions make the large tiles spill, so only tensors that need them get them, with the plain tile.
+  product.keeps_narrow = false;
+  program.wide_steps = (tile == kDirect ? direct_program(product) : tiled_program(product, kTiles[0], 1)).steps;
+  return program;
 }
 
 struct Sizes {
@@ -281,7 +292,7 @@ std::vector<Tactic> product_tactics(const Problem& problem, Symbols symbols, con
   std::vector<Tactic> rivals;
   for (int index = 0; index < tile_count; ++index) {
     Tactic best = tiled(index, 1);
-    for (const int parts : {2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256})
+    for (const int parts : {2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 512, 1024})
       best = std::min(best, tiled(index, parts), cheaper);
     if (best.variant != tactics[0].variant && best.cost < 1.3 * tactics[0].cost) rivals.push_back(best);
   }

@@ -35,32 +35,39 @@ int64_t pace(const View& view, int64_t axis) {
   return stride == 0 ? INT64_MAX : stride;
 }
 
-bool needs_wide_index(const Operand& operand) {
-  double count = 1, reach = 0;
+/// The most elements between an operand's first and any other.
+Dim reach_of(const Operand& operand) {
+  Dim reach = 0;
   for (size_t axis = 0; axis < operand.rank(); ++axis) {
-    const auto size = static_cast<double>(operand.shape[axis].upper());
     const Dim& stride = operand.strides[axis];
-    count *= std::max(size, 1.0);
-    reach +=
-        std::max(size - 1, 1.0) * std::max(static_cast<double>(stride.upper()), -static_cast<double>(stride.lower()));
+    reach = reach + operand.shape[axis] * (stride.lower() >= 0 ? stride : max(stride, -stride));
   }
-  return std::max(count, reach) > kMostNarrowIndex;
+  return reach;
 }
 
 class ProgramKernel final : public Kernel {
  public:
   ProgramKernel(Program program, const KernelRequest& request, const Device& device) : program_(std::move(program)) {
-    if (request.code.size() != program_.steps.size())
+    if (request.code.size() != program_.steps.size() + program_.wide_steps.size())
       fail("the code of tactic \"{}\" is incomplete", request.tactic.name());
     for (const std::string_view code : request.code) functions_.push_back(device.function(code, "run"));
   }
 
   void launch(const Launch& launch) const override {
-    for (size_t i = 0; i < functions_.size(); ++i) program_.steps[i].enqueue(launch, functions_[i]);
+    const bool is_wide = needs_wide_steps(launch.symbols);
+    const Function* function = &functions_[is_wide ? program_.steps.size() : 0];
+    for (const Step& step : is_wide ? program_.wide_steps : program_.steps) step.enqueue(launch, *function++);
   }
-  size_t workspace_bytes(Symbols symbols) const override { return program_.workspace_bytes(symbols); }
+  size_t workspace_bytes(Symbols symbols) const override {
+    return needs_wide_steps(symbols) ? 0 : program_.workspace_bytes(symbols);
+  }
 
  private:
+  bool needs_wide_steps(Symbols symbols) const {
+    const auto fits = [&](const Step& step) { return step.fits(symbols); };
+    return !program_.wide_steps.empty() && !std::ranges::all_of(program_.steps, fits);
+  }
+
   Program program_;
   std::vector<Function> functions_;
 };
@@ -133,9 +140,20 @@ Expr bare_load(size_t operand, DType type) {
   return expr.finish(expr.load(static_cast<int64_t>(operand), type));
 }
 
-Step::Step(const Problem& problem)
-    : wide_(std::any_of(problem.inputs.begin(), problem.inputs.end(), needs_wide_index) ||
-            std::any_of(problem.outputs.begin(), problem.outputs.end(), needs_wide_index)) {}
+Step::Step(const Problem& problem) {
+  for (const auto* operands : {&problem.inputs, &problem.outputs}) {
+    for (const Operand& operand : *operands) {
+      counts_to(element_count(operand.shape));
+      counts_to(reach_of(operand));
+    }
+  }
+}
+
+bool Step::always_fits() const { return extents_.empty(); }
+
+bool Step::fits(Symbols symbols) const {
+  return std::ranges::all_of(extents_, [&](const Dim& extent) { return extent.eval(symbols) <= kMostNarrowIndex; });
+}
 
 void Step::numbers(std::initializer_list<Number> values) {
   for (const Number& value : values) words_.push_back({Word::Kind::number, value});
@@ -160,7 +178,9 @@ void Step::fault_report() {
   bytes_ += sizeof(void*) + sizeof(int64_t);
 }
 
-void Step::counts_to(const Dim& count) { wide_ |= count.upper() > kMostNarrowIndex; }
+void Step::counts_to(const Dim& count) {
+  if (count.upper() > kMostNarrowIndex) extents_.push_back(count);
+}
 
 size_t Step::walk(const View& view, const Ints& axes) {
   const View group = merged(view, axes);
@@ -214,7 +234,7 @@ Step Step::finish(std::string_view header, const std::string& type, Shape shape)
       "using Index = {};\n#include \"{}\"\n{}using Kernel = {};\nstatic_assert(sizeof(Kernel) == {});\n"
       "extern \"C\" __global__ __launch_bounds__({}{}) void run(const Kernel kernel) {{\n"
       "  begin_kernel();\n  kernel.run();\n}}\n",
-      wide_ ? "long long" : "int", header, functions_, type, bytes_, shape_.threads,
+      is_narrow_ || always_fits() ? "int" : "long long", header, functions_, type, bytes_, shape_.threads,
       shape_.resident > 0 ? ", " + text(shape_.resident) : "");
   return std::move(*this);
 }
@@ -255,6 +275,7 @@ std::string instance(std::string_view name, const std::vector<std::string>& argu
 std::vector<std::string> sources_of(const Program& program) {
   std::vector<std::string> sources;
   for (const Step& step : program.steps) sources.push_back(step.source());
+  for (const Step& step : program.wide_steps) sources.push_back(step.source());
   return sources;
 }
 

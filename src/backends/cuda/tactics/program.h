@@ -78,6 +78,10 @@ class Step {
   void real(double value);
   void pointer(Buffer buffer, Number byte_offset = 0);
   void fault_report();
+  /// Keeps positions at 32 bits even where they may not fit. A launch must then ask `fits`.
+  void keep_narrow() { is_narrow_ = true; }
+  bool always_fits() const;
+  bool fits(Symbols symbols) const;
   /// Makes positions wide enough to reach `count`, where that may exceed every operand's size.
   void counts_to(const Dim& count);
 
@@ -115,7 +119,9 @@ class Step {
   std::vector<Word> words_;
   std::vector<Link::Source> sources_;
   size_t bytes_ = 0;
-  bool wide_ = false;
+  /// What positions and offsets must reach.
+  std::vector<Dim> extents_;
+  bool is_narrow_ = false;
   std::string functions_, source_;
   int function_count_ = 0;
   Shape shape_;
@@ -129,6 +135,8 @@ inline std::string flag(bool value) { return value ? "true" : "false"; }
 struct Program {
   std::vector<Step> steps;
   Number workspace_bytes = 0;
+  /// In place of `steps`, at sizes that one of them does not fit.
+  std::vector<Step> wide_steps = {};
 };
 
 std::vector<std::string> sources_of(const Program& program);

@@ -48,8 +48,8 @@ Layout layout_of(const Operand& input, const Statistic& statistic, int width) {
           width};
 }
 
-/// `kLead` is the input whose order in memory the threads follow.
-enum Knob { kWidth, kLanes, kParts, kLead };
+/// `kLead` is the input whose order in memory the threads follow. `kLanes` is zero where each launch splits the rows.
+enum Knob { kWidth, kLanes, kParts, kLead, kMultiprocessors };
 
 void insert_axis(View& view, size_t axis, const Dim& size) {
   view.shape.insert(view.shape.begin() + static_cast<ptrdiff_t>(axis), size);
@@ -72,63 +72,117 @@ Problem as_reduction(Problem problem) {
   return problem;
 }
 
+int power_of_two(int64_t value, int64_t least, int64_t most) {
+  return static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::clamp(value, least, most))));
+}
+
+/// Each row is shared among `parts` blocks, and among `lanes` threads in each.
+struct Split {
+  int lanes, parts;
+};
+
+/// The rows of a reduction, counted in the vectors that a thread reads.
+struct Rows {
+  Rows(const Operand& input, const Layout& layout)
+      : across(layout.along == 0),
+        width(layout.width),
+        count(floor_div(positions(input, layout.groups[0]), across ? width : 1)),
+        length(floor_div(positions(input, layout.groups[1]), across ? 1 : width)) {}
+
+  /// Neighbouring threads must read neighbouring memory: a stretch of one row, or else of several.
+  int64_t in_line() const { return 32 / power_of_two(width, 1, 4); }
+  int64_t most_lanes() const { return across ? Step::kThreads / in_line() : Step::kThreads; }
+
+  /// About enough threads to fill the GPU, each with at least a few vectors to read.
+  Split balanced(Symbols symbols, int multiprocessors) const {
+    const int64_t rows = std::max<int64_t>(count.eval(symbols), 1);
+    const int64_t vectors = length.eval(symbols);
+    const int64_t sharers = ceil_div(int64_t{1024} * multiprocessors, rows);
+    const int64_t least =
+        across ? power_of_two(Step::kThreads / rows, 1, Step::kThreads) : power_of_two(vectors, 1, in_line());
+    const int lanes = power_of_two(std::min(sharers, vectors / 2), least, std::max(most_lanes(), least));
+    if (vectors <= kLeastToSplit * lanes) return {lanes, 1};
+    return {lanes, power_of_two(std::min(sharers, vectors / 4) / lanes, 1, 512)};
+  }
+  bool may_split() const { return length.upper() > kLeastToSplit * most_lanes(); }
+
+  /// Vectors for each thread, below which a second launch costs more than it saves.
+  static constexpr int64_t kLeastToSplit = 16;
+  bool across;
+  int width;
+  Dim count, length;
+};
+
+Split split_at(const Rows& rows, const Tactic& tactic, Symbols symbols) {
+  if (tactic.knobs[kLanes] > 0) return {tactic.knobs[kLanes], tactic.knobs[kParts]};
+  return rows.balanced(symbols, tactic.knobs[kMultiprocessors]);
+}
+
 Step reduction_step(const Problem& problem, Statistic statistic, const Tactic& tactic, const std::string& stage) {
+  constexpr int64_t kLongestPlainRun = 256;
   const Operand& input = problem.inputs[tactic.knobs[kLead]];
   const int width = tactic.knobs[kWidth], lanes = tactic.knobs[kLanes];
-  const int parts = stage == "kSecondOfTwo" && !statistic.maps ? 1 : tactic.knobs[kParts];
   const Layout layout = layout_of(input, statistic, width);
-  const bool across = layout.along == 0;
+  const Rows rows(input, layout);
+  const bool is_long = rows.length.upper() > kLongestPlainRun * std::max(lanes * tactic.knobs[kParts], 1);
   const Expr prologue = problem.prologue.empty() ? bare_load(0, input.dtype) : problem.prologue;
   statistic.arguments.insert(statistic.arguments.begin(), instance("Wide", {std::string(type_name(prologue.type()))}));
   Step step(problem);
-  const std::string type =
-      instance("Reduction", {step.formula(prologue, problem.inputs, layout, problem.outputs[0].dtype),
-                             step.sink(problem, {layout.groups, layout.along, across || statistic.maps ? width : 1}),
-                             instance(statistic.name, statistic.arguments), text(Step::kThreads), text(lanes),
-                             text(width), flag(across), stage});
-  const Dim rows = positions(input, layout.groups[0]);
+  const std::string type = instance(
+      "Reduction", {step.formula(prologue, problem.inputs, layout, problem.outputs[0].dtype),
+                    step.sink(problem, {layout.groups, layout.along, rows.across || statistic.maps ? width : 1}),
+                    instance(statistic.name, statistic.arguments), text(Step::kThreads), text(lanes), text(width),
+                    flag(rows.across), flag(is_long), stage});
+  const bool is_second = stage == "kSecondOfTwo";
+  const auto split = [rows, tactic](Symbols symbols) { return split_at(rows, tactic, symbols); };
+  const Number partials([=](Symbols symbols) { return split(symbols).parts; });
+  const Number lane_bits([=](Symbols symbols) { return std::countr_zero(unsigned(split(symbols).lanes)); });
+  const Number parts = is_second && !statistic.maps ? Number(1) : partials;
+  const Number blocks([=](Symbols symbols) -> int64_t {
+    if (is_second && partials(symbols) == 1) return 0;
+    return ceil_div(rows.count.eval(symbols), Step::kThreads / split(symbols).lanes) * parts(symbols);
+  });
   step.pointer(Buffer::workspace());
-  step.numbers({rows, positions(input, layout.groups[1]), tactic.knobs[kParts]});
+  step.numbers({positions(input, layout.groups[0]), positions(input, layout.groups[1]), partials, lane_bits});
   step.divisors({parts});
   step.real(statistic.epsilon);
-  return step.finish("reduction.cuh", type,
-                     {ceil_div(rows, Dim(Step::kThreads / lanes * (across ? width : 1))) * parts});
+  return step.finish("reduction.cuh", type, {blocks});
 }
 
 Program reduction_program(const Problem& original, const Tactic& tactic) {
   const Problem problem = as_reduction(original);
   const Statistic statistic = statistic_of(problem).value();
-  if (tactic.knobs[kParts] == 1) return {{reduction_step(problem, statistic, tactic, "kWhole")}};
-  const Dim rows = positions(problem.inputs[0], other_axes(problem.inputs[0], statistic.axes));
+  const Operand& input = problem.inputs[tactic.knobs[kLead]];
+  const Rows rows(input, layout_of(input, statistic, tactic.knobs[kWidth]));
+  const bool splits = tactic.knobs[kLanes] > 0 ? tactic.knobs[kParts] > 1 : rows.may_split();
+  if (!splits) return {{reduction_step(problem, statistic, tactic, "kWhole")}};
+  const Number workspace([rows, tactic](Symbols symbols) -> int64_t {
+    const int parts = split_at(rows, tactic, symbols).parts;
+    return parts == 1 ? 0 : rows.count.eval(symbols) * (rows.across ? rows.width : 1) * parts * kStatisticBytes;
+  });
   return {{reduction_step(problem, statistic, tactic, "kFirstOfTwo"),
            reduction_step(problem, statistic, tactic, "kSecondOfTwo")},
-          rows * tactic.knobs[kParts] * kStatisticBytes};
+          workspace};
 }
 
-int power_of_two(int64_t value, int64_t least, int64_t most) {
-  return static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::clamp(value, least, most))));
-}
-
-/// The tactic that has about enough threads to fill the GPU, each with at least a few vectors to read.
+/// Where a size is dynamic, no one split suits them all, so each launch finds its own.
 Tactic balanced(const Problem& problem, const Layout& layout, bool may_split, Symbols symbols, const Target& target) {
-  const bool across = layout.along == 0;
-  const int64_t rows =
-      std::max<int64_t>(positions(problem.inputs[0], layout.groups[0]).eval(symbols) / (across ? layout.width : 1), 1);
-  const int64_t length = positions(problem.inputs[0], layout.groups[1]).eval(symbols) / (across ? 1 : layout.width);
-  const int64_t sharers = ceil_div(int64_t{1024} * target.multiprocessors, rows);
-  // Neighbouring threads must read neighbouring memory: a stretch of one row, or else of several.
-  const int64_t in_line = 32 / power_of_two(layout.width, 1, 4);
-  const int64_t least =
-      across ? power_of_two(Step::kThreads / rows, 1, Step::kThreads) : power_of_two(length, 1, in_line);
-  const int64_t most = across ? std::max(Step::kThreads / in_line, least) : Step::kThreads;
-  const int lanes = power_of_two(std::min(sharers, length / 2), least, most);
-  const int parts = may_split && length > 16 * lanes ? power_of_two(std::min(sharers, length / 4) / lanes, 1, 512) : 1;
-
-  const double waits = static_cast<double>(length) / (lanes * parts) * 0.1;
-  return {.variant = fmt::format("width{}_lanes{}{}", layout.width, lanes, parts > 1 ? "_split" + text(parts) : ""),
-          .cost = streaming_cost(problem, symbols, target, layout.width > 1 ? 0.5 : 0.3) + waits +
-                  (parts > 1 ? kLaunchCost : 0),
-          .knobs = {layout.width, lanes, parts}};
+  const Rows rows(problem.inputs[0], layout);
+  const bool adapts = !rows.count.is_static() || !rows.length.is_static();
+  Split split = rows.balanced(symbols, target.multiprocessors);
+  if (!may_split && !adapts) split.parts = 1;
+  const double waits = static_cast<double>(rows.length.eval(symbols)) / (split.lanes * split.parts) * 0.1;
+  const double cost = streaming_cost(problem, symbols, target, layout.width > 1 ? 0.5 : 0.3) + waits +
+                      (split.parts > 1 ? kLaunchCost : 0);
+  if (adapts) {
+    return {.variant = fmt::format("width{}_adaptive", layout.width),
+            .cost = cost,
+            .knobs = {layout.width, 0, 0, 0, target.multiprocessors}};
+  }
+  const std::string suffix = split.parts > 1 ? "_split" + text(split.parts) : "";
+  return {.variant = fmt::format("width{}_lanes{}{}", layout.width, split.lanes, suffix),
+          .cost = cost,
+          .knobs = {layout.width, split.lanes, split.parts}};
 }
 
 /// Adds the tactics that read the widest vectors of input `lead`.

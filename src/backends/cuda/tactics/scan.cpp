@@ -10,7 +10,7 @@
 namespace camshaft::core::cuda {
 namespace {
 
-enum Knob { kLanes, kParts };
+enum Knob { kMultiprocessors };
 
 Layout layout_of(const Problem& problem) {
   const auto* cumulative = problem.op.as<ops::Cumulative>();
@@ -45,43 +45,75 @@ std::vector<std::string> scan_ends(Step& step, Problem problem, const Layout& la
           flag(cumulative->product)};
 }
 
+/// Each row is shared among `parts` teams of `lanes` threads.
+struct Split {
+  int64_t lanes, parts;
+};
+
+struct Rows {
+  explicit Rows(const Problem& problem) {
+    const Layout layout = layout_of(problem);
+    count = positions(problem.inputs[0], layout.groups[0]);
+    length = positions(problem.inputs[0], layout.groups[1]);
+    are_neighbours = has_fastest_axis(problem.inputs[0], layout.groups[0]);
+  }
+
+  bool is_static() const { return count.is_static() && length.is_static(); }
+
+  /// About enough threads to fill the GPU. Dynamic sizes get this anew at each launch.
+  Split balanced(Symbols symbols, int multiprocessors) const {
+    const int64_t rows = std::max<int64_t>(count.eval(symbols), 1);
+    const int64_t elements = length.eval(symbols);
+    if (elements <= kLeastToShare || (are_neighbours && rows > elements)) return {1, 1};
+    const int64_t threads = int64_t{1024} * multiprocessors;
+    const int64_t lanes = elements <= 64 || rows * 32 > threads ? 32 : Step::kThreads;
+    const int64_t parts = std::min(elements / (kLeastToShare * lanes), threads / (rows * lanes));
+    return {lanes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(parts, 1))))};
+  }
+  bool may_split() const { return length.upper() >= 2 * kLeastToShare * Step::kThreads; }
+
+  static constexpr int64_t kLeastToShare = 8;
+  Dim count, length;
+  bool are_neighbours;
+};
+
 Program scan_program(const Problem& problem, const Tactic& tactic) {
-  const int lanes = tactic.knobs[kLanes], parts = tactic.knobs[kParts];
-  const Layout layout = layout_of(problem);
-  const Dim rows = positions(problem.inputs[0], layout.groups[0]),
-            length = positions(problem.inputs[0], layout.groups[1]);
-  Program program{{}, parts > 1 ? rows * parts * 8 : Dim(0)};
+  const Rows rows(problem);
+  const int multiprocessors = tactic.knobs[kMultiprocessors];
+  const auto split = [=](Symbols symbols) { return rows.balanced(symbols, multiprocessors); };
+  const Number lanes([=](Symbols symbols) { return split(symbols).lanes; });
+  const Number parts([=](Symbols symbols) { return split(symbols).parts; });
+  const Number part_length(
+      [=](Symbols symbols) { return round_up(ceil_div(rows.length.eval(symbols), parts(symbols)), lanes(symbols)); });
+  const Number workspace(
+      [=](Symbols symbols) { return parts(symbols) > 1 ? rows.count.eval(symbols) * parts(symbols) * 8 : 0; });
+  Program program{{}, workspace};
+  const bool splits = rows.is_static() ? parts({}) > 1 : rows.may_split();
   for (const bool totals_only : {true, false}) {
-    if (totals_only && parts == 1) continue;
+    if (totals_only && !splits) continue;
     Step step(problem);
-    step.counts_to(rows * parts);
-    std::vector<std::string> arguments = scan_ends(step, problem, layout);
-    arguments.insert(arguments.end(), {text(Step::kThreads), text(lanes), flag(totals_only)});
+    std::vector<std::string> arguments = scan_ends(step, problem, layout_of(problem));
+    arguments.insert(arguments.end(),
+                     {text(Step::kThreads), text(rows.is_static() ? lanes({}) : 0), flag(totals_only)});
     step.pointer(Buffer::workspace());
-    step.numbers({rows, length, ceil_div(length, Dim(parts * lanes)) * lanes});
+    step.numbers({rows.count, rows.length, part_length, lanes});
     step.divisors({parts});
-    program.steps.push_back(
-        step.finish("scan.cuh", instance("Scan", arguments), Step::thread_each(rows * parts * lanes)));
+    const Number blocks([=](Symbols symbols) -> int64_t {
+      if (totals_only && parts(symbols) == 1) return 0;
+      return ceil_div(rows.count.eval(symbols) * parts(symbols) * lanes(symbols), Step::kThreads);
+    });
+    program.steps.push_back(step.finish("scan.cuh", instance("Scan", arguments), {blocks}));
   }
   return program;
 }
 
 std::vector<Tactic> scan_tactics(const Problem& problem, Symbols symbols, const Target& target) {
   if (!problem.op.is<ops::Cumulative>() && !problem.op.is<ops::NonZero>()) return {};
-  const Operand& input = problem.inputs[0];
-  const Layout layout = layout_of(problem);
-  const int64_t rows = std::max<int64_t>(positions(input, layout.groups[0]).eval(symbols), 1);
-  const int64_t length = positions(input, layout.groups[1]).eval(symbols);
-  const int64_t threads = int64_t{1024} * target.multiprocessors;
-  const bool thread_each =
-      positions(input, layout.groups[1]).upper() <= 8 || (has_fastest_axis(input, layout.groups[0]) && rows > length);
-  const int lanes = thread_each ? 1 : length <= 64 || rows * 32 > threads ? 32 : Step::kThreads;
-  const int64_t most_parts = std::min(length / (int64_t{8} * lanes), threads / (rows * lanes));
-  const int parts =
-      thread_each ? 1 : static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(most_parts, 1))));
+  const Rows rows(problem);
+  const Split split = rows.balanced(symbols, target.multiprocessors);
   std::vector<Tactic> tactics = only_tactic(problem, symbols, target);
-  tactics[0].variant = fmt::format("lanes{}_parts{}", lanes, parts);
-  tactics[0].knobs = {lanes, parts};
+  tactics[0].variant = rows.is_static() ? fmt::format("lanes{}_parts{}", split.lanes, split.parts) : "adaptive";
+  tactics[0].knobs = {target.multiprocessors};
   return tactics;
 }
 

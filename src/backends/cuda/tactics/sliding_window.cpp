@@ -12,6 +12,8 @@ using Kind = ops::Pool::Kind;
 
 constexpr int kThreads = 128;
 constexpr int64_t kMaxTapColumns = 64, kMaxSpan = 160, kMaxUnrolledTaps = 49;
+/// More would need a compensated sum.
+constexpr int64_t kMaxTaps = 4096;
 
 struct Tile {
   int width, rows, columns;
@@ -24,7 +26,7 @@ struct Tile {
 
 bool takes(const Problem& problem, const Planar& planar) {
   const DType type = planar.x().dtype;
-  if (planar.columns.taps > kMaxTapColumns) return false;
+  if (planar.columns.taps > kMaxTapColumns || planar.taps() > kMaxTaps) return false;
   if (const auto* pool = problem.op.as<ops::Pool>()) {
     return is_common_float(type) || (pool->kind == Kind::max && (type == DType::i8 || type == DType::u8));
   }

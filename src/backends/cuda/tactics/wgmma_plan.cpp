@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cuda/family.h"
+
 namespace camshaft::core::cuda::wgmma {
 namespace {
 
@@ -33,6 +35,14 @@ int choose_row_bytes(const Plan& plan) {
   const int64_t bytes = plan.depths[0].value() * plan.element_bytes();
   if (bytes <= 32) return 32;
   return bytes <= 64 || (plan.inputs[0].taps() > 1 && round_up(bytes, 64) * 4 <= round_up(bytes, 128) * 3) ? 64 : 128;
+}
+
+/// Whether a tile would read other groups' channels through zero weights, which turn an infinity there into a NaN.
+bool mixes_float_groups(const Plan& plan) {
+  const Source& source = plan.product.sources[0];
+  if (source.groups == 1 || !is_float(plan.product.element)) return false;
+  const int64_t group_columns = plan.product.columns().value() / source.groups;
+  return group_columns % plan.tiling.columns != 0 || !source.channels().divisible_by(plan.step_depth());
 }
 
 bool choose_access(Plan& plan) {
@@ -214,6 +224,8 @@ Extent Plan::extent(Symbols symbols) const {
   e.items = e.batches * e.row_tiles * e.column_tiles;
   for (size_t i = 0; i < inputs.size(); ++i) {
     e.channel_blocks[i] = ceil_div(std::max<int64_t>(depths[i].eval(symbols), 1), step_depth());
+    // Each block of a split needs a load, if only of zeros.
+    if (!depths[i].is_static()) e.channel_blocks[i] = std::max<int64_t>(e.channel_blocks[i], tiling.split);
     e.source_loads[i] = e.channel_blocks[i] * inputs[i].taps() / taps_per_load();
     e.loads += e.source_loads[i];
   }
@@ -231,7 +243,9 @@ std::optional<Plan> make_plan(const Product& product, const Tiling& tiling, cons
   plan.product = product, plan.tiling = tiling;
   if (!choose_access(plan) || (product.follower && !choose_follower(plan))) return std::nullopt;
   plan.row_bytes = choose_row_bytes(plan);
-  if (tiling.split > 1 && (!plan.depths[0].is_static() || most_loads(plan) < tiling.split)) return std::nullopt;
+  if (mixes_float_groups(plan) || most_loads(plan) < tiling.split) return std::nullopt;
+  const int64_t longest_sum = most_loads(plan) / tiling.split * plan.taps_per_load() * plan.step_depth();
+  plan.has_long_sums = is_float(product.element) && longest_sum > kLongestTensorCoreSum;
   plan.resident_clusters = target.multiprocessors * tiling.blocks / tiling.cluster();
   if (!share_registers(plan) || !share_memory(plan, target)) return std::nullopt;
   return plan;

@@ -57,6 +57,8 @@ struct Plan {
   int input_stages = 0, weight_stages = 0, slots = 0;
   /// The weight ring holds all of a tile's weights.
   bool holds_weights = false;
+  /// A block's share of the depth may be too long for the tensor cores to sum in one go.
+  bool has_long_sums = false;
   int inputs_at = 0, weights_at = 0, column_values_at = 0, shared_bytes = 0;
   int64_t resident_clusters = 0;
 

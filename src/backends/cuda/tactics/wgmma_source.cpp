@@ -132,12 +132,12 @@ std::string product_source(const Plan& plan) {
       "constexpr int kGroups = {}, kRowTiles = {}, kColumns = {}, kRowBytes = {}, kSplit = {}, kMulticast = {};\n"
       "constexpr int kTapsAcross = {}, kSources = {}, kFollowerColumns = {};\n"
       "constexpr int kThreads = {}, kBlocks = {}, kRegisters = {}, kHelperRegisters = {};\n"
-      "constexpr bool kPingPong = {}, kStaged = {}, kHalo = {};\n"
+      "constexpr bool kPingPong = {}, kStaged = {}, kHalo = {}, kLongSums = {};\n"
       "constexpr NormPart kNormPart = NormPart({});\n",
       type_name(product.element), tiling.groups(), tiling.row_tiles, tiling.columns, plan.row_bytes, tiling.split,
       tiling.multicast, plan.halo ? plan.inputs[0].window[0].taps : 1, product.sources.size(), plan.follower_columns,
       plan.threads, tiling.blocks, plan.registers, plan.helper_registers, tiling.form == Tiling::Form::ping_pong,
-      tiling.is_staged, tiling.has_halo, static_cast<int>(product.norm_part));
+      tiling.is_staged, tiling.has_halo, plan.has_long_sums, static_cast<int>(product.norm_part));
   text += cluster_macro(tiling.cluster());
   text += print_wgmma(product.element, product.sources[0].weights.dtype, tiling.columns, false);
   text += print_output("First", product.finish, plan.output);

@@ -226,12 +226,12 @@ std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, c
   const Prologue prologue = stem.product.prologue.value_or(Prologue{plain_acc(stem.source().input.dtype), {}});
   return {fmt::format(
       "#include \"common.cuh\"\nusing From = {};\nusing Element = {};\nusing Result = {};\n"
-      "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kStepsAcross = {};\n"
+      "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kTapsAcross = {}, kStepsAcross = {};\n"
       "constexpr int kColumnOperands = {}, kBlocks = {}, kRun = {};\nconstexpr bool kPools = {};\n"
       "constexpr int kInterleaving = {}, kChannelOperands = {};\nconstexpr bool kHasPrologue = {};\n"
       "{}{}{}#include \"wgmma_stem.cuh\"\n",
       type_name(stem.source().input.dtype), type_name(stem.product.element), type_name(stem.output.dtype), tile.width,
-      stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.steps_across(),
+      stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.across().taps, stem.steps_across(),
       stem.per_column.size(), tile.blocks_at_once(stem), stem.run(), stem.pool.has_value(), stem.interleaving(),
       prologue.per_channel.size(), stem.product.prologue.has_value(),
       print_expr("Prologue", prologue.expr, maths_for(stem.product.element)),
