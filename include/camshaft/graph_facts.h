@@ -13,9 +13,13 @@ namespace camshaft {
 /// The elements of a small integer tensor, if they are the same on every run.
 CAMSHAFT_API std::optional<std::vector<int64_t>> known_integers(const Graph& graph, Value value);
 
-/// Promises that the dynamic size `name` is at most `most`, which bounds the sizes that follow from it, those that
-/// depend on data too. It has no effect once an input has that size.
-CAMSHAFT_API void limit_size(Graph& graph, const std::string& name, int64_t most);
+/// Promises that the dynamic size `name` is from `least` to `most`, which bounds the sizes that follow from it, those
+/// that depend on data too. It has no effect once an input has that size.
+CAMSHAFT_API void limit_size(Graph& graph, const std::string& name, int64_t most, int64_t least = 0);
+
+/// A constant that reads `tensor` where it lies, if that is dense host memory. Its elements must stay valid and
+/// unchanged while the graph is used. An engine has its own copy of what it needs.
+CAMSHAFT_API Value borrow_constant(Graph& graph, const TensorView& tensor);
 
 /// An integer scalar that the host reads, as an int64 size. A run fails unless it is from 0 to the size `most`.
 CAMSHAFT_API Value read_size(Graph& graph, Value scalar, Value most);

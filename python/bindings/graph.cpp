@@ -1,10 +1,16 @@
 #include "camshaft/graph.h"
 
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "camshaft/control_flow.h"
+#include "camshaft/graph_facts.h"
+#include "camshaft/metadata.h"
+#include "runner.h"
 
 namespace camshaft::python {
 namespace {
@@ -58,6 +64,21 @@ std::vector<Index> index_of(const nb::list& items) {
   return index;
 }
 
+/// The graph stands for `array`'s memory, so the caller keeps `array` alive and unchanged.
+Value add_borrowed(Graph& graph, nb::handle array) { return borrow_constant(graph, borrow(array, {"constant"}).view); }
+
+using Values = std::vector<Value>;
+
+/// `body` takes the carried values and the captured ones. It gives whether to go on, then the next carried values.
+Values add_while(Graph& graph, Value start, const Values& initial, const Values& captures,
+                 const std::function<Values(const Values&, const Values&)>& body) {
+  const auto trip = [&](Value /*number*/, const Values& carried, const Values& captured) {
+    const Values results = body(carried, captured);
+    return Trip{results.at(0), {results.begin() + 1, results.end()}};
+  };
+  return add_loop(graph, std::nullopt, start, initial, captures, trip);
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
@@ -66,13 +87,21 @@ void bind_graph(nb::module_& module) {
       .def(nb::init<>())
       .def("input", add_input)
       .def("constant", [](Graph& graph, nb::handle array) { return graph.constant(borrow(array, {"constant"}).view); })
+      .def("borrow", add_borrowed)
       .def("output", &Graph::output)
+      .def("limit_size", limit_size)
+      .def("read_size", read_size)
+      .def("add_assertion", add_assertion)
+      .def("add_if", add_if)
+      .def("add_while", add_while)
+      .def("set_metadata", set_metadata)
       .def("op", add_op)
       .def("cast", [](Graph& graph, Value x, const std::string& dtype) { return graph.cast(x, dtype_named(dtype)); })
       .def("index", [](Graph& graph, Value x, const nb::list& index) { return graph.index(x, index_of(index)); })
       .def("assign", [](Graph& graph, Value x, const nb::list& index,
                         Value value) { return graph.assign(x, index_of(index), value); })
       .def("info", [](const Graph& graph, Value x) { return describe(graph.info(x)); });
+  module.def("metadata_of", [](const SharedEngine& engine) { return metadata_of(engine.engine()); });
 }
 
 }  // namespace camshaft::python

@@ -171,7 +171,10 @@ Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const
 }
 
 Engine build(const Graph& graph, const BuildOptions& options) {
-  return make_engine("built", options, [&](Making& making) { making.build(graph.state().builder.finish(), options); });
+  return make_engine("built", options, [&](Making& making) {
+    making.compiled->file.metadata = graph.state().metadata;
+    making.build(graph.state().builder.finish(), options);
+  });
 }
 
 Engine rebuild(const Engine& earlier, const Graph& graph, const BuildOptions& options) {

@@ -1,6 +1,7 @@
 #include "camshaft/graph_facts.h"
 
 #include "api/graph_state.h"
+#include "base/file.h"
 #include "ops/make.h"
 
 namespace camshaft {
@@ -10,9 +11,17 @@ std::optional<std::vector<int64_t>> known_integers(const Graph& graph, Value val
   return formulas && core::is_static(*formulas) ? std::optional(core::eval(*formulas)) : std::nullopt;
 }
 
-void limit_size(Graph& graph, const std::string& name, int64_t most) {
+void limit_size(Graph& graph, const std::string& name, int64_t most, int64_t least) {
   auto& state = const_cast<Graph::State&>(graph.state());
-  if (!state.named_sizes.contains(name)) state.named_sizes[name] = state.builder.symbol(name, 0, most);
+  if (!state.named_sizes.contains(name)) state.named_sizes[name] = state.builder.symbol(name, least, most);
+}
+
+Value borrow_constant(Graph& graph, const TensorView& tensor) {
+  if (tensor.memory != Memory::host || !tensor.strides.empty() || tensor.data == nullptr) return graph.constant(tensor);
+  auto& state = const_cast<Graph::State&>(graph.state());
+  const std::string_view bytes(static_cast<const char*>(tensor.data),
+                               core::product(tensor.shape) * size_of(tensor.dtype));
+  return state.wrap(state.builder.constant(core::Blob::borrow(bytes).tensor(tensor.dtype, tensor.shape, bytes)));
 }
 
 Value read_size(Graph& graph, Value scalar, Value most) {

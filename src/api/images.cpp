@@ -10,6 +10,7 @@ Graph with_images(const Graph& graph, const ImageOptions& images) {
   state.builder = core::with_images(graph.state().builder.finish(), images);
   state.named_sizes = graph.state().named_sizes;
   state.operators = graph.state().operators;
+  state.metadata = graph.state().metadata;
   return wrapped;
 }
 

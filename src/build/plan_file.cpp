@@ -111,6 +111,24 @@ Tuning decode_tuning(ByteReader in) {
   return tuning;
 }
 
+std::string encode_metadata(const Metadata& metadata) {
+  ByteWriter out;
+  for (const auto& [key, text] : metadata) {
+    out.text(key);
+    out.text(text);
+  }
+  return out.bytes();
+}
+
+Metadata decode_metadata(ByteReader in) {
+  Metadata metadata;
+  while (!in.done()) {
+    std::string& text = metadata[std::string(in.text())];
+    text = in.text();
+  }
+  return metadata;
+}
+
 /// Returns the header of a file whose length and checksum are right.
 Header verify(const Blob& blob, const std::string& name) {
   const std::string_view bytes = blob.bytes();
@@ -154,6 +172,7 @@ PlanFile decode(const Blob& blob, const Header& header) {
   }
   PlanFile plan;
   decode_options(ByteReader(sections["options"]), plan.model);
+  plan.metadata = decode_metadata(ByteReader(sections["metadata"]));
   if (sections.contains("onnx")) {
     plan.onnx = sections["onnx"];
     if (sections.contains("io_precision")) plan.io_precision = precision_named(sections["io_precision"]);
@@ -184,6 +203,7 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
     manifest.text(name), manifest.text(bytes);
   };
   section("options", encode_options(plan.model));
+  if (!plan.metadata.empty()) section("metadata", encode_metadata(plan.metadata));
   if (plan.onnx.empty()) {
     section("graph", encode_graph(plan.model.graph, weights));
     section("tuning", encode_tuning(plan.tuning));

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "build/realize.h"
+#include "camshaft/metadata.h"
 
 namespace camshaft::core {
 
@@ -16,6 +17,7 @@ struct PlanFile {
   std::string onnx = {};
   /// For those bytes, what has yet to be applied.
   std::optional<Precision> io_precision = {};
+  Metadata metadata = {};
 };
 
 bool begins_as_plan(std::string_view bytes);
