@@ -5,7 +5,7 @@ import pytest
 
 from camshaft import trt
 from support import random
-from trt_support import Job, run
+from trt_support import Job, fed, run
 
 X = random(3, 4)
 Op, Output = trt.ElementWiseOperation, trt.LoopOutput
@@ -50,6 +50,26 @@ def test_a_conditional_inside_a_while_loop_counts_collatz_steps(start, end, coun
     steps.set_input(1, apply(job, steps.get_output(0), Op.SUM, one))
     engine = job.engine(*(loop.add_loop_output(r.get_output(0), Output.LAST_VALUE) for r in (value, steps)))
     assert run(engine, trt.int32(start)) == [end, count]
+
+
+def test_a_loops_shapes_follow_from_its_inputs_and_its_trip_count():
+    job = Job()
+    start, step, count = job.input(X, (-1, 4)), job.input(X, (-1, 4)), job.input(trt.int32(0))
+    loop = job.network.add_loop()
+    loop.add_trip_limit(count, trt.TripLimit.COUNT)
+    total = loop.add_recurrence(start)
+    total.set_input(1, apply(job, total.get_output(0), Op.SUM, step))
+    assert count.is_shape_tensor
+    profile = job.builder.create_optimization_profile()
+    for name in "x0", "x1":
+        profile.set_shape(name, (1, 4), (2, 4), (8, 4))
+    profile.set_shape_input("x2", [1], [2], [9])
+    job.config.add_optimization_profile(profile)
+    stacked = fed(loop.add_loop_output(total.get_output(0), Output.CONCATENATE), in1=count)
+    engine = job.engine(loop.add_loop_output(total.get_output(0), Output.LAST_VALUE), stacked)
+    context, trips = engine.create_execution_context(), trt.int32(5)
+    np.testing.assert_allclose(run(engine, X, X, trips, context=context)[0], 6 * X, rtol=1e-6)
+    assert [context.get_tensor_shape(name) for name in list(engine)[3:]] == [(3, 4), (5, 3, 4)]
 
 
 def test_an_assertion_on_shapes_is_checked_on_each_run():

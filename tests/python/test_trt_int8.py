@@ -42,9 +42,9 @@ class Calibrator(trt.IInt8MinMaxCalibrator):
         self.written = cache.tobytes()
 
 
-def int8_job(calibrator=None):
+def int8_job(calibrator=None, **weights):
     job = Job()
-    assert job.parse(model())
+    assert job.parse(model(**weights))
     job.config.set_flag(trt.BuilderFlag.INT8)
     job.config.int8_calibrator = calibrator
     return job
@@ -90,6 +90,84 @@ def test_a_cache_that_is_damaged_foreign_or_of_another_algorithm_is_made_again(c
     calibrator = Calibrator([X], cache)
     assert error_of(int8_job(calibrator).engine()) < 0.03
     assert calibrator.written
+
+
+def cache_of(**ranges):
+    return camshaft.write_calibration_cache(ranges, "min_max").encode()
+
+
+@pytest.mark.parametrize(
+    "cache",
+    [cache_of(x=0.01), cache_of(x=0.01, other=1), cache_of(x=0.01, y=1, other=1), cache_of(x=0.01, b=1, d=1, more=1)],
+)
+def test_batches_come_before_another_networks_cache(cache):
+    job = int8_job(Calibrator([X], cache))
+    assert error_of(job.engine()) < 0.03
+    assert "cache is not used" in job.log.text
+
+
+def test_batches_come_before_the_cache_of_other_weights(calibrated):
+    calibrator = Calibrator([X], calibrated[0].config.int8_calibrator.written)
+    job = int8_job(calibrator, w=WEIGHTS["w"] * 50)
+    assert error_of(job.engine(), w=WEIGHTS["w"] * 50) < 0.03
+
+
+def test_with_no_batches_a_foreign_cache_is_still_not_used():
+    job = int8_job(Calibrator([], cache_of(x=0.01, other=1)))
+    assert error_of(job.engine()) < 0.003
+
+
+def test_tensorrts_own_cache_is_used_despite_its_parsers_names():
+    extra = {"(Unnamed Layer* 3) [Constant]_output": 1, "ONNXTRT_Broadcast_output": 1, "w_output": 1}
+    calibrator = Calibrator([X * 100], cache_of(x=4.5, a=5, b=5, c=4, d=4, y=3, **extra))
+    assert error_of(int8_job(calibrator).engine()) < 0.03
+    assert calibrator.batches
+
+
+def after_one_batch(failure):
+    return lambda self, names: Calibrator.get_batch(self, names) or failure()
+
+
+def raising(*arguments):
+    raise OSError("no such picture")
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(
+    ("method", "body", "words"),
+    [
+        ("get_batch", raising, "no such picture"),
+        ("get_batch", after_one_batch(raising), "no such picture"),
+        ("get_batch", after_one_batch(lambda: 7), "get_batch"),
+        ("get_batch", after_one_batch(lambda: ["seven"]), "get_batch"),
+        ("get_batch", after_one_batch(lambda: [0]), "no address"),
+        ("get_algorithm", raising, "get_algorithm"),
+        ("read_calibration_cache", raising, "read_calibration_cache"),
+        ("read_calibration_cache", lambda self: 7, "read_calibration_cache"),
+        ("write_calibration_cache", raising, "write_calibration_cache"),
+    ],
+)
+def test_a_calibrator_that_fails_fails_the_build_and_gets_no_cache(method, body, words):
+    calibrator = type("Faulty", (Calibrator,), {method: body})([X])
+    job = int8_job(calibrator)
+    assert (job.plan(), calibrator.written) == (None, None)
+    job.log.has_error(words)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("get_batch_size", [raising, lambda self: 0, lambda self: 3])
+def test_an_implicit_batch_needs_a_batch_size_that_fits(get_batch_size):
+    job = Job()
+    job.builder.max_batch_size = 2
+    job.config.set_flag(trt.BuilderFlag.INT8)
+    job.config.int8_calibrator = type("Faulty", (Calibrator,), {"get_batch_size": get_batch_size})([X])
+    assert job.plan(job.network.add_convolution_nd(job.input(X[0]), 32, (3, 3), WEIGHTS["w"])) is None
+    job.log.has_error("calibrator's")
+
+
+def test_stop_iteration_ends_the_batches():
+    calibrator = type("Iterating", (Calibrator,), {"get_batch": after_one_batch(iter(()).__next__)})([X])
+    assert error_of(int8_job(calibrator).engine()) < 0.03
 
 
 def test_with_no_ranges_the_build_says_so_and_stays_in_floats():

@@ -120,6 +120,42 @@ def test_the_builder_converts_to_the_type_and_format_that_a_plugin_takes():
     np.testing.assert_array_equal(y, 2 * np.concatenate([X, X]).astype(np.float16))
 
 
+@pytest.mark.parametrize("level", [0, 3])
+def test_each_context_attaches_its_own_plugin_for_as_long_as_it_lives(level):
+    attached = []
+
+    class Stateful(TwiceV2):
+        def attach_to_context(self, cudnn, cublas, allocator):
+            attached.append(self)
+
+        def detach_from_context(self):
+            attached.remove(self)
+
+        def enqueue(self, *arguments):
+            super().enqueue(*arguments)
+            self.factor += 1
+
+    job = Job()
+    job.config.builder_optimization_level = level
+    job.network.mark_output(job.network.add_plugin_v2([job.input(X)], Stateful(1)).get_output(0))
+    engine = job.builder.build_engine(job.network, job.config)
+    for _ in range(25):
+        assert not attached
+        context = engine.create_execution_context()
+        assert len(attached) == 1
+        np.testing.assert_array_equal(run(engine, X, context=context)[0][:2], X)
+        del context
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_plugin_that_cannot_attach_gives_no_context():
+    faulty = type("Faulty", (TwiceV3,), {"attach_to_context": lambda *_: 1 / 0})
+    job = Job()
+    job.network.mark_output(job.network.add_plugin_v3([job.input(X)], [], faulty(1)).get_output(0))
+    assert job.builder.build_engine(job.network, job.config).create_execution_context() is None
+    job.log.has_error("ZeroDivisionError")
+
+
 class Positives(TwiceV3):
     """Its input's positive elements, each repeated as often as its shape input says, and how many they are."""
 

@@ -108,8 +108,8 @@ class Calibrator final : public IInt8Calibrator, public Callback {
     return attempt(false, [&] {
       nb::list wanted;
       for (int32_t i = 0; i < count; ++i) wanted.append(names[i]);
-      const nb::object batch = method("get_batch")(wanted);
-      if (batch.is_none() || nb::len(batch) == 0) return false;
+      const nb::object batch = helper("next_batch")(target(), wanted);
+      if (nb::len(batch) == 0) return false;
       for (int32_t i = 0; i < count; ++i) bindings[i] = nb::cast<Address>(batch[i]).value;
       return true;
     });
@@ -163,8 +163,10 @@ void Callback::print_failure() const noexcept {
   try {
     throw;
   } catch (nb::python_error& error) {
+    noteCallbackFailure(nb::repr(error.value()).c_str());
     error.restore();
   } catch (const std::exception& error) {
+    noteCallbackFailure("its result is not of the type that TensorRT's interface asks for");
     PyErr_Format(PyExc_TypeError, "a callback's result is not what TensorRT's interface asks for: %s", error.what());
   }
   PyErr_WriteUnraisable(target_.ptr());

@@ -74,7 +74,10 @@ class PythonPlugin final : public IPluginV2DynamicExt, public ITakesShapeInputs,
   void setPluginNamespace(const char* name) noexcept override { space_ = name; }
   int32_t getNbOutputs() const noexcept override { return outputs_; }
   int32_t initialize() noexcept override {
-    return failed_ ? 1 : attempt(1, [&] { return method("initialize")(), 0; });
+    return failed_ ? 1 : attempt(1, [&] {
+      const nb::object status = method("initialize")();
+      return status.is_none() ? 0 : nb::cast<int32_t>(status);
+    });
   }
   void terminate() noexcept override {
     attempt(1, [&] { return method("terminate")(), 0; });
@@ -89,6 +92,10 @@ class PythonPlugin final : public IPluginV2DynamicExt, public ITakesShapeInputs,
   }
   void attachToContext(cudnnContext*, cublasContext*, IGpuAllocator*) noexcept override {
     failed_ |= attempt(true, [&] { return method("attach")(), false; });
+  }
+
+  void detachFromContext() noexcept override {
+    attempt(1, [&] { return method("detach")(), 0; });
   }
 
   size_t getSerializationSize() const noexcept override {

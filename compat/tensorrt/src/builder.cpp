@@ -116,6 +116,14 @@ bool all_io_is_half(const INetworkDefinition& network) {
   return any;
 }
 
+/// Refuses the placements that would have the caller bind memory that the engine cannot use.
+void check_placement(const ITensor& tensor, const BuildPlan& plan) {
+  if (tensor.record.asks_for_host && !plan.shape_inputs.contains(&tensor))
+    fail("\"{}\" is to be on the host, where only inputs that are shape tensors can be", tensor.getName());
+  if (tensor.record.asks_for_broadcast && tensor.isNetworkInput() && plan.max_batch > 0)
+    fail("broadcast_across_batch is not supported for \"{}\". Give it values for each item", tensor.getName());
+}
+
 BuildPlan plan_build(const INetworkDefinition& network, const IBuilderConfig& config) {
   if (network.getNbOutputs() == 0) fail("the network has no outputs. Call mark_output");
   BuildPlan plan{&config, network.hasImplicitBatchDimension() ? *network.state().max_batch : 0};
@@ -138,6 +146,8 @@ BuildPlan plan_build(const INetworkDefinition& network, const IBuilderConfig& co
            input->getName());
     }
   }
+  for (const ITensor* input : network.state().inputs) check_placement(*input, plan);
+  for (const ITensor* output : network.state().outputs) check_placement(*output, plan);
   for (const auto& profile : config.profiles) plan.profiles.push_back(checked_profile(network, profile.get(), plan));
   if (plan.profiles.empty()) plan.profiles.push_back(checked_profile(network, nullptr, plan));
   plan.core_converts_io = all_io_is_half(network);
@@ -190,11 +200,16 @@ void adopt_sizes(Interface& interface, const Engine& engine) {
 std::shared_ptr<const Plan> build_plan(const INetworkDefinition& network, const IBuilderConfig& config,
                                        const Reporter& reporter) {
   BuildOptions options = build_options(config, reporter);
+  require_cuda_context(target_device().id);
   const BuildPlan plan = plan_build(network, config);
   Lowering lowering(network, &plan);
   lowering.add_outputs();
   Interface interface = interface_of(lowering);
-  for (const Profile& profile : plan.profiles) options.profiles.push_back(core_profile(profile, lowering, interface));
+  // See Plan::declares_batch_axis.
+  if (network.getFlag(NetworkDefinitionCreationFlag::kEXPLICIT_BATCH) || network.state().is_parsed ||
+      !config.profiles.empty() || plan.max_batch > 0) {
+    for (const Profile& profile : plan.profiles) options.profiles.push_back(core_profile(profile, lowering, interface));
+  }
   if (plan.core_converts_io) options.io_precision = Precision::fp16;
   choose_precision(options, lowering, interface, reporter);
   std::optional<Phases> phases;

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <optional>
 #include <set>
 
 namespace camshaft::trt {
@@ -21,6 +22,8 @@ class StandardErrorLogger final : public ILogger {
     if (severity <= Severity::kWARNING) std::fprintf(stderr, "[TRT] %s\n", message);
   }
 };
+
+thread_local std::optional<std::string> callback_failure;
 
 /// Whether the call succeeded. It never loads the driver itself.
 template <class... Args>
@@ -56,6 +59,14 @@ void report_failure(const Reporter& reporter, std::string_view call) noexcept {
   } catch (...) {
     reporter.report(Level::kINTERNAL_ERROR, fmt::format("{}: an unknown exception", call));
   }
+}
+
+void noteCallbackFailure(const std::string& reason) noexcept { callback_failure = reason; }
+
+CallbackCheck::CallbackCheck() { callback_failure.reset(); }
+
+void CallbackCheck::require_success(std::string_view what) const {
+  if (callback_failure) fail("{} failed: {}", what, *callback_failure);
 }
 
 std::string_view require_text(const char* text, std::string_view what) {
@@ -112,6 +123,26 @@ DataType nearest_data_type(DType dtype) {
 
 bool is_float(DType dtype) { return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16; }
 
+bool is_precision(DataType type) {
+  using enum DataType;
+  return type == kFLOAT || type == kHALF || type == kBF16 || type == kINT8;
+}
+
+bool release_has_int64() {
+  constexpr int kFirstWithInt64 = 9;
+  const char* version = std::getenv("CAMSHAFT_TRT_VERSION");
+  return version == nullptr || *version == '\0' || std::atoi(version) >= kFirstWithInt64;
+}
+
+DataType in_release(DataType type) {
+  return type == DataType::kINT64 && !release_has_int64() ? DataType::kINT32 : type;
+}
+
+uint64_t checksum(std::string_view bytes, uint64_t hash) {
+  for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
+  return hash;
+}
+
 const int32_t* narrowed(const int64_t* values, int64_t count) {
   static std::mutex mutex;
   static std::set<std::vector<int32_t>> lists;
@@ -134,6 +165,17 @@ std::string device_name() {
   if (chosen != nullptr && *chosen != '\0') return chosen;
   int gpu = 0;
   return call_driver("cuCtxGetDevice", &gpu) ? fmt::format("cuda:{}", gpu) : "auto";
+}
+
+void require_cuda_context(const std::string& device) {
+  constexpr std::string_view kPrefix = "cuda:";
+  void* context = nullptr;
+  if (!device.starts_with(kPrefix) || !call_driver("cuCtxGetCurrent", &context) || context != nullptr) return;
+  int gpu = 0;
+  const bool is_current = call_driver("cuDeviceGet", &gpu, std::stoi(device.substr(kPrefix.size()))) &&
+                          call_driver("cuDevicePrimaryCtxRetain", &context, gpu) &&
+                          call_driver("cuCtxSetCurrent", context);
+  if (!is_current) fail("the primary context of {} cannot be made current", device);
 }
 
 bool record_event(cudaEvent_t event, cudaStream_t stream) { return call_driver("cuEventRecord", event, stream); }

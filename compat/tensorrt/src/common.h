@@ -36,6 +36,28 @@ Result guarded(const Reporter& reporter, std::string_view call, Result failure, 
   }
 }
 
+/// Throws if a callback has noted a failure on this thread during its life.
+class CallbackCheck {
+ public:
+  CallbackCheck();
+  /// `what` names the callback.
+  void require_success(std::string_view what) const;
+};
+
+/// The result of a call to the caller's code, unless that has noted a failure.
+template <class Call>
+auto checked_callback(std::string_view what, const Call& call) {
+  const CallbackCheck check;
+  if constexpr (std::is_void_v<decltype(call())>) {
+    call();
+    check.require_success(what);
+  } else {
+    auto result = call();
+    check.require_success(what);
+    return result;
+  }
+}
+
 /// Throws if `text` is null.
 std::string_view require_text(const char* text, std::string_view what);
 
@@ -52,6 +74,15 @@ DataType to_data_type(DType dtype);
 /// For tensors inside an engine, which may be of types that TensorRT lacks.
 DataType nearest_data_type(DType dtype);
 bool is_float(DType dtype);
+/// Whether a weakly typed network may store real numbers in it, so that asking for it converts nothing.
+bool is_precision(DataType type);
+/// False if $CAMSHAFT_TRT_VERSION names release 8 or earlier, whose programs bind INT32 in its place.
+bool release_has_int64();
+/// The type as programs for that release see it.
+DataType in_release(DataType type);
+
+/// FNV-1a. A hash goes on from an earlier one's result.
+uint64_t checksum(std::string_view bytes, uint64_t hash = 0xcbf29ce484222325);
 
 /// The same values in 32 bits, where they last as long as the process. Null gives null.
 const int32_t* narrowed(const int64_t* values, int64_t count);
@@ -73,6 +104,8 @@ const Item& look_up(const Item (&table)[kSize], Enum value) {
 /// The device to build for and load on: $CAMSHAFT_DEVICE, else the thread's current GPU, else the default.
 std::string device_name();
 DeviceInfo target_device();
+/// Makes a GPU's primary context current if the thread has none, as CUDA's runtime does for TensorRT's callers.
+void require_cuda_context(const std::string& device);
 /// False if the driver refuses, or has not been loaded.
 bool record_event(cudaEvent_t event, cudaStream_t stream);
 

@@ -86,6 +86,8 @@ class IExecutionContext::State {
         fail("the batch size is {}, but must be from 1 to {}", batch, plan.max_batch);
       shapes_are_bound_ = shapes_are_bound_ && batch == batch_;
       batch_ = batch;
+    } else if (batch > 1) {
+      require_explicit_items(batch);
     }
     for (size_t i = 0; i < slots.size(); ++i) slots[i].address = bindings[profile * slots.size() + i];
   }
@@ -139,6 +141,18 @@ class IExecutionContext::State {
   }
 
  private:
+  /// TensorRT 8's programs pass a batch size to explicit engines too. That is harmless if the inputs hold as many.
+  void require_explicit_items(int32_t batch) const {
+    const auto holds_batch = [&](const Slot& slot) {
+      return slot.binding.is_input && !slot.dims.empty() && (slot.dims[0] >= batch || slot.dims[0] < 0);
+    };
+    if (plan.declares_batch_axis() && std::any_of(slots.begin(), slots.end(), holds_batch)) return;
+    fail(
+        "the batch size is {}, but the engine has no implicit batch, and its inputs hold no such batch. Set the "
+        "builder's max_batch_size, or give the inputs a batch axis and call execute_v2",
+        batch);
+  }
+
   void take_refitted_engine() {
     core.check();
     refits = plan.refits();
@@ -224,7 +238,8 @@ class IExecutionContext::State {
       core.check();
       camshaft::copy_to_device(plan.engine(), core.output(name), output.view.data);
     }
-    output.allocator->notifyShape(name.c_str(), to_dims(logical(output.binding, stored)));
+    const Dims dims = to_dims(logical(output.binding, stored));
+    checked_callback("the output allocator's notify_shape", [&] { output.allocator->notifyShape(name.c_str(), dims); });
   }
 
   void* memory_ = nullptr;

@@ -147,10 +147,13 @@ class LoopRule : Construct {
         fail("the iterator \"{}\" must read from outside its loop", iterator->getName());
       const Value x = *values[iterator->getInput(0)];
       const int64_t axis = s.axis(x, iterator->getAxis());
-      const Value last = s.op("Sub", {s.size(x, axis), s.integer(1)}),
-                  step = clamps ? s.op("Min", {number, last}) : number;
-      values[iterator->getOutput(0)] =
-          s.op("Gather", {x, iterator->getReverse() ? s.op("Sub", {last, step}) : step}, {{"axis", axis}});
+      const Value length = s.size(x, axis);
+      // In reverse it starts from the last item that the trips reach, which need not be the tensor's last.
+      const Value reached = count_ != nullptr && iterator->getReverse() ? s.cast(*values[count_], DType::i64) : length;
+      const Value last = s.op("Sub", {s.reshape(reached, Ints{}), s.integer(1)});
+      const Value step = clamps ? s.op("Min", {number, last}) : number;
+      const Value position = iterator->getReverse() ? s.op("Sub", {last, step}) : step;
+      values[iterator->getOutput(0)] = s.op("Gather", {x, position}, {{"axis", axis}});
     }
     return values;
   }
@@ -167,10 +170,19 @@ class LoopRule : Construct {
       if (!is_last_value(*output)) wanted.push_back(output->getInput(0));
     }
     const Values made = s.lowering.values_in(trip_scope(number, carried, captured, false), wanted);
-    const Values next(made.begin(), made.begin() + std::ssize(carried));
+    Values next;
+    for (size_t i = 0; i < carried.size(); ++i) next.push_back(shaped_like(made[i], carried[i]));
     return {goes_on(s.op("Add", {number, s.integer(1)}), next, captured),
             next,
             {made.begin() + std::ssize(carried), made.end()}};
+  }
+
+  /// A recurrence keeps its shape in TensorRT. Saying so makes the shape known before the loop runs, even where the
+  /// next value broadcasts it against a size of another name. One that plainly grows is left to grow.
+  Value shaped_like(Value next, Value carried) const {
+    if (s.dims(next) != s.dims(carried)) return next;
+    const Value change = s.op("Sub", {s.shape(next), s.shape(carried)});
+    return known_integers(s.graph, change) ? next : s.reshape(next, s.shape(carried));
   }
 
   /// Any length beyond the number of trips is filled with zeros.

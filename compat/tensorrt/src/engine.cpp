@@ -40,8 +40,10 @@ IHostMemory* ICudaEngine::serialize() const noexcept {
 }
 
 IExecutionContext* ICudaEngine::createExecutionContext(ExecutionContextAllocationStrategy) noexcept {
-  return guarded<IExecutionContext*>(*this, "createExecutionContext", nullptr,
-                                     [&] { return new IExecutionContext(*this); });
+  return guarded<IExecutionContext*>(*this, "createExecutionContext", nullptr, [&] {
+    require_cuda_context(mPlan->engine().device().id);
+    return new IExecutionContext(*this);
+  });
 }
 
 IEngineInspector* ICudaEngine::createEngineInspector() const noexcept { return new IEngineInspector(*this); }

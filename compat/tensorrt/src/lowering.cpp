@@ -26,6 +26,37 @@ DType computed_type(const ITensor& input) {
   return declared == DType::i8 && input.dynamicRangeIsSet() ? DType::f32 : declared;
 }
 
+/// How many inputs a layer takes, with those that only `setInput` gives.
+size_t most_inputs(const ILayer& layer) {
+  using enum LayerType;
+  static const std::map<LayerType, size_t> kWithOptional = {
+      {kCONVOLUTION, 3}, {kDECONVOLUTION, 3}, {kFULLY_CONNECTED, 2},  {kSHUFFLE, 2},    {kRESIZE, 2},
+      {kTOPK, 2},        {kSLICE, 6},         {kSLICE_ASSIGN, 5},     {kFILL, 3},       {kNMS, 5},
+      {kQUANTIZE, 3},    {kDEQUANTIZE, 3},    {kDYNAMIC_QUANTIZE, 2}, {kRECURRENCE, 2}, {kLOOP_OUTPUT, 2}};
+  const auto found = kWithOptional.find(layer.getType());
+  return found != kWithOptional.end() ? found->second : layer.record.first_inputs;
+}
+
+/// A layer's result in the type that `setOutputType` asks for. A request for a precision is left to the build.
+Value with_requested_type(const Ops& ops, const ITensor& output, Value y) {
+  const ILayer& layer = *output.record.producer;
+  const DataType wanted = output.record.layer_type.type;
+  const DType given = ops.dtype(y);
+  const auto refuse = [&] {
+    fail("its output is {}, and set_output_type cannot make that {}. Add a cast or a quantize layer",
+         name_of_enum(nearest_data_type(given)), name_of_enum(wanted));
+  };
+  if (wanted == nearest_data_type(given)) return y;
+  const bool is_hint = is_float(given) && (wanted == DataType::kINT8 || (layer.record.parsed && is_precision(wanted)));
+  if (layer.getType() == LayerType::kIDENTITY && !is_hint) return ops.cast(y, to_dtype(wanted));
+  const bool wants_index = wanted == DataType::kINT32 || wanted == DataType::kINT64;
+  if (wants_index && (given == DType::i32 || given == DType::i64))
+    return layer.record.parsed ? y : ops.cast(y, to_dtype(wanted));
+  if (wants_index || wanted == DataType::kBOOL || wanted == DataType::kUINT8) refuse();
+  if (layer.record.parsed && layer.getType() == LayerType::kQUANTIZE && !is_precision(wanted)) refuse();
+  return y;
+}
+
 }  // namespace
 
 Values apply_rule(const Step& step) {
@@ -114,10 +145,8 @@ Value Lowering::add_shape_input(const ITensor& input) {
 Storage Lowering::storage(const ITensor& tensor, DType computed, const Ints& dims) const {
   if (tensor.getType() >= DataType::kINT4)
     fail("it is {}, which no input or output can be. Dequantize it", name_of_enum(tensor.getType()));
-  const TypeRequest& request = tensor.record.io_type;
-  const bool converts = request.is_set && !(plan->core_converts_io && is_float(computed));
-  Storage stored{to_dtype(converts ? request.type : nearest_data_type(computed)), TensorFormat::kLINEAR,
-                 scale_of(tensor)};
+  const bool core_converts = plan->core_converts_io && is_float(computed);
+  Storage stored{core_converts ? computed : to_dtype(tensor.getType()), TensorFormat::kLINEAR, scale_of(tensor)};
   if (stored.dtype == DType::i8 && is_float(computed) && stored.scale == 0) {
     fail("it is bound as INT8, which needs a dynamic range. Call set_dynamic_range on it");
   }
@@ -185,16 +214,21 @@ void Lowering::lower_layer(const ILayer& layer) {
   for (const ITensor* input : needs(layer)) {
     inputs.push_back(input == nullptr ? std::nullopt : layer.record.parsed ? values_.at(input) : value(*input));
   }
-  Operands results;
-  if (layer.record.parsed) {
-    results = lower_parsed(layer, inputs);
-  } else {
-    try {
+  Operands results = layer.record.parsed ? lower_parsed(layer, inputs) : Operands();
+  try {
+    if (!layer.record.parsed) {
+      if (layer.record.inputs.size() > most_inputs(layer))
+        fail("it takes at most {} inputs, but input {} is set", most_inputs(layer), layer.getNbInputs() - 1);
       const Values made = apply_rule(Step(*this, layer, inputs));
       results.assign(made.begin(), made.end());
-    } catch (const Error& error) {
-      fail("layer \"{}\": {}", layer.getName(), error.what());
     }
+    for (size_t i = 0; i < layer.record.outputs.size(); ++i) {
+      const ITensor& output = *layer.record.outputs[i];
+      if (output.record.layer_type.is_set && results.at(i))
+        results[i] = with_requested_type(Ops(graph, layer.getName()), output, *results[i]);
+    }
+  } catch (const Error& error) {
+    fail("layer \"{}\": {}", layer.getName(), error.what());
   }
   read_.insert(layer.record.inputs.begin(), layer.record.inputs.end());
   for (size_t i = 0; i < layer.record.outputs.size(); ++i) values_[layer.record.outputs[i]] = results.at(i);
@@ -266,10 +300,6 @@ Value Step::sizes(size_t input) const {
     fail("its input {} must be INT32 or INT64, but is {}", input, name_of(dtype(x)));
   }
   return cast(x, DType::i64);
-}
-
-void Step::allow_inputs(size_t most) const {
-  if (inputs_.size() > most) fail("it takes at most {} inputs, but input {} is set", most, inputs_.size() - 1);
 }
 
 void Step::require_explicit_batch() const {

@@ -116,8 +116,6 @@ class Step : public Ops {
   Values inputs() const;
   /// An input that holds sizes or positions, as int64.
   Value sizes(size_t input) const;
-  /// Throws if the layer has more inputs than its kind takes.
-  void allow_inputs(size_t most) const;
   void require_explicit_batch() const;
   /// TensorRT broadcasts only between tensors of one rank.
   void require_broadcast(const Values& values, int64_t spared_axes = 0) const;

@@ -1,6 +1,7 @@
 // The network's records, and the questions that tensors and layers answer from its preview.
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "lowering.h"
 
@@ -36,7 +37,8 @@ uint32_t shape_inputs_of(const ILayer& layer) {
   switch (layer.getType()) {
     // clang-format off
     using enum LayerType;
-    case kSHUFFLE: case kRESIZE: case kTOPK: return 0b10;
+    case kSHUFFLE: case kRESIZE: case kTOPK: case kLOOP_OUTPUT: return 0b10;
+    case kTRIP_LIMIT: return static_cast<const ITripLimitLayer&>(layer).getTripLimit() == TripLimit::kCOUNT ? 0b1 : 0;
     case kSLICE: return 0b1110;
     case kSLICE_ASSIGN: return 0b11100;
     case kFILL: return 0b1;
@@ -79,6 +81,39 @@ std::optional<DataType> narrow_type(const ITensor& tensor) {
   return type >= DataType::kINT4 ? std::optional(type) : std::nullopt;
 }
 
+/// A quantising or fill layer's type is a field, which `setOutputType` sets too. False for a type that it cannot give.
+bool has_type_field(const ILayer& layer, DataType type) {
+  using enum DataType;
+  const bool is_real = type == kFLOAT || type == kHALF || type == kBF16;
+  if (layer.record.parsed) return false;
+  switch (layer.getType()) {
+    case LayerType::kQUANTIZE:
+    case LayerType::kDYNAMIC_QUANTIZE:
+      return !is_real && type != kINT32 && type != kINT64 && type != kBOOL;
+    case LayerType::kDEQUANTIZE:
+      return is_real;
+    case LayerType::kFILL:
+      return is_real || type == kINT32 || type == kINT64;
+    default:
+      return false;
+  }
+}
+
+/// Sets that field, and returns what it was.
+DataType exchange_type_field(ILayer& layer, int32_t output, DataType type) {
+  const auto exchange = [&](auto& typed) {
+    const DataType former = typed.getToType();
+    typed.setToType(type);
+    return former;
+  };
+  if (layer.getType() == LayerType::kFILL) return exchange(static_cast<IFillLayer&>(layer));
+  if (output == 0) return exchange(static_cast<QuantizingLayer&>(layer));
+  auto& dynamic = static_cast<IDynamicQuantizeLayer&>(layer);
+  const DataType former = dynamic.getScaleType();
+  dynamic.setScaleType(type);
+  return former;
+}
+
 template <class Item>
 auto* item_at(const INetworkDefinition& network, const std::vector<Item>& items, int32_t index, std::string_view what) {
   const bool exists = static_cast<size_t>(index) < items.size();
@@ -110,6 +145,11 @@ std::set<const ITensor*> deciding_tensors(const INetworkDefinition& network, boo
 
 }  // namespace
 
+bool is_scaled_cast(const ITensor& tensor) {
+  const auto* cast = dynamic_cast<const ICastLayer*>(tensor.record.producer);
+  return cast != nullptr && !cast->record.parsed && cast->getToType() == DataType::kINT8 && scale_of(tensor) > 0;
+}
+
 std::set<const ITensor*> shape_tensors(const INetworkDefinition& network) { return deciding_tensors(network, false); }
 std::set<const ITensor*> structural_tensors(const INetworkDefinition& network) {
   return deciding_tensors(network, true);
@@ -130,6 +170,7 @@ ILayer& INetworkDefinition::State::add(INetworkDefinition& network, std::unique_
   LayerRecord& record = layer->record;
   record = {&network, type, fmt::format("(Unnamed Layer* {}) [{}]", layers.size(), label_of(type))};
   record.inputs = std::move(layer_inputs);
+  record.first_inputs = record.inputs.size();
   for (size_t i = 0; i < output_count; ++i) {
     ITensor& output = tensors.emplace_back();
     output.record = {&network, layer.get(),
@@ -165,6 +206,7 @@ ITensor* INetworkDefinition::addInput(const char* name, DataType type, const Dim
     const std::string_view wanted = require_text(name, "the name");
     const Ints sizes = to_ints(dims);
     to_dtype(type);
+    if (in_release(type) != type) fail("\"{}\" cannot be INT64, which the release in CAMSHAFT_TRT_VERSION lacks", name);
     if (std::any_of(sizes.begin(), sizes.end(), [](int64_t size) { return size < -1; })) {
       fail("\"{}\" has the shape {}, but a size must be at least 0, or -1 if it is dynamic", name, to_text(sizes));
     }
@@ -237,16 +279,16 @@ void ITensor::setDimensions(const Dims& dims) noexcept {
 DataType ITensor::getType() const noexcept {
   if (record.io_type.is_set) return record.io_type.type;
   if (const std::optional<DataType> narrow = narrow_type(*this)) return *narrow;
-  return guarded(*record.network, "getType", DataType::kFLOAT, [&] { return nearest_data_type(info_of(*this).dtype); });
+  return guarded(*record.network, "getType", DataType::kFLOAT, [&] {
+    const camshaft::DType dtype = info_of(*this).dtype;
+    return is_float(dtype) && is_scaled_cast(*this) ? DataType::kINT8 : in_release(nearest_data_type(dtype));
+  });
 }
 
 void ITensor::setType(DataType type) noexcept {
   record.io_type = {true, type};
   // Between the types in which real numbers are stored, or for a parsed network, only the binding changes.
-  const auto is_real = [](DataType t) {
-    return t == DataType::kFLOAT || t == DataType::kHALF || t == DataType::kBF16 || t == DataType::kINT8;
-  };
-  const bool converts = is_real(type) && is_real(record.layer_type.type) &&
+  const bool converts = is_precision(type) && is_precision(record.layer_type.type) &&
                         !record.network->getFlag(NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);
   if (!isNetworkInput() || converts || record.network->state().is_parsed) return;
   record.layer_type = record.io_type;
@@ -279,25 +321,9 @@ bool ITensor::isShapeTensor() const noexcept {
   return known->contains(this);
 }
 
-void ITensor::setLocation(TensorLocation location) noexcept {
-  // An input becomes a shape tensor only once the layer that reads it has been added.
-  if (location == getLocation() || (isNetworkInput() && getType() != DataType::kFLOAT)) return;
-  record.network->report(
-      Level::kERROR,
-      fmt::format("setLocation: \"{}\" cannot move: shape tensors are on the host, and all others on the device",
-                  getName()));
-}
-
 bool ITensor::getBroadcastAcrossBatch() const noexcept {
   return record.network->hasImplicitBatchDimension() && !isNetworkInput() &&
          record.producer->getType() == LayerType::kCONSTANT;
-}
-
-void ITensor::setBroadcastAcrossBatch(bool broadcast) noexcept {
-  if (!broadcast || getBroadcastAcrossBatch()) return;
-  record.network->report(
-      Level::kWARNING,
-      fmt::format("broadcast_across_batch is ignored, so \"{}\" needs values for each item of a batch", getName()));
 }
 
 bool ITensor::setDynamicRange(float min, float max) noexcept {
@@ -305,10 +331,17 @@ bool ITensor::setDynamicRange(float min, float max) noexcept {
     if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
       fail("the range of \"{}\" is from {} to {}, but must be finite and in order", getName(), min, max);
     }
-    record.has_range = true, record.range_min = min, record.range_max = max;
-    if (isNetworkInput()) record.network->state().forget(nullptr);
+    record.has_range = true;
+    record.range_min = min;
+    record.range_max = max;
+    if (isNetworkInput() || is_scaled_cast(*this)) record.network->state().forget(record.producer);
     return true;
   });
+}
+
+void ITensor::resetDynamicRange() noexcept {
+  if (isNetworkInput() || is_scaled_cast(*this)) record.network->state().forget(record.producer);
+  record.has_range = false;
 }
 
 ILayer::~ILayer() = default;
@@ -321,7 +354,7 @@ void ILayer::edited() noexcept {
 void ILayer::setInput(int32_t index, ITensor& tensor) noexcept {
   guarded(*record.network, "setInput", false, [&] {
     constexpr int32_t kMostOptionalInputs = 6;
-    if (index < 0 || index >= std::max(getNbInputs(), record.parsed ? 0 : kMostOptionalInputs)) {
+    if (index < 0 || index >= std::max<int64_t>(record.first_inputs, record.parsed ? 0 : kMostOptionalInputs)) {
       fail("layer \"{}\" has no input {}", getName(), index);
     }
     if (tensor.record.network != record.network) fail("\"{}\" belongs to another network", tensor.getName());
@@ -333,7 +366,16 @@ void ILayer::setInput(int32_t index, ITensor& tensor) noexcept {
 }
 
 void ILayer::dropInput(size_t index) noexcept {
-  if (!record.parsed && index + 1 == record.inputs.size()) record.inputs.pop_back();
+  if (index >= record.inputs.size()) return;
+  record.inputs[index] = nullptr;
+  while (!record.inputs.empty() && record.inputs.back() == nullptr) record.inputs.pop_back();
+}
+
+Weights ILayer::replacingInput(size_t index, const Weights& weights) noexcept {
+  // Empty weights make way for a tensor. But a parsed layer's bias is a tensor already, so they remove that.
+  constexpr size_t kBias = 2;
+  if (weights.count > 0 || (record.parsed && index == kBias)) dropInput(index);
+  return weights;
 }
 
 DataType ILayer::getOutputType(int32_t index) const noexcept {
@@ -347,8 +389,15 @@ void ILayer::requestOutputType(int32_t index, TypeRequest request) noexcept {
   if (getOutput(index) == nullptr) {
     return record.network->report(Level::kERROR, fmt::format("layer \"{}\" has no output {}", getName(), index));
   }
-  getOutput(index)->record.layer_type = request;
-  if (getType() == LayerType::kIDENTITY) record.network->state().forget(this);
+  TensorRecord& output = getOutput(index)->record;
+  const TypeRequest earlier = std::exchange(output.layer_type, request);
+  if (earlier.is_set && has_type_field(*this, earlier.type)) exchange_type_field(*this, index, output.former_type);
+  if (request.is_set && has_type_field(*this, request.type))
+    output.former_type = exchange_type_field(*this, index, request.type);
+  // Programs set every layer's precision in turn, which must not cost a new preview each time.
+  const auto may_convert = [](TypeRequest r) { return r.is_set && !is_precision(r.type); };
+  if (getType() == LayerType::kIDENTITY || may_convert(earlier) || may_convert(request))
+    record.network->state().forget(this);
 }
 
 int32_t DefaultAxis::orDefault(const ILayer& layer) const noexcept {
@@ -369,6 +418,15 @@ float IActivationLayer::usual(int parameter) const noexcept {
     default: return 0;
       // clang-format on
   }
+}
+
+void IResizeLayer::setTarget(const Dims& dims, std::vector<float> scales) noexcept {
+  if (getInput(1) != nullptr) {
+    const std::string message = fmt::format("layer \"{}\" takes its shape from input 1, so none can be set", getName());
+    return record.network->report(Level::kERROR, message);
+  }
+  mDims = dims;
+  mScales = std::move(scales);
 }
 
 int32_t IResizeLayer::getScales(int32_t size, float* scales) const noexcept {

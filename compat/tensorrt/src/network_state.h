@@ -20,13 +20,14 @@ struct ParsedNode {
   std::string weight_name;
   /// The weights that the layer's getters point to.
   std::vector<Tensor> weights = {};
-  /// The addresses of a convolution's kernel and bias, as they were first described.
-  std::array<const void*, 2> described = {};
   /// Its fields have been set since, so they give it its meaning in place of the node.
   bool edited = false;
 
   const OnnxNode& node() const { return model.nodes()[*index]; }
 };
+
+/// Whether it is a cast to INT8 with a dynamic range. The layers see the real numbers that its steps stand for.
+bool is_scaled_cast(const ITensor& tensor);
 
 /// The tensors whose values decide shapes.
 std::set<const ITensor*> shape_tensors(const INetworkDefinition& network);

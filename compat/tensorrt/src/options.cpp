@@ -41,8 +41,10 @@ class Selector final : public TacticSelector {
       contexts.push_back(context(layer));
       choices.push_back(algorithm(layer, layer.tactics.at(0)));
     }
-    selector_.reportAlgorithms(addresses(contexts).data(), addresses(choices).data(),
-                               static_cast<int32_t>(layers.size()));
+    checked_callback("the algorithm selector's report_algorithms", [&] {
+      selector_.reportAlgorithms(addresses(contexts).data(), addresses(choices).data(),
+                                 static_cast<int32_t>(layers.size()));
+    });
   }
 
  private:
@@ -84,10 +86,11 @@ class Selector final : public TacticSelector {
 
 void report_ignored(const IBuilderConfig& config, const Reporter& reporter) {
   using enum BuilderFlag;
+  // STRICT_NANS is not among them, since no rewrite ever drops or makes a NaN.
   std::vector<std::string> ignored;
   for (const BuilderFlag flag :
        {kDEBUG, kGPU_FALLBACK, kSPARSE_WEIGHTS, kSAFETY_SCOPE, kDIRECT_IO, kVERSION_COMPATIBLE, kEXCLUDE_LEAN_RUNTIME,
-        kFP8, kINT4, kFP4, kMONITOR_MEMORY, kEDITABLE_TIMING_CACHE, kSTRICT_NANS, kENABLE_TACTIC_HEURISTIC}) {
+        kFP8, kINT4, kFP4, kMONITOR_MEMORY, kEDITABLE_TIMING_CACHE, kENABLE_TACTIC_HEURISTIC}) {
     if (config.getFlag(flag)) ignored.push_back(name_of_enum(flag));
   }
   const IBuilderConfig usual(*reporter.getLogger());

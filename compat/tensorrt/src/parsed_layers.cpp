@@ -171,7 +171,6 @@ class Describer {
       l.setDilationNd(to_dims(attribute("dilations", Ints(kernel.size() - 2, 1))));
       l.setNbGroups(attribute<int64_t>("group", {1}).at(0));
       l.setKernelWeights(weights_at(1)), l.setBiasWeights(weights_at(2));
-      parsed_.described = {l.getKernelWeights().values, l.getBiasWeights().values};
     });
   }
 
@@ -226,14 +225,9 @@ Values lower_by_fields(Lowering& lowering, const ILayer& layer, Operands inputs)
   using enum LayerType;
   const Ops ops(lowering.graph, layer.getName());
   const LayerType type = layer.getType();
-  if (const auto* filter = dynamic_cast<const FilterLayer*>(&layer)) {
-    inputs.resize(3);
-    if (filter->getKernelWeights().values != layer.record.parsed->described[0]) inputs[1].reset();
-    if (filter->getBiasWeights().values != layer.record.parsed->described[1]) inputs[2].reset();
-  }
   if (type == kQUANTIZE || type == kDEQUANTIZE)
     fail("its types come from its node. Add a new layer, and use set_input");
-  if (type == kSHUFFLE && static_cast<const IShuffleLayer&>(layer).getReshapeDimensions().nbDims >= 0) inputs.resize(1);
+  if (type == kELEMENTWISE && inputs.size() != 2) fail("its node has {} inputs, but the layer takes 2", inputs.size());
   if (type == kNORMALIZATION) {
     inputs.resize(3);
     if (!inputs[2]) inputs[2] = ops.graph.scalar(DType::f32, 0);

@@ -98,8 +98,10 @@ class Parse {
 
  private:
   void add_input(const TensorInfo& info) try {
-    ITensor* input = network_.addInput(info.name.c_str(), to_data_type(info.dtype), to_dims(info.shape));
+    const DataType type = to_data_type(info.dtype);
+    ITensor* input = network_.addInput(info.name.c_str(), in_release(type), to_dims(info.shape));
     if (input == nullptr) fail("it cannot be added");
+    input->record.layer_type.type = type;
     std::copy(info.dim_names.begin(), info.dim_names.end(), input->record.dim_names);
     tensors_[info.name] = input;
   } catch (const Error& error) {

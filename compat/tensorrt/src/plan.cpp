@@ -12,13 +12,6 @@ constexpr std::string_view kMagic = "CAMSTRT1";
 /// After the header comes a second, with the inspector's parameters and any blueprint.
 constexpr std::string_view kLongMagic = "CAMSTRT2";
 
-/// FNV-1a. The core checks its own part.
-uint64_t checksum(std::string_view bytes) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
-  return hash;
-}
-
 std::string encode(const Interface& interface) {
   Writer out;
   out.text(interface.name), out.number(interface.max_batch), out.number(interface.verbosity);
@@ -124,8 +117,14 @@ std::shared_ptr<const Plan> Plan::load(std::string_view bytes, const Reporter& r
   if (!engine.capturable() && engine.layers().empty()) {
     fail("this plan is built anew for each value of an input, so only camshaft.load can run it");
   }
-  return std::make_shared<Plan>(Fitting{engine, std::move(blueprint)},
-                                interface ? std::move(*interface) : Interface::of(engine));
+  if (!interface) interface = Interface::of(engine);
+  for (const Binding& binding : interface->bindings) {
+    if (in_release(binding.type) == binding.type) continue;
+    fail("\"{}\" is INT64, which the release in CAMSHAFT_TRT_VERSION lacks. Build the plan again with that set",
+         binding.name);
+  }
+  require_cuda_context(engine.device().id);
+  return std::make_shared<Plan>(Fitting{engine, std::move(blueprint)}, std::move(*interface));
 }
 
 std::string Plan::serialize() const {
@@ -137,6 +136,8 @@ std::string Plan::serialize() const {
   if (is_long) write_section(out, encode_rest(*this, now->blueprint));
   return now->engine.serialize().insert(0, out.bytes);
 }
+
+bool Plan::declares_batch_axis() const { return !engine().profiles().front().empty(); }
 
 std::shared_ptr<const Fitting> Plan::fitting() const {
   const std::lock_guard lock(fitting_mutex_);

@@ -56,6 +56,10 @@ struct Plan : Interface {
   /// An input's shapes, or a shape tensor's values.
   const ShapeRange& range(const char* input, int32_t profile) const;
 
+  /// Whether its network was parsed, or had EXPLICIT_BATCH or a profile. Any other may have been meant for one item.
+  /// So that such a plan needs no header, the mark of it is that the core's profile is empty.
+  bool declares_batch_axis() const;
+
   std::shared_ptr<const Fitting> fitting() const;
   Engine engine() const { return fitting()->engine; }
   void refit(const std::map<std::string, Tensor>& weights, const Reporter& reporter) const;

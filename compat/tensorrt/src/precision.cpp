@@ -48,6 +48,29 @@ void report_narrower_layers(const Lowering& lowering, Precision usual, const Rep
                               name_of(usual), std::count_if(first, layers.end(), asks_for_less), (*first)->getName()));
 }
 
+/// Finds the requests for a type that change nothing, though the program may expect a conversion.
+void check_unconverted(const INetworkDefinition& network, const Reporter& reporter) {
+  Lowering& preview = network.state().preview(network);
+  for (const ITensor& tensor : network.state().tensors) {
+    const TypeRequest &bound = tensor.record.io_type, &asked = tensor.record.layer_type;
+    if (tensor.isNetworkInput() || tensor.isNetworkOutput() || !preview.has(tensor) || !preview.find(tensor)) continue;
+    const DType dtype = preview.graph.info(preview.value(tensor)).dtype;
+    const bool is_index = dtype == DType::i32 || dtype == DType::i64;
+    const bool is_kept = bound.type == nearest_data_type(dtype) || (is_float(dtype) && is_precision(bound.type)) ||
+                         (is_index && (bound.type == DataType::kINT32 || bound.type == DataType::kINT64));
+    if (bound.is_set && !is_kept) {
+      reporter.report(
+          Level::kWARNING,
+          fmt::format("\"{}\" is no input or output, so as in TensorRT its dtype of {} is ignored. Add a cast",
+                      tensor.getName(), name_of_enum(bound.type)));
+    }
+    if (asked.is_set && is_precision(asked.type) && is_index) {
+      reporter.report(Level::kWARNING, fmt::format("\"{}\" holds integers, so its output type of {} is ignored",
+                                                   tensor.getName(), name_of_enum(asked.type)));
+    }
+  }
+}
+
 }  // namespace
 
 void choose_precision(BuildOptions& options, const Lowering& lowering, const Interface& interface,
@@ -83,6 +106,7 @@ void choose_precision(BuildOptions& options, const Lowering& lowering, const Int
   if (config.getInt8Calibrator() != nullptr && (!config.getFlag(kINT8) || quantizes_explicitly(lowering.network)))
     reporter.report(Level::kINFO, "the calibrator is ignored: it needs the flag INT8, and no Q/DQ layers");
   report_narrower_layers(lowering, options.precision, reporter);
+  check_unconverted(lowering.network, reporter);
   if (options.precision != Precision::fp32 && options.precision != Precision::tf32) {
     options.layer_precisions = widened_layers(lowering, options.precision);
   }

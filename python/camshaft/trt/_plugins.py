@@ -71,7 +71,11 @@ class IPluginV2:
 
 
 class IPluginV2Ext(IPluginV2):
-    pass
+    def attach_to_context(self, cudnn: Any, cublas: Any, allocator: Any) -> None:
+        pass
+
+    def detach_from_context(self) -> None:
+        pass
 
 
 class _Defaults:
@@ -160,7 +164,10 @@ class _BridgeV2:
         return _BridgeV2(self.plugin.clone())
 
     def attach(self) -> None:
-        pass
+        self.plugin.attach_to_context(None, None, None)
+
+    def detach(self) -> None:
+        self.plugin.detach_from_context()
 
     def output_shape(self, index: int, inputs: list[Any], shape_inputs: list[Any], builder: Any) -> Any:
         if shape_inputs:
@@ -187,6 +194,9 @@ class _BridgeV3:
 
     def attach(self) -> None:
         self.plugin = self._part(Capability.RUNTIME).attach_to_context(None)
+
+    def detach(self) -> None:
+        pass
 
     def initialize(self) -> None:
         self.is_built = True

@@ -197,6 +197,17 @@ def weights_array(dtype: Any, address: int, count: int) -> Any:
     return values.copy() if isinstance(values, np.ndarray) else values
 
 
+def next_batch(calibrator: Any, names: list[str]) -> Any:
+    """An address for each name, or none at the end, which a calibrator over an iterator may signal by StopIteration."""
+    try:
+        batch = calibrator.get_batch(names)
+    except StopIteration:
+        return []
+    if batch is not None and 0 < len(batch) < len(names):
+        raise ValueError(f"it gave {len(batch)} addresses for the inputs {names}")
+    return [] if batch is None else batch
+
+
 def plan_bytes(source: Any) -> Any:
     """A buffer as it is, or all that a stream reader gives."""
     if not hasattr(source, "read") or hasattr(source, "madvise"):

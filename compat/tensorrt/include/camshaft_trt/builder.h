@@ -7,7 +7,7 @@
 #include "camshaft_trt/tuning.h"
 
 // clang-format off
-#define CAMSHAFT_TRT_CONFIG(S, D) \
+#define CAMSHAFT_TRT_CONFIG(S, D, T) \
   S(ProfilingVerbosity, ProfilingVerbosity, profiling_verbosity, ) \
   S(int32_t, BuilderOptimizationLevel, builder_optimization_level, 3) \
   S(DeviceType, DefaultDeviceType, default_device_type, ) \

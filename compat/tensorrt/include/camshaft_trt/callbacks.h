@@ -143,5 +143,8 @@ class TENSORRTAPI Reporter {
   nvinfer1::IErrorRecorder* mRecorder = nullptr;
 };
 
+/// For a callback whose result cannot say that it failed, such as a calibrator's: fails the call that it came from.
+TENSORRTAPI void noteCallbackFailure(std::string const& reason) noexcept;
+
 }  // namespace trt
 }  // namespace camshaft

@@ -30,6 +30,10 @@ struct TensorRecord {
   std::string dim_names[nvinfer1::Dims::MAX_DIMS];
   /// Its type as a network input or output, and the one that its layer was told to give.
   TypeRequest io_type{}, layer_type{};
+  /// What its layer gave before `layer_type` was set, if that layer's type is one of its fields.
+  nvinfer1::DataType former_type{};
+  /// The build checks these two, since it can grant neither.
+  bool asks_for_host = false, asks_for_broadcast = false;
   bool has_range = false;
   float range_min = 0, range_max = 0;
 };
@@ -39,6 +43,8 @@ struct LayerRecord {
   nvinfer1::LayerType type{};
   std::string name, metadata;
   std::vector<nvinfer1::ITensor*> inputs, outputs;
+  /// How many inputs it was added with.
+  size_t first_inputs = 0;
   TypeRequest precision{};
   /// The ONNX node or weight that gives this layer its meaning, if the parser made it.
   std::shared_ptr<ParsedNode> parsed;
@@ -68,17 +74,17 @@ class TENSORRTAPI ITensor {
   TensorLocation getLocation() const noexcept {
     return isNetworkInput() && isShapeTensor() ? TensorLocation::kHOST : TensorLocation::kDEVICE;
   }
-  /// Shape tensors are on the host and all others on the device, so it only checks.
-  void setLocation(TensorLocation location) noexcept;
-  /// Whether one value serves all the items of an implicit batch. Only constants do, so it cannot be turned on.
+  /// Shape tensors are on the host and all others on the device. Asking for another on the host fails the build.
+  void setLocation(TensorLocation location) noexcept { record.asks_for_host = location == TensorLocation::kHOST; }
+  /// Whether one value serves all the items of an implicit batch. Asking that of an input fails the build.
   bool getBroadcastAcrossBatch() const noexcept;
-  void setBroadcastAcrossBatch(bool broadcast) noexcept;
+  void setBroadcastAcrossBatch(bool broadcast) noexcept { record.asks_for_broadcast = broadcast; }
   TensorFormats getAllowedFormats() const noexcept { return mFormats; }
   void setAllowedFormats(TensorFormats formats) noexcept { mFormats = formats; }
 
   bool setDynamicRange(float min, float max) noexcept;
   bool dynamicRangeIsSet() const noexcept { return record.has_range; }
-  void resetDynamicRange() noexcept { record.has_range = false; }
+  void resetDynamicRange() noexcept;
   float getDynamicRangeMin() const noexcept { return record.range_min; }
   float getDynamicRangeMax() const noexcept { return record.range_max; }
 
@@ -119,11 +125,18 @@ class TENSORRTAPI ILayer {
   camshaft::trt::LayerRecord record;
 
  protected:
+  static Dims noDims() noexcept { return Dims{-1, {}}; }
   void edited() noexcept;
-  /// Forgets the optional input that a static value replaces.
-  void dropInput(size_t index) noexcept;
+  /// Drops the optional input that a static value replaces, and returns the value.
+  template <class Value>
+  Value replacingInput(size_t index, Value const& value) noexcept {
+    dropInput(index);
+    return value;
+  }
+  Weights replacingInput(size_t index, Weights const& weights) noexcept;
 
  private:
+  void dropInput(size_t index) noexcept;
   void requestOutputType(int32_t index, camshaft::trt::TypeRequest request) noexcept;
 };
 

@@ -1,5 +1,6 @@
 // The layer classes. Each has one list of its fields, which gives its members, accessors and Python properties:
-// S(type, Name, python_name, default...) is stored, and D(type, Name, python_name, read, write) is a view of others.
+// S(type, Name, python_name, default...) is stored, D(type, Name, python_name, read, write) is a view of others, and
+// T(type, Name, python_name, input, hidden, default...) is stored unless a tensor overrides it.
 #pragma once
 
 #include <cmath>
@@ -7,10 +8,10 @@
 #include "camshaft_trt/layer.h"
 
 // clang-format off
-#define CAMSHAFT_TRT_NO_FIELDS(S, D)
+#define CAMSHAFT_TRT_NO_FIELDS(S, D, T)
 #define CAMSHAFT_TRT_2D(D, Name, python, Whole) \
   D(DimsHW, Name, python, DimsHW(get##Whole().d[0], get##Whole().d[1]), set##Whole(value))
-#define CAMSHAFT_TRT_WINDOW(S, D) \
+#define CAMSHAFT_TRT_WINDOW(S, D, T) \
   S(Dims, StrideNd, stride_nd, ) \
   S(Dims, PrePadding, pre_padding, ) \
   S(Dims, PostPadding, post_padding, ) \
@@ -18,64 +19,64 @@
   D(Dims, PaddingNd, padding_nd, mPrePadding, mPrePadding = mPostPadding = value) \
   CAMSHAFT_TRT_2D(D, Stride, stride, StrideNd) \
   CAMSHAFT_TRT_2D(D, Padding, padding, PaddingNd)
-#define CAMSHAFT_TRT_WEIGHTS(S) \
-  S(Weights, KernelWeights, kernel, ) \
-  S(Weights, BiasWeights, bias, )
-#define CAMSHAFT_TRT_FILTER(S, D) \
-  CAMSHAFT_TRT_WEIGHTS(S) \
+#define CAMSHAFT_TRT_WEIGHTS(T) \
+  T(Weights, KernelWeights, kernel, 1, mKernelWeights, ) \
+  T(Weights, BiasWeights, bias, 2, mBiasWeights, )
+#define CAMSHAFT_TRT_FILTER(S, D, T) \
+  CAMSHAFT_TRT_WEIGHTS(T) \
   S(int64_t, NbOutputMaps, num_output_maps, ) \
   S(int64_t, NbGroups, num_groups, 1) \
   S(Dims, KernelSizeNd, kernel_size_nd, ) \
   S(Dims, DilationNd, dilation_nd, ) \
   CAMSHAFT_TRT_2D(D, KernelSize, kernel_size, KernelSizeNd) \
   CAMSHAFT_TRT_2D(D, Dilation, dilation, DilationNd)
-#define CAMSHAFT_TRT_POOLING(S, D) \
+#define CAMSHAFT_TRT_POOLING(S, D, T) \
   S(PoolingType, PoolingType, type, ) \
   S(Dims, WindowSizeNd, window_size_nd, ) \
   S(float, BlendFactor, blend_factor, ) \
   S(bool, AverageCountExcludesPadding, average_count_excludes_padding, true) \
   CAMSHAFT_TRT_2D(D, WindowSize, window_size, WindowSizeNd)
-#define CAMSHAFT_TRT_FULLY_CONNECTED(S, D) \
-  CAMSHAFT_TRT_WEIGHTS(S) \
+#define CAMSHAFT_TRT_FULLY_CONNECTED(S, D, T) \
+  CAMSHAFT_TRT_WEIGHTS(T) \
   S(int64_t, NbOutputChannels, num_output_channels, )
-#define CAMSHAFT_TRT_ACTIVATION(S, D) \
+#define CAMSHAFT_TRT_ACTIVATION(S, D, T) \
   S(ActivationType, ActivationType, type, ) \
   D(float, Alpha, alpha, std::isnan(mAlpha) ? usual(0) : mAlpha, mAlpha = value) \
   D(float, Beta, beta, std::isnan(mBeta) ? usual(1) : mBeta, mBeta = value)
-#define CAMSHAFT_TRT_ELEMENTWISE(S, D) S(ElementWiseOperation, Operation, op, )
-#define CAMSHAFT_TRT_UNARY(S, D) S(UnaryOperation, Operation, op, )
-#define CAMSHAFT_TRT_SCALE(S, D) \
+#define CAMSHAFT_TRT_ELEMENTWISE(S, D, T) S(ElementWiseOperation, Operation, op, )
+#define CAMSHAFT_TRT_UNARY(S, D, T) S(UnaryOperation, Operation, op, )
+#define CAMSHAFT_TRT_SCALE(S, D, T) \
   S(ScaleMode, Mode, mode, ) \
   S(Weights, Shift, shift, ) \
   S(Weights, Scale, scale, ) \
   S(Weights, Power, power, ) \
   D(int32_t, ChannelAxis, channel_axis, mAxis.orDefault(*this), mAxis.set(value))
-#define CAMSHAFT_TRT_SOFTMAX(S, D) \
+#define CAMSHAFT_TRT_SOFTMAX(S, D, T) \
   D(uint32_t, Axes, axes, mAxes != 0 ? mAxes : 1U << DefaultAxis().orDefault(*this), mAxes = value)
-#define CAMSHAFT_TRT_CONCATENATION(S, D) D(int32_t, Axis, axis, mAxis.orDefault(*this), mAxis.set(value))
-#define CAMSHAFT_TRT_SHUFFLE(S, D) \
+#define CAMSHAFT_TRT_CONCATENATION(S, D, T) D(int32_t, Axis, axis, mAxis.orDefault(*this), mAxis.set(value))
+#define CAMSHAFT_TRT_SHUFFLE(S, D, T) \
   S(Permutation, FirstTranspose, first_transpose, {0, 1, 2, 3, 4, 5, 6, 7}) \
   S(Permutation, SecondTranspose, second_transpose, {0, 1, 2, 3, 4, 5, 6, 7}) \
   S(bool, ZeroIsPlaceholder, zero_is_placeholder, true) \
-  D(Dims, ReshapeDimensions, reshape_dims, mDims, (mDims = value, dropInput(1)))
-#define CAMSHAFT_TRT_REGION(S, D) \
-  S(Dims, Start, start, ) \
-  S(Dims, Size, shape, ) \
-  S(Dims, Stride, stride, )
-#define CAMSHAFT_TRT_SLICE(S, D) \
-  S(Dims, Axes, axes, ) \
+  T(Dims, ReshapeDimensions, reshape_dims, 1, noDims(), noDims())
+#define CAMSHAFT_TRT_REGION(S, D, T) \
+  T(Dims, Start, start, startInput(), noDims(), ) \
+  T(Dims, Size, shape, startInput() + 1, noDims(), ) \
+  T(Dims, Stride, stride, startInput() + 2, noDims(), )
+#define CAMSHAFT_TRT_SLICE(S, D, T) \
+  T(Dims, Axes, axes, 5, noDims(), ) \
   S(SampleMode, Mode, mode, )
-#define CAMSHAFT_TRT_CONSTANT(S, D) \
+#define CAMSHAFT_TRT_CONSTANT(S, D, T) \
   S(Dims, Dimensions, shape, ) \
   S(Weights, Weights, weights, )
-#define CAMSHAFT_TRT_MATRIX_MULTIPLY(S, D) \
+#define CAMSHAFT_TRT_MATRIX_MULTIPLY(S, D, T) \
   S(MatrixOperation, Operation0, op0, ) \
   S(MatrixOperation, Operation1, op1, )
-#define CAMSHAFT_TRT_REDUCE(S, D) \
+#define CAMSHAFT_TRT_REDUCE(S, D, T) \
   S(ReduceOperation, Operation, op, ) \
   S(uint32_t, ReduceAxes, axes, ) \
   S(bool, KeepDimensions, keep_dims, )
-#define CAMSHAFT_TRT_RESIZE(S, D) \
+#define CAMSHAFT_TRT_RESIZE(S, D, T) \
   S(InterpolationMode, ResizeMode, resize_mode, ) \
   S(ResizeCoordinateTransformation, CoordinateTransformation, coordinate_transformation, \
     ResizeCoordinateTransformation::kASYMMETRIC) \
@@ -83,75 +84,75 @@
   S(ResizeSelector, SelectorForSinglePixel, selector_for_single_pixel, ) \
   S(float, CubicCoeff, cubic_coeff, -0.75F) \
   S(bool, ExcludeOutside, exclude_outside, ) \
-  D(Dims, OutputDimensions, shape, mDims, (mDims = value, mScales.clear())) \
-  D(std::vector<float>, ScaleList, scales, mScales, (mScales = value, mDims.nbDims = -1)) \
+  D(Dims, OutputDimensions, shape, getInput(1) != nullptr ? noDims() : mDims, setTarget(value, {})) \
+  D(std::vector<float>, ScaleList, scales, mScales, setTarget(noDims(), value)) \
   D(bool, AlignCorners, align_corners, mCoordinateTransformation == ResizeCoordinateTransformation::kALIGN_CORNERS, \
     mCoordinateTransformation = value ? ResizeCoordinateTransformation::kALIGN_CORNERS \
                                       : ResizeCoordinateTransformation::kASYMMETRIC)
-#define CAMSHAFT_TRT_CAST(S, D) S(DataType, ToType, to_type, )
-#define CAMSHAFT_TRT_GATHER(S, D) \
+#define CAMSHAFT_TRT_CAST(S, D, T) S(DataType, ToType, to_type, )
+#define CAMSHAFT_TRT_GATHER(S, D, T) \
   S(int32_t, GatherAxis, axis, ) \
   S(GatherMode, Mode, mode, ) \
   S(int32_t, NbElementWiseDims, num_elementwise_dims, )
-#define CAMSHAFT_TRT_TOPK(S, D) \
+#define CAMSHAFT_TRT_TOPK(S, D, T) \
   S(TopKOperation, Operation, op, ) \
-  S(int32_t, K, k, ) \
+  T(int32_t, K, k, 1, -1, ) \
   S(uint32_t, ReduceAxes, axes, ) \
   S(DataType, IndicesType, indices_type, DataType::kINT32)
-#define CAMSHAFT_TRT_PADDING(S, D) \
+#define CAMSHAFT_TRT_PADDING(S, D, T) \
   S(Dims, PrePaddingNd, pre_padding_nd, ) \
   S(Dims, PostPaddingNd, post_padding_nd, ) \
   CAMSHAFT_TRT_2D(D, PrePadding, pre_padding, PrePaddingNd) \
   CAMSHAFT_TRT_2D(D, PostPadding, post_padding, PostPaddingNd)
-#define CAMSHAFT_TRT_NORMALIZATION(S, D) \
+#define CAMSHAFT_TRT_NORMALIZATION(S, D, T) \
   S(float, Epsilon, epsilon, 1e-5F) \
   S(uint32_t, Axes, axes, ) \
   S(int64_t, NbGroups, num_groups, 1) \
   S(DataType, ComputePrecision, compute_precision, )
-#define CAMSHAFT_TRT_QUANTIZE(S, D) \
+#define CAMSHAFT_TRT_QUANTIZE(S, D, T) \
   S(int32_t, Axis, axis, -1) \
   S(DataType, ToType, to_type, )
-#define CAMSHAFT_TRT_DYNAMIC_QUANTIZE(S, D) \
+#define CAMSHAFT_TRT_DYNAMIC_QUANTIZE(S, D, T) \
   S(int32_t, BlockSize, block_size, ) \
   S(DataType, ScaleType, scale_type, )
-#define CAMSHAFT_TRT_SCATTER(S, D) \
+#define CAMSHAFT_TRT_SCATTER(S, D, T) \
   S(ScatterMode, Mode, mode, ) \
   S(int32_t, Axis, axis, )
-#define CAMSHAFT_TRT_FILL(S, D) \
-  S(Dims, Dimensions, shape, ) \
+#define CAMSHAFT_TRT_FILL(S, D, T) \
+  T(Dims, Dimensions, shape, 0, noDims(), ) \
   S(FillOperation, Operation, operation, ) \
-  S(double, Alpha, alpha, ) \
-  S(double, Beta, beta, 1) \
+  T(double, Alpha, alpha, 1, -1, ) \
+  T(double, Beta, beta, 2, -1, 1) \
   S(DataType, ToType, to_type, )
-#define CAMSHAFT_TRT_LRN(S, D) \
+#define CAMSHAFT_TRT_LRN(S, D, T) \
   S(int64_t, WindowSize, window_size, ) \
   S(float, Alpha, alpha, ) \
   S(float, Beta, beta, ) \
   S(float, K, k, )
-#define CAMSHAFT_TRT_EINSUM(S, D) D(Text, Equation, equation, mText.c_str(), mText = value != nullptr ? value : "")
-#define CAMSHAFT_TRT_GRID_SAMPLE(S, D) \
+#define CAMSHAFT_TRT_EINSUM(S, D, T) D(Text, Equation, equation, mText.c_str(), mText = value != nullptr ? value : "")
+#define CAMSHAFT_TRT_GRID_SAMPLE(S, D, T) \
   S(InterpolationMode, InterpolationMode, interpolation_mode, InterpolationMode::kLINEAR) \
   S(bool, AlignCorners, align_corners, ) \
   S(SampleMode, SampleMode, sample_mode, SampleMode::kFILL)
-#define CAMSHAFT_TRT_NMS(S, D) \
+#define CAMSHAFT_TRT_NMS(S, D, T) \
   S(BoundingBoxFormat, BoundingBoxFormat, bounding_box_format, ) \
   S(int32_t, TopKBoxLimit, topk_box_limit, 5000)
-#define CAMSHAFT_TRT_ONE_HOT(S, D) S(int32_t, Axis, axis, )
-#define CAMSHAFT_TRT_CUMULATIVE(S, D) \
+#define CAMSHAFT_TRT_ONE_HOT(S, D, T) S(int32_t, Axis, axis, )
+#define CAMSHAFT_TRT_CUMULATIVE(S, D, T) \
   S(CumulativeOperation, Operation, op, ) \
   S(bool, Exclusive, exclusive, ) \
   S(bool, Reverse, reverse, )
-#define CAMSHAFT_TRT_REVERSE_SEQUENCE(S, D) \
+#define CAMSHAFT_TRT_REVERSE_SEQUENCE(S, D, T) \
   S(int32_t, BatchAxis, batch_axis, 1) \
   S(int32_t, SequenceAxis, sequence_axis, )
-#define CAMSHAFT_TRT_TRIP_LIMIT(S, D) S(TripLimit, TripLimit, kind, )
-#define CAMSHAFT_TRT_ITERATOR(S, D) \
+#define CAMSHAFT_TRT_TRIP_LIMIT(S, D, T) S(TripLimit, TripLimit, kind, )
+#define CAMSHAFT_TRT_ITERATOR(S, D, T) \
   S(int32_t, Axis, axis, ) \
   S(bool, Reverse, reverse, )
-#define CAMSHAFT_TRT_LOOP_OUTPUT(S, D) \
+#define CAMSHAFT_TRT_LOOP_OUTPUT(S, D, T) \
   S(LoopOutput, LoopOutput, kind, ) \
   S(int32_t, Axis, axis, )
-#define CAMSHAFT_TRT_ASSERTION(S, D) D(Text, Message, message, mText.c_str(), mText = value != nullptr ? value : "")
+#define CAMSHAFT_TRT_ASSERTION(S, D, T) D(Text, Message, message, mText.c_str(), mText = value != nullptr ? value : "")
 
 // L(Name, LayerType, base class, fields) is the class INameLayer. These have nothing but their fields.
 #define CAMSHAFT_TRT_PLAIN_LAYERS(L) \
@@ -161,6 +162,7 @@
   L(FullyConnected, kFULLY_CONNECTED, ILayer, CAMSHAFT_TRT_FULLY_CONNECTED) \
   L(ElementWise, kELEMENTWISE, ILayer, CAMSHAFT_TRT_ELEMENTWISE) \
   L(Unary, kUNARY, ILayer, CAMSHAFT_TRT_UNARY) \
+  L(Shuffle, kSHUFFLE, ILayer, CAMSHAFT_TRT_SHUFFLE) \
   L(Slice, kSLICE, RegionLayer, CAMSHAFT_TRT_SLICE) \
   L(SliceAssign, kSLICE_ASSIGN, RegionLayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(Constant, kCONSTANT, ILayer, CAMSHAFT_TRT_CONSTANT) \
@@ -203,7 +205,6 @@
   L(Scale, kSCALE, ILayer, CAMSHAFT_TRT_SCALE) \
   L(SoftMax, kSOFTMAX, ILayer, CAMSHAFT_TRT_SOFTMAX) \
   L(Concatenation, kCONCATENATION, ILayer, CAMSHAFT_TRT_CONCATENATION) \
-  L(Shuffle, kSHUFFLE, ILayer, CAMSHAFT_TRT_SHUFFLE) \
   L(MatrixMultiply, kMATRIX_MULTIPLY, ILayer, CAMSHAFT_TRT_MATRIX_MULTIPLY) \
   L(Resize, kRESIZE, ILayer, CAMSHAFT_TRT_RESIZE) \
   L(Einsum, kEINSUM, ILayer, CAMSHAFT_TRT_EINSUM) \
@@ -245,6 +246,8 @@ class TENSORRTAPI FilterLayer : public WindowLayer {
 };
 class TENSORRTAPI RegionLayer : public ILayer {
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_REGION)
+  /// The input that overrides the start. Those for the size and the stride follow it.
+  int32_t startInput() const noexcept { return getType() == LayerType::kSLICE_ASSIGN ? 2 : 1; }
 };
 class TENSORRTAPI QuantizingLayer : public ILayer {
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_QUANTIZE)
@@ -305,11 +308,6 @@ class TENSORRTAPI IConcatenationLayer : public ILayer {
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_CONCATENATION)
 };
 
-class TENSORRTAPI IShuffleLayer : public ILayer {
-  Dims mDims{-1, {}};
-  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_SHUFFLE)
-};
-
 class TENSORRTAPI IMatrixMultiplyLayer : public ILayer {
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_MATRIX_MULTIPLY)
   MatrixOperation getOperation(int32_t index) const noexcept { return index == 0 ? mOperation0 : mOperation1; }
@@ -317,7 +315,9 @@ class TENSORRTAPI IMatrixMultiplyLayer : public ILayer {
 };
 
 class TENSORRTAPI IResizeLayer : public ILayer {
-  Dims mDims{-1, {}};
+  /// It is an error, and changes nothing, once input 1 gives the shape.
+  void setTarget(Dims const& dims, std::vector<float> scales) noexcept;
+  Dims mDims = noDims();
   std::vector<float> mScales;
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_RESIZE)
   void setScales(float const* scales, int32_t count) noexcept { setScaleList({scales, scales + count}); }

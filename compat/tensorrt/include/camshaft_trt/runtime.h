@@ -179,7 +179,7 @@ class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
   bool enqueueV2(void* const* bindings, cudaStream_t stream, cudaEvent_t* consumed) noexcept {
     return enqueue(1, bindings, stream, consumed);
   }
-  /// `batch` counts only on an engine with an implicit batch.
+  /// On an engine with an explicit batch, it is an error if `batch` is more than the inputs hold.
   bool execute(int32_t batch, void* const* bindings) noexcept;
   bool enqueue(int32_t batch, void* const* bindings, cudaStream_t stream, cudaEvent_t* consumed) noexcept;
 

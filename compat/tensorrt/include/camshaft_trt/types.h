@@ -41,7 +41,14 @@ struct cublasContext;
     edited();                                                 \
   }
 
-#define CAMSHAFT_TRT_FIELDS(LIST) LIST(CAMSHAFT_TRT_STORED, CAMSHAFT_TRT_DERIVED)
+/// A layer's field that an optional input overrides. While that is set it reads as `hidden`, and setting it drops that.
+#define CAMSHAFT_TRT_OVERRIDABLE(Type, Name, python, input, hidden, ...)                  \
+ protected:                                                                               \
+  Type m##Name{__VA_ARGS__};                                                              \
+  CAMSHAFT_TRT_DERIVED(Type, Name, python, getInput(input) != nullptr ? hidden : m##Name, \
+                       m##Name = replacingInput(input, value))
+
+#define CAMSHAFT_TRT_FIELDS(LIST) LIST(CAMSHAFT_TRT_STORED, CAMSHAFT_TRT_DERIVED, CAMSHAFT_TRT_OVERRIDABLE)
 
 /// A setting of a `Reporter` that is kept, and has no effect but a line in the log.
 #define CAMSHAFT_TRT_IGNORED(Type, Name, python, ...) \

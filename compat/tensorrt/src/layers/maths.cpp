@@ -50,7 +50,6 @@ Values lower(const Step& s, const IActivationLayer& layer) {
 Values lower(const Step& s, const IElementWiseLayer& layer) {
   constexpr const char* kTypes[] = {"Add", "Mul", "Max", "Min", "Sub",   "Div",     "Pow",
                                     "",    "And", "Or",  "Xor", "Equal", "Greater", "Less"};
-  s.allow_inputs(2);
   s.require_broadcast(s.inputs());
   const Values x = s.promoted({s[0], s[1]});
   if (layer.getOperation() == ElementWiseOperation::kFLOOR_DIV) return {s.floor_divide(x[0], x[1])};
@@ -97,14 +96,14 @@ Values lower(const Step& s, const IScaleLayer& layer) {
   return {x};
 }
 
-Values lower(const Step& s, const IIdentityLayer& layer) {
-  const TypeRequest& request = layer.getOutput(0)->record.layer_type;
-  // As a weakly typed network's precision, INT8 is a hint and not a conversion.
-  const bool converts = request.is_set && !(request.type == DataType::kINT8 && is_float(s.dtype(s[0])));
-  return {converts ? s.cast(s[0], to_dtype(request.type)) : s[0]};
-}
+Values lower(const Step& s, const IIdentityLayer&) { return {s[0]}; }
 
-Values lower(const Step& s, const ICastLayer& layer) { return {s.cast(s[0], to_dtype(layer.getToType()))}; }
+Values lower(const Step& s, const ICastLayer& layer) {
+  const ITensor& output = *layer.getOutput(0);
+  if (!is_scaled_cast(output) || !is_float(s.dtype(s[0]))) return {s.cast(s[0], to_dtype(layer.getToType()))};
+  const Storage steps{DType::i8, TensorFormat::kLINEAR, scale_of(output)};
+  return {restore(s, store(s, s[0], steps), steps, {}, DType::f32)};
+}
 
 Values lower(const Step& s, const IMatrixMultiplyLayer& layer) {
   Values x = s.promoted({s[0], s[1]});
@@ -168,7 +167,6 @@ Values lower(const Step& s, const INormalizationLayer& layer) {
 }
 
 Values lower(const Step& s, const ITopKLayer& layer) {
-  s.allow_inputs(2);
   const Value k = s.has(1) ? s.reshape(s.sizes(1), Ints{1}) : s.ints({layer.getK()});
   const Values y = s.ops("TopK", {s[0], k},
                          {{"axis", s.single_axis(s[0], layer.getReduceAxes())},

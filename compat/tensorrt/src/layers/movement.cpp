@@ -72,7 +72,6 @@ Values lower(const Step& s, const IShapeLayer&) {
 }
 
 Values lower(const Step& s, const IShuffleLayer& layer) {
-  s.allow_inputs(2);
   Value x = permute(s, s[0], layer.getFirstTranspose());
   const Attributes zeros = {{"allowzero", int64_t{!layer.getZeroIsPlaceholder()}}};
   if (s.has(1)) {
@@ -112,7 +111,6 @@ Values lower(const Step& s, const IScatterLayer& layer) {
 
 Values lower(const Step& s, const IFillLayer& layer) {
   s.require_explicit_batch();
-  s.allow_inputs(3);
   const Value shape = s.has(0) ? s.sizes(0) : s.ints(to_ints(layer.getDimensions()));
   const DType result = to_dtype(layer.getToType()), type = is_float(result) ? DType::f32 : result;
   const Value alpha = s.has(1) ? s.cast(s[1], type) : s.graph.scalar(type, layer.getAlpha());
@@ -166,7 +164,6 @@ Value suppress_boxes(const Ops& ops, Value boxes, Value scores, Value most_per_c
 }
 
 Values lower(const Step& s, const INMSLayer& layer) {
-  s.allow_inputs(5);
   const auto threshold = [&](size_t input) { return s.has(input) ? s[input] : s.graph.scalar(DType::f32, 0); };
   const Value scores = s.rank(s[1]) == 3 ? best_scores(s, s[1], layer.getTopKBoxLimit()) : s[1];
   Value rows = suppress_boxes(s, s[0], scores, s.sizes(2), threshold(3), threshold(4),

@@ -12,7 +12,6 @@ constexpr double kLargestFp4 = 6, kLargestFp8 = 448;
 /// ONNX's attributes for a scale that is one number, a vector along an axis, or a number for each block.
 Attributes granularity(const Step& s, const QuantizingLayer& layer, Value& scale) {
   s.require_explicit_batch();
-  s.allow_inputs(3);
   const Ints dims = s.dims(s[0]), scales = s.dims(scale);
   if (volume(scales) == 1) return scale = s.reshape(scale, Ints{}), Attributes{};
   if (scales.size() == 1) {
@@ -77,12 +76,15 @@ Values lower(const Step& s, const IQuantizeLayer& layer) {
 Values lower(const Step& s, const IDequantizeLayer& layer) {
   Value scale = s.cast(s[1], to_dtype(layer.getToType()));
   const Attributes attributes = granularity(s, layer, scale);
-  return {s.op("DequantizeLinear", {s[0], scale, zero_point(s, scale, s.dtype(s[0]))}, attributes)};
+  // An INT8 tensor with a dynamic range reaches layers as real numbers, but this one reads its steps.
+  const ITensor& input = *layer.getInput(0);
+  const bool is_scaled = is_float(s.dtype(s[0])) && input.getType() == DataType::kINT8;
+  const Value x = is_scaled ? store(s, s[0], {DType::i8, TensorFormat::kLINEAR, scale_of(input)}) : s[0];
+  return {s.op("DequantizeLinear", {x, scale, zero_point(s, scale, s.dtype(x))}, attributes)};
 }
 
 Values lower(const Step& s, const IDynamicQuantizeLayer& layer) {
   s.require_explicit_batch();
-  s.allow_inputs(2);
   const DataType type = layer.getToType();
   if (type != DataType::kFP4 && type != DataType::kFP8) fail("it gives FP4 or FP8, not {}", name_of_enum(type));
   const Value x = s.cast(s[0], DType::f32);

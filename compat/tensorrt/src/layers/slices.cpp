@@ -18,8 +18,8 @@ struct Span {
   Number start, size, stride;
 };
 
-/// `first_input` is where the tensors that override start, size and stride begin.
-std::vector<Span> spans_of(const Step& s, const RegionLayer& layer, const Ints& axes, size_t first_input) {
+std::vector<Span> spans_of(const Step& s, const RegionLayer& layer, const Ints& axes) {
+  const size_t first_input = layer.startInput();
   const auto number = [&](size_t input, const Dims& field, std::string_view what, size_t i) -> Number {
     const Ints given = s.has(input) ? s.dims(s[input]) : Ints{field.nbDims};
     if (given != Ints{std::ssize(axes)}) {
@@ -106,11 +106,10 @@ Ints sliced_axes(const Step& s, const ISliceLayer& layer) {
 }  // namespace
 
 Values lower(const Step& s, const ISliceLayer& layer) {
-  s.allow_inputs(6);
   const SampleMode mode = layer.getMode();
   if (s.has(4) && mode != SampleMode::kFILL) fail("it has a fill value, so its mode must be FILL");
   std::vector<Span> plain, sampled;
-  for (const Span& span : spans_of(s, layer, sliced_axes(s, layer), 1)) {
+  for (const Span& span : spans_of(s, layer, sliced_axes(s, layer))) {
     if (mode == SampleMode::kSTRICT_BOUNDS) require_inside(s, span);
     const bool is_view = mode == SampleMode::kSTRICT_BOUNDS || is_inside(s, span).value_or(false);
     (is_view && span.stride.known != 0 ? plain : sampled).push_back(span);
@@ -121,8 +120,7 @@ Values lower(const Step& s, const ISliceLayer& layer) {
 }
 
 Values lower(const Step& s, const ISliceAssignLayer& layer) {
-  s.allow_inputs(5);
-  const std::vector<Span> spans = spans_of(s, layer, range(0, s.rank(s[0]) - s.lead), 2);
+  const std::vector<Span> spans = spans_of(s, layer, range(0, s.rank(s[0]) - s.lead));
   for (const Span& span : spans) require_inside(s, span);
   const Value x = s.lowering.for_each_item(s, s[0]);
   const int64_t missing = s.rank(x) - s.rank(s[1]);

@@ -71,7 +71,6 @@ Value on_images(const Step& s, int64_t spatial, const std::function<Value(Value)
 }
 
 Value filter(const Step& s, const FilterLayer& layer, const Window& window, bool transposed) {
-  s.allow_inputs(3);
   return on_images(s, window.rank(), [&](Value x) {
     const int64_t channels = s.dims(x)[1], maps = layer.getNbOutputMaps(), groups = layer.getNbGroups();
     if (channels < 0) fail("the number of its input's channels must be static");
@@ -126,6 +125,7 @@ std::pair<std::optional<Value>, std::optional<Value>> resize_target(const Step& 
   const Ints seen = s.seen_dims(s[0]);
   std::vector<float> scales = layer.getScaleList();
   const Dims dims = layer.getOutputDimensions();
+  if (dims.nbDims < 0 && scales.empty()) scales.assign(seen.size(), 1);
   const int64_t given = dims.nbDims >= 0 ? dims.nbDims : std::ssize(scales);
   if (given != std::ssize(seen)) {
     fail("it needs a shape or scales for each axis of {}, but has them for {}", to_text(seen), given);
@@ -174,7 +174,6 @@ Values lower(const Step& s, const IPoolingLayer& layer) {
 }
 
 Values lower(const Step& s, const IFullyConnectedLayer& layer) {
-  s.allow_inputs(2);
   return {on_images(s, 2, [&](Value x) {
     const Ints dims = s.dims(x), item(dims.begin() + 1, dims.end());
     if (std::count(item.begin(), item.end(), -1) > 0) fail("the last three sizes of {} must be static", to_text(dims));
@@ -207,7 +206,6 @@ Values lower(const Step& s, const IPaddingLayer& layer) {
 }
 
 Values lower(const Step& s, const IResizeLayer& layer) {
-  s.allow_inputs(2);
   const bool upper = layer.getSelectorForSinglePixel() == ResizeSelector::kUPPER;
   const char* const transforms[] = {"align_corners", "asymmetric", upper ? "pytorch_half_pixel" : "half_pixel"};
   constexpr const char* kRoundings[] = {"round_prefer_ceil", "round_prefer_floor", "floor", "ceil"};

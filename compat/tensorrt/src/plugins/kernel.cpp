@@ -66,15 +66,21 @@ class PluginRunner final : public PluginKernel {
       : setup_(std::move(setup)), plugin_(std::move(plugin)), now_(setup_.tensors), addresses_(now_.all.size()) {}
 
   size_t workspace_bytes(const PluginCall& call) override {
-    if (take_shapes(call) || !workspace_) workspace_ = plugin_->workspace_bytes(now_, std::max(setup_.max_batch, 1));
+    if (take_shapes(call) || !workspace_) {
+      workspace_ = checked_callback("the plugin's get_workspace_size",
+                                    [&] { return plugin_->workspace_bytes(now_, std::max(setup_.max_batch, 1)); });
+    }
     return *workspace_;
   }
 
+  void attach(const void* context) override { instances_[context] = attached(); }
+  void detach(const void* context) noexcept override { instances_.erase(context); }
+
   void run(const PluginCall& call) override try {
     if (take_shapes(call)) workspace_.reset();
-    Instance& instance = instances_[call.context];
-    if (!instance.plugin) instance.plugin = plugin_->attach();
-    if (!instance.plugin) instance.plugin = plugin_;
+    // A run that the build makes has no context, and so gets an instance for itself alone.
+    Instance temporary = instances_.contains(call.context) ? Instance() : attached();
+    Instance& instance = temporary.plugin ? temporary : instances_.at(call.context);
     const auto same = [](const PluginTensorDesc& a, const DynamicPluginTensorDesc& b) {
       return std::equal(a.dims.d, a.dims.d + a.dims.nbDims, b.desc.dims.d);
     };
@@ -98,6 +104,12 @@ class PluginRunner final : public PluginKernel {
     /// As it last saw them.
     std::vector<PluginTensorDesc> tensors;
   };
+
+  Instance attached() const {
+    const std::shared_ptr<Plugin> own =
+        checked_callback("attaching the plugin to a context", [&] { return plugin_->attach(); });
+    return {own ? own : plugin_, {}};
+  }
 
   static const TensorView& view(const PluginCall& call, size_t i) {
     return i < call.inputs.size() ? call.inputs[i] : call.outputs[i - call.inputs.size()];

@@ -130,6 +130,7 @@ class PluginRule {
     inputs_.resize(inputs_.size() - layer.shapeInputs);
     for (Value& x : inputs_) {
       x = s_.lowering.for_each_item(s_, x);
+      x = s_.cast(x, to_dtype(in_release(to_data_type(s_.dtype(x)))));
       shapes.push_back(formulas_.of(x));
       declared_.push_back(to_data_type(s_.dtype(x)));
       describe(s_.seen_dims(x));
