@@ -56,6 +56,7 @@ endif()
 
 camshaft_header_library(xxhash xxhash.h . Cyan4973/xxHash v0.8.1 libxxhash-dev)
 camshaft_header_library(protozero protozero/pbf_reader.hpp include mapbox/protozero v1.7.1 libprotozero-dev)
+camshaft_header_library(json nlohmann/json.hpp include nlohmann/json v3.11.2 nlohmann-json3-dev)
 
 if(CAMSHAFT_TESTS)
   find_package(GTest QUIET)

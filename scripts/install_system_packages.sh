@@ -3,7 +3,7 @@
 set -euo pipefail
 
 packages=(g++ git cmake ninja-build ccache mold clang-format clang-tidy
-          libfmt-dev libhwy-dev libxxhash-dev libprotozero-dev libgtest-dev iproute2 "$@")
+          libfmt-dev libhwy-dev libxxhash-dev libprotozero-dev nlohmann-json3-dev libgtest-dev iproute2 "$@")
 # The system's Python comes without its headers and without venv.
 probe='import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 "${PYTHON:-python3}" -c "$probe" 2>/dev/null || packages+=(python3-dev python3-venv)

@@ -24,7 +24,7 @@ USES: dict[str, list[str]] = {
     "include": [],
     "python": [],
     "examples": ["compat"],
-    "compat": [],
+    "compat": ["src/base"],
     "src/base": [],
     "src/ir": ["src/base"],
     "src/ops": ["src/ir"],

@@ -1,15 +1,16 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(nvinfer SHARED ${sources})
 add_library(Camshaft::nvinfer ALIAS nvinfer)
-target_link_libraries(nvinfer PRIVATE Camshaft::camshaft fmt::fmt ${CMAKE_DL_LIBS})
+target_link_libraries(nvinfer PRIVATE Camshaft::camshaft fmt::fmt deps::json ${CMAKE_DL_LIBS})
 # In a folder of their own, so that installing Camshaft never hides a real TensorRT's headers.
 target_include_directories(nvinfer PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-                                          $<INSTALL_INTERFACE:include/camshaft/tensorrt> PRIVATE src)
+                                          $<INSTALL_INTERFACE:include/camshaft/tensorrt>
+                                   PRIVATE src ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(nvinfer PROPERTIES OUTPUT_NAME camshaft_nvinfer INSTALL_RPATH "$ORIGIN")
 
 file(GLOB sources CONFIGURE_DEPENDS trtexec/*.cpp)
 add_executable(camshaft-trtexec ${sources})
-target_link_libraries(camshaft-trtexec PRIVATE nvinfer Camshaft::camshaft fmt::fmt ${CMAKE_DL_LIBS})
+target_link_libraries(camshaft-trtexec PRIVATE nvinfer Camshaft::camshaft fmt::fmt deps::json ${CMAKE_DL_LIBS})
 set_target_properties(camshaft-trtexec PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                                   INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 

@@ -42,7 +42,9 @@ void run_as_8(ILogger& logger, Wts& wts, float* x, float* y) {
   builder->setMaxBatchSize(4);
   config->setMaxWorkspaceSize(1 << 20);
   ICudaEngine* engine = require(builder->buildEngineWithConfig(*network, *config));
-  network->destroy(), config->destroy(), builder->destroy();
+  network->destroy();
+  config->destroy();
+  builder->destroy();
 
   IExecutionContext* context = engine->createExecutionContext();
   void* bindings[2];
@@ -50,7 +52,8 @@ void run_as_8(ILogger& logger, Wts& wts, float* x, float* y) {
   bindings[engine->getBindingIndex("y")] = y;
   require(context->enqueue(1, bindings, nullptr, nullptr));
   wait_for_device();
-  engine->destroy(), context->destroy();
+  engine->destroy();
+  context->destroy();
 }
 
 // Tensors by name. 10 permits precisions with flags, and 11 takes them from the tensors.

@@ -39,6 +39,7 @@ void ByteWriter::text(std::string_view value) {
 }
 
 int64_t ByteReader::integer() {
+  if (integers_ == Integers::fixed) return from_bytes<int64_t>(take(sizeof(int64_t)));
   uint64_t zigzag = 0;
   for (int shift = 0; shift < 64; shift += 7) {
     const auto byte = static_cast<uint8_t>(take(1)[0]);

@@ -6,10 +6,11 @@
 #include <string_view>
 
 #include "base/hash.h"
+#include "camshaft/error.h"
 
 namespace camshaft::core {
 
-class ByteWriter {
+class CAMSHAFT_API ByteWriter {
  public:
   void integer(int64_t value);
   void real(double value);
@@ -24,9 +25,13 @@ class ByteWriter {
 };
 
 /// Throws rather than read past the end.
-class ByteReader {
+class CAMSHAFT_API ByteReader {
  public:
-  explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
+  /// What release 0.1's TensorRT facade added to its plans has integers of eight bytes.
+  enum class Integers : uint8_t { variable, fixed };
+
+  explicit ByteReader(std::string_view bytes, Integers integers = Integers::variable)
+      : rest_(bytes), integers_(integers) {}
 
   int64_t integer();
   /// An integer in [0, limit).
@@ -37,11 +42,15 @@ class ByteReader {
   std::string_view text();
   Digest digest();
   bool done() const { return rest_.empty(); }
+  std::string_view rest() const { return rest_; }
+  /// A reader of the next text.
+  ByteReader section() { return ByteReader(text(), integers_); }
 
  private:
   std::string_view take(size_t size);
 
   std::string_view rest_;
+  Integers integers_;
 };
 
 }  // namespace camshaft::core

@@ -65,6 +65,14 @@ class Callback {
       return failure;
     }
   }
+  /// The same for work with no result. It says whether there was no exception.
+  template <class Work>
+  bool attempt(const Work& work) const noexcept {
+    return attempt(false, [&] {
+      work();
+      return true;
+    });
+  }
   nb::object method(const char* name) const { return target_.attr(name); }
 
  private:
@@ -99,7 +107,8 @@ void bind_reporter(nb::class_<Class>& type) {
 }
 
 /// Binds a row of a list of settings to `type`, whose class is `C`.
-#define CAMSHAFT_TRT_BIND_SETTING(Type, Name, python, ...) type.def_prop_rw(#python, &C::get##Name, &C::set##Name);
+#define CAMSHAFT_TRT_BIND_SETTING(Kind, Type, Name, python, ...) \
+  type.def_prop_rw(#python, &C::get##Name, &C::set##Name);
 
 std::vector<ITensor*> tensors_in(nb::handle list);
 

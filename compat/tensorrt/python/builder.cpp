@@ -51,7 +51,7 @@ void bind_tuning(nb::module_& module) {
 void bind_config(nb::module_& module) {
   using C = IBuilderConfig;
   nb::class_<C> type(module, "IBuilderConfig", nb::dynamic_attr());
-  CAMSHAFT_TRT_CONFIG(CAMSHAFT_TRT_BIND_SETTING, CAMSHAFT_TRT_BIND_SETTING, )
+  CAMSHAFT_TRT_CONFIG(CAMSHAFT_TRT_BIND_SETTING)
 #define CAMSHAFT_TRT_BIND_CALLBACK(python, Name, adapter_for)                         \
   type.def_prop_rw(                                                                   \
       python, [](C& c) { return target_of(c.get##Name()); },                          \

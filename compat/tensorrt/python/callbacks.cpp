@@ -7,9 +7,9 @@ class Logger final : public ILogger, public Callback {
  public:
   using Callback::Callback;
   void log(Severity severity, const char* message) noexcept override {
-    attempt(false, [&] {
+    attempt([&] {
       const auto size = static_cast<Py_ssize_t>(std::char_traits<char>::length(message));
-      return method("log")(severity, nb::steal(PyUnicode_DecodeUTF8(message, size, "replace"))), true;
+      method("log")(severity, nb::steal(PyUnicode_DecodeUTF8(message, size, "replace")));
     });
   }
 };
@@ -34,7 +34,7 @@ class Profiler final : public IProfiler, public Callback {
  public:
   using Callback::Callback;
   void reportLayerTime(const char* layer, float milliseconds) noexcept override {
-    attempt(false, [&] { return method("report_layer_time")(layer, milliseconds), true; });
+    attempt([&] { method("report_layer_time")(layer, milliseconds); });
   }
 };
 
@@ -42,13 +42,13 @@ class Monitor final : public IProgressMonitor, public Callback {
  public:
   using Callback::Callback;
   void phaseStart(const char* phase, const char* parent, int32_t steps) noexcept override {
-    attempt(false, [&] { return method("phase_start")(phase, parent, steps), true; });
+    attempt([&] { method("phase_start")(phase, parent, steps); });
   }
   bool stepComplete(const char* phase, int32_t step) noexcept override {
     return attempt(false, [&] { return static_cast<bool>(nb::bool_(method("step_complete")(phase, step))); });
   }
   void phaseFinish(const char* phase) noexcept override {
-    attempt(false, [&] { return method("phase_finish")(phase), true; });
+    attempt([&] { method("phase_finish")(phase); });
   }
 };
 
@@ -64,7 +64,7 @@ class Allocator final : public IOutputAllocator, public Callback {
     });
   }
   void notifyShape(const char* name, const Dims& dims) noexcept override {
-    attempt(false, [&] { return method("notify_shape")(name, dims), true; });
+    attempt([&] { method("notify_shape")(name, dims); });
   }
 };
 
@@ -85,7 +85,7 @@ class Selector final : public IAlgorithmSelector, public Callback {
   }
   void reportAlgorithms(const IAlgorithmContext* const* contexts, const IAlgorithm* const* choices,
                         int32_t count) noexcept override {
-    attempt(false, [&] { return method("report_algorithms")(copies(contexts, count), copies(choices, count)), true; });
+    attempt([&] { method("report_algorithms")(copies(contexts, count), copies(choices, count)); });
   }
 
  private:
@@ -125,9 +125,9 @@ class Calibrator final : public IInt8Calibrator, public Callback {
     return cache_.empty() ? nullptr : cache_.data();
   }
   void writeCalibrationCache(const void* cache, size_t length) noexcept override {
-    attempt(false, [&] {
+    attempt([&] {
       const nb::object view = nb::steal(PyMemoryView_FromObject(nb::bytes(cache, length).ptr()));
-      return method("write_calibration_cache")(view), true;
+      method("write_calibration_cache")(view);
     });
   }
   CalibrationAlgoType getAlgorithm() noexcept override {

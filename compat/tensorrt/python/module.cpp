@@ -53,13 +53,15 @@ nb::handle write_dims(const Dims& dims) noexcept try {
   for (int32_t i = 0; i < dims.nbDims; ++i) sizes.append(dims.d[i]);
   return (dims.nbDims >= 0 ? helper("Dims")(sizes) : helper("invalid_dims")()).release();
 } catch (nb::python_error& error) {
-  return error.restore(), nb::handle();
+  error.restore();
+  return {};
 }
 
 nb::handle write_weights(const Weights& weights) noexcept try {
   return helper("weights_array")(weights.type, Address{const_cast<void*>(weights.values)}, weights.count).release();
 } catch (nb::python_error& error) {
-  return error.restore(), nb::handle();
+  error.restore();
+  return {};
 }
 
 void bind_enums(nb::module_& module) {

@@ -72,15 +72,15 @@ Layer& as(ILayer& layer) {
 /// {class name: (layer type or None, base's name, {property: field})}.
 nb::dict layer_classes() {
   nb::dict classes;
-#define CAMSHAFT_TRT_BIND_FIELD(Type, Name, python, ...)                                 \
+#define CAMSHAFT_TRT_BIND_FIELD(Kind, Type, Name, python, ...)                           \
   fields[#python] = Field{[](ILayer& l) { return to_python(as<Layer>(l).get##Name()); }, \
                           [](ILayer& l, nb::handle value) { as<Layer>(l).set##Name(from_python<Type>(value)); }};
-#define CAMSHAFT_TRT_BIND_CLASS(Class, type, Base, LIST)                            \
-  {                                                                                 \
-    using Layer [[maybe_unused]] = Class;                                           \
-    const nb::dict fields;                                                          \
-    LIST(CAMSHAFT_TRT_BIND_FIELD, CAMSHAFT_TRT_BIND_FIELD, CAMSHAFT_TRT_BIND_FIELD) \
-    classes[#Class] = nb::make_tuple(type, #Base, fields);                          \
+#define CAMSHAFT_TRT_BIND_CLASS(Class, type, Base, LIST)   \
+  {                                                        \
+    using Layer [[maybe_unused]] = Class;                  \
+    const nb::dict fields;                                 \
+    LIST(CAMSHAFT_TRT_BIND_FIELD)                          \
+    classes[#Class] = nb::make_tuple(type, #Base, fields); \
   }
 #define CAMSHAFT_TRT_BIND_LAYER(Name, kind, Base, LIST) \
   CAMSHAFT_TRT_BIND_CLASS(I##Name##Layer, LayerType::kind, Base, LIST)

@@ -80,22 +80,22 @@ class PythonPlugin final : public IPluginV2DynamicExt, public ITakesShapeInputs,
     });
   }
   void terminate() noexcept override {
-    attempt(1, [&] { return method("terminate")(), 0; });
+    attempt([&] { method("terminate")(); });
   }
 
   void destroy() noexcept override {
-    attempt(1, [&] { return nb::steal(target()).attr("destroy")(), 0; });
+    attempt([&] { nb::steal(target()).attr("destroy")(); });
     delete this;
   }
   IPluginV2DynamicExt* clone() const noexcept override {
     return attempt<PythonPlugin*>(nullptr, [&] { return new PythonPlugin(method("clone")()); });
   }
   void attachToContext(cudnnContext*, cublasContext*, IGpuAllocator*) noexcept override {
-    failed_ |= attempt(true, [&] { return method("attach")(), false; });
+    failed_ |= !attempt([&] { method("attach")(); });
   }
 
   void detachFromContext() noexcept override {
-    attempt(1, [&] { return method("detach")(), 0; });
+    attempt([&] { method("detach")(); });
   }
 
   size_t getSerializationSize() const noexcept override {
@@ -134,7 +134,7 @@ class PythonPlugin final : public IPluginV2DynamicExt, public ITakesShapeInputs,
   void configurePlugin(const DynamicPluginTensorDesc* in, int32_t inputs, const DynamicPluginTensorDesc* out,
                        int32_t outputs) noexcept override {
     inputs_ = inputs;
-    failed_ |= attempt(true, [&] { return method("configure")(items(in, inputs), items(out, outputs)), false; });
+    failed_ |= !attempt([&] { method("configure")(items(in, inputs), items(out, outputs)); });
   }
   size_t getWorkspaceSize(const PluginTensorDesc* in, int32_t inputs, const PluginTensorDesc* out,
                           int32_t outputs) const noexcept override {

@@ -19,7 +19,10 @@ nb::tuple all_roles(const C& refitter) {
   std::vector<WeightsRole> roles(count);
   refitter.getAll(count, layers.data(), roles.data());
   nb::list first, second;
-  for (int32_t i = 0; i < count; ++i) first.append(layers[i]), second.append(roles[i]);
+  for (int32_t i = 0; i < count; ++i) {
+    first.append(layers[i]);
+    second.append(roles[i]);
+  }
   return nb::make_tuple(first, second);
 }
 
@@ -28,8 +31,8 @@ nb::tuple all_roles(const C& refitter) {
 void bind_refitter(nb::module_& module) {
   nb::class_<C> type(module, "Refitter");
   bind_reporter(type);
-  CAMSHAFT_TRT_BIND_SETTING(, MaxThreads, max_threads)
-  CAMSHAFT_TRT_BIND_SETTING(, WeightsValidation, weights_validation)
+  CAMSHAFT_TRT_BIND_SETTING(, , MaxThreads, max_threads)
+  CAMSHAFT_TRT_BIND_SETTING(, , WeightsValidation, weights_validation)
   type.def(
           "__init__", [](C* c, ICudaEngine& engine, nb::handle logger) { new (c) C(engine, logger_for(logger)); },
           "engine"_a, "logger"_a)

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <functional>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "../src/json.h"
 #include "buffers.h"
 
 namespace trtexec {
 namespace {
 
-using camshaft::trt::json_text;
+using Json = nlohmann::ordered_json;
 using Clock = std::chrono::steady_clock;
 using Samples = std::vector<double>;
 
@@ -34,10 +34,10 @@ Samples each(const std::vector<Run>& runs, Member member) {
   return samples;
 }
 
-std::string json_list(const Texts& items) {
-  std::string text = "[";
-  for (const std::string& item : items) text += (text.size() > 1 ? ",\n  " : "\n  ") + item;
-  return text + "\n]\n";
+/// Writes the file that a flag names, if it was given.
+void export_json(const Arguments& arguments, const std::string& flag, const Json& json) {
+  if (arguments.has(flag))
+    write_file(arguments.text(flag), json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 /// One context on a stream of its own.
@@ -55,13 +55,19 @@ class Runner {
   /// `turn` counts this runner's own runs, two of which may be in flight.
   Run enqueue(size_t turn, const std::function<double()>& now) {
     const size_t mark = marks(turn);
-    if (transfers_) device_.mark(mark), transfer(true);
+    if (transfers_) {
+      device_.mark(mark);
+      transfer(true);
+    }
     device_.mark(mark + 1);
     const double start = now();
     if (!context_->enqueueV3(device_.stream())) fail("a run failed");
     const Run run{start, now()};
     device_.mark(mark + 2);
-    if (transfers_) transfer(false), device_.mark(mark + 3);
+    if (transfers_) {
+      transfer(false);
+      device_.mark(mark + 3);
+    }
     return run;
   }
 
@@ -74,7 +80,9 @@ class Runner {
   }
 
   void fetch_outputs() {
-    device_.mark(0), transfer(false), device_.mark(1);
+    device_.mark(0);
+    transfer(false);
+    device_.mark(1);
     device_.milliseconds(0, 1);
   }
 
@@ -147,33 +155,45 @@ void summarise(const std::vector<Run>& runs, double seconds, size_t group, const
 }
 
 /// The device's instants are worked out from its durations: a run begins when it is queued and its stream is free.
-std::string times_json(const std::vector<Run>& runs, size_t streams) {
-  Texts items;
+Json times_json(const std::vector<Run>& runs, size_t streams) {
+  Json items = Json::array();
   Samples ends(streams);
   for (const Run& r : runs) {
     double& end = ends[items.size() % streams];
     const double start = std::max(end, r.enqueue_start), uploaded = start + r.upload, computed = uploaded + r.compute;
     end = computed + r.download;
-    items.push_back(fmt::format(
-        R"({{"startEnqMs": {0}, "endEnqMs": {1}, "startH2dMs": {2}, "endH2dMs": {3}, "startComputeMs": {3}, )"
-        R"("endComputeMs": {4}, "startD2hMs": {4}, "endD2hMs": {5}, "h2dMs": {6}, "computeMs": {7}, "d2hMs": {8}, )"
-        R"("latencyMs": {9}}})",
-        r.enqueue_start, r.enqueue_end, start, uploaded, computed, end, r.upload, r.compute, r.download, r.latency()));
+    items.push_back({{"startEnqMs", r.enqueue_start},
+                     {"endEnqMs", r.enqueue_end},
+                     {"startH2dMs", start},
+                     {"endH2dMs", uploaded},
+                     {"startComputeMs", uploaded},
+                     {"endComputeMs", computed},
+                     {"startD2hMs", computed},
+                     {"endD2hMs", end},
+                     {"h2dMs", r.upload},
+                     {"computeMs", r.compute},
+                     {"d2hMs", r.download},
+                     {"latencyMs", r.latency()}});
   }
-  return json_list(items);
+  return items;
 }
 
 void report_outputs(Runner& runner, const Arguments& arguments) {
   runner.fetch_outputs();
-  Texts items;
+  Json items = Json::array();
   if (arguments.has("dumpOutput")) info("Output Tensors:");
   for (const Buffer& b : runner.buffers) {
     if (b.is_input) continue;
-    if (arguments.has("dumpOutput")) info("{}: ({})\n{}", b.name, to_text(b.dims), b.values(" ", false));
-    items.push_back(fmt::format(R"({{"name": {}, "dimensions": "{}", "values": [{}]}})", json_text(b.name),
-                                to_text(b.dims), b.values(", ", true)));
+    Json values = Json::array();
+    std::string text;
+    for (const Buffer::Number& number : b.values()) {
+      std::visit([&](auto value) { values.push_back(value); }, number);
+      std::visit([&](auto value) { text += fmt::format("{}{}", text.empty() ? "" : " ", value); }, number);
+    }
+    if (arguments.has("dumpOutput")) info("{}: ({})\n{}", b.name, to_text(b.dims), text);
+    items.push_back({{"name", b.name}, {"dimensions", to_text(b.dims)}, {"values", std::move(values)}});
   }
-  if (arguments.has("exportOutput")) write_file(arguments.text("exportOutput"), json_list(items));
+  export_json(arguments, "exportOutput", items);
 }
 
 struct LayerTimes final : IProfiler {
@@ -191,24 +211,25 @@ void report_layers(IExecutionContext& context, const Arguments& arguments) {
   LayerTimes times;
   context.setProfiler(&times);
   Samples totals(count);
-  for (int64_t i = 0; i < count; ++i, times.next = 0) {
+  for (int64_t i = 0; i < count; ++i) {
+    times.next = 0;
     if (!context.reportToProfiler()) fail("the layers cannot be timed");
     for (const auto& layer : times.layers) totals[i] += layer.second.back();
   }
   context.setProfiler(nullptr);
   std::string table =
       fmt::format("=== Profile ({} iterations ) ===\n   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer", count);
-  Texts items = {fmt::format(R"({{"count": {}}})", count)};
+  Json items = Json::array({{{"count", count}}});
   const auto add = [&](const std::string& name, const Samples& s) {
     const double share = sum(totals) > 0 ? 100 * sum(s) / sum(totals) : 0;
     table += fmt::format("\n{:11.2f} {:12.4f} {:12.4f} {:9.1f}   {}", sum(s), mean(s), median(s), share, name);
-    return fmt::format(R"({{"name": {}, "timeMs": {}, "averageMs": {}, "medianMs": {}, "percentage": {}}})",
-                       json_text(name), sum(s), mean(s), median(s), share);
+    return Json{
+        {"name", name}, {"timeMs", sum(s)}, {"averageMs", mean(s)}, {"medianMs", median(s)}, {"percentage", share}};
   };
   for (const auto& [name, samples] : times.layers) items.push_back(add(name, samples));
   add("Total", totals);
   if (arguments.has("dumpProfile")) print('I', table);
-  if (arguments.has("exportProfile")) write_file(arguments.text("exportProfile"), json_list(items));
+  export_json(arguments, "exportProfile", items);
 }
 
 int chosen_gpu() {
@@ -236,7 +257,7 @@ void benchmark(ICudaEngine& engine, const Arguments& arguments) {
   const Trace trace = run_all(runners, arguments.number("iterations", 10), 1000 * arguments.number("duration", 3));
   summarise(trace.runs, trace.milliseconds / 1000, static_cast<size_t>(std::max(arguments.number("avgRuns", 10), 1.0)),
             percentiles);
-  if (arguments.has("exportTimes")) write_file(arguments.text("exportTimes"), times_json(trace.runs, runners.size()));
+  if (arguments.has("exportTimes")) export_json(arguments, "exportTimes", times_json(trace.runs, runners.size()));
   if (arguments.has("dumpOutput") || arguments.has("exportOutput")) report_outputs(runners[0], arguments);
   if (arguments.has("dumpProfile") || arguments.has("exportProfile")) report_layers(runners[0].context(), arguments);
 }

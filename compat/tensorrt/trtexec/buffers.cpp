@@ -63,8 +63,12 @@ Buffer::Buffer(const Device& device, IExecutionContext& context, std::string ten
       device_(device),
       engine_(context.getEngine()),
       type_(engine_.getTensorDataType(name.c_str())) {
-  if (is_input) reserve(bytes());
-  is_input ? context.setTensorAddress(name.c_str(), on_device_) : context.setOutputAllocator(name.c_str(), this);
+  if (is_input) {
+    reserve(bytes());
+    context.setTensorAddress(name.c_str(), on_device_);
+  } else {
+    context.setOutputAllocator(name.c_str(), this);
+  }
 }
 
 size_t Buffer::bytes() const {
@@ -83,9 +87,11 @@ void Buffer::reserve(size_t bytes) {
 }
 
 void* Buffer::reallocateOutput(const char*, void*, uint64_t size, uint64_t) noexcept try {
-  return reserve(size), on_device_;
+  reserve(size);
+  return on_device_;
 } catch (const std::exception& error) {
-  return print('E', error.what()), nullptr;
+  print('E', error.what());
+  return nullptr;
 }
 
 void Buffer::fill(const std::optional<std::string>& file) {
@@ -93,7 +99,8 @@ void Buffer::fill(const std::optional<std::string>& file) {
     const std::string contents = read_file(*file);
     if (contents.size() != bytes())
       fail("{} has {} bytes, but input \"{}\" of {} needs {}", *file, contents.size(), name, to_text(dims), bytes());
-    return void(std::memcpy(host_, contents.data(), contents.size()));
+    std::memcpy(host_, contents.data(), contents.size());
+    return;
   }
   // Integers are 0 or 1, since a run that meets an index out of range fails.
   std::mt19937 random;
@@ -108,27 +115,20 @@ void Buffer::fill(const std::optional<std::string>& file) {
   }
 }
 
-void Buffer::transfer() const {
-  is_input ? device_.copy(on_device_, host_, bytes()) : device_.copy(host_, on_device_, bytes());
-}
+void Buffer::transfer() const { device_.copy(is_input ? on_device_ : host_, is_input ? host_ : on_device_, bytes()); }
 
-std::string Buffer::values(std::string_view separator, bool as_json) const {
+std::vector<Buffer::Number> Buffer::values() const {
   const auto [exponent, fraction] = float_layout(type_);
-  const size_t width = engine_.getTensorBytesPerComponent(name.c_str()), size = bytes(), unused = 64 - 8 * width;
-  std::string text;
+  const size_t width = engine_.getTensorBytesPerComponent(name.c_str()), size = bytes();
+  const size_t sign_shift = type_ == DataType::kUINT8 ? 0 : 64 - 8 * width;
+  std::vector<Number> numbers;
   for (size_t offset = 0; offset < size; offset += width) {
     uint64_t bits = 0;
     std::memcpy(&bits, static_cast<const char*>(host_) + offset, width);
-    text += offset > 0 ? separator : "";
-    if (exponent == 0) {
-      text += std::to_string(type_ == DataType::kUINT8 ? static_cast<int64_t>(bits)
-                                                       : static_cast<int64_t>(bits << unused) >> unused);
-      continue;
-    }
-    const auto value = static_cast<float>(decode(bits, exponent, fraction));
-    text += as_json && !std::isfinite(value) ? "null" : fmt::format("{}", value);
+    numbers.push_back(exponent > 0 ? Number(static_cast<float>(decode(bits, exponent, fraction)))
+                                   : Number(static_cast<int64_t>(bits << sign_shift) >> sign_shift));
   }
-  return text;
+  return numbers;
 }
 
 std::deque<Buffer> bind_buffers(const Device& device, IExecutionContext& context, const Arguments& arguments) {
@@ -148,7 +148,10 @@ std::deque<Buffer> bind_buffers(const Device& device, IExecutionContext& context
     Buffer& buffer = buffers.emplace_back(device, context, engine.getIOTensorName(i));
     info("{} binding for {} with dimensions {} is created.", buffer.is_input ? "Input" : "Output", buffer.name,
          to_text(buffer.dims));
-    if (buffer.is_input) buffer.fill(files.find(buffer.name)), buffer.transfer();
+    if (buffer.is_input) {
+      buffer.fill(files.find(buffer.name));
+      buffer.transfer();
+    }
   }
   return buffers;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <variant>
 
 #include "device.h"
 
@@ -14,8 +15,8 @@ class Buffer final : public IOutputAllocator {
   /// Fills an input from a file of raw bytes, or with random values.
   void fill(const std::optional<std::string>& file);
   void transfer() const;
-  /// The elements in memory order, between separators.
-  std::string values(std::string_view separator, bool as_json) const;
+  using Number = std::variant<int64_t, float>;
+  std::vector<Number> values() const;
 
   void* reallocateOutput(const char*, void*, uint64_t size, uint64_t) noexcept override;
   void notifyShape(const char*, const Dims& shape) noexcept override { dims = shape; }

@@ -91,8 +91,11 @@ void fill_profile(IOptimizationProfile& profile, const std::vector<ITensor*>& in
       if (!given && !assumed) assumed = assumed_shape(*input);
       const Dims dims = given ? to_dims(*given) : *assumed;
       const auto which = static_cast<OptProfileSelector>(corner);
-      input->isShapeTensor() ? profile.setShapeValuesV2(input->getName(), which, dims.d, dims.nbDims)
-                             : profile.setDimensions(input->getName(), which, dims);
+      if (input->isShapeTensor()) {
+        profile.setShapeValuesV2(input->getName(), which, dims.d, dims.nbDims);
+      } else {
+        profile.setDimensions(input->getName(), which, dims);
+      }
     }
   }
 }

@@ -87,7 +87,10 @@ int main(int count, char** words) {
   std::fflush(stdout);
   try {
     const trtexec::Arguments arguments({words + 1, words + count});
-    if (arguments.has("help")) return fmt::print("{}", trtexec::Arguments::help()), 0;
+    if (arguments.has("help")) {
+      fmt::print("{}", trtexec::Arguments::help());
+      return 0;
+    }
     trtexec::run(arguments);
     fmt::print("&&&& PASSED {}\n", banner);
     return 0;

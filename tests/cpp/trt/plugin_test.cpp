@@ -38,7 +38,8 @@ struct RowSum final : IPluginV2IOExt, Counted {
     return all[i].type == DataType::kFLOAT && all[i].format == TensorFormat::kLINEAR;
   }
   void configurePlugin(const PluginTensorDesc* in, int32_t, const PluginTensorDesc*, int32_t) noexcept override {
-    rows = in->dims.d[0], width = in->dims.d[1];
+    rows = in->dims.d[0];
+    width = in->dims.d[1];
   }
   int32_t initialize() noexcept override { return 0; }
   void terminate() noexcept override {}
@@ -68,7 +69,8 @@ struct RowSumCreator final : IPluginCreator {
   IPluginV2* createPlugin(const char*, const PluginFieldCollection*) noexcept override { return new RowSum(); }
   IPluginV2* deserializePlugin(const char*, const void* data, size_t) noexcept override {
     auto* plugin = new RowSum();
-    plugin->width = static_cast<const int64_t*>(data)[0], plugin->rows = static_cast<const int64_t*>(data)[1];
+    plugin->width = static_cast<const int64_t*>(data)[0];
+    plugin->rows = static_cast<const int64_t*>(data)[1];
     return plugin;
   }
 };
@@ -93,11 +95,13 @@ struct Offset final : IPluginV3, IPluginV3OneCore, IPluginV3OneBuild, IPluginV3O
   const char* getPluginNamespace() const noexcept override { return ""; }
   int32_t getNbOutputs() const noexcept override { return 1; }
   int32_t getOutputDataTypes(DataType* out, int32_t, const DataType* in, int32_t) const noexcept override {
-    return *out = *in, 0;
+    *out = *in;
+    return 0;
   }
   int32_t getOutputShapes(const DimsExprs* in, int32_t, const DimsExprs*, int32_t, DimsExprs* out, int32_t,
                           IExprBuilder&) noexcept override {
-    return *out = *in, 0;
+    *out = *in;
+    return 0;
   }
   bool supportsFormatCombination(int32_t, const DynamicPluginTensorDesc*, int32_t, int32_t) noexcept override {
     return true;
@@ -107,8 +111,14 @@ struct Offset final : IPluginV3, IPluginV3OneCore, IPluginV3OneBuild, IPluginV3O
     return in->desc.dims.d[0] == -1 && in->min.d[0] == 1 && in->max.d[0] == 8 ? 0 : 1;
   }
   int32_t getNbTactics() noexcept override { return 1; }
-  int32_t getValidTactics(int32_t* tactics, int32_t) noexcept override { return *tactics = 100, 0; }
-  int32_t setTactic(int32_t chosen) noexcept override { return tactic = chosen, 0; }
+  int32_t getValidTactics(int32_t* tactics, int32_t) noexcept override {
+    *tactics = 100;
+    return 0;
+  }
+  int32_t setTactic(int32_t chosen) noexcept override {
+    tactic = chosen;
+    return 0;
+  }
   int32_t onShapeChange(const PluginTensorDesc*, int32_t, const PluginTensorDesc*, int32_t) noexcept override {
     return 0;
   }

@@ -7,26 +7,26 @@
 #include "camshaft_trt/tuning.h"
 
 // clang-format off
-#define CAMSHAFT_TRT_CONFIG(S, D, T) \
-  S(ProfilingVerbosity, ProfilingVerbosity, profiling_verbosity, ) \
-  S(int32_t, BuilderOptimizationLevel, builder_optimization_level, 3) \
-  S(DeviceType, DefaultDeviceType, default_device_type, ) \
-  S(int32_t, DLACore, DLA_core, -1) \
-  S(EngineCapability, EngineCapability, engine_capability, ) \
-  CAMSHAFT_TRT_IGNORED_CONFIG(S) \
-  D(size_t, MaxWorkspaceSize, max_workspace_size, getMemoryPoolLimit(MemoryPoolType::kWORKSPACE), \
+#define CAMSHAFT_TRT_CONFIG(F) \
+  F(STORED, ProfilingVerbosity, ProfilingVerbosity, profiling_verbosity, ) \
+  F(STORED, int32_t, BuilderOptimizationLevel, builder_optimization_level, 3) \
+  F(STORED, DeviceType, DefaultDeviceType, default_device_type, ) \
+  F(STORED, int32_t, DLACore, DLA_core, -1) \
+  F(STORED, EngineCapability, EngineCapability, engine_capability, ) \
+  CAMSHAFT_TRT_IGNORED_CONFIG(F) \
+  F(DERIVED, size_t, MaxWorkspaceSize, max_workspace_size, getMemoryPoolLimit(MemoryPoolType::kWORKSPACE), \
     setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, value))
 /// The build says so when one of these has been changed.
-#define CAMSHAFT_TRT_IGNORED_CONFIG(S) \
-  S(int32_t, AvgTimingIterations, avg_timing_iterations, 1) \
-  S(int32_t, MinTimingIterations, min_timing_iterations, 1) \
-  S(HardwareCompatibilityLevel, HardwareCompatibilityLevel, hardware_compatibility_level, ) \
-  S(int32_t, MaxAuxStreams, max_aux_streams, -1) \
-  S(RuntimePlatform, RuntimePlatform, runtime_platform, ) \
-  S(int32_t, MaxNbTactics, max_num_tactics, -1) \
-  S(TilingOptimizationLevel, TilingOptimizationLevel, tiling_optimization_level, ) \
-  S(int64_t, L2LimitForTiling, l2_limit_for_tiling, -1)
-#define CAMSHAFT_TRT_IGNORED_BY_BUILDER(S) S(int32_t, MaxThreads, max_threads, 1)
+#define CAMSHAFT_TRT_IGNORED_CONFIG(F) \
+  F(STORED, int32_t, AvgTimingIterations, avg_timing_iterations, 1) \
+  F(STORED, int32_t, MinTimingIterations, min_timing_iterations, 1) \
+  F(STORED, HardwareCompatibilityLevel, HardwareCompatibilityLevel, hardware_compatibility_level, ) \
+  F(STORED, int32_t, MaxAuxStreams, max_aux_streams, -1) \
+  F(STORED, RuntimePlatform, RuntimePlatform, runtime_platform, ) \
+  F(STORED, int32_t, MaxNbTactics, max_num_tactics, -1) \
+  F(STORED, TilingOptimizationLevel, TilingOptimizationLevel, tiling_optimization_level, ) \
+  F(STORED, int64_t, L2LimitForTiling, l2_limit_for_tiling, -1)
+#define CAMSHAFT_TRT_IGNORED_BY_BUILDER(F) F(IGNORED, int32_t, MaxThreads, max_threads, 1)
 // clang-format on
 
 namespace nvinfer1 {
@@ -52,7 +52,11 @@ class TENSORRTAPI IOptimizationProfile : public std::enable_shared_from_this<IOp
   bool isValid() const noexcept;
 
   /// False unless it is from 0 to 1. The build logs that it is ignored.
-  bool setExtraMemoryTarget(float target) noexcept { return target >= 0 && target <= 1 && (mTarget = target, true); }
+  bool setExtraMemoryTarget(float target) noexcept {
+    bool const isValid = target >= 0 && target <= 1;
+    if (isValid) mTarget = target;
+    return isValid;
+  }
   float getExtraMemoryTarget() const noexcept { return mTarget; }
 
   Ranges shapes, values;
@@ -74,7 +78,10 @@ class TENSORRTAPI IBuilderConfig {
   size_t getMemoryPoolLimit(MemoryPoolType pool) const noexcept;
   void setMemoryPoolLimit(MemoryPoolType pool, size_t bytes) noexcept { poolLimits[pool] = bytes; }
   TacticSources getTacticSources() const noexcept { return mTacticSources; }
-  bool setTacticSources(TacticSources sources) noexcept { return mTacticSources = sources, true; }
+  bool setTacticSources(TacticSources sources) noexcept {
+    mTacticSources = sources;
+    return true;
+  }
   bool getPreviewFeature(PreviewFeature feature) const noexcept {
     return (previews & camshaft::trt::bit(feature)) != 0;
   }
@@ -158,12 +165,18 @@ class TENSORRTAPI IBuilder : public camshaft::trt::Reporter {
   void setMaxBatchSize(int32_t size) noexcept { *mMaxBatch = size; }
   int32_t getMaxBatchSize() const noexcept { return *mMaxBatch > 0 ? *mMaxBatch : 1; }
   IPluginRegistry& getPluginRegistry() noexcept { return *::getPluginRegistry(); }
-  void reset() noexcept { ownConfig.reset(), mMaxBatch = std::make_shared<int32_t>(0); }
-  CAMSHAFT_TRT_IGNORED_BY_BUILDER(CAMSHAFT_TRT_IGNORED)
+  void reset() noexcept {
+    ownConfig.reset();
+    mMaxBatch = std::make_shared<int32_t>(0);
+  }
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_IGNORED_BY_BUILDER)
   CAMSHAFT_TRT_IGNORED(IGpuAllocator*, GpuAllocator, gpu_allocator, )
 
   // TensorRT 7 kept the settings on the builder.
-  INetworkDefinition* createNetwork() noexcept { return setMaxBatchSize(getMaxBatchSize()), createNetworkV2(0); }
+  INetworkDefinition* createNetwork() noexcept {
+    setMaxBatchSize(getMaxBatchSize());
+    return createNetworkV2(0);
+  }
   ICudaEngine* buildCudaEngine(INetworkDefinition& network) noexcept {
     return buildEngineWithConfig(network, ownConfig);
   }
@@ -175,7 +188,10 @@ class TENSORRTAPI IBuilder : public camshaft::trt::Reporter {
   IBuilderConfig ownConfig;
 
  private:
-  void setMode(BuilderFlag flag, bool on) noexcept { on ? ownConfig.setFlag(flag) : ownConfig.clearFlag(flag); }
+  void setMode(BuilderFlag flag, bool on) noexcept {
+    ownConfig.clearFlag(flag);
+    if (on) ownConfig.setFlag(flag);
+  }
 
   /// Zero until it is set. The builder's networks share it.
   std::shared_ptr<int32_t> mMaxBatch = std::make_shared<int32_t>(0);

@@ -1,6 +1,5 @@
-// The layer classes. Each has one list of its fields, which gives its members, accessors and Python properties:
-// S(type, Name, python_name, default...) is stored, D(type, Name, python_name, read, write) is a view of others, and
-// T(type, Name, python_name, input, hidden, default...) is stored unless a tensor overrides it.
+// The layer classes. Each has one list of its fields, which gives its members, accessors and Python properties.
+// A row is F(kind, type, Name, python_name, ...), and types.h describes the kinds.
 #pragma once
 
 #include <cmath>
@@ -8,151 +7,154 @@
 #include "camshaft_trt/layer.h"
 
 // clang-format off
-#define CAMSHAFT_TRT_NO_FIELDS(S, D, T)
-#define CAMSHAFT_TRT_2D(D, Name, python, Whole) \
-  D(DimsHW, Name, python, DimsHW(get##Whole().d[0], get##Whole().d[1]), set##Whole(value))
-#define CAMSHAFT_TRT_WINDOW(S, D, T) \
-  S(Dims, StrideNd, stride_nd, ) \
-  S(Dims, PrePadding, pre_padding, ) \
-  S(Dims, PostPadding, post_padding, ) \
-  S(PaddingMode, PaddingMode, padding_mode, ) \
-  D(Dims, PaddingNd, padding_nd, mPrePadding, mPrePadding = mPostPadding = value) \
-  CAMSHAFT_TRT_2D(D, Stride, stride, StrideNd) \
-  CAMSHAFT_TRT_2D(D, Padding, padding, PaddingNd)
-#define CAMSHAFT_TRT_WEIGHTS(T) \
-  T(Weights, KernelWeights, kernel, 1, mKernelWeights, ) \
-  T(Weights, BiasWeights, bias, 2, mBiasWeights, )
-#define CAMSHAFT_TRT_FILTER(S, D, T) \
-  CAMSHAFT_TRT_WEIGHTS(T) \
-  S(int64_t, NbOutputMaps, num_output_maps, ) \
-  S(int64_t, NbGroups, num_groups, 1) \
-  S(Dims, KernelSizeNd, kernel_size_nd, ) \
-  S(Dims, DilationNd, dilation_nd, ) \
-  CAMSHAFT_TRT_2D(D, KernelSize, kernel_size, KernelSizeNd) \
-  CAMSHAFT_TRT_2D(D, Dilation, dilation, DilationNd)
-#define CAMSHAFT_TRT_POOLING(S, D, T) \
-  S(PoolingType, PoolingType, type, ) \
-  S(Dims, WindowSizeNd, window_size_nd, ) \
-  S(float, BlendFactor, blend_factor, ) \
-  S(bool, AverageCountExcludesPadding, average_count_excludes_padding, true) \
-  CAMSHAFT_TRT_2D(D, WindowSize, window_size, WindowSizeNd)
-#define CAMSHAFT_TRT_FULLY_CONNECTED(S, D, T) \
-  CAMSHAFT_TRT_WEIGHTS(T) \
-  S(int64_t, NbOutputChannels, num_output_channels, )
-#define CAMSHAFT_TRT_ACTIVATION(S, D, T) \
-  S(ActivationType, ActivationType, type, ) \
-  D(float, Alpha, alpha, std::isnan(mAlpha) ? usual(0) : mAlpha, mAlpha = value) \
-  D(float, Beta, beta, std::isnan(mBeta) ? usual(1) : mBeta, mBeta = value)
-#define CAMSHAFT_TRT_ELEMENTWISE(S, D, T) S(ElementWiseOperation, Operation, op, )
-#define CAMSHAFT_TRT_UNARY(S, D, T) S(UnaryOperation, Operation, op, )
-#define CAMSHAFT_TRT_SCALE(S, D, T) \
-  S(ScaleMode, Mode, mode, ) \
-  S(Weights, Shift, shift, ) \
-  S(Weights, Scale, scale, ) \
-  S(Weights, Power, power, ) \
-  D(int32_t, ChannelAxis, channel_axis, mAxis.orDefault(*this), mAxis.set(value))
-#define CAMSHAFT_TRT_SOFTMAX(S, D, T) \
-  D(uint32_t, Axes, axes, mAxes != 0 ? mAxes : 1U << DefaultAxis().orDefault(*this), mAxes = value)
-#define CAMSHAFT_TRT_CONCATENATION(S, D, T) D(int32_t, Axis, axis, mAxis.orDefault(*this), mAxis.set(value))
-#define CAMSHAFT_TRT_SHUFFLE(S, D, T) \
-  S(Permutation, FirstTranspose, first_transpose, {0, 1, 2, 3, 4, 5, 6, 7}) \
-  S(Permutation, SecondTranspose, second_transpose, {0, 1, 2, 3, 4, 5, 6, 7}) \
-  S(bool, ZeroIsPlaceholder, zero_is_placeholder, true) \
-  T(Dims, ReshapeDimensions, reshape_dims, 1, noDims(), noDims())
-#define CAMSHAFT_TRT_REGION(S, D, T) \
-  T(Dims, Start, start, startInput(), noDims(), ) \
-  T(Dims, Size, shape, startInput() + 1, noDims(), ) \
-  T(Dims, Stride, stride, startInput() + 2, noDims(), )
-#define CAMSHAFT_TRT_SLICE(S, D, T) \
-  T(Dims, Axes, axes, 5, noDims(), ) \
-  S(SampleMode, Mode, mode, )
-#define CAMSHAFT_TRT_CONSTANT(S, D, T) \
-  S(Dims, Dimensions, shape, ) \
-  S(Weights, Weights, weights, )
-#define CAMSHAFT_TRT_MATRIX_MULTIPLY(S, D, T) \
-  S(MatrixOperation, Operation0, op0, ) \
-  S(MatrixOperation, Operation1, op1, )
-#define CAMSHAFT_TRT_REDUCE(S, D, T) \
-  S(ReduceOperation, Operation, op, ) \
-  S(uint32_t, ReduceAxes, axes, ) \
-  S(bool, KeepDimensions, keep_dims, )
-#define CAMSHAFT_TRT_RESIZE(S, D, T) \
-  S(InterpolationMode, ResizeMode, resize_mode, ) \
-  S(ResizeCoordinateTransformation, CoordinateTransformation, coordinate_transformation, \
+#define CAMSHAFT_TRT_NO_FIELDS(F)
+#define CAMSHAFT_TRT_2D(F, Name, python, Whole) \
+  F(DERIVED, DimsHW, Name, python, DimsHW(get##Whole().d[0], get##Whole().d[1]), set##Whole(value))
+#define CAMSHAFT_TRT_WINDOW(F) \
+  F(STORED, Dims, StrideNd, stride_nd, ) \
+  F(STORED, Dims, PrePadding, pre_padding, ) \
+  F(STORED, Dims, PostPadding, post_padding, ) \
+  F(STORED, PaddingMode, PaddingMode, padding_mode, ) \
+  F(DERIVED, Dims, PaddingNd, padding_nd, mPrePadding, mPrePadding = mPostPadding = value) \
+  CAMSHAFT_TRT_2D(F, Stride, stride, StrideNd) \
+  CAMSHAFT_TRT_2D(F, Padding, padding, PaddingNd)
+#define CAMSHAFT_TRT_WEIGHTS(F) \
+  F(OVERRIDABLE, Weights, KernelWeights, kernel, 1, mKernelWeights, ) \
+  F(OVERRIDABLE, Weights, BiasWeights, bias, 2, mBiasWeights, )
+#define CAMSHAFT_TRT_FILTER(F) \
+  CAMSHAFT_TRT_WEIGHTS(F) \
+  F(STORED, int64_t, NbOutputMaps, num_output_maps, ) \
+  F(STORED, int64_t, NbGroups, num_groups, 1) \
+  F(STORED, Dims, KernelSizeNd, kernel_size_nd, ) \
+  F(STORED, Dims, DilationNd, dilation_nd, ) \
+  CAMSHAFT_TRT_2D(F, KernelSize, kernel_size, KernelSizeNd) \
+  CAMSHAFT_TRT_2D(F, Dilation, dilation, DilationNd)
+#define CAMSHAFT_TRT_POOLING(F) \
+  F(STORED, PoolingType, PoolingType, type, ) \
+  F(STORED, Dims, WindowSizeNd, window_size_nd, ) \
+  F(STORED, float, BlendFactor, blend_factor, ) \
+  F(STORED, bool, AverageCountExcludesPadding, average_count_excludes_padding, true) \
+  CAMSHAFT_TRT_2D(F, WindowSize, window_size, WindowSizeNd)
+#define CAMSHAFT_TRT_FULLY_CONNECTED(F) \
+  CAMSHAFT_TRT_WEIGHTS(F) \
+  F(STORED, int64_t, NbOutputChannels, num_output_channels, )
+#define CAMSHAFT_TRT_ACTIVATION(F) \
+  F(STORED, ActivationType, ActivationType, type, ) \
+  F(DERIVED, float, Alpha, alpha, std::isnan(mAlpha) ? usual(0) : mAlpha, mAlpha = value) \
+  F(DERIVED, float, Beta, beta, std::isnan(mBeta) ? usual(1) : mBeta, mBeta = value)
+#define CAMSHAFT_TRT_ELEMENTWISE(F) F(STORED, ElementWiseOperation, Operation, op, )
+#define CAMSHAFT_TRT_UNARY(F) F(STORED, UnaryOperation, Operation, op, )
+#define CAMSHAFT_TRT_SCALE(F) \
+  F(STORED, ScaleMode, Mode, mode, ) \
+  F(STORED, Weights, Shift, shift, ) \
+  F(STORED, Weights, Scale, scale, ) \
+  F(STORED, Weights, Power, power, ) \
+  F(DERIVED, int32_t, ChannelAxis, channel_axis, mAxis.orDefault(*this), mAxis.set(value))
+#define CAMSHAFT_TRT_SOFTMAX(F) \
+  F(DERIVED, uint32_t, Axes, axes, mAxes != 0 ? mAxes : 1U << DefaultAxis().orDefault(*this), mAxes = value)
+#define CAMSHAFT_TRT_CONCATENATION(F) F(DERIVED, int32_t, Axis, axis, mAxis.orDefault(*this), mAxis.set(value))
+#define CAMSHAFT_TRT_SHUFFLE(F) \
+  F(STORED, Permutation, FirstTranspose, first_transpose, {0, 1, 2, 3, 4, 5, 6, 7}) \
+  F(STORED, Permutation, SecondTranspose, second_transpose, {0, 1, 2, 3, 4, 5, 6, 7}) \
+  F(STORED, bool, ZeroIsPlaceholder, zero_is_placeholder, true) \
+  F(OVERRIDABLE, Dims, ReshapeDimensions, reshape_dims, 1, noDims(), noDims())
+#define CAMSHAFT_TRT_REGION(F) \
+  F(OVERRIDABLE, Dims, Start, start, startInput(), noDims(), ) \
+  F(OVERRIDABLE, Dims, Size, shape, startInput() + 1, noDims(), ) \
+  F(OVERRIDABLE, Dims, Stride, stride, startInput() + 2, noDims(), )
+#define CAMSHAFT_TRT_SLICE(F) \
+  F(OVERRIDABLE, Dims, Axes, axes, 5, noDims(), ) \
+  F(STORED, SampleMode, Mode, mode, )
+#define CAMSHAFT_TRT_CONSTANT(F) \
+  F(STORED, Dims, Dimensions, shape, ) \
+  F(STORED, Weights, Weights, weights, )
+#define CAMSHAFT_TRT_MATRIX_MULTIPLY(F) \
+  F(STORED, MatrixOperation, Operation0, op0, ) \
+  F(STORED, MatrixOperation, Operation1, op1, )
+#define CAMSHAFT_TRT_REDUCE(F) \
+  F(STORED, ReduceOperation, Operation, op, ) \
+  F(STORED, uint32_t, ReduceAxes, axes, ) \
+  F(STORED, bool, KeepDimensions, keep_dims, )
+#define CAMSHAFT_TRT_RESIZE(F) \
+  F(STORED, InterpolationMode, ResizeMode, resize_mode, ) \
+  F(STORED, ResizeCoordinateTransformation, CoordinateTransformation, coordinate_transformation, \
     ResizeCoordinateTransformation::kASYMMETRIC) \
-  S(ResizeRoundMode, NearestRounding, nearest_rounding, ResizeRoundMode::kFLOOR) \
-  S(ResizeSelector, SelectorForSinglePixel, selector_for_single_pixel, ) \
-  S(float, CubicCoeff, cubic_coeff, -0.75F) \
-  S(bool, ExcludeOutside, exclude_outside, ) \
-  D(Dims, OutputDimensions, shape, getInput(1) != nullptr ? noDims() : mDims, setTarget(value, {})) \
-  D(std::vector<float>, ScaleList, scales, mScales, setTarget(noDims(), value)) \
-  D(bool, AlignCorners, align_corners, mCoordinateTransformation == ResizeCoordinateTransformation::kALIGN_CORNERS, \
+  F(STORED, ResizeRoundMode, NearestRounding, nearest_rounding, ResizeRoundMode::kFLOOR) \
+  F(STORED, ResizeSelector, SelectorForSinglePixel, selector_for_single_pixel, ) \
+  F(STORED, float, CubicCoeff, cubic_coeff, -0.75F) \
+  F(STORED, bool, ExcludeOutside, exclude_outside, ) \
+  F(DERIVED, Dims, OutputDimensions, shape, getInput(1) != nullptr ? noDims() : mDims, setTarget(value, {})) \
+  F(DERIVED, std::vector<float>, ScaleList, scales, mScales, setTarget(noDims(), value)) \
+  F(DERIVED, bool, AlignCorners, align_corners, \
+    mCoordinateTransformation == ResizeCoordinateTransformation::kALIGN_CORNERS, \
     mCoordinateTransformation = value ? ResizeCoordinateTransformation::kALIGN_CORNERS \
                                       : ResizeCoordinateTransformation::kASYMMETRIC)
-#define CAMSHAFT_TRT_CAST(S, D, T) S(DataType, ToType, to_type, )
-#define CAMSHAFT_TRT_GATHER(S, D, T) \
-  S(int32_t, GatherAxis, axis, ) \
-  S(GatherMode, Mode, mode, ) \
-  S(int32_t, NbElementWiseDims, num_elementwise_dims, )
-#define CAMSHAFT_TRT_TOPK(S, D, T) \
-  S(TopKOperation, Operation, op, ) \
-  T(int32_t, K, k, 1, -1, ) \
-  S(uint32_t, ReduceAxes, axes, ) \
-  S(DataType, IndicesType, indices_type, DataType::kINT32)
-#define CAMSHAFT_TRT_PADDING(S, D, T) \
-  S(Dims, PrePaddingNd, pre_padding_nd, ) \
-  S(Dims, PostPaddingNd, post_padding_nd, ) \
-  CAMSHAFT_TRT_2D(D, PrePadding, pre_padding, PrePaddingNd) \
-  CAMSHAFT_TRT_2D(D, PostPadding, post_padding, PostPaddingNd)
-#define CAMSHAFT_TRT_NORMALIZATION(S, D, T) \
-  S(float, Epsilon, epsilon, 1e-5F) \
-  S(uint32_t, Axes, axes, ) \
-  S(int64_t, NbGroups, num_groups, 1) \
-  S(DataType, ComputePrecision, compute_precision, )
-#define CAMSHAFT_TRT_QUANTIZE(S, D, T) \
-  S(int32_t, Axis, axis, -1) \
-  S(DataType, ToType, to_type, )
-#define CAMSHAFT_TRT_DYNAMIC_QUANTIZE(S, D, T) \
-  S(int32_t, BlockSize, block_size, ) \
-  S(DataType, ScaleType, scale_type, )
-#define CAMSHAFT_TRT_SCATTER(S, D, T) \
-  S(ScatterMode, Mode, mode, ) \
-  S(int32_t, Axis, axis, )
-#define CAMSHAFT_TRT_FILL(S, D, T) \
-  T(Dims, Dimensions, shape, 0, noDims(), ) \
-  S(FillOperation, Operation, operation, ) \
-  T(double, Alpha, alpha, 1, -1, ) \
-  T(double, Beta, beta, 2, -1, 1) \
-  S(DataType, ToType, to_type, )
-#define CAMSHAFT_TRT_LRN(S, D, T) \
-  S(int64_t, WindowSize, window_size, ) \
-  S(float, Alpha, alpha, ) \
-  S(float, Beta, beta, ) \
-  S(float, K, k, )
-#define CAMSHAFT_TRT_EINSUM(S, D, T) D(Text, Equation, equation, mText.c_str(), mText = value != nullptr ? value : "")
-#define CAMSHAFT_TRT_GRID_SAMPLE(S, D, T) \
-  S(InterpolationMode, InterpolationMode, interpolation_mode, InterpolationMode::kLINEAR) \
-  S(bool, AlignCorners, align_corners, ) \
-  S(SampleMode, SampleMode, sample_mode, SampleMode::kFILL)
-#define CAMSHAFT_TRT_NMS(S, D, T) \
-  S(BoundingBoxFormat, BoundingBoxFormat, bounding_box_format, ) \
-  S(int32_t, TopKBoxLimit, topk_box_limit, 5000)
-#define CAMSHAFT_TRT_ONE_HOT(S, D, T) S(int32_t, Axis, axis, )
-#define CAMSHAFT_TRT_CUMULATIVE(S, D, T) \
-  S(CumulativeOperation, Operation, op, ) \
-  S(bool, Exclusive, exclusive, ) \
-  S(bool, Reverse, reverse, )
-#define CAMSHAFT_TRT_REVERSE_SEQUENCE(S, D, T) \
-  S(int32_t, BatchAxis, batch_axis, 1) \
-  S(int32_t, SequenceAxis, sequence_axis, )
-#define CAMSHAFT_TRT_TRIP_LIMIT(S, D, T) S(TripLimit, TripLimit, kind, )
-#define CAMSHAFT_TRT_ITERATOR(S, D, T) \
-  S(int32_t, Axis, axis, ) \
-  S(bool, Reverse, reverse, )
-#define CAMSHAFT_TRT_LOOP_OUTPUT(S, D, T) \
-  S(LoopOutput, LoopOutput, kind, ) \
-  S(int32_t, Axis, axis, )
-#define CAMSHAFT_TRT_ASSERTION(S, D, T) D(Text, Message, message, mText.c_str(), mText = value != nullptr ? value : "")
+#define CAMSHAFT_TRT_CAST(F) F(STORED, DataType, ToType, to_type, )
+#define CAMSHAFT_TRT_GATHER(F) \
+  F(STORED, int32_t, GatherAxis, axis, ) \
+  F(STORED, GatherMode, Mode, mode, ) \
+  F(STORED, int32_t, NbElementWiseDims, num_elementwise_dims, )
+#define CAMSHAFT_TRT_TOPK(F) \
+  F(STORED, TopKOperation, Operation, op, ) \
+  F(OVERRIDABLE, int32_t, K, k, 1, -1, ) \
+  F(STORED, uint32_t, ReduceAxes, axes, ) \
+  F(STORED, DataType, IndicesType, indices_type, DataType::kINT32)
+#define CAMSHAFT_TRT_PADDING(F) \
+  F(STORED, Dims, PrePaddingNd, pre_padding_nd, ) \
+  F(STORED, Dims, PostPaddingNd, post_padding_nd, ) \
+  CAMSHAFT_TRT_2D(F, PrePadding, pre_padding, PrePaddingNd) \
+  CAMSHAFT_TRT_2D(F, PostPadding, post_padding, PostPaddingNd)
+#define CAMSHAFT_TRT_NORMALIZATION(F) \
+  F(STORED, float, Epsilon, epsilon, 1e-5F) \
+  F(STORED, uint32_t, Axes, axes, ) \
+  F(STORED, int64_t, NbGroups, num_groups, 1) \
+  F(STORED, DataType, ComputePrecision, compute_precision, )
+#define CAMSHAFT_TRT_QUANTIZE(F) \
+  F(STORED, int32_t, Axis, axis, -1) \
+  F(STORED, DataType, ToType, to_type, )
+#define CAMSHAFT_TRT_DYNAMIC_QUANTIZE(F) \
+  F(STORED, int32_t, BlockSize, block_size, ) \
+  F(STORED, DataType, ScaleType, scale_type, )
+#define CAMSHAFT_TRT_SCATTER(F) \
+  F(STORED, ScatterMode, Mode, mode, ) \
+  F(STORED, int32_t, Axis, axis, )
+#define CAMSHAFT_TRT_FILL(F) \
+  F(OVERRIDABLE, Dims, Dimensions, shape, 0, noDims(), ) \
+  F(STORED, FillOperation, Operation, operation, ) \
+  F(OVERRIDABLE, double, Alpha, alpha, 1, -1, ) \
+  F(OVERRIDABLE, double, Beta, beta, 2, -1, 1) \
+  F(STORED, DataType, ToType, to_type, )
+#define CAMSHAFT_TRT_LRN(F) \
+  F(STORED, int64_t, WindowSize, window_size, ) \
+  F(STORED, float, Alpha, alpha, ) \
+  F(STORED, float, Beta, beta, ) \
+  F(STORED, float, K, k, )
+#define CAMSHAFT_TRT_EINSUM(F) \
+  F(DERIVED, Text, Equation, equation, mText.c_str(), mText = value != nullptr ? value : "")
+#define CAMSHAFT_TRT_GRID_SAMPLE(F) \
+  F(STORED, InterpolationMode, InterpolationMode, interpolation_mode, InterpolationMode::kLINEAR) \
+  F(STORED, bool, AlignCorners, align_corners, ) \
+  F(STORED, SampleMode, SampleMode, sample_mode, SampleMode::kFILL)
+#define CAMSHAFT_TRT_NMS(F) \
+  F(STORED, BoundingBoxFormat, BoundingBoxFormat, bounding_box_format, ) \
+  F(STORED, int32_t, TopKBoxLimit, topk_box_limit, 5000)
+#define CAMSHAFT_TRT_ONE_HOT(F) F(STORED, int32_t, Axis, axis, )
+#define CAMSHAFT_TRT_CUMULATIVE(F) \
+  F(STORED, CumulativeOperation, Operation, op, ) \
+  F(STORED, bool, Exclusive, exclusive, ) \
+  F(STORED, bool, Reverse, reverse, )
+#define CAMSHAFT_TRT_REVERSE_SEQUENCE(F) \
+  F(STORED, int32_t, BatchAxis, batch_axis, 1) \
+  F(STORED, int32_t, SequenceAxis, sequence_axis, )
+#define CAMSHAFT_TRT_TRIP_LIMIT(F) F(STORED, TripLimit, TripLimit, kind, )
+#define CAMSHAFT_TRT_ITERATOR(F) \
+  F(STORED, int32_t, Axis, axis, ) \
+  F(STORED, bool, Reverse, reverse, )
+#define CAMSHAFT_TRT_LOOP_OUTPUT(F) \
+  F(STORED, LoopOutput, LoopOutput, kind, ) \
+  F(STORED, int32_t, Axis, axis, )
+#define CAMSHAFT_TRT_ASSERTION(F) \
+  F(DERIVED, Text, Message, message, mText.c_str(), mText = value != nullptr ? value : "")
 
 // L(Name, LayerType, base class, fields) is the class INameLayer. These have nothing but their fields.
 #define CAMSHAFT_TRT_PLAIN_LAYERS(L) \
@@ -231,7 +233,10 @@ using Text = char const*;
 class TENSORRTAPI DefaultAxis {
  public:
   int32_t orDefault(ILayer const& layer) const noexcept;
-  void set(int32_t axis) noexcept { mAxis = axis, mIsSet = true; }
+  void set(int32_t axis) noexcept {
+    mAxis = axis;
+    mIsSet = true;
+  }
 
  private:
   int32_t mAxis = 0;
@@ -311,7 +316,10 @@ class TENSORRTAPI IConcatenationLayer : public ILayer {
 class TENSORRTAPI IMatrixMultiplyLayer : public ILayer {
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_MATRIX_MULTIPLY)
   MatrixOperation getOperation(int32_t index) const noexcept { return index == 0 ? mOperation0 : mOperation1; }
-  void setOperation(int32_t index, MatrixOperation op) noexcept { index == 0 ? setOperation0(op) : setOperation1(op); }
+  void setOperation(int32_t index, MatrixOperation op) noexcept {
+    (index == 0 ? mOperation0 : mOperation1) = op;
+    edited();
+  }
 };
 
 class TENSORRTAPI IResizeLayer : public ILayer {

@@ -4,13 +4,13 @@
 #include "camshaft_trt/plugins.h"
 
 // clang-format off
-#define CAMSHAFT_TRT_IGNORED_BY_CONTEXT(S) \
-  S(bool, DebugSync, debug_sync, ) \
-  S(ProfilingVerbosity, NvtxVerbosity, nvtx_verbosity, ) \
-  S(size_t, PersistentCacheLimit, persistent_cache_limit, )
-#define CAMSHAFT_TRT_IGNORED_BY_RUNTIME(S) \
-  S(int32_t, MaxThreads, max_threads, 1) \
-  S(TempfileControlFlags, TempfileControlFlags, tempfile_control_flags, 3)
+#define CAMSHAFT_TRT_IGNORED_BY_CONTEXT(F) \
+  F(IGNORED, bool, DebugSync, debug_sync, ) \
+  F(IGNORED, ProfilingVerbosity, NvtxVerbosity, nvtx_verbosity, ) \
+  F(IGNORED, size_t, PersistentCacheLimit, persistent_cache_limit, )
+#define CAMSHAFT_TRT_IGNORED_BY_RUNTIME(F) \
+  F(IGNORED, int32_t, MaxThreads, max_threads, 1) \
+  F(IGNORED, TempfileControlFlags, TempfileControlFlags, tempfile_control_flags, 3)
 // clang-format on
 
 namespace camshaft {
@@ -39,7 +39,8 @@ class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
   IHostMemory* serialize() const noexcept;
   ISerializationConfig* createSerializationConfig() noexcept { return new ISerializationConfig(); }
   IHostMemory* serializeWithConfig(ISerializationConfig const& config) const noexcept {
-    return config.getFlags() == 0 || ignore("a serialization flag") ? serialize() : nullptr;
+    if (config.getFlags() != 0) ignore("a serialization flag");
+    return serialize();
   }
   /// Whatever the strategy, a context allocates the activation memory that `setDeviceMemory` has not given it.
   IExecutionContext* createExecutionContext(
@@ -167,10 +168,13 @@ class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
   bool reportToProfiler() const noexcept;
 
   /// Each run records it once all its work is queued.
-  bool setInputConsumedEvent(cudaEvent_t event) noexcept { return mConsumed = event, true; }
+  bool setInputConsumedEvent(cudaEvent_t event) noexcept {
+    mConsumed = event;
+    return true;
+  }
   cudaEvent_t getInputConsumedEvent() const noexcept { return mConsumed; }
   void setAuxStreams(cudaStream_t*, int32_t) noexcept { ignore("aux_streams"); }
-  CAMSHAFT_TRT_IGNORED_BY_CONTEXT(CAMSHAFT_TRT_IGNORED)
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_IGNORED_BY_CONTEXT)
   CAMSHAFT_TRT_IGNORED(IGpuAllocator*, TemporaryStorageAllocator, temporary_allocator, )
 
   bool enqueueV3(cudaStream_t stream) noexcept;
@@ -205,7 +209,10 @@ class TENSORRTAPI IEngineInspector {
   explicit IEngineInspector(ICudaEngine const& engine) : mEngine(engine) {}
 
   /// The context chooses the profile that is described.
-  bool setExecutionContext(IExecutionContext const* context) noexcept { return mContext = context, true; }
+  bool setExecutionContext(IExecutionContext const* context) noexcept {
+    mContext = context;
+    return true;
+  }
   IExecutionContext const* getExecutionContext() const noexcept { return mContext; }
   char const* getLayerInformation(int32_t layer, LayerInformationFormat format) const noexcept;
   char const* getEngineInformation(LayerInformationFormat format) const noexcept;
@@ -226,7 +233,7 @@ class TENSORRTAPI IRuntime : public camshaft::trt::Reporter {
   ICudaEngine* deserializeCudaEngine(IStreamReaderV2& reader) noexcept;
   IPluginRegistry& getPluginRegistry() noexcept { return *::getPluginRegistry(); }
   void setTemporaryDirectory(char const*) noexcept { ignore("temporary_directory"); }
-  CAMSHAFT_TRT_IGNORED_BY_RUNTIME(CAMSHAFT_TRT_IGNORED)
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_IGNORED_BY_RUNTIME)
   CAMSHAFT_TRT_IGNORED(IGpuAllocator*, GpuAllocator, gpu_allocator, )
   int32_t getNbDLACores() const noexcept { return 0; }
   int32_t getDLACore() const noexcept { return -1; }

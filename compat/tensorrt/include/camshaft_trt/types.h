@@ -48,7 +48,8 @@ struct cublasContext;
   CAMSHAFT_TRT_DERIVED(Type, Name, python, getInput(input) != nullptr ? hidden : m##Name, \
                        m##Name = replacingInput(input, value))
 
-#define CAMSHAFT_TRT_FIELDS(LIST) LIST(CAMSHAFT_TRT_STORED, CAMSHAFT_TRT_DERIVED, CAMSHAFT_TRT_OVERRIDABLE)
+#define CAMSHAFT_TRT_FIELD(Kind, ...) CAMSHAFT_TRT_##Kind(__VA_ARGS__)
+#define CAMSHAFT_TRT_FIELDS(LIST) LIST(CAMSHAFT_TRT_FIELD)
 
 /// A setting of a `Reporter` that is kept, and has no effect but a line in the log.
 #define CAMSHAFT_TRT_IGNORED(Type, Name, python, ...) \
@@ -57,7 +58,10 @@ struct cublasContext;
                                                       \
  public:                                              \
   Type get##Name() const noexcept { return m##Name; } \
-  bool set##Name(Type value) noexcept { return m##Name = value, ignore(#python); }
+  bool set##Name(Type value) noexcept {               \
+    m##Name = value;                                  \
+    return ignore(#python);                           \
+  }
 
 /// A mask with a bit for each enumerator.
 #define CAMSHAFT_TRT_FLAGS(Enum, Name, initial)                                                       \

@@ -1,13 +1,13 @@
 // Elementwise layers, products and reductions.
 #include <algorithm>
 
-#include "lowering.h"
+#include "lowering/lowering.h"
 
 namespace camshaft::trt {
 namespace {
 
 /// (x - mean) / deviation over `axes`.
-Value standardize(const Step& s, Value x, const Ints& axes, double epsilon) {
+Value standardize(const LayerContext& s, Value x, const Ints& axes, double epsilon) {
   Ints order = range(0, s.rank(x));
   std::stable_partition(order.begin(), order.end(),
                         [&](int64_t a) { return std::count(axes.begin(), axes.end(), a) == 0; });
@@ -19,7 +19,7 @@ Value standardize(const Step& s, Value x, const Ints& axes, double epsilon) {
 
 }  // namespace
 
-Values lower(const Step& s, const IActivationLayer& layer) {
+Values lower(const LayerContext& s, const IActivationLayer& layer) {
   const Value x = s[0];
   const double a = layer.getAlpha(), b = layer.getBeta();
   const auto between = [&](const char* type) {
@@ -47,7 +47,7 @@ Values lower(const Step& s, const IActivationLayer& layer) {
   fail("there is no activation {}", name_of_enum(layer.getActivationType()));
 }
 
-Values lower(const Step& s, const IElementWiseLayer& layer) {
+Values lower(const LayerContext& s, const IElementWiseLayer& layer) {
   constexpr const char* kTypes[] = {"Add", "Mul", "Max", "Min", "Sub",   "Div",     "Pow",
                                     "",    "And", "Or",  "Xor", "Equal", "Greater", "Less"};
   s.require_broadcast(s.inputs());
@@ -56,25 +56,25 @@ Values lower(const Step& s, const IElementWiseLayer& layer) {
   return {s.op(look_up(kTypes, layer.getOperation()), {x[0], x[1]})};
 }
 
-Values lower(const Step& s, const IUnaryLayer& layer) {
+Values lower(const LayerContext& s, const IUnaryLayer& layer) {
   constexpr const char* kTypes[] = {"Exp",   "Log",  "Sqrt", "Reciprocal", "Abs",   "Neg",   "Sin",   "Cos",   "Tan",
                                     "Sinh",  "Cosh", "Asin", "Acos",       "Atan",  "Asinh", "Acosh", "Atanh", "Ceil",
                                     "Floor", "Erf",  "Not",  "Sign",       "Round", "IsInf", "IsNaN"};
   return {s.op(look_up(kTypes, layer.getOperation()), {s[0]})};
 }
 
-Values lower(const Step& s, const ISelectLayer&) {
+Values lower(const LayerContext& s, const ISelectLayer&) {
   s.require_broadcast(s.inputs());
   const Values x = s.promoted({s[1], s[2]});
   return {s.op("Where", {s[0], x[0], x[1]})};
 }
 
-Values lower(const Step& s, const IParametricReLULayer&) {
+Values lower(const LayerContext& s, const IParametricReLULayer&) {
   s.require_broadcast(s.inputs());
   return {s.op("PRelu", {s[0], s.cast(s[1], s.dtype(s[0]))})};
 }
 
-Values lower(const Step& s, const IScaleLayer& layer) {
+Values lower(const LayerContext& s, const IScaleLayer& layer) {
   Value x = s[0];
   Ints shape;
   if (layer.getMode() != ScaleMode::kUNIFORM) {
@@ -96,16 +96,16 @@ Values lower(const Step& s, const IScaleLayer& layer) {
   return {x};
 }
 
-Values lower(const Step& s, const IIdentityLayer&) { return {s[0]}; }
+Values lower(const LayerContext& s, const IIdentityLayer&) { return {s[0]}; }
 
-Values lower(const Step& s, const ICastLayer& layer) {
+Values lower(const LayerContext& s, const ICastLayer& layer) {
   const ITensor& output = *layer.getOutput(0);
   if (!is_scaled_cast(output) || !is_float(s.dtype(s[0]))) return {s.cast(s[0], to_dtype(layer.getToType()))};
   const Storage steps{DType::i8, TensorFormat::kLINEAR, scale_of(output)};
   return {restore(s, store(s, s[0], steps), steps, {}, DType::f32)};
 }
 
-Values lower(const Step& s, const IMatrixMultiplyLayer& layer) {
+Values lower(const LayerContext& s, const IMatrixMultiplyLayer& layer) {
   Values x = s.promoted({s[0], s[1]});
   Ints dropped;
   for (const int32_t i : {0, 1}) {
@@ -126,30 +126,30 @@ Values lower(const Step& s, const IMatrixMultiplyLayer& layer) {
   return {s.squeeze(s.op("MatMul", {x[0], x[1]}), dropped)};
 }
 
-Values lower(const Step& s, const IEinsumLayer& layer) {
+Values lower(const LayerContext& s, const IEinsumLayer& layer) {
   s.require_explicit_batch();
   const Values x = s.promoted(s.inputs());
   return {s.op("Einsum", {x.begin(), x.end()}, {{"equation", layer.getEquation()}})};
 }
 
-Values lower(const Step& s, const IReduceLayer& layer) {
+Values lower(const LayerContext& s, const IReduceLayer& layer) {
   constexpr const char* kTypes[] = {"ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean"};
   return {s.op(look_up(kTypes, layer.getOperation()), {s[0], s.ints(s.axes(s[0], layer.getReduceAxes()))},
                {{"keepdims", int64_t{layer.getKeepDimensions()}}})};
 }
 
-Values lower(const Step& s, const ISoftMaxLayer& layer) {
+Values lower(const LayerContext& s, const ISoftMaxLayer& layer) {
   return {s.op("Softmax", {s[0]}, {{"axis", s.single_axis(s[0], layer.getAxes())}})};
 }
 
-Values lower(const Step& s, const IRaggedSoftMaxLayer&) {
+Values lower(const LayerContext& s, const IRaggedSoftMaxLayer&) {
   s.require_broadcast(s.inputs());
   const Value inside = s.op("Less", {s.iota(s.size(s[0], -1)), s.cast(s[1], DType::i64)});
   const Value y = s.op("Softmax", {s.op("Where", {inside, s[0], s.like(s[0], -INFINITY)})});
   return {s.op("Where", {inside, y, s.like(y, 0)})};
 }
 
-Values lower(const Step& s, const INormalizationLayer& layer) {
+Values lower(const LayerContext& s, const INormalizationLayer& layer) {
   s.require_explicit_batch();
   const Value x = s[0], scale = s.cast(s[1], s.dtype(x)), bias = s.cast(s[2], s.dtype(x));
   const Ints axes = s.axes(x, layer.getAxes());
@@ -166,7 +166,7 @@ Values lower(const Step& s, const INormalizationLayer& layer) {
   return {s.reshape(affine(y, s.reshape(scale, Ints{groups, 1}), s.reshape(bias, Ints{groups, 1})), s.shape(x))};
 }
 
-Values lower(const Step& s, const ITopKLayer& layer) {
+Values lower(const LayerContext& s, const ITopKLayer& layer) {
   const Value k = s.has(1) ? s.reshape(s.sizes(1), Ints{1}) : s.ints({layer.getK()});
   const Values y = s.ops("TopK", {s[0], k},
                          {{"axis", s.single_axis(s[0], layer.getReduceAxes())},
@@ -175,7 +175,7 @@ Values lower(const Step& s, const ITopKLayer& layer) {
   return {y[0], s.cast(y[1], to_dtype(layer.getIndicesType()))};
 }
 
-Values lower(const Step& s, const ICumulativeLayer& layer) {
+Values lower(const LayerContext& s, const ICumulativeLayer& layer) {
   return {s.op("CumSum", {s[0], s.sizes(1)},
                {{"exclusive", int64_t{layer.getExclusive()}}, {"reverse", int64_t{layer.getReverse()}}})};
 }

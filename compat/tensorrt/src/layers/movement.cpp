@@ -1,25 +1,25 @@
 // Layers that make or rearrange elements.
 #include <algorithm>
 
-#include "lowering.h"
+#include "lowering/lowering.h"
 
 namespace camshaft::trt {
 namespace {
 
-Value permute(const Step& s, Value x, const Permutation& permutation) {
-  const int64_t rank = s.rank(x) - s.lead;
+Value permute(const LayerContext& s, Value x, const Permutation& permutation) {
+  const int64_t rank = s.rank(x) - s.batch_axes;
   if (rank > Dims::MAX_DIMS) fail("it would have {} axes, and the most is 8", rank);
   const Ints given(permutation.order, permutation.order + rank), identity = range(0, rank);
   if (!std::is_permutation(given.begin(), given.end(), identity.begin())) {
     fail("{} is not an order of the axes of {}", to_text(given), to_text(s.seen_dims(x)));
   }
-  Ints order(s.lead, 0);
-  for (const int64_t axis : given) order.push_back(axis + s.lead);
+  Ints order(s.batch_axes, 0);
+  for (const int64_t axis : given) order.push_back(axis + s.batch_axes);
   return given == identity ? x : s.transpose(x, order);
 }
 
 /// DEFAULT mode, where the data and the indices share their first axis.
-Value gather_by_item(const Step& s, Value data, Value indices, int64_t axis) {
+Value gather_by_item(const LayerContext& s, Value data, Value indices, int64_t axis) {
   if (axis == 0) fail("it cannot gather along an axis that is elementwise");
   const int64_t picked = s.rank(indices) - 1;
   if (s.dims(indices)[0] == 1) return s.op("Gather", {data, s.squeeze(indices, {0})}, {{"axis", axis}});
@@ -33,7 +33,7 @@ Value gather_by_item(const Step& s, Value data, Value indices, int64_t axis) {
   return s.transpose(y, order);
 }
 
-Value linspace(const Step& s, const IFillLayer& layer, Value shape, Value first, Value steps) {
+Value linspace(const LayerContext& s, const IFillLayer& layer, Value shape, Value first, Value steps) {
   const int64_t rank = s.dims(shape)[0];
   if (!s.has(2) && rank != 1) fail("LINSPACE of rank {} needs a step for each axis, as input 2", rank);
   Value y = first;
@@ -45,12 +45,12 @@ Value linspace(const Step& s, const IFillLayer& layer, Value shape, Value first,
 }
 
 /// Reorders `rows` by `keys`. Rows with equal keys keep their order.
-Value sorted_rows(const Step& s, Value rows, Value keys, bool falling) {
+Value sorted_rows(const LayerContext& s, Value rows, Value keys, bool falling) {
   return s.op("Gather", {rows, s.ops("TopK", {keys, s.shape(keys)}, {{"largest", int64_t{falling}}}, 2)[1]});
 }
 
 /// Rules out all but each batch item's `limit` best scores.
-Value best_scores(const Step& s, Value scores, int64_t limit) {
+Value best_scores(const LayerContext& s, Value scores, int64_t limit) {
   const Ints dims = s.dims(scores);
   if (dims[1] >= 0 && dims[2] >= 0 && dims[1] * dims[2] <= limit) return scores;
   const Value flat = s.op("Flatten", {scores});
@@ -61,38 +61,39 @@ Value best_scores(const Step& s, Value scores, int64_t limit) {
 
 }  // namespace
 
-Values lower(const Step& s, const IConstantLayer& layer) {
+Values lower(const LayerContext& s, const IConstantLayer& layer) {
   const Value x = s.weights(layer.getWeights(), to_ints(layer.getDimensions()), WeightsRole::kCONSTANT);
-  return {s.unsqueeze(x, range(0, s.lead))};
+  return {s.unsqueeze(x, range(0, s.batch_axes))};
 }
 
-Values lower(const Step& s, const IShapeLayer&) {
+Values lower(const LayerContext& s, const IShapeLayer&) {
   s.require_explicit_batch();
   return {s.shape(s[0])};
 }
 
-Values lower(const Step& s, const IShuffleLayer& layer) {
+Values lower(const LayerContext& s, const IShuffleLayer& layer) {
   Value x = permute(s, s[0], layer.getFirstTranspose());
   const Attributes zeros = {{"allowzero", int64_t{!layer.getZeroIsPlaceholder()}}};
   if (s.has(1)) {
     x = s.op("Reshape", {x, s.sizes(1)}, zeros);
   } else if (layer.getReshapeDimensions().nbDims >= 0) {
-    x = s.op("Reshape", {x, s.list({s.shape(x, 0, s.lead), s.ints(to_ints(layer.getReshapeDimensions()))})}, zeros);
+    x = s.op("Reshape", {x, s.list({s.shape(x, 0, s.batch_axes), s.ints(to_ints(layer.getReshapeDimensions()))})},
+             zeros);
   }
   return {permute(s, x, layer.getSecondTranspose())};
 }
 
-Values lower(const Step& s, const IConcatenationLayer& layer) {
+Values lower(const LayerContext& s, const IConcatenationLayer& layer) {
   Values parts = s.promoted(s.inputs());
   for (Value& part : parts) part = s.lowering.for_each_item(s, part);
   return {s.concat(parts, s.axis(parts[0], layer.getAxis()))};
 }
 
-Values lower(const Step& s, const ISqueezeLayer&) { return {s.op("Squeeze", {s[0], s.sizes(1)})}; }
-Values lower(const Step& s, const IUnsqueezeLayer&) { return {s.op("Unsqueeze", {s[0], s.sizes(1)})}; }
+Values lower(const LayerContext& s, const ISqueezeLayer&) { return {s.op("Squeeze", {s[0], s.sizes(1)})}; }
+Values lower(const LayerContext& s, const IUnsqueezeLayer&) { return {s.op("Unsqueeze", {s[0], s.sizes(1)})}; }
 
-Values lower(const Step& s, const IGatherLayer& layer) {
-  const int64_t shared = layer.getNbElementWiseDims() + s.lead;
+Values lower(const LayerContext& s, const IGatherLayer& layer) {
+  const int64_t shared = layer.getNbElementWiseDims() + s.batch_axes;
   if (layer.getMode() == GatherMode::kND) {
     s.require_explicit_batch();
     return {s.op("GatherND", {s[0], s.sizes(1)}, {{"batch_dims", shared}})};
@@ -103,13 +104,13 @@ Values lower(const Step& s, const IGatherLayer& layer) {
   return {shared == 0 ? s.op("Gather", {s[0], s[1]}, {{"axis", axis}}) : gather_by_item(s, s[0], s[1], axis)};
 }
 
-Values lower(const Step& s, const IScatterLayer& layer) {
+Values lower(const LayerContext& s, const IScatterLayer& layer) {
   const Values x = s.promoted({s[0], s[2]});
   if (layer.getMode() == ScatterMode::kND) return {s.op("ScatterND", {x[0], s.sizes(1), x[1]})};
   return {s.op("ScatterElements", {x[0], s.sizes(1), x[1]}, {{"axis", s.axis(x[0], layer.getAxis())}})};
 }
 
-Values lower(const Step& s, const IFillLayer& layer) {
+Values lower(const LayerContext& s, const IFillLayer& layer) {
   s.require_explicit_batch();
   const Value shape = s.has(0) ? s.sizes(0) : s.ints(to_ints(layer.getDimensions()));
   const DType result = to_dtype(layer.getToType()), type = is_float(result) ? DType::f32 : result;
@@ -121,16 +122,16 @@ Values lower(const Step& s, const IFillLayer& layer) {
   return {s.cast(s.op("Add", {alpha, s.op("Mul", {noise, uniform ? s.op("Sub", {beta, alpha}) : beta})}), result)};
 }
 
-Values lower(const Step& s, const IOneHotLayer& layer) {
+Values lower(const LayerContext& s, const IOneHotLayer& layer) {
   return {s.op("OneHot", {s[0], s.sizes(2), s[1]}, {{"axis", int64_t{layer.getAxis()}}})};
 }
 
-Values lower(const Step& s, const INonZeroLayer&) {
+Values lower(const LayerContext& s, const INonZeroLayer&) {
   s.require_explicit_batch();
   return {s.cast(s.op("NonZero", {s[0]}), DType::i32)};
 }
 
-Values lower(const Step& s, const IReverseSequenceLayer& layer) {
+Values lower(const LayerContext& s, const IReverseSequenceLayer& layer) {
   const int64_t batch = s.axis(s[0], layer.getBatchAxis()), time = s.axis(s[0], layer.getSequenceAxis());
   if (batch == time) fail("its batch and sequence axes are both {}", batch);
   const Value positions = s.along(s.iota(s.size(s[0], time)), time, s.rank(s[0]));
@@ -163,7 +164,7 @@ Value suppress_boxes(const Ops& ops, Value boxes, Value scores, Value most_per_c
   return ops.concat({ops.op("Div", {item, classes}), ops.op("Mod", {item, classes}), ops.slice(rows, 1, 2, 3)}, 1);
 }
 
-Values lower(const Step& s, const INMSLayer& layer) {
+Values lower(const LayerContext& s, const INMSLayer& layer) {
   const auto threshold = [&](size_t input) { return s.has(input) ? s[input] : s.graph.scalar(DType::f32, 0); };
   const Value scores = s.rank(s[1]) == 3 ? best_scores(s, s[1], layer.getTopKBoxLimit()) : s[1];
   Value rows = suppress_boxes(s, s[0], scores, s.sizes(2), threshold(3), threshold(4),

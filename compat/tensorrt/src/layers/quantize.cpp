@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numbers>
 
-#include "lowering.h"
+#include "lowering/lowering.h"
 
 namespace camshaft::trt {
 namespace {
@@ -10,10 +10,13 @@ namespace {
 constexpr double kLargestFp4 = 6, kLargestFp8 = 448;
 
 /// ONNX's attributes for a scale that is one number, a vector along an axis, or a number for each block.
-Attributes granularity(const Step& s, const QuantizingLayer& layer, Value& scale) {
+Attributes granularity(const LayerContext& s, const QuantizingLayer& layer, Value& scale) {
   s.require_explicit_batch();
   const Ints dims = s.dims(s[0]), scales = s.dims(scale);
-  if (volume(scales) == 1) return scale = s.reshape(scale, Ints{}), Attributes{};
+  if (volume(scales) == 1) {
+    scale = s.reshape(scale, Ints{});
+    return {};
+  }
   if (scales.size() == 1) {
     if (layer.getAxis() < 0 && dims.size() > 1) fail("it has {} scales, so its axis must be set", scales[0]);
     return {{"axis", s.axis(s[0], layer.getAxis())}};
@@ -25,17 +28,17 @@ Attributes granularity(const Step& s, const QuantizingLayer& layer, Value& scale
   return {{"axis", axis}, {"block_size", (dims[axis] + scales[axis] - 1) / scales[axis]}};
 }
 
-Value zero_point(const Step& s, Value scale, DType dtype) {
+Value zero_point(const LayerContext& s, Value scale, DType dtype) {
   if (s.has(2)) return s.cast(s.reshape(s[2], s.shape(scale)), dtype);
   return s.op("Expand", {s.graph.scalar(dtype, 0), s.shape(scale)});
 }
 
-Value clipped(const Step& s, Value x, double least, double most) {
+Value clipped(const LayerContext& s, Value x, double least, double most) {
   return s.op("Clip", {x, s.like(x, least), s.like(x, most)});
 }
 
 /// FP4 has steps of a half below 2, of one below 4, and then of two.
-Value rounded_to_fp4(const Step& s, Value x) {
+Value rounded_to_fp4(const LayerContext& s, Value x) {
   x = clipped(s, x, -kLargestFp4, kLargestFp4);
   const auto below = [&](double limit, double step, Value otherwise) {
     return s.op("Where", {s.op("Less", {s.op("Abs", {x}), s.like(x, limit)}), s.like(x, step), otherwise});
@@ -44,7 +47,7 @@ Value rounded_to_fp4(const Step& s, Value x) {
   return s.cast(s.op("Mul", {s.op("Round", {s.op("Div", {x, step})}), step}), DType::f8e4m3);
 }
 
-Value next_power_of_two(const Step& s, Value x) {
+Value next_power_of_two(const LayerContext& s, Value x) {
   x = clipped(s, x, 0x1p-126, 0x1p127);
   const Value exponent = s.op("Round", {s.op("Mul", {s.op("Log", {x}), s.like(x, std::numbers::log2e)})});
   // Rounding to BF16 takes out any error in the power's last bits.
@@ -52,7 +55,7 @@ Value next_power_of_two(const Step& s, Value x) {
   return s.op("Where", {s.op("Less", {near, x}), s.op("Add", {near, near}), near});
 }
 
-Value rounded_to(const Step& s, Value x, DataType type) {
+Value rounded_to(const LayerContext& s, Value x, DataType type) {
   if (type == DataType::kFP4) return rounded_to_fp4(s, x);
   if (type == DataType::kE8M0) return next_power_of_two(s, x);
   return s.cast(type == DataType::kFP8 ? clipped(s, x, -kLargestFp8, kLargestFp8) : x, to_dtype(type));
@@ -60,7 +63,7 @@ Value rounded_to(const Step& s, Value x, DataType type) {
 
 }  // namespace
 
-Values lower(const Step& s, const IQuantizeLayer& layer) {
+Values lower(const LayerContext& s, const IQuantizeLayer& layer) {
   Value scale = s.cast(s[1], s.dtype(s[0]));
   const Attributes attributes = granularity(s, layer, scale);
   const DataType type = layer.getToType();
@@ -73,7 +76,7 @@ Values lower(const Step& s, const IQuantizeLayer& layer) {
   return {type == DataType::kINT4 ? clipped(s, y, -8, 7) : y};
 }
 
-Values lower(const Step& s, const IDequantizeLayer& layer) {
+Values lower(const LayerContext& s, const IDequantizeLayer& layer) {
   Value scale = s.cast(s[1], to_dtype(layer.getToType()));
   const Attributes attributes = granularity(s, layer, scale);
   // An INT8 tensor with a dynamic range reaches layers as real numbers, but this one reads its steps.
@@ -83,7 +86,7 @@ Values lower(const Step& s, const IDequantizeLayer& layer) {
   return {s.op("DequantizeLinear", {x, scale, zero_point(s, scale, s.dtype(x))}, attributes)};
 }
 
-Values lower(const Step& s, const IDynamicQuantizeLayer& layer) {
+Values lower(const LayerContext& s, const IDynamicQuantizeLayer& layer) {
   s.require_explicit_batch();
   const DataType type = layer.getToType();
   if (type != DataType::kFP4 && type != DataType::kFP8) fail("it gives FP4 or FP8, not {}", name_of_enum(type));

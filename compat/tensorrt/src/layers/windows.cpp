@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "camshaft/advice.h"
-#include "lowering.h"
+#include "lowering/lowering.h"
 
 namespace camshaft::trt {
 namespace {
@@ -59,10 +59,10 @@ Window window_of(const WindowLayer& layer, const Dims& size, const Dims& dilatio
 }
 
 /// Applies `rule` to the first input seen as [N, C, spatial...], where N stands for any number of leading axes.
-Value on_images(const Step& s, int64_t spatial, const std::function<Value(Value)>& rule) {
+Value on_images(const LayerContext& s, int64_t spatial, const std::function<Value(Value)>& rule) {
   const Value x = s[0];
   const int64_t rank = s.rank(x), leading = rank - spatial - 1;
-  if (leading < s.lead) {
+  if (leading < s.batch_axes) {
     fail("its input has the shape {}, but needs channels and {} spatial axes", to_text(s.seen_dims(x)), spatial);
   }
   if (leading == 1) return rule(x);
@@ -70,7 +70,7 @@ Value on_images(const Step& s, int64_t spatial, const std::function<Value(Value)
   return s.reshape(y, s.list({s.shape(x, 0, leading), s.shape(y, 1, spatial + 2)}));
 }
 
-Value filter(const Step& s, const FilterLayer& layer, const Window& window, bool transposed) {
+Value filter(const LayerContext& s, const FilterLayer& layer, const Window& window, bool transposed) {
   return on_images(s, window.rank(), [&](Value x) {
     const int64_t channels = s.dims(x)[1], maps = layer.getNbOutputMaps(), groups = layer.getNbGroups();
     if (channels < 0) fail("the number of its input's channels must be static");
@@ -96,7 +96,7 @@ Value filter(const Step& s, const FilterLayer& layer, const Window& window, bool
   });
 }
 
-Value pool(const Step& s, Value x, Window window, bool average, bool counts_padding) {
+Value pool(const LayerContext& s, Value x, Window window, bool average, bool counts_padding) {
   if (window.mode == PaddingMode::kEXPLICIT_ROUND_UP) {
     // The overhang never counts towards an average, so padding that does count is made part of the input.
     if (average && counts_padding) {
@@ -113,14 +113,14 @@ Value pool(const Step& s, Value x, Window window, bool average, bool counts_padd
 }
 
 /// floor(size * scale), in single precision.
-Value scaled_size(const Step& s, Value size, float scale) {
+Value scaled_size(const LayerContext& s, Value size, float scale) {
   if (scale == std::floor(scale)) return s.op("Mul", {size, s.like(size, scale)});
   const Value real = s.cast(size, DType::f32);
   return s.cast(s.op("Floor", {s.op("Mul", {real, s.like(real, scale)})}), DType::i64);
 }
 
 /// The `scales` and `sizes` inputs of ONNX's Resize. The ratio must come from the sizes, unless the two agree.
-std::pair<std::optional<Value>, std::optional<Value>> resize_target(const Step& s, const IResizeLayer& layer) {
+std::pair<std::optional<Value>, std::optional<Value>> resize_target(const LayerContext& s, const IResizeLayer& layer) {
   if (s.has(1)) return {std::nullopt, s.sizes(1)};
   const Ints seen = s.seen_dims(s[0]);
   std::vector<float> scales = layer.getScaleList();
@@ -130,8 +130,8 @@ std::pair<std::optional<Value>, std::optional<Value>> resize_target(const Step& 
   if (given != std::ssize(seen)) {
     fail("it needs a shape or scales for each axis of {}, but has them for {}", to_text(seen), given);
   }
-  if (dims.nbDims >= 0) return {std::nullopt, s.list({s.shape(s[0], 0, s.lead), s.ints(to_ints(dims))})};
-  scales.insert(scales.begin(), s.lead, 1);
+  if (dims.nbDims >= 0) return {std::nullopt, s.list({s.shape(s[0], 0, s.batch_axes), s.ints(to_ints(dims))})};
+  scales.insert(scales.begin(), s.batch_axes, 1);
   if (std::all_of(scales.begin(), scales.end(), [](float scale) { return scale == std::floor(scale); })) {
     return {s.graph.constant({DType::f32, {std::ssize(scales)}, scales.data()}), std::nullopt};
   }
@@ -144,11 +144,11 @@ constexpr const char* kInterpolations[] = {"nearest", "linear", "cubic"};
 
 }  // namespace
 
-Values lower(const Step& s, const IConvolutionLayer& layer) {
+Values lower(const LayerContext& s, const IConvolutionLayer& layer) {
   return {filter(s, layer, window_of(layer, layer.getKernelSizeNd(), layer.getDilationNd()), false)};
 }
 
-Values lower(const Step& s, const IDeconvolutionLayer& layer) {
+Values lower(const LayerContext& s, const IDeconvolutionLayer& layer) {
   Window window = window_of(layer, layer.getKernelSizeNd(), layer.getDilationNd());
   for (size_t i = 0; window.is_same() && i < window.size.size(); ++i) {
     const int64_t total = std::max<int64_t>(window.reach(i) - window.stride[i], 0);
@@ -159,7 +159,7 @@ Values lower(const Step& s, const IDeconvolutionLayer& layer) {
   return {filter(s, layer, window, true)};
 }
 
-Values lower(const Step& s, const IPoolingLayer& layer) {
+Values lower(const LayerContext& s, const IPoolingLayer& layer) {
   const Window window = window_of(layer, layer.getWindowSizeNd(), filled(layer.getWindowSizeNd().nbDims, 1));
   return {on_images(s, window.rank(), [&](Value x) {
     const auto pooled = [&](bool average) {
@@ -173,7 +173,7 @@ Values lower(const Step& s, const IPoolingLayer& layer) {
   })};
 }
 
-Values lower(const Step& s, const IFullyConnectedLayer& layer) {
+Values lower(const LayerContext& s, const IFullyConnectedLayer& layer) {
   return {on_images(s, 2, [&](Value x) {
     const Ints dims = s.dims(x), item(dims.begin() + 1, dims.end());
     if (std::count(item.begin(), item.end(), -1) > 0) fail("the last three sizes of {} must be static", to_text(dims));
@@ -188,7 +188,7 @@ Values lower(const Step& s, const IFullyConnectedLayer& layer) {
   })};
 }
 
-Values lower(const Step& s, const ILRNLayer& layer) {
+Values lower(const LayerContext& s, const ILRNLayer& layer) {
   const Attributes attributes = {{"size", layer.getWindowSize()},
                                  {"alpha", double{layer.getAlpha()}},
                                  {"beta", double{layer.getBeta()}},
@@ -196,7 +196,7 @@ Values lower(const Step& s, const ILRNLayer& layer) {
   return {on_images(s, 2, [&](Value x) { return s.op("LRN", {x}, attributes); })};
 }
 
-Values lower(const Step& s, const IPaddingLayer& layer) {
+Values lower(const LayerContext& s, const IPaddingLayer& layer) {
   const Ints before = to_ints(layer.getPrePaddingNd()), after = to_ints(layer.getPostPaddingNd());
   if (before.size() != 2 || after.size() != 2) {
     fail("it pads the last two axes, but its paddings are {} and {}", to_text(before), to_text(after));
@@ -205,7 +205,7 @@ Values lower(const Step& s, const IPaddingLayer& layer) {
   return {s.op("Pad", {s[0], s.ints({before[0], before[1], after[0], after[1]}), std::nullopt, axes})};
 }
 
-Values lower(const Step& s, const IResizeLayer& layer) {
+Values lower(const LayerContext& s, const IResizeLayer& layer) {
   const bool upper = layer.getSelectorForSinglePixel() == ResizeSelector::kUPPER;
   const char* const transforms[] = {"align_corners", "asymmetric", upper ? "pytorch_half_pixel" : "half_pixel"};
   constexpr const char* kRoundings[] = {"round_prefer_ceil", "round_prefer_floor", "floor", "ceil"};
@@ -218,7 +218,7 @@ Values lower(const Step& s, const IResizeLayer& layer) {
                 {"exclude_outside", int64_t{layer.getExcludeOutside()}}})};
 }
 
-Values lower(const Step& s, const IGridSampleLayer& layer) {
+Values lower(const LayerContext& s, const IGridSampleLayer& layer) {
   s.require_explicit_batch();
   constexpr const char* kPaddings[] = {nullptr, nullptr, "border", "zeros", "reflection"};
   const char* padding = look_up(kPaddings, layer.getSampleMode());

@@ -10,7 +10,7 @@ struct Recipe {
   /// Under which it is an IPluginV2, and under which, if any, an IPluginV3.
   std::array<const char*, 2> versions;
   int32_t outputs;
-  Values (*lower)(const Step&, const Settings&);
+  Values (*lower)(const LayerContext&, const Settings&);
   std::vector<std::string> required;
   std::vector<PluginField> fields;
 };
@@ -45,7 +45,7 @@ class Carrier : public Composite {
   }
 
   int32_t output_count() const override { return recipe_.outputs; }
-  Values lower(const Step& s) const override {
+  Values lower(const LayerContext& s) const override {
     s.require_explicit_batch();
     return recipe_.lower(s, settings_);
   }

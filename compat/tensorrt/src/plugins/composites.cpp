@@ -4,7 +4,7 @@ namespace camshaft::trt {
 namespace {
 
 /// In FP32.
-Value skip_sum(const Step& s) {
+Value skip_sum(const LayerContext& s) {
   s.require_broadcast({s[0], s[1]});
   const auto real = [&](int32_t i) {
     const float scale = scale_of(*s.layer.getInput(i));
@@ -15,13 +15,15 @@ Value skip_sum(const Step& s) {
   return s.op("Add", {real(0), real(1)});
 }
 
-Value normalized(const Step& s, Value rows, const Settings& settings) {
+Value normalized(const LayerContext& s, Value rows, const Settings& settings) {
   constexpr double kEpsilon = 1.2e-7;
   return s.op("LayerNormalization", {rows, settings.vector(s, "gamma"), settings.vector(s, "beta")},
               {{"epsilon", kEpsilon}});
 }
 
-Value like_input(const Step& s, Value y) { return s.cast(y, is_float(s.dtype(s[0])) ? s.dtype(s[0]) : DType::f32); }
+Value like_input(const LayerContext& s, Value y) {
+  return s.cast(y, is_float(s.dtype(s[0])) ? s.dtype(s[0]) : DType::f32);
+}
 
 /// Centres and sizes as corners.
 Value as_corners(const Ops& s, Value boxes) {
@@ -47,7 +49,7 @@ Value decoded(const Ops& s, Value boxes, Value anchors, bool centred) {
 }
 
 /// The scores as probabilities, with minus infinity for those that cannot be chosen.
-Value eligible_scores(const Step& s, const Settings& settings) {
+Value eligible_scores(const LayerContext& s, const Settings& settings) {
   Value scores = s.cast(s[1], DType::f32);
   if (settings.number("score_activation", 0) != 0) scores = s.op("Sigmoid", {scores});
   const Value never = s.like(scores, -INFINITY), classes = s.iota(s.size(scores, 2));
@@ -57,7 +59,7 @@ Value eligible_scores(const Step& s, const Settings& settings) {
 
 }  // namespace
 
-Values skip_layer_norm(const Step& s, const Settings& settings) {
+Values skip_layer_norm(const LayerContext& s, const Settings& settings) {
   if (s.rank(s[0]) < 3) fail("its inputs must be [S, B, E, 1, 1], but are {}", to_text(s.dims(s[0])));
   const Value sum = skip_sum(s);
   Value rows = s.reshape(sum, s.list({s.shape(sum, 0, 2), s.shape(settings.vector(s, "gamma"))}));
@@ -65,13 +67,13 @@ Values skip_layer_norm(const Step& s, const Settings& settings) {
   return {like_input(s, s.reshape(normalized(s, rows, settings), s.shape(sum)))};
 }
 
-Values interleaved_skip_layer_norm(const Step& s, const Settings& settings) {
+Values interleaved_skip_layer_norm(const LayerContext& s, const Settings& settings) {
   if (s.rank(s[0]) != 4) fail("its inputs must be [1, E, S, 1], but are {}", to_text(s.dims(s[0])));
   const Value sum = skip_sum(s);
   return {like_input(s, s.move_axis(normalized(s, s.move_axis(sum, 1, 3), settings), 3, 1)), like_input(s, sum)};
 }
 
-Values efficient_nms(const Step& s, const Settings& settings) {
+Values efficient_nms(const LayerContext& s, const Settings& settings) {
   if (s.rank(s[1]) != 3) fail("its scores must be [N,B,C], but are {}", to_text(s.dims(s[1])));
   Value boxes = s.cast(s[0], DType::f32), scores = eligible_scores(s, settings);
   if (s.rank(boxes) == 4 && s.dims(boxes)[2] == 1) boxes = s.squeeze(boxes, {2});
@@ -82,7 +84,8 @@ Values efficient_nms(const Step& s, const Settings& settings) {
   if (settings.number("class_agnostic", 0) != 0) {
     if (s.rank(boxes) == 4) fail("class_agnostic is not supported with a box for each class");
     const Values best = s.ops("TopK", {scores, s.ints({1})}, {}, 2);
-    scores = best[0], best_classes = s.squeeze(best[1], {2});
+    scores = best[0];
+    best_classes = s.squeeze(best[1], {2});
   }
   const auto most = static_cast<int64_t>(settings.number("max_output_boxes", 100));
   const float threshold = std::nextafter(static_cast<float>(settings.number("score_threshold", 0.5)), -INFINITY);

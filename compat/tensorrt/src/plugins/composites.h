@@ -1,7 +1,7 @@
 // TensorRT's own plugins that models commonly name. They are written as layers, which fuse and run on any device.
 #pragma once
 
-#include "lowering.h"
+#include "lowering/lowering.h"
 
 namespace camshaft::trt {
 
@@ -40,10 +40,10 @@ class Settings {
 };
 
 /// On [S, B, E, 1, 1]. It computes in FP32 whatever its `type_id`.
-Values skip_layer_norm(const Step& s, const Settings& settings);
+Values skip_layer_norm(const LayerContext& s, const Settings& settings);
 /// On [1, E, S, 1]. The second result is the sum before it is normalised.
-Values interleaved_skip_layer_norm(const Step& s, const Settings& settings);
+Values interleaved_skip_layer_norm(const LayerContext& s, const Settings& settings);
 
-Values efficient_nms(const Step& s, const Settings& settings);
+Values efficient_nms(const LayerContext& s, const Settings& settings);
 
 }  // namespace camshaft::trt

@@ -4,19 +4,21 @@
 #include <mutex>
 #include <utility>
 
-#include "bytes.h"
 #include "plugins/plugin.h"
+#include "support/bytes.h"
 
 namespace camshaft::trt {
 namespace {
 
-constexpr const char* kKernelType = "TensorRT plugin";
+constexpr const char* kKernelType = "TensorRT plugin 2";
+/// In plans of release 0.1, whose settings have integers of a fixed width.
+constexpr const char* kFormerKernelType = "TensorRT plugin";
 
 /// The plugins of the builds in progress, by their settings.
-class Prepared {
+class PreparedPlugins {
  public:
-  static Prepared& instance() {
-    static Prepared prepared;
+  static PreparedPlugins& instance() {
+    static PreparedPlugins prepared;
     return prepared;
   }
 
@@ -41,21 +43,27 @@ class Prepared {
   std::multimap<std::string, std::shared_ptr<Plugin>, std::less<>> plugins_;
 };
 
-void write_setup(Writer& out, const PluginSetup& setup) {
-  out.text(setup.id.name), out.text(setup.id.version), out.text(setup.id.space), out.text(setup.layer);
-  out.number(setup.max_batch), out.number(setup.tensors.inputs), out.number(setup.tensors.all.size());
+void write_setup(ByteWriter& out, const PluginSetup& setup) {
+  write_items(out, setup.id.name, setup.id.version, setup.id.space, setup.layer, setup.max_batch, setup.tensors.inputs);
+  out.count(setup.tensors.all.size());
   for (const DynamicPluginTensorDesc& t : setup.tensors.all) {
-    out.number(t.desc.type), out.number(t.desc.format), out.number(std::bit_cast<int32_t>(t.desc.scale));
-    for (const Dims& dims : {t.desc.dims, t.min, t.max, t.opt}) out.numbers(to_ints(dims));
+    write_items(out, t.desc.type, t.desc.format, std::bit_cast<int32_t>(t.desc.scale));
+    for (const Dims& dims : {t.desc.dims, t.min, t.max, t.opt}) write_items(out, to_ints(dims));
   }
 }
 
-PluginSetup read_setup(Reader& in) {
-  PluginSetup setup{{in.text(), in.text(), in.text()}, in.text(), in.number<int32_t>(), {{}, in.number<int32_t>()}};
-  for (int64_t left = in.number(); left > 0; --left) {
-    DynamicPluginTensorDesc& t = setup.tensors.all.emplace_back();
-    t.desc = {{}, in.number<DataType>(), in.number<TensorFormat>(), std::bit_cast<float>(in.number<int32_t>())};
-    for (Dims* dims : {&t.desc.dims, &t.min, &t.max, &t.opt}) *dims = to_dims(in.numbers());
+PluginSetup read_setup(ByteReader& in) {
+  PluginSetup setup;
+  read_items(in, setup.id.name, setup.id.version, setup.id.space, setup.layer, setup.max_batch, setup.tensors.inputs);
+  setup.tensors.all.resize(in.count());
+  for (DynamicPluginTensorDesc& t : setup.tensors.all) {
+    int32_t scale = 0;
+    Ints dims, min, max, opt;
+    read_items(in, t.desc.type, t.desc.format, scale, dims, min, max, opt);
+    t = {{to_dims(dims), t.desc.type, t.desc.format, std::bit_cast<float>(scale)},
+         to_dims(min),
+         to_dims(max),
+         to_dims(opt)};
   }
   return setup;
 }
@@ -133,33 +141,37 @@ class PluginRunner final : public PluginKernel {
   PluginSetup setup_;
   std::shared_ptr<Plugin> plugin_;
   std::map<const void*, Instance> instances_;
-  Descriptions now_;
+  TensorDescs now_;
   std::vector<void*> addresses_;
   std::optional<size_t> workspace_;
 };
 
+template <ByteReader::Integers kIntegers>
 std::unique_ptr<PluginKernel> make_runner(std::string_view settings) {
-  Reader in{settings};
+  ByteReader in(settings, kIntegers);
   PluginSetup setup = read_setup(in);
-  std::shared_ptr<Plugin> plugin = Prepared::instance().find(settings);
-  if (!plugin) plugin = Plugin::deserialize(setup.id, setup.layer, in.text());
+  std::shared_ptr<Plugin> plugin = PreparedPlugins::instance().find(settings);
+  if (!plugin) plugin = Plugin::deserialize(setup.id, setup.layer, in.section());
   return std::make_unique<PluginRunner>(std::move(setup), std::move(plugin));
 }
 
 }  // namespace
 
-void register_plugin_kernels() { register_plugin(kKernelType, make_runner); }
+void register_plugin_kernels() {
+  register_plugin(kKernelType, make_runner<ByteReader::Integers::variable>);
+  register_plugin(kFormerKernelType, make_runner<ByteReader::Integers::fixed>);
+}
 
 Values add_plugin_kernel(Lowering& lowering, const PluginSetup& setup, const std::shared_ptr<Plugin>& plugin,
                          const Values& inputs, const std::vector<PluginOutput>& outputs) {
-  Writer out;
+  ByteWriter out;
   if (!lowering.is_preview()) {
     write_setup(out, setup);
     out.text(plugin->serialize());
     register_plugin_kernels();
-    lowering.keep_alive.push_back(Prepared::instance().add(out.bytes, plugin));
+    lowering.keep_alive.push_back(PreparedPlugins::instance().add(out.bytes(), plugin));
   }
-  return add_plugin(lowering.graph, kKernelType, out.bytes, inputs, outputs, setup.layer);
+  return add_plugin(lowering.graph, kKernelType, out.bytes(), inputs, outputs, setup.layer);
 }
 
 }  // namespace camshaft::trt

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "camshaft/plugin.h"
-#include "lowering.h"
+#include "lowering/lowering.h"
 
 namespace camshaft::trt {
 
 /// A layer's inputs, then its outputs, without any implicit batch.
-struct Descriptions {
+struct TensorDescs {
   std::vector<DynamicPluginTensorDesc> all;
   int32_t inputs = 0;
 
@@ -30,7 +30,7 @@ class Composite {
  public:
   virtual ~Composite() = default;
   virtual int32_t output_count() const = 0;
-  virtual Values lower(const Step& s) const = 0;
+  virtual Values lower(const LayerContext& s) const = 0;
 };
 
 /// Owns one instance of a caller's plugin. Failures throw.
@@ -39,7 +39,7 @@ class Plugin {
   static std::shared_ptr<Plugin> clone_of(IPluginV2& original);
   static std::shared_ptr<Plugin> clone_of(IPluginV3& original);
   /// Undoes `serialize`, and initialises the result.
-  static std::shared_ptr<Plugin> deserialize(const PluginId& id, const std::string& layer, std::string_view bytes);
+  static std::shared_ptr<Plugin> deserialize(const PluginId& id, const std::string& layer, ByteReader in);
 
   virtual ~Plugin() = default;
   virtual PluginId id() const = 0;
@@ -54,23 +54,23 @@ class Plugin {
   virtual std::vector<DimsExprs> output_shapes(const std::vector<DimsExprs>& inputs,
                                                const std::vector<DimsExprs>& values, IExprBuilder& builder) const = 0;
   /// Whether tensor `position` may be as it is described, given those before it.
-  virtual bool supports(int32_t position, const Descriptions& tensors) const = 0;
+  virtual bool supports(int32_t position, const TensorDescs& tensors) const = 0;
   /// Configures and initialises it for a build.
-  virtual void prepare(const Descriptions& tensors, int32_t max_batch) = 0;
+  virtual void prepare(const TensorDescs& tensors, int32_t max_batch) = 0;
   virtual std::string serialize() const = 0;
 
   /// The instance for one context.
   virtual std::shared_ptr<Plugin> attach() const = 0;
-  virtual size_t workspace_bytes(const Descriptions& tensors, int32_t max_batch) const = 0;
+  virtual size_t workspace_bytes(const TensorDescs& tensors, int32_t max_batch) const = 0;
   /// Comes before the first run, and any run whose shapes differ from the last's.
-  virtual void reshape(const Descriptions& tensors) = 0;
+  virtual void reshape(const TensorDescs& tensors) = 0;
   /// Its status.
   virtual int32_t enqueue(const PluginTensorDesc* in, const PluginTensorDesc* out, int32_t batch, void* const* in_data,
                           void* const* out_data, const PluginCall& call) = 0;
 };
 
-std::shared_ptr<Plugin> deserialize_v2(IPluginCreator& creator, const std::string& layer, std::string_view bytes);
-std::shared_ptr<Plugin> deserialize_v3(IPluginCreatorV3One& creator, const std::string& layer, std::string_view bytes);
+std::shared_ptr<Plugin> deserialize_v2(IPluginCreator& creator, const std::string& layer, ByteReader in);
+std::shared_ptr<Plugin> deserialize_v3(IPluginCreatorV3One& creator, const std::string& layer, ByteReader in);
 
 /// Lets the core make kernels for the facade's plugins. It may be called again.
 void register_plugin_kernels();
@@ -81,7 +81,7 @@ struct PluginSetup {
   std::string layer;
   /// Zero unless the batch is implicit.
   int32_t max_batch = 0;
-  Descriptions tensors;
+  TensorDescs tensors;
 };
 
 /// Adds the layer for a prepared plugin. While the result of `lowering` is built, no creator is needed for it.

@@ -72,13 +72,13 @@ IPluginCreatorInterface& creator_for(const PluginId& id) {
        near.empty() ? "" : ", only " + joined(near, " and "));
 }
 
-std::shared_ptr<Plugin> Plugin::deserialize(const PluginId& id, const std::string& layer, std::string_view bytes) {
+std::shared_ptr<Plugin> Plugin::deserialize(const PluginId& id, const std::string& layer, ByteReader in) {
   IPluginCreatorInterface& creator = creator_for(id);
-  if (auto* v2 = dynamic_cast<IPluginCreator*>(&creator)) return deserialize_v2(*v2, layer, bytes);
-  return deserialize_v3(dynamic_cast<IPluginCreatorV3One&>(creator), layer, bytes);
+  if (auto* v2 = dynamic_cast<IPluginCreator*>(&creator)) return deserialize_v2(*v2, layer, in);
+  return deserialize_v3(dynamic_cast<IPluginCreatorV3One&>(creator), layer, in);
 }
 
-std::vector<PluginTensorDesc> Descriptions::plain() const {
+std::vector<PluginTensorDesc> TensorDescs::plain() const {
   std::vector<PluginTensorDesc> descs;
   for (const DynamicPluginTensorDesc& tensor : all) descs.push_back(tensor.desc);
   return descs;

@@ -7,31 +7,31 @@ namespace camshaft::trt {
 namespace {
 
 /// Works a size out from the plugin's results.
-using Late = std::function<Value(const Values& results)>;
+using FromResults = std::function<Value(const Values& results)>;
 
-struct Formula final : IDimensionExpr {
-  Formula(Value value, std::optional<int64_t> known, Late late = {})
-      : value(value), known(known), late(std::move(late)) {}
+struct DimensionExpr final : IDimensionExpr {
+  DimensionExpr(Value value, std::optional<int64_t> known, FromResults from_results = {})
+      : value(value), known(known), from_results(std::move(from_results)) {}
   bool isConstant() const noexcept override { return known.has_value(); }
   int64_t getConstantValue() const noexcept override { return known.value_or(INT64_MIN); }
-  bool isSizeTensor() const noexcept override { return static_cast<bool>(late); }
-  Value given(const Values& results) const { return late ? late(results) : value; }
+  bool isSizeTensor() const noexcept override { return static_cast<bool>(from_results); }
+  Value given(const Values& results) const { return from_results ? from_results(results) : value; }
 
   /// For a size that depends on data, its bound.
   Value value;
   std::optional<int64_t> known;
-  Late late;
+  FromResults from_results;
 };
 
-const Formula& formula(const IDimensionExpr& size) { return static_cast<const Formula&>(size); }
+const DimensionExpr& expr_of(const IDimensionExpr& size) { return static_cast<const DimensionExpr&>(size); }
 
 bool depends_on_data(const DimsExprs& shape) {
   return std::any_of(shape.d, shape.d + shape.nbDims, [](const IDimensionExpr* size) { return size->isSizeTensor(); });
 }
 
-class Formulas final : public IExprBuilder {
+class ExprBuilder final : public IExprBuilder {
  public:
-  explicit Formulas(const Step& step) : s_(step) {}
+  explicit ExprBuilder(const LayerContext& step) : s_(step) {}
 
   const IDimensionExpr* constant(int64_t value) noexcept override {
     return &all_.emplace_back(s_.integer(value), value);
@@ -39,10 +39,10 @@ class Formulas final : public IExprBuilder {
 
   const IDimensionExpr* operation(DimensionOperation op, const IDimensionExpr& a,
                                   const IDimensionExpr& b) noexcept override try {
-    const Value value = apply(op, formula(a).value, formula(b).value);
+    const Value value = apply(op, expr_of(a).value, expr_of(b).value);
     if (!a.isSizeTensor() && !b.isSizeTensor()) return from_scalar(value);
     return &all_.emplace_back(value, std::nullopt, [this, op, &a, &b](const Values& results) {
-      return apply(op, formula(a).given(results), formula(b).given(results));
+      return apply(op, expr_of(a).given(results), expr_of(b).given(results));
     });
   } catch (const Error& error) {
     failure_ = error.what();
@@ -51,7 +51,7 @@ class Formulas final : public IExprBuilder {
 
   const IDimensionExpr* declareSizeTensor(int32_t index, const IDimensionExpr&,
                                           const IDimensionExpr& upper) noexcept override {
-    const Value most = formula(upper).value;
+    const Value most = expr_of(upper).value;
     return &all_.emplace_back(most, std::nullopt, [this, index, most](const Values& results) {
       if (index < 0 || index >= std::ssize(results) || s_.rank(results[index]) != 0 ||
           is_float(s_.dtype(results[index])))
@@ -77,7 +77,7 @@ class Formulas final : public IExprBuilder {
     Values sizes;
     Value count = s_.integer(1);
     for (int32_t i = 0; i < shape.nbDims; ++i)
-      count = s_.op("Mul", {count, sizes.emplace_back(formula(*shape.d[i]).given(results))});
+      count = s_.op("Mul", {count, sizes.emplace_back(expr_of(*shape.d[i]).given(results))});
     return s_.reshape(s_.op("Slice", {s_.reshape(y, Ints{-1}), s_.ints({0}), s_.list({count})}), s_.list(sizes));
   }
 
@@ -85,7 +85,7 @@ class Formulas final : public IExprBuilder {
     DimsExprs shape{};
     const Dims dims = to_dims(s_.seen_dims(x));
     for (; shape.nbDims < dims.nbDims; ++shape.nbDims)
-      shape.d[shape.nbDims] = from_scalar(s_.size(x, s_.lead + shape.nbDims));
+      shape.d[shape.nbDims] = from_scalar(s_.size(x, s_.batch_axes + shape.nbDims));
     return shape;
   }
 
@@ -96,7 +96,7 @@ class Formulas final : public IExprBuilder {
       fail("the plugin gave no valid shape for an output");
     }
     Values sizes;
-    for (int32_t i = 0; i < shape.nbDims; ++i) sizes.push_back(formula(*shape.d[i]).value);
+    for (int32_t i = 0; i < shape.nbDims; ++i) sizes.push_back(expr_of(*shape.d[i]).value);
     return s_.list(sizes);
   }
 
@@ -113,60 +113,60 @@ class Formulas final : public IExprBuilder {
     return &all_.emplace_back(value, known ? std::optional(known->at(0)) : std::nullopt);
   }
 
-  const Step& s_;
-  std::deque<Formula> all_;
+  const LayerContext& s_;
+  std::deque<DimensionExpr> all_;
   std::map<int32_t, Value> sizes_;
   std::string failure_;
 };
 
 class PluginRule {
  public:
-  PluginRule(const Step& step, const PluginLayer& layer)
-      : s_(step), plugin_(*layer.plugin), formulas_(step), inputs_(step.inputs()) {
+  PluginRule(const LayerContext& step, const PluginLayer& layer)
+      : s_(step), plugin_(*layer.plugin), builder_(step), inputs_(step.inputs()) {
     if (!plugin_.is_static()) s_.require_explicit_batch();
     std::vector<DimsExprs> shapes, values;
     for (size_t i = inputs_.size() - layer.shapeInputs; i < inputs_.size(); ++i)
-      values.push_back(formulas_.elements_of(s_.sizes(i)));
+      values.push_back(builder_.elements_of(s_.sizes(i)));
     inputs_.resize(inputs_.size() - layer.shapeInputs);
     for (Value& x : inputs_) {
       x = s_.lowering.for_each_item(s_, x);
       x = s_.cast(x, to_dtype(in_release(to_data_type(s_.dtype(x)))));
-      shapes.push_back(formulas_.of(x));
+      shapes.push_back(builder_.of(x));
       declared_.push_back(to_data_type(s_.dtype(x)));
       describe(s_.seen_dims(x));
     }
     tensors_.inputs = static_cast<int32_t>(inputs_.size());
     for (const DataType type : plugin_.output_types(declared_)) declared_.push_back(type);
-    outputs_ = plugin_.output_shapes(shapes, values, formulas_);
+    outputs_ = plugin_.output_shapes(shapes, values, builder_);
     for (const DimsExprs& shape : outputs_) {
-      const Value sizes = formulas_.list(shape);
-      shapes_.push_back(s_.lead > 0 ? s_.list({s_.size(inputs_.at(0), 0), sizes}) : sizes);
+      const Value sizes = builder_.list(shape);
+      shapes_.push_back(s_.batch_axes > 0 ? s_.list({s_.size(inputs_.at(0), 0), sizes}) : sizes);
       describe(s_.dims(s_.op("Expand", {s_.integer(0), sizes})));
     }
   }
 
   Values run() {
-    const BuildPlan* plan = s_.lowering.is_preview() ? nullptr : s_.lowering.plan;
+    const BuildSettings* settings = s_.lowering.is_preview() ? nullptr : s_.lowering.settings;
     std::shared_ptr<Plugin> prepared;
-    if (plan != nullptr) {
+    if (settings != nullptr) {
       add_ranges();
       if (!choose(0))
         fail("the plugin {} supports no combination of types and formats for its tensors", plugin_.id().str());
       prepared = plugin_.clone();
-      prepared->prepare(tensors_, std::max(plan->max_batch, 1));
+      prepared->prepare(tensors_, std::max(settings->max_batch, 1));
     }
     Values stored;
     for (size_t i = 0; i < inputs_.size(); ++i) stored.push_back(store(s_, inputs_[i], storage(i)));
     std::vector<PluginOutput> outputs;
     for (size_t i = inputs_.size(); i < declared_.size(); ++i) outputs.push_back({storage(i).dtype, padded_shape(i)});
-    const PluginSetup setup{plugin_.id(), s_.name, plan != nullptr ? plan->max_batch : 0, tensors_};
+    const PluginSetup setup{plugin_.id(), s_.name, settings != nullptr ? settings->max_batch : 0, tensors_};
     Values results = add_plugin_kernel(s_.lowering, setup, prepared, stored, outputs);
     for (size_t i = inputs_.size(); Value & y : results) {
       y = restore(s_, y, storage(i), dims(i), to_dtype(declared_[i]));
       ++i;
     }
     for (size_t i = 0; i < results.size(); ++i) {
-      if (depends_on_data(outputs_[i])) results[i] = formulas_.filled_part(results[i], outputs_[i], results);
+      if (depends_on_data(outputs_[i])) results[i] = builder_.filled_part(results[i], outputs_[i], results);
     }
     return results;
   }
@@ -189,14 +189,16 @@ class PluginRule {
       DynamicPluginTensorDesc& t = tensors_.all[i];
       if (std::count(t.desc.dims.d, t.desc.dims.d + t.desc.dims.nbDims, -1) == 0) continue;
       const ShapeRange range = s_.lowering.range_of(tensor(i));
-      t.min = to_dims(range.min), t.opt = to_dims(range.opt), t.max = to_dims(range.max);
+      t.min = to_dims(range.min);
+      t.opt = to_dims(range.opt);
+      t.max = to_dims(range.max);
     }
   }
 
   /// With the implicit batch.
   Ints dims(size_t i) const {
     Ints sizes = to_ints(tensors_.all[i].desc.dims);
-    sizes.insert(sizes.begin(), s_.lead, -1);
+    sizes.insert(sizes.begin(), s_.batch_axes, -1);
     return sizes;
   }
 
@@ -214,7 +216,7 @@ class PluginRule {
 
   /// The types that a tensor may be given in, the most wanted first.
   std::vector<DataType> candidates(size_t i) const {
-    const IBuilderConfig& config = *s_.lowering.plan->config;
+    const IBuilderConfig& config = *s_.lowering.settings->config;
     const bool is_fixed = s_.lowering.network.getFlag(NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);
     if (is_fixed || !is_float(to_dtype(declared_[i]))) return {declared_[i]};
     std::vector<DataType> types;
@@ -248,31 +250,32 @@ class PluginRule {
         // A plugin that ignores formats would else have every combination of them tried before the next type.
         constexpr size_t kMostTries = 100'000;
         if (++tries_ > kMostTries && format != TensorFormat::kLINEAR) break;
-        desc.type = type, desc.format = format;
+        desc.type = type;
+        desc.format = format;
         if (plugin_.supports(static_cast<int32_t>(i), tensors_) && choose(i + 1)) return true;
       }
     }
     return false;
   }
 
-  const Step& s_;
+  const LayerContext& s_;
   const Plugin& plugin_;
-  Formulas formulas_;
+  ExprBuilder builder_;
   Values inputs_, shapes_;
   std::vector<DimsExprs> outputs_;
   std::vector<DataType> declared_;
-  Descriptions tensors_;
+  TensorDescs tensors_;
   size_t tries_ = 0;
 };
 
-Values lower_plugin(const Step& s, const PluginLayer& layer) {
+Values lower_plugin(const LayerContext& s, const PluginLayer& layer) {
   const Composite* composite = layer.plugin->composite();
   return composite != nullptr ? composite->lower(s) : PluginRule(s, layer).run();
 }
 
 }  // namespace
 
-Values lower(const Step& s, const IPluginV2Layer& layer) { return lower_plugin(s, layer); }
-Values lower(const Step& s, const IPluginV3Layer& layer) { return lower_plugin(s, layer); }
+Values lower(const LayerContext& s, const IPluginV2Layer& layer) { return lower_plugin(s, layer); }
+Values lower(const LayerContext& s, const IPluginV3Layer& layer) { return lower_plugin(s, layer); }
 
 }  // namespace camshaft::trt

@@ -6,7 +6,7 @@ namespace camshaft::trt {
 namespace {
 
 template <class Item>
-std::vector<Item> each(const Descriptions& tensors, Item PluginTensorDesc::*member) {
+std::vector<Item> each(const TensorDescs& tensors, Item PluginTensorDesc::*member) {
   std::vector<Item> items;
   for (const DynamicPluginTensorDesc& tensor : tensors.all) items.push_back(tensor.desc.*member);
   return items;
@@ -74,7 +74,7 @@ class PluginV2 final : public Plugin {
     return shapes;
   }
 
-  bool supports(int32_t position, const Descriptions& tensors) const override {
+  bool supports(int32_t position, const TensorDescs& tensors) const override {
     const std::vector<PluginTensorDesc> all = tensors.plain();
     if (dynamic_ != nullptr)
       return dynamic_->supportsFormatCombination(position, all.data(), tensors.inputs, tensors.outputs());
@@ -88,8 +88,12 @@ class PluginV2 final : public Plugin {
            plugin_->supportsFormat(first.type, first.format);
   }
 
-  void prepare(const Descriptions& tensors, int32_t max_batch) override {
-    dynamic_ != nullptr ? reshape(tensors) : configure_static(tensors, max_batch);
+  void prepare(const TensorDescs& tensors, int32_t max_batch) override {
+    if (dynamic_ != nullptr) {
+      reshape(tensors);
+    } else {
+      configure_static(tensors, max_batch);
+    }
     initialize();
   }
 
@@ -110,13 +114,13 @@ class PluginV2 final : public Plugin {
     return own;
   }
 
-  size_t workspace_bytes(const Descriptions& tensors, int32_t max_batch) const override {
+  size_t workspace_bytes(const TensorDescs& tensors, int32_t max_batch) const override {
     if (dynamic_ == nullptr) return plugin_->getWorkspaceSize(max_batch);
     const std::vector<PluginTensorDesc> all = tensors.plain();
     return dynamic_->getWorkspaceSize(all.data(), tensors.inputs, all.data() + tensors.inputs, tensors.outputs());
   }
 
-  void reshape(const Descriptions& t) override {
+  void reshape(const TensorDescs& t) override {
     if (dynamic_ != nullptr) dynamic_->configurePlugin(t.all.data(), t.inputs, t.all.data() + t.inputs, t.outputs());
   }
 
@@ -146,7 +150,7 @@ class PluginV2 final : public Plugin {
     return shape;
   }
 
-  void configure_static(const Descriptions& tensors, int32_t max_batch) {
+  void configure_static(const TensorDescs& tensors, int32_t max_batch) {
     const int32_t in = tensors.inputs, out = tensors.outputs();
     const std::vector<PluginTensorDesc> all = tensors.plain();
     if (io_ != nullptr) return io_->configurePlugin(all.data(), in, all.data() + in, out);
@@ -172,7 +176,8 @@ class PluginV2 final : public Plugin {
 
 std::shared_ptr<Plugin> Plugin::clone_of(IPluginV2& original) { return std::make_shared<PluginV2>(original.clone()); }
 
-std::shared_ptr<Plugin> deserialize_v2(IPluginCreator& creator, const std::string& layer, std::string_view bytes) {
+std::shared_ptr<Plugin> deserialize_v2(IPluginCreator& creator, const std::string& layer, ByteReader in) {
+  const std::string_view bytes = in.rest();
   auto plugin = std::make_shared<PluginV2>(creator.deserializePlugin(layer.c_str(), bytes.data(), bytes.size()));
   plugin->get().setPluginNamespace(creator.getPluginNamespace() != nullptr ? creator.getPluginNamespace() : "");
   plugin->initialize();

@@ -1,7 +1,7 @@
 #include <deque>
 
-#include "bytes.h"
 #include "plugins/plugin.h"
+#include "support/bytes.h"
 
 namespace camshaft::trt {
 namespace {
@@ -52,11 +52,11 @@ class PluginV3 final : public Plugin {
     return shapes;
   }
 
-  bool supports(int32_t position, const Descriptions& t) const override {
+  bool supports(int32_t position, const TensorDescs& t) const override {
     return build().supportsFormatCombination(position, t.all.data(), t.inputs, t.outputs());
   }
 
-  void prepare(const Descriptions& t, int32_t /*max_batch*/) override {
+  void prepare(const TensorDescs& t, int32_t /*max_batch*/) override {
     auto* const aliasing = dynamic_cast<IPluginV3OneBuildV2*>(&build());
     for (int32_t i = 0; aliasing != nullptr && i < t.outputs(); ++i) {
       if (aliasing->getAliasedInput(i) != -1)
@@ -73,27 +73,27 @@ class PluginV3 final : public Plugin {
   }
 
   std::string serialize() const override {
-    Writer out;
-    out.number(tactic_), out.number(workspace_);
+    ByteWriter out;
+    write_items(out, tactic_, workspace_);
     const PluginFieldCollection* fields = runtime().getFieldsToSerialize();
     for (int32_t i = 0; fields != nullptr && i < fields->nbFields; ++i) {
       const PluginField& field = fields->fields[i];
-      out.text(field.name != nullptr ? field.name : "");
-      out.text({static_cast<const char*>(field.data), bytes_of(field)});
-      out.number(field.type), out.number(field.length);
+      const std::string_view data(static_cast<const char*>(field.data), bytes_of(field));
+      write_items(out, field.name != nullptr ? field.name : "", data, field.type, field.length);
     }
-    return out.bytes;
+    return out.bytes();
   }
 
-  static std::shared_ptr<Plugin> deserialize(IPluginCreatorV3One& creator, const std::string& layer, Reader in) {
-    const auto tactic = in.number<int32_t>();
-    const auto workspace = in.number<size_t>();
+  static std::shared_ptr<Plugin> deserialize(IPluginCreatorV3One& creator, const std::string& layer, ByteReader in) {
+    int32_t tactic = 0;
+    size_t workspace = 0;
+    read_items(in, tactic, workspace);
     std::deque<std::string> texts;
     std::vector<PluginField> fields;
-    while (!in.rest.empty()) {
+    while (!in.done()) {
       PluginField& field = fields.emplace_back(texts.emplace_back(in.text()).c_str());
       field.data = texts.emplace_back(in.text()).data();
-      field.type = in.number<PluginFieldType>(), field.length = in.number<int32_t>();
+      read_items(in, field.type, field.length);
     }
     const PluginFieldCollection collection{static_cast<int32_t>(fields.size()), fields.data()};
     auto plugin =
@@ -108,9 +108,9 @@ class PluginV3 final : public Plugin {
     return std::make_shared<PluginV3>(runtime().attachToContext(&resources), tactic_);
   }
 
-  size_t workspace_bytes(const Descriptions&, int32_t) const override { return workspace_; }
+  size_t workspace_bytes(const TensorDescs&, int32_t) const override { return workspace_; }
 
-  void reshape(const Descriptions& t) override {
+  void reshape(const TensorDescs& t) override {
     const std::vector<PluginTensorDesc> all = t.plain();
     require_success(runtime().setTactic(tactic_), "setTactic");
     require_success(runtime().onShapeChange(all.data(), t.inputs, all.data() + t.inputs, t.outputs()), "onShapeChange");
@@ -142,8 +142,8 @@ class PluginV3 final : public Plugin {
 
 std::shared_ptr<Plugin> Plugin::clone_of(IPluginV3& original) { return std::make_shared<PluginV3>(original.clone()); }
 
-std::shared_ptr<Plugin> deserialize_v3(IPluginCreatorV3One& creator, const std::string& layer, std::string_view bytes) {
-  return PluginV3::deserialize(creator, layer, {bytes});
+std::shared_ptr<Plugin> deserialize_v3(IPluginCreatorV3One& creator, const std::string& layer, ByteReader in) {
+  return PluginV3::deserialize(creator, layer, in);
 }
 
 }  // namespace camshaft::trt

@@ -1,0 +1,89 @@
+// A core engine, and how TensorRT's callers see its inputs and outputs.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "engine/refit_source.h"
+#include "support/device.h"
+
+namespace camshaft::trt {
+
+struct Binding {
+  std::string name;
+  bool is_input = false;
+  /// Its values are on the host, and reach the core as the sizes of empty inputs.
+  bool is_shape = false;
+  DataType type = DataType::kFLOAT;
+  TensorFormat format = TensorFormat::kLINEAR;
+  /// Logical, and without any implicit batch.
+  Ints dims;
+
+  bool operator==(const Binding&) const = default;
+};
+
+/// What the facade knows beyond the core's plan.
+struct Interface {
+  std::string name = "Unnamed Network 0";
+  /// Zero unless the batch is implicit.
+  int32_t max_batch = 0;
+  ProfilingVerbosity verbosity = ProfilingVerbosity::kLAYER_NAMES_ONLY;
+  /// The inputs, then the outputs.
+  std::vector<Binding> bindings;
+  /// By fused layer, a JSON object with more members for the inspector.
+  std::map<std::string, std::string> parameters = {};
+
+  /// What it is for a plan that has nothing added.
+  static Interface of(const Engine& engine);
+  bool operator==(const Interface&) const = default;
+};
+
+/// What a refit replaces.
+struct EngineState {
+  Engine engine;
+  std::optional<RefitSource> refit_source;
+};
+
+struct Plan : Interface {
+  Plan(EngineState state, Interface interface);
+  /// Reads the core's plans as well as the facade's.
+  static std::shared_ptr<const Plan> load(std::string_view bytes, const Reporter& reporter);
+  /// The core's plan, after a header if there is anything to add.
+  std::string serialize() const;
+
+  /// Throws an error that lists the names.
+  size_t index_of(const char* tensor) const;
+  const Binding& binding(const char* tensor) const { return bindings[index_of(tensor)]; }
+  /// An input's shapes, or a shape tensor's values.
+  const ShapeRange& range(const char* input, int32_t profile) const;
+
+  /// Whether its network was parsed, or had EXPLICIT_BATCH or a profile. Any other may have been meant for one item.
+  /// So that such a plan needs no header, the mark of it is that the core's profile is empty.
+  bool declares_batch_axis() const;
+
+  std::shared_ptr<const EngineState> state() const;
+  Engine engine() const { return state()->engine; }
+  void refit(const std::map<std::string, Tensor>& weights, const Reporter& reporter) const;
+  /// A context that has seen fewer holds an old engine.
+  uint64_t refits() const { return refits_; }
+
+  /// By profile, then by input. An unbounded size has a maximum of -1.
+  std::vector<std::vector<ShapeRange>> ranges;
+  /// By binding index.
+  std::vector<std::string> binding_names;
+
+ private:
+  mutable std::mutex state_mutex_, refit_mutex_;
+  mutable std::shared_ptr<const EngineState> state_;
+  mutable std::atomic<uint64_t> refits_ = 0;
+};
+
+/// Options for the current device that send the core's messages to `reporter`.
+LoadOptions load_options(const Reporter& reporter);
+
+/// One line of the verbose log.
+std::string describe_layer(const LayerInfo& layer);
+/// `Interface::parameters` for an engine that was built from `network`.
+std::map<std::string, std::string> describe_parameters(const INetworkDefinition& network, const Engine& engine);
+
+}  // namespace camshaft::trt

@@ -1,0 +1,53 @@
+#include "support/device.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace camshaft::trt {
+namespace {
+
+/// Whether the call succeeded. It never loads the driver itself.
+template <class... Args>
+bool call_driver(const char* name, Args... args) {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return false;
+  const auto function = reinterpret_cast<int (*)(Args...)>(dlsym(driver, name));
+  const bool succeeded = function != nullptr && function(args...) == 0;
+  dlclose(driver);
+  return succeeded;
+}
+
+}  // namespace
+
+std::string device_name() {
+  const char* chosen = std::getenv("CAMSHAFT_DEVICE");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  int gpu = 0;
+  return call_driver("cuCtxGetDevice", &gpu) ? fmt::format("cuda:{}", gpu) : "auto";
+}
+
+void require_cuda_context(const std::string& device) {
+  constexpr std::string_view kPrefix = "cuda:";
+  void* context = nullptr;
+  if (!device.starts_with(kPrefix) || !call_driver("cuCtxGetCurrent", &context) || context != nullptr) return;
+  int gpu = 0;
+  const bool is_current = call_driver("cuDeviceGet", &gpu, std::stoi(device.substr(kPrefix.size()))) &&
+                          call_driver("cuDevicePrimaryCtxRetain", &context, gpu) &&
+                          call_driver("cuCtxSetCurrent", context);
+  if (!is_current) fail("the primary context of {} cannot be made current", device);
+}
+
+bool record_event(cudaEvent_t event, cudaStream_t stream) { return call_driver("cuEventRecord", event, stream); }
+
+DeviceInfo target_device() {
+  static const std::vector<DeviceInfo> all = devices();
+  const std::string name = device_name();
+  const auto found = std::find_if(all.begin(), all.end(), [&](const DeviceInfo& device) {
+    return device.id == name || (device.id == "cuda:0" && (name == "auto" || name == "cuda"));
+  });
+  return found != all.end() ? *found : all.front();
+}
+
+}  // namespace camshaft::trt
