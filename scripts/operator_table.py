@@ -89,6 +89,11 @@ def main() -> None:
     for device, verdicts in runs.items():
         differing = ", ".join(sorted(name for name, verdict in verdicts.items() if verdict == "wrong"))
         lines += ["", f"Outside the tolerance on the {device}: {differing or 'none'}."]
+    lines += [
+        "",
+        f"{' and '.join(node_cases.UNALIGNED_CORNERS)} differ on purpose. They align corners to a length that is not "
+        "a whole number, and so miss the last corner. Camshaft gives what ONNX Runtime does.",
+    ]
     header = ["Operator", "Supported", "One-node cases on plain tensors", *(f"Pass on the {device}" for device in runs)]
     lines += ["", row(*header), "|---" * len(header) + "|"]
     for operator in sorted({schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}):

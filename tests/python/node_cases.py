@@ -21,6 +21,9 @@ PLAIN_TYPES = {
 }
 # The only layers that may run on the reference back end.
 MAY_FALL_BACK = {"determinant", "unique"}
+# These align corners to a length that is not a whole number, so the last corner is missed. ONNX Runtime and PyTorch
+# take the result's real length, and so does Camshaft.
+UNALIGNED_CORNERS = ("resize_downsample_scales_cubic_align_corners", "resize_downsample_scales_linear_align_corners")
 
 
 @dataclass(frozen=True)

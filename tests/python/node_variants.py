@@ -47,7 +47,7 @@ UNJUDGED = {
     "reduce_prod.* in int32": "it overflows",
     "reduce_sum_square.* in uint32": "the reference widens its result",
     "resize.*linear.* in u?int": "ONNX Runtime truncates, and the reference rounds",
-    "resize_downsample.*align_corners at": "ONNX Runtime fails the original too",
+    "resize_downsample.*align_corners (in|with|when)": "the reference misses the last corner",
     "cast.*FLOAT8.* at": "ONNX Runtime returns the codes",
 }
 

@@ -6,6 +6,7 @@ import pytest
 
 import node_cases
 from camshaft import onnx_backend
+from judges import assert_agrees
 from support import ROOT, refusal, relu
 
 SHARDS = 16
@@ -26,6 +27,8 @@ NOISY = ("dft_inverse", "dft_inverse_opset19")
 def is_as_expected(name, case, outcome):
     if name in NOISY:
         return outcome.verdict != "refused"
+    if name in node_cases.UNALIGNED_CORNERS:
+        return outcome.verdict == "wrong"
     for prefix, words in REFUSED.items():
         if name.startswith(prefix):
             return outcome.verdict == "refused" and words in outcome.detail
@@ -66,6 +69,13 @@ def test_the_noisy_cases_miss_only_where_the_exact_result_does(name):
     np.testing.assert_allclose(actual, exact, rtol=1e-7, atol=1e-12)
     passes, exact_passes = (np.isclose(x, expected, case.rtol, case.atol) for x in (actual, exact))
     np.testing.assert_array_equal(passes, exact_passes)
+
+
+@pytest.mark.parametrize("name", node_cases.UNALIGNED_CORNERS)
+def test_the_cases_with_unaligned_corners_agree_with_onnx_runtime(name):
+    case = node_cases.cases()[name]
+    image, scales = case.data_sets[0][0]
+    assert_agrees(case.model, {"X": image, "scales": scales})
 
 
 def test_the_manual_lists_every_operator_of_the_standard():

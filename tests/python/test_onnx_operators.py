@@ -41,11 +41,20 @@ def test_nearest_upsampling_needs_no_indices():
     assert "gather" not in check_node("Resize", IMAGE, None, [1.0, 1, 2, 2], dynamic=(2, 3)).graph_text()
 
 
-def test_pytorch_aligns_corners_to_the_rounded_size():
+@pytest.mark.parametrize("producer", ["", "pytorch", "tf2onnx"])
+def test_corners_align_to_the_rounded_size_whoever_wrote_the_file(producer):
     settings = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
-    model, feeds = one_node("Resize", [IMAGE, None, [1.0, 1, 0.5, 1.25]], **settings)
-    model.producer_name = "pytorch"
-    assert_agrees(model, feeds)
+    ramp = np.arange(25, dtype=np.float32).reshape(1, 1, 5, 5)
+    model, feeds = one_node("Resize", [ramp, None, [1.0, 1, 0.5, 0.5]], **settings)
+    model.producer_name = producer
+    assert assert_agrees(model, feeds).run(feeds)["out0"].ravel().tolist() == [0, 4, 20, 24]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("dynamic", [(), (2, 3)])
+def test_corners_align_under_scales_that_give_no_whole_size(mode, dynamic):
+    settings = {"mode": mode, "coordinate_transformation_mode": "align_corners", "dynamic": dynamic}
+    check_node("Resize", IMAGE, None, [1.0, 1, 0.7, 1.3], **settings)
 
 
 @pytest.mark.parametrize(("operator", "opset"), [("Upsample", 9), ("Resize", 10)])

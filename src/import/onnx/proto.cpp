@@ -312,9 +312,6 @@ ModelProto parse_model(std::string_view bytes) try {
   ModelProto model;
   for (Fields f(bytes); f.next();) {
     switch (f.number()) {
-      case 2:
-        model.producer = f.bytes();
-        break;
       case 7:
         model.graph = parse_graph(f.bytes(), 0);
         break;

@@ -81,7 +81,6 @@ struct FunctionProto {
 };
 
 struct ModelProto {
-  std::string_view producer;
   GraphProto graph;
   Opsets opsets;
   std::vector<FunctionProto> functions;

@@ -43,7 +43,6 @@ class Scope {
   GraphBuilder& builder() const { return builder_; }
   int64_t opset() const;
   /// The program that wrote the model.
-  std::string_view producer() const { return import_.model.producer; }
   Item read(const TensorProto& tensor);
 
   /// Converts the nodes that `graph`'s outputs need. `inputs` stand for its inputs; an initialiser stands in for one

@@ -4,7 +4,6 @@
 
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
-#include "import/onnx/scope.h"
 
 namespace camshaft::core::onnx {
 namespace {
@@ -16,8 +15,6 @@ struct Settings {
   std::string_view mode, transform, rounding;
   double cubic_a = 0, extrapolation = 0;
   bool antialias = false, exclude_outside = false;
-  /// ONNX aligns corners to the unrounded length of the result. PyTorch exports models that mean the rounded one.
-  bool whole_lengths = false;
 
   bool crops() const { return transform == "tf_crop_and_resize"; }
 };
@@ -47,7 +44,6 @@ Settings read_settings(Call& c) {
   s.extrapolation = c.real("extrapolation_value", 0);
   s.antialias = c.flag("antialias");
   s.exclude_outside = c.flag("exclude_outside");
-  s.whole_lengths = c.scope().producer() == "pytorch";
   return s;
 }
 
@@ -143,7 +139,8 @@ Array source_positions(const Axis& a, const Settings& s) {
   if (s.transform == "half_pixel") return centred;
   if (s.transform == "pytorch_half_pixel") return where(several, centred, 0);
   if (s.transform == "half_pixel_symmetric") return centred + (1 - a.to / a.length) * a.from / 2;
-  const Array steps = (s.whole_lengths ? real_size(b, a.to) : a.length) - 1;
+  // ONNX's reference takes the unrounded length, which leaves the corners apart. Runtimes and frameworks do not.
+  const Array steps = real_size(b, a.to) - 1;
   if (s.transform == "align_corners") return where(several, x * (a.from - 1) / steps, 0);
   return where(several, a.crop_start + x * (a.crop_end - a.crop_start) / steps, (a.crop_start + a.crop_end) / 2) *
          (a.from - 1);
