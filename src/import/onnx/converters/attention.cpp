@@ -67,8 +67,10 @@ Results attention(Call& c) {
   bool causal = c.flag("is_causal");
   const Array bias = attention_bias(c, q, k, causal, whole);
   if (whole) {
-    const Array y =
-        q.through(ops::Attention{scale, causal, static_cast<bool>(bias)}, bias ? Arrays{k, v, bias} : Arrays{k, v});
+    ops::Attention op{scale, causal, static_cast<bool>(bias)};
+    // A key that a test hides counts for nothing, even if it is NaN, as the unused end of a cache may be.
+    if (bias && (!c.has(3) || c[3].dtype() == DType::boolean)) op.mask_level = -INFINITY;
+    const Array y = q.through(op, bias ? Arrays{k, v, bias} : Arrays{k, v});
     return Arrays{packed ? merge_heads(y) : y, k, v};
   }
   Arrays stages = {scores_of(q.wide(), k.wide(), scale).cast(precision)};

@@ -1,4 +1,6 @@
 // The fused operators that ONNX Runtime's transformer optimiser writes, taken apart again for our own passes.
+#include <cfloat>
+
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
 #include "ops/matmul.h"
@@ -69,15 +71,27 @@ Array unmasked_keys(const Array& mask, const Dim& batch, const Dim& keys) {
   return key < bound(0);
 }
 
-Array attend(Call& c, Array q, const Array& k, const Array& v, const Array& mask, Array bias) {
+/// ONNX Runtime's unidirectional mask. A query sees the keys up to its own place after the past, but the last sees all.
+Array earlier_keys(GraphBuilder& b, const Dim& queries, const Dim& keys, const Dim& past) {
+  const Array query = iota(b, queries).unsqueeze({1});
+  return (iota(b, keys) <= query + past) | equal(query, queries - 1);
+}
+
+Array attend(Call& c, Array q, const Array& k, const Array& v, const Dim& past, const Array& mask, Array bias) {
   const double masked = c.real("mask_filter_value", -10000), scale = read_scale(c, q, true);
-  if (mask) {
-    const Array penalty = where(unmasked_keys(mask, q.size(0), k.size(2)), full(c.b, q.dtype(), {}, 0), masked);
-    bias = bias ? bias + penalty : penalty;
-  }
+  const Dim queries = q.size(2), keys = k.size(2);
+  // It is kept wide, since a filter value may be finite there alone.
+  const Array zero = full(c.b, widened(q.dtype()), {}, 0);
+  Array penalty = mask ? where(unmasked_keys(mask, q.size(0), keys), zero, masked) : Array();
+  // Later keys get the lowest float, so they do count for a row whose other keys are hidden as deeply.
+  const bool unidirectional = c.flag("unidirectional");
+  const bool causal = unidirectional && past == keys - queries && !bias && (!mask || masked > -FLT_MAX);
+  if (unidirectional && !causal)
+    penalty = where(earlier_keys(c.b, queries, keys, past), penalty ? penalty : zero, -FLT_MAX);
+  if (penalty) bias = bias ? bias.wide() + penalty : penalty;
   Arrays inputs = {k, v};
-  if (bias) inputs.push_back(bias.fit(joined(q.sizes(0, 3), {k.size(2)})));
-  return merge_heads(q.through(ops::Attention{scale, c.flag("unidirectional")}, inputs));
+  if (bias) inputs.push_back(bias.fit(joined(q.sizes(0, 3), {keys})));
+  return merge_heads(q.through(ops::Attention{scale, causal}, inputs));
 }
 
 Results packed_attention(Call& c) {
@@ -90,8 +104,9 @@ Results packed_attention(Call& c) {
   require_equal(c.b, std::ssize(widths), 3, "the length of qkv_hidden_sizes");
   Arrays qkv = split_into(projected, -1, widths);
   for (Array& part : qkv) part = split_heads(part, c.positive("num_heads"));
+  const Dim past = c.has(4) ? c[4].size(-2) : 0;
   for (int64_t i = 0; c.has(4) && i < 2; ++i) qkv[i + 1] = concat({c[4].at(0, i), qkv[i + 1]}, 2);
-  return Arrays{attend(c, qkv[0], qkv[1], qkv[2], c.optional(3), c.optional(5)),
+  return Arrays{attend(c, qkv[0], qkv[1], qkv[2], past, c.optional(3), c.optional(5)),
                 c.wants(1) ? stack({qkv[1], qkv[2]}, 0) : Array()};
 }
 
@@ -115,8 +130,13 @@ Results multi_head_attention(Call& c) {
     qkv[i] = biased(qkv[i], c[3].slice(0, start, size * heads).reshape({heads, 1, size}));
     start = start + size * heads;
   }
-  if (c.has(6) || c.has(7)) qkv[1] = concat({c[6], qkv[1]}, 2), qkv[2] = concat({c[7], qkv[2]}, 2);
-  return Arrays{attend(c, qkv[0], qkv[1], qkv[2], c.optional(4), c.optional(5)), qkv[1], qkv[2]};
+  Dim past = 0;
+  if (c.has(6) || c.has(7)) {
+    past = c[6].size(2);
+    qkv[1] = concat({c[6], qkv[1]}, 2);
+    qkv[2] = concat({c[7], qkv[2]}, 2);
+  }
+  return Arrays{attend(c, qkv[0], qkv[1], qkv[2], past, c.optional(4), c.optional(5)), qkv[1], qkv[2]};
 }
 
 constexpr Entry kTable[] = {
