@@ -69,7 +69,17 @@ TEST_F(Cpu, Winograd) {
   output(with_epilogue(conv(input(f32, {n, h, w, 16}), 32, 3, square(1, 1))));
   output(silu(conv(input(f32, {n, h, w, 16}), 16, 3, {{1, 1}, {1, 1}, {0, 2}, {2, 0}})));
   output(relu6(conv(input(f32, {1, 7, 6, 144}), 80, 3, square(1, 2))));
-  check({{1, 21, 18}, {1, 1, 1}, {3, 7, 7}, {42, 5, 5}}, {{"cpu", "", "winograd"}});
+  check({{1, 21, 18}, {1, 1, 1}, {3, 7, 7}, {42, 5, 5}, {1, 60, 64}}, {{"cpu", "", "winograd"}});
+}
+
+TEST_F(Cpu, WinogradOnUnevenPatches) {
+  // Each value fills a pixel, so that some windows hold only the small ones.
+  std::vector<double> pixels(47, 0.5);
+  pixels.back() = 1e9;
+  const Value x = ops::apply(b, Opcode::mul, {input(f32, {2, 13, 10, 32}), cycling(f32, {2, 13, 10, 1}, pixels)});
+  output(ops::apply(b, Opcode::tanh, {conv(x, 48, 3, square(1, 1))}));
+  output(relu6(conv(x, 16, 3, square(1, 3))));
+  check({{}}, {{"cpu", "", "winograd"}});
 }
 
 TEST_F(Cpu, Depthwise) {

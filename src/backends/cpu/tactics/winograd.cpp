@@ -102,7 +102,7 @@ class Run {
         across_(ceil_div(geometry_.x.out, kOutputs)),
         down_(ceil_div(geometry_.y.out, kOutputs)),
         patches_(geometry_.images * down_ * across_),
-        most_(std::min<int64_t>(patches_, setup.knobs.patch_block)),
+        most_(std::min(patches_, patch_block())),
         chunk_(setup.knobs.channel_block),
         input_pitch_(most_ * chunk_ + kSkew),
         weight_pitch_(chunk_ * setup.panels.width + kSkew),
@@ -140,6 +140,12 @@ class Run {
   };
 
   int threads() const { return setup_.machine.threads; }
+  /// Each block transforms the weights anew, so one that was chosen for a small input grows with a dynamic one.
+  int64_t patch_block() const {
+    constexpr int64_t kStep = 12, kLargest = 36, kBlocksEach = 4;
+    const int64_t affordable = is_static(setup_.output) ? 0 : patches_ / (kBlocksEach * threads()) / kStep * kStep;
+    return std::max<int64_t>(setup_.knobs.patch_block, std::min(affordable, kLargest));
+  }
   int buffers() const {
     return static_cast<int>(std::min<int64_t>(ceil_div(patches_, setup_.knobs.patch_block), 2 * threads()));
   }
