@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <utility>
 #include <valarray>
@@ -26,9 +27,12 @@ bool all_equal(const Channels& values, double number) {
   return std::all_of(std::begin(values), std::end(values), [&](double value) { return value == number; });
 }
 
-bool fits_float(const Channels& values) {
-  return std::all_of(std::begin(values), std::end(values), [](double v) { return std::abs(v) < 1e30; });
+bool all_below(const Channels& values, double limit) {
+  return std::all_of(std::begin(values), std::end(values), [&](double value) { return std::abs(value) < limit; });
 }
+
+/// Adding a larger shift rounds away fractions, which some models rely on when they subtract it again.
+bool is_foldable(const Affine& x) { return x.scale && all_below(*x.scale, 1e30) && all_below(x.shift, 0x1p20); }
 
 /// Weights scaled by much more or less, as by a layer scale of 1e-6, might no longer fit FP16.
 bool is_moderate(const Channels& scale) {
@@ -73,7 +77,7 @@ class FoldScales {
     if (x == node.inputs.end() || r_.uses.sole_reader(*x) == nullptr) return {};
     Chain chain = *std::exchange(chains_[*x], std::nullopt);
     const std::optional<Affine> affine = follow(node, *x, chain.affine);
-    if (!affine || !affine->scale || !fits_float(*affine->scale) || !fits_float(affine->shift)) return {};
+    if (!affine || !is_foldable(*affine)) return {};
     if (++chain.length > kLongestChain) return {};
     chain.affine = *affine;
     merge_origin(chain.origin, node.origin);
@@ -90,6 +94,7 @@ class FoldScales {
     Affine affine;
     Origin origin;
     int length = 0;
+    std::optional<float> largest_weight = {};
   };
 
   void start(const Node& node) {
@@ -146,12 +151,26 @@ class FoldScales {
            r_.uses.sole_reader(weights) != nullptr && r_.uses.sole_reader(trace(r_.source, weights).root) != nullptr;
   }
 
-  Value emit(const Chain& chain) {
+  /// A weight that became infinite would give NaN for an input of zero, where the model gives a number.
+  bool scaled_weights_fit(Chain& chain) const {
+    const double most = std::abs(*chain.affine.scale).max();
+    if (most <= 1) return true;
+    if (!chain.largest_weight) {
+      const Tensor weights = weight_of(r_.source, trace(r_.source, chain.product->inputs[1]).root);
+      float largest = 0;
+      for (const float weight : weights.as<const float>()) largest = std::max(largest, std::abs(weight));
+      chain.largest_weight = largest;
+    }
+    return *chain.largest_weight * most <= FLT_MAX;
+  }
+
+  Value emit(Chain& chain) {
     const Node& product = *chain.product;
     Values inputs = r_[product.inputs];
     const size_t rank = b_.rank(inputs[1]);
     const bool scales = !all_equal(*chain.affine.scale, 1);
-    if (scales && (!owns_weights(product) || !is_moderate(*chain.affine.scale))) return {};
+    if (scales && (!owns_weights(product) || !is_moderate(*chain.affine.scale) || !scaled_weights_fit(chain)))
+      return {};
     b_.set_origin(chain.origin);
     Value result = r_[product.outputs[0]];
     if (scales) {

@@ -127,15 +127,16 @@ class Matcher {
     return Normalised{numerator, {square->axes, epsilon, false}};
   }
 
-  /// x, where `term` is x - max(x), and otherwise `term`: softmax is the same for both.
-  Term without_maximum(const Term& term, const Ints& axes) const {
-    return term.is(Opcode::sub) && as_reduction(term[1], Kind::max) == Reduction{term[0], axes} ? term[0] : term;
+  /// Matches x - max(x). Without that step, the model's exponentials overflow where a softmax's would not.
+  bool subtracts_maximum(const Term& term, const Ints& axes) const {
+    return term.is(Opcode::sub) && as_reduction(term[1], Kind::max) == Reduction{term[0], axes};
   }
 
   Value softmax(const Node& node, const Term& exponent, const Term& total, bool log) {
     const std::optional<Reduction> sum = as_reduction(total, Kind::sum);
     if (!sum || !sum->x.is(Opcode::exp) || sum->x[0] != exponent) return {};
-    const Term x = without_maximum(exponent, sum->axes);
+    if (!subtracts_maximum(exponent, sum->axes)) return {};
+    const Term x = exponent[0];
     if (!x.value() || shape(x) != shape(sum->x)) return {};
     return emit(node, ops::Softmax{sum->axes, log}, x);
   }

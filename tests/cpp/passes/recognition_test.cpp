@@ -56,7 +56,12 @@ TEST(Norms, AreFoundHoweverSpelled) {
          return x * k + (scale(x) - x.mean({1}) * k);
        },
        "norm>"},
-      {[](X x) { return x.apply(exp) / x.apply(exp).reduce(Kind::sum, {1}); }, "softmax"},
+      {[](X x) { return x.apply(exp) / x.apply(exp).reduce(Kind::sum, {1}); }, "map reduce map"},
+      {[](X x) {
+         const X powers = (x - x.reduce(Kind::max, {1})).apply(exp);
+         return powers / powers.reduce(Kind::sum, {1});
+       },
+       "softmax"},
       {[](X x) {
          const X shifted = x - x.reduce(Kind::max, {1});
          return shifted - shifted.apply(exp).reduce(Kind::sum, {1}).apply(log);
