@@ -1,6 +1,7 @@
 // Arrays across the boundary, without copies: the buffer protocol on the host, DLPack anywhere.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -41,6 +42,12 @@ struct DeviceArray {
   /// Where the run that writes it was enqueued, and how to wait for that. `wait` is empty for a finished run.
   Stream stream = 0;
   std::function<void()> wait = {};
+  /// For pooled memory: whether another stream may be using it.
+  std::shared_ptr<std::atomic<bool>> is_shared = {};
+
+  void share() const {
+    if (is_shared) *is_shared = true;
+  }
 };
 
 }  // namespace camshaft::python

@@ -65,6 +65,7 @@ nb::object export_dlpack(const DeviceArray& array, std::optional<int64_t> stream
   }
   const int64_t consumer = stream.value_or(dlpack::kLegacyStream);
   const int64_t producer = array.stream == 0 ? dlpack::kLegacyStream : static_cast<int64_t>(array.stream);
+  if (consumer != producer) array.share();
   if (array.wait && consumer != dlpack::kNoStream && consumer != producer) array.wait();
   const bool versioned = !max_version.is_none() && nb::cast<int>(max_version[0]) >= 1;
   return versioned ? make_capsule<dlpack::Versioned>(array) : make_capsule<dlpack::Unversioned>(array);
@@ -88,7 +89,11 @@ void bind_arrays(nb::module_& module) {
       .def_prop_ro("shape", [](const DeviceArray& a) { return tuple_of(a.tensor.shape()); })
       .def_prop_ro("dtype", [](const DeviceArray& a) { return name_of(a.tensor.dtype()); })
       .def_prop_ro("device", [](const DeviceArray& a) { return nb::str("cuda:{}").format(a.gpu); })
-      .def("data_ptr", [](const DeviceArray& a) { return reinterpret_cast<uintptr_t>(a.tensor.data()); })
+      .def("data_ptr",
+           [](const DeviceArray& a) {
+             a.share();
+             return reinterpret_cast<uintptr_t>(a.tensor.data());
+           })
       .def("__repr__",
            [](const DeviceArray& a) {
              return nb::str("DeviceArray({}, {}, cuda:{})")

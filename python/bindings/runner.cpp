@@ -109,16 +109,17 @@ class Runner::Turn {
   Runner& runner_;
 };
 
-/// Where one output goes: to the caller's `array`, to a new `tensor`, or else to the context's own memory.
+/// Where one output goes: to the caller's `array`, to a `fresh` one, or else to the context's own memory.
 struct Runner::Result {
   const TensorInfo* info = nullptr;
   Memory memory = Memory::host;
   nb::object array;
   Borrowed buffer;
-  std::optional<Tensor> tensor;
+  std::optional<DeviceArray> fresh;
 };
 
-Runner::Runner(Engine engine) : engine_(std::move(engine)), context_(engine_.context()) {}
+Runner::Runner(Engine engine)
+    : engine_(std::move(engine)), context_(engine_.context()), pool_(std::make_shared<ResultPool>(engine_)) {}
 
 void Runner::bind(const BorrowedInputs& inputs) {
   for (const auto& [name, view] : inputs.views) context_.set_input(name, view);
@@ -130,7 +131,7 @@ void Runner::bind(const BorrowedInputs& inputs) {
 }
 
 std::vector<Runner::Result> Runner::bind_results(const BorrowedInputs& inputs, const std::optional<nb::dict>& buffers,
-                                                 Stream stream) {
+                                                 std::optional<Stream> stream) {
   // Such an engine may read an input to learn a shape, and only the run itself is ordered after the input's maker.
   const bool must_run_first = inputs.on_device && !engine_.capturable();
   const auto shape_of = [&](std::string_view name) {
@@ -141,7 +142,7 @@ std::vector<Runner::Result> Runner::bind_results(const BorrowedInputs& inputs, c
     results.push_back({&info, inputs.on_device ? Memory::device : Memory::host});
 
   for (const auto& [key, array] : buffers ? *buffers : nb::dict()) {
-    const Borrower borrower{"output", key_of(key, "output"), gpu_of(engine_), stream, true};
+    const Borrower borrower{"output", key_of(key, "output"), gpu_of(engine_), stream.value_or(0), true};
     const auto result =
         std::find_if(results.begin(), results.end(), [&](auto& r) { return r.info->name == borrower.name; });
     if (result == results.end())
@@ -164,8 +165,8 @@ std::vector<Runner::Result> Runner::bind_results(const BorrowedInputs& inputs, c
     if (result.array.is_valid() || result.memory == Memory::host) continue;
     const std::vector<int64_t> shape = shape_of(result.info->name);
     if (!is_known(shape)) continue;
-    result.tensor = engine_.allocate(result.info->dtype, shape);
-    context_.set_output(result.info->name, result.tensor->data(), result.tensor->bytes(), Memory::device);
+    const Tensor& tensor = result.fresh.emplace(pool_->allocate(result.info->dtype, shape, stream)).tensor;
+    context_.set_output(result.info->name, tensor.data(), tensor.bytes(), Memory::device);
   }
   return results;
 }
@@ -178,9 +179,10 @@ nb::object Runner::finish(Result& result, std::optional<Stream> pending) {
     // A size that depends on data: the result is the front of the buffer.
     return result.array.attr("reshape")(-1)[nb::slice(count_of(shape))].attr("reshape")(tuple_of(shape));
   }
-  Tensor tensor = result.tensor ? *result.tensor : unlocked([&] { return context_.copy_output(name, result.memory); });
-  if (result.memory == Memory::host) return to_numpy(std::move(tensor));
-  DeviceArray array{std::move(tensor), gpu_of(engine_).value_or(0)};
+  if (!result.fresh) result.fresh = {unlocked([&] { return context_.copy_output(name, result.memory); })};
+  DeviceArray array = std::move(*result.fresh);
+  if (result.memory == Memory::host) return to_numpy(std::move(array.tensor));
+  array.gpu = gpu_of(engine_).value_or(0);
   if (pending) {
     array.stream = *pending;
     array.wait = [self = shared_from_this()] { self->check(); };
@@ -193,14 +195,16 @@ nb::dict Runner::run(BorrowedInputs inputs, const std::optional<nb::dict>& buffe
   if (!buffers && !stream && !inputs.on_device) return to_dict(unlocked([&] { return context_.run(inputs.views); }));
 
   bind(inputs);
-  std::vector<Result> results = bind_results(inputs, buffers, stream.value_or(0));
+  std::vector<Result> results = bind_results(inputs, buffers, stream);
   const bool ordered = stream || inputs.on_device ||
                        std::any_of(results.begin(), results.end(), [](auto& r) { return r.memory == Memory::device; });
   unlocked([&] {
     if (!ordered) return context_.run();
     // The arrays' makers have ordered this stream, and no other, after their own work.
     context_.enqueue(reinterpret_cast<void*>(stream.value_or(0)));  // NOLINT(performance-no-int-to-ptr)
-    if (!stream) context_.check();
+    if (stream) return;
+    context_.check();
+    pool_->trim();
   });
 
   nb::dict arrays;
@@ -215,7 +219,10 @@ nb::dict Runner::run(BorrowedInputs inputs, const std::optional<nb::dict>& buffe
 void Runner::check() {
   const Turn turn(*this);
   const std::vector<nb::object> finished = std::exchange(in_flight_, {});
-  unlocked([&] { context_.check(); });
+  unlocked([&] {
+    context_.check();
+    pool_->trim();
+  });
 }
 
 std::vector<double> Runner::time(const nb::dict& inputs, int runs, bool by_layer) {

@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "camshaft/engine.h"
+#include "result_pool.h"
 
 namespace camshaft::python {
 
@@ -37,11 +38,13 @@ class Runner : public std::enable_shared_from_this<Runner> {
   struct Result;
 
   void bind(const BorrowedInputs& inputs);
-  std::vector<Result> bind_results(const BorrowedInputs& inputs, const std::optional<nb::dict>& buffers, Stream stream);
+  std::vector<Result> bind_results(const BorrowedInputs& inputs, const std::optional<nb::dict>& buffers,
+                                   std::optional<Stream> stream);
   nb::object finish(Result& result, std::optional<Stream> pending);
 
   Engine engine_;
   Context context_;
+  std::shared_ptr<ResultPool> pool_;
   bool busy_ = false;
   /// The arrays of the last enqueued run.
   std::vector<nb::object> in_flight_;

@@ -10,6 +10,7 @@
 #include "ir/rewrite.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "passes/widen.h"
 
 namespace camshaft::core {
 namespace {
@@ -78,7 +79,10 @@ Model Optimizer::narrowed(const Pins& pins, bool quietly) {
   range_finder_->attach(options);
   options.pins = options_.layer_precisions;
   options.pins.insert(pins.begin(), pins.end());
-  return model_of(passes::optimize_precision(structure_, options), precision_);
+  Model model = model_of(passes::optimize_precision(structure_, options), precision_);
+  const bool may_narrow = may_use_halves(precision_) || options.io_precision || !options.pins.empty();
+  model.is_narrowed = may_narrow && !passes::computes_in_halves(structure_);
+  return model;
 }
 
 void Optimizer::for_each_sample(const std::function<void(const Sample&)>& visit) {

@@ -173,6 +173,8 @@ PlanFile decode(const Blob& blob, const Header& header) {
   PlanFile plan;
   decode_options(ByteReader(sections["options"]), plan.model);
   plan.metadata = decode_metadata(ByteReader(sections["metadata"]));
+  const bool usual = may_use_halves(plan.model.precision);
+  plan.model.is_narrowed = sections.contains("narrowed") ? sections["narrowed"] == "yes" : usual;
   if (sections.contains("onnx")) {
     plan.onnx = sections["onnx"];
     if (sections.contains("io_precision")) plan.io_precision = precision_named(sections["io_precision"]);
@@ -207,6 +209,8 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
   if (plan.onnx.empty()) {
     section("graph", encode_graph(plan.model.graph, weights));
     section("tuning", encode_tuning(plan.tuning));
+    const bool is_narrowed = plan.model.is_narrowed;
+    if (is_narrowed != may_use_halves(plan.model.precision)) section("narrowed", is_narrowed ? "yes" : "no");
   } else {
     section("onnx", plan.onnx);
     if (plan.io_precision) section("io_precision", name_of(*plan.io_precision));

@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "build/choices.h"
 #include "build/detour.h"
+#include "build/guard_plan.h"
 #include "build/lower.h"
 #include "build/memory_plan.h"
 #include "build/profiles.h"
@@ -18,6 +19,7 @@
 #include "ops/plugin.h"
 #include "passes/declines.h"
 #include "passes/tf32.h"
+#include "passes/widen.h"
 #include "runtime/plugins.h"
 #include "runtime/session.h"
 
@@ -146,6 +148,21 @@ void report_unmatched(const std::vector<std::string>& layers, Monitor& monitor) 
                   names, layers.size() > kMostNamed ? fmt::format(" and {} more", layers.size() - kMostNamed) : ""));
 }
 
+void add_guards(Plan& plan, const Model& model, const Backends& backends) {
+  const std::vector<std::string>& disabled = model.disabled_passes;
+  if (!model.is_narrowed || std::count(disabled.begin(), disabled.end(), passes::kGuardOverflow) > 0) return;
+  for (Variant& variant : plan.variants) variant.guard = plan_guard(variant);
+  const auto is_guarded = [](const Variant& variant) { return !variant.guard.checkpoints.empty(); };
+  if (std::none_of(plan.variants.begin(), plan.variants.end(), is_guarded)) return;
+  plan.in_fp32 = [model, on_host = Backends{backends.host, backends.reference}] {
+    const LoadOptions options{.tune = false, .cache_dir = "", .log = [](Severity, std::string_view) {}};
+    Monitor monitor(options);
+    Tuning tuning;
+    return realize({passes::widen(model.graph), Precision::fp32, {}, model.profiles}, tuning, on_host, options,
+                   monitor);
+  };
+}
+
 }  // namespace
 
 Graph own_weights(const Graph& graph) {
@@ -223,6 +240,7 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
     find_stand_ins(variant, standings, setup);
   }
   updated.tactics = choices_text(*plan);
+  add_guards(*plan, model, backends);
   Assembler assembler(*plan, backends, maker, monitor);
   assembler.make_kernels(options.allow_fallback, updated.code);
   assembler.place_constants();

@@ -10,12 +10,19 @@
 
 namespace camshaft::core {
 
+/// The 8-bit precisions use FP16 between their products.
+constexpr bool may_use_halves(Precision precision) {
+  return precision != Precision::fp32 && precision != Precision::tf32;
+}
+
 /// What holds on every device.
 struct Model {
   Graph graph;
   Precision precision = Precision::fp32;
   std::vector<std::string> disabled_passes = {};
   std::vector<Profile> profiles = std::vector<Profile>(1);
+  /// The build chose its FP16 or BF16, so an overflow of them is an error and not the model's own arithmetic.
+  bool is_narrowed = false;
 };
 
 /// What was worked out for one device.

@@ -111,6 +111,7 @@ std::vector<std::string> names() {
       if (!contains(result, pass.name)) result.emplace_back(pass.name);
     }
   }
+  result.emplace_back(kGuardOverflow);
   return result;
 }
 

@@ -38,6 +38,9 @@ struct Options {
   std::function<std::map<Origin, double>()> probe = {};
 };
 
+/// It turns off the scans for an overflow of FP16 or BF16, which are planned after all the passes.
+constexpr std::string_view kGuardOverflow = "guard_overflow";
+
 /// The passes that can be turned off, in order.
 std::vector<std::string> names();
 

@@ -14,7 +14,7 @@ void* Arena::reserve(size_t index, size_t bytes, bool keep) {
     fail("memory cannot be allocated while the stream is being captured. Run the context once at this shape first");
   }
   ++generation_;
-  if (pinned_) outgrown_.push_back(region.memory);
+  if (pinned_ || defers_frees_) outgrown_.push_back(region.memory);
   if (!keep) region = {};  // Before the new block, so that the two never add up.
   const size_t size =
       round_up(static_cast<int64_t>(std::max({bytes, region.bytes + region.bytes / 2, size_t{1}})), kGrain);
@@ -40,6 +40,10 @@ void Arena::borrow(std::span<std::byte> memory) {
   regions_.clear();
   borrowed_ = unused_ = memory;
   ++generation_;
+}
+
+void Arena::release_outgrown() {
+  if (!pinned_) outgrown_.clear();
 }
 
 size_t Arena::bytes() const {

@@ -26,6 +26,9 @@ class Arena {
   size_t bytes() const;
   /// A graph that the caller has captured holds today's addresses, so from now on outgrown memory is kept.
   void pin() { pinned_ = true; }
+  /// Freeing memory waits for the device. While this is on, outgrown memory is kept until `release_outgrown`.
+  void defer_frees(bool defers) { defers_frees_ = defers; }
+  void release_outgrown();
 
  private:
   struct Region {
@@ -41,7 +44,7 @@ class Arena {
   std::vector<std::shared_ptr<void>> outgrown_;
   std::span<std::byte> borrowed_, unused_;
   uint64_t generation_ = 1;
-  bool pinned_ = false;
+  bool pinned_ = false, defers_frees_ = false;
 };
 
 }  // namespace camshaft::core

@@ -12,13 +12,15 @@ namespace camshaft::core {
 namespace {
 
 constexpr size_t kMostReplays = 64;
+/// The `Launch::layer` of a checkpoint.
+constexpr int64_t kNoLayer = 0;
 
 bool same(const Ints& a, std::span<const int64_t> b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
 
 }  // namespace
 
 Executor::Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena& activations,
-                   OutputPlacer place_output)
+                   OutputPlacer place_output, const OverflowWatch* watch)
     : variant_(variant),
       program_(variant.program),
       queue_(queue),
@@ -26,6 +28,7 @@ Executor::Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena
       place_output_(std::move(place_output)),
       blocks_(program_.blocks.size()),
       ports_(program_.inputs.size() + program_.outputs.size()) {
+  if (watch != nullptr) add_checkpoints(*watch, static_cast<size_t>(&variant - plan.variants.data()));
   for (size_t b = 0; b < blocks_.size(); ++b) {
     const Block& block = program_.blocks[b];
     BlockState& state = blocks_[b];
@@ -33,6 +36,7 @@ Executor::Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena
     state.recordable =
         !plan.backend->is_host() && !block.in_loop && !has_plugin(block) && plan.stays_on_device(variant.layers[b]);
     size_t operands = 0;
+    for (const ReadyCheckpoint& checkpoint : state.checkpoints) operands += checkpoint.buffers.size();
     for (const Layer& layer : block.layers) {
       layers_.push_back(&layer);
       operands += layer.inputs.size() + layer.outputs.size();
@@ -40,8 +44,28 @@ Executor::Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena
                    [&](size_t id) { return program_.buffers[id].kind == Buffer::Kind::output; });
     }
     state.pointers.resize(operands);
-    state.calls.reserve(block.layers.size());
+    state.calls.reserve(block.layers.size() + state.checkpoints.size());
     state.port_uses.reserve(operands);
+  }
+}
+
+void Executor::add_checkpoints(const OverflowWatch& watch, size_t variant) {
+  std::vector<size_t> inputs(program_.inputs.size());
+  for (size_t id = 0; id < program_.buffers.size(); ++id) {
+    if (program_.buffers[id].kind == Buffer::Kind::input) inputs[program_.buffers[id].index] = id;
+  }
+  const std::vector<Checkpoint>& checkpoints = variant_.guard.checkpoints;
+  for (size_t i = 0; i < checkpoints.size(); ++i) {
+    ReadyCheckpoint ready{checkpoints[i].position, &watch.kernel(variant, i), {}};
+    for (const Scan& scan : checkpoints[i].scans) ready.buffers.push_back(scan.buffer);
+    ready.buffers.insert(ready.buffers.end(), inputs.begin(), inputs.end());
+    blocks_[checkpoints[i].block].checkpoints.push_back(std::move(ready));
+  }
+}
+
+void Executor::forget_recordings() {
+  for (BlockState& state : blocks_) {
+    for (Replay& replay : state.replays) replay.recording = nullptr;
   }
 }
 
@@ -84,7 +108,15 @@ void Executor::run_block(size_t index, const Observer& observer) {
     if (worthwhile) replay->recording = queue_.record(state.calls);
     if (replay->recording) return replay->recording->replay();
   }
-  for (const Call& call : state.calls) observer ? observer(call.launch.layer - 1, call) : launch(call);
+  for (const Call& call : state.calls) {
+    if (call.launch.layer == kNoLayer) {
+      call.kernel->launch(call.launch);
+    } else if (observer) {
+      observer(call.launch.layer - 1, call);
+    } else {
+      launch(call);
+    }
+  }
 }
 
 Executor::Replay* Executor::find_replay(size_t index) {
@@ -147,8 +179,17 @@ void Executor::prepare(size_t index) {
     if (const std::optional<size_t> port = port_of(id)) state.port_uses.push_back({state.calls.size(), next, *port});
     state.pointers[next++] = address(id);
   };
+  auto checkpoint = state.checkpoints.begin();
+  const auto add_checkpoints_at = [&](size_t position) {
+    for (; checkpoint != state.checkpoints.end() && checkpoint->position == position; ++checkpoint) {
+      const std::span<void*> buffers(state.pointers.data() + next, checkpoint->buffers.size());
+      for (const size_t id : checkpoint->buffers) point_at(id);
+      state.calls.push_back({checkpoint->kernel, {buffers, {}, symbols_, nullptr, &queue_, nullptr, kNoLayer}});
+    }
+  };
   const std::vector<Layer>& layers = program_.blocks[index].layers;
   for (size_t i = 0; i < layers.size(); ++i) {
+    add_checkpoints_at(i);
     const Layer& layer = layers[i];
     if (layer.is_empty(symbols_)) continue;
     const Kernel& kernel = variant_.layers[index][i].kernel_for(layer, symbols_);
@@ -162,6 +203,7 @@ void Executor::prepare(size_t index) {
                            {inputs, outputs, symbols_, activations_.address(program_.slot_count), &queue_,
                             queue_.fault(), static_cast<int64_t>(state.first_layer + i + 1)}});
   }
+  add_checkpoints_at(layers.size());
   state.symbols.assign(symbols_.begin(), symbols_.end());
   state.generation = activations_.generation();
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/arena.h"
+#include "runtime/overflow_watch.h"
 #include "runtime/plan.h"
 
 namespace camshaft::core {
@@ -17,12 +18,16 @@ class Executor {
   /// Is given each call in place of launching it, with the layer's position among all of the variant's.
   using Observer = std::function<void(size_t layer, const Call&)>;
 
-  Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena& activations, OutputPlacer place_output);
+  /// Without `watch`, it skips the variant's checkpoints.
+  Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena& activations, OutputPlacer place_output,
+           const OverflowWatch* watch = nullptr);
 
   /// `symbols` holds the inputs' sizes, and gains those that depend on data.
   void run(std::span<void* const> inputs, std::span<int64_t> symbols, const Observer& observer = {});
   /// Throws, once, if a kernel has reported a bad index.
   void raise_fault();
+  /// For when a kernel's launches have changed.
+  void forget_recordings();
 
  private:
   struct Replay {
@@ -37,11 +42,18 @@ class Executor {
     size_t call, pointer, port;
   };
 
+  struct ReadyCheckpoint {
+    size_t position;
+    const Kernel* kernel;
+    std::vector<size_t> buffers;
+  };
+
   struct BlockState {
     size_t first_layer = 0;
     std::vector<size_t> outputs;  ///< The buffers that it writes and the caller receives.
+    std::vector<ReadyCheckpoint> checkpoints;
     bool recordable = false;
-    /// For `symbols` and `generation`: the layers that are not empty.
+    /// For `symbols` and `generation`: the checkpoints, and the layers that are not empty.
     std::vector<Call> calls;
     std::vector<void*> pointers;
     std::vector<PortUse> port_uses;  ///< In the order of the calls.
@@ -50,6 +62,7 @@ class Executor {
     std::vector<Replay> replays;
   };
 
+  void add_checkpoints(const OverflowWatch& watch, size_t variant);
   void run_block(size_t index, const Observer& observer);
   void reserve(size_t index);
   void prepare(size_t index);

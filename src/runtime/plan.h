@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
 #include "camshaft/options.h"
 #include "runtime/backend.h"
+#include "runtime/overflow_guard.h"
 #include "runtime/program.h"
 
 namespace camshaft::core {
@@ -48,6 +50,7 @@ struct Variant {
   std::vector<std::vector<ReadyLayer>> layers;
   /// By buffer: the constants that kernels read from the device.
   std::vector<std::shared_ptr<void>> constants;
+  OverflowGuard guard = {};
 
   size_t activation_bytes() const;
 };
@@ -57,6 +60,8 @@ struct Plan {
   std::shared_ptr<const Backend> backend;
   /// At least one. They have the same inputs and outputs.
   std::vector<Variant> variants;
+  /// For a guarded plan: builds the model for the CPU as `passes::widen` leaves it, to judge an overflow by.
+  std::function<std::shared_ptr<const Plan>()> in_fp32 = {};
 
   const Program& program() const { return variants.front().program; }
   /// Whether a block runs with no help from the host.

@@ -23,6 +23,12 @@ bool Layer::is_empty(Symbols symbols) const {
   });
 }
 
+const Layer& Program::layer(size_t position) const {
+  auto block = blocks.begin();
+  for (; position >= block->layers.size(); ++block) position -= block->layers.size();
+  return block->layers[position];
+}
+
 bool Program::known_at_start(const Dim& size) const {
   bool known = true;
   if (!size.is_static())

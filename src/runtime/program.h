@@ -71,6 +71,8 @@ struct Program {
   /// By symbol: whether the inputs' shapes give its value.
   std::vector<bool> is_input_symbol;
 
+  /// By its position among the layers of all blocks.
+  const Layer& layer(size_t position) const;
   /// Whether a run knows `size` before it starts.
   bool known_at_start(const Dim& size) const;
 };

@@ -56,13 +56,15 @@ Session::Session(std::shared_ptr<const Plan> plan)
       queue_(backend_.queue()),
       activations_(backend_, *queue_),
       staging_(backend_, *queue_),
+      watch_(*plan_, *queue_),
+      judge_(plan_, watch_),
       start_symbols_(plan_->program().symbol_count),
       symbols_(start_symbols_),
       inputs_(plan_->program().inputs.size()),
       placed_(plan_->program().outputs.size()) {
   for (const Variant& variant : plan_->variants) {
     const auto place = [this](size_t output, size_t bytes) { return place_output(output, bytes); };
-    executors_.push_back(std::make_unique<Executor>(*plan_, variant, *queue_, activations_, place));
+    executors_.push_back(std::make_unique<Executor>(*plan_, variant, *queue_, activations_, place, &watch_));
   }
   for (const Port& port : plan_->program().outputs) results_.push_back({port.type.dtype, Ints(port.type.rank())});
   plugin_attachments_ = attach_plugins(*plan_, *queue_);
@@ -140,14 +142,36 @@ void* Session::place_output(size_t output, size_t bytes) {
   return placed_[output] = direct ? buffer.data : staging_.reserve(inputs_.size() + output, bytes);
 }
 
-void Session::start(const Bindings& bindings) {
+void Session::forget_recordings() {
+  for (const std::unique_ptr<Executor>& executor : executors_) executor->forget_recordings();
+}
+
+void Session::raise_errors() {
+  const std::optional<Suspicion> suspicion = watch_.take();
+  executors_[running_variant_]->raise_fault();
+  if (suspicion && judge_.judge(*suspicion)) forget_recordings();
+}
+
+void Session::finish() {
+  queue_->synchronize();
+  raise_errors();
+  activations_.release_outgrown();
+  staging_.release_outgrown();
+  watch_.release_outgrown();
+}
+
+void Session::start(const Bindings& bindings, bool only_enqueues) {
   if (queue_->capturing()) {
     activations_.pin();
     staging_.pin();
+    watch_.pin();
   } else {
-    executors_[running_variant_]->raise_fault();
+    raise_errors();
   }
+  activations_.defer_frees(only_enqueues);
+  staging_.defer_frees(only_enqueues);
   bind_shapes(bindings);
+  if (watch_.make_room(start_symbols_)) forget_recordings();
   running_variant_ = variant_;
   bindings_ = &bindings;
   for (size_t i = 0; i < inputs_.size(); ++i) inputs_[i] = stage_input(i, bindings.inputs[i]);
@@ -159,7 +183,9 @@ void Session::execute(const Executor::Observer& observer) {
   try {
     executors_[variant_]->run(inputs_, symbols_, observer);
   } catch (...) {
-    if (!queue_->capturing()) queue_->synchronize();  // The caller may now free what earlier layers are reading.
+    if (queue_->capturing()) throw;
+    queue_->synchronize();  // The caller may now free what earlier layers are reading.
+    watch_.take();          // The next run is not to answer for this one.
     throw;
   }
 }
@@ -181,18 +207,42 @@ void Session::deliver() {
 
 void Session::run(const Bindings& bindings, std::optional<void*> stream) {
   const QueueScope scope(*queue_, stream);
-  start(bindings);
+  const bool only_enqueues = stream && !backend_.is_host();
+  start(bindings, only_enqueues);
   execute();
   deliver();
-  if (stream && !backend_.is_host()) return;
-  queue_->synchronize();
-  executors_[variant_]->raise_fault();
+  if (!only_enqueues) finish();
 }
 
 void Session::check() {
   const QueueScope scope(*queue_);
+  finish();
+}
+
+void Session::run_ignoring_overflow(const Bindings& bindings) {
+  const QueueScope scope(*queue_);
+  finish();
+  start(bindings);
+  execute();
+  deliver();
   queue_->synchronize();
-  executors_[running_variant_]->raise_fault();
+  watch_.take();
+  finish();
+}
+
+std::vector<Tensor> Session::replay(const std::vector<Tensor>& inputs, const Executor::Observer& observer,
+                                    const OverflowWatch::Probe& probe) {
+  watch_.set_probe(probe ? probe : [](size_t, const Launch&) {});
+  Bindings bindings{{}, std::vector<OutputBuffer>(results_.size())};
+  for (const Tensor& input : inputs) bindings.inputs.push_back(input.view());
+  const QueueScope scope(*queue_);
+  start(bindings);
+  execute(observer ? observer : [](size_t, const Call& call) { call.kernel->launch(call.launch); });
+  deliver();
+  finish();
+  std::vector<Tensor> outputs;
+  for (const TensorView& result : results_) outputs.push_back(download(backend_, *queue_, result));
+  return outputs;
 }
 
 const TensorView& Session::output(size_t output) const {
@@ -215,7 +265,7 @@ Tensor Session::copy_output(size_t index, Memory memory) {
 }
 
 std::vector<double> Session::time(const Bindings& bindings, int runs) {
-  run(bindings);
+  run_ignoring_overflow(bindings);
   const QueueScope scope(*queue_);
   start(bindings);
   std::vector<double> times(std::max(runs, 0));
@@ -226,11 +276,12 @@ std::vector<double> Session::time(const Bindings& bindings, int runs) {
   }
   if (runs > 0) deliver();
   queue_->synchronize();
+  watch_.take();
   return times;
 }
 
 std::vector<double> Session::time_layers(const Bindings& bindings, int runs) {
-  run(bindings);
+  run_ignoring_overflow(bindings);
   const QueueScope scope(*queue_);
   start(bindings);
   std::vector<double> times;
@@ -250,6 +301,7 @@ std::vector<double> Session::time_layers(const Bindings& bindings, int runs) {
   });
   deliver();
   queue_->synchronize();
+  watch_.take();
   return times;
 }
 

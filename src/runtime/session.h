@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/executor.h"
+#include "runtime/overflow_judge.h"
 
 namespace camshaft::core {
 
@@ -53,10 +54,16 @@ class Session {
 
   /// Without a stream it waits for the results.
   void run(const Bindings& bindings, std::optional<void*> stream = {});
+  /// Waits, and throws for a bad index or an `Overflow` in the runs so far.
   void check();
+  /// Runs dense host tensors, and returns copies of the results without judging them. The session is then for this
+  /// alone.
+  std::vector<Tensor> replay(const std::vector<Tensor>& inputs, const Executor::Observer& observer = {},
+                             const OverflowWatch::Probe& probe = {});
   const TensorView& output(size_t output) const;
   Tensor copy_output(size_t output, Memory memory);
 
+  /// Times are often taken on made-up inputs, so an overflow is no error in these.
   std::vector<double> time(const Bindings& bindings, int runs);
   std::vector<double> time_layers(const Bindings& bindings, int runs);
 
@@ -68,9 +75,15 @@ class Session {
 
  private:
   /// Binds the shapes and stages the inputs.
-  void start(const Bindings& bindings);
+  void start(const Bindings& bindings, bool only_enqueues = false);
   void execute(const Executor::Observer& observer = {});
   void deliver();
+  /// For the runs that have finished.
+  void raise_errors();
+  /// Waits for the runs in flight, raises their errors, and frees the memory that they outgrew.
+  void finish();
+  void run_ignoring_overflow(const Bindings& bindings);
+  void forget_recordings();
   void* stage_input(size_t index, const TensorView& tensor);
   void* place_output(size_t output, size_t bytes);
   bool is_usable(const void* data, Memory memory, DType dtype) const;
@@ -79,6 +92,8 @@ class Session {
   const Backend& backend_;
   std::unique_ptr<Queue> queue_;
   Arena activations_, staging_;
+  OverflowWatch watch_;
+  OverflowJudge judge_;
   std::vector<std::unique_ptr<Executor>> executors_;  // By variant.
   size_t variant_ = 0, running_variant_ = 0;
   Ints start_symbols_, symbols_;

@@ -129,6 +129,8 @@ struct Driver {
 const Driver& driver();
 
 constexpr int kOutOfMemory = 2;
+/// For `MemHostAlloc`.
+constexpr unsigned kMappedEverywhere = 3;
 
 [[noreturn]] void throw_driver_error(int status, const char* doing);
 /// `doing` completes "CUDA failed while ...".

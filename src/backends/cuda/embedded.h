@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
+#include <string_view>
 
 namespace camshaft::core::cuda {
 
@@ -11,5 +13,11 @@ struct EmbeddedFile {
 
 /// The files of kernels/, which the build compiles in.
 std::span<const EmbeddedFile> embedded_files();
+
+/// For a file that is there.
+inline std::string_view embedded_text(std::string_view name) {
+  const auto files = embedded_files();
+  return std::find_if(files.begin(), files.end(), [&](const EmbeddedFile& file) { return file.name == name; })->text;
+}
 
 }  // namespace camshaft::core::cuda

@@ -1,7 +1,6 @@
 #include "backends/cuda/queue.h"
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 #include "backends/cuda/embedded.h"
@@ -11,7 +10,7 @@
 namespace camshaft::core::cuda {
 namespace {
 
-constexpr unsigned kBlockingStream = 0, kTimedEvent = 0, kUntimedEvent = 2, kMappedEverywhere = 3;
+constexpr unsigned kBlockingStream = 0, kTimedEvent = 0, kUntimedEvent = 2;
 
 std::shared_ptr<void> make_event(const Device& device, unsigned flags) {
   Handle event = nullptr;
@@ -43,13 +42,6 @@ struct DensifyArguments {
     int64_t size, byte_stride;
   } axes[kMaxRank];  // Innermost first.
 };
-
-std::string_view densify_text() {
-  const auto files = embedded_files();
-  return std::find_if(files.begin(), files.end(),
-                      [](const EmbeddedFile& file) { return std::strcmp(file.name, "densify.ptx") == 0; })
-      ->text;
-}
 
 }  // namespace
 
@@ -135,7 +127,7 @@ void GpuQueue::densify(void* target, const TensorView& source) {
   for (size_t axis = source.shape.size(); axis-- > 0;) {
     if (source.shape[axis] != 1) arguments.axes[arguments.rank++] = {source.shape[axis], source.strides[axis] * width};
   }
-  if (densify_.handle == nullptr) densify_ = device_.function(densify_text(), "densify");
+  if (densify_.handle == nullptr) densify_ = device_.function(embedded_text("densify.ptx"), "densify");
 
   constexpr unsigned kThreads = 256;
   const auto blocks = static_cast<unsigned>(std::min<int64_t>(ceil_div(count, kThreads), 1 << 16));
@@ -144,6 +136,16 @@ void GpuQueue::densify(void* target, const TensorView& source) {
   const void* const pointers[] = {&arguments};
   check(driver().LaunchKernelEx(&config, densify_.handle, pointers, nullptr), "copying a strided input");
 }
+
+void GpuQueue::scan(const ScanOrder& order) {
+  const Stretch stretch(*this);
+  if (!scanner_) scanner_ = std::make_unique<OverflowScanner>(device_);
+  launch(scanner_->node(order));
+}
+
+std::optional<Ints> GpuQueue::scan_finding() const { return scanner_ ? scanner_->finding() : std::nullopt; }
+
+void GpuQueue::clear_scan_finding() { scanner_->clear(); }
 
 void GpuQueue::synchronize() {
   const Stretch stretch(*this);

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/driver.h"
 #include "backends/cuda/launch.h"
+#include "backends/cuda/overflow_scanner.h"
 #include "runtime/stream_queue.h"
 
 namespace camshaft::core::cuda {
@@ -30,6 +31,9 @@ class GpuQueue final : public StreamQueue {
   bool capturing() const override { return capturing_; }
   void copy(void* target, const void* source, size_t bytes, Direction direction) override;
   void densify(void* target, const TensorView& source) override;
+  void scan(const ScanOrder& order) override;
+  std::optional<Ints> scan_finding() const override;
+  void clear_scan_finding() override;
   void synchronize() override;
   Fault* fault() override { return static_cast<Fault*>(fault_.get()); }
   std::unique_ptr<Recording> record(std::span<const Call> calls) override;
@@ -68,6 +72,7 @@ class GpuQueue final : public StreamQueue {
   std::shared_ptr<void> last_work_;
   std::array<std::shared_ptr<void>, 4> clocks_;
   Function densify_;
+  std::unique_ptr<OverflowScanner> scanner_;
 
   Handle stream_ = nullptr;
   std::optional<unsigned long long> last_stream_id_;

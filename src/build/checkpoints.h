@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/overflow_guard.h"
+#include "runtime/program.h"
+
+namespace camshaft::core {
+
+/// Groups scans into few launches, by putting each off until its memory is about to be written again.
+/// The scans are in the order of their readers, with the outputs' last. The program's memory must have been planned.
+std::vector<Checkpoint> place_checkpoints(const Program& program, const std::vector<Scan>& scans);
+
+}  // namespace camshaft::core
