@@ -206,6 +206,18 @@ std::string recognise_foreign_file(std::string_view bytes) {
   const std::string_view text = head.substr(std::min(head.find_first_not_of(" \t\r\n\xEF\xBB\xBF"), head.size()));
   if (text.starts_with("version https://git-lfs"))
     return "a Git LFS pointer; run `git lfs pull` to fetch the real file";
+  const std::string_view identifier = head.substr(std::min<size_t>(4, head.size()), 4);  // FlatBuffers keep it here.
+  if (identifier == "ORTM") return "an ONNX Runtime .ort file; use the .onnx file that it was converted from";
+  if (identifier == "TFL3") return "a TensorFlow Lite model; convert it with `python -m tf2onnx.convert --tflite`";
+  if (head.starts_with("GGUF")) return "a GGUF file, which holds weights but no graph; export the model to ONNX";
+  if (head.starts_with("\x1f\x8b")) return "compressed with gzip; unpack it with `gunzip`, or `tar xf` if an archive";
+  if (head.starts_with("BZh")) return "compressed with bzip2; unpack it with `bunzip2`";
+  if (head.starts_with("\xfd\x37zXZ")) return "compressed with xz; unpack it with `unxz`";
+  if (head.starts_with("\x28\xb5\x2f\xfd")) return "compressed with Zstandard; unpack it with `unzstd`";
+  if (head.size() > 262 && head.substr(257, 5) == "ustar") return "a tar archive; unpack it with `tar xf`";
+  if (has("ir_version") || has("irVersion")) {
+    return "ONNX in a text format; make it binary with onnx.save(onnx.load(path), \"model.onnx\")";
+  }
   if (text.starts_with("<") && (has("html") || has("HTML") || has("<?xml"))) {
     return "an HTML or XML page, probably from a failed download; fetch the raw file";
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "import/onnx/converters/tables.h"
 #include "import/onnx/outline.h"
@@ -40,6 +41,27 @@ void inherit_packing(const NodeProto& node, const Items& inputs, Items& outputs)
       output.packed_bits = inputs[0].packed_bits;
     }
   }
+}
+
+/// Of lines that differ only in their quoted names, the first stands for the rest.
+std::string one_for_each_cause(const std::vector<std::string>& lines) {
+  const auto cause_of = [](const std::string& line) {
+    std::string cause;
+    bool is_quoted = false;
+    for (const char c : line) {
+      if (c == '"') is_quoted = !is_quoted;
+      if (!is_quoted) cause += c;
+    }
+    return cause;
+  };
+  std::map<std::string, size_t> counts;
+  for (const std::string& line : lines) ++counts[cause_of(line)];
+  std::vector<std::string> shown;
+  for (const std::string& line : lines) {
+    const size_t count = std::exchange(counts[cause_of(line)], 0);
+    if (count > 0) shown.push_back(count == 1 ? line : fmt::format("{} (and {} more like it)", line, count - 1));
+  }
+  return join(shown, "\n  ");
 }
 
 }  // namespace
@@ -103,14 +125,18 @@ std::vector<const NodeProto*> needed_nodes(const GraphProto& graph) {
 
 Import::Import(const ModelProto& model, const Blob& bytes, const ImportOptions& options)
     : model(model), options(options), weights(bytes, options.folder) {
+  if (model.graph.nodes.size() > kMaxNodes) {
+    fail("it has {} nodes, and the most is {}", model.graph.nodes.size(), kMaxNodes);
+  }
   for (const FunctionProto& function : model.functions) {
     functions[{qualified(function.domain, function.name), function.overload}] = &function;
   }
 }
 
 NodeErrors::NodeErrors(std::vector<std::string> lines)
-    : Error(lines.size() == 1 ? lines[0]
-                              : fmt::format("{} nodes cannot be imported:\n  {}", lines.size(), join(lines, "\n  "))),
+    : Error(lines.size() == 1
+                ? lines[0]
+                : fmt::format("{} nodes cannot be imported:\n  {}", lines.size(), one_for_each_cause(lines))),
       lines_(std::move(lines)) {}
 
 Scope::Scope(Import& import, GraphBuilder& builder)
@@ -182,7 +208,7 @@ Items Scope::run_nested(const GraphProto& graph, const Items& inputs, Body* body
 }
 
 void Scope::count_node() {
-  if (++import_.nodes_visited > kMaxNodes + import_.model.graph.nodes.size()) {
+  if (++import_.nodes_visited > kMaxNodes) {
     throw Abandoned(fmt::format("its functions and loops expand to more than {} nodes", kMaxNodes));
   }
   if (import_.options.tick && import_.nodes_visited % kNodesPerTick == 1) {

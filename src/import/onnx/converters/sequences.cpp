@@ -61,7 +61,10 @@ Results split_to_sequence(Call& c) {
   } else {
     const int64_t part = c.has(1) ? c.known_int(1, "the size of the parts") : 1;
     const int64_t whole = c.known_size(x.size(axis), "the length of a sequence");
-    if (part < 1 || whole / part > kMaxLength) fail("{} elements cannot be split into parts of {}", whole, part);
+    if (part < 1) fail("{} elements cannot be split into parts of {}", whole, part);
+    if (const int64_t count = (whole - 1) / part + 1; count > kMaxLength) {
+      fail("it makes a sequence of {} tensors, and the most is {}", count, kMaxLength);
+    }
     for (int64_t left = whole; left > 0; left -= part) sizes.emplace_back(std::min(left, part));
   }
   Arrays parts = split_into(x, axis, sizes);
