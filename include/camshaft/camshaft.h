@@ -1,6 +1,7 @@
 #pragma once
 
 #include "camshaft/advice.h"
+#include "camshaft/batching.h"
 #include "camshaft/calibration.h"
 #include "camshaft/check.h"
 #include "camshaft/device.h"
@@ -11,6 +12,7 @@
 #include "camshaft/hardware.h"
 #include "camshaft/images.h"
 #include "camshaft/info.h"
+#include "camshaft/interrupt.h"
 #include "camshaft/options.h"
 #include "camshaft/plugin.h"
 #include "camshaft/refit.h"

@@ -31,6 +31,9 @@ struct Explanation {
 /// of both: from the timing cache, else by tuning, or with `options.tune` off, from the cost model.
 CAMSHAFT_API Explanation explain(const Engine& engine, size_t profile = 0, const LoadOptions& options = {});
 
+/// The shape of each input at which a profile was tuned. Empty for an engine that is built on first use.
+CAMSHAFT_API std::vector<std::vector<int64_t>> tuning_shapes(const Engine& engine, size_t profile = 0);
+
 /// The most operations a second that a GPU ("cuda:0") can do in dense products, by `LayerExplanation::precision`.
 /// They are calculated from its multiprocessors and top clock. Empty for any other device.
 CAMSHAFT_API std::map<std::string, double> peak_flops(const std::string& device);

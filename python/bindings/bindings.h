@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "camshaft/info.h"
+#include "camshaft/interrupt.h"
 
 namespace camshaft::python {
 
@@ -23,6 +24,16 @@ nb::tuple describe(const TensorInfo& info);
 std::string shape_text(std::span<const int64_t> shape);
 /// A path from `os.fsencode`.
 inline std::string path_of(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+/// Releases the GIL around long work. Python's signal handlers still run, so Ctrl-C raises KeyboardInterrupt.
+class Interruptible {
+ public:
+  Interruptible();
+
+ private:
+  InterruptScope scope_;
+  nb::gil_scoped_release release_;
+};
 
 void bind_arrays(nb::module_& module);
 void bind_build(nb::module_& module);

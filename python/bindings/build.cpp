@@ -59,7 +59,7 @@ nb::list check_layers(const SharedEngine& engine, nb::handle given) {
   const Sample sample = sample_of(given);
   std::vector<LayerCheck> checks;
   {
-    const nb::gil_scoped_release release;
+    const Interruptible unlocked;
     checks = check(engine.engine(), sample);
   }
   nb::list rows;
@@ -135,7 +135,7 @@ SharedEngine make_engine(nb::handle given, const std::function<Engine(const Buil
   std::optional<Engine> engine;
   std::exception_ptr failure;
   try {
-    const nb::gil_scoped_release release;
+    const Interruptible unlocked;
     engine = make(options);
   } catch (...) {
     failure = std::current_exception();

@@ -3,6 +3,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "camshaft/batching.h"
+#include "camshaft/explain.h"
 #include "runner.h"
 
 namespace camshaft::python {
@@ -84,6 +86,8 @@ void bind_engine(nb::module_& module) {
       .def("device", [](Self self) { return describe_device(self.engine().device()); })
       .def("precision", [](Self self) { return name_of(self.engine().precision()); })
       .def("capturable", [](Self self) { return self.engine().capturable(); })
+      .def("why_not_batchable", [](Self self) { return text(why_not_batchable(self.engine())); })
+      .def("tuning_shapes", [](Self self, size_t profile) { return tuning_shapes(self.engine(), profile); })
       .def("weight_bytes", [](Self self) { return self.engine().weight_bytes(); })
       .def("activation_bytes", [](Self self, size_t profile) { return self.engine().activation_bytes(profile); })
       .def("notes", [](Self self) { return each(self.engine().notes(), text); })

@@ -1,6 +1,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "bindings.h"
 #include "camshaft/engine.h"
@@ -36,6 +38,12 @@ nb::tuple describe(const TensorInfo& info) {
 std::string shape_text(std::span<const int64_t> shape) { return nb::repr(tuple_of(shape)).c_str(); }
 
 namespace {
+
+void run_signal_handlers() {
+  if (syscall(SYS_gettid) != getpid()) return;  // Python runs them on the main thread alone.
+  const nb::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
 
 struct ErrorTypes {
   PyObject* error = nullptr;
@@ -76,7 +84,30 @@ void save(const nb::dict& contents) {
   save_files(files);
 }
 
+std::vector<std::string> paths_of(const std::vector<nb::bytes>& given) {
+  std::vector<std::string> paths;
+  for (const nb::bytes& path : given) paths.push_back(path_of(path));
+  return paths;
+}
+
+void bind_files(nb::module_& module) {
+  using Paths = const std::vector<nb::bytes>&;
+  module.def("save_files", save);
+  module.def("files_of_model", [](const nb::bytes& model) {
+    nb::list files;
+    for (const std::string& file : files_of_model(path_of(model))) files.append(nb::bytes(file.data(), file.size()));
+    return files;
+  });
+  module.def("require_separate_files",
+             [](Paths written, Paths read) { require_separate_files(paths_of(written), paths_of(read)); });
+  module.def("require_output_files",
+             [](Paths written, Paths read) { require_output_files(paths_of(written), paths_of(read)); });
+}
+
 }  // namespace
+
+Interruptible::Interruptible() : scope_(run_signal_handlers) {}
+
 }  // namespace camshaft::python
 
 NB_MODULE(_core, module) {
@@ -91,9 +122,9 @@ NB_MODULE(_core, module) {
   bind_weights(module);
   bind_plugins(module);
   bind_build(module);
+  bind_files(module);
   module.def("version", camshaft::version);
   module.def("pass_names", camshaft::pass_names);
   module.def("why_no_gpu", camshaft::why_no_gpu);
-  module.def("save_files", save);
   module.def("is_plan", [](const nb::bytes& path) { return camshaft::is_plan(path_of(path)); });
 }

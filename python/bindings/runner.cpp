@@ -70,7 +70,7 @@ nb::dict to_dict(Outputs outputs) {
 /// Calls `work` without the GIL.
 template <class Work>
 auto unlocked(const Work& work) {
-  const nb::gil_scoped_release release;
+  const Interruptible unlocked;
   return work();
 }
 

@@ -10,6 +10,7 @@
 #include "build/images.h"
 #include "build/optimizer.h"
 #include "build/profiles.h"
+#include "camshaft/files.h"
 #include "camshaft/refit.h"
 #include "passes/pipeline.h"
 
@@ -113,9 +114,10 @@ core::onnx::ImportOptions in_model_layout(core::onnx::ImportOptions import, cons
 }
 
 Engine build_onnx(const Blob& model, const std::string& name, const std::string& folder, const BuildOptions& options,
-                  const ImageOptions& images) {
+                  const ImageOptions& images, const std::vector<std::string>& files = {}) {
   if (core::begins_as_plan(model.bytes())) core::fail("{} is a plan, not a model: load it", name);
   return make_engine("built", options, [&](Making& making) {
+    making.compiled->model_files = files;
     const std::vector<Profile> profiles = core::profiles_of(options);
     const auto tick = [&](size_t done, size_t total) { making.monitor.tick("import", done, total); };
     const bool has_ranges = options.samples || !options.ranges.empty();
@@ -158,7 +160,8 @@ Engine build(const std::string& path, const BuildOptions& options) { return buil
 Engine build(const std::string& path, const BuildOptions& options, const ImageOptions& images) {
   const size_t slash = path.rfind('/');
   return build_onnx(Blob::map(path), fmt::format("\"{}\"", path),
-                    slash == std::string::npos ? "." : path.substr(0, slash + 1), options, images);
+                    slash == std::string::npos ? "." : path.substr(0, slash + 1), options, images,
+                    files_of_model(path));
 }
 
 Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const std::string& folder) {

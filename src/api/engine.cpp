@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "build/explain.h"
 #include "build/layer_check.h"
+#include "camshaft/files.h"
 #include "runtime/input_check.h"
 
 namespace camshaft {
@@ -44,6 +45,7 @@ Tensor Engine::allocate(DType dtype, std::vector<int64_t> shape) const {
 }
 
 void Engine::save(const std::string& path) const {
+  require_separate_files({path}, state_->compiled->model_files);
   core::AtomicFile file(path);
   write(*state_->compiled, [&](std::string_view bytes) { file.write(bytes); });
   file.commit();
@@ -94,6 +96,14 @@ std::vector<LayerCheck> check(const Engine& engine, const Sample& sample) {
   const core::Compiled& compiled = *engine.state().compiled;
   if (!compiled.plan) core::fail("this engine is built on first use of each input value, so it has no layers to check");
   return core::check_layers(compiled.file.model, *compiled.plan, compiled.backends, sample);
+}
+
+std::vector<std::vector<int64_t>> tuning_shapes(const Engine& engine, size_t profile) {
+  const core::Variant* tuned = variant(*engine.state().compiled, profile);
+  if (tuned == nullptr) return {};
+  std::vector<std::vector<int64_t>> shapes;
+  for (const core::Port& input : tuned->program.inputs) shapes.push_back(core::eval(input.type.shape, tuned->tuning));
+  return shapes;
 }
 
 Explanation explain(const Engine& engine, size_t profile, const LoadOptions& options) {

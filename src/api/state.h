@@ -16,6 +16,8 @@ struct Compiled {
   PlanFile file;
   /// The mapped plan that the weights in `file` point into, if any.
   Blob source;
+  /// The files that the model was read from, which its plan must not replace.
+  std::vector<std::string> model_files;
   Backends backends;
   /// One of the two.
   std::shared_ptr<const Plan> plan;

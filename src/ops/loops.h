@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/numeric.h"
+#include "camshaft/interrupt.h"
 
 namespace camshaft::core::ops {
 
@@ -12,7 +13,10 @@ template <class Body>
 void for_each_index(const Ints& shape, const Body& body) {
   if (product(shape) == 0) return;
   Ints index(shape.size());
+  constexpr size_t kStepsPerPoll = 16;
+  size_t steps = 0;
   do {
+    if (++steps % kStepsPerPoll == 0) InterruptScope::poll();
     body(index);
   } while (core::advance(index, shape));
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "camshaft/interrupt.h"
 #include "ops/movement.h"
 #include "runtime/plugins.h"
 
@@ -76,6 +77,7 @@ void Executor::run(std::span<void* const> inputs, std::span<int64_t> symbols, co
 }
 
 void Executor::run_block(size_t index, const Observer& observer) {
+  InterruptScope::poll();
   BlockState& state = blocks_[index];
   const bool replays = state.recordable && !observer && !queue_.capturing();
   Replay* replay = replays ? find_replay(index) : nullptr;
@@ -209,6 +211,7 @@ void Executor::prepare(size_t index) {
 }
 
 void Executor::launch(const Call& call) const {
+  InterruptScope::poll();
   try {
     call.kernel->launch(call.launch);
   } catch (const Error& error) {

@@ -108,6 +108,12 @@ std::optional<std::string> NamedValues::find(const std::string& name) const {
   return found != entries_.rend() ? std::optional(found->second) : std::nullopt;
 }
 
+Texts NamedValues::values() const {
+  Texts all;
+  for (const auto& [name, value] : entries_) all.push_back(value);
+  return all;
+}
+
 void NamedValues::require_known(const Texts& names, std::string_view kind) const {
   for (const auto& entry : entries_) {
     if (std::any_of(names.begin(), names.end(), [&](const std::string& name) { return matches(entry.first, name); }))

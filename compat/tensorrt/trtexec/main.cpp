@@ -30,9 +30,26 @@ void report_layer_information(const ICudaEngine& engine, const Arguments& argume
   }
 }
 
+void require_output_files(const Arguments& arguments) {
+  Texts read = arguments.named("loadInputs").values();
+  if (arguments.has("onnx")) {
+    for (const std::string& file : camshaft::files_of_model(arguments.text("onnx"))) read.push_back(file);
+  }
+  for (const char* flag : {"loadEngine", "calib", "staticPlugins", "plugins", "dynamicPlugins"}) {
+    for (const std::string& file : arguments.all(flag)) read.push_back(file);
+  }
+  Texts written;  // The timing cache is meant to be read and then written back.
+  for (const char* flag :
+       {"saveEngine", "timingCacheFile", "exportLayerInfo", "exportOutput", "exportProfile", "exportTimes"}) {
+    if (arguments.has(flag)) written.push_back(arguments.text(flag));
+  }
+  camshaft::require_output_files(written, read);
+}
+
 void run(const Arguments& arguments) {
   if (arguments.has("onnx") == arguments.has("loadEngine"))
     fail("give one of --onnx=FILE and --loadEngine=FILE. See --help");
+  require_output_files(arguments);
   if (arguments.has("device")) setenv("CAMSHAFT_DEVICE", ("cuda:" + arguments.text("device")).c_str(), 1);
   Logger logger(arguments.has("verbose") ? ILogger::Severity::kVERBOSE : ILogger::Severity::kINFO);
   for (const char* flag : {"staticPlugins", "plugins", "dynamicPlugins"}) {

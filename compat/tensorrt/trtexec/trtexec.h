@@ -42,6 +42,7 @@ class NamedValues {
   NamedValues(const std::string& text, std::string flag);
   /// The last that matches.
   std::optional<std::string> find(const std::string& name) const;
+  Texts values() const;
   /// Throws if an entry matches none of `names`.
   void require_known(const Texts& names, std::string_view kind) const;
 

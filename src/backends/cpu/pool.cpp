@@ -10,11 +10,13 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
 #include <system_error>
 #include <thread>
 
 #include "base/parallel.h"
+#include "camshaft/interrupt.h"
 
 namespace camshaft::core::cpu {
 namespace {
@@ -67,6 +69,7 @@ void work_from(Share& own) {
     while (next.load(std::memory_order_relaxed) < share.end) {
       const int64_t task = next.fetch_add(1, std::memory_order_relaxed);
       if (task < share.end) share.function(share.context, task, slot);
+      if (slot == 0) InterruptScope::poll();
     }
   }
 }
@@ -200,7 +203,10 @@ void leave_pool() noexcept {
 
 void run_tasks(int threads, int64_t count, TaskFunction function, const void* context) {
   if (threads <= 1 || count <= 1) {
-    for (int64_t task = 0; task < count; ++task) function(context, task, 0);
+    for (int64_t task = 0; task < count; ++task) {
+      if (task > 0) InterruptScope::poll();
+      function(context, task, 0);
+    }
     return;
   }
   Pool& p = pool();
@@ -225,9 +231,16 @@ void run_tasks(int threads, int64_t count, TaskFunction function, const void* co
   for (int i = 0; i < available && helped < slots; ++i) {
     if (p.workers[i]->offer(shares[helped])) helpers[helped++] = p.workers[i];
   }
-  work_from(shares[0]);
+  std::exception_ptr interruption;
+  try {
+    work_from(shares[0]);
+  } catch (...) {
+    interruption = std::current_exception();
+    for (int slot = 0; slot < slots; ++slot) std::atomic_ref(shares[slot].next).store(shares[slot].end);
+  }
   for (int slot = 1; slot < helped; ++slot) helpers[slot]->withdraw(shares[slot]);
   leave_pool();
+  if (interruption) std::rethrow_exception(interruption);
 }
 
 }  // namespace camshaft::core::cpu

@@ -22,6 +22,7 @@ void run_tasks(int threads, int64_t count, TaskFunction function, const void* co
 /// `slot` is below `threads`, and no two calls that overlap in time share one. Each slot starts on its own even share
 /// of the tasks, in order, so that consecutive layers find their data in the same core's cache.
 /// It allocates nothing, except to restart the workers after a fork. `work` must not throw.
+/// Between its tasks the caller heeds its `InterruptScope`. If that throws, the tasks not yet begun are dropped.
 template <class Work>
 void parallel_for(int threads, int64_t count, const Work& work) {
   run_tasks(

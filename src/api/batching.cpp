@@ -1,0 +1,14 @@
+#include "camshaft/batching.h"
+
+#include "api/state.h"
+#include "passes/row_independence.h"
+
+namespace camshaft {
+
+std::string why_not_batchable(const Engine& engine) {
+  const core::Compiled& compiled = *engine.state().compiled;
+  if (!compiled.plan) return "the model's structure depends on its inputs";
+  return core::passes::why_rows_may_mix(compiled.file.model.graph);
+}
+
+}  // namespace camshaft
