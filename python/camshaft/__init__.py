@@ -1,58 +1,20 @@
 """Camshaft: an inference compiler and runtime for GPUs and CPUs."""
 
-from camshaft._accuracy import LayerCheck, Sample, check
-from camshaft._build import build, load, pass_names
-from camshaft._calibration import read_calibration_cache, write_calibration_cache
-from camshaft._core import Cancelled, DeviceArray, Error
-from camshaft._core import version as _version
-from camshaft._engine import Context, Engine
-from camshaft._explain import Explanation, LayerExplanation, explain
-from camshaft._graph import Graph
-from camshaft._images import Pixels
-from camshaft._info import (
-    DeviceInfo,
-    LayerInfo,
-    Progress,
-    ShapeRange,
-    TensorInfo,
-    cmake_dir,
-    devices,
-    fast_features,
-    why_no_gpu,
-)
-from camshaft._plugin import Plugin
-from camshaft._value import Value
+# The public names are in `_api`, and load on first use. So the command heeds Ctrl-C before NumPy and the core load.
+import importlib
 
-__version__ = _version()
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from camshaft._api import *  # noqa: F403
+    from camshaft._api import __version__ as __version__
+else:
 
-__all__ = [
-    "Cancelled",
-    "Context",
-    "DeviceArray",
-    "DeviceInfo",
-    "Engine",
-    "Error",
-    "Explanation",
-    "Graph",
-    "LayerCheck",
-    "LayerExplanation",
-    "LayerInfo",
-    "Pixels",
-    "Plugin",
-    "Progress",
-    "Sample",
-    "ShapeRange",
-    "TensorInfo",
-    "Value",
-    "build",
-    "check",
-    "cmake_dir",
-    "devices",
-    "explain",
-    "fast_features",
-    "load",
-    "pass_names",
-    "read_calibration_cache",
-    "why_no_gpu",
-    "write_calibration_cache",
-]
+    def __getattr__(name: str) -> object:
+        if not name.startswith("_") or name in ("__all__", "__version__"):
+            api = importlib.import_module("camshaft._api")
+            if hasattr(api, name):
+                return globals().setdefault(name, getattr(api, name))
+        raise AttributeError(f"module 'camshaft' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__getattr__("__all__"), "__version__"})

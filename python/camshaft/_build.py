@@ -208,7 +208,7 @@ def build(
 
         model = keras.to_graph(model)
     if isinstance(model, Graph):
-        return Engine(_core.build_graph(model._native, options), threads)
+        return Engine(_core.build_graph(model._native, options), threads, model._files)
     if isinstance(model, str | os.PathLike):
         return Engine(_core.build_file(_checks.path("model", model), options), threads)
     return Engine(_core.build_bytes(_serialize(model), options), threads)

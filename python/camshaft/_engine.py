@@ -1,9 +1,9 @@
 """Engines and their contexts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from camshaft import _checks, _core
+from camshaft import _checks, _core, _output
 from camshaft._info import DeviceInfo, LayerInfo, ShapeRange, TensorInfo
 
 Arrays: TypeAlias = Mapping[str, Any]
@@ -73,8 +73,9 @@ class Context:
 class Engine:
     """A model made ready for one device, by `build` or `load`. It is immutable, and threads can share it."""
 
-    def __init__(self, native: _core.Engine, threads: int | None) -> None:
+    def __init__(self, native: _core.Engine, threads: int | None, files: Sequence[_checks.Path] = ()) -> None:
         self._native = native
+        self._files = files
         self._threads = threads
 
     def run(self, inputs: Arrays) -> dict[str, Any]:
@@ -89,8 +90,10 @@ class Engine:
         return Context(self._native.context())
 
     def save(self, path: _checks.Path) -> None:
-        """Writes the plan. The file appears whole or not at all."""
-        self._native.save(_checks.path("path", path))
+        """Writes the plan. The file appears whole or not at all, and never replaces the model or its weights."""
+        encoded = _checks.path("path", path)
+        _output.require_separate([path], self._files)
+        self._native.save(encoded)
 
     def serialize(self) -> bytes:
         """The plan, as `load` takes it."""

@@ -2,8 +2,9 @@
 
 import importlib
 import io
+import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,19 @@ def npz(arrays: Mapping[str, NDArray[Any]]) -> bytes:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
     return content.getvalue()
+
+
+def files_of_model(model: _checks.Path) -> list[Path]:
+    """The absolute paths of a model's file and its external weights, or of what a model's folder holds."""
+    if Path(model).is_dir():
+        return list(Path(model).absolute().iterdir())
+    return [Path(os.fsdecode(file)) for file in _core.files_of_model(_checks.path("model", model))]
+
+
+def require_separate(written: Iterable[_checks.Path], read: Iterable[_checks.Path]) -> None:
+    """Refuses to write over a file that the result is made from, under any name or link."""
+    targets = [_checks.path("the file to write", path) for path in written]
+    _core.require_separate_files(targets, [os.fsencode(path) for path in read])
 
 
 def replace_files(contents: Mapping[Path, bytes]) -> None:

@@ -1,6 +1,8 @@
 """Tests run on $CAMSHAFT_DEVICE, else on a GPU if there is one, else on the CPU."""
 
+import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,3 +16,20 @@ def _environment(tmp_path_factory: pytest.TempPathFactory) -> None:
     os.environ.setdefault("CAMSHAFT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     folders = [str(Path(camshaft.__file__).parent.parent), *filter(None, os.environ.get("PYTHONPATH", "").split(":"))]
     os.environ["PYTHONPATH"] = ":".join(map(os.path.abspath, folders))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a command in this process. It gives what was printed, as a document with --json."""
+    from camshaft.cli import main
+
+    def run(text, *more):
+        monkeypatch.setattr(sys, "argv", ["camshaft", *text.split(), *more])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        if stop.value.code:
+            raise camshaft.Error(stop.value.code)
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in text else printed
+
+    return run

@@ -1,6 +1,5 @@
 """The `camshaft` command."""
 
-import json
 import os
 import pty
 import signal
@@ -13,7 +12,6 @@ import pytest
 from PIL import Image
 
 import camshaft
-from camshaft.cli import main
 from support import gated_conv, parse, python, random, relu, saved
 
 X = random(2, 3, 4, 5)
@@ -24,22 +22,6 @@ def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     saved(relu("N, 3, H, W"), Path("relu.onnx"))
     np.save("x.npy", X)
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs a command in this process. It gives what was printed, as a document with --json."""
-
-    def run(text, *more):
-        monkeypatch.setattr(sys, "argv", ["camshaft", *text.split(), *more])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        if stop.value.code:
-            raise camshaft.Error(stop.value.code)
-        printed = capsys.readouterr().out
-        return json.loads(printed) if "--json" in text else printed
-
-    return run
 
 
 def identity(kind):
@@ -215,7 +197,11 @@ def test_an_image_takes_the_input_s_layout_and_type(command):
     np.testing.assert_array_equal(pixels_of(command, "uint8[N, H, W, 3]", "-i a.png -i a.png"), [rgb, rgb])
     np.testing.assert_array_equal(pixels_of(command, "uint8[4, 4, 3]", "-i a.png --bgr"), rgb[:, 1:5, ::-1])
     imagenet = (rgb / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    for options, expected in (("", imagenet), ("--mean 0", rgb / 255), ("--mean 0.5 --std 0.5", rgb / 127.5 - 1)):
+    for options, expected in (
+        ("--normalize imagenet", imagenet),
+        ("--mean 0", rgb / 255),
+        ("--mean 0.5 --std 0.5", rgb / 127.5 - 1),
+    ):
         y = pixels_of(command, "float[1, 3, 4, 6]", f"-i a.png {options}")
         np.testing.assert_allclose(y[0].transpose(1, 2, 0), expected, atol=1e-5)
 

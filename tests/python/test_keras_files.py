@@ -158,7 +158,7 @@ def test_an_old_output_is_never_half_overwritten(tmp_path):
     (tmp_path / "model.safetensors").write_text("old")
     (tmp_path / "model.py").mkdir()
     with refusal("cannot write", "model.py"):
-        keras.Port(CLASSIFIER).save(tmp_path)
+        keras.Port(CLASSIFIER).save(tmp_path, force=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.py", "model.safetensors"]
     assert (tmp_path / "model.safetensors").read_text() == "old"
 

@@ -127,13 +127,11 @@ def test_a_compressed_request_is_held_to_the_limit_too(encoding, compress):
 
 
 class Watched:
-    """A batcher that has had its trials on `requests`."""
+    """A batcher, with its warnings and the size of each run."""
 
-    def __init__(self, model, requests, most_rows=32, **options):
+    def __init__(self, model, most_rows=32, **options):
         self.engine, self.warnings, self.runs = camshaft.build(model, tune=False, **options), [], []
         self.batcher = Batcher(self.engine, most_rows, self.warnings.append, self.runs.append)
-        for _ in range(4):
-            self.run(requests)
 
     def run(self, requests):
         """Checks that each answer, or error, is that of the request alone."""
@@ -154,21 +152,21 @@ def images(*counts):
 
 def test_batches_stay_within_the_plan_s_range_and_the_limit():
     shapes = {"x": [(n, 3, 16, 16) for n in (1, 2, 4)]}
-    watched = Watched(gated_conv(), images(1, 1), shapes=shapes)
+    watched = Watched(gated_conv(), shapes=shapes)
     assert watched.run(images(*[1] * 10)) == [2, 4, 4]
     assert watched.run(images(3, 1, 5, 2, 2)) == [1, 2, 2]
-    assert Watched(gated_conv(), images(1, 1), 3, shapes=shapes).run(images(*[1] * 6)) == [3, 3]
+    assert Watched(gated_conv(), 3, shapes=shapes).run(images(*[1] * 6)) == [3, 3]
     assert not watched.warnings
 
 
 def test_requests_are_joined_only_with_those_of_their_own_other_sizes():
     requests = [{"x": random(1, 2 + seed % 3, seed=seed)} for seed in range(9)]
-    assert Watched(relu("N, L"), requests).run(requests) == [3, 3, 3]
+    assert Watched(relu("N, L")).run(requests) == [3, 3, 3]
 
 
 def test_a_bad_request_spoils_no_batch():
     good = [{"i": np.array([i])} for i in range(3)]
-    watched = Watched(lookup(), good)
+    watched = Watched(lookup())
     assert watched.run(good) == [3]
     for bad in (np.array([7]), np.array(1), np.zeros((1, 1), np.int64), np.zeros(0, np.int64)):
         watched.run([good[0], {"i": bad}, good[1]])
@@ -177,28 +175,29 @@ def test_a_bad_request_spoils_no_batch():
 
 def test_a_request_with_a_nan_runs_alone():
     requests = images(1, 1, 1)
-    watched = Watched(gated_conv(), requests)
+    watched = Watched(gated_conv())
     requests[1]["x"][0, 0, -1, -1] = np.nan
     assert watched.run(requests) == [1, 2]
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "y = Softmax<axis = 0>(x)",
-        "zero = Constant<value_int = 0>()  y = CumSum(x, zero)",
-        "q, scale, zero = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, scale, zero)",
-        "m = ReduceMax(x)  tiny = Constant<value_float = 1e-5>()  t = Mul(m, tiny)  y = Add(x, t)",
-        "n = Size(x)  f = Cast<to = 1>(n)  y = Div(x, f)",
-    ],
-)
-def test_a_model_that_mixes_its_rows_is_found_out(body):
-    model = parse(f"(float[N, 4] x) => (float[N, 4] y) {{ {body} }}")
-    requests = [{"x": random(1, 4, seed=seed) * (seed + 1)} for seed in range(4)]
-    watched = Watched(model, requests[:1] * 4)  # Equal requests show nothing, so they do not count as trials.
-    for _ in range(5):
-        assert watched.run(requests) == [1, 1, 1, 1]
+def test_a_model_that_mixes_rows_only_for_rare_inputs_is_never_batched():
+    body = "q, scale, zero = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, scale, zero)"
+    watched = Watched(parse(f"(float[N, 4] x) => (float[N, 4] y) {{ {body} }}"))
+    for step in range(5):
+        requests = [{"x": np.float32([[0, 1, 0.3 + 0.1 * i, 0.01 * step]])} for i in range(3)]
+        requests[0]["x"] *= 255 if step == 4 else 1
+        assert watched.run(requests) == [1, 1, 1]
     assert len(watched.warnings) == 1
+
+
+def test_one_request_s_overflow_fails_no_other():
+    body = "h = MatMul(x, w)  y = MatMul(h, w)"
+    watched = Watched(parse(f"(float[N, 4] x) => (float[N, 4] y) {{ {body} }}", w=random(4, 4)), precision="fp16")
+    requests = [{"x": random(1, 4, seed=seed)} for seed in range(3)]
+    expected = [watched.engine.run(request)["y"] for request in requests]
+    results = watched.batcher.run([*requests, {"x": np.full((1, 4), 1e30, np.float32)}])
+    for result, alone in zip(results[:3], expected, strict=True):
+        assert relative_error(result["y"], alone) < 2e-3
 
 
 @pytest.mark.parametrize(
@@ -206,12 +205,12 @@ def test_a_model_that_mixes_its_rows_is_found_out(body):
     [
         (relu("1, 3"), (1, 3), "no dynamic first axis"),
         (relu("N, N"), (1, 1), "and no other"),
-        (non_zero(), (2,), '"y" does not have "N"'),
+        (non_zero(), (2,), "non_zero"),
     ],
 )
 def test_a_model_with_no_batch_axis_says_so(model, shape, words):
     requests = [{"x": random(*shape, seed=seed)} for seed in range(3)]
-    watched = Watched(model, requests)
+    watched = Watched(model)
     assert watched.run(requests) == [1, 1, 1]
     assert words in watched.warnings[0]
 
@@ -219,7 +218,6 @@ def test_a_model_with_no_batch_axis_says_so(model, shape, words):
 def test_half_precision_is_batched():
     engine, warnings = camshaft.build(gated_conv(), precision="fp16", tune=False), []
     batcher, requests = Batcher(engine, 8, warnings.append), images(1, 2, 1)
-    for _ in range(4):
-        results = batcher.run(requests)
+    results = batcher.run(requests)
     assert not warnings
     assert relative_error(results[1]["y"], engine.run(requests[1])["y"]) < 1e-2

@@ -3,10 +3,19 @@
 import os
 import sys
 
-from camshaft import Error
-
 
 def main() -> None:
+    try:
+        from camshaft.cli import interrupt
+
+        with interrupt.prompt_exit():
+            _run()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _run() -> None:
+    from camshaft import Error
     from camshaft.cli.commands import app
 
     try:

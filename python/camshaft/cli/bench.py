@@ -13,6 +13,8 @@ import camshaft
 from camshaft import Error, _dtypes
 from camshaft.cli import files, options, report
 
+Shape = tuple[int, ...]
+
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _FEWEST_RUNS, _MOST_RUNS = 10, 100_000
 # A stretch of runs cannot be interrupted, so each is kept about this short.
@@ -29,15 +31,40 @@ def _made_up(info: camshaft.TensorInfo, shape: tuple[int, ...]) -> NDArray[Any]:
     return np.random.default_rng(0).random(shape, np.float32).astype(dtype)
 
 
+def _tuning_shapes(engine: camshaft.Engine, known: dict[str, Shape]) -> dict[str, Shape]:
+    """Those of the first profile that holds the shapes already known."""
+
+    def holds(profile: options.Profile) -> bool:
+        return all(
+            low <= size <= high
+            for name in known.keys() & profile.keys()
+            for low, size, high in zip(profile[name].min, known[name], profile[name].max, strict=False)
+        )
+
+    profiles = engine.profiles or [{}]
+    index = next((i for i, profile in enumerate(profiles) if holds(profile)), 0)
+    tuned = zip(engine.inputs, engine._native.tuning_shapes(index), strict=False)
+    return {name: sizes.opt for name, sizes in profiles[index].items()} | {x.name: tuple(shape) for x, shape in tuned}
+
+
 def complete(engine: camshaft.Engine, given: files.Arrays, shapes: options.Profile) -> files.Arrays:
+    """Makes up the inputs that are not given. A size comes from an input that shares its name, else from tuning."""
     names = [info.name for info in engine.inputs]
     for name in shapes.keys() - names:
         raise Error(f'--shape: the model has no input "{name}"; it has {", ".join(names)}')
-    ranges = (engine.profiles or [{}])[0] | shapes
+    known = {name: sizes.opt for name, sizes in shapes.items()} | {name: array.shape for name, array in given.items()}
+    named_sizes = {
+        declared: size
+        for info in engine.inputs
+        for declared, size in zip(info.shape, known.get(info.name, ()), strict=False)
+        if isinstance(declared, str)
+    }
+    tuned = _tuning_shapes(engine, known)
     arrays = dict(given)
     for info in (info for info in engine.inputs if info.name not in given):
-        ones = tuple(1 if isinstance(size, str) else size for size in info.shape)
-        arrays[info.name] = _made_up(info, ranges[info.name].opt if info.name in ranges else ones)
+        usual = tuned.get(info.name) or [1 if isinstance(size, str) else size for size in info.shape]
+        shared = (named_sizes.get(str(declared), size) for declared, size in zip(info.shape, usual, strict=True))
+        arrays[info.name] = _made_up(info, known.get(info.name, tuple(shared)))
     return arrays
 
 

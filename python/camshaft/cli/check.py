@@ -8,7 +8,7 @@ import typer
 
 import camshaft
 from camshaft import LayerCheck
-from camshaft.cli import bench, files, options, report
+from camshaft.cli import bench, files, options, report, targets
 from camshaft.cli.pages import markup
 from camshaft.cli.pages.markup import Markup, tag
 
@@ -83,6 +83,7 @@ def check(
     json: options.Json = False,
 ) -> None:
     """Compare each layer with the reference, and name the first that overflows or departs."""
+    targets.require_writable([page], [*settings.files_read(source), *files.input_paths(inputs)])
     engine = settings.open(source)
     given = files.read_inputs(inputs or [], engine, settings.images)
     if len(given) < len(engine.inputs):

@@ -8,18 +8,19 @@ import typer
 
 import camshaft
 from camshaft import Error, _output
-from camshaft.cli import options, report
+from camshaft.cli import options, report, targets
 from camshaft.cli.bench import bench
 from camshaft.cli.check import check
 from camshaft.cli.convert import convert
 from camshaft.cli.groups import grouped
+from camshaft.cli.help import Command
 from camshaft.cli.inspect import inspect
 from camshaft.cli.run import run
 from camshaft.cli.serve import serve
 
 _CAPABILITIES = (121, 120, 110, 103, 100, 90, 89, 87, 86, 80, 75, 72, 70, 62, 61, 60, 53, 52, 50)
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,7 +36,7 @@ def _main(
     """Compile ONNX models into fast engines for GPUs and CPUs, and run them."""
 
 
-@app.command()
+@app.command(cls=Command)
 @grouped
 def build(
     model: Annotated[
@@ -53,8 +54,7 @@ def build(
 ) -> None:
     """Optimise and tune a model, and save its plan."""
     plan = output or Path(f"{model.stem}.plan")
-    for target in filter(None, (plan, save_tactics, save_calibration_cache)):
-        options.require_target(target, model)
+    targets.require_writable((plan, save_tactics, save_calibration_cache), settings.files_read(model, accuracy))
     has_ranges = (accuracy.samples or accuracy.calibration_cache) and settings.precision in ("int8", "fp8")
     if save_calibration_cache and not has_ranges:
         raise Error("--save-calibration-cache needs --precision int8 or fp8, with --samples or --calibration-cache")
@@ -77,15 +77,15 @@ def build(
     report.summary(engine)
 
 
-app.command()(grouped(run))
-app.command()(grouped(bench))
-app.command()(grouped(check))
-app.command()(grouped(convert))
-app.command()(grouped(inspect))
-app.command()(serve)
+app.command(cls=Command)(grouped(run))
+app.command(cls=Command)(grouped(bench))
+app.command(cls=Command)(grouped(check))
+app.command(cls=Command)(grouped(convert))
+app.command(cls=Command)(grouped(inspect))
+app.command(cls=Command)(serve)
 
 
-@app.command()
+@app.command(cls=Command)
 def devices(
     table: Annotated[
         bool, typer.Option("--table", help="List what each NVIDIA compute capability does quickly.")

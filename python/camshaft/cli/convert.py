@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from camshaft import Error, _checks, weights
-from camshaft.cli import options, report
+from camshaft import Error, _checks, _output, weights
+from camshaft.cli import options, report, targets
 from camshaft.cli.keras_options import KerasOptions
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def convert(
     verify: Annotated[bool, typer.Option(help="Compare every layer before writing a module. It needs PyTorch.")] = True,
     tolerance: Annotated[float, typer.Option(metavar="T", help="The most relative difference of a layer.")] = 1e-4,
     size: Annotated[int, typer.Option(metavar="N", help="What unknown sizes are in the comparison.")] = 32,
+    force: Annotated[bool, typer.Option("--force", help="Replace a module that is already in the folder.")] = False,
     json: options.Json = False,
 ) -> None:
     """Convert a Keras model to PyTorch, and show that each layer agrees."""
@@ -56,11 +57,18 @@ def convert(
         _checks.refuse("--to", f"one of {', '.join(_TARGETS)}", to)
     if to != "torch" and output.suffix != f".{to}":
         raise Error(f"--to {to} writes one file, whose name must end in .{to}; got {output}")
+    read = [*_output.files_of_model(model), *filter(None, (companions.weights, companions.converters))]
+    if to == "torch":
+        _output.require_separate([output / name for name in keras.Port.FILES], read)
+    else:
+        targets.require_writable([output], read)
     port = keras.Port(model, layout, **companions.arguments())
+    if to == "torch" and not force:
+        port.require_room(output)
     compared = port.compare(size) if verify and to == "torch" else None
     culprit = compared and compared.first_beyond(tolerance)
     if culprit is None and to == "torch":
-        port.save(output)
+        port.save(output, force=force)
     elif culprit is None:
         weights.save(output, port.weights)
     if json:

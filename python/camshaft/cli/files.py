@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from camshaft.cli.images import Preprocessing
 
 Arrays = dict[str, NDArray[Any]]
 
-_SAMPLE_SUFFIXES = (".npy", ".npz", ".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff")
+_SAMPLE_SUFFIXES = (".npy", ".npz", *_IMAGE_SUFFIXES, ".ppm", ".pgm", ".pbm", ".pnm")
 
 
 def _is_numpy_file(path: Path) -> bool:
@@ -46,6 +48,23 @@ def _split(given: str, names: list[str]) -> tuple[str | None, Path]:
     return None, Path(given)
 
 
+def _is_unnamed(content: Arrays) -> bool:
+    """Whether it is the one array of `numpy.savez(file, x)`."""
+    return list(content) == ["arr_0"]
+
+
+def _by_input(content: Arrays, names: list[str]) -> Arrays:
+    return {names[0]: content["arr_0"]} if _is_unnamed(content) and len(names) == 1 else content
+
+
+def input_paths(options: list[str] | None) -> Iterator[Path]:
+    """Each file that an `--input` could mean, before the model's names are known."""
+    for given in options or []:
+        for start in (0, *(at + 1 for at, c in enumerate(given) if c == "=")):
+            for text in {given[start:], given[start:].strip()}:
+                yield Path(os.path.expanduser(text))
+
+
 def read_inputs(options: list[str], engine: camshaft.Engine, preprocessing: Preprocessing) -> Arrays:
     """Reads each `--input`. Several images for one input make a batch."""
     infos = {info.name: info for info in engine.inputs}
@@ -55,7 +74,7 @@ def read_inputs(options: list[str], engine: camshaft.Engine, preprocessing: Prep
         name, path = _split(given, list(infos))
         content = _load(path) if _is_numpy_file(path) else None
         if isinstance(content, dict) and name is None:
-            found += content.items()
+            found += _by_input(content, list(infos)).items()
             continue
         if name is None and len(infos) != 1:
             raise Error(f"--input {given}: write NAME=FILE, where NAME is one of {', '.join(infos) or 'no inputs'}")
@@ -78,7 +97,7 @@ def read_inputs(options: list[str], engine: camshaft.Engine, preprocessing: Prep
     return arrays
 
 
-def _sample_files(place: Path) -> list[Path]:
+def sample_files(place: Path) -> list[Path]:
     if not place.is_dir():
         return [place]
     visible = (p for p in place.rglob("*") if not any(part.startswith(".") for part in p.relative_to(place).parts))
@@ -93,10 +112,12 @@ def read_samples(
 ) -> Iterator[camshaft.Sample]:
     """Each array or image file under a folder, one at a time. Other files are passed over."""
     infos = functools.cache(inputs)
-    for path in _sample_files(place):
+    for path in sample_files(place):
         if _is_numpy_file(path):
             content = _load(path)
             arrays = content if isinstance(content, dict) else {"": content}
+            if _is_unnamed(arrays):
+                arrays = _by_input(arrays, [info.name for info in infos()])
         elif len(infos()) == 1:
             arrays = {"": preprocessing.batch([path], infos()[0])}
         else:

@@ -1,7 +1,7 @@
 """Image files as model inputs, and the options that put their layout and scaling into a plan."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,8 +12,16 @@ from numpy.typing import NDArray
 
 from camshaft import Error, Pixels, TensorInfo, _dtypes
 from camshaft.cli import report
+from camshaft.cli.image_files import read_image
 
-IMAGENET_MEAN, IMAGENET_STD = "0.485,0.456,0.406", "0.229,0.224,0.225"
+# Each as its --scale, --mean and --std.
+_NORMALIZATIONS = {
+    "imagenet": ("1/255", "0.485,0.456,0.406", "0.229,0.224,0.225"),
+    "unit": ("1/255", "0", "1"),
+    "signed": ("1/255", "0.5", "0.5"),
+    "none": ("1", "0", "1"),
+}
+_CHOICES = "imagenet, unit (0 to 1), signed (-1 to 1) or none (0 to 255)"
 
 
 def _image(*names: str, **settings: Any) -> Any:
@@ -36,36 +44,26 @@ def _per_channel(option: str, text: str, channels: int | None = None) -> list[fl
     return numbers
 
 
-def _open(path: Path, channels: int) -> Any:
-    try:
-        from PIL import Image, ImageOps
-    except ImportError:
-        raise Error(f"reading {path} as an image needs Pillow; run: pip install pillow") from None
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # Converting would clip it to white.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return image.convert("RGB" if channels == 3 else "L")
-    except Exception as error:  # Each of Pillow's decoders has its own kinds.
-        raise Error(f"{path} is not a .npy file, a .npz file or a readable image: {error}") from None
-
-
 @dataclass
 class Preprocessing:
-    scale: Annotated[str | None, _image(metavar="F", help="Multiplies pixels of 0 to 255. By default 1/255.")] = None
-    mean: Annotated[str | None, _image(metavar="R,G,B", help="Subtracted from the scaled pixels.")] = None
-    std: Annotated[str | None, _image(metavar="R,G,B", help="Divides them. With none of the three, ImageNet's.")] = None
-    crop: Annotated[float, _image(help="The fraction of the centre to keep. 0 stretches the whole.")] = 1.0
+    normalize: Annotated[str | None, _image(metavar="HOW", help=f"How a float input takes an image: {_CHOICES}.")] = (
+        None
+    )
+    scale: Annotated[str | None, _image(metavar="F", help="Or multiply pixels by this (by default 1/255),")] = None
+    mean: Annotated[str | None, _image(metavar="R,G,B", help="then subtract this,")] = None
+    std: Annotated[str | None, _image(metavar="R,G,B", help="then divide by this.")] = None
+    crop: Annotated[float, _image(metavar="F", help="The part of the centre to keep. 0 stretches the whole.")] = 1.0
+    background: Annotated[
+        str | None, _image(metavar="COLOUR", help="What lies behind transparent pixels: white, black or #RRGGBB.")
+    ] = None
     bgr: Annotated[bool, _image("--bgr", help="Order the channels blue, green, red.")] = False
     uint8: Annotated[
-        bool, _image("--uint8", help="Take uint8 images, and put --scale, --mean, --std and --bgr into the plan.")
+        bool, _image("--uint8", help="Take uint8 images, and put their scaling and --bgr into the plan.")
     ] = False
     uint8_input: Annotated[list[str] | None, _image(metavar="NAME", help="The same for this input alone.")] = None
     input_layout: Annotated[list[str] | None, _layout("The layout in which the plan takes images.")] = None
     output_layout: Annotated[list[str] | None, _layout("The layout in which it gives them.")] = None
     model_layout: Annotated[list[str] | None, _layout("The model's own, where that does not show.")] = None
-    _told: set[str] = field(default_factory=set, init=False)
 
     def changes_plan(self) -> bool:
         return bool(self.uint8 or self.uint8_input or self.input_layout or self.output_layout or self.model_layout)
@@ -84,23 +82,32 @@ class Preprocessing:
         return arguments
 
     def _pixels(self) -> Pixels:
-        if self._is_unsaid():
-            raise Error(
-                "say how the plan is to scale uint8 images: --scale 1/255 gives 0 to 1, --scale 1 leaves them, and "
-                f"ImageNet's is --mean {IMAGENET_MEAN} --std {IMAGENET_STD}"
-            )
-        mean, std = _per_channel("--mean", self.mean or "0"), _per_channel("--std", self.std or "1")
+        factor, mean, std = self._scaling("the plan is to scale uint8 images")
         order = -1 if self.bgr else 1  # The options are in the image's order, and these in the model's.
-        return Pixels(self._factor(), mean[::order], std[::order], self.bgr)
+        return Pixels(factor, mean[::order], std[::order], self.bgr)
 
-    def _is_unsaid(self) -> bool:
-        return self.scale is None and self.mean is None and self.std is None
+    def _has_numbers(self) -> bool:
+        return self.scale is not None or self.mean is not None or self.std is not None
 
-    def _factor(self) -> float:
+    def _scaling(self, purpose: str, channels: int | None = None) -> tuple[float, list[float], list[float]]:
+        """The scale, mean and deviation. A model does not record what it was trained with, so there is no default."""
+        name = self.normalize and self.normalize.strip().lower()
+        if name is None and not self._has_numbers():
+            raise Error(f"say how {purpose}: give --normalize {_CHOICES}, or else --scale, --mean and --std")
+        if name is not None and name not in _NORMALIZATIONS:
+            raise Error(f"--normalize {self.normalize}: expected {_CHOICES}")
+        if name is not None and self._has_numbers():
+            raise Error("--normalize stands for a --scale, --mean and --std; give it or them")
+        if name == "imagenet" and channels == 1:
+            raise Error("--normalize imagenet is for three channels, and the input has one; give --mean and --std")
+        scale, mean, std = _NORMALIZATIONS[name] if name else (self.scale or "1/255", self.mean or "0", self.std or "1")
+        means, deviations = _per_channel("--mean", mean, channels), _per_channel("--std", std, channels)
+        if self.scale is None and max(means) > 1:
+            raise Error(f"--mean {mean} is beyond pixels of 0 to 1; give --scale 1 if it is for pixels of 0 to 255")
         try:
-            return float(Fraction(self.scale or "1/255"))
+            return float(Fraction(scale)), means, deviations
         except (ValueError, ArithmeticError):
-            raise Error(f"--scale {self.scale}: expected a number, or a fraction such as 1/255") from None
+            raise Error(f"--scale {scale}: expected a number, or a fraction such as 1/255") from None
 
     def batch(self, paths: list[Path], info: TensorInfo) -> NDArray[Any]:
         """The images in the input's own size, layout and type."""
@@ -112,11 +119,14 @@ class Preprocessing:
                 "an image needs 1 or 3 channels either before or after its height and width"
             )
         channels, height, width = sizes if first else (sizes[2], *sizes[:2])
-        images = [self._fit(_open(path, int(channels)), width, height) for path in paths]
+        images = [self._fit(read_image(path, int(channels), self.background), width, height) for path in paths]
         if len({image.size for image in images}) > 1:
             raise Error(f'the images for input "{info.name}" differ in size; build with --shape to fix one size')
-        pixels = np.stack([np.atleast_3d(np.asarray(image)) for image in images])
-        if not ((self.uint8 and len(info.shape) == 4) or info.name in (self.uint8_input or [])):
+        shape = (images[0].height, images[0].width, int(channels))
+        pixels = np.stack([np.broadcast_to(np.atleast_3d(np.asarray(image)), shape) for image in images]).clip(0, 255)
+        if (self.uint8 and len(info.shape) == 4) or info.name in (self.uint8_input or []):
+            pixels = pixels.round().astype(np.uint8)
+        else:
             pixels = self._scale(pixels, info)[..., :: -1 if self.bgr else 1]
         pixels = pixels.transpose(0, 3, 1, 2) if first else pixels
         return pixels[0] if len(info.shape) == 3 and len(paths) == 1 else pixels
@@ -136,19 +146,12 @@ class Preprocessing:
 
     def _scale(self, pixels: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
         if not _dtypes.is_float(info.dtype):
-            if not self._is_unsaid() or info.dtype in ("bool", "int8"):
+            if self._has_numbers() or self.normalize not in (None, "none") or info.dtype in ("bool", "int8"):
                 raise Error(
                     f'input "{info.name}" is {info.dtype}; an integer image is 0 to 255, '
-                    "with no --scale, --mean or --std"
+                    "with no --normalize, --scale, --mean or --std"
                 )
-            return pixels.astype(info.dtype)
-        channels = pixels.shape[-1]
-        unsaid = channels == 3 and self._is_unsaid()
-        mean, std = (IMAGENET_MEAN, IMAGENET_STD) if unsaid else (self.mean or "0", self.std or "1")
-        if unsaid and info.name not in self._told:
-            self._told.add(info.name)
-            report.note(f'"{info.name}" is scaled as for ImageNet: --mean {mean} --std {std}')
-        shift, divisor = _per_channel("--mean", mean, channels), _per_channel("--std", std, channels)
-        scaled = (pixels * self._factor() - shift) / divisor
-        result: NDArray[Any] = scaled.astype(_dtypes.numpy_dtype(info.dtype))
+            return pixels.round().astype(info.dtype)
+        factor, mean, std = self._scaling(f'input "{info.name}" takes an image', pixels.shape[-1])
+        result: NDArray[Any] = ((pixels * factor - mean) / std).astype(_dtypes.numpy_dtype(info.dtype))
         return result

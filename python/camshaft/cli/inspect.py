@@ -7,7 +7,7 @@ import typer
 
 import camshaft
 from camshaft import Error
-from camshaft.cli import options, report
+from camshaft.cli import options, report, targets
 from camshaft.cli.floor import Limits
 from camshaft.cli.pages import inspection
 from camshaft.cli.survey import survey
@@ -57,9 +57,7 @@ def inspect(
     if against is not None and page is None:
         raise Error("--against makes a page that compares two plans; also give --html FILE")
     sources = [source] if against is None else [source, against]
-    if page is not None:
-        for each in sources:
-            options.require_target(page, each)
+    targets.require_writable([page], (file for each in sources for file in settings.files_read(each)))
     engines = [settings.open(each) for each in sources]
     engine = engines[0]
     layers = engine.layers(profile)

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import camshaft
-from camshaft import Error, ShapeRange, _core
+from camshaft import Error, ShapeRange, _core, _output
 from camshaft.cli import files, report
 from camshaft.cli.images import Preprocessing
 from camshaft.cli.keras_options import KerasOptions
@@ -103,20 +103,9 @@ def progress_bar() -> Iterator[Any]:
         )
 
 
-def require_target(target: Path, source: Path) -> None:
-    """Before the work, so that a slip does not cost it."""
-    if target.is_dir() or not target.parent.is_dir():
-        raise Error(
-            f"cannot write {target}: "
-            + ("it is a folder" if target.is_dir() else f"there is no folder {target.parent}")
-        )
-    if target.exists() and source.exists() and os.path.samefile(target, source):
-        raise Error(f"writing {target} would replace the model; name another file")
-
-
 def is_plan(path: Path) -> bool:
     """A damaged plan counts, so that the error speaks of plans."""
-    return path.suffix == ".plan" or _core.is_plan(os.fsencode(path))
+    return path.suffix == ".plan" or (not path.is_dir() and _core.is_plan(os.fsencode(path)))
 
 
 @dataclass
@@ -175,6 +164,14 @@ class Settings:
         from camshaft import keras
 
         return keras.to_graph(source, **self.keras.arguments())
+
+    def files_read(self, source: Path, accuracy: Accuracy | None = None) -> Iterator[Path | None]:
+        """What `open` reads, for `targets.require_writable`."""
+        yield from _output.files_of_model(source)
+        yield from (self.tactics, self.keras.weights, self.keras.converters)
+        if accuracy is not None:
+            yield accuracy.calibration_cache
+            yield from files.sample_files(accuracy.samples) if accuracy.samples else ()
 
     def open(self, source: Path, accuracy: Accuracy | None = None) -> camshaft.Engine:
         """Loads a plan, or builds a model."""

@@ -8,7 +8,7 @@ import typer
 from numpy.typing import NDArray
 
 from camshaft import Error
-from camshaft.cli import files, options, report
+from camshaft.cli import files, options, report, targets
 
 _SHOWN = 8
 
@@ -63,6 +63,7 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Run a plan or model on arrays or images."""
+    targets.require_writable([output], [*settings.files_read(source), *files.input_paths(inputs), labels])
     names = None if labels is None else files.read_labels(labels)
     engine = settings.open(source)
     arrays = engine.run(files.read_inputs(inputs or [], engine, settings.images))

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from camshaft import Error, serving
-from camshaft.cli import report
+from camshaft.cli import interrupt, report
 from camshaft.serving import Settings
 
 
@@ -63,6 +63,7 @@ def serve(
         max_request_bytes=max_request_mb * 10**6,
         timeout_s=timeout,
     )
+    interrupt.allow_slow_exit()
     with serving.serve(named, settings) as url, suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         for name in named:

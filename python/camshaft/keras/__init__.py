@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from camshaft import _checks
+from camshaft import _checks, _output
 from camshaft._core import Error
 from camshaft._graph import Graph
 from camshaft._images import Pixels
@@ -14,7 +14,7 @@ from camshaft.keras._comparison import LayerDifference, compare
 from camshaft.keras._engine import is_torch_layout, make_graph
 from camshaft.keras._lowering import lower
 from camshaft.keras._network import Network, Tensor
-from camshaft.keras._reading import read
+from camshaft.keras._reading import files_read, read
 from camshaft.keras._torch.module import Module
 from camshaft.weights import Array
 
@@ -52,7 +52,9 @@ def to_graph(
         pixels: Preprocessing to make part of the plan.
     """
     layouts = is_torch_layout("input_layout", input_layout), is_torch_layout("output_layout", output_layout)
-    return make_graph(read(source, weights), _checks.by_name("converters", converters or {}), *layouts, pixels)
+    graph = make_graph(read(source, weights), _checks.by_name("converters", converters or {}), *layouts, pixels)
+    graph._files = files_read(source, weights)
+    return graph
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ class Report:
 class Port:
     """A Keras model written as PyTorch. The arguments are those of `to_torch`. Only running it needs PyTorch."""
 
+    FILES = ("model.py", "model.safetensors")
+    """What `save` writes."""
+
     def __init__(
         self,
         source: Any,
@@ -78,6 +83,7 @@ class Port:
     ) -> None:
         self._source, self._converters = source, _checks.by_name("converters", converters or {})
         self._channels_first, self._model = is_torch_layout("layout", layout), read(source, weights)
+        self._files_read = files_read(source, weights)
         self._module = self._write()
 
     def _write(self) -> Module:
@@ -111,10 +117,25 @@ class Port:
         except (RuntimeError, ValueError, IndexError) as error:
             raise Error(f"the model cannot be compared with its unknown sizes set to {size}: {error}") from error
 
-    def save(self, folder: _checks.Path) -> None:
-        """Writes model.py and model.safetensors. Neither replaces an old file until both are written."""
+    def _contents(self, folder: _checks.Path) -> dict[Path, bytes]:
         _checks.path("folder", folder)
-        self._module.save(Path(folder))
+        contents = (self.code.encode(), _output.safetensors(self.weights))
+        return {Path(folder, name): content for name, content in zip(self.FILES, contents, strict=True)}
+
+    def require_room(self, folder: _checks.Path) -> None:
+        """Raises if saving would lose a file: one of `FILES` is in the folder, with other contents."""
+        for path, content in self._contents(folder).items():
+            if path.is_file() and path.read_bytes() != content:
+                raise Error(f"{path} exists already; name another folder, or replace it with --force (force=True)")
+
+    def save(self, folder: _checks.Path, *, force: bool = False) -> None:
+        """Writes model.py and model.safetensors. With `force` they replace other such files, once both are written."""
+        if not force:
+            self.require_room(folder)
+        contents = self._contents(folder)
+        _output.require_separate(contents, self._files_read)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        _output.replace_files(contents)
 
 
 def to_torch(

@@ -47,6 +47,8 @@ class Call:
     converters: Mapping[str, Converter]
     run: Callable[[Layer, Sequence[Any], dict[str, Any]], Any]
     """Calls another layer."""
+    data_format: str | None = None
+    """Keras's global `image_data_format`, where it is known."""
     _read: set[str] = field(default_factory=set)
     _weights_taken: int = 0
 

@@ -74,6 +74,8 @@ class Model:
     """The Keras that saved it, on which some layers' meaning depends."""
     training: dict[str, Any]
     """The arguments of `compile`, if they were recorded."""
+    data_format: str | None = None
+    """Keras's global `image_data_format`, which no file records. None where nothing shows what it was."""
 
 
 def leaves(structure: Any) -> list[Any]:

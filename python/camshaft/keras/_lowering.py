@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from camshaft import _dtypes
 from camshaft._core import Error
 from camshaft.keras._call import LAYERS, Call, Converter
 from camshaft.keras._description import Layer, Model, Reference, leaves
@@ -12,6 +13,7 @@ from camshaft.keras._layers import operations
 from camshaft.keras._network import Network, Tensor
 
 _FLOAT_POLICIES = ("float32", "float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
+_INTEGER_POLICIES = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _SPATIAL = ("conv", "conv_transpose", "pool", "resize")
 _KEEP_AXES = ("apply", "cast", "dropout", "pad", "index", "concat", "softmax", "batch_norm", "group_norm", "reduce")
 _PER_PIXEL = ("dense", "layer_norm")
@@ -99,8 +101,19 @@ class _Lowering:
         self.lowered.results[layer].append(leaves(result)[0])
         return result
 
+    def _autocast(self, given: Any, dtype: str) -> Any:
+        """Keras 3 casts a layer's floating-point inputs to its type, even an integer one."""
+        if isinstance(given, list):
+            return [self._autocast(item, dtype) for item in given]
+        is_float = isinstance(given, Tensor) and _dtypes.is_float(given.dtype)
+        return self.network.cast(given, dtype).masked(given.mask) if is_float else given
+
     def _convert(self, layer: Layer, positional: Sequence[Any], named: dict[str, Any]) -> Any:
-        call = Call(layer, self.network, self.lowered.model.version, named, self.converters, self.run)
+        model = self.lowered.model
+        call = Call(layer, self.network, model.version, named, self.converters, self.run, model.data_format)
+        is_integer = layer.dtype in _INTEGER_POLICIES and not (layer.is_model or layer.is_operation)
+        if is_integer and model.version >= (3, 0) and layer.config.get("autocast", True):
+            positional = self._autocast(list(positional), layer.dtype)
         if custom := self._custom(layer):
             result = custom(call, *positional)
             if not all(isinstance(x, Tensor) for x in leaves(result)):
@@ -120,6 +133,8 @@ class _Lowering:
             call.ignore("function")
         result = converter(call, *(positional or ([call.get("inputs")] if "inputs" in named else [])))
         call.check_all_was_read()
+        if is_integer and model.version >= (3, 0) and any(_dtypes.is_float(y.dtype) for y in leaves(result)):
+            raise Error(f"it computes in {layer.dtype}, which is not supported for this layer; give it a converter")
         return result.masked(None) if layer.is_operation else result
 
     def run_model(self, model: Layer, inputs: list[Tensor]) -> Any:

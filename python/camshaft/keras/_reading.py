@@ -177,6 +177,8 @@ def _read_path(path: Path, weights: _checks.Path | None) -> Model:
         with path.open("rb") as file:
             head = file.read(4096)
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+        if b'"ir_version"' in head or b'"irVersion"' in head:
+            raise Error('it is ONNX in a text format; make it binary with onnx.save(onnx.load(path), "model.onnx")')
         if weights is None:
             raise Error(
                 "it is an architecture alone; name its weights too, with --weights, or weights= in camshaft.keras"
@@ -218,6 +220,23 @@ def _read_live(live: Any) -> Model:
     return model
 
 
+def _data_format(root: Layer, is_live: bool) -> str | None:
+    """Keras's own setting for a live model. For a file, that which its layers took from the setting."""
+    backend = getattr(sys.modules.get("keras"), "backend", None)
+    current: str | None = backend.image_data_format() if backend else None
+    if is_live:
+        return current
+    recorded = {layer.config.get("data_format") for layer in root.walk()} - {None}
+    if len(recorded) == 1:
+        return str(recorded.pop())
+    return current if current == "channels_first" else None  # The default setting says nothing of a file.
+
+
+def files_read(source: Any, weights: _checks.Path | None) -> list[Path]:
+    places = (place for place in (source, weights) if isinstance(place, str | os.PathLike))
+    return [file for place in places for file in _output.files_of_model(place)]
+
+
 def read(source: Any, weights: _checks.Path | None = None) -> Model:
     is_live = _checks.is_keras_object(source)
     if not is_live and not isinstance(source, str | os.PathLike):
@@ -229,6 +248,7 @@ def read(source: Any, weights: _checks.Path | None = None) -> Model:
         model = _read_live(source) if is_live else _read_path(Path(source), weights)
         if not model.root.is_model:
             raise Error(f"{model.root} is a subclass, whose call() is code; rebuild it as a Functional model")
+        model.data_format = _data_format(model.root, is_live)
     except Error as error:
         raise Error(f"cannot read {what}: {error}") from None
     except (FileNotFoundError, PermissionError) as error:

@@ -43,6 +43,8 @@ def activate(call: Call, x: Tensor) -> Tensor:
 
 @converts("Activation")
 def _activation(call: Call, x: Tensor) -> Tensor:
+    if "float" not in x.dtype and call.get("activation", "linear") == "linear":  # This is how a model casts.
+        return x.masked(call.mask(x))
     return activate(call, call.floats(x)).masked(call.mask(x))
 
 

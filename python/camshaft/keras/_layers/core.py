@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from camshaft import weights
+from camshaft._core import Error
 from camshaft.keras._call import Call, converts
 from camshaft.keras._layers.activations import activate
 from camshaft.keras._layers.spatial import in_channels_last, to_channels_last
@@ -67,9 +68,32 @@ def _repeat_vector(call: Call, x: Tensor) -> Tensor:
     return call.network.apply("multiply", call.network.expand(x, 1), np.ones((call.get("n"), 1), x.dtype))
 
 
+def _oriented_scale(call: Call, x: Tensor) -> weights.Array:
+    """Under a global channels_first, Keras 3 pads the scale's shape to three axes. It leaves the offset's alone."""
+    last = np.asarray(call.get("scale"))
+    if call.version < (3, 0) or last.size == 1 or last.ndim >= 3:
+        return last
+    first = last.reshape(last.shape + (1,) * (3 - last.ndim))
+
+    def fits(scale: weights.Array) -> bool:
+        pairs = zip(reversed(scale.shape), reversed(x.shape[1:]), strict=False)
+        return scale.ndim < x.ndim and all(size in (1, wanted) for size, wanted in pairs)
+
+    if fits(first) != fits(last):
+        return first if fits(first) else last
+    if call.data_format is None and x.ndim > 3:
+        raise Error(
+            f"its scale suits both the channels-first and the channels-last reading of shape {x.shape}, and the file "
+            "does not record Keras's image_data_format; pass the model as loaded in Keras, or give it a converter"
+        )
+    return first if call.data_format == "channels_first" else last
+
+
 @converts("Rescaling")
 def _rescaling(call: Call, x: Tensor) -> Tensor:
-    y: Tensor = call.floats(x) * call.get("scale") + call.get("offset", 0.0)
+    if "float" not in call.layer.dtype:  # Keras would round the scale to that type.
+        call.refuse("dtype")
+    y: Tensor = call.floats(x) * _oriented_scale(call, x) + call.get("offset", 0.0)
     return y.masked(call.mask(x) if call.version >= (3, 0) else None)
 
 

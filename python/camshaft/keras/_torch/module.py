@@ -1,7 +1,6 @@
 """A whole model.py, and the module that it defines."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -144,8 +143,3 @@ class Module:
             if name in names:
                 setattr(module, name, names[name])
         return module.eval()
-
-    def save(self, folder: Path) -> None:
-        files = {"model.safetensors": _output.safetensors(self.state), "model.py": self.text().encode()}
-        folder.mkdir(parents=True, exist_ok=True)
-        _output.replace_files({folder / name: content for name, content in files.items()})

@@ -1,0 +1,60 @@
+"""The package's public names."""
+
+from camshaft._accuracy import LayerCheck, Sample, check
+from camshaft._batching import why_not_batchable
+from camshaft._build import build, load, pass_names
+from camshaft._calibration import read_calibration_cache, write_calibration_cache
+from camshaft._core import Cancelled, DeviceArray, Error
+from camshaft._core import version as _version
+from camshaft._engine import Context, Engine
+from camshaft._explain import Explanation, LayerExplanation, explain
+from camshaft._graph import Graph
+from camshaft._images import Pixels
+from camshaft._info import (
+    DeviceInfo,
+    LayerInfo,
+    Progress,
+    ShapeRange,
+    TensorInfo,
+    cmake_dir,
+    devices,
+    fast_features,
+    why_no_gpu,
+)
+from camshaft._plugin import Plugin
+from camshaft._value import Value
+
+__version__ = _version()
+
+__all__ = [
+    "Cancelled",
+    "Context",
+    "DeviceArray",
+    "DeviceInfo",
+    "Engine",
+    "Error",
+    "Explanation",
+    "Graph",
+    "LayerCheck",
+    "LayerExplanation",
+    "LayerInfo",
+    "Pixels",
+    "Plugin",
+    "Progress",
+    "Sample",
+    "ShapeRange",
+    "TensorInfo",
+    "Value",
+    "build",
+    "check",
+    "cmake_dir",
+    "devices",
+    "explain",
+    "fast_features",
+    "load",
+    "pass_names",
+    "read_calibration_cache",
+    "why_no_gpu",
+    "why_not_batchable",
+    "write_calibration_cache",
+]
