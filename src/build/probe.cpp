@@ -12,6 +12,7 @@
 #include "ops/dynamic.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
+#include "ops/reduce.h"
 #include "ops/views.h"
 #include "passes/groups.h"
 #include "passes/precision_facts.h"
@@ -71,12 +72,35 @@ bool has_float_product(const Graph& graph) {
   });
 }
 
+/// Whether the op's result is in proportion to its operands, or is normalised.
+bool only_scales(const Op& op) {
+  const auto* map = op.as<ops::Map>();
+  if (map == nullptr) return passes::multiplied_inputs(op) > 0 || op.is<ops::Norm>();
+  return std::ranges::all_of(map->expr.code(), [](const Instruction& each) {
+    return info(each.opcode).arity == 0 || each.opcode == Opcode::mul || each.opcode == Opcode::div;
+  });
+}
+
+/// The small values that are scaled back up to an ordinary size. The others stay small, or vanish in some sum.
+passes::PerValue<bool> magnified(const Graph& graph, const passes::PerValue<double>& largest) {
+  constexpr double kOrdinary = 0x1p-10;
+  passes::PerValue<bool> result(graph);
+  for (auto next = graph.nodes().rbegin(); next != graph.nodes().rend(); ++next) {
+    const Node& node = *next;
+    if (node.outputs.empty()) continue;
+    const Value output = node.outputs[0];
+    if (largest[output] < kOrdinary ? !result[output] : !only_scales(node.op)) continue;
+    for (const Value input : node.inputs) result[input] = largest[input] > 0 && largest[input] < kOrdinary;
+  }
+  return result;
+}
+
 class Probe {
  public:
   Probe(const Graph& graph, const Backends& backends, const Monitor& monitor)
       : backends_{backends.host, backends.reference}, monitor_(monitor), symbols_(small_symbols(graph)) {}
 
-  std::map<Origin, double> run(const Graph& graph) {
+  std::map<Origin, passes::Range> run(const Graph& graph) {
     const Uses uses(graph);
     Tensors inputs;
     for (const NamedValue& input : graph.inputs()) {
@@ -84,7 +108,7 @@ class Probe {
       inputs.push_back(is_read ? made_up(graph.type(input.value), meets_maths(uses, input.value)) : Tensor());
     }
     walk(graph, std::move(inputs));
-    return largest_;
+    return ranges_;
   }
 
  private:
@@ -105,33 +129,46 @@ class Probe {
   /// The outputs, or none if the allowance ran out.
   Tensors walk(const Graph& graph, Tensors inputs) {
     const Uses uses(graph);
-    const passes::Groups groups(graph, uses);
+    passes::PerValue<double> largest(graph);
     passes::PerValue<std::optional<Tensor>> tensors(graph);
     for (size_t i = 0; i < inputs.size(); ++i) tensors[graph.inputs()[i].value] = std::move(inputs[i]);
     const auto fetch = [&](Value value) { return tensors[value] ? *tensors[value] : passes::weight_of(graph, value); };
     for (const Node& node : graph.nodes()) {
       if (const auto* constant = node.op.as<Constant>()) allowance_ += constant->tensor.size();
       if (node.outputs.empty() || passes::is_weight(graph, node.outputs[0])) continue;
-      if (allowance_ < 0) return {};
+      if (allowance_ < 0) break;
       if (node.op.def().impure || passes::multiplied_inputs(node.op) > 0) monitor_.tick("calibrate", 0, 0);
       const Tensors results = results_of(graph, node, fetch);
       for (size_t i = 0; i < results.size(); ++i) {
         const Value output = node.outputs[i];
         tensors[output] = results[i];
-        if (ops::is_view(node.op)) continue;
-        allowance_ -= results[i].size();
-        if (results[i].dtype() != DType::f32 || !groups.is_stored(output) || node.op.def().impure) continue;
-        double& most = largest_[node.origin];
-        most = std::max(most, passes::largest_magnitude(results[i]));
+        if (!ops::is_view(node.op)) allowance_ -= results[i].size();
+        if (results[i].dtype() == DType::f32) largest[output] = passes::largest_magnitude(results[i]);
       }
       for (const Value input : node.inputs) {
         if (uses.readers(input).back() == &node && !uses.is_output(input)) tensors[input].reset();
       }
       allowance_ -= kCostOfNode;
     }
+    record(graph, uses, largest);
+    if (allowance_ < 0) return {};
     Tensors outputs;
     for (const NamedValue& output : graph.outputs()) outputs.push_back(fetch(output.value));
     return outputs;
+  }
+
+  void record(const Graph& graph, const Uses& uses, const passes::PerValue<double>& largest) {
+    const passes::Groups groups(graph, uses);
+    const passes::PerValue<bool> is_magnified = magnified(graph, largest);
+    for (const Node& node : graph.nodes()) {
+      if (ops::is_view(node.op) || node.op.def().impure) continue;
+      for (const Value output : node.outputs) {
+        if (largest[output] == 0 || !groups.is_stored(output)) continue;
+        passes::Range& range = ranges_[node.origin];
+        range.largest = std::max(range.largest, largest[output]);
+        if (is_magnified[output]) range.faintest = std::min(range.faintest, largest[output]);
+      }
+    }
   }
 
   Tensors results_of(const Graph& graph, const Node& node, const std::function<Tensor(Value)>& fetch) {
@@ -198,7 +235,7 @@ class Probe {
     // An input that the model was not meant for may make NaN, which would hide all that follows.
     if (results[0].dtype() == DType::f32)
       std::ranges::replace_if(
-          results[0].as<float>(), [](float x) { return std::isnan(x); }, 0.F);
+          results[0].as<float>(), [](float x) { return std::isnan(x); }, 1.F);
     return results;
   }
 
@@ -219,13 +256,13 @@ class Probe {
   Ints symbols_;
   std::minstd_rand random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp): builds must repeat.
   int64_t allowance_ = kAllowance;
-  std::map<Origin, double> largest_;
+  std::map<Origin, passes::Range> ranges_;
 };
 
 }  // namespace
 
-std::map<Origin, double> probe_magnitudes(const Graph& graph, const Backends& backends, const Monitor& monitor) {
-  return has_float_product(graph) ? Probe(graph, backends, monitor).run(graph) : std::map<Origin, double>();
+std::map<Origin, passes::Range> probe_magnitudes(const Graph& graph, const Backends& backends, const Monitor& monitor) {
+  return has_float_product(graph) ? Probe(graph, backends, monitor).run(graph) : std::map<Origin, passes::Range>();
 }
 
 }  // namespace camshaft::core

@@ -71,11 +71,11 @@ void RangeFinder::attach(passes::Options& options) {
   options.probe = [this] { return probed_ ? *probed_ : probed_.emplace(probe()); };
 }
 
-std::map<Origin, double> RangeFinder::probe() const {
+std::map<Origin, passes::Range> RangeFinder::probe() const {
   const auto has_bodies = [](const Node& node) { return !subgraphs_of(node.op).empty(); };
   // Samples measure all but what is inside If and Loop.
   if (options_.samples && std::ranges::none_of(structure_.nodes(), has_bodies)) return {};
-  std::map<Origin, double> magnitudes = probe_magnitudes(structure_, backends_, Monitor(options_));
+  std::map<Origin, passes::Range> magnitudes = probe_magnitudes(structure_, backends_, Monitor(options_));
   if (!options_.samples) return magnitudes;
   for (const Node& node : structure_.nodes()) magnitudes.erase(node.origin);
   return magnitudes;

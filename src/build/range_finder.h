@@ -33,7 +33,7 @@ class RangeFinder {
 
  private:
   std::vector<passes::Range> calibrate(const Values& values, const passes::PerValue<bool>& is_unsigned);
-  std::map<Origin, double> probe() const;
+  std::map<Origin, passes::Range> probe() const;
   /// The given ranges, and for the other values those that the samples show.
   std::vector<std::optional<passes::Range>> find(const Values& values);
 
@@ -44,7 +44,7 @@ class RangeFinder {
   ForEachSample for_each_sample_;
   std::optional<TensorNames> names_;
   std::optional<std::vector<std::optional<passes::Range>>> found_;
-  std::optional<std::map<Origin, double>> probed_;
+  std::optional<std::map<Origin, passes::Range>> probed_;
   Ranges named_;
 };
 

@@ -34,8 +34,8 @@ struct Options {
   std::function<std::vector<std::optional<Range>>(const Values&)> measure = {};
   /// By source node name. A product whose origin holds the name computes in that precision; other nodes store in it.
   std::map<std::string, Precision> pins = {};
-  /// Gives the largest magnitudes on made-up inputs, by the values' origins. It stands in where samples do not reach.
-  std::function<std::map<Origin, double>()> probe = {};
+  /// Gives what values held on made-up inputs, by their origins. It stands in where samples do not reach.
+  std::function<std::map<Origin, Range>()> probe = {};
 };
 
 /// It turns off the scans for an overflow of FP16 or BF16, which are planned after all the passes.

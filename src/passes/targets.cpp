@@ -68,9 +68,12 @@ void Targets::measure(const Graph& graph) {
 }
 
 void Targets::probe() {
-  for (const auto& [origin, most] : options_.probe()) {
-    if (most > largest(DType::f16) / kRoomBeyondMadeUp)
-      keep_wide(origin, fmt::format("it reached {:g} on made-up inputs", most));
+  for (const auto& [origin, range] : options_.probe()) {
+    if (range.largest > largest(DType::f16) / kRoomBeyondMadeUp) {
+      keep_wide(origin, fmt::format("it reached {:g} on made-up inputs", range.largest));
+    } else if (range.faintest < kSmallestNormalHalf) {
+      keep_wide(origin, fmt::format("it was no more than {:g} on made-up inputs", range.faintest));
+    }
   }
 }
 

@@ -16,8 +16,8 @@ double probed(Net& n, X y) {
   const Graph graph = passes::optimize_structure(n.finish({y.apply(Opcode::abs)}), {});
   double most = 0;
   const std::shared_ptr<Backend> host = cpu::make_backend(2);
-  for (const auto& [origin, magnitude] : probe_magnitudes(graph, {host, host}, Monitor({}))) {
-    if (std::ranges::count(origin, "last") > 0) most = std::max(most, magnitude);
+  for (const auto& [origin, range] : probe_magnitudes(graph, {host, host}, Monitor({}))) {
+    if (std::ranges::count(origin, "last") > 0) most = std::max(most, range.largest);
   }
   return most;
 }
@@ -69,6 +69,21 @@ TEST(Probe, LooksUpTheSpecialTokens) {
     const X ids{&n, n.b.input("ids", {DType::i64, {64, 512}})};
     const X rows{&n, ops::take(n.b, n.constant({5000, 1}, table).value, ids.value, 0)};
     EXPECT_EQ(probed(n, rows.matmul(n.constant({1, 2}, {1, 2}))), 2e5);
+  }
+}
+
+TEST(Probe, NotesOnlyTheUnderflowThatIsMagnified) {
+  for (const bool is_magnified : {false, true}) {
+    Net n;
+    n.b.set_origin({"faint"});
+    const X x = n.input({4, 8});
+    const X faint = x.matmul(n.weights({8, 8}, -1e-4, 1e-4)).matmul(n.weights({8, 8}, -1e-4, 1e-4));
+    n.b.set_origin({"after"});
+    const double gain = is_magnified ? 1e4 : 1;
+    const X y = faint.matmul(n.weights({8, 8}, -gain, gain)).matmul(n.weights({8, 8}, -gain, gain)) + x;
+    const std::shared_ptr<Backend> host = cpu::make_backend(2);
+    const double faintest = probe_magnitudes(n.finish({y}), {host, host}, Monitor({})).at({"faint"}).faintest;
+    EXPECT_EQ(faintest < 1e-6, is_magnified);
   }
 }
 
