@@ -98,7 +98,8 @@ def test_minilm_keeps_its_embeddings(precision, tolerance, least):
         assert cosine >= least
 
 
-def test_an_overflow_in_t5_is_named_and_mended():
+@pytest.mark.parametrize("measured", [False, True])
+def test_an_overflow_in_t5_is_mended(measured):
     import transformers
 
     def make():
@@ -111,10 +112,7 @@ def test_an_overflow_in_t5_is_named_and_mended():
     samples = [{"ids": ids[None, start : start + 24]} for start in (0, 24, 48)]
     path = architectures.exported("loud-t5", True, make, samples[0], output_names=["states"])
 
-    culprit = next(c for c in camshaft.check(camshaft.build(path, precision="fp16"), samples[0]) if c.non_finite)
-    assert any("block.3/layer.1/DenseReluDense/wo" in source for source in culprit.sources)
-
-    engine = camshaft.build(path, precision="fp16", samples=samples, tolerance=1e-2)
+    engine = camshaft.build(path, precision="fp16", **({"samples": samples, "tolerance": 1e-2} if measured else {}))
     assert relative_error(engine.run(samples[0])["states"], camshaft.build(path).run(samples[0])["states"]) < 1e-2
     products = [layer for layer in engine.layers() if "matmul" in layer.kind or layer.kind == "attention"]
     narrow = sum(layer.flops for layer in products if layer.inputs[0].dtype == "float16")

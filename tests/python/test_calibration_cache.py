@@ -124,8 +124,12 @@ def test_measured_ranges_have_the_names_of_their_tensors(name, exporter):
 def test_a_layer_without_a_range_stays_a_float():
     truth = true_ranges(network(), X)
     engine = camshaft.build(network(), precision="int8", ranges={name: truth[name] for name in "pfl"})
-    assert eight_bit_sources(engine) & {"one", "two", "left", "after_left", "after_right"} == {"two", "left"}
-    assert "no range: one, after_left, after_right" in engine.notes[0]
+    assert eight_bit_sources(engine) & {"one", "two", "left", "after_left", "after_right"} == {
+        "two",
+        "left",
+        "after_left",
+    }
+    assert "no range: one, after_right" in engine.notes[0]
 
 
 def test_given_ranges_come_before_samples():
