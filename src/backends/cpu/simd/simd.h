@@ -218,8 +218,12 @@ struct WindowLoops {
 struct WinogradLoops {
   static constexpr int64_t kSide = 6, kOutputs = 4, kPoints = kSide * kSide;
 
+  /// Sums of squares: of a whole patch, and of the least of its four middle pixels. For integers they are zero.
+  struct Energies {
+    float patch = 0, middle = 0;
+  };
   /// Transforms `channels` channels from `first` on of the patch's `pixels`. Point p goes to `out + p * point_pitch`.
-  void (*input)(const float* const* pixels, int64_t first, int64_t channels, float* out, int64_t point_pitch);
+  Energies (*input)(const float* const* pixels, int64_t first, int64_t channels, float* out, int64_t point_pitch);
   /// Makes one `row` of points from `groups` groups of weights, each [tap][`count`].
   void (*weights)(const float* taps, int64_t groups, int64_t count, int64_t row, float* out, int64_t point_pitch);
 
@@ -231,8 +235,6 @@ struct WinogradLoops {
   };
   /// Stores `rows` by `width` pixels from the products' points.
   void (*output)(const float* points, int64_t point_pitch, const Outputs& outputs);
-  /// The sum of the squares of `count` pixels. It is null for integers, whose transforms are exact.
-  float (*energy)(const float* const* pixels, int64_t count, int64_t channels) = nullptr;
 };
 
 struct Simd {

@@ -97,13 +97,39 @@ struct IntegerTransforms {
   }
 };
 
+/// Adds up `WinogradLoops::Energies` while the pixels are in registers anyway.
+struct Squares {
+  V border, middle[2][2];
+
+  HWY_INLINE void add_column(int x, const V (&line)[kSide]) {
+    V sum = line[0] * line[0];
+    CAMSHAFT_UNROLL for (int y = 1; y < kSide; ++y) {
+      V& target = x / 2 == 1 && y / 2 == 1 ? middle[y - 2][x - 2] : sum;
+      target = hn::MulAdd(line[y], line[y], target);
+    }
+    border += sum;
+  }
+
+  HWY_INLINE WinogradLoops::Energies totals() const {
+    const V all = border + (middle[0][0] + middle[0][1]) + (middle[1][0] + middle[1][1]);
+    const V upper = hn::Min(hn::SumOfLanes(df, middle[0][0]), hn::SumOfLanes(df, middle[0][1]));
+    const V lower = hn::Min(hn::SumOfLanes(df, middle[1][0]), hn::SumOfLanes(df, middle[1][1]));
+    return {sum_of(all), hn::GetLane(hn::Min(upper, lower))};
+  }
+};
+
 template <class Transforms>
-void input(const float* const* pixels, int64_t first, int64_t channels, float* out, int64_t point_pitch) {
+WinogradLoops::Energies input(const float* const* pixels, int64_t first, int64_t channels, float* out,
+                              int64_t point_pitch) {
+  constexpr bool kRounds = std::is_same_v<Transforms, RealTransforms>;
+  const V zero = hn::Zero(df);
+  Squares squares{zero, {{zero, zero}, {zero, zero}}};
   for (int64_t c = 0; c < channels; c += kLanes) {
     HWY_ALIGN float half[kSide][kSide * kLanes];
     V line[kSide];
     CAMSHAFT_UNROLL for (int x = 0; x < kSide; ++x) {
       CAMSHAFT_UNROLL for (int y = 0; y < kSide; ++y) line[y] = load(pixels[y * kSide + x] + first + c);
+      if constexpr (kRounds) squares.add_column(x, line);
       Transforms::input(line, half[0] + x * kLanes, kSide * kLanes);
     }
     for (int y = 0; y < kSide; ++y) {
@@ -111,6 +137,7 @@ void input(const float* const* pixels, int64_t first, int64_t channels, float* o
       Transforms::input(line, out + y * kSide * point_pitch + c, point_pitch);
     }
   }
+  return kRounds ? squares.totals() : WinogradLoops::Energies{};
 }
 
 template <class Transforms, int kIndex>
@@ -163,32 +190,8 @@ void output(const float* points, int64_t point_pitch, const WinogradLoops::Outpu
   }
 }
 
-template <int kCount>
-HWY_INLINE V squares(const float* const* pixels, int64_t channels) {
-  V sums[kCount];
-  CAMSHAFT_UNROLL for (V& sum : sums) sum = hn::Zero(df);
-  for (int64_t c = 0; c < channels; c += kLanes) {
-    CAMSHAFT_UNROLL for (int i = 0; i < kCount; ++i) {
-      const V x = load(pixels[i] + c);
-      sums[i] = hn::MulAdd(x, x, sums[i]);
-    }
-  }
-  CAMSHAFT_UNROLL for (int i = 1; i < kCount; ++i) sums[0] += sums[i];
-  return sums[0];
-}
-
-float energy(const float* const* pixels, int64_t count, int64_t channels) {
-  constexpr int kTogether = 9;
-  V total = hn::Zero(df);
-  int64_t i = 0;
-  for (; i + kTogether <= count; i += kTogether) total += squares<kTogether>(pixels + i, channels);
-  for (; i < count; ++i) total += squares<1>(pixels + i, channels);
-  return sum_of(total);
-}
-
 template <class Transforms>
-constexpr WinogradLoops kLoops = {input<Transforms>, weights<Transforms, 0, 1, 2, 3, 4, 5>, output<Transforms>,
-                                  std::is_same_v<Transforms, RealTransforms> ? energy : nullptr};
+constexpr WinogradLoops kLoops = {input<Transforms>, weights<Transforms, 0, 1, 2, 3, 4, 5>, output<Transforms>};
 
 }  // namespace
 

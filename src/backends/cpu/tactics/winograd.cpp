@@ -31,28 +31,26 @@ bool works_apart(int64_t blocks, int64_t threads) { return blocks >= 2 * threads
 
 using Pixels = std::array<const float*, kPoints>;
 
-/// Whether no output, of the first `rows` by `columns`, would take more than rounding from pixels outside its window.
-bool is_even(const WinogradLoops& loops, const Pixels& pixels, int64_t channels, int64_t rows, int64_t columns) {
-  // A patch usually has 4 times a window's energy. At this ratio, the error is 32 times the usual one.
-  constexpr float kMostRatio = 4096;
-  const float least = loops.energy(pixels.data(), kPoints, channels) / kMostRatio;
-  if (!std::isfinite(least)) return false;
-  const auto energy_at = [&](int64_t y, int64_t x) { return loops.energy(&pixels[y * kSide + x], 1, channels); };
+/// A patch usually has 4 times a window's sum of squares. At this ratio, the error is 32 times the usual one.
+constexpr float kMostEnergyRatio = 4096;
 
-  // Every window holds one of the middle pixels, which nearly always settles it.
-  const int64_t bottom = std::min<int64_t>(rows, 3), right = std::min<int64_t>(columns, 3);
-  const int64_t top = std::min<int64_t>(rows, 2), left = std::min<int64_t>(columns, 2);
-  if (std::min({energy_at(top, left), energy_at(top, right), energy_at(bottom, left), energy_at(bottom, right)}) >=
-      least)
-    return true;
-
-  std::array<std::array<float, kOutputs>, kSide> thirds;
-  for (int64_t y = 0; y < rows + 2; ++y) {
-    for (int64_t x = 0; x < columns; ++x) thirds[y][x] = loops.energy(&pixels[y * kSide + x], 3, channels);
-  }
+/// Whether each of the first `rows` by `columns` windows has a sum of squares of at least `least`.
+bool windows_reach(const Simd& simd, const Pixels& pixels, int64_t channels, int64_t rows, int64_t columns,
+                   float least) {
+  std::array<float, kPoints> energies;
+  energies.fill(NAN);
+  const auto reaches = [&](int64_t corner) {
+    float sum = 0;
+    for (int64_t tap = 0; tap < kTaps && sum < least; ++tap) {
+      const int64_t i = corner + tap / 3 * kSide + tap % 3;
+      if (std::isnan(energies[i])) energies[i] = simd.elementwise.spread(pixels[i], 0, channels);
+      sum += energies[i];
+    }
+    return sum >= least;
+  };
   for (int64_t y = 0; y < rows; ++y) {
     for (int64_t x = 0; x < columns; ++x) {
-      if (thirds[y][x] + thirds[y + 1][x] + thirds[y + 2][x] < least) return false;
+      if (!reaches(y * kSide + x)) return false;
     }
   }
   return true;
@@ -210,11 +208,18 @@ class Run {
     const Pixels pixels = pixels_of(corner);
     const int64_t channels = geometry_.channels;
     float* out = block.points + index * chunk_;
+    float least = 0, middle = 0;
     for (int64_t c = 0; c < channels; c += chunk_, out += kPoints * input_pitch_) {
-      loops_.input(pixels.data(), c, std::min(chunk_, channels - c), out, input_pitch_);
+      const WinogradLoops::Energies part =
+          loops_.input(pixels.data(), c, std::min(chunk_, channels - c), out, input_pitch_);
+      least += part.patch / kMostEnergyRatio;
+      middle += part.middle;
     }
-    block.uneven[index] =
-        loops_.energy != nullptr && !is_even(loops_, pixels, channels, rows_of(corner), width_of(corner));
+    // Every window holds one of the middle pixels, which nearly always settles it.
+    const bool is_even =
+        std::isfinite(least) && (middle >= least || windows_reach(setup_.machine.simd, pixels, channels,
+                                                                  rows_of(corner), width_of(corner), least));
+    block.uneven[index] = !is_even;
   }
 
   void convolve(const Epilogue::Bound& epilogue, const Patches& block, int64_t first_panel, int64_t end_panel,
