@@ -9,7 +9,8 @@ target_link_libraries(_core PRIVATE Camshaft::camshaft)
 
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/compat/tensorrt/python/*.cpp)
 nanobind_add_module(_trt STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN camshaft ${sources})
-target_link_libraries(_trt PRIVATE Camshaft::nvinfer)
+target_link_libraries(_trt PRIVATE Camshaft::nvinfer ${CMAKE_DL_LIBS})
+add_dependencies(_trt nvinfer_loader nvinfer_plugin_loader nvonnxparser_loader)
 
 if(SKBUILD)
   set_target_properties(_core _trt PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")

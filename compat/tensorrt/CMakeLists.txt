@@ -15,10 +15,27 @@ set_target_properties(camshaft-trtexec PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PRO
                                                   INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 
 install(TARGETS nvinfer EXPORT Camshaft)
+# A folder laid out as TensorRT's own is, with include/ and lib/.
+set(root ${CMAKE_INSTALL_LIBDIR}/camshaft/tensorrt)
+install(DIRECTORY include DESTINATION ${root})
 # Linker scripts under TensorRT's names, so that -lnvinfer works. Unlike symbolic links, they can go in a wheel.
 foreach(name nvinfer nvinfer_plugin nvonnxparser)
   file(GENERATE OUTPUT link/lib${name}.so CONTENT "INPUT(../../$<TARGET_FILE_NAME:nvinfer>)\n")
 endforeach()
-install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/link/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/camshaft/tensorrt)
+file(GENERATE OUTPUT link/lib/libnvinfer.so CONTENT "INPUT(../../../$<TARGET_FILE_NAME:nvinfer>)\n")
+install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/link/ DESTINATION ${root})
+# Empty libraries that only load ours, for programs that open one of TensorRT's by name. Where a linker script has that
+# name, the file has another, and the loader knows the library by its soname once camshaft.trt.install() has opened it.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+foreach(name nvinfer nvinfer_plugin nvonnxparser)
+  add_library(${name}_loader SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  target_link_libraries(${name}_loader PRIVATE nvinfer)
+  target_link_options(${name}_loader PRIVATE LINKER:--no-as-needed LINKER:-soname,lib${name}.so)
+  set_target_properties(${name}_loader PROPERTIES NO_SONAME ON INSTALL_RPATH "$ORIGIN/../../.."
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/camshaft/tensorrt/lib)
+  install(TARGETS ${name}_loader DESTINATION ${root}/lib)
+endforeach()
+set_target_properties(nvinfer_plugin_loader PROPERTIES OUTPUT_NAME nvinfer_plugin)
+set_target_properties(nvonnxparser_loader PROPERTIES OUTPUT_NAME nvonnxparser)
 install(TARGETS camshaft-trtexec)
 install(DIRECTORY include/ DESTINATION include/camshaft/tensorrt)

@@ -52,6 +52,10 @@ class CAMSHAFT_API TacticSelector {
   virtual void report(std::span<const LayerTactics> layers);
 };
 
+class Engine;
+/// The most scratch memory that one of an engine's layers takes, at the optimum shapes of any profile.
+CAMSHAFT_API size_t workspace_bytes(const Engine& engine);
+
 /// Timings that the caller keeps and moves between machines, beside those in the cache folder. Thread-safe.
 class CAMSHAFT_API TimingCache {
  public:
@@ -64,6 +68,7 @@ class CAMSHAFT_API TimingCache {
   void merge(const TimingCache& other);
   void clear();
   size_t size() const;
+  std::vector<std::string> keys() const;
 
   std::optional<std::string> get(const std::string& key) const;
   void put(const std::string& key, std::string value);

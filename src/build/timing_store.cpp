@@ -54,6 +54,13 @@ size_t TimingCache::size() const {
   return entries_.size();
 }
 
+std::vector<std::string> TimingCache::keys() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> all;
+  for (const auto& [key, value] : entries_) all.push_back(key);
+  return all;
+}
+
 std::optional<std::string> TimingCache::get(const std::string& key) const {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(key);

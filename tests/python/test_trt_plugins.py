@@ -1,10 +1,12 @@
 """Plugins written in Python, and the built-in ones."""
 
+import json
+
 import numpy as np
 import pytest
 
 from camshaft import trt
-from support import parse, random
+from support import ROOT, parse, random
 from trt_support import Borrowed, Job, Log, run
 
 X = random(2, 3, 4, 5)
@@ -110,6 +112,21 @@ def test_an_unknown_operator_finds_its_plugin_which_a_plan_needs_again(creator):
     log = Log()
     assert trt.Runtime(log).deserialize_cuda_engine(engine.serialize()) is None
     log.has_error(f'"{creator.name}" of version "1" in namespace ""')
+
+
+@pytest.mark.parametrize("creator", [trt.IPluginCreatorV3One], indirect=True)
+def test_a_plan_of_release_0_1_keeps_its_plugin_and_its_layers_parameters(creator):
+    """It holds a 1x2 max pooling, then TwiceV3(3), and was built with detailed verbosity."""
+    engine = trt.Runtime(Log()).deserialize_cuda_engine(
+        (ROOT / "tests/python/fixtures/tensorrt_plugin.engine").read_bytes()
+    )
+    engine = trt.Runtime(Log()).deserialize_cuda_engine(engine.serialize())
+    pooled = np.maximum(X[..., 1:], X[..., :-1])
+    np.testing.assert_array_equal(run(engine, X)[0], 3 * np.concatenate([pooled, pooled]))
+    layers = json.loads(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))[
+        "Layers"
+    ]
+    assert [1, 2] in [layer.get("WindowSize") for layer in layers]
 
 
 def test_the_builder_converts_to_the_type_and_format_that_a_plugin_takes():

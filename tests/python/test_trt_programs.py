@@ -100,3 +100,26 @@ def test_the_cpp_examples_compile_as_cpp11_against_an_installed_copy(tmp_path, d
     compiler = ("c++", "-std=c++11") if device == "cpu" else ("nvcc", "-x", "cu")
     call(*compiler, source / "three_styles.cpp", *libraries, "-o", "plain", **settings)
     assert call("./plain", source / "tiny.wts", **settings).stdout == printed
+
+
+FIND_TENSORRT = """cmake_minimum_required(VERSION 3.24)
+project(theirs CXX)
+find_path(TRT_INCLUDE NvInfer.h HINTS ${TENSORRT_ROOT} PATH_SUFFIXES include REQUIRED)
+add_executable(theirs theirs.cpp)
+target_include_directories(theirs PRIVATE ${TRT_INCLUDE})
+foreach(name nvinfer nvinfer_plugin nvonnxparser)
+  find_library(${name}_FILE ${name} HINTS ${TENSORRT_ROOT} PATH_SUFFIXES lib NO_CMAKE_SYSTEM_PATH REQUIRED)
+  target_link_libraries(theirs PRIVATE ${${name}_FILE})
+endforeach()
+"""
+
+
+def test_a_projects_own_search_finds_a_folder_laid_out_as_tensorrts(tmp_path):
+    call("cmake", "--install", ROOT / "build", "--prefix", tmp_path / "prefix")
+    (tmp_path / "CMakeLists.txt").write_text(FIND_TENSORRT)
+    source = '#include <NvInferPlugin.h>\nint main() { return !initLibNvInferPlugins(nullptr, ""); }\n'
+    (tmp_path / "theirs.cpp").write_text(source)
+    root = tmp_path / "prefix/lib/camshaft/tensorrt"
+    call("cmake", "-S", tmp_path, "-B", tmp_path / "out", "-G", "Ninja", f"-DTENSORRT_ROOT={root}")
+    call("cmake", "--build", tmp_path / "out")
+    call(tmp_path / "out/theirs", env=os.environ | {"LD_LIBRARY_PATH": f"{root}/lib:{tmp_path}/prefix/lib"})

@@ -180,8 +180,10 @@ def test_a_reverse_iterator_starts_from_the_last_trip():
 
 
 @pytest.mark.parametrize(("flags", "rows", "runs"), [(0, 4, False), (1, 1, False), (1, 4, True)])
-def test_a_batch_size_needs_an_engine_that_computes_so_many(flags, rows, runs):
+@pytest.mark.parametrize("refittable", [False, True])
+def test_a_batch_size_needs_an_engine_that_computes_so_many(flags, rows, runs, refittable):
     job, x = Job(flags), random(rows, 3)
+    job.config.flags = refittable << int(trt.BuilderFlag.REFIT)
     engine = job.engine(job.network.add_unary(job.input(x), trt.UnaryOperation.NEG))
     buffers = [Memory(engine, x), Memory(engine, x)]
     context = engine.create_execution_context()

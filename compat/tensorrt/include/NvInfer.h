@@ -7,3 +7,9 @@
 #include "camshaft_trt/plugins.h"
 #include "camshaft_trt/refitter.h"
 #include "camshaft_trt/runtime.h"
+
+extern "C" {
+TENSORRTAPI void* createInferBuilder_INTERNAL(void* logger, int32_t version) noexcept;
+TENSORRTAPI void* createInferRuntime_INTERNAL(void* logger, int32_t version) noexcept;
+TENSORRTAPI void* createInferRefitter_INTERNAL(void* engine, void* logger, int32_t version) noexcept;
+}

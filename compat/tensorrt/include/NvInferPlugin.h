@@ -1,3 +1,3 @@
 #pragma once
 
-#include "NvInfer.h"
+#include "NvInferPluginUtils.h"

@@ -27,4 +27,9 @@ class IOnnxConfig {
   virtual void reduceVerbosity() noexcept = 0;
 };
 
+inline IOnnxConfig* createONNXConfig() noexcept {
+  camshaft::trt::Reporter(*getLogger()).refuse("createONNXConfig");
+  return nullptr;
+}
+
 }  // namespace nvonnxparser

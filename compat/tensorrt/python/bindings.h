@@ -83,8 +83,10 @@ class Callback {
 // Each lasts as long as the process, since engines and contexts inherit them.
 ILogger& logger_for(nb::handle logger);
 IErrorRecorder* recorder_for(nb::handle recorder);
+IGpuAllocator* gpu_allocator_for(nb::handle allocator);
 // The adapter for `target`, or null for None. `owner` keeps both alive.
 IProfiler* profiler_for(nb::handle owner, nb::handle target);
+IDebugListener* listener_for(nb::handle owner, nb::handle target);
 IProgressMonitor* monitor_for(nb::handle owner, nb::handle target);
 IAlgorithmSelector* selector_for(nb::handle owner, nb::handle target);
 IOutputAllocator* allocator_for(nb::handle owner, const char* output, nb::handle target);
@@ -104,6 +106,15 @@ void bind_reporter(nb::class_<Class>& type) {
           [](Class& c, nb::handle target) { c.setErrorRecorder(recorder_for(target)); },
           nb::for_setter(nb::arg().none()))
       .def("_ignore", [](Class& c, const char* setting) { c.ignore(setting); });
+}
+
+/// For the builder and the runtime.
+template <class Class>
+void bind_gpu_allocator(nb::class_<Class>& type) {
+  type.def_prop_rw(
+      "gpu_allocator", [](Class& c) { return target_of(c.getGpuAllocator()); },
+      [](Class& c, nb::handle target) { c.setGpuAllocator(gpu_allocator_for(target)); },
+      nb::for_setter(nb::arg().none()));
 }
 
 /// Binds a row of a list of settings to `type`, whose class is `C`.

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "bindings.h"
 
 namespace camshaft::trt::python {
@@ -22,11 +24,34 @@ void bind_profile(nb::module_& module) {
       });
 }
 
+TimingCacheKey key_of(const nb::bytes& bytes) {
+  TimingCacheKey key{};
+  if (bytes.size() != sizeof key) throw nb::value_error("a timing cache's key has 16 bytes");
+  std::memcpy(key.data, bytes.data(), sizeof key);
+  return key;
+}
+
 void bind_tuning(nb::module_& module) {
   nb::class_<ITimingCache>(module, "ITimingCache")
       .def("serialize", &ITimingCache::serialize, kOwned)
       .def("combine", &ITimingCache::combine, "input_cache"_a, "ignore_mismatch"_a)
-      .def("reset", &ITimingCache::reset);
+      .def("reset", &ITimingCache::reset)
+      .def("_keys",
+           [](ITimingCache& cache) {
+             std::vector<TimingCacheKey> keys(cache.queryKeys(nullptr, 0));
+             cache.queryKeys(keys.data(), std::ssize(keys));
+             nb::list list;
+             for (const TimingCacheKey& key : keys) list.append(nb::bytes(key.data, sizeof key));
+             return list;
+           })
+      .def("_query",
+           [](ITimingCache& cache, const nb::bytes& key) {
+             const TimingCacheValue value = cache.query(key_of(key));
+             return nb::make_tuple(value.tacticHash, value.timingMSec);
+           })
+      .def("_update", [](ITimingCache& cache, const nb::bytes& key, uint64_t tactic, float milliseconds) {
+        return cache.update(key_of(key), {tactic, milliseconds});
+      });
   nb::class_<IAlgorithmIOInfo>(module, "IAlgorithmIOInfo")
       .def_prop_ro("dtype", &IAlgorithmIOInfo::getDataType)
       .def_prop_ro("strides", &IAlgorithmIOInfo::getStrides)
@@ -103,7 +128,7 @@ void bind_config(nb::module_& module) {
 }
 
 void bind_parser(nb::module_& module) {
-  using L = nvonnxparser::ErrorList;
+  using L = nvonnxparser::ModelReader;
   using E = nvonnxparser::IParserError;
   using P = nvonnxparser::IParser;
   nb::class_<E>(module, "ParserError")
@@ -115,7 +140,21 @@ void bind_parser(nb::module_& module) {
       .def("node", &E::node)
       .def("node_name", &E::nodeName)
       .def("node_operator", &E::nodeOperator);
-  nb::class_<L>(module, "_ErrorList")
+  nb::class_<L>(module, "_ModelReader")
+      .def(
+          "load_model_proto",
+          [](L& reader, nb::handle model, nb::handle path) {
+            const Buffer buffer(model);
+            return reader.loadModelProto(buffer.data(), buffer.size(),
+                                         path.is_none() ? nullptr : nb::str(path).c_str());
+          },
+          "model"_a, "path"_a = nb::none())
+      .def(
+          "load_initializer",
+          [](L& reader, const char* name, Address data, size_t size) {
+            return reader.loadInitializer(name, data.value, size);
+          },
+          "name"_a, "data"_a, "size"_a)
       .def_prop_ro("num_errors", &L::getNbErrors)
       .def("get_error", &L::getError, "index"_a, nb::rv_policy::copy)
       .def("clear_errors", &L::clearErrors);
@@ -136,6 +175,27 @@ void bind_parser(nb::module_& module) {
           "model"_a)
       .def_prop_rw("flags", &P::getFlags, &P::setFlags)
       .def("get_layer_output_tensor", &P::getLayerOutputTensor, "name"_a, "i"_a, kPart)
+      .def("parse_model_proto", &P::parseModelProto)
+      .def("set_builder_config", &P::setBuilderConfig, "builder_config"_a)
+      .def(
+          "supports_model_v2",
+          [](P& p, nb::handle model, nb::handle path) {
+            const Buffer buffer(model);
+            return p.supportsModelV2(buffer.data(), buffer.size(), path.is_none() ? nullptr : nb::str(path).c_str());
+          },
+          "model"_a, "path"_a = nb::none())
+      .def_prop_ro("num_subgraphs", &P::getNbSubgraphs)
+      .def("is_subgraph_supported", &P::isSubgraphSupported, "index"_a)
+      .def(
+          "get_subgraph_nodes",
+          [](P& p, int64_t index) {
+            int64_t count = 0;
+            const int64_t* nodes = p.getSubgraphNodes(index, count);
+            nb::list list;
+            for (int64_t i = 0; i < count; ++i) list.append(nodes[i]);
+            return list;
+          },
+          "index"_a)
       .def("supports_operator", &P::supportsOperator, "op_name"_a)
       .def("get_flag", &P::getFlag, "flag"_a)
       .def("set_flag", &P::setFlag, "flag"_a)
@@ -152,6 +212,7 @@ void bind_builder(nb::module_& module) {
   using C = IBuilder;
   nb::class_<C> type(module, "Builder", nb::dynamic_attr());
   bind_reporter(type);
+  bind_gpu_allocator(type);
   CAMSHAFT_TRT_IGNORED_BY_BUILDER(CAMSHAFT_TRT_BIND_SETTING)
   type.def(
           "__init__", [](C* b, nb::handle logger) { new (b) C(logger_for(logger)); }, "logger"_a)
@@ -167,7 +228,9 @@ void bind_builder(nb::module_& module) {
       .def("create_optimization_profile", &C::createOptimizationProfile, kPart)
       .def("is_network_supported", &C::isNetworkSupported, "network"_a, "config"_a)
       .def("build_engine_with_config", &C::buildEngineWithConfig, "network"_a, "config"_a, kOwned, WithoutGil())
-      .def("build_serialized_network", &C::buildSerializedNetwork, "network"_a, "config"_a, kOwned, WithoutGil());
+      .def("build_serialized_network",
+           nb::overload_cast<INetworkDefinition&, IBuilderConfig&>(&C::buildSerializedNetwork), "network"_a, "config"_a,
+           kOwned, WithoutGil());
 }
 
 }  // namespace camshaft::trt::python

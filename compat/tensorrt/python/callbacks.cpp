@@ -68,6 +68,34 @@ class Allocator final : public IOutputAllocator, public Callback {
   }
 };
 
+class GpuAllocator final : public IGpuAllocator, public Callback {
+ public:
+  using Callback::Callback;
+  void* allocate(uint64_t size, uint64_t alignment, AllocatorFlags flags) noexcept override {
+    return allocateAsync(size, alignment, flags, nullptr);
+  }
+  bool deallocate(void* memory) noexcept override { return deallocateAsync(memory, nullptr); }
+  void* allocateAsync(uint64_t size, uint64_t alignment, AllocatorFlags flags, cudaStream_t stream) noexcept override {
+    return attempt<void*>(nullptr, [&] {
+      return nb::cast<Address>(method("allocate_async")(size, alignment, flags, Address{stream})).value;
+    });
+  }
+  bool deallocateAsync(void* memory, cudaStream_t stream) noexcept override {
+    return attempt([&] { method("deallocate_async")(Address{memory}, Address{stream}); });
+  }
+};
+
+class Listener final : public IDebugListener, public Callback {
+ public:
+  using Callback::Callback;
+  bool processDebugTensor(const void* data, TensorLocation location, DataType type, const Dims& shape, const char* name,
+                          cudaStream_t stream) override {
+    return attempt([&] {
+      method("process_debug_tensor")(Address{const_cast<void*>(data)}, location, type, shape, name, Address{stream});
+    });
+  }
+};
+
 class Selector final : public IAlgorithmSelector, public Callback {
  public:
   using Callback::Callback;
@@ -181,6 +209,11 @@ IErrorRecorder* recorder_for(nb::handle recorder) {
   return recorder.is_none() ? nullptr : &keep_for_good<Recorder>(recorder);
 }
 
+IGpuAllocator* gpu_allocator_for(nb::handle allocator) {
+  return allocator.is_none() ? nullptr : &keep_for_good<GpuAllocator>(allocator);
+}
+
+IDebugListener* listener_for(nb::handle owner, nb::handle target) { return keep<Listener>(owner, "listener", target); }
 IProfiler* profiler_for(nb::handle owner, nb::handle target) { return keep<Profiler>(owner, "profiler", target); }
 IProgressMonitor* monitor_for(nb::handle owner, nb::handle target) { return keep<Monitor>(owner, "monitor", target); }
 IAlgorithmSelector* selector_for(nb::handle owner, nb::handle target) {

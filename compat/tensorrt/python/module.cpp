@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <string_view>
 
 #include "bindings.h"
@@ -82,6 +84,10 @@ NB_MODULE(_trt, module) {
   using namespace camshaft::trt::python;
   nb::set_leak_warnings(false);
   module.attr("VERSION") = nb::make_tuple(NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR, NV_TENSORRT_PATCH, NV_TENSORRT_BUILD);
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(getPluginRegistry), &library);
+  module.attr("LIBRARY") = nb::bytes(library.dli_fname);
+  module.attr("PARSER_VERSION") = getNvOnnxParserVersion();
   bind_enums(module);
   bind_network(module);
   bind_runtime(module);

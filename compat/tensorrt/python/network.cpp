@@ -10,6 +10,7 @@ template <class Value>
 nb::object to_python(const Value& value) {
   return nb::cast(value);
 }
+nb::object to_python(ITensor* tensor) { return nb::cast(tensor, nb::rv_policy::reference); }
 nb::object to_python(const DimsHW& size) { return helper("DimsHW")(size.h(), size.w()); }
 nb::object to_python(const Permutation& permutation) {
   Dims dims{Dims::MAX_DIMS, {}};
@@ -139,6 +140,19 @@ void bind_layer(nb::module_& module) {
       .def("set_output_type", &L::setOutputType, "index"_a, "dtype"_a)
       .def("output_type_is_set", &L::outputTypeIsSet, "index"_a)
       .def("reset_output_type", &L::resetOutputType, "index"_a);
+  module.def("set_gate", [](L& layer, bool is_bias, int32_t index, RNNGateType gate, bool is_w, Weights weights) {
+    const auto set = is_bias ? &IRNNv2Layer::setBiasForGate : &IRNNv2Layer::setWeightsForGate;
+    (as<IRNNv2Layer>(layer).*set)(index, gate, is_w, weights);
+  });
+  module.def("get_gate", [](L& layer, bool is_bias, int32_t index, RNNGateType gate, bool is_w) {
+    const auto get = is_bias ? &IRNNv2Layer::getBiasForGate : &IRNNv2Layer::getWeightsForGate;
+    return (as<IRNNv2Layer>(layer).*get)(index, gate, is_w);
+  });
+  module.def("is_normalization_v2", [](L& layer) { return as<INormalizationLayer>(layer).isV2(); });
+  module.def(
+      "loop_of", [](L& layer) { return as<BoundaryLayer>(layer).getLoop(); }, kPart);
+  module.def(
+      "conditional_of", [](L& layer) { return as<BoundaryLayer>(layer).getConditional(); }, kPart);
   module.attr("LAYER_CLASSES") = layer_classes();
 }
 
@@ -179,7 +193,8 @@ ILayer* add_layer(N& network, const char* kind, const nb::tuple& given) {
   ADD(MatrixMultiply) ADD(NMS) ADD(NonZero) ADD(Normalization) ADD(OneHot) ADD(PaddingNd) ADD(ParametricReLU)
   ADD(PoolingNd) ADD(Quantize) ADD(RaggedSoftMax) ADD(Reduce) ADD(Resize) ADD(ReverseSequence) ADD(Scale) ADD(ScaleNd)
   ADD(Scatter) ADD(Select) ADD(Shape) ADD(Shuffle) ADD(Slice) ADD(SliceAssign) ADD(SoftMax) ADD(Squeeze) ADD(TopK)
-  ADD(Unary) ADD(Unsqueeze) ADD(Assertion) ADD(DynamicQuantize)
+  ADD(Unary) ADD(Unsqueeze) ADD(Assertion) ADD(DynamicQuantize) ADD(DynamicQuantizeV2) ADD(NormalizationV2) ADD(RNNv2)
+  ADD(Attention) ADD(AttentionV2) ADD(RotaryEmbedding) ADD(KVCacheUpdate)
   throw nb::key_error(kind);
   // clang-format on
 #undef ADD
@@ -230,6 +245,14 @@ void bind_network(nb::module_& module) {
       .def("add_input", &N::addInput, "name"_a, "dtype"_a, "shape"_a, kPart)
       .def("mark_output", &N::markOutput, "tensor"_a)
       .def("unmark_output", &N::unmarkOutput, "tensor"_a)
+      .def("mark_output_for_shapes", &N::markOutputForShapes, "tensor"_a)
+      .def("unmark_output_for_shapes", &N::unmarkOutputForShapes, "tensor"_a)
+      .def("remove_tensor", &N::removeTensor, "tensor"_a)
+      .def("mark_debug", &N::markDebug, "tensor"_a)
+      .def("unmark_debug", &N::unmarkDebug, "tensor"_a)
+      .def("is_debug_tensor", &N::isDebugTensor, "tensor"_a)
+      .def("mark_unfused_tensors_as_debug_tensors", &N::markUnfusedTensorsAsDebugTensors)
+      .def("unmark_unfused_tensors_as_debug_tensors", &N::unmarkUnfusedTensorsAsDebugTensors)
       .def("get_input", &N::getInput, "index"_a, kPart)
       .def("get_output", &N::getOutput, "index"_a, kPart)
       .def("add_loop", &N::addLoop, kPart)

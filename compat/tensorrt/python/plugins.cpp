@@ -90,8 +90,11 @@ class PythonPlugin final : public IPluginV2DynamicExt, public ITakesShapeInputs,
   IPluginV2DynamicExt* clone() const noexcept override {
     return attempt<PythonPlugin*>(nullptr, [&] { return new PythonPlugin(method("clone")()); });
   }
-  void attachToContext(cudnnContext*, cublasContext*, IGpuAllocator*) noexcept override {
-    failed_ |= !attempt([&] { method("attach")(); });
+  void attachToContext(cudnnContext*, cublasContext*, IGpuAllocator* allocator) noexcept override {
+    failed_ |= !attempt([&] {
+      const bool is_pythons = dynamic_cast<Callback*>(allocator) != nullptr;
+      method("attach")(is_pythons ? target_of(allocator) : nb::cast(allocator, nb::rv_policy::reference));
+    });
   }
 
   void detachFromContext() noexcept override {
@@ -222,9 +225,28 @@ ILayer* add_plugin(INetworkDefinition& network, nb::handle inputs, nb::handle sh
   return network.addPluginV2(data.data(), count, *v2, shapes.data(), static_cast<int32_t>(shapes.size()));
 }
 
+/// The bridge of a layer's plugin that is Python's, else a handle to the layer's own C++ one.
+nb::object plugin_of(ILayer& layer) {
+  const auto leave = [](void*) {};
+  if (auto* v3 = dynamic_cast<IPluginV3Layer*>(&layer)) return nb::cast(NativePlugin{{}, {&v3->getPlugin(), leave}});
+  auto* v2 = dynamic_cast<IPluginV2Layer*>(&layer);
+  if (v2 == nullptr) throw nb::attribute_error("the layer is of another type");
+  if (const auto* callback = dynamic_cast<Callback*>(&v2->getPlugin())) return nb::borrow(callback->target());
+  return nb::cast(NativePlugin{{&v2->getPlugin(), leave}, {}});
+}
+
+IPluginV2& second_generation(const NativePlugin& plugin) {
+  if (!plugin.v2) throw nb::attribute_error("only a plugin of the second generation has this attribute");
+  return *plugin.v2;
+}
+
 }  // namespace
 
 void bind_plugins(nb::module_& module) {
+  nb::class_<IGpuAllocator>(module, "NativeAllocator")
+      .def("allocate", [](IGpuAllocator& a, uint64_t size, uint64_t alignment,
+                          AllocatorFlags flags) { return Address{a.allocate(size, alignment, flags)}; })
+      .def("deallocate", [](IGpuAllocator& a, Address memory) { return a.deallocate(memory.value); });
   nb::class_<IDimensionExpr>(module, "IDimensionExpr")
       .def("is_size_tensor", &IDimensionExpr::isSizeTensor)
       .def("is_constant", &IDimensionExpr::isConstant)
@@ -233,11 +255,24 @@ void bind_plugins(nb::module_& module) {
       .def("declare_size_tensor", &IExprBuilder::declareSizeTensor, nb::rv_policy::reference)
       .def("constant", &IExprBuilder::constant, nb::rv_policy::reference)
       .def("operation", &IExprBuilder::operation, nb::rv_policy::reference);
-  nb::class_<NativePlugin>(module, "NativePlugin", nb::dynamic_attr()).def("describe", [](const NativePlugin& p) {
-    if (!p.v2) throw nb::attribute_error("only a plugin of the second generation has these attributes");
-    return nb::make_tuple(p.v2->getPluginType(), p.v2->getPluginVersion(), p.v2->getPluginNamespace(),
-                          p.v2->getNbOutputs());
-  });
+  nb::class_<NativePlugin>(module, "NativePlugin", nb::dynamic_attr())
+      .def_prop_ro("plugin_type", [](NativePlugin& p) { return second_generation(p).getPluginType(); })
+      .def_prop_ro("plugin_version", [](NativePlugin& p) { return second_generation(p).getPluginVersion(); })
+      .def_prop_rw(
+          "plugin_namespace", [](NativePlugin& p) { return second_generation(p).getPluginNamespace(); },
+          [](NativePlugin& p, const char* name) { second_generation(p).setPluginNamespace(name); })
+      .def_prop_ro("num_outputs", [](NativePlugin& p) { return second_generation(p).getNbOutputs(); })
+      .def_prop_ro("tensorrt_version", [](NativePlugin& p) { return second_generation(p).getTensorRTVersion(); })
+      .def_prop_ro("serialization_size", [](NativePlugin& p) { return second_generation(p).getSerializationSize(); })
+      .def("clone",
+           [](NativePlugin& p) {
+             return p.v2 ? own(p.v2->clone()) : nb::cast(NativePlugin{{}, std::shared_ptr<IPluginV3>(p.v3->clone())});
+           })
+      .def("serialize", [](NativePlugin& p) {
+        std::string bytes(second_generation(p).getSerializationSize(), '\0');
+        p.v2->serialize(bytes.data());
+        return nb::bytes(bytes.data(), bytes.size());
+      });
   nb::class_<Creator>(module, "NativeCreator")
       .def("describe",
            [](Creator& c) {
@@ -250,6 +285,9 @@ void bind_plugins(nb::module_& module) {
         return own(dynamic_cast<IPluginCreator&>(c).deserializePlugin(name, buffer.data(), buffer.size()));
       });
   module.def("add_plugin", add_plugin, nb::rv_policy::reference, nb::keep_alive<0, 1>());
+  module.def("uses_host", [] { return !IBuilder(*getLogger()).platformHasFastFp16(); });
+  module.def("plugin_of", plugin_of);
+  module.def("deregister_library", [](Address library) { getPluginRegistry()->deregisterLibrary(library.value); });
   module.def("init_plugins", [](const char* space) { return initLibNvInferPlugins(nullptr, space); });
   module.def("load_library", [](const char* path) { return Address{getPluginRegistry()->loadLibrary(path)}; });
   module.def("find_creator", [](const char* name, const char* version, const char* space) {

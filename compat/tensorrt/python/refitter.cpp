@@ -49,10 +49,11 @@ void bind_refitter(nb::module_& module) {
       .def("unset_named_weights", &C::unsetNamedWeights, "weights_name"_a)
       .def("refit_cuda_engine", &C::refitCudaEngine, WithoutGil());
   using P = nvonnxparser::IParserRefitter;
-  nb::class_<P, nvonnxparser::ErrorList>(module, "OnnxParserRefitter")
+  nb::class_<P, nvonnxparser::ModelReader>(module, "OnnxParserRefitter")
       .def(
           "__init__", [](P* p, C& refitter, nb::handle logger) { new (p) P(refitter, logger_for(logger)); },
           "refitter"_a, "logger"_a, nb::keep_alive<1, 2>())
+      .def("refit_model_proto", &P::refitModelProto)
       .def(
           "refit_from_bytes",
           [](P& p, nb::handle model, nb::handle path) {

@@ -16,6 +16,11 @@ void bind_engine(nb::module_& module) {
       .def("get_flag", &S::getFlag, "flag"_a)
       .def("set_flag", &S::setFlag, "flag"_a)
       .def("clear_flag", &S::clearFlag, "flag"_a);
+  using R = IRuntimeConfig;
+  nb::class_<R>(module, "IRuntimeConfig")
+      .def("set_execution_context_allocation_strategy", &R::setExecutionContextAllocationStrategy,
+           "strategy"_a = ExecutionContextAllocationStrategy::kSTATIC)
+      .def("get_execution_context_allocation_strategy", &R::getExecutionContextAllocationStrategy);
   nb::class_<E> type(module, "ICudaEngine", nb::dynamic_attr());
   bind_reporter(type);
   type.def_prop_ro("name", &E::getName)
@@ -38,8 +43,15 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("device_memory_size_v2", &E::getDeviceMemorySizeV2)
       .def("get_device_memory_size_for_profile_v2", &E::getDeviceMemorySizeForProfileV2, "profile_index"_a)
       .def("serialize", &E::serialize, kOwned, WithoutGil())
-      .def("create_execution_context", &E::createExecutionContext,
+      .def("create_execution_context",
+           nb::overload_cast<ExecutionContextAllocationStrategy>(&E::createExecutionContext),
            "strategy"_a = ExecutionContextAllocationStrategy::kSTATIC, kOwned)
+      .def("create_execution_context", nb::overload_cast<R*>(&E::createExecutionContext), "runtime_config"_a.none(),
+           kOwned)
+      .def("create_runtime_config", &E::createRuntimeConfig, kOwned)
+      .def("get_engine_stat", &E::getEngineStat, "stat"_a)
+      .def("is_debug_tensor", &E::isDebugTensor, "name"_a)
+      .def("get_aliased_input_tensor", &E::getAliasedInputTensor, "name"_a)
       .def("create_engine_inspector", &E::createEngineInspector, kOwned)
       .def("get_tensor_name", &E::getIOTensorName, "index"_a)
       .def("get_binding_name", &E::getBindingName, "index"_a)
@@ -83,6 +95,16 @@ void bind_context(nb::module_& module) {
           nb::for_setter(nb::arg().none()))
       .def_prop_ro("all_binding_shapes_specified", &C::allInputDimensionsSpecified)
       .def_prop_ro("all_shape_inputs_specified", &C::allInputShapesSpecified)
+      .def(
+          "set_debug_listener",
+          [](C& c, nb::handle target) { return c.setDebugListener(listener_for(nb::find(c), target)); },
+          "listener"_a.none())
+      .def("get_debug_listener", [](C& c) { return target_of(c.getDebugListener()); })
+      .def("set_tensor_debug_state", &C::setTensorDebugState, "name"_a, "flag"_a)
+      .def("get_debug_state", &C::getDebugState, "name"_a)
+      .def("set_all_tensors_debug_state", &C::setAllTensorsDebugState, "flag"_a)
+      .def_prop_rw("unfused_tensors_debug_state", &C::getUnfusedTensorsDebugState, &C::setUnfusedTensorsDebugState)
+      .def("get_runtime_config", &C::getRuntimeConfig, kPart)
       .def("report_to_profiler", &C::reportToProfiler, WithoutGil())
       .def("update_device_memory_size_for_shapes", &C::updateDeviceMemorySizeForShapes)
       .def("set_input_shape", &C::setInputShape, "name"_a, "shape"_a)
@@ -145,7 +167,9 @@ void bind_runtime(nb::module_& module) {
   bind_engine(module);
   bind_context(module);
   using I = IEngineInspector;
-  nb::class_<I>(module, "EngineInspector", nb::dynamic_attr())
+  nb::class_<I> inspector_type(module, "EngineInspector", nb::dynamic_attr());
+  bind_reporter(inspector_type);
+  inspector_type
       .def_prop_rw(
           "execution_context", &I::getExecutionContext,
           [](I& inspector, const IExecutionContext* context) {
@@ -158,6 +182,7 @@ void bind_runtime(nb::module_& module) {
   using C = IRuntime;
   nb::class_<C> type(module, "Runtime", nb::dynamic_attr());
   bind_reporter(type);
+  bind_gpu_allocator(type);
   CAMSHAFT_TRT_IGNORED_BY_RUNTIME(CAMSHAFT_TRT_BIND_SETTING)
   type.def(
           "__init__", [](C* r, nb::handle logger) { new (r) C(logger_for(logger)); }, "logger"_a)

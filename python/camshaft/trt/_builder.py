@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from camshaft import _trt
-from camshaft.trt._values import extends, ignored
+from camshaft.trt._values import TimingCacheKey, TimingCacheValue, extends
 
-__all__: list[str] = []
+__all__ = ["get_nv_onnx_parser_version"]
+
+
+def get_nv_onnx_parser_version() -> Any:
+    return _trt.PARSER_VERSION
 
 
 def _own_config(builder: Any) -> Any:
@@ -22,7 +26,9 @@ def _own_setting(name: str) -> property:
 
 def _own_flag(flag: Any) -> property:
     def write(self: Any, on: bool) -> None:
-        (_own_config(self).set_flag if on else _own_config(self).clear_flag)(flag)
+        _own_config(self).clear_flag(flag)
+        if on:
+            _own_config(self).set_flag(flag)
 
     return property(lambda self: _own_config(self).get_flag(flag), write)
 
@@ -35,7 +41,6 @@ class _Builder:
     fp16_mode = _own_flag(_trt.BuilderFlag.FP16)
     int8_mode = _own_flag(_trt.BuilderFlag.INT8)
     strict_type_constraints = _own_flag(_trt.BuilderFlag.STRICT_TYPES)
-    gpu_allocator = ignored("gpu_allocator")
 
     def reset(self: Any) -> None:
         vars(self).pop("_config", None)
@@ -81,8 +86,26 @@ class _Config:
 
 @extends(_trt.OnnxParser)
 class _Parser:
+    parse_with_weight_descriptors = _trt.OnnxParser.parse
+
+    def supports_model(self: Any, model: Any, path: str | None = None) -> tuple[bool, list[tuple[list[int], bool]]]:
+        is_whole = self.supports_model_v2(model, path)
+        return is_whole, [(self.get_subgraph_nodes(i), True) for i in range(self.num_subgraphs)]
+
     def get_used_vc_plugin_libraries(self) -> list[str]:
         return []
+
+
+@extends(_trt.ITimingCache)
+class _TimingCache:
+    def queryKeys(self: Any) -> list[TimingCacheKey]:
+        return list(map(TimingCacheKey, self._keys()))
+
+    def query(self: Any, key: TimingCacheKey) -> TimingCacheValue:
+        return TimingCacheValue(*self._query(key.data))
+
+    def update(self: Any, key: TimingCacheKey, value: TimingCacheValue) -> Any:
+        return self._update(key.data, value.tacticHash, value.timingMSec)
 
 
 def _set_range(profile: Any, is_values: bool, name: str, *corners: Sequence[int]) -> None:
@@ -120,6 +143,13 @@ class _AlgorithmContext:
 
 @extends(_trt.ParserError)
 class _ParserError:
+    def local_function_stack(self) -> list[str]:
+        """None: an error inside a model's function is given for the node that calls it."""
+        return []
+
+    def local_function_stack_size(self) -> int:
+        return 0
+
     def __repr__(self: Any) -> str:
         node = f"In node {self.node()} with name: {self.node_name()} and operator: {self.node_operator()}"
         return f"{node} ({self.func()}): {self.code().name}: {self.desc()}"

@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from camshaft import _trt
 from camshaft.trt._values import as_weights, extends
 from camshaft.weights import is_in_tensorflow_order, order_advice
@@ -22,10 +24,11 @@ def _forwarded(name: str) -> property:
 
 class ILayer:
     # So that setting a field that the class lacks is an error.
-    __slots__ = ("_layer", "_network", "plugin")
+    __slots__ = ("_layer", "_network")
 
     def __init__(self, layer: Any, network: Any) -> None:
-        self._layer, self._network = layer, network
+        self._layer = layer
+        self._network = network
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ILayer) and self._layer is other._layer
@@ -53,12 +56,83 @@ def _field(name: str, field: Any) -> property:
     return property(lambda self: field.get(self._layer), write)
 
 
-_classes: dict[str, type] = {"ILayer": ILayer}
+class ILoopBoundaryLayer(ILayer):
+    __slots__ = ()
+    loop = property(lambda self: _trt.loop_of(self._layer))
+
+
+class IIfConditionalBoundaryLayer(ILayer):
+    __slots__ = ()
+    conditional = property(lambda self: _trt.conditional_of(self._layer))
+
+
+_classes: dict[str, type] = {
+    "ILayer": ILayer,
+    "ILoopBoundaryLayer": ILoopBoundaryLayer,
+    "IIfConditionalBoundaryLayer": IIfConditionalBoundaryLayer,
+}
 _CLASS_OF: dict[Any, type] = {}
 for _name, (_type, _base, _fields) in _trt.LAYER_CLASSES.items():
+    if _base == "BoundaryLayer":
+        _base = "IIfConditionalBoundaryLayer" if "Condition" in _name else "ILoopBoundaryLayer"
     _members = {name: _field(name, field) for name, field in _fields.items()}
     _classes[_name] = _CLASS_OF[_type] = type(_name, (_classes.get(_base, ILayer),), {"__slots__": (), **_members})
 LAYER_CLASSES = {name: cls for name, cls in _classes.items() if name.startswith("I")}
+# One layer stands for an attention and for its boundaries.
+for _name in "IAttention", "IAttentionBoundaryLayer", "IAttentionInputLayer":
+    LAYER_CLASSES[_name] = LAYER_CLASSES["IAttentionOutputLayer"]
+
+
+@extends(LAYER_CLASSES["IAttention"])
+class _Attention:
+    attention = property(lambda self: self)
+
+
+@extends(LAYER_CLASSES["INormalizationLayer"])
+class _Normalization:
+    is_v2 = property(lambda self: _trt.is_normalization_v2(self._layer))
+
+
+def _fill_parameter(name: str, index: int) -> property:
+    """It takes a list too: one of several numbers, a step for each axis, becomes the layer's input."""
+    plain: Any = getattr(LAYER_CLASSES["IFillLayer"], name)
+
+    def write(self: Any, value: Any) -> None:
+        values = np.ravel(value)
+        if values.size == 1 and float(values[0]) == values[0].item():
+            plain.fset(self, float(values[0]))
+            return
+        values = values.astype(np.int64 if values.dtype.kind in "iu" else np.float32)
+        shape = values.shape if name == "beta" else ()
+        self.set_input(index, self._network.add_constant(shape, values).get_output(0))
+
+    return property(plain.fget, write)
+
+
+@extends(LAYER_CLASSES["IFillLayer"])
+class _Fill:
+    alpha = _fill_parameter("alpha", 1)
+    beta = _fill_parameter("beta", 2)
+
+    def is_alpha_beta_int64(self: Any) -> Any:
+        return self.to_type == _trt.DataType.INT64
+
+
+@extends(LAYER_CLASSES["IRNNv2Layer"])
+class _Rnn:
+    data_length = property(lambda self: self.get_input(0).shape[-1])
+
+    def set_weights_for_gate(self: Any, layer_index: int, gate: Any, is_w: bool, weights: Any) -> None:
+        _trt.set_gate(self._layer, False, layer_index, gate, is_w, _kept_weights(self._network, weights))
+
+    def set_bias_for_gate(self: Any, layer_index: int, gate: Any, is_w: bool, bias: Any) -> None:
+        _trt.set_gate(self._layer, True, layer_index, gate, is_w, _kept_weights(self._network, bias))
+
+    def get_weights_for_gate(self: Any, layer_index: int, gate: Any, is_w: bool) -> Any:
+        return _trt.get_gate(self._layer, False, layer_index, gate, is_w)
+
+    def get_bias_for_gate(self: Any, layer_index: int, gate: Any, is_w: bool) -> Any:
+        return _trt.get_gate(self._layer, True, layer_index, gate, is_w)
 
 
 def typed_layer(layer: Any, network: Any) -> Any:
@@ -105,6 +179,8 @@ _FLOAT, _INT8, _INT32 = _trt.DataType.FLOAT, _trt.DataType.INT8, _trt.DataType.I
 class _Network:
     add_activation = _adder("Activation", "input type")
     add_assertion = _adder("Assertion", "condition message")
+    add_attention = _adder("Attention", "query key value norm_op causal")
+    add_attention_v2 = _adder("AttentionV2", "query key value norm_op causal_kind")
     add_cast = _adder("Cast", "input to_type")
     add_concatenation = _adder("Concatenation", "inputs")
     add_constant = _adder("Constant", "shape weights*")
@@ -113,6 +189,7 @@ class _Network:
     add_deconvolution = add_deconvolution_nd = _adder("DeconvolutionNd", _FILTER, bias=None)
     add_dequantize = _adder("Dequantize", "input scale output_type", output_type=_FLOAT)
     add_dynamic_quantize = _adder("DynamicQuantize", "input axis block_size output_type scale_type")
+    add_dynamic_quantize_v2 = _adder("DynamicQuantizeV2", "input block_shape output_type scale_type")
     add_einsum = _adder("Einsum", "inputs equation")
     add_elementwise = _adder("ElementWise", "input1 input2 op")
     add_fill = _adder("Fill", "shape op output_type", output_type=_FLOAT)
@@ -121,11 +198,13 @@ class _Network:
     add_gather_v2 = _adder("GatherV2", "input indices mode")
     add_grid_sample = _adder("GridSample", "input grid")
     add_identity = _adder("Identity", "input")
+    add_kv_cache_update = _adder("KVCacheUpdate", "cache update write_indices cache_mode")
     add_lrn = _adder("LRN", "input window alpha beta k")
     add_matrix_multiply = _adder("MatrixMultiply", "input0 op0 input1 op1")
-    add_nms = _adder("NMS", "boxes scores max_output_boxes_per_class")
-    add_non_zero = _adder("NonZero", "input")
-    add_normalization = add_normalization_v2 = _adder("Normalization", "input scale bias axesMask")
+    add_nms = _adder("NMS", "boxes scores max_output_boxes_per_class indices_type", indices_type=_INT32)
+    add_non_zero = _adder("NonZero", "input indices_type", indices_type=_INT32)
+    add_normalization = _adder("Normalization", "input scale bias axesMask")
+    add_normalization_v2 = _adder("NormalizationV2", "input scale bias axesMask")
     add_one_hot = _adder("OneHot", "indices values depth axis")
     add_padding = add_padding_nd = _adder("PaddingNd", "input pre_padding post_padding")
     add_parametric_relu = _adder("ParametricReLU", "input slopes")
@@ -135,6 +214,8 @@ class _Network:
     add_reduce = _adder("Reduce", "input op axes keep_dims")
     add_resize = _adder("Resize", "input")
     add_reverse_sequence = _adder("ReverseSequence", "input sequence_lens")
+    add_rnn_v2 = _adder("RNNv2", "input layer_count hidden_size max_seq_length op")
+    add_rotary_embedding = _adder("RotaryEmbedding", "input cos_cache sin_cache interleaved rotary_embedding_dim")
     add_scale = _adder("Scale", "input mode shift* scale* power*", shift=None, scale=None, power=None)
     add_scatter = _adder("Scatter", "data indices updates mode")
     add_select = _adder("Select", "condition then_input else_input")

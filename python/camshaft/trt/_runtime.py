@@ -120,7 +120,6 @@ class _Context:
 
 @extends(_trt.Runtime)
 class _Runtime:
-    gpu_allocator = ignored("gpu_allocator")
     temporary_directory = ignored("temporary_directory")
 
 

@@ -6,7 +6,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -21,8 +21,15 @@ __all__ = [
     "DimsExprs",
     "DimsHW",
     "DynamicPluginTensorDesc",
+    "FallbackString",
+    "IVersionedInterface",
+    "InterfaceInfo",
+    "NodeIndices",
     "Permutation",
     "PluginTensorDesc",
+    "SubGraphCollection",
+    "TimingCacheKey",
+    "TimingCacheValue",
     "Weights",
     "nptype",
     "volume",
@@ -66,6 +73,24 @@ def ignored(name: str) -> property:
         vars(self)["_" + name] = value
 
     return property(lambda self: vars(self).get("_" + name), write)
+
+
+def absent(name: str) -> Callable[..., NoReturn]:
+    """A function or method that cannot work, and says so when it is called."""
+
+    def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError(f"{name} is not supported by Camshaft. docs/tensorrt.md lists what is absent")
+
+    return refuse
+
+
+def abstract(name: str) -> Any:
+    """A method that callers must override. It is there so that they can name it."""
+
+    def refuse(self: Any, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError(f"{type(self).__name__} must override {name}")
+
+    return refuse
 
 
 def nptype(trt_type: Any) -> Any:
@@ -221,18 +246,56 @@ def plan_bytes(source: Any) -> Any:
 
 @dataclasses.dataclass
 class PluginTensorDesc:
-    dims: Dims
-    type: Any
-    format: Any
-    scale: float
+    dims: Dims = dataclasses.field(default_factory=Dims)
+    type: Any = DataType.FLOAT
+    format: Any = _trt.TensorFormat.LINEAR
+    scale: float = 0
 
 
 @dataclasses.dataclass
 class DynamicPluginTensorDesc:
-    desc: PluginTensorDesc
-    min: Dims
-    max: Dims
-    opt: Dims
+    desc: PluginTensorDesc = dataclasses.field(default_factory=PluginTensorDesc)
+    min: Dims = dataclasses.field(default_factory=Dims)
+    max: Dims = dataclasses.field(default_factory=Dims)
+    opt: Dims = dataclasses.field(default_factory=Dims)
+
+
+@dataclasses.dataclass(frozen=True)
+class TimingCacheKey:
+    data: bytes
+
+    @staticmethod
+    def parse(text: str) -> "TimingCacheKey":
+        return TimingCacheKey(bytes.fromhex(text.removeprefix("0x")))
+
+    def __str__(self) -> str:
+        return "0x" + self.data.hex()
+
+
+@dataclasses.dataclass
+class TimingCacheValue:
+    tacticHash: int
+    timingMSec: float
+
+
+@dataclasses.dataclass
+class InterfaceInfo:
+    kind: str
+    major: int = 1
+    minor: int = 0
+
+
+class IVersionedInterface:
+    api_language = _trt.APILanguage.PYTHON
+
+    @property
+    def interface_info(self) -> InterfaceInfo:
+        """Its kind is the name of the nearest of TensorRT's classes that it derives from."""
+        return InterfaceInfo(next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith(__package__)))
+
+
+FallbackString = str
+NodeIndices = SubGraphCollection = list
 
 
 class DimsExprs(list[Any]):

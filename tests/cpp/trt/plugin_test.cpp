@@ -89,7 +89,11 @@ struct Offset final : IPluginV3, IPluginV3OneCore, IPluginV3OneBuild, IPluginV3O
     return static_cast<IPluginV3OneRuntime*>(this);
   }
   IPluginV3* clone() noexcept override { return new Offset(amount); }
-  IPluginV3* attachToContext(IPluginResourceContext*) noexcept override { return clone(); }
+  IPluginV3* attachToContext(IPluginResourceContext* resources) noexcept override {
+    IGpuAllocator& allocator = *resources->getGpuAllocator();
+    void* memory = allocator.allocate(16, 256, 0);
+    return memory != nullptr && allocator.deallocate(memory) ? clone() : nullptr;
+  }
   const char* getPluginName() const noexcept override { return "Offset"; }
   const char* getPluginVersion() const noexcept override { return "1"; }
   const char* getPluginNamespace() const noexcept override { return ""; }

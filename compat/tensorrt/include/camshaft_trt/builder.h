@@ -24,8 +24,8 @@
   F(STORED, int32_t, MaxAuxStreams, max_aux_streams, -1) \
   F(STORED, RuntimePlatform, RuntimePlatform, runtime_platform, ) \
   F(STORED, int32_t, MaxNbTactics, max_num_tactics, -1) \
-  F(STORED, TilingOptimizationLevel, TilingOptimizationLevel, tiling_optimization_level, ) \
-  F(STORED, int64_t, L2LimitForTiling, l2_limit_for_tiling, -1)
+  F(STORED_OK, TilingOptimizationLevel, TilingOptimizationLevel, tiling_optimization_level, ) \
+  F(STORED_OK, int64_t, L2LimitForTiling, l2_limit_for_tiling, -1)
 #define CAMSHAFT_TRT_IGNORED_BY_BUILDER(F) F(IGNORED, int32_t, MaxThreads, max_threads, 1)
 // clang-format on
 
@@ -71,8 +71,8 @@ class TENSORRTAPI IBuilderConfig {
   void destroy() noexcept { delete this; }
   void reset() noexcept { *this = IBuilderConfig(*mLogger); }
 
-  CAMSHAFT_TRT_FLAGS(BuilderFlag, Flag, camshaft::trt::bit(BuilderFlag::kTF32))
-  CAMSHAFT_TRT_FLAGS(QuantizationFlag, QuantizationFlag, 0)
+  CAMSHAFT_TRT_FLAGS(void, BuilderFlag, Flag, camshaft::trt::bit(BuilderFlag::kTF32))
+  CAMSHAFT_TRT_FLAGS(void, QuantizationFlag, QuantizationFlag, 0)
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_CONFIG)
 
   size_t getMemoryPoolLimit(MemoryPoolType pool) const noexcept;
@@ -98,6 +98,14 @@ class TENSORRTAPI IBuilderConfig {
   void setPluginsToSerialize(char const* const* paths, int32_t count) noexcept {
     pluginLibraries.assign(paths, paths + count);
   }
+  int32_t getNbPluginsToSerialize() const noexcept { return static_cast<int32_t>(pluginLibraries.size()); }
+  char const* getPluginToSerialize(int32_t i) const noexcept {
+    return i >= 0 && i < getNbPluginsToSerialize() ? pluginLibraries[i].c_str() : nullptr;
+  }
+  bool setRemoteAutoTuningConfig(char const*) noexcept {
+    return camshaft::trt::Reporter(*mLogger).refuse("setRemoteAutoTuningConfig");
+  }
+  char const* getRemoteAutoTuningConfig() const noexcept { return nullptr; }
 
   /// Its index, or -1 if it is not valid.
   int32_t addOptimizationProfile(IOptimizationProfile const* profile) noexcept;
@@ -152,6 +160,11 @@ class TENSORRTAPI IBuilder : public camshaft::trt::Reporter {
   IOptimizationProfile* createOptimizationProfile() noexcept;
   ICudaEngine* buildEngineWithConfig(INetworkDefinition& network, IBuilderConfig& config) noexcept;
   IHostMemory* buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) noexcept;
+  IHostMemory* buildSerializedNetwork(INetworkDefinition&, IBuilderConfig&, IHostMemory*& kernelText) noexcept {
+    refuse("buildSerializedNetwork with kernel text");
+    kernelText = nullptr;
+    return nullptr;
+  }
   bool buildSerializedNetworkToStream(INetworkDefinition& network, IBuilderConfig& config,
                                       IStreamWriter& writer) noexcept;
   bool isNetworkSupported(INetworkDefinition const& network, IBuilderConfig const& config) const noexcept;
@@ -170,7 +183,9 @@ class TENSORRTAPI IBuilder : public camshaft::trt::Reporter {
     mMaxBatch = std::make_shared<int32_t>(0);
   }
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_IGNORED_BY_BUILDER)
-  CAMSHAFT_TRT_IGNORED(IGpuAllocator*, GpuAllocator, gpu_allocator, )
+  /// The contexts of its engines take their activation memory from it.
+  void setGpuAllocator(IGpuAllocator* allocator) noexcept { mAllocator = allocator; }
+  IGpuAllocator* getGpuAllocator() const noexcept { return mAllocator; }
 
   // TensorRT 7 kept the settings on the builder.
   INetworkDefinition* createNetwork() noexcept {
@@ -180,6 +195,7 @@ class TENSORRTAPI IBuilder : public camshaft::trt::Reporter {
   ICudaEngine* buildCudaEngine(INetworkDefinition& network) noexcept {
     return buildEngineWithConfig(network, ownConfig);
   }
+  size_t getMaxWorkspaceSize() const noexcept { return ownConfig.getMaxWorkspaceSize(); }
   void setMaxWorkspaceSize(size_t bytes) noexcept { ownConfig.setMaxWorkspaceSize(bytes); }
   void setFp16Mode(bool on) noexcept { setMode(BuilderFlag::kFP16, on); }
   void setInt8Mode(bool on) noexcept { setMode(BuilderFlag::kINT8, on); }
@@ -196,6 +212,7 @@ class TENSORRTAPI IBuilder : public camshaft::trt::Reporter {
   /// Zero until it is set. The builder's networks share it.
   std::shared_ptr<int32_t> mMaxBatch = std::make_shared<int32_t>(0);
   std::vector<std::shared_ptr<IOptimizationProfile>> mProfiles;
+  IGpuAllocator* mAllocator = nullptr;
 };
 
 inline IBuilder* createInferBuilder(ILogger& logger) noexcept { return new IBuilder(logger); }

@@ -14,12 +14,13 @@ class ILogger {
   virtual void log(Severity severity, AsciiChar const* message) = 0;
 };
 
-class IErrorRecorder {
+class IErrorRecorder : public IVersionedInterface {
  public:
   using ErrorDesc = char const*;
   using RefCount = int32_t;
+  static constexpr size_t kMAX_DESC_LENGTH = 127;
 
-  virtual ~IErrorRecorder() = default;
+  CAMSHAFT_TRT_INTERFACE("IErrorRecorder")
   virtual int32_t getNbErrors() const noexcept = 0;
   virtual ErrorCode getErrorCode(int32_t index) const noexcept = 0;
   virtual ErrorDesc getErrorDesc(int32_t index) const noexcept = 0;
@@ -36,52 +37,60 @@ class IProfiler {
   virtual void reportLayerTime(char const* layer, float milliseconds) noexcept = 0;
 };
 
-class IProgressMonitor {
+class IProgressMonitor : public IVersionedInterface {
  public:
-  virtual ~IProgressMonitor() = default;
+  CAMSHAFT_TRT_INTERFACE("IProgressMonitor")
   virtual void phaseStart(char const* phase, char const* parent, int32_t nbSteps) noexcept = 0;
   /// False cancels the build.
   virtual bool stepComplete(char const* phase, int32_t step) noexcept = 0;
   virtual void phaseFinish(char const* phase) noexcept = 0;
 };
 
-class IOutputAllocator {
+class IOutputAllocator : public IVersionedInterface {
  public:
-  virtual ~IOutputAllocator() = default;
+  CAMSHAFT_TRT_INTERFACE("IOutputAllocator")
   virtual void* reallocateOutput(char const*, void*, uint64_t, uint64_t) noexcept { return nullptr; }
   virtual void* reallocateOutputAsync(char const* name, void* current, uint64_t size, uint64_t alignment,
-                                      cudaStream_t) noexcept {
+                                      cudaStream_t) {
     return reallocateOutput(name, current, size, alignment);
   }
   virtual void notifyShape(char const* name, Dims const& dims) noexcept = 0;
 };
 
-class IStreamReader {
+class IDebugListener : public IVersionedInterface {
  public:
-  virtual ~IStreamReader() = default;
+  CAMSHAFT_TRT_INTERFACE("IDebugListener")
+  /// The data is dense, and valid until this returns. False fails the run.
+  virtual bool processDebugTensor(void const* data, TensorLocation location, DataType type, Dims const& shape,
+                                  char const* name, cudaStream_t stream) = 0;
+};
+
+class IStreamReader : public IVersionedInterface {
+ public:
+  CAMSHAFT_TRT_INTERFACE("IStreamReader")
   /// The number of bytes read, which is zero at the end.
   virtual int64_t read(void* target, int64_t bytes) = 0;
 };
 
-class IStreamReaderV2 {
+class IStreamReaderV2 : public IVersionedInterface {
  public:
-  virtual ~IStreamReaderV2() = default;
+  CAMSHAFT_TRT_INTERFACE("IStreamReaderV2")
   /// `target` is always host memory.
   virtual int64_t read(void* target, int64_t bytes, cudaStream_t stream) noexcept = 0;
   virtual bool seek(int64_t offset, SeekPosition from) noexcept = 0;
 };
 
-class IStreamWriter {
+class IStreamWriter : public IVersionedInterface {
  public:
-  virtual ~IStreamWriter() = default;
+  CAMSHAFT_TRT_INTERFACE("IStreamWriter")
   /// The number of bytes written.
   virtual int64_t write(void const* data, int64_t bytes) = 0;
 };
 
-/// It may be set, but is never called.
-class IGpuAllocator {
+/// Gives contexts their activation memory, and plugins what they ask for.
+class IGpuAllocator : public IVersionedInterface {
  public:
-  virtual ~IGpuAllocator() = default;
+  CAMSHAFT_TRT_INTERFACE("IGpuAllocator")
   virtual void* allocate(uint64_t, uint64_t, AllocatorFlags) noexcept { return nullptr; }
   virtual void* reallocate(void*, uint64_t, uint64_t) noexcept { return nullptr; }
   virtual bool deallocate(void*) noexcept { return false; }
@@ -93,9 +102,9 @@ class IGpuAllocator {
 };
 class IGpuAsyncAllocator : public IGpuAllocator {};
 
-class IInt8Calibrator {
+class IInt8Calibrator : public IVersionedInterface {
  public:
-  virtual ~IInt8Calibrator() = default;
+  CAMSHAFT_TRT_INTERFACE("IInt8Calibrator")
   virtual int32_t getBatchSize() const noexcept = 0;
   virtual bool getBatch(void* bindings[], char const* names[], int32_t nbBindings) noexcept = 0;
   virtual void const* readCalibrationCache(size_t& length) noexcept = 0;
@@ -137,6 +146,8 @@ class TENSORRTAPI Reporter {
   void report(nvinfer1::ILogger::Severity severity, std::string const& message) const noexcept;
   /// Logs that a setting has no effect, and returns true.
   bool ignore(char const* setting) const noexcept;
+  /// Reports an error that names a call that cannot work, and returns false.
+  bool refuse(char const* call) const noexcept;
 
  private:
   nvinfer1::ILogger* mLogger;

@@ -34,6 +34,7 @@ struct TensorRecord {
   nvinfer1::DataType former_type{};
   /// The build checks these two, since it can grant neither.
   bool asks_for_host = false, asks_for_broadcast = false;
+  bool is_debug = false, is_shape_output = false;
   bool has_range = false;
   float range_min = 0, range_max = 0;
 };
@@ -109,7 +110,7 @@ class TENSORRTAPI ILayer {
   int32_t getNbOutputs() const noexcept { return static_cast<int32_t>(record.outputs.size()); }
   ITensor* getInput(int32_t i) const noexcept { return i >= 0 && i < getNbInputs() ? record.inputs[i] : nullptr; }
   ITensor* getOutput(int32_t i) const noexcept { return i >= 0 && i < getNbOutputs() ? record.outputs[i] : nullptr; }
-  void setInput(int32_t index, ITensor& tensor) noexcept;
+  void setInput(int32_t index, ITensor& tensor) noexcept { setOptionalInput(index, &tensor); }
 
   DataType getPrecision() const noexcept { return record.precision.type; }
   void setPrecision(DataType type) noexcept { record.precision = {true, type}; }
@@ -127,6 +128,8 @@ class TENSORRTAPI ILayer {
  protected:
   static Dims noDims() noexcept { return Dims{-1, {}}; }
   void edited() noexcept;
+  /// Null drops it.
+  bool setOptionalInput(int32_t index, ITensor* tensor) noexcept;
   /// Drops the optional input that a static value replaces, and returns the value.
   template <class Value>
   Value replacingInput(size_t index, Value const& value) noexcept {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cmath>
+#include <map>
+#include <tuple>
 
 #include "camshaft_trt/layer.h"
 
@@ -94,11 +96,12 @@
   F(STORED, int32_t, GatherAxis, axis, ) \
   F(STORED, GatherMode, Mode, mode, ) \
   F(STORED, int32_t, NbElementWiseDims, num_elementwise_dims, )
+#define CAMSHAFT_TRT_INDICES(F) F(STORED_OK, DataType, IndicesType, indices_type, DataType::kINT32)
 #define CAMSHAFT_TRT_TOPK(F) \
   F(STORED, TopKOperation, Operation, op, ) \
   F(OVERRIDABLE, int32_t, K, k, 1, -1, ) \
   F(STORED, uint32_t, ReduceAxes, axes, ) \
-  F(STORED, DataType, IndicesType, indices_type, DataType::kINT32)
+  CAMSHAFT_TRT_INDICES(F)
 #define CAMSHAFT_TRT_PADDING(F) \
   F(STORED, Dims, PrePaddingNd, pre_padding_nd, ) \
   F(STORED, Dims, PostPaddingNd, post_padding_nd, ) \
@@ -111,6 +114,7 @@
   F(STORED, DataType, ComputePrecision, compute_precision, )
 #define CAMSHAFT_TRT_QUANTIZE(F) \
   F(STORED, int32_t, Axis, axis, -1) \
+  F(STORED_OK, Dims, BlockShape, block_shape, ) \
   F(STORED, DataType, ToType, to_type, )
 #define CAMSHAFT_TRT_DYNAMIC_QUANTIZE(F) \
   F(STORED, int32_t, BlockSize, block_size, ) \
@@ -130,17 +134,18 @@
   F(STORED, float, Beta, beta, ) \
   F(STORED, float, K, k, )
 #define CAMSHAFT_TRT_EINSUM(F) \
-  F(DERIVED, Text, Equation, equation, mText.c_str(), mText = value != nullptr ? value : "")
+  F(DERIVED_OK, Text, Equation, equation, mText.c_str(), mText = value != nullptr ? value : "")
 #define CAMSHAFT_TRT_GRID_SAMPLE(F) \
   F(STORED, InterpolationMode, InterpolationMode, interpolation_mode, InterpolationMode::kLINEAR) \
   F(STORED, bool, AlignCorners, align_corners, ) \
-  F(STORED, SampleMode, SampleMode, sample_mode, SampleMode::kFILL)
+  F(STORED_OK, SampleMode, SampleMode, sample_mode, SampleMode::kFILL)
 #define CAMSHAFT_TRT_NMS(F) \
   F(STORED, BoundingBoxFormat, BoundingBoxFormat, bounding_box_format, ) \
-  F(STORED, int32_t, TopKBoxLimit, topk_box_limit, 5000)
+  F(STORED, int32_t, TopKBoxLimit, topk_box_limit, 5000) \
+  CAMSHAFT_TRT_INDICES(F)
 #define CAMSHAFT_TRT_ONE_HOT(F) F(STORED, int32_t, Axis, axis, )
 #define CAMSHAFT_TRT_CUMULATIVE(F) \
-  F(STORED, CumulativeOperation, Operation, op, ) \
+  F(STORED_OK, CumulativeOperation, Operation, op, ) \
   F(STORED, bool, Exclusive, exclusive, ) \
   F(STORED, bool, Reverse, reverse, )
 #define CAMSHAFT_TRT_REVERSE_SEQUENCE(F) \
@@ -155,6 +160,37 @@
   F(STORED, int32_t, Axis, axis, )
 #define CAMSHAFT_TRT_ASSERTION(F) \
   F(DERIVED, Text, Message, message, mText.c_str(), mText = value != nullptr ? value : "")
+#define CAMSHAFT_TRT_RNN(F) \
+  F(STORED, RNNOperation, Operation, op, ) \
+  F(STORED, RNNInputMode, InputMode, input_mode, ) \
+  F(STORED, RNNDirection, Direction, direction, ) \
+  F(STORED, int32_t, LayerCount, num_layers, ) \
+  F(STORED, int32_t, HiddenSize, hidden_size, ) \
+  F(STORED, int32_t, MaxSeqLength, max_seq_length, ) \
+  F(INPUT, ITensor*, HiddenState, hidden_state, 1) \
+  F(INPUT, ITensor*, CellState, cell_state, 2) \
+  F(INPUT, ITensor*, SequenceLengths, seq_lengths, 3)
+#define CAMSHAFT_TRT_ATTENTION(F) \
+  F(STORED_OK, AttentionNormalizationOp, NormalizationOperation, norm_op, ) \
+  F(STORED_OK, CausalMaskKind, CausalKind, causal_kind, ) \
+  F(DERIVED_OK, bool, Causal, causal, mCausalKind != CausalMaskKind::kNONE, \
+    mCausalKind = value ? CausalMaskKind::kUPPER_LEFT : CausalMaskKind::kNONE) \
+  F(STORED_OK, bool, Decomposable, decomposable, ) \
+  F(STORED_OK, DataType, NormalizationQuantizeToType, normalization_quantize_to_type, ) \
+  F(STORED_OK, int32_t, NbRanks, num_ranks, 1) \
+  F(STORED_OK, AttentionIOForm, QueryForm, query_form, ) \
+  F(STORED_OK, AttentionIOForm, KeyValueForm, key_value_form, ) \
+  F(INPUT, ITensor*, Mask, mask, 3) \
+  F(INPUT, ITensor*, NormalizationQuantizeScale, normalization_quantize_scale, 4) \
+  F(INPUT, ITensor*, QueryLengths, query_lengths, 5) \
+  F(INPUT, ITensor*, KeyValueLengths, key_value_lengths, 6)
+#define CAMSHAFT_TRT_ROTARY_EMBEDDING(F) \
+  F(STORED, bool, Interleaved, interleaved, ) \
+  F(STORED_OK, int32_t, RotaryEmbeddingDim, rotary_embedding_dim, )
+#define CAMSHAFT_TRT_KV_CACHE_UPDATE(F) \
+  F(STORED_OK, KVCacheMode, CacheMode, cache_mode, ) \
+  F(STORED_OK, AttentionIOForm, UpdateForm, update_form, ) \
+  F(INPUT, ITensor*, UpdateLengths, update_lengths, 3)
 
 // L(Name, LayerType, base class, fields) is the class INameLayer. These have nothing but their fields.
 #define CAMSHAFT_TRT_PLAIN_LAYERS(L) \
@@ -177,18 +213,16 @@
   L(Padding, kPADDING, ILayer, CAMSHAFT_TRT_PADDING) \
   L(Select, kSELECT, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(ParametricReLU, kPARAMETRIC_RELU, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
-  L(Normalization, kNORMALIZATION, ILayer, CAMSHAFT_TRT_NORMALIZATION) \
   L(Quantize, kQUANTIZE, QuantizingLayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(Dequantize, kDEQUANTIZE, QuantizingLayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(DynamicQuantize, kDYNAMIC_QUANTIZE, QuantizingLayer, CAMSHAFT_TRT_DYNAMIC_QUANTIZE) \
   L(Scatter, kSCATTER, ILayer, CAMSHAFT_TRT_SCATTER) \
-  L(Fill, kFILL, ILayer, CAMSHAFT_TRT_FILL) \
   L(LRN, kLRN, ILayer, CAMSHAFT_TRT_LRN) \
   L(GridSample, kGRID_SAMPLE, ILayer, CAMSHAFT_TRT_GRID_SAMPLE) \
   L(Squeeze, kSQUEEZE, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(Unsqueeze, kUNSQUEEZE, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(NMS, kNMS, ILayer, CAMSHAFT_TRT_NMS) \
-  L(NonZero, kNON_ZERO, ILayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(NonZero, kNON_ZERO, ILayer, CAMSHAFT_TRT_INDICES) \
   L(OneHot, kONE_HOT, ILayer, CAMSHAFT_TRT_ONE_HOT) \
   L(Cumulative, kCUMULATIVE, ILayer, CAMSHAFT_TRT_CUMULATIVE) \
   L(ReverseSequence, kREVERSE_SEQUENCE, ILayer, CAMSHAFT_TRT_REVERSE_SEQUENCE) \
@@ -199,6 +233,8 @@
   L(Condition, kCONDITION, BoundaryLayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(IfConditionalInput, kCONDITIONAL_INPUT, BoundaryLayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(IfConditionalOutput, kCONDITIONAL_OUTPUT, BoundaryLayer, CAMSHAFT_TRT_NO_FIELDS) \
+  L(RotaryEmbedding, kROTARY_EMBEDDING, ILayer, CAMSHAFT_TRT_ROTARY_EMBEDDING) \
+  L(KVCacheUpdate, kKVCACHE_UPDATE, ILayer, CAMSHAFT_TRT_KV_CACHE_UPDATE) \
   L(RaggedSoftMax, kRAGGED_SOFTMAX, ILayer, CAMSHAFT_TRT_NO_FIELDS)
 
 #define CAMSHAFT_TRT_LAYERS(L) \
@@ -211,6 +247,10 @@
   L(Resize, kRESIZE, ILayer, CAMSHAFT_TRT_RESIZE) \
   L(Einsum, kEINSUM, ILayer, CAMSHAFT_TRT_EINSUM) \
   L(Assertion, kASSERTION, ILayer, CAMSHAFT_TRT_ASSERTION) \
+  L(Fill, kFILL, ILayer, CAMSHAFT_TRT_FILL) \
+  L(Normalization, kNORMALIZATION, ILayer, CAMSHAFT_TRT_NORMALIZATION) \
+  L(RNNv2, kRNN_V2, ILayer, CAMSHAFT_TRT_RNN) \
+  L(AttentionOutput, kATTENTION_OUTPUT, ILayer, CAMSHAFT_TRT_ATTENTION) \
   L(PluginV2, kPLUGIN_V2, PluginLayer, CAMSHAFT_TRT_NO_FIELDS) \
   L(PluginV3, kPLUGIN_V3, PluginLayer, CAMSHAFT_TRT_NO_FIELDS)
 // clang-format on
@@ -341,6 +381,75 @@ class TENSORRTAPI IAssertionLayer : public ILayer {
   std::string mText;
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_ASSERTION)
 };
+
+class TENSORRTAPI IFillLayer : public ILayer {
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_FILL)
+  /// It is an error if a double cannot hold the value.
+  void setAlphaInt64(int64_t value) noexcept { setAlpha(exactly(value)); }
+  void setBetaInt64(int64_t value) noexcept { setBeta(exactly(value)); }
+  int64_t getAlphaInt64() const noexcept { return static_cast<int64_t>(getAlpha()); }
+  int64_t getBetaInt64() const noexcept { return static_cast<int64_t>(getBeta()); }
+  bool isAlphaBetaInt64() const noexcept { return mIsInt64; }
+
+ private:
+  double exactly(int64_t value) noexcept;
+  bool mIsInt64 = false;
+};
+
+class TENSORRTAPI INormalizationLayer : public ILayer {
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_NORMALIZATION)
+  bool isV2() const noexcept { return wasAddedAsV2; }
+  bool wasAddedAsV2 = false;
+};
+
+/// Its outputs are the last layer's at each step, the final hidden states and, for an LSTM, the final cell states.
+class TENSORRTAPI IRNNv2Layer : public ILayer {
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_RNN)
+  int32_t getDataLength() const noexcept;
+  /// With two directions, `layer` counts each layer's forward half and then its backward one.
+  void setWeightsForGate(int32_t layer, RNNGateType gate, bool isW, Weights weights) noexcept {
+    store(mWeights, Gate(layer, gate, isW), weights);
+  }
+  void setBiasForGate(int32_t layer, RNNGateType gate, bool isW, Weights bias) noexcept {
+    store(mBiases, Gate(layer, gate, isW), bias);
+  }
+  Weights getWeightsForGate(int32_t layer, RNNGateType gate, bool isW) const noexcept {
+    return find(mWeights, Gate(layer, gate, isW));
+  }
+  Weights getBiasForGate(int32_t layer, RNNGateType gate, bool isW) const noexcept {
+    return find(mBiases, Gate(layer, gate, isW));
+  }
+
+ private:
+  using Gate = std::tuple<int32_t, RNNGateType, bool>;
+  using Table = std::map<Gate, Weights>;
+  void store(Table& table, Gate const& gate, Weights weights) noexcept {
+    table[gate] = weights;
+    edited();
+  }
+  static Weights find(Table const& table, Gate const& gate) noexcept {
+    return table.count(gate) > 0 ? table.at(gate) : Weights{};
+  }
+  Table mWeights, mBiases;
+};
+
+/// One layer stands for the attention and for its boundaries. The scores are not scaled.
+class TENSORRTAPI IAttentionOutputLayer : public ILayer {
+  CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_ATTENTION)
+  IAttentionOutputLayer* getAttention() noexcept { return this; }
+  bool setInput(int32_t index, ITensor& tensor) noexcept { return setOptionalInput(index, &tensor); }
+  bool setName(char const* name) noexcept {
+    ILayer::setName(name);
+    return true;
+  }
+  bool setMetadata(char const* text) noexcept {
+    ILayer::setMetadata(text);
+    return true;
+  }
+};
+using IAttention = IAttentionOutputLayer;
+using IAttentionBoundaryLayer = IAttentionOutputLayer;
+using IAttentionInputLayer = IAttentionOutputLayer;
 
 class TENSORRTAPI ILoop : public ControlFlow {
  public:

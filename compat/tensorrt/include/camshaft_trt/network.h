@@ -1,16 +1,20 @@
 #pragma once
 
+#include "camshaft_trt/absent_layers.h"
 #include "camshaft_trt/callbacks.h"
 #include "camshaft_trt/layers.h"
 
 namespace nvinfer1 {
 
+class IBuilder;
+
 class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
  public:
-  INetworkDefinition(Reporter const& reporter, NetworkDefinitionCreationFlags flags);
+  INetworkDefinition(IBuilder& builder, NetworkDefinitionCreationFlags flags);
   ~INetworkDefinition();
   void destroy() noexcept { delete this; }
 
+  IBuilder& getBuilder() const noexcept { return mBuilder; }
   char const* getName() const noexcept { return mName.c_str(); }
   void setName(char const* name) noexcept { mName = name != nullptr ? name : ""; }
   NetworkDefinitionCreationFlags getFlags() const noexcept { return mFlags; }
@@ -21,6 +25,17 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
   ITensor* addInput(char const* name, DataType type, Dims const& dims) noexcept;
   void markOutput(ITensor& tensor) noexcept;
   void unmarkOutput(ITensor& tensor) noexcept;
+  /// Makes an output on the host of a small tensor of integers, none negative, that follows from the inputs' shapes.
+  bool markOutputForShapes(ITensor& tensor) noexcept;
+  bool unmarkOutputForShapes(ITensor& tensor) noexcept;
+  /// Only an input that no layer reads can be removed.
+  void removeTensor(ITensor& tensor) noexcept;
+  /// A debug tensor is stored, so the layers round it are not fused across it.
+  bool markDebug(ITensor& tensor) noexcept;
+  bool unmarkDebug(ITensor& tensor) noexcept;
+  bool isDebugTensor(ITensor const& tensor) const noexcept { return tensor.record.is_debug; }
+  bool markUnfusedTensorsAsDebugTensors() noexcept { return refuse("markUnfusedTensorsAsDebugTensors"); }
+  bool unmarkUnfusedTensorsAsDebugTensors() noexcept { return true; }
   int32_t getNbInputs() const noexcept;
   int32_t getNbOutputs() const noexcept;
   int32_t getNbLayers() const noexcept;
@@ -39,6 +54,8 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
   // clang-format off
   IActivationLayer* addActivation(ITensor& x, ActivationType type) noexcept;
   IAssertionLayer* addAssertion(ITensor& condition, char const* message) noexcept;
+  IAttention* addAttentionV2(ITensor& query, ITensor& key, ITensor& value, AttentionNormalizationOp op,
+                             CausalMaskKind causal) noexcept;
   ILoop* addLoop() noexcept;
   IIfConditional* addIfConditional() noexcept;
   ICastLayer* addCast(ITensor& x, DataType to) noexcept;
@@ -54,6 +71,7 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
   /// Its outputs are the quantised tensor and a scale for each block. Input 1 may give a scale for those scales.
   IDynamicQuantizeLayer* addDynamicQuantize(ITensor& x, int32_t axis, int32_t blockSize, DataType to,
                                             DataType scaleType) noexcept;
+  IDynamicQuantizeLayer* addDynamicQuantizeV2(ITensor& x, Dims const& block, DataType to, DataType scaleType) noexcept;
   IEinsumLayer* addEinsum(ITensor* const* inputs, int32_t count, char const* equation) noexcept;
   IElementWiseLayer* addElementWise(ITensor& a, ITensor& b, ElementWiseOperation op) noexcept;
   IFillLayer* addFill(Dims const& dims, FillOperation op, DataType to = DataType::kFLOAT) noexcept;
@@ -62,10 +80,12 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
   IGatherLayer* addGatherV2(ITensor& data, ITensor& indices, GatherMode mode) noexcept;
   IGridSampleLayer* addGridSample(ITensor& x, ITensor& grid) noexcept;
   IIdentityLayer* addIdentity(ITensor& x) noexcept;
+  IKVCacheUpdateLayer* addKVCacheUpdate(ITensor& cache, ITensor& update, ITensor& positions, KVCacheMode mode) noexcept;
   ILRNLayer* addLRN(ITensor& x, int64_t window, float alpha, float beta, float k) noexcept;
   IMatrixMultiplyLayer* addMatrixMultiply(ITensor& a, MatrixOperation op0, ITensor& b, MatrixOperation op1) noexcept;
-  INMSLayer* addNMS(ITensor& boxes, ITensor& scores, ITensor& mostPerClass) noexcept;
-  INonZeroLayer* addNonZero(ITensor& x) noexcept;
+  INMSLayer* addNMS(ITensor& boxes, ITensor& scores, ITensor& mostPerClass,
+                    DataType indicesType = DataType::kINT32) noexcept;
+  INonZeroLayer* addNonZero(ITensor& x, DataType indicesType = DataType::kINT32) noexcept;
   INormalizationLayer* addNormalization(ITensor& x, ITensor& scale, ITensor& bias, uint32_t axes) noexcept;
   IOneHotLayer* addOneHot(ITensor& indices, ITensor& values, ITensor& depth, int32_t axis) noexcept;
   IPaddingLayer* addPaddingNd(ITensor& x, Dims const& before, Dims const& after) noexcept;
@@ -81,6 +101,10 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
   IReduceLayer* addReduce(ITensor& x, ReduceOperation op, uint32_t axes, bool keepDimensions) noexcept;
   IResizeLayer* addResize(ITensor& x) noexcept;
   IReverseSequenceLayer* addReverseSequence(ITensor& x, ITensor& lengths) noexcept;
+  IRNNv2Layer* addRNNv2(ITensor& x, int32_t layers, int32_t hiddenSize, int32_t maxLength, RNNOperation op) noexcept;
+  /// Input 3 may give each token's position in the two tables.
+  IRotaryEmbeddingLayer* addRotaryEmbedding(ITensor& x, ITensor& cosines, ITensor& sines, bool interleaved,
+                                            int32_t rotatedSize) noexcept;
   IScaleLayer* addScale(ITensor& x, ScaleMode mode, Weights shift, Weights scale, Weights power) noexcept;
   IScaleLayer* addScaleNd(ITensor& x, ScaleMode mode, Weights shift, Weights scale, Weights power,
                           int32_t channelAxis) noexcept;
@@ -110,13 +134,29 @@ class TENSORRTAPI INetworkDefinition : public camshaft::trt::Reporter {
   IPaddingLayer* addPadding(ITensor& x, DimsHW before, DimsHW after) noexcept { return addPaddingNd(x, before, after); }
   /// The scale's shape tells whether it is by group or by channel, so the two calls are one.
   INormalizationLayer* addNormalizationV2(ITensor& x, ITensor& scale, ITensor& bias, uint32_t axes) noexcept {
-    return addNormalization(x, scale, bias, axes);
+    INormalizationLayer* layer = addNormalization(x, scale, bias, axes);
+    if (layer != nullptr) layer->wasAddedAsV2 = true;
+    return layer;
+  }
+  IAttention* addAttention(ITensor& query, ITensor& key, ITensor& value, AttentionNormalizationOp op,
+                           bool causal) noexcept {
+    return addAttentionV2(query, key, value, op, causal ? CausalMaskKind::kUPPER_LEFT : CausalMaskKind::kNONE);
+  }
+  IMoELayer* addMoE(ITensor&, ITensor&, ITensor&) noexcept {
+    refuse("addMoE");
+    return nullptr;
+  }
+  IDistCollectiveLayer* addDistCollective(ITensor&, CollectiveOperation, ReduceOperation, int64_t, int64_t*,
+                                          int64_t) noexcept {
+    refuse("addDistCollective");
+    return nullptr;
   }
 
   struct State;
   State& state() const noexcept { return *mState; }
 
  private:
+  IBuilder& mBuilder;
   std::string mName = "Unnamed Network 0";
   NetworkDefinitionCreationFlags mFlags;
   std::unique_ptr<State> mState;

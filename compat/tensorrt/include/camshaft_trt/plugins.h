@@ -120,6 +120,8 @@ class TENSORRTAPI IPluginV2IOExt : public DescribedPluginV2 {
 
 class TENSORRTAPI IPluginV2DynamicExt : public DescribedPluginV2 {
  public:
+  static constexpr int32_t kFORMAT_COMBINATION_LIMIT = 100;
+
   using DescribedPluginV2::configurePlugin;
   IPluginV2DynamicExt* clone() const noexcept override = 0;
   virtual DimsExprs getOutputDimensions(int32_t index, DimsExprs const* in, int32_t nbIn,
@@ -146,20 +148,18 @@ class TENSORRTAPI ITakesShapeInputs {
                                    int32_t nbShapeIn, IExprBuilder& builder) noexcept = 0;
 };
 
-class TENSORRTAPI IPluginCapability {
- public:
-  virtual ~IPluginCapability() = default;
-};
+class TENSORRTAPI IPluginCapability : public IVersionedInterface {};
 
-class TENSORRTAPI IPluginV3 {
+class TENSORRTAPI IPluginV3 : public IVersionedInterface {
  public:
-  virtual ~IPluginV3() = default;
+  CAMSHAFT_TRT_INTERFACE("PLUGIN")
   virtual IPluginCapability* getCapabilityInterface(PluginCapabilityType type) noexcept = 0;
   virtual IPluginV3* clone() noexcept = 0;
 };
 
 class TENSORRTAPI IPluginV3OneCore : public IPluginCapability {
  public:
+  CAMSHAFT_TRT_INTERFACE("PLUGIN_V3ONE_CORE")
   virtual char const* getPluginName() const noexcept = 0;
   virtual char const* getPluginVersion() const noexcept = 0;
   virtual char const* getPluginNamespace() const noexcept = 0;
@@ -167,6 +167,9 @@ class TENSORRTAPI IPluginV3OneCore : public IPluginCapability {
 
 class TENSORRTAPI IPluginV3OneBuild : public IPluginCapability {
  public:
+  static constexpr int32_t kDEFAULT_FORMAT_COMBINATION_LIMIT = 100;
+
+  CAMSHAFT_TRT_INTERFACE("PLUGIN_V3ONE_BUILD")
   virtual int32_t getNbOutputs() const noexcept = 0;
   virtual int32_t getOutputDataTypes(DataType* out, int32_t nbOut, DataType const* in, int32_t nbIn) const noexcept = 0;
   virtual int32_t getOutputShapes(DimsExprs const* in, int32_t nbIn, DimsExprs const* shapeIn, int32_t nbShapeIn,
@@ -182,7 +185,7 @@ class TENSORRTAPI IPluginV3OneBuild : public IPluginCapability {
   virtual int32_t getNbTactics() noexcept { return 0; }
   virtual int32_t getValidTactics(int32_t*, int32_t) noexcept { return 0; }
   virtual char const* getTimingCacheID() noexcept { return nullptr; }
-  virtual int32_t getFormatCombinationLimit() noexcept { return 100; }
+  virtual int32_t getFormatCombinationLimit() noexcept { return kDEFAULT_FORMAT_COMBINATION_LIMIT; }
   virtual char const* getMetadataString() noexcept { return nullptr; }
 };
 
@@ -194,12 +197,23 @@ class TENSORRTAPI IPluginV3OneBuildV2 : public IPluginV3OneBuild {
 
 class IPluginResourceContext {
  public:
-  IGpuAllocator* getGpuAllocator() const noexcept { return nullptr; }
-  IErrorRecorder* getErrorRecorder() const noexcept { return nullptr; }
+  virtual ~IPluginResourceContext() = default;
+  virtual IGpuAllocator* getGpuAllocator() const noexcept = 0;
+  virtual IErrorRecorder* getErrorRecorder() const noexcept = 0;
+};
+
+/// Something that plugins share through the registry.
+class TENSORRTAPI IPluginResource : public IVersionedInterface {
+ public:
+  CAMSHAFT_TRT_INTERFACE("IPluginResource")
+  /// Called on the registry's clone, when its last user lets it go.
+  virtual int32_t release() noexcept = 0;
+  virtual IPluginResource* clone() noexcept = 0;
 };
 
 class TENSORRTAPI IPluginV3OneRuntime : public IPluginCapability {
  public:
+  CAMSHAFT_TRT_INTERFACE("PLUGIN_V3ONE_RUNTIME")
   virtual int32_t setTactic(int32_t) noexcept { return 0; }
   virtual int32_t onShapeChange(PluginTensorDesc const* in, int32_t nbIn, PluginTensorDesc const* out,
                                 int32_t nbOut) noexcept = 0;
@@ -209,15 +223,8 @@ class TENSORRTAPI IPluginV3OneRuntime : public IPluginCapability {
   virtual PluginFieldCollection const* getFieldsToSerialize() noexcept = 0;
 };
 
-struct InterfaceInfo {
-  char const* kind;
-  int32_t major, minor;
-};
-
-class TENSORRTAPI IPluginCreatorInterface {
+class TENSORRTAPI IPluginCreatorInterface : public IVersionedInterface {
  public:
-  virtual ~IPluginCreatorInterface() = default;
-  virtual InterfaceInfo getInterfaceInfo() const noexcept = 0;
   virtual char const* getPluginName() const noexcept = 0;
   virtual char const* getPluginVersion() const noexcept = 0;
   virtual char const* getPluginNamespace() const noexcept = 0;
@@ -226,7 +233,7 @@ class TENSORRTAPI IPluginCreatorInterface {
 
 class TENSORRTAPI IPluginCreator : public IPluginCreatorInterface {
  public:
-  InterfaceInfo getInterfaceInfo() const noexcept override { return {"PLUGIN CREATOR_V1", 1, 0}; }
+  CAMSHAFT_TRT_INTERFACE("PLUGIN CREATOR_V1")
   virtual int32_t getTensorRTVersion() const noexcept { return NV_TENSORRT_VERSION; }
   virtual IPluginV2* createPlugin(char const* name, PluginFieldCollection const* fields) noexcept = 0;
   virtual IPluginV2* deserializePlugin(char const* name, void const* data, size_t length) noexcept = 0;
@@ -235,14 +242,17 @@ class TENSORRTAPI IPluginCreator : public IPluginCreatorInterface {
 
 class TENSORRTAPI IPluginCreatorV3One : public IPluginCreatorInterface {
  public:
-  InterfaceInfo getInterfaceInfo() const noexcept override { return {"PLUGIN CREATOR_V3ONE", 1, 0}; }
+  CAMSHAFT_TRT_INTERFACE("PLUGIN CREATOR_V3ONE")
   virtual IPluginV3* createPlugin(char const* name, PluginFieldCollection const* fields,
                                   TensorRTPhase phase) noexcept = 0;
 };
 
 /// One for the process. It is thread-safe, and works during static initialisation.
-class TENSORRTAPI IPluginRegistry {
+class TENSORRTAPI IPluginRegistry : public camshaft::trt::Reporter {
  public:
+  using PluginLibraryHandle = void*;
+  using Reporter::Reporter;
+
   /// False if the name, version and namespace are taken.
   bool registerCreator(IPluginCreatorInterface& creator, char const* space) noexcept;
   bool deregisterCreator(IPluginCreatorInterface const& creator) noexcept;
@@ -252,7 +262,18 @@ class TENSORRTAPI IPluginRegistry {
   IPluginCreatorInterface* const* getAllCreators(int32_t* count) const noexcept;
   IPluginCreator* const* getPluginCreatorList(int32_t* count) const noexcept;
   /// Loads a library for good, and registers what its `getCreators` or `getPluginCreators` lists, if it has one.
-  void* loadLibrary(char const* path) noexcept;
+  PluginLibraryHandle loadLibrary(char const* path) noexcept;
+  /// Deregisters the creators that loading it registered.
+  void deregisterLibrary(PluginLibraryHandle library) noexcept;
+
+  /// The first call for a key keeps a clone of `resource`. Every call returns that, until each has been released.
+  IPluginResource* acquirePluginResource(char const* key, IPluginResource* resource) noexcept;
+  int32_t releasePluginResource(char const* key) noexcept;
+
+  // The one registry has no parent.
+  IPluginCreatorInterface* const* getAllCreatorsRecursive(int32_t* count) noexcept { return getAllCreators(count); }
+  bool isParentSearchEnabled() const noexcept { return getParentSearchEnabled(); }
+  CAMSHAFT_TRT_IGNORED(bool, ParentSearchEnabled, parent_search_enabled, true)
 };
 
 /// What a library's `setLoggerFinder` is given when it is loaded.
@@ -274,6 +295,14 @@ TENSORRTAPI bool initLibNvInferPlugins(void* logger, char const* space) noexcept
 namespace nvinfer1 {
 
 inline IPluginRegistry* getBuilderPluginRegistry(EngineCapability) noexcept { return getPluginRegistry(); }
+
+namespace safe {
+class IPluginRegistry;
+}
+inline safe::IPluginRegistry* getBuilderSafePluginRegistry(EngineCapability) noexcept {
+  getPluginRegistry()->refuse("getBuilderSafePluginRegistry");
+  return nullptr;
+}
 
 template <class Creator>
 class PluginRegistrar {

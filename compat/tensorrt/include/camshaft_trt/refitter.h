@@ -27,6 +27,15 @@ class TENSORRTAPI IRefitter : public camshaft::trt::Reporter {
   /// The type and count. For an unknown name the count is -1.
   Weights getWeightsPrototype(char const* name) const noexcept;
 
+  /// Where the refitter's copy is.
+  TensorLocation getWeightsLocation(char const*) const noexcept { return TensorLocation::kHOST; }
+
+  // An engine keeps the ranges that it was built with.
+  bool setDynamicRange(char const*, float, float) noexcept { return refuse("IRefitter::setDynamicRange"); }
+  float getDynamicRangeMin(char const*) const noexcept { return refuse("IRefitter::getDynamicRangeMin"); }
+  float getDynamicRangeMax(char const*) const noexcept { return refuse("IRefitter::getDynamicRangeMax"); }
+  int32_t getTensorsWithDynamicRange(int32_t, char const**) const noexcept { return 0; }
+
   /// If it fails, the engine is as it was.
   bool refitCudaEngine() noexcept;
   /// It waits for the result.

@@ -27,13 +27,24 @@ class IPluginFactory;
 
 /// The flags are kept, and the plan is always whole.
 class ISerializationConfig {
-  CAMSHAFT_TRT_FLAGS(SerializationFlag, Flag, 0)
+  CAMSHAFT_TRT_FLAGS(bool, SerializationFlag, Flag, 0)
+};
+
+class IRuntimeConfig {
+ public:
+  void setExecutionContextAllocationStrategy(ExecutionContextAllocationStrategy strategy) noexcept {
+    mStrategy = strategy;
+  }
+  ExecutionContextAllocationStrategy getExecutionContextAllocationStrategy() const noexcept { return mStrategy; }
+
+ private:
+  ExecutionContextAllocationStrategy mStrategy{};
 };
 
 class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
  public:
-  ICudaEngine(Reporter const& reporter, std::shared_ptr<camshaft::trt::Plan const> plan)
-      : Reporter(reporter), mPlan(std::move(plan)) {}
+  ICudaEngine(Reporter const& reporter, std::shared_ptr<camshaft::trt::Plan const> plan, IGpuAllocator* allocator)
+      : Reporter(reporter), mPlan(std::move(plan)), mAllocator(allocator) {}
   void destroy() noexcept { delete this; }
 
   IHostMemory* serialize() const noexcept;
@@ -45,6 +56,11 @@ class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
   /// Whatever the strategy, a context allocates the activation memory that `setDeviceMemory` has not given it.
   IExecutionContext* createExecutionContext(
       ExecutionContextAllocationStrategy strategy = ExecutionContextAllocationStrategy::kSTATIC) noexcept;
+  IRuntimeConfig* createRuntimeConfig() noexcept { return new IRuntimeConfig(); }
+  IExecutionContext* createExecutionContext(IRuntimeConfig* config) noexcept {
+    return config != nullptr ? createExecutionContext(config->getExecutionContextAllocationStrategy())
+                             : createExecutionContext();
+  }
   IExecutionContext* createExecutionContextWithoutDeviceMemory() noexcept {
     return createExecutionContext(ExecutionContextAllocationStrategy::kUSER_MANAGED);
   }
@@ -61,7 +77,21 @@ class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
   HardwareCompatibilityLevel getHardwareCompatibilityLevel() const noexcept { return {}; }
   TacticSources getTacticSources() const noexcept { return 0; }
   int32_t getNbAuxStreams() const noexcept { return 0; }
+  int64_t getEngineStat(EngineStat stat) const noexcept;
+  bool isDebugTensor(char const* name) const noexcept;
+  /// The cache that an output of a KV-cache update is a new version of, else null. They may be bound to one address.
+  char const* getAliasedInputTensor(char const* output) const noexcept;
+
+  // No weights can be streamed.
   int64_t getStreamableWeightsSize() const noexcept { return 0; }
+  bool setWeightStreamingBudget(int64_t) noexcept { return refuse("setWeightStreamingBudget"); }
+  bool setWeightStreamingBudgetV2(int64_t) noexcept { return refuse("setWeightStreamingBudgetV2"); }
+  int64_t getWeightStreamingBudget() const noexcept { return 0; }
+  int64_t getWeightStreamingBudgetV2() const noexcept { return 0; }
+  int64_t getMinimumWeightStreamingBudget() const noexcept { return 0; }
+  int64_t getWeightStreamingAutomaticBudget() const noexcept { return 0; }
+  int64_t getWeightStreamingScratchMemorySize() const noexcept { return 0; }
+
   /// Whether addresses are host addresses, because the engine runs on the CPU. Camshaft's own.
   bool runsOnHost() const noexcept;
   /// At a profile's optimum shapes.
@@ -116,15 +146,18 @@ class TENSORRTAPI ICudaEngine : public camshaft::trt::Reporter {
   }
 
   camshaft::trt::Plan const& plan() const noexcept { return *mPlan; }
+  /// That of the builder or runtime that made it, or null.
+  IGpuAllocator* allocator() const noexcept { return mAllocator; }
 
  private:
   std::shared_ptr<camshaft::trt::Plan const> mPlan;
+  IGpuAllocator* mAllocator;
 };
 
 /// One caller's addresses, shapes and activation memory. It may outlive its engine.
 class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
  public:
-  explicit IExecutionContext(ICudaEngine const& engine);
+  IExecutionContext(ICudaEngine const& engine, ExecutionContextAllocationStrategy strategy);
   ~IExecutionContext();
   void destroy() noexcept { delete this; }
 
@@ -167,6 +200,20 @@ class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
   bool getEnqueueEmitsProfile() const noexcept { return mEmitsProfile; }
   bool reportToProfiler() const noexcept;
 
+  /// With a listener, a run waits for its debug tensors, and shows it those whose state is on, as all are at first.
+  bool setDebugListener(IDebugListener* listener) noexcept {
+    mListener = listener;
+    return true;
+  }
+  IDebugListener* getDebugListener() noexcept { return mListener; }
+  bool setTensorDebugState(char const* name, bool isOn) noexcept;
+  bool getDebugState(char const* name) const noexcept;
+  bool setAllTensorsDebugState(bool isOn) noexcept;
+  bool setUnfusedTensorsDebugState(bool isOn) noexcept { return !isOn || refuse("setUnfusedTensorsDebugState"); }
+  bool getUnfusedTensorsDebugState() const noexcept { return false; }
+  bool setCommunicator(void*) noexcept { return refuse("setCommunicator"); }
+  IRuntimeConfig* getRuntimeConfig() const noexcept { return &mRuntimeConfig; }
+
   /// Each run records it once all its work is queued.
   bool setInputConsumedEvent(cudaEvent_t event) noexcept {
     mConsumed = event;
@@ -198,15 +245,17 @@ class TENSORRTAPI IExecutionContext : public camshaft::trt::Reporter {
   ICudaEngine mEngine;
   std::unique_ptr<State> mState;
   std::string mName;
+  mutable IRuntimeConfig mRuntimeConfig;
   IProfiler* mProfiler = nullptr;
+  IDebugListener* mListener = nullptr;
   cudaEvent_t mConsumed = nullptr;
   bool mEmitsProfile = true;
 };
 
 /// Each text is valid until the next call.
-class TENSORRTAPI IEngineInspector {
+class TENSORRTAPI IEngineInspector : public camshaft::trt::Reporter {
  public:
-  explicit IEngineInspector(ICudaEngine const& engine) : mEngine(engine) {}
+  explicit IEngineInspector(ICudaEngine const& engine) : Reporter(engine), mEngine(engine) {}
 
   /// The context chooses the profile that is described.
   bool setExecutionContext(IExecutionContext const* context) noexcept {
@@ -233,8 +282,15 @@ class TENSORRTAPI IRuntime : public camshaft::trt::Reporter {
   ICudaEngine* deserializeCudaEngine(IStreamReaderV2& reader) noexcept;
   IPluginRegistry& getPluginRegistry() noexcept { return *::getPluginRegistry(); }
   void setTemporaryDirectory(char const*) noexcept { ignore("temporary_directory"); }
+  char const* getTemporaryDirectory() const noexcept { return nullptr; }
+  IRuntime* loadRuntime(char const*) noexcept {
+    refuse("loadRuntime");
+    return nullptr;
+  }
   CAMSHAFT_TRT_FIELDS(CAMSHAFT_TRT_IGNORED_BY_RUNTIME)
-  CAMSHAFT_TRT_IGNORED(IGpuAllocator*, GpuAllocator, gpu_allocator, )
+  /// The contexts of its engines take their activation memory from it.
+  void setGpuAllocator(IGpuAllocator* allocator) noexcept { mAllocator = allocator; }
+  IGpuAllocator* getGpuAllocator() const noexcept { return mAllocator; }
   int32_t getNbDLACores() const noexcept { return 0; }
   int32_t getDLACore() const noexcept { return -1; }
   void setDLACore(int32_t core) noexcept;
@@ -244,6 +300,7 @@ class TENSORRTAPI IRuntime : public camshaft::trt::Reporter {
 
  private:
   bool mHostCodeAllowed = false;
+  IGpuAllocator* mAllocator = nullptr;
 };
 
 inline IRuntime* createInferRuntime(ILogger& logger) noexcept { return new IRuntime(logger); }

@@ -77,14 +77,24 @@ class IAlgorithm {
   std::vector<IAlgorithmIOInfo> mTensors;
 };
 
-class IAlgorithmSelector {
+class IAlgorithmSelector : public IVersionedInterface {
  public:
-  virtual ~IAlgorithmSelector() = default;
+  CAMSHAFT_TRT_INTERFACE("IAlgorithmSelector")
   /// Writes the positions of the choices that may be used, and returns their number. None means any.
   virtual int32_t selectAlgorithms(IAlgorithmContext const& context, IAlgorithm const* const* choices,
                                    int32_t nbChoices, int32_t* selection) noexcept = 0;
   virtual void reportAlgorithms(IAlgorithmContext const* const* contexts, IAlgorithm const* const* choices,
                                 int32_t count) noexcept = 0;
+};
+
+struct TimingCacheKey {
+  uint8_t data[16];
+};
+
+struct TimingCacheValue {
+  uint64_t tacticHash;
+  float timingMSec;
+  static constexpr uint64_t kINVALID_TACTIC_HASH = UINT64_MAX;
 };
 
 /// Its entries name their device, so caches from different devices never clash.
@@ -95,6 +105,12 @@ class TENSORRTAPI ITimingCache {
   IHostMemory* serialize() const noexcept;
   bool combine(ITimingCache const& other, bool ignoreMismatch) noexcept;
   bool reset() noexcept;
+
+  /// The entries that builds with kEDITABLE_TIMING_CACHE have made. It writes at most `capacity`, and counts all.
+  int64_t queryKeys(TimingCacheKey* keys, int64_t capacity) const noexcept;
+  TimingCacheValue query(TimingCacheKey const& key) const noexcept;
+  /// False unless the key is there, and the tactic is one that the verbose log listed for it.
+  bool update(TimingCacheKey const& key, TimingCacheValue const& value) noexcept;
 
   std::shared_ptr<camshaft::TimingCache> entries;
 };

@@ -33,13 +33,30 @@ struct cublasContext;
   CAMSHAFT_TRT_DERIVED(Type, Name, python, m##Name, m##Name = value)
 
 /// A field that is a view of others. `write` sees the new `value`.
-#define CAMSHAFT_TRT_DERIVED(Type, Name, python, read, write) \
- public:                                                      \
-  Type get##Name() const noexcept { return read; }            \
-  void set##Name(Type const& value) noexcept {                \
-    write;                                                    \
-    edited();                                                 \
+#define CAMSHAFT_TRT_DERIVED(Type, Name, python, read, write) CAMSHAFT_TRT_ACCESSORS(void, Type, Name, read, write)
+
+/// The same two, where TensorRT's setter says whether it took the value. It always does, and the build checks it.
+#define CAMSHAFT_TRT_STORED_OK(Type, Name, python, ...) \
+ protected:                                             \
+  Type m##Name{__VA_ARGS__};                            \
+  CAMSHAFT_TRT_DERIVED_OK(Type, Name, python, m##Name, m##Name = value)
+#define CAMSHAFT_TRT_DERIVED_OK(Type, Name, python, read, write) CAMSHAFT_TRT_ACCESSORS(bool, Type, Name, read, write)
+
+#define CAMSHAFT_TRT_ACCESSORS(Result, Type, Name, read, write) \
+ public:                                                        \
+  Type get##Name() const noexcept { return read; }              \
+  Result set##Name(Type const& value) noexcept {                \
+    write;                                                      \
+    edited();                                                   \
+    return static_cast<Result>(true);                           \
   }
+
+/// A layer's optional input, under a name of its own.
+#define CAMSHAFT_TRT_INPUT(Type, Name, python, input)                                  \
+ public:                                                                               \
+  ITensor* get##Name() const noexcept { return getInput(input); }                      \
+  bool set##Name(ITensor* tensor) noexcept { return setOptionalInput(input, tensor); } \
+  bool set##Name(ITensor& tensor) noexcept { return setOptionalInput(input, &tensor); }
 
 /// A layer's field that an optional input overrides. While that is set it reads as `hidden`, and setting it drops that.
 #define CAMSHAFT_TRT_OVERRIDABLE(Type, Name, python, input, hidden, ...)                  \
@@ -63,17 +80,24 @@ struct cublasContext;
     return ignore(#python);                           \
   }
 
-/// A mask with a bit for each enumerator.
-#define CAMSHAFT_TRT_FLAGS(Enum, Name, initial)                                                       \
- private:                                                                                             \
-  uint32_t m##Name##s = initial;                                                                      \
-                                                                                                      \
- public:                                                                                              \
-  uint32_t get##Name##s() const noexcept { return m##Name##s; }                                       \
-  void set##Name##s(uint32_t flags) noexcept { m##Name##s = flags; }                                  \
-  bool get##Name(Enum flag) const noexcept { return (m##Name##s & ::camshaft::trt::bit(flag)) != 0; } \
-  void set##Name(Enum flag) noexcept { m##Name##s |= ::camshaft::trt::bit(flag); }                    \
-  void clear##Name(Enum flag) noexcept { m##Name##s &= ~::camshaft::trt::bit(flag); }
+/// A mask with a bit for each enumerator. `Result` is what its setters return: nothing, or true.
+#define CAMSHAFT_TRT_FLAGS(Result, Enum, Name, initial)                                                  \
+ private:                                                                                                \
+  uint32_t m##Name##s = initial;                                                                         \
+                                                                                                         \
+ public:                                                                                                 \
+  uint32_t get##Name##s() const noexcept { return m##Name##s; }                                          \
+  Result set##Name##s(uint32_t flags) noexcept {                                                         \
+    m##Name##s = flags;                                                                                  \
+    return static_cast<Result>(true);                                                                    \
+  }                                                                                                      \
+  bool get##Name(Enum flag) const noexcept { return (m##Name##s & ::camshaft::trt::bit(flag)) != 0; }    \
+  Result set##Name(Enum flag) noexcept { return set##Name##s(m##Name##s | ::camshaft::trt::bit(flag)); } \
+  Result clear##Name(Enum flag) noexcept { return set##Name##s(m##Name##s & ~::camshaft::trt::bit(flag)); }
+
+/// Says which interface a class is, for `IVersionedInterface`.
+#define CAMSHAFT_TRT_INTERFACE(kind) \
+  InterfaceInfo getInterfaceInfo() const noexcept override { return InterfaceInfo{kind, 1, 0}; }
 
 namespace camshaft {
 namespace trt {
@@ -89,7 +113,26 @@ constexpr uint32_t bit(Enum flag) {
 namespace nvinfer1 {
 namespace plugin {}
 
+/// Where TensorRT declares the interfaces that callers implement.
+namespace v_1_0 {
+using namespace nvinfer1;
+}
+
+using char_t = char;
 using AsciiChar = char;
+using InterfaceKind = char const*;
+
+struct InterfaceInfo {
+  InterfaceKind kind;
+  int32_t major, minor;
+};
+
+class TENSORRTAPI IVersionedInterface {
+ public:
+  virtual ~IVersionedInterface() = default;
+  virtual APILanguage getAPILanguage() const noexcept { return APILanguage::kCPP; }
+  virtual InterfaceInfo getInterfaceInfo() const noexcept = 0;
+};
 
 class Dims64 {
  public:
@@ -98,6 +141,7 @@ class Dims64 {
   int64_t d[MAX_DIMS];
 };
 using Dims = Dims64;
+using Dims32 = Dims64;
 
 class Dims2 : public Dims {
  public:

@@ -3,6 +3,8 @@
 #include "builder/calibration.h"
 #include "builder/options.h"
 #include "builder/precision.h"
+#include "builder/selectors.h"
+#include "camshaft/calibration.h"
 #include "lowering/lowering.h"
 
 namespace camshaft::trt {
@@ -121,8 +123,8 @@ bool all_io_is_half(const INetworkDefinition& network) {
 
 /// Refuses the placements that would have the caller bind memory that the engine cannot use.
 void check_placement(const ITensor& tensor, const BuildSettings& settings) {
-  if (tensor.record.asks_for_host && !settings.shape_inputs.contains(&tensor))
-    fail("\"{}\" is to be on the host, where only inputs that are shape tensors can be", tensor.getName());
+  if (tensor.record.asks_for_host && !settings.shape_inputs.contains(&tensor) && !tensor.record.is_shape_output)
+    fail("\"{}\" is to be on the host, where only shape tensors can be", tensor.getName());
   if (tensor.record.asks_for_broadcast && tensor.isNetworkInput() && settings.max_batch > 0)
     fail("broadcast_across_batch is not supported for \"{}\". Give it values for each item", tensor.getName());
 }
@@ -170,7 +172,7 @@ Profile core_profile(const Profile& profile, const Lowering& lowering, const Int
     if (!input.is_shape)
       converted[input.name] = {format.padded(range.min), format.padded(range.opt), format.padded(range.max)};
     for (size_t i = 0; input.is_shape && i < range.opt.size(); ++i) {
-      converted[shape_input_name(input.name, i)] = {{0, range.min[i]}, {0, range.opt[i]}, {0, range.max[i]}};
+      converted[shape_element_name(input.name, i)] = {{0, range.min[i]}, {0, range.opt[i]}, {0, range.max[i]}};
     }
   }
   return converted;
@@ -184,10 +186,17 @@ Interface interface_of(Lowering& lowering) {
   for (const bool is_input : {true, false}) {
     for (const ITensor* tensor : is_input ? network.state().inputs : network.state().outputs) {
       const TensorInfo info = lowering.graph.info(lowering.value(*tensor));
-      interface.bindings.push_back({tensor->getName(), is_input, lowering.settings->shape_inputs.contains(tensor),
-                                    tensor->getType(), lowering.storage(*tensor, info.dtype, info.shape).format,
+      const bool is_shape = lowering.settings->shape_inputs.contains(tensor) || tensor->record.is_shape_output;
+      interface.bindings.push_back({tensor->getName(), is_input, is_shape, tensor->getType(),
+                                    lowering.storage(*tensor, info.dtype, info.shape).format,
                                     Ints(info.shape.begin() + lowering.batch_axes(), info.shape.end())});
+      const auto* update = dynamic_cast<const IKVCacheUpdateLayer*>(tensor->record.producer);
+      if (update != nullptr && update->getInput(0)->isNetworkInput())
+        interface.bindings.back().aliased_input = update->getInput(0)->getName();
     }
+  }
+  for (const ITensor& tensor : network.state().tensors) {
+    if (tensor.record.is_debug) interface.debug_tensors.emplace_back(tensor.getName());
   }
   return interface;
 }
@@ -203,6 +212,32 @@ void adopt_sizes(Interface& interface, const Engine& engine) {
   }
 }
 
+/// A selector keeps the tuner from choosing fusions by timing, so one is used only if the usual build is over the
+/// limit.
+Engine build_within_workspace(const Graph& graph, BuildOptions options, const IBuilderConfig& config,
+                              const Reporter& reporter) {
+  Engine engine = build(graph, options);
+  if (!config.poolLimits.contains(MemoryPoolType::kWORKSPACE)) return engine;
+  const size_t limit = config.getMaxWorkspaceSize();
+  if (workspace_bytes(engine) <= limit) return engine;
+
+  reporter.report(Level::kINFO, "choosing tactics again, within the workspace limit");
+  options.selector = tactic_selector(config, reporter, limit);
+  if (options.samples) {
+    // The calibrator's batches have been used up.
+    options.samples = {};
+    options.tolerance.reset();
+    options.ranges = ranges_of(engine);
+  }
+  engine = build(graph, options);
+  if (const size_t needed = workspace_bytes(engine); needed > limit) {
+    reporter.report(Level::kWARNING,
+                    fmt::format("the workspace limit is {} bytes, but a layer has no tactic that needs less than {}",
+                                limit, needed));
+  }
+  return engine;
+}
+
 std::shared_ptr<const Plan> build_plan(const INetworkDefinition& network, const IBuilderConfig& config,
                                        const Reporter& reporter) {
   BuildOptions options = build_options(config, reporter);
@@ -211,12 +246,14 @@ std::shared_ptr<const Plan> build_plan(const INetworkDefinition& network, const 
   Lowering lowering(network, &settings);
   lowering.add_outputs();
   Interface interface = interface_of(lowering);
-  // See Plan::declares_batch_axis.
-  if (network.getFlag(NetworkDefinitionCreationFlag::kEXPLICIT_BATCH) || network.state().is_parsed ||
-      !config.profiles.empty() || settings.max_batch > 0) {
-    for (const Profile& profile : settings.profiles)
-      options.profiles.push_back(core_profile(profile, lowering, interface));
-  }
+  for (const Profile& profile : settings.profiles)
+    options.profiles.push_back(core_profile(profile, lowering, interface));
+  const bool declares_batch = network.getFlag(NetworkDefinitionCreationFlag::kEXPLICIT_BATCH) ||
+                              network.state().is_parsed || !config.profiles.empty() || settings.max_batch > 0;
+  std::optional<Graph> filled;
+  Graph& graph =
+      settings.unrefittable ? filled.emplace(filled_in(lowering.graph, lowering.refittable)) : lowering.graph;
+  if (!declares_batch) set_metadata(graph, kUndeclaredBatch, "1");
   if (settings.core_converts_io) options.io_precision = Precision::fp16;
   choose_precision(options, lowering, interface, reporter);
   std::optional<ProgressPhases> phases;
@@ -225,8 +262,7 @@ std::shared_ptr<const Plan> build_plan(const INetworkDefinition& network, const 
       return phases.update(progress);
     };
   }
-  const Engine engine = settings.unrefittable ? build(filled_in(lowering.graph, lowering.refittable), options)
-                                              : build(lowering.graph, options);
+  const Engine engine = build_within_workspace(graph, options, config, reporter);
   require_timings_cached(config, options);
   if (options.samples) write_calibration(lowering, engine);
   if (interface.verbosity == ProfilingVerbosity::kDETAILED) interface.parameters = describe_parameters(network, engine);
@@ -259,7 +295,7 @@ IOptimizationProfile* IBuilder::createOptimizationProfile() noexcept {
 
 ICudaEngine* IBuilder::buildEngineWithConfig(INetworkDefinition& network, IBuilderConfig& config) noexcept {
   return guarded<ICudaEngine*>(*this, "build", nullptr,
-                               [&] { return new ICudaEngine(*this, build_plan(network, config, *this)); });
+                               [&] { return new ICudaEngine(*this, build_plan(network, config, *this), mAllocator); });
 }
 
 IHostMemory* IBuilder::buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) noexcept {

@@ -4,6 +4,7 @@
 #include "camshaft/transfer.h"
 #include "engine/plan.h"
 #include "lowering/lowering.h"
+#include "plugins/plugin.h"
 
 using namespace camshaft::trt;
 using camshaft::Memory;
@@ -25,22 +26,31 @@ class IExecutionContext::State {
     camshaft::TensorView view = {};
   };
 
-  explicit State(const Plan& plan) : plan(plan), refits(plan.refits()), core(plan.engine().context()) {
-    for (const Binding& binding : plan.bindings) slots.push_back({binding, binding.dims});
-    has_shape_inputs_ = std::any_of(slots.begin(), slots.end(), [](const Slot& slot) { return slot.binding.is_shape; });
+  explicit State(const ICudaEngine& engine)
+      : plan(engine.plan()), resources(engine), refits(plan.refits()), core(resources.make_context(plan.engine())) {
+    for (const Binding& binding : plan.bindings) {
+      slots.push_back({binding, binding.dims});
+      has_shape_inputs_ |= binding.is_shape && binding.is_input;
+    }
+    for (const std::string& name : plan.debug_tensors) debug_states[name] = true;
   }
 
   const Plan& plan;
+  ContextResources resources;
+  /// From the caller's allocator. It outlives the core's context, which may be using it.
+  std::shared_ptr<void> allocated;
   uint64_t refits;
   camshaft::Context core;
+  std::map<std::string, bool> debug_states;
   std::vector<Slot> slots;
   int32_t profile = 0;
 
   Slot& slot(const char* name) { return slots[plan.index_of(name)]; }
 
   static bool is_specified(const Slot& slot) {
+    if (!slot.binding.is_input) return true;
     if (slot.binding.is_shape) return slot.values || slot.address != nullptr;
-    return !slot.binding.is_input || std::count(slot.dims.begin(), slot.dims.end(), -1) == 0;
+    return std::count(slot.dims.begin(), slot.dims.end(), -1) == 0;
   }
   bool is_specified() const {
     return std::all_of(slots.begin(), slots.end(), [](const Slot& s) { return is_specified(s); });
@@ -89,7 +99,10 @@ class IExecutionContext::State {
     } else if (batch > 1) {
       require_explicit_items(batch);
     }
-    for (size_t i = 0; i < slots.size(); ++i) slots[i].address = bindings[profile * slots.size() + i];
+    for (size_t i = 0; i < slots.size(); ++i) {
+      // Programs that bind by index read an output for shapes with getShapeBinding, and may give it device memory.
+      if (!is_shape_output(slots[i])) slots[i].address = bindings[profile * slots.size() + i];
+    }
   }
 
   /// Gives the core the inputs' shapes, and has it work out the outputs'.
@@ -107,7 +120,7 @@ class IExecutionContext::State {
       }
     }
     for (Slot& slot : slots) {
-      if (!slot.binding.is_input) slot.view.shape = core.output_shape(slot.binding.name);
+      if (!slot.binding.is_input && !slot.binding.is_shape) slot.view.shape = core.output_shape(slot.binding.name);
     }
     shapes_are_bound_ = true;
   }
@@ -118,7 +131,58 @@ class IExecutionContext::State {
     core.lend_memory(memory, bytes);
   }
 
-  /// The values of a shape tensor.
+  void allocate_memory(IGpuAllocator& allocator, size_t bytes) {
+    void* memory =
+        checked_callback("the GPU allocator", [&] { return allocator.allocateAsync(bytes, kAlignment, 0, nullptr); });
+    if (memory == nullptr) fail("the GPU allocator gave no memory for {} bytes", bytes);
+    allocated.reset(memory, [&allocator](void* given) { allocator.deallocateAsync(given, nullptr); });
+    lend_memory(memory, bytes);
+  }
+
+  static bool is_shape_output(const Slot& slot) { return slot.binding.is_shape && !slot.binding.is_input; }
+
+  Ints output_values(const Slot& output) {
+    bind_shapes();
+    Ints values;
+    for (int64_t i = 0; i < volume(output.dims); ++i)
+      values.push_back(core.output_shape(shape_element_name(output.binding.name, i)).at(1));
+    if (!volume_is_static(values)) fail("\"{}\" is an output for shapes, but depends on data", output.binding.name);
+    return values;
+  }
+
+  /// Writes the outputs for shapes that have an address.
+  void write_shape_outputs() {
+    for (const Slot& slot : slots) {
+      if (!is_shape_output(slot) || slot.address == nullptr) continue;
+      const Ints values = output_values(slot);
+      if (slot.binding.type == DataType::kINT64) {
+        std::copy(values.begin(), values.end(), static_cast<int64_t*>(slot.address));
+      } else {
+        std::copy(values.begin(), values.end(), static_cast<int32_t*>(slot.address));
+      }
+    }
+  }
+
+  bool& debug_state(const char* name) {
+    const auto found = debug_states.find(std::string(require_text(name, "the name")));
+    if (found == debug_states.end()) fail("\"{}\" is not a debug tensor. Call mark_debug on it before the build", name);
+    return found->second;
+  }
+
+  void show_debug_tensors(IDebugListener& listener, cudaStream_t stream) {
+    for (const auto& entry : debug_states) {
+      if (!entry.second) continue;
+      core.check();
+      const camshaft::TensorView& tensor = core.output(debug_output_name(entry.first));
+      const bool succeeded = checked_callback("the debug listener", [&] {
+        return listener.processDebugTensor(tensor.data, TensorLocation::kDEVICE, to_data_type(tensor.dtype),
+                                           to_dims(tensor.shape), entry.first.c_str(), stream);
+      });
+      if (!succeeded) fail("the debug listener returned false for \"{}\"", entry.first);
+    }
+  }
+
+  /// The values of an input that is a shape tensor.
   static Ints values_of(const Slot& input) {
     if (!is_specified(input)) fail("input \"{}\" is a shape tensor, and has no address yet", input.binding.name);
     Ints values = input.values.value_or(Ints());
@@ -147,6 +211,7 @@ class IExecutionContext::State {
         bind_output(slot, stream);
       }
     }
+    write_shape_outputs();
     core.enqueue(stream);
     for (Slot& slot : slots) {
       if (slot.allocator != nullptr) deliver(slot, stream);
@@ -154,12 +219,15 @@ class IExecutionContext::State {
   }
 
  private:
+  static constexpr uint64_t kAlignment = 256;
+
   /// TensorRT 8's programs pass a batch size to explicit engines too. That is harmless if the inputs hold as many.
   void require_explicit_items(int32_t batch) const {
     const auto holds_batch = [&](const Slot& slot) {
       return slot.binding.is_input && !slot.dims.empty() && (slot.dims[0] >= batch || slot.dims[0] < 0);
     };
-    if (plan.declares_batch_axis() && std::any_of(slots.begin(), slots.end(), holds_batch)) return;
+    const bool is_declared = !camshaft::metadata_of(plan.engine()).contains(kUndeclaredBatch);
+    if (is_declared && std::any_of(slots.begin(), slots.end(), holds_batch)) return;
     fail(
         "the batch size is {}, but the engine has no implicit batch, and its inputs hold no such batch. Set the "
         "builder's max_batch_size, or give the inputs a batch axis and call execute_v2",
@@ -169,7 +237,7 @@ class IExecutionContext::State {
   void take_refitted_engine() {
     core.check();
     refits = plan.refits();
-    core = plan.engine().context();
+    core = resources.make_context(plan.engine());
     core.lend_memory(memory_, memory_bytes_);
     shapes_are_bound_ = false;
   }
@@ -214,7 +282,7 @@ class IExecutionContext::State {
     const Ints values = values_of(input);
     require_within(values, plan.range(input.binding.name.c_str(), profile), input.binding.name, "values");
     for (size_t i = 0; i < values.size(); ++i) {
-      core.set_input(shape_input_name(input.binding.name, i),
+      core.set_input(shape_element_name(input.binding.name, i),
                      {camshaft::DType::u8, {0, values[i]}, this, Memory::device});
     }
   }
@@ -225,10 +293,11 @@ class IExecutionContext::State {
   }
 
   void reallocate(Slot& output, int64_t bytes, cudaStream_t stream) {
-    constexpr uint64_t kAlignment = 256;
     const char* name = output.binding.name.c_str();
-    output.view.data =
-        output.allocator->reallocateOutputAsync(name, output.address, std::max<int64_t>(bytes, 1), kAlignment, stream);
+    output.view.data = checked_callback("the output allocator", [&] {
+      return output.allocator->reallocateOutputAsync(name, output.address, std::max<int64_t>(bytes, 1), kAlignment,
+                                                     stream);
+    });
     if (output.view.data == nullptr) fail("the allocator of output \"{}\" gave no memory for {} bytes", name, bytes);
   }
 
@@ -261,9 +330,30 @@ class IExecutionContext::State {
   bool has_shape_inputs_ = false, shapes_are_bound_ = false;
 };
 
-IExecutionContext::IExecutionContext(const ICudaEngine& engine)
-    : Reporter(engine), mEngine(engine), mState(std::make_unique<State>(engine.plan())) {}
-IExecutionContext::~IExecutionContext() = default;
+IExecutionContext::IExecutionContext(const ICudaEngine& engine, ExecutionContextAllocationStrategy strategy)
+    : Reporter(engine), mEngine(engine), mState(std::make_unique<State>(engine)) {
+  mRuntimeConfig.setExecutionContextAllocationStrategy(strategy);
+  if (engine.allocator() == nullptr || strategy == ExecutionContextAllocationStrategy::kUSER_MANAGED) return;
+  if (const size_t bytes = engine.getDeviceMemorySize()) mState->allocate_memory(*engine.allocator(), bytes);
+}
+
+IExecutionContext::~IExecutionContext() {
+  // The allocator may hand the memory on at once, so no run may still be using it.
+  if (mState->allocated) succeeds(*this, "destroying a context", [&] { mState->core.check(); });
+}
+
+bool IExecutionContext::setTensorDebugState(const char* name, bool isOn) noexcept {
+  return succeeds(*this, "setTensorDebugState", [&] { mState->debug_state(name) = isOn; });
+}
+
+bool IExecutionContext::getDebugState(const char* name) const noexcept {
+  return guarded(*this, "getDebugState", false, [&] { return mState->debug_state(name); });
+}
+
+bool IExecutionContext::setAllTensorsDebugState(bool isOn) noexcept {
+  for (auto& [name, state] : mState->debug_states) state = isOn;
+  return true;
+}
 
 int32_t IExecutionContext::getOptimizationProfile() const noexcept { return mState->profile; }
 
@@ -278,7 +368,7 @@ bool IExecutionContext::setInputShape(const char* name, const Dims& dims) noexce
 bool IExecutionContext::setInputShapeBinding(int32_t binding, const int32_t* values) noexcept {
   return succeeds(*this, "setInputShapeBinding", [&] {
     State::Slot& slot = mState->slot(mEngine.tensorAt(binding));
-    if (!slot.binding.is_shape || values == nullptr)
+    if (!slot.binding.is_shape || !slot.binding.is_input || values == nullptr)
       fail("\"{}\" is not a shape tensor, or has no values", slot.binding.name);
     slot.values = Ints(values, values + volume(slot.dims));
   });
@@ -288,7 +378,8 @@ bool IExecutionContext::getShapeBinding(int32_t binding, int32_t* values) const 
   return succeeds(*this, "getShapeBinding", [&] {
     const State::Slot& slot = mState->slot(mEngine.tensorAt(binding));
     if (!slot.binding.is_shape) fail("\"{}\" is not a shape tensor", slot.binding.name);
-    for (const int64_t value : State::values_of(slot)) *values++ = static_cast<int32_t>(value);
+    const Ints found = slot.binding.is_input ? State::values_of(slot) : mState->output_values(slot);
+    std::copy(found.begin(), found.end(), values);
   });
 }
 
@@ -323,8 +414,10 @@ int32_t IExecutionContext::inferShapes(int32_t capacity, const char** names) noe
       if (missing < capacity) names[missing] = slot.binding.name.c_str();
       ++missing;
     }
-    if (missing == 0) mState->bind_shapes();
-    return missing;
+    if (missing > 0) return missing;
+    mState->bind_shapes();
+    mState->write_shape_outputs();
+    return 0;
   });
 }
 
@@ -332,6 +425,7 @@ int64_t IExecutionContext::getMaxOutputSize(const char* name) const noexcept {
   return guarded<int64_t>(*this, "getMaxOutputSize", -1, [&] {
     const State::Slot& slot = mState->slot(name);
     if (slot.binding.is_input) fail("\"{}\" is an input", name);
+    if (slot.binding.is_shape) return mState->bytes_of(slot, slot.dims);
     mState->bind_shapes();
     Ints shape = mState->plan.engine().largest_shape(name);
     for (size_t i = 0; i < shape.size(); ++i) shape[i] = slot.view.shape[i] >= 0 ? slot.view.shape[i] : shape[i];
@@ -356,6 +450,7 @@ const void* IExecutionContext::getTensorAddress(const char* name) const noexcept
 bool IExecutionContext::setOutputAllocator(const char* name, IOutputAllocator* allocator) noexcept {
   return succeeds(*this, "setOutputAllocator", [&] {
     if (mState->slot(name).binding.is_input) fail("\"{}\" is an input", name);
+    if (mState->slot(name).binding.is_shape) fail("\"{}\" is an output for shapes, so give it a host address", name);
     mState->slot(name).allocator = allocator;
   });
 }
@@ -388,6 +483,7 @@ bool IExecutionContext::reportToProfiler() const noexcept {
 bool IExecutionContext::enqueueV3(cudaStream_t stream) noexcept {
   const bool ran = succeeds(*this, "enqueue", [&] {
     mState->enqueue(stream);
+    if (mListener != nullptr) mState->show_debug_tensors(*mListener, stream);
     if (mConsumed != nullptr) mState->signal(mConsumed, stream);
   });
   return ran && (mProfiler == nullptr || !mEmitsProfile || reportToProfiler());

@@ -39,10 +39,10 @@ IHostMemory* ICudaEngine::serialize() const noexcept {
   return guarded<IHostMemory*>(*this, "serialize", nullptr, [&] { return new IHostMemory(mPlan->serialize()); });
 }
 
-IExecutionContext* ICudaEngine::createExecutionContext(ExecutionContextAllocationStrategy) noexcept {
+IExecutionContext* ICudaEngine::createExecutionContext(ExecutionContextAllocationStrategy strategy) noexcept {
   return guarded<IExecutionContext*>(*this, "createExecutionContext", nullptr, [&] {
     require_cuda_context(mPlan->engine().device().id);
-    return new IExecutionContext(*this);
+    return new IExecutionContext(*this, strategy);
   });
 }
 
@@ -56,6 +56,21 @@ bool ICudaEngine::hasImplicitBatchDimension() const noexcept { return mPlan->max
 ProfilingVerbosity ICudaEngine::getProfilingVerbosity() const noexcept { return mPlan->verbosity; }
 bool ICudaEngine::isRefittable() const noexcept { return mPlan->state()->refit_source.has_value(); }
 bool ICudaEngine::runsOnHost() const noexcept { return !mPlan->engine().device().id.starts_with("cuda"); }
+
+int64_t ICudaEngine::getEngineStat(EngineStat stat) const noexcept {
+  return stat == EngineStat::kTOTAL_WEIGHTS_SIZE ? static_cast<int64_t>(mPlan->engine().weight_bytes()) : 0;
+}
+
+bool ICudaEngine::isDebugTensor(const char* name) const noexcept {
+  return name != nullptr && std::count(mPlan->debug_tensors.begin(), mPlan->debug_tensors.end(), name) > 0;
+}
+
+const char* ICudaEngine::getAliasedInputTensor(const char* output) const noexcept {
+  return guarded<const char*>(*this, "getAliasedInputTensor", nullptr, [&] {
+    const std::string& input = mPlan->binding(output).aliased_input;
+    return input.empty() ? nullptr : input.c_str();
+  });
+}
 
 int64_t ICudaEngine::getDeviceMemorySizeForProfileV2(int32_t profile) const noexcept {
   return guarded<int64_t>(*this, "getDeviceMemorySizeForProfile", 0,
@@ -158,7 +173,7 @@ ICudaEngine* IRuntime::deserializeCudaEngine(const void* plan, size_t size, IPlu
         std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - started);
     report(Level::kINFO, fmt::format("Loaded engine size: {} MiB", size >> 20));
     report(Level::kVERBOSE, fmt::format("Deserialization required {} microseconds.", elapsed.count()));
-    return new ICudaEngine(*this, std::move(loaded));
+    return new ICudaEngine(*this, std::move(loaded), mAllocator);
   });
 }
 

@@ -156,7 +156,7 @@ namespace nvinfer1 {
 using namespace camshaft::trt;
 
 const char* IEngineInspector::getLayerInformation(int32_t layer, LayerInformationFormat format) const noexcept {
-  return guarded<const char*>(mEngine, "getLayerInformation", nullptr, [&] {
+  return guarded<const char*>(*this, "getLayerInformation", nullptr, [&] {
     const auto layers = layers_of(mEngine, mContext);
     if (static_cast<size_t>(layer) >= layers.size())
       fail("there is no layer {}: the engine has {}", layer, layers.size());
@@ -167,7 +167,7 @@ const char* IEngineInspector::getLayerInformation(int32_t layer, LayerInformatio
 }
 
 const char* IEngineInspector::getEngineInformation(LayerInformationFormat format) const noexcept {
-  return guarded<const char*>(mEngine, "getEngineInformation", nullptr, [&] {
+  return guarded<const char*>(*this, "getEngineInformation", nullptr, [&] {
     Json layers = Json::array();
     std::vector<std::string> lines, names;
     for (const auto& layer : layers_of(mEngine, mContext)) {

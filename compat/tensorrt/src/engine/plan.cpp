@@ -25,9 +25,10 @@ ByteReader read_section(ByteReader& in) {
 
 std::string write_header(const Interface& interface, const std::optional<RefitSource>& refit_source) {
   ByteWriter first, second, header;
-  write_items(first, interface.name, interface.max_batch, interface.verbosity);
+  write_items(first, interface.name, interface.max_batch, interface.verbosity, interface.debug_tensors.size());
+  for (const std::string& name : interface.debug_tensors) first.text(name);
   for (const Binding& b : interface.bindings)
-    write_items(first, b.name, b.is_input, b.is_shape, b.type, b.format, b.dims);
+    write_items(first, b.name, b.is_input, b.is_shape, b.type, b.format, b.dims, b.aliased_input);
   second.count(interface.parameters.size());
   for (const auto& [layer, members] : interface.parameters) write_items(second, layer, members);
   if (refit_source) refit_source->write(second);
@@ -52,9 +53,12 @@ Header read_header(std::string_view& bytes) try {
   Interface& interface = header.interface;
   ByteReader first = read_section(in);
   read_items(first, interface.name, interface.max_batch, interface.verbosity);
+  for (size_t left = is_current ? first.count() : 0; left > 0; --left)
+    interface.debug_tensors.emplace_back(first.text());
   while (!first.done()) {
     Binding& b = interface.bindings.emplace_back();
     read_items(first, b.name, b.is_input, b.is_shape, b.type, b.format, b.dims);
+    if (is_current) b.aliased_input = first.text();
   }
   if (format != '1') {
     ByteReader second = read_section(in);
@@ -82,7 +86,7 @@ ShapeRange range_in(const Profile& profile, const Binding& input, bool batched) 
     range.max.push_back(is_given ? found->second.max.at(axis) : size);
   };
   if (input.is_shape) {
-    for (int64_t i = 0; i < volume(input.dims); ++i) append(shape_input_name(input.name, i), 1, -1);
+    for (int64_t i = 0; i < volume(input.dims); ++i) append(shape_element_name(input.name, i), 1, -1);
   } else {
     for (size_t axis = 0; axis < input.dims.size(); ++axis)
       append(input.name, axis + (batched ? 1 : 0), input.dims[axis]);
@@ -144,8 +148,6 @@ std::string Plan::serialize() const {
   if (now->refit_source || Interface::of(now->engine) != *this) bytes.insert(0, write_header(*this, now->refit_source));
   return bytes;
 }
-
-bool Plan::declares_batch_axis() const { return !engine().profiles().front().empty(); }
 
 std::shared_ptr<const EngineState> Plan::state() const {
   const std::lock_guard lock(state_mutex_);

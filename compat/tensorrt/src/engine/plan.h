@@ -4,20 +4,27 @@
 #include <atomic>
 #include <mutex>
 
+#include "camshaft/metadata.h"
 #include "engine/refit_source.h"
 #include "support/device.h"
 
 namespace camshaft::trt {
 
+/// An engine has this key in its metadata if its network was not parsed, and had neither EXPLICIT_BATCH nor a profile.
+/// Such a network may have been meant for one item. It is not in the header, so that the plan needs none.
+constexpr const char* kUndeclaredBatch = "tensorrt.undeclared_batch";
+
 struct Binding {
   std::string name;
   bool is_input = false;
-  /// Its values are on the host, and reach the core as the sizes of empty inputs.
+  /// Its values are on the host, and the core sees them as the sizes of empty tensors.
   bool is_shape = false;
   DataType type = DataType::kFLOAT;
   TensorFormat format = TensorFormat::kLINEAR;
   /// Logical, and without any implicit batch.
   Ints dims;
+  /// For the result of a KV-cache update, the input that it updates.
+  std::string aliased_input = {};
 
   bool operator==(const Binding&) const = default;
 };
@@ -30,6 +37,7 @@ struct Interface {
   ProfilingVerbosity verbosity = ProfilingVerbosity::kLAYER_NAMES_ONLY;
   /// The inputs, then the outputs.
   std::vector<Binding> bindings;
+  std::vector<std::string> debug_tensors = {};
   /// By fused layer, a JSON object with more members for the inspector.
   std::map<std::string, std::string> parameters = {};
 
@@ -56,10 +64,6 @@ struct Plan : Interface {
   const Binding& binding(const char* tensor) const { return bindings[index_of(tensor)]; }
   /// An input's shapes, or a shape tensor's values.
   const ShapeRange& range(const char* input, int32_t profile) const;
-
-  /// Whether its network was parsed, or had EXPLICIT_BATCH or a profile. Any other may have been meant for one item.
-  /// So that such a plan needs no header, the mark of it is that the core's profile is empty.
-  bool declares_batch_axis() const;
 
   std::shared_ptr<const EngineState> state() const;
   Engine engine() const { return state()->engine; }

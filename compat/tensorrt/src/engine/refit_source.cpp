@@ -79,7 +79,9 @@ Engine RefitSource::rebuild(const Engine& earlier, const Reporter& reporter) con
   static_cast<LoadOptions&>(options) = load_options(reporter);
   options.tune = options_.tune;
   options.profiles = earlier.profiles();
-  return camshaft::rebuild(earlier, filled_in(deserialize_graph(*graph_), weights), options);
+  Graph graph = filled_in(deserialize_graph(*graph_), weights);
+  for (const auto& [key, text] : metadata_of(earlier)) set_metadata(graph, key, text);
+  return camshaft::rebuild(earlier, graph, options);
 }
 
 }  // namespace camshaft::trt

@@ -126,9 +126,9 @@ Values lower(const LayerContext& s, const IOneHotLayer& layer) {
   return {s.op("OneHot", {s[0], s.sizes(2), s[1]}, {{"axis", int64_t{layer.getAxis()}}})};
 }
 
-Values lower(const LayerContext& s, const INonZeroLayer&) {
+Values lower(const LayerContext& s, const INonZeroLayer& layer) {
   s.require_explicit_batch();
-  return {s.cast(s.op("NonZero", {s[0]}), DType::i32)};
+  return {s.cast(s.op("NonZero", {s[0]}), to_dtype(layer.getIndicesType()))};
 }
 
 Values lower(const LayerContext& s, const IReverseSequenceLayer& layer) {
@@ -171,7 +171,7 @@ Values lower(const LayerContext& s, const INMSLayer& layer) {
                               layer.getBoundingBoxFormat() == BoundingBoxFormat::kCENTER_SIZES);
   rows = sorted_rows(s, rows, s.op("GatherND", {s.transpose(scores, {0, 2, 1}), rows}), true);
   rows = sorted_rows(s, rows, s.squeeze(s.slice(rows, 1, 0, 1), {1}), false);
-  return {s.cast(rows, DType::i32), s.cast(s.size(rows, 0), DType::i32)};
+  return {s.cast(rows, to_dtype(layer.getIndicesType())), s.cast(s.size(rows, 0), DType::i32)};
 }
 
 }  // namespace camshaft::trt

@@ -9,6 +9,17 @@ namespace {
 
 constexpr double kLargestFp4 = 6, kLargestFp8 = 448;
 
+/// The axis and length of the layer's blocks, if it has a block shape.
+std::optional<std::pair<int64_t, int64_t>> block_of(const LayerContext& s, const QuantizingLayer& layer) {
+  const Ints shape = to_ints(layer.getBlockShape());
+  if (shape.empty()) return std::nullopt;
+  const auto is_long = [](int64_t size) { return size != 1; };
+  if (std::ssize(shape) != s.rank(s[0]) || std::count_if(shape.begin(), shape.end(), is_long) > 1)
+    fail("its block shape is {}, but must have its input's rank, and be 1 on all axes but one", to_text(shape));
+  const int64_t axis = std::find_if(shape.begin(), shape.end() - 1, is_long) - shape.begin();
+  return std::pair(axis, shape[axis] < 0 ? s.dims(s[0])[axis] : shape[axis]);
+}
+
 /// ONNX's attributes for a scale that is one number, a vector along an axis, or a number for each block.
 Attributes granularity(const LayerContext& s, const QuantizingLayer& layer, Value& scale) {
   s.require_explicit_batch();
@@ -17,6 +28,7 @@ Attributes granularity(const LayerContext& s, const QuantizingLayer& layer, Valu
     scale = s.reshape(scale, Ints{});
     return {};
   }
+  if (const auto block = block_of(s, layer)) return {{"axis", block->first}, {"block_size", block->second}};
   if (scales.size() == 1) {
     if (layer.getAxis() < 0 && dims.size() > 1) fail("it has {} scales, so its axis must be set", scales[0]);
     return {{"axis", s.axis(s[0], layer.getAxis())}};
@@ -91,7 +103,8 @@ Values lower(const LayerContext& s, const IDynamicQuantizeLayer& layer) {
   const DataType type = layer.getToType();
   if (type != DataType::kFP4 && type != DataType::kFP8) fail("it gives FP4 or FP8, not {}", name_of_enum(type));
   const Value x = s.cast(s[0], DType::f32);
-  const int64_t axis = s.axis(x, layer.getAxis()), length = s.dims(x)[axis], block = layer.getBlockSize();
+  const auto [axis, block] = block_of(s, layer).value_or(std::pair(s.axis(x, layer.getAxis()), layer.getBlockSize()));
+  const int64_t length = s.dims(x)[axis];
   if (block < 1 || length < 0 || length % block != 0)
     fail("axis {} of {} must be a static multiple of the block size, {}", axis, to_text(s.dims(x)), block);
   const Value blocks =

@@ -29,10 +29,25 @@ DType computed_type(const ITensor& input) {
 /// How many inputs a layer takes, with those that only `setInput` gives.
 size_t most_inputs(const ILayer& layer) {
   using enum LayerType;
-  static const std::map<LayerType, size_t> kWithOptional = {
-      {kCONVOLUTION, 3}, {kDECONVOLUTION, 3}, {kFULLY_CONNECTED, 2},  {kSHUFFLE, 2},    {kRESIZE, 2},
-      {kTOPK, 2},        {kSLICE, 6},         {kSLICE_ASSIGN, 5},     {kFILL, 3},       {kNMS, 5},
-      {kQUANTIZE, 3},    {kDEQUANTIZE, 3},    {kDYNAMIC_QUANTIZE, 2}, {kRECURRENCE, 2}, {kLOOP_OUTPUT, 2}};
+  static const std::map<LayerType, size_t> kWithOptional = {{kCONVOLUTION, 3},
+                                                            {kDECONVOLUTION, 3},
+                                                            {kFULLY_CONNECTED, 2},
+                                                            {kSHUFFLE, 2},
+                                                            {kRESIZE, 2},
+                                                            {kTOPK, 2},
+                                                            {kSLICE, 6},
+                                                            {kSLICE_ASSIGN, 5},
+                                                            {kFILL, 3},
+                                                            {kNMS, 5},
+                                                            {kQUANTIZE, 3},
+                                                            {kDEQUANTIZE, 3},
+                                                            {kDYNAMIC_QUANTIZE, 2},
+                                                            {kRECURRENCE, 2},
+                                                            {kLOOP_OUTPUT, 2},
+                                                            {kRNN_V2, 4},
+                                                            {kATTENTION_OUTPUT, 7},
+                                                            {kROTARY_EMBEDDING, 4},
+                                                            {kKVCACHE_UPDATE, 4}};
   const auto found = kWithOptional.find(layer.getType());
   return found != kWithOptional.end() ? found->second : layer.record.first_inputs;
 }
@@ -71,7 +86,9 @@ Values apply_rule(const LayerContext& step) {
   }
 }
 
-std::string shape_input_name(const std::string& tensor, size_t index) { return fmt::format("{}[{}]", tensor, index); }
+std::string shape_element_name(const std::string& tensor, size_t index) { return fmt::format("{}[{}]", tensor, index); }
+
+std::string debug_output_name(const std::string& tensor) { return "(debug) " + tensor; }
 
 Lowering::Lowering(const INetworkDefinition& network, const BuildSettings* settings, std::optional<ProfileShape> at)
     : network(network), settings(settings), at_(at) {
@@ -136,7 +153,7 @@ Value Lowering::add_shape_input(const ITensor& input) {
   const Ints& values = pick(*settings, at_.value_or(ProfileShape()), input.getName());
   Values elements;
   for (size_t i = 0; i < values.size(); ++i) {
-    const std::string name = shape_input_name(input.getName(), i);
+    const std::string name = shape_element_name(input.getName(), i);
     if (!at_) limit_size(graph, name, largest(*settings, input.getName(), i));
     elements.push_back(at_ ? ops.integer(values[i]) : ops.size(graph.input(name, DType::u8, {0, name}), 1));
   }
@@ -168,10 +185,32 @@ void Lowering::add_outputs() {
     const Value computed = value(*output);
     try {
       const Value x = for_each_item(ops, computed);
-      graph.output(output->getName(), store(ops, x, storage(*output, ops.dtype(x), ops.dims(x))));
+      if (output->record.is_shape_output) {
+        add_shape_output(ops, x);
+      } else {
+        graph.output(output->getName(), store(ops, x, storage(*output, ops.dtype(x), ops.dims(x))));
+      }
     } catch (const Error& error) {
       fail("output \"{}\": {}", output->getName(), error.what());
     }
+  }
+  for (const ITensor& tensor : network.state().tensors) {
+    if (!tensor.record.is_debug) continue;
+    const Ops ops(graph, tensor.getName());
+    const Value x = value(tensor);
+    graph.output(debug_output_name(tensor.getName()),
+                 ops.cast(x, to_dtype(in_release(nearest_data_type(ops.dtype(x))))));
+  }
+}
+
+void Lowering::add_shape_output(const Ops& ops, Value x) {
+  const int64_t count = volume(ops.dims(x));
+  if (batch_ || ops.rank(x) > 1 || count < 0 || (ops.dtype(x) != DType::i32 && ops.dtype(x) != DType::i64))
+    fail("an output for shapes must be a scalar or a vector of integers, of a static size, under an explicit batch");
+  const Value values = ops.cast(ops.list({x}), DType::i64);
+  for (int64_t i = 0; i < count; ++i) {
+    const Value shape = ops.list({ops.integer(0), ops.element(values, i)});
+    graph.output(shape_element_name(ops.name, i), ops.op("Expand", {graph.scalar(DType::u8, 0), shape}));
   }
 }
 

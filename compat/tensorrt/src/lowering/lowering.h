@@ -82,6 +82,7 @@ class Lowering {
  private:
   Value add_input(const ITensor& input);
   Value add_shape_input(const ITensor& input);
+  void add_shape_output(const Ops& ops, Value x);
   std::vector<Dimension> input_dims(const ITensor& input) const;
   void lower_layer(const ILayer& layer);
   Operands lower_parsed(const ILayer& layer, const Operands& inputs);
@@ -99,8 +100,10 @@ class Lowering {
   std::map<ProfileShape, std::unique_ptr<Lowering>> previews_;
 };
 
-/// The graph input that carries element `index` of a shape tensor: it is empty, of shape (0, the value).
-std::string shape_input_name(const std::string& tensor, size_t index);
+/// The graph input or output that carries element `index` of a shape tensor: it is empty, of shape (0, the value).
+std::string shape_element_name(const std::string& tensor, size_t index);
+/// The graph output that holds a debug tensor.
+std::string debug_output_name(const std::string& tensor);
 
 /// What one layer's rule works with.
 class LayerContext : public Ops {
@@ -128,7 +131,7 @@ class LayerContext : public Ops {
   Ints axes(Value x, uint32_t mask) const;
   int64_t single_axis(Value x, uint32_t mask) const;
 
-  /// A scale layer's power has the role ANY, and cannot be refitted.
+  /// Weights in the role ANY, such as a scale layer's power, cannot be refitted.
   Value weights(const Weights& weights, const Ints& shape, WeightsRole role) const;
 
  private:

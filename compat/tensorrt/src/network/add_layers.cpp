@@ -109,6 +109,13 @@ IActivationLayer* Network::addActivation(ITensor& x, ActivationType type) noexce
 IAssertionLayer* Network::addAssertion(ITensor& condition, const char* message) noexcept {
   return add<IAssertionLayer, 0>(this, {&condition}, [&](auto& l) { l.setMessage(message); });
 }
+IAttention* Network::addAttentionV2(ITensor& query, ITensor& key, ITensor& value, AttentionNormalizationOp op,
+                                    CausalMaskKind causal) noexcept {
+  return add<IAttention>(this, {&query, &key, &value}, [&](auto& l) {
+    l.setNormalizationOperation(op);
+    l.setCausalKind(causal);
+  });
+}
 ICastLayer* Network::addCast(ITensor& x, DataType to) noexcept {
   return add<ICastLayer>(this, {&x}, [&](auto& l) { l.setToType(to); });
 }
@@ -149,6 +156,12 @@ IDynamicQuantizeLayer* Network::addDynamicQuantize(ITensor& x, int32_t axis, int
     l.setScaleType(scaleType);
   });
 }
+IDynamicQuantizeLayer* Network::addDynamicQuantizeV2(ITensor& x, const Dims& block, DataType to,
+                                                     DataType scaleType) noexcept {
+  IDynamicQuantizeLayer* layer = addDynamicQuantize(x, -1, 0, to, scaleType);
+  if (layer != nullptr) layer->setBlockShape(block);
+  return layer;
+}
 IEinsumLayer* Network::addEinsum(ITensor* const* inputs, int32_t count, const char* equation) noexcept {
   return add<IEinsumLayer>(this, listed(inputs, count), [&](auto& l) { l.setEquation(equation); });
 }
@@ -179,6 +192,10 @@ IGridSampleLayer* Network::addGridSample(ITensor& x, ITensor& grid) noexcept {
   return add<IGridSampleLayer>(this, {&x, &grid});
 }
 IIdentityLayer* Network::addIdentity(ITensor& x) noexcept { return add<IIdentityLayer>(this, {&x}); }
+IKVCacheUpdateLayer* Network::addKVCacheUpdate(ITensor& cache, ITensor& update, ITensor& positions,
+                                               KVCacheMode mode) noexcept {
+  return add<IKVCacheUpdateLayer>(this, {&cache, &update, &positions}, [&](auto& l) { l.setCacheMode(mode); });
+}
 ILRNLayer* Network::addLRN(ITensor& x, int64_t window, float alpha, float beta, float k) noexcept {
   return add<ILRNLayer>(this, {&x}, [&](auto& l) {
     l.setWindowSize(window);
@@ -194,10 +211,12 @@ IMatrixMultiplyLayer* Network::addMatrixMultiply(ITensor& a, MatrixOperation op0
     l.setOperation1(op1);
   });
 }
-INMSLayer* Network::addNMS(ITensor& boxes, ITensor& scores, ITensor& mostPerClass) noexcept {
-  return add<INMSLayer, 2>(this, {&boxes, &scores, &mostPerClass});
+INMSLayer* Network::addNMS(ITensor& boxes, ITensor& scores, ITensor& mostPerClass, DataType indicesType) noexcept {
+  return add<INMSLayer, 2>(this, {&boxes, &scores, &mostPerClass}, [&](auto& l) { l.setIndicesType(indicesType); });
 }
-INonZeroLayer* Network::addNonZero(ITensor& x) noexcept { return add<INonZeroLayer>(this, {&x}); }
+INonZeroLayer* Network::addNonZero(ITensor& x, DataType indicesType) noexcept {
+  return add<INonZeroLayer>(this, {&x}, [&](auto& l) { l.setIndicesType(indicesType); });
+}
 INormalizationLayer* Network::addNormalization(ITensor& x, ITensor& scale, ITensor& bias, uint32_t axes) noexcept {
   return add<INormalizationLayer>(this, {&x, &scale, &bias}, [&](auto& l) { l.setAxes(axes); });
 }
@@ -244,6 +263,23 @@ IReduceLayer* Network::addReduce(ITensor& x, ReduceOperation op, uint32_t axes, 
 IResizeLayer* Network::addResize(ITensor& x) noexcept { return add<IResizeLayer>(this, {&x}); }
 IReverseSequenceLayer* Network::addReverseSequence(ITensor& x, ITensor& lengths) noexcept {
   return add<IReverseSequenceLayer>(this, {&x, &lengths});
+}
+IRNNv2Layer* Network::addRNNv2(ITensor& x, int32_t layers, int32_t hiddenSize, int32_t maxLength,
+                               RNNOperation op) noexcept {
+  const auto fill = [&](IRNNv2Layer& l) {
+    l.setLayerCount(layers);
+    l.setHiddenSize(hiddenSize);
+    l.setMaxSeqLength(maxLength);
+    l.setOperation(op);
+  };
+  return op == RNNOperation::kLSTM ? add<IRNNv2Layer, 3>(this, {&x}, fill) : add<IRNNv2Layer, 2>(this, {&x}, fill);
+}
+IRotaryEmbeddingLayer* Network::addRotaryEmbedding(ITensor& x, ITensor& cosines, ITensor& sines, bool interleaved,
+                                                   int32_t rotatedSize) noexcept {
+  return add<IRotaryEmbeddingLayer>(this, {&x, &cosines, &sines}, [&](auto& l) {
+    l.setInterleaved(interleaved);
+    l.setRotaryEmbeddingDim(rotatedSize);
+  });
 }
 IScaleLayer* Network::addScale(ITensor& x, ScaleMode mode, Weights shift, Weights scale, Weights power) noexcept {
   return add<IScaleLayer>(this, {&x}, [&](auto& l) {

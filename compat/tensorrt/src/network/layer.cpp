@@ -55,15 +55,17 @@ void ILayer::edited() noexcept {
   if (record.network != nullptr) record.network->state().forget(this);
 }
 
-void ILayer::setInput(int32_t index, ITensor& tensor) noexcept {
-  succeeds(*record.network, "setInput", [&] {
-    constexpr int32_t kMostOptionalInputs = 6;
+bool ILayer::setOptionalInput(int32_t index, ITensor* tensor) noexcept {
+  return succeeds(*record.network, "setInput", [&] {
+    constexpr int32_t kMostOptionalInputs = 7;
     if (index < 0 || index >= std::max<int64_t>(record.first_inputs, record.parsed ? 0 : kMostOptionalInputs)) {
       fail("layer \"{}\" has no input {}", getName(), index);
     }
-    if (tensor.record.network != record.network) fail("\"{}\" belongs to another network", tensor.getName());
+    if (tensor != nullptr && tensor->record.network != record.network)
+      fail("\"{}\" belongs to another network", tensor->getName());
     record.inputs.resize(std::max(getNbInputs(), index + 1));
-    record.inputs[index] = &tensor;
+    record.inputs[index] = tensor;
+    if (tensor == nullptr) dropInput(index);
     record.network->state().forget(this);
   });
 }
@@ -121,6 +123,20 @@ float IActivationLayer::usual(int parameter) const noexcept {
     default: return 0;
       // clang-format on
   }
+}
+
+double IFillLayer::exactly(int64_t value) noexcept {
+  mIsInt64 = true;
+  const auto real = static_cast<double>(value);
+  if (static_cast<long double>(value) != real)
+    record.network->report(Level::kERROR,
+                           fmt::format("layer \"{}\" cannot hold {} exactly. Give it as an input", getName(), value));
+  return real;
+}
+
+int32_t IRNNv2Layer::getDataLength() const noexcept {
+  const Dims dims = getInput(0)->getDimensions();
+  return dims.nbDims > 0 ? static_cast<int32_t>(dims.d[dims.nbDims - 1]) : -1;
 }
 
 void IResizeLayer::setTarget(const Dims& dims, std::vector<float> scales) noexcept {

@@ -67,8 +67,8 @@ void INetworkDefinition::State::forget(const ILayer* layer) {
     preview_.reset();
 }
 
-INetworkDefinition::INetworkDefinition(const Reporter& reporter, NetworkDefinitionCreationFlags flags)
-    : Reporter(reporter), mFlags(flags), mState(std::make_unique<State>()) {}
+INetworkDefinition::INetworkDefinition(IBuilder& builder, NetworkDefinitionCreationFlags flags)
+    : Reporter(builder), mBuilder(builder), mFlags(flags), mState(std::make_unique<State>()) {}
 INetworkDefinition::~INetworkDefinition() = default;
 
 bool INetworkDefinition::hasImplicitBatchDimension() const noexcept {
@@ -103,7 +103,51 @@ void INetworkDefinition::markOutput(ITensor& tensor) noexcept {
   }
 }
 
-void INetworkDefinition::unmarkOutput(ITensor& tensor) noexcept { std::erase(mState->outputs, &tensor); }
+void INetworkDefinition::unmarkOutput(ITensor& tensor) noexcept {
+  std::erase(mState->outputs, &tensor);
+  tensor.record.is_shape_output = false;
+  mState->known_shape_tensors.reset();
+}
+
+bool INetworkDefinition::markOutputForShapes(ITensor& tensor) noexcept {
+  if (tensor.isNetworkOutput()) return false;
+  markOutput(tensor);
+  tensor.record.is_shape_output = tensor.isNetworkOutput();
+  mState->known_shape_tensors.reset();
+  return tensor.record.is_shape_output;
+}
+
+bool INetworkDefinition::unmarkOutputForShapes(ITensor& tensor) noexcept {
+  const bool was_marked = tensor.record.is_shape_output;
+  if (was_marked) unmarkOutput(tensor);
+  return was_marked;
+}
+
+void INetworkDefinition::removeTensor(ITensor& tensor) noexcept {
+  succeeds(*this, "removeTensor", [&] {
+    if (!tensor.isNetworkInput()) fail("\"{}\" is a layer's output", tensor.getName());
+    for (const auto& layer : mState->layers) {
+      if (std::count(layer->record.inputs.begin(), layer->record.inputs.end(), &tensor) > 0)
+        fail("layer \"{}\" reads \"{}\"", layer->getName(), tensor.getName());
+    }
+    std::erase(mState->inputs, &tensor);
+    unmarkOutput(tensor);
+    unmarkDebug(tensor);
+  });
+}
+
+bool INetworkDefinition::markDebug(ITensor& tensor) noexcept {
+  return succeeds(*this, "markDebug", [&] {
+    if (tensor.record.network != this) fail("\"{}\" belongs to another network", tensor.getName());
+    tensor.record.is_debug = true;
+  });
+}
+
+bool INetworkDefinition::unmarkDebug(ITensor& tensor) noexcept {
+  tensor.record.is_debug = false;
+  return true;
+}
+
 int32_t INetworkDefinition::getNbInputs() const noexcept { return static_cast<int32_t>(mState->inputs.size()); }
 int32_t INetworkDefinition::getNbOutputs() const noexcept { return static_cast<int32_t>(mState->outputs.size()); }
 int32_t INetworkDefinition::getNbLayers() const noexcept { return static_cast<int32_t>(mState->layers.size()); }

@@ -49,6 +49,9 @@ std::set<const ITensor*> deciding_tensors(const INetworkDefinition& network, boo
       if ((mask >> i & 1) != 0) pending.push_back(layer->getInput(i));
     }
   }
+  for (const ITensor* output : network.state().outputs) {
+    if (output->record.is_shape_output) pending.push_back(output);
+  }
   std::set<const ITensor*> found;
   while (!pending.empty()) {
     const ITensor* tensor = pending.back();

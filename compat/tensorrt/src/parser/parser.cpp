@@ -82,12 +82,26 @@ Tensors take_shape_inputs(const OnnxNode& node, Tensors& inputs) {
   return shapes;
 }
 
+using Initializers = nvonnxparser::ModelReader::Initializers;
+
+/// Throws unless each is one of the model's, and of its size.
+void check_initializers(const OnnxModel& model, const Initializers& initializers) {
+  for (const auto& [name, given] : initializers) {
+    const std::optional<Tensor> own = model.weight(name);
+    if (!own) fail("\"{}\" was loaded, but the model has no initializer of that name", name);
+    if (own->bytes() != given.second)
+      fail("initializer \"{}\" has {} bytes, but {} were loaded", name, own->bytes(), given.second);
+  }
+}
+
 class ModelParser {
  public:
-  ModelParser(INetworkDefinition& network, OnnxModel model, std::vector<IParserError>& errors)
-      : network_(network), model_(std::move(model)), errors_(errors) {}
+  ModelParser(INetworkDefinition& network, OnnxModel model, std::vector<IParserError>& errors,
+              Initializers initializers = {})
+      : network_(network), model_(std::move(model)), errors_(errors), initializers_(std::move(initializers)) {}
 
   void run() {
+    check_initializers(model_, initializers_);
     network_.state().is_parsed = true;
     for (const TensorInfo& input : model_.inputs()) add_input(input);
     const size_t earlier = errors_.size();
@@ -114,6 +128,11 @@ class ModelParser {
     if (const auto known = tensors_.find(name); known != tensors_.end()) return known->second;
     if (!model_.weight(name)) fail("nothing defines \"{}\"", name);
     ILayer& layer = add_parsed_layer(network_, {model_, std::nullopt, name}, {});
+    if (initializers_.contains(name)) {
+      auto* constant = dynamic_cast<IConstantLayer*>(&layer);
+      if (constant == nullptr) fail("initializer \"{}\" is of a type that cannot be loaded apart", name);
+      constant->setWeights({constant->getWeights().type, initializers_[name].first, constant->getWeights().count});
+    }
     name_layer(layer, name, {name});
     return tensors_[name];
   }
@@ -189,6 +208,7 @@ class ModelParser {
   INetworkDefinition& network_;
   OnnxModel model_;
   std::vector<IParserError>& errors_;
+  Initializers initializers_;
   std::unordered_map<std::string, ITensor*> tensors_;
   std::set<std::string> failed_;
 };
@@ -225,12 +245,14 @@ bool with_model(const Read& read, Code code, ILogger& logger, std::vector<IParse
   return errors.size() == earlier;
 }
 
-bool parse_with(INetworkDefinition& network, ILogger& logger, std::vector<IParserError>& errors, const Read& read) {
+bool parse_with(INetworkDefinition& network, ILogger& logger, std::vector<IParserError>& errors, const Read& read,
+                const Initializers& initializers = {}) {
   return with_model(read, Code::kINVALID_GRAPH, logger, errors,
-                    [&](const OnnxModel& model) { ModelParser(network, model, errors).run(); });
+                    [&](const OnnxModel& model) { ModelParser(network, model, errors, initializers).run(); });
 }
 
-void give_weights(IRefitter& refitter, const OnnxModel& model) {
+void give_weights(IRefitter& refitter, const OnnxModel& model, const Initializers& initializers) {
+  check_initializers(model, initializers);
   std::map<std::string, Tensor> constants;
   for (const OnnxNode& node : model.nodes()) {
     const auto value = node.attributes.find("value");
@@ -243,14 +265,16 @@ void give_weights(IRefitter& refitter, const OnnxModel& model) {
   for (const char* name : names) {
     const std::optional<Tensor> tensor = constants.contains(name) ? constants[name] : model.weight(name);
     if (!tensor) fail("the model has no weights \"{}\", so it is not the one that the engine was built from", name);
-    if (!refitter.setNamedWeights(name, {to_data_type(tensor->dtype()), tensor->data(), tensor->size()}))
+    const void* data = initializers.contains(name) ? initializers.at(name).first : tensor->data();
+    if (!refitter.setNamedWeights(name, {to_data_type(tensor->dtype()), data, tensor->size()}))
       fail("the model's weights \"{}\" do not fit the engine", name);
   }
 }
 
-bool refit_with(IRefitter& refitter, ILogger& logger, std::vector<IParserError>& errors, const Read& read) {
+bool refit_with(IRefitter& refitter, ILogger& logger, std::vector<IParserError>& errors, const Read& read,
+                const Initializers& initializers = {}) {
   return with_model(read, Code::kREFIT_FAILED, logger, errors,
-                    [&](const OnnxModel& model) { give_weights(refitter, model); });
+                    [&](const OnnxModel& model) { give_weights(refitter, model, initializers); });
 }
 
 }  // namespace
@@ -264,6 +288,33 @@ bool IParser::parse(const void* model, size_t size, const char* path) noexcept {
 
 bool IParser::parseFromFile(const char* path, int /*verbosity*/) noexcept {
   return parse_with(mNetwork, mLogger, mErrors, from_file(path));
+}
+
+bool IParser::parseModelProto() noexcept {
+  return parse_with(mNetwork, mLogger, mErrors, from_bytes(mModel.data(), mModel.size(), mPath.c_str()), mInitializers);
+}
+
+bool IParser::supportsModelV2(const void* bytes, size_t size, const char* path) noexcept {
+  mSubgraphs.clear();
+  return with_model(from_bytes(bytes, size, path), Code::kINVALID_GRAPH, mLogger, mErrors,
+                    [&](const camshaft::OnnxModel& model) {
+                      const size_t earlier = mErrors.size();
+                      ModelParser(mNetwork, model, mErrors).run();
+                      std::set<int64_t> failed;
+                      for (const IParserError& error : std::span(mErrors).subspan(earlier)) failed.insert(error.node());
+                      for (int64_t node = 0; node < std::ssize(model.nodes()); ++node) {
+                        if (failed.contains(node)) continue;
+                        if (node == 0 || failed.contains(node - 1)) mSubgraphs.emplace_back();
+                        mSubgraphs.back().push_back(node);
+                      }
+                    });
+}
+
+bool IParser::supportsModel(const void* bytes, size_t size, SubGraphCollection_t& runs, const char* path) noexcept {
+  const bool is_whole = supportsModelV2(bytes, size, path);
+  runs.clear();
+  for (const Ints& nodes : mSubgraphs) runs.emplace_back(std::vector<size_t>(nodes.begin(), nodes.end()), true);
+  return is_whole;
 }
 
 bool IParser::supportsOperator(const char* type) const noexcept {
@@ -283,6 +334,11 @@ bool IParserRefitter::refitFromBytes(const void* model, size_t size, const char*
 
 bool IParserRefitter::refitFromFile(const char* path) noexcept {
   return refit_with(mRefitter, mLogger, mErrors, from_file(path));
+}
+
+bool IParserRefitter::refitModelProto() noexcept {
+  return refit_with(mRefitter, mLogger, mErrors, from_bytes(mModel.data(), mModel.size(), mPath.c_str()),
+                    mInitializers);
 }
 
 }  // namespace nvonnxparser

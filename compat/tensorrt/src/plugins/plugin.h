@@ -25,6 +25,25 @@ struct PluginId {
 /// Throws an error that names what is missing.
 IPluginCreatorInterface& creator_for(const PluginId& id);
 
+/// What a context offers its plugins as they attach to it.
+class ContextResources final : public IPluginResourceContext {
+ public:
+  ContextResources() = default;
+  explicit ContextResources(const ICudaEngine& engine)
+      : allocator_(engine.allocator()), recorder_(engine.getErrorRecorder()) {}
+
+  /// The core attaches plugins as it makes a context. Meanwhile these are this thread's `current` ones.
+  Context make_context(const Engine& engine);
+  static ContextResources& current();
+
+  IGpuAllocator* getGpuAllocator() const noexcept override;
+  IErrorRecorder* getErrorRecorder() const noexcept override { return recorder_; }
+
+ private:
+  IGpuAllocator* allocator_ = nullptr;
+  IErrorRecorder* recorder_ = nullptr;
+};
+
 /// A plugin that is written as layers, and so needs no kernel.
 class Composite {
  public:

@@ -18,6 +18,8 @@ struct Entry {
 struct Entries {
   std::recursive_mutex mutex;
   std::vector<Entry> all;
+  /// What each library registered as it was loaded. Its static initialisers will not run a second time.
+  std::map<void*, std::vector<Entry>> by_library;
 };
 
 /// Never destroyed, since creators leave it during static destruction.
@@ -123,21 +125,35 @@ IPluginCreator* const* IPluginRegistry::getPluginCreatorList(int32_t* count) con
 }
 
 void* IPluginRegistry::loadLibrary(const char* path) noexcept {
-  return guarded<void*>(Reporter(*::getLogger()), "loadLibrary", nullptr, [&] {
+  return guarded<void*>(*this, "loadLibrary", nullptr, [&] {
+    const std::lock_guard lock(entries().mutex);
+    const auto earlier = std::ssize(entries().all);
     void* library = dlopen(require_text(path, "the path").data(), RTLD_NOW | RTLD_NODELETE);
     if (library == nullptr) fail("{}", dlerror());
     static LoggerFinder finder;
     if (const auto set = reinterpret_cast<void (*)(ILoggerFinder*)>(dlsym(library, "setLoggerFinder"))) set(&finder);
     register_listed<IPluginCreatorInterface>(library, "getCreators");
     register_listed<IPluginCreator>(library, "getPluginCreators");
+    const std::vector<Entry>& all = entries().all;
+    const auto added = all.begin() + std::min(earlier, std::ssize(all));
+    for (const auto& [id, creator] : entries().by_library.try_emplace(library, added, all.end()).first->second)
+      registerCreator(*creator, id.space.c_str());
     return library;
+  });
+}
+
+void IPluginRegistry::deregisterLibrary(PluginLibraryHandle library) noexcept {
+  succeeds(*this, "deregisterLibrary", [&] {
+    const std::lock_guard lock(entries().mutex);
+    if (!entries().by_library.contains(library)) fail("the handle is not one that loadLibrary gave");
+    for (const Entry& entry : entries().by_library[library]) deregisterCreator(*entry.creator);
   });
 }
 
 }  // namespace nvinfer1
 
 nvinfer1::IPluginRegistry* getPluginRegistry() noexcept {
-  static nvinfer1::IPluginRegistry registry;
+  static nvinfer1::IPluginRegistry registry(*getLogger());
   return &registry;
 }
 

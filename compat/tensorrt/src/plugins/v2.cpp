@@ -110,7 +110,7 @@ class PluginV2 final : public Plugin {
     if (ext_ == nullptr) return nullptr;
     auto own = std::make_shared<PluginV2>(plugin_->clone());
     own->attached_ = own->ext_ != nullptr;
-    if (own->attached_) own->ext_->attachToContext(nullptr, nullptr, nullptr);
+    if (own->attached_) own->ext_->attachToContext(nullptr, nullptr, ContextResources::current().getGpuAllocator());
     return own;
   }
 

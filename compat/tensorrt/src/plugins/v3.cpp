@@ -104,8 +104,7 @@ class PluginV3 final : public Plugin {
   }
 
   std::shared_ptr<Plugin> attach() const override {
-    static IPluginResourceContext resources;
-    return std::make_shared<PluginV3>(runtime().attachToContext(&resources), tactic_);
+    return std::make_shared<PluginV3>(runtime().attachToContext(&ContextResources::current()), tactic_);
   }
 
   size_t workspace_bytes(const TensorDescs&, int32_t) const override { return workspace_; }

@@ -38,6 +38,11 @@ bool Reporter::ignore(const char* setting) const noexcept {
   return true;
 }
 
+bool Reporter::refuse(const char* call) const noexcept {
+  report(Level::kERROR, fmt::format("{} is not supported by Camshaft. docs/tensorrt.md lists what is absent", call));
+  return false;
+}
+
 void report_failure(const Reporter& reporter, std::string_view call) noexcept {
   try {
     throw;

@@ -19,6 +19,25 @@ bool call_driver(const char* name, Args... args) {
   return succeeded;
 }
 
+class DefaultAllocator final : public IGpuAllocator {
+ public:
+  void* allocate(uint64_t size, uint64_t alignment, AllocatorFlags) noexcept override {
+    void* memory = nullptr;
+    const bool succeeded = on_gpu() ? call_driver("cuMemAlloc_v2", &memory, size)
+                                    : posix_memalign(&memory, std::max<uint64_t>(alignment, sizeof memory), size) == 0;
+    return succeeded ? memory : nullptr;
+  }
+
+  bool deallocate(void* memory) noexcept override {
+    if (on_gpu()) return call_driver("cuMemFree_v2", memory);
+    std::free(memory);
+    return true;
+  }
+
+ private:
+  static bool on_gpu() { return target_device().id.starts_with("cuda"); }
+};
+
 }  // namespace
 
 std::string device_name() {
@@ -37,6 +56,11 @@ void require_cuda_context(const std::string& device) {
                           call_driver("cuDevicePrimaryCtxRetain", &context, gpu) &&
                           call_driver("cuCtxSetCurrent", context);
   if (!is_current) fail("the primary context of {} cannot be made current", device);
+}
+
+IGpuAllocator& default_allocator() {
+  static auto* const allocator = new DefaultAllocator();  // Plugins may free their memory during static destruction.
+  return *allocator;
 }
 
 bool record_event(cudaEvent_t event, cudaStream_t stream) { return call_driver("cuEventRecord", event, stream); }
