@@ -14,6 +14,7 @@
 #include "camshaft/info.h"
 #include "camshaft/interrupt.h"
 #include "camshaft/options.h"
+#include "camshaft/overflow.h"
 #include "camshaft/plugin.h"
 #include "camshaft/refit.h"
 #include "camshaft/tensor.h"

@@ -235,7 +235,7 @@ class GuardPlanner {
     Passage passage = pass(layers_[index], inputs);
     const LayerRisk risk = passage.risk;
     if (passage.hides_within) {
-      // A scan that is muted no longer holds its limit, so only the states are taken from the limited inputs.
+      // False alarms raise a scan's limit, so later layers' bounds do not rely on it.
       const Passage limited = pass(layers_[index], limit_inputs(index, inputs, risk.overflows.value_or(DType::f16)));
       passage.inputs = limited.inputs;
     }

@@ -27,7 +27,10 @@ class OverflowWatch::CheckpointKernel final : public Kernel {
     watch_.scan_on_device(variant_, scans_, launch);
   }
 
-  void mute(size_t scan, Suspects suspects) { scans_[scan].suspects &= ~suspects; }
+  void mute(size_t scan, Suspects suspects) {
+    scans_[scan].suspects &= ~(suspects & kNonFinite);
+    if ((suspects & kTooLarge) != 0) scans_[scan].limit *= 2;
+  }
 
  private:
   OverflowWatch& watch_;

@@ -30,7 +30,8 @@ class OverflowWatch {
   /// Its inputs are each scan's buffer, and then the model's inputs.
   const Kernel& kernel(size_t variant, size_t checkpoint) const;
   void set_probe(Probe probe) { probe_ = std::move(probe); }
-  /// Stops a scan from looking for `suspects`. Recordings must then be made again.
+  /// Stops a scan from looking for `suspects`, or for `kTooLarge`, doubles its limit. Recordings must then be made
+  /// again.
   void mute(size_t variant, size_t checkpoint, size_t scan, Suspects suspects);
 
   /// Makes room to save inputs of these sizes. If it returns true, recordings must be made again.

@@ -216,6 +216,15 @@ def test_an_overflow_between_convolutions_is_found():
         context.run({"x": x * 30})
 
 
+def test_harmless_runs_leave_the_guard_awake():
+    model = model_of("h = MatMul(x, w)  y = Sigmoid(h)", w=SMALL / 50 + 1e-5)
+    context = built(model).context()
+    for value in (1e9, np.nan, np.inf) * 3:
+        context.run({"x": with_outlier(value)})
+    with refusal('input "x"'):
+        context.run({"x": with_outlier(70_000)})
+
+
 def test_timing_ignores_an_overflow():
     context = built(model_of("y = MatMul(x, w)", w=SMALL)).context()
     assert len(context.time({"x": with_outlier(250_000)}, runs=3)) == 3

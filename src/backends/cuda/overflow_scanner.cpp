@@ -22,6 +22,15 @@ void replace(std::string& text, std::string_view name, std::string_view value) {
   text.replace(text.find(name), name.size(), value);
 }
 
+std::string source(const Target& target, size_t argument_bytes) {
+  const bool overlaps = target.has_dependent_launch();
+  std::string text = overlaps ? ".version 7.8\n.target sm_90\n" : ".version 7.0\n.target sm_50\n";
+  text += embedded_text("overflow_scan.ptx");
+  replace(text, "ARGUMENT_BYTES", std::to_string(argument_bytes));
+  replace(text, "WAIT_FOR_PRODUCERS", overlaps ? "griddepcontrol.wait; griddepcontrol.launch_dependents;" : "");
+  return text;
+}
+
 }  // namespace
 
 struct OverflowScanner::Report {
@@ -35,15 +44,6 @@ OverflowScanner::OverflowScanner(const Device& device) : device_(device) {
   void* memory = nullptr;
   check(driver().MemHostAlloc(&memory, sizeof(Report), kMappedEverywhere), "allocating pinned memory");
   report_ = std::static_pointer_cast<Report>(device.own(driver().MemFreeHost, new (memory) Report));
-}
-
-std::string OverflowScanner::source(const Target& target, size_t argument_bytes) {
-  const bool overlaps = target.has_dependent_launch();
-  std::string text = overlaps ? ".version 7.8\n.target sm_90\n" : ".version 7.0\n.target sm_50\n";
-  text += embedded_text("overflow_scan.ptx");
-  replace(text, "ARGUMENT_BYTES", std::to_string(argument_bytes));
-  replace(text, "WAIT_FOR_PRODUCERS", overlaps ? "griddepcontrol.wait; griddepcontrol.launch_dependents;" : "");
-  return text;
 }
 
 KernelNode OverflowScanner::node(const ScanOrder& order) {

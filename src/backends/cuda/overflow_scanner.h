@@ -19,9 +19,6 @@ class OverflowScanner {
   std::optional<Ints> finding() const;
   void clear();
 
-  /// The kernel for a GPU, with a parameter of that size.
-  static std::string source(const Target& target, size_t argument_bytes);
-
  private:
   struct Report;
   static constexpr size_t kMostArgumentBytes = 4096;
