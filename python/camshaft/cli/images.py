@@ -93,7 +93,8 @@ class Preprocessing:
         """The scale, mean and deviation. A model does not record what it was trained with, so there is no default."""
         name = self.normalize and self.normalize.strip().lower()
         if name is None and not self._has_numbers():
-            raise Error(f"say how {purpose}: give --normalize {_CHOICES}, or else --scale, --mean and --std")
+            example = "--scale 1/255 --mean 0.5 --std 0.5"
+            raise Error(f"say how {purpose}: give --normalize {_CHOICES}, or else numbers, as in {example}")
         if name is not None and name not in _NORMALIZATIONS:
             raise Error(f"--normalize {self.normalize}: expected {_CHOICES}")
         if name is not None and self._has_numbers():

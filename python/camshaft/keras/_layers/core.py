@@ -70,7 +70,7 @@ def _repeat_vector(call: Call, x: Tensor) -> Tensor:
 
 def _oriented_scale(call: Call, x: Tensor) -> weights.Array:
     """Under a global channels_first, Keras 3 pads the scale's shape to three axes. It leaves the offset's alone."""
-    last = np.asarray(call.get("scale"))
+    last = np.asarray(call.get("scale"), float)
     if call.version < (3, 0) or last.size == 1 or last.ndim >= 3:
         return last
     first = last.reshape(last.shape + (1,) * (3 - last.ndim))
@@ -93,7 +93,7 @@ def _oriented_scale(call: Call, x: Tensor) -> weights.Array:
 def _rescaling(call: Call, x: Tensor) -> Tensor:
     if "float" not in call.layer.dtype:  # Keras would round the scale to that type.
         call.refuse("dtype")
-    y: Tensor = call.floats(x) * _oriented_scale(call, x) + call.get("offset", 0.0)
+    y: Tensor = call.floats(x) * _oriented_scale(call, x) + np.asarray(call.get("offset", 0.0), float)
     return y.masked(call.mask(x) if call.version >= (3, 0) else None)
 
 
