@@ -16,15 +16,30 @@ struct LayerCheck {
   DType dtype = DType::f32;
   /// Of the reference's finite values. NaN if there are none.
   double min = NAN, max = NAN;
-  /// ||engine - reference|| / ||reference||, which takes in the errors of earlier layers.
+  /// As `Accuracy` defines it, so it takes in the errors of earlier layers. The layer that finishes an output has that
+  /// output's error.
   double error = 0;
   /// Elements that are infinite or NaN where the reference's are not.
   size_t non_finite = 0;
   bool is_output = false;
 };
 
-/// Runs the engine as built, fusions intact, beside plain loops in FP32 on the same stored weights.
-/// 8-bit tensors are rounded on both sides. It is slow: seconds for each billion operations.
+struct CheckReport {
+  /// Each output's error.
+  Accuracy outputs;
+  /// Those that ran, in order.
+  std::vector<LayerCheck> layers;
+  /// What could not be compared, and why. It is empty if every output was judged against the model as written.
+  std::vector<std::string> not_compared;
+};
+
+/// Runs the engine as built, fusions intact, and judges its outputs against the model as written, run by plain loops in
+/// FP32 with no optimisation. Its layers are compared with plain loops too, to show where an error starts.
+///
+/// A loaded plan has no such model. It is compared with plain loops on its own graph and weights, which shows overflow
+/// and faulty kernels but not what quantising has cost. It is slow: seconds for each billion operations.
+CAMSHAFT_API CheckReport check_report(const Engine& engine, const Sample& sample);
+/// The layers of `check_report`.
 CAMSHAFT_API std::vector<LayerCheck> check(const Engine& engine, const Sample& sample);
 
 }  // namespace camshaft

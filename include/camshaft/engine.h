@@ -21,6 +21,10 @@ class Graph;
 using Inputs = std::map<std::string, TensorView>;
 /// Results by name, in the model's order.
 using Outputs = std::vector<std::pair<std::string, Tensor>>;
+/// Errors against FP32, by output: ||y - y32|| / ||y32|| for floats, and for other types the share that differ.
+using Accuracy = std::map<std::string, double>;
+/// The tolerance that int8 and fp8 hold on their samples, unless the build is given another.
+inline constexpr double kEightBitTolerance = 0.1;
 
 /// One caller's state: bindings, activation memory and captured CUDA graphs. Use it from one thread at a time.
 /// Once it has seen a shape, binding and running that shape allocates and compiles nothing.
@@ -98,6 +102,9 @@ class CAMSHAFT_API Engine {
   size_t activation_bytes(size_t profile = 0) const;
   /// From building or loading: warnings, such as that the plan was tuned again, and what a tolerance widened.
   const std::vector<std::string>& notes() const;
+  /// As measured on the build's samples, and kept in the plan: a float's error is that of its worst sample. It is empty
+  /// if there were no samples, or no lower precision.
+  const Accuracy& accuracy() const;
   /// The tactic of each layer, as text to review, keep and pass back as `LoadOptions::tactics`.
   const std::string& tactics() const;
   /// The optimised, portable graph as text.

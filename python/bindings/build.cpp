@@ -55,21 +55,23 @@ Sample sample_of(nb::handle given) {
   return sample;
 }
 
-nb::list check_layers(const SharedEngine& engine, nb::handle given) {
+nb::tuple check_engine(const SharedEngine& engine, nb::handle given) {
   const Sample sample = sample_of(given);
-  std::vector<LayerCheck> checks;
+  CheckReport report;
   {
     const Interruptible unlocked;
-    checks = check(engine.engine(), sample);
+    report = check_report(engine.engine(), sample);
   }
   nb::list rows;
-  for (const LayerCheck& c : checks) {
+  for (const LayerCheck& c : report.layers) {
     nb::list sources;
     for (const std::string& source : c.sources) sources.append(text(source));
     rows.append(nb::make_tuple(c.layer, text(c.name), text(c.kind), nb::tuple(sources), text(name_of(c.dtype)), c.min,
                                c.max, c.error, c.non_finite, c.is_output));
   }
-  return rows;
+  nb::list not_compared;
+  for (const std::string& reason : report.not_compared) not_compared.append(text(reason));
+  return nb::make_tuple(rows, describe_errors(engine.engine(), report.outputs), not_compared);
 }
 
 Ranges ranges_in(nb::handle given) {
@@ -164,7 +166,7 @@ std::span<const std::byte> bytes_of(const nb::bytes& bytes) {
 }  // namespace
 
 void bind_build(nb::module_& module) {
-  module.def("check", check_layers);
+  module.def("check", check_engine);
   module.def("ranges_of", [](const SharedEngine& engine) { return dict_of(ranges_of(engine.engine())); });
   module.def("read_calibration_cache", [](const nb::bytes& cache) {
     return dict_of(read_calibration_cache({cache.c_str(), cache.size()}));

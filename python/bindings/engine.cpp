@@ -61,6 +61,14 @@ nb::dict run_context(const ContextHandle& self, const nb::dict& inputs, const st
 
 }  // namespace
 
+nb::dict describe_errors(const Engine& engine, const Accuracy& errors) {
+  nb::dict described;
+  for (const TensorInfo& output : engine.outputs()) {
+    if (errors.contains(output.name)) described[text(output.name)] = errors.at(output.name);
+  }
+  return described;
+}
+
 void bind_engine(nb::module_& module) {
   module.def("devices", [] { return each(devices(), describe_device); });
 
@@ -91,6 +99,7 @@ void bind_engine(nb::module_& module) {
       .def("weight_bytes", [](Self self) { return self.engine().weight_bytes(); })
       .def("activation_bytes", [](Self self, size_t profile) { return self.engine().activation_bytes(profile); })
       .def("notes", [](Self self) { return each(self.engine().notes(), text); })
+      .def("accuracy", [](Self self) { return describe_errors(self.engine(), self.engine().accuracy()); })
       .def("tactics", [](Self self) { return text(self.engine().tactics()); })
       .def("graph_text", [](Self self) { return text(self.engine().graph_text()); });
 }

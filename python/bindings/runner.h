@@ -64,4 +64,7 @@ class SharedEngine {
   std::vector<std::shared_ptr<Runner>> idle_;
 };
 
+/// In the order of the engine's outputs.
+nb::dict describe_errors(const Engine& engine, const Accuracy& errors);
+
 }  // namespace camshaft::python

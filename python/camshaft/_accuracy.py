@@ -32,10 +32,22 @@ class LayerCheck:
     max: float
     """Of the reference's finite values."""
     error: float
-    """||engine - reference|| / ||reference||, which takes in the errors of earlier layers."""
+    """As in `Engine.accuracy`, so it takes in the errors of earlier layers. The layer that finishes an output has that
+    output's error."""
     non_finite: int
     """Elements that are infinite or NaN where the reference's are not."""
     is_output: bool
+
+
+class CheckReport(list[LayerCheck]):
+    """The layers that ran, in order, and the outputs' errors."""
+
+    def __init__(self, layers: Iterable[LayerCheck], outputs: dict[str, float], not_compared: Iterable[str]) -> None:
+        super().__init__(layers)
+        self.outputs = outputs
+        """Each output's error, as in `Engine.accuracy`."""
+        self.not_compared = tuple(not_compared)
+        """What could not be compared, and why. Empty if every output was judged against the model as written."""
 
 
 def _sample(given: object, name: str) -> Sample:
@@ -54,9 +66,14 @@ def read_samples(samples: Samples) -> Callable[[], Sample | None]:
     return lambda: next(numbered, None)
 
 
-def check(engine: Engine, inputs: Mapping[str, Any]) -> list[LayerCheck]:
-    """Runs the engine as built, fusions intact, beside plain loops in FP32 on the same stored weights.
+def check(engine: Engine, inputs: Mapping[str, Any] | Sample) -> CheckReport:
+    """Judges an engine's outputs against its model as written, run by plain loops in FP32 with no optimisation.
 
-    8-bit tensors are rounded on both sides. It is slow: seconds for each billion operations.
+    The engine runs as built, fusions intact. Its layers are compared with plain loops too, to show where an error
+    starts. It is slow: seconds for each billion operations.
+
+    A loaded plan has no such model. It is compared with plain loops on its own graph and weights, which shows overflow
+    and faulty kernels but not what quantising has cost, and `not_compared` says so.
     """
-    return [LayerCheck(*row) for row in _core.check(engine._native, _sample(inputs, "inputs"))]
+    rows, outputs, not_compared = _core.check(engine._native, _sample(inputs, "inputs"))
+    return CheckReport((LayerCheck(*row) for row in rows), outputs, not_compared)

@@ -1,6 +1,6 @@
 """The package's public names."""
 
-from camshaft._accuracy import LayerCheck, Sample, check
+from camshaft._accuracy import CheckReport, LayerCheck, Sample, check
 from camshaft._batching import why_not_batchable
 from camshaft._build import build, load, pass_names
 from camshaft._calibration import read_calibration_cache, write_calibration_cache
@@ -28,6 +28,7 @@ __version__ = _version()
 
 __all__ = [
     "Cancelled",
+    "CheckReport",
     "Context",
     "DeviceArray",
     "DeviceInfo",

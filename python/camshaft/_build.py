@@ -168,7 +168,8 @@ def build(
         model_layout: The model's own, where neither its layers nor its shapes show it.
         pixels: Makes those inputs uint8, with their preprocessing in the plan. One `Pixels`, or some by name.
         samples: An iterable of {name: array}, read once. int8 and fp8 calibrate on it, and `tolerance` is held on it.
-        tolerance: The most ||y - y32|| / ||y32|| that any float output may show on a sample. Layers are widened to fit.
+        tolerance: The most error that any output may show on the samples, as `Engine.accuracy` defines it. Layers are
+            widened to fit. By default int8 and fp8 hold 0.1 on up to 32 of the samples. `math.inf` widens nothing.
         calibration: How int8 ranges are chosen: "entropy", "min_max", "percentile", or the "best" for each tensor.
         ranges: Tensors' ranges by name, or the path of a TensorRT calibration cache. They stand in for samples, and
             where there are both, they come first.

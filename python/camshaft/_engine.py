@@ -130,8 +130,17 @@ class Engine:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Warnings from building or loading, such as that the plan was tuned again."""
+        """From building or loading: warnings, such as that the plan was tuned again, and what a tolerance widened."""
         return self._native.notes()
+
+    @property
+    def accuracy(self) -> dict[str, float]:
+        """Each output's error against FP32 on the build's samples. A plan keeps it.
+
+        For a float it is ||y - y32|| / ||y32|| on the worst sample, and for an integer or a boolean the share of
+        elements that differ. It is empty if there were no samples, or no lower precision.
+        """
+        return self._native.accuracy()
 
     @property
     def ranges(self) -> dict[str, float]:

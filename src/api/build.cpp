@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <new>
 
 #include "api/backends.h"
@@ -37,11 +38,18 @@ struct Making {
     compiled->file.model = optimizer.optimize(std::move(graph), std::move(results));
     compiled->ranges = optimizer.ranges();
     prepare();
-    optimizer.verify(compiled->plan);
+    compiled->file.accuracy = optimizer.measure(compiled->plan);
   }
 
-  /// Readies `compiled->file` for the device. If that holds ONNX bytes, their external weights lie in `folder`.
-  void prepare(const std::string& folder = "") {
+  void build(const Graph& graph, const BuildOptions& build_options) {
+    core::Graph finished = graph.state().builder.finish();
+    compiled->written = core::WrittenModel(finished);
+    compiled->file.metadata = graph.state().metadata;
+    build(std::move(finished), build_options);
+  }
+
+  /// Readies `compiled->file` for the device.
+  void prepare() {
     Compiled& c = *compiled;
     if (c.file.onnx.empty()) {
       c.plan = core::realize(c.file.model, c.file.tuning, c.backends, options, monitor);
@@ -49,7 +57,7 @@ struct Making {
       c.inputs = core::describe(c.input_ports);
       c.outputs = core::describe(c.plan->program().outputs);
     } else {
-      c.specializer = std::make_unique<core::Specializer>(c.file, folder, options, c.backends);
+      c.specializer = std::make_unique<core::Specializer>(c.file, options, c.backends);
       c.input_ports = c.specializer->input_ports();
       c.inputs = c.specializer->interface().inputs;
       c.outputs = c.specializer->interface().outputs;
@@ -113,24 +121,26 @@ core::onnx::ImportOptions in_model_layout(core::onnx::ImportOptions import, cons
   return import;
 }
 
-Engine build_onnx(const Blob& model, const std::string& name, const std::string& folder, const BuildOptions& options,
-                  const ImageOptions& images, const std::vector<std::string>& files = {}) {
+/// `path` is empty if the model is not a file.
+Engine build_onnx(const Blob& model, const std::string& path, const std::string& folder, const BuildOptions& options,
+                  const ImageOptions& images) {
+  const std::string name = path.empty() ? "the model" : fmt::format("\"{}\"", path);
   if (core::begins_as_plan(model.bytes())) core::fail("{} is a plan, not a model: load it", name);
   return make_engine("built", options, [&](Making& making) {
-    making.compiled->model_files = files;
+    if (!path.empty()) making.compiled->model_files = files_of_model(path);
     const std::vector<Profile> profiles = core::profiles_of(options);
     const auto tick = [&](size_t done, size_t total) { making.monitor.tick("import", done, total); };
     const bool has_ranges = options.samples || !options.ranges.empty();
     try {
       const auto import = in_model_layout({name, folder, core::fixed_sizes(profiles), tick}, model, images);
       core::ResultNames results = has_ranges ? std::optional(core::onnx::result_names(model, import)) : std::nullopt;
-      core::Graph graph = core::onnx::import_model(model, import);
-      if (!core::changes_nothing(images)) graph = core::with_images(graph, images).finish();
+      core::Graph graph = core::import_with_images(model, import, images);
+      making.compiled->written = {model, path, import, images};
       making.build(std::move(graph), options, std::move(results));
     } catch (const core::onnx::NeedsValues& needs) {
       const bool by_size = needs.inputs().empty();
-      if (has_ranges || options.tolerance || !options.layer_precisions.empty() || options.selector || options.tactics ||
-          !core::changes_nothing(images)) {
+      if (has_ranges || std::isfinite(options.tolerance.value_or(INFINITY)) || !options.layer_precisions.empty() ||
+          options.selector || options.tactics || !core::changes_nothing(images)) {
         core::fail(
             "{}, so samples, ranges, layer precisions, chosen tactics, layouts and preprocessing cannot apply. {}",
             needs.what(), by_size ? "Fix the shapes" : "Make those inputs constants");
@@ -141,8 +151,9 @@ Engine build_onnx(const Blob& model, const std::string& name, const std::string&
       making.compiled->file = {{{}, options.precision, options.disabled_passes, profiles},
                                {},
                                std::string(model.bytes()),
-                               options.io_precision};
-      making.prepare(folder);
+                               options.io_precision,
+                               core::onnx::copy_external_data(model, {name, folder})};
+      making.prepare();
     }
   });
 }
@@ -159,9 +170,8 @@ Engine build(const std::string& path, const BuildOptions& options) { return buil
 
 Engine build(const std::string& path, const BuildOptions& options, const ImageOptions& images) {
   const size_t slash = path.rfind('/');
-  return build_onnx(Blob::map(path), fmt::format("\"{}\"", path),
-                    slash == std::string::npos ? "." : path.substr(0, slash + 1), options, images,
-                    files_of_model(path));
+  return build_onnx(Blob::map(path), path, slash == std::string::npos ? "." : path.substr(0, slash + 1), options,
+                    images);
 }
 
 Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const std::string& folder) {
@@ -170,21 +180,18 @@ Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const
 
 Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const std::string& folder,
              const ImageOptions& images) {
-  return build_onnx(borrow(onnx), "the model", folder, options, images);
+  return build_onnx(borrow(onnx), "", folder, options, images);
 }
 
 Engine build(const Graph& graph, const BuildOptions& options) {
-  return make_engine("built", options, [&](Making& making) {
-    making.compiled->file.metadata = graph.state().metadata;
-    making.build(graph.state().builder.finish(), options);
-  });
+  return make_engine("built", options, [&](Making& making) { making.build(graph, options); });
 }
 
 Engine rebuild(const Engine& earlier, const Graph& graph, const BuildOptions& options) {
   return make_engine("rebuilt", options, [&](Making& making) {
     making.compiled->backends = earlier.state().compiled->backends;
     making.compiled->file.tuning = earlier.state().compiled->file.tuning;
-    making.build(graph.state().builder.finish(), options);
+    making.build(graph, options);
   });
 }
 
@@ -193,6 +200,7 @@ Engine load(const std::string& path, const LoadOptions& options) {
     Compiled& compiled = *making.compiled;
     compiled.source = Blob::map(path);
     compiled.file = core::read_plan(compiled.source, fmt::format("\"{}\"", path));
+    if (!compiled.file.onnx.empty()) compiled.source = {};  // All of it has been copied.
     making.prepare();
   });
 }

@@ -2,7 +2,6 @@
 #include "api/state.h"
 #include "base/error.h"
 #include "build/explain.h"
-#include "build/layer_check.h"
 #include "camshaft/files.h"
 #include "runtime/input_check.h"
 
@@ -13,7 +12,6 @@ void write(const core::Compiled& compiled, const std::function<void(std::string_
   if (compiled.source.changed()) {
     core::fail("the plan that this engine was loaded from has been overwritten, so its weights cannot be saved again");
   }
-  if (compiled.specializer) compiled.specializer->require_self_contained();
   core::write_plan(compiled.file, sink);
 }
 
@@ -64,6 +62,7 @@ const DeviceInfo& Engine::device() const { return state_->compiled->backends.dev
 Precision Engine::precision() const { return state_->compiled->file.model.precision; }
 bool Engine::capturable() const { return state_->compiled->plan && state_->compiled->plan->capturable(); }
 const std::vector<std::string>& Engine::notes() const { return state_->compiled->notes; }
+const Accuracy& Engine::accuracy() const { return state_->compiled->file.accuracy; }
 const std::string& Engine::tactics() const { return state_->compiled->file.tuning.tactics; }
 std::string Engine::graph_text() const { return state_->compiled->file.model.graph.str(); }
 
@@ -79,7 +78,10 @@ std::vector<int64_t> Engine::largest_shape(std::string_view output) const {
 }
 
 size_t Engine::weight_bytes() const {
-  return core::weight_bytes(state_->compiled->file.model.graph) + state_->compiled->file.onnx.size();
+  const core::PlanFile& file = state_->compiled->file;
+  size_t total = core::weight_bytes(file.model.graph) + file.onnx.size();
+  for (const auto& [key, data] : file.external_data) total += data.bytes();
+  return total;
 }
 
 std::vector<LayerInfo> Engine::layers(size_t profile) const {
@@ -90,12 +92,6 @@ std::vector<LayerInfo> Engine::layers(size_t profile) const {
 size_t Engine::activation_bytes(size_t profile) const {
   const core::Variant* tuned = variant(*state_->compiled, profile);
   return tuned != nullptr ? tuned->activation_bytes() : 0;
-}
-
-std::vector<LayerCheck> check(const Engine& engine, const Sample& sample) {
-  const core::Compiled& compiled = *engine.state().compiled;
-  if (!compiled.plan) core::fail("this engine is built on first use of each input value, so it has no layers to check");
-  return core::check_layers(compiled.file.model, *compiled.plan, compiled.backends, sample);
 }
 
 std::vector<std::vector<int64_t>> tuning_shapes(const Engine& engine, size_t profile) {

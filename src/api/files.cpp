@@ -8,31 +8,13 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "import/onnx/proto.h"
+#include "import/onnx/import.h"
 
 namespace camshaft {
 namespace {
 
 namespace fs = std::filesystem;
 namespace onnx = core::onnx;
-
-using Locations = std::set<std::string_view>;
-
-void add_locations(const onnx::TensorProto& tensor, Locations& locations) {
-  const auto location = tensor.external_data.find("location");
-  if (tensor.external && location != tensor.external_data.end()) locations.insert(location->second);
-  for (const onnx::TensorProto& part : tensor.sparse) add_locations(part, locations);
-}
-
-void add_locations(const onnx::GraphProto& graph, Locations& locations) {
-  for (const onnx::TensorProto& tensor : graph.initializers) add_locations(tensor, locations);
-  for (const onnx::NodeProto& node : graph.nodes) {
-    for (const onnx::AttributeProto& attribute : node.attributes) {
-      if (attribute.tensor) add_locations(*attribute.tensor, locations);
-      if (attribute.graph) add_locations(*attribute.graph, locations);
-    }
-  }
-}
 
 /// Where a write to `path` lands, even through a link to a file that is not there yet.
 fs::path resolved(fs::path path) {
@@ -59,12 +41,8 @@ std::vector<std::string> files_of_model(const std::string& path) {
   const fs::path model = fs::absolute(path, ignored);
   std::vector<std::string> files = {model};
   try {
-    const core::Blob blob = core::Blob::map(path);
-    const onnx::ModelProto proto = onnx::parse_model(blob.bytes());
-    Locations locations;
-    add_locations(proto.graph, locations);
-    for (const onnx::FunctionProto& function : proto.functions) add_locations(function.body, locations);
-    for (const std::string_view location : locations) files.push_back(model.parent_path() / location);
+    const std::set<std::string> external = onnx::external_files(core::Blob::map(path), {.folder = model.parent_path()});
+    files.insert(files.end(), external.begin(), external.end());
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): whoever goes on to read the file says what is wrong.
   }
   return files;

@@ -28,9 +28,10 @@ std::string key_of(const onnx::ImportOptions& import) {
 
 }  // namespace
 
-Specializer::Specializer(const PlanFile& file, const std::string& folder, const LoadOptions& options, Backends backends)
+Specializer::Specializer(const PlanFile& file, const LoadOptions& options, Backends backends)
     : model_(Blob::borrow(file.onnx)),
-      import_{"the model", folder, fixed_sizes(file.model.profiles)},
+      import_{
+          .name = "the model", .fixed_sizes = fixed_sizes(file.model.profiles), .external_data = &file.external_data},
       options_{{.tune = false, .cache_dir = options.cache_dir, .allow_fallback = options.allow_fallback},
                file.model.precision,
                file.io_precision,
@@ -63,21 +64,7 @@ std::vector<Port> Specializer::input_ports() const {
   return ports;
 }
 
-void Specializer::require_self_contained() const {
-  if (import_.folder.empty()) return;
-  try {
-    onnx::import_model(model_, {import_.name, "", import_.fixed_sizes});
-  } catch (const onnx::NeedsValues&) {
-    // As expected.
-  } catch (const Error&) {
-    fail(
-        "this engine cannot be saved: its model is built on first use and keeps its weights in other files. "
-        "Save the model as one file, or fix the inputs that decide its structure");
-  }
-}
-
-std::shared_ptr<const Plan> Specializer::plan_for(std::span<const TensorView> inputs,
-                                                  const std::function<Tensor(const std::string&)>& value_of) {
+std::shared_ptr<const Plan> Specializer::plan_for(std::span<const TensorView> inputs, const ValueOf& value_of) {
   check_ranges(input_ports(), profiles_of(options_), inputs);
   const std::lock_guard lock(mutex_);
   while (true) {

@@ -13,17 +13,17 @@ namespace camshaft::core {
 /// or on their sizes. It builds a plan on first use of each, and keeps the most recent ones.
 class Specializer {
  public:
-  /// `file` has ONNX bytes, and outlives this. Their external weights lie in `folder`.
-  Specializer(const PlanFile& file, const std::string& folder, const LoadOptions& options, Backends backends);
+  /// Gives an input's value on the host.
+  using ValueOf = std::function<Tensor(const std::string&)>;
+
+  /// `file` has ONNX bytes, and outlives this.
+  Specializer(const PlanFile& file, const LoadOptions& options, Backends backends);
 
   const onnx::Interface& interface() const { return interface_; }
   /// The inputs that `interface` lists, for checking a caller's tensors.
   std::vector<Port> input_ports() const;
-  /// Throws if the ONNX bytes are not whole without their folder.
-  void require_self_contained() const;
-  /// `value_of` gives an input's value on the host. Thread-safe.
-  std::shared_ptr<const Plan> plan_for(std::span<const TensorView> inputs,
-                                       const std::function<Tensor(const std::string&)>& value_of);
+  /// Thread-safe.
+  std::shared_ptr<const Plan> plan_for(std::span<const TensorView> inputs, const ValueOf& value_of);
 
  private:
   Blob model_;

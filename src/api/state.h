@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "api/specializer.h"
+#include "api/written_model.h"
 #include "camshaft/engine.h"
 #include "runtime/session.h"
 
@@ -18,6 +19,7 @@ struct Compiled {
   Blob source;
   /// The files that the model was read from, which its plan must not replace.
   std::vector<std::string> model_files;
+  WrittenModel written;
   Backends backends;
   /// One of the two.
   std::shared_ptr<const Plan> plan;

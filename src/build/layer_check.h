@@ -1,13 +1,15 @@
 #pragma once
 
+#include <optional>
+
 #include "build/realize.h"
 #include "camshaft/check.h"
 
 namespace camshaft::core {
 
-/// Runs `plan` a layer at a time, and beside it the same layers on the reference back end with every 16-bit float
-/// widened to FP32. One entry for each layer that ran, in the order of the profile's layers.
-std::vector<LayerCheck> check_layers(const Model& model, const Plan& plan, const Backends& backends,
-                                     const Sample& sample);
+/// Runs `plan`, which was made from `model`, a layer at a time, and compares it with plain loops in FP32. `written` is
+/// the imported graph that `model` came from, if that is at hand. The layers are in the order of the profile's.
+CheckReport check_layers(const Model& model, const std::shared_ptr<const Plan>& plan,
+                         const std::optional<Graph>& written, const Backends& backends, const Sample& sample);
 
 }  // namespace camshaft::core

@@ -3,20 +3,48 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/difference.h"
 #include "base/error.h"
 #include "build/budget.h"
 #include "build/profiles.h"
 #include "ir/rewrite.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "passes/targets.h"
 #include "passes/widen.h"
 
 namespace camshaft::core {
 namespace {
 
+/// Each trial runs the measured samples, so they are few unless the caller has asked for a tolerance on all.
+constexpr size_t kMostMeasuredSamples = 32, kMostMeasuredBytes = size_t{32} << 20;
+
 Precision next_wider(Precision precision) {
-  return precision == Precision::int8 || precision == Precision::fp8 ? Precision::fp16 : Precision::fp32;
+  return passes::is_eight_bit(precision) ? Precision::fp16 : Precision::fp32;
+}
+
+double tolerance_of(const BuildOptions& options) {
+  if (!options.tolerance)
+    return options.samples && passes::is_eight_bit(options.precision) ? kEightBitTolerance : INFINITY;
+  if (!(*options.tolerance > 0)) fail("the tolerance is {}, but must be positive", *options.tolerance);
+  if (std::isfinite(*options.tolerance) && !options.samples) fail("a tolerance needs samples to hold it on");
+  return *options.tolerance;
+}
+
+SampleSubset subset_for(const BuildOptions& options) {
+  if (options.tolerance && std::isfinite(*options.tolerance)) return {SIZE_MAX, SIZE_MAX};
+  return {kMostMeasuredSamples, kMostMeasuredBytes};
+}
+
+bool is_measured(const BuildOptions& options) {
+  const bool is_lowered =
+      options.precision != Precision::fp32 || options.io_precision || !options.layer_precisions.empty();
+  return options.samples && (is_lowered || options.tolerance);
+}
+
+/// The name under which ranges record that a layer was widened, so that a build from a calibration cache alone is as
+/// accurate as the one that wrote it.
+std::string widening_entry(const std::string& layer, Precision precision) {
+  return fmt::format("{}#{}", layer, name_of(precision));
 }
 
 void collect_names(const Graph& graph, bool only_products, std::vector<std::string>& names) {
@@ -32,6 +60,20 @@ void collect_names(const Graph& graph, bool only_products, std::vector<std::stri
   }
 }
 
+std::map<std::string, Precision> widenings_in(const Ranges& ranges, const Graph& graph) {
+  std::vector<std::string> layers;
+  if (!ranges.empty()) collect_names(graph, true, layers);
+  std::map<std::string, Precision> widened;
+  for (const std::string& layer : layers) {
+    for (const Precision precision : {Precision::fp16, Precision::fp32}) {
+      // In caches written through TensorRT's interface, what names no tensor ends in "#".
+      const std::string entry = widening_entry(layer, precision);
+      if (ranges.contains(entry) || ranges.contains(entry + "#")) widened[layer] = precision;
+    }
+  }
+  return widened;
+}
+
 }  // namespace
 
 Optimizer::Optimizer(const BuildOptions& options, const Backends& backends, Monitor& monitor)
@@ -39,10 +81,9 @@ Optimizer::Optimizer(const BuildOptions& options, const Backends& backends, Moni
       backends_(backends),
       monitor_(monitor),
       profiles_(profiles_of(options)),
-      precision_(supported_precision()) {
-  if (options.tolerance && !(*options.tolerance > 0))
-    fail("the tolerance is {}, but must be positive", *options.tolerance);
-  if (options.tolerance && !options.samples) fail("a tolerance needs samples to hold it on");
+      precision_(supported_precision()),
+      tolerance_(tolerance_of(options)),
+      subset_(subset_for(options)) {
   require_valid(options.ranges);
 }
 
@@ -73,12 +114,13 @@ Model Optimizer::in_fp32(const Graph& graph) const {
   return model_of(passes::optimize_precision(graph, {.disabled = options_.disabled_passes}), Precision::fp32);
 }
 
-Model Optimizer::narrowed(const Pins& pins, bool quietly) {
+Model Optimizer::narrowed(const Pins& more, bool quietly) {
   passes::Options options{precision_, options_.io_precision, options_.disabled_passes};
   if (!quietly) options.log = [&](Severity severity, std::string_view message) { monitor_.log(severity, message); };
   range_finder_->attach(options);
   options.pins = options_.layer_precisions;
-  options.pins.insert(pins.begin(), pins.end());
+  options.pins.insert(more.begin(), more.end());
+  options.pins.insert(widened_.begin(), widened_.end());
   Model model = model_of(passes::optimize_precision(structure_, options), precision_);
   const bool may_narrow = may_use_halves(precision_) || options.io_precision || !options.pins.empty();
   model.is_narrowed = may_narrow && !passes::computes_in_halves(structure_);
@@ -86,61 +128,45 @@ Model Optimizer::narrowed(const Pins& pins, bool quietly) {
 }
 
 void Optimizer::for_each_sample(const std::function<void(const Sample&)>& visit) {
-  size_t count = 0;
-  for (const Judged& judged : judged_) {
-    monitor_.tick("calibrate", count++, judged_.size());
-    visit(judged.sample);
-  }
-  if (count > 0) return;
   while (std::optional<Sample> sample = options_.samples()) {
-    monitor_.tick("calibrate", count++, 0);
-    if (sample->name.empty()) sample->name = std::to_string(count - 1);
+    monitor_.tick("calibrate", subset_.offered(), 0);
+    if (sample->name.empty()) sample->name = std::to_string(subset_.offered());
     visit(*sample);
+    subset_.offer(*sample);
   }
-  if (count == 0) fail("there are no samples; give at least one");
+  if (subset_.offered() == 0) fail("there are no samples; give at least one");
 }
 
-double Optimizer::error(SampleRunner runner, double enough) const {
-  double worst = 0;
-  for (auto judged = judged_.begin(); judged != judged_.end() && worst <= enough; ++judged) {
-    const std::vector<Tensor> outputs = runner.run(judged->sample);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor& truth = judged->truth[i];
-      if (!is_float(truth.dtype())) continue;
-      if (outputs[i].shape() != truth.shape()) return INFINITY;
-      Difference difference;
-      difference.add(truth.dtype(), convert(outputs[i], truth.dtype()).data(), truth.data(), truth.size());
-      worst = std::max(worst, difference.relative());
-    }
-  }
-  return worst;
+void Optimizer::prepare_meter() {
+  if (subset_.offered() == 0) for_each_sample([](const Sample&) {});
+  meter_.emplace(subset_.kept(), in_fp32(structure_), backends_, options_, monitor_);
+  if (meter_->unmeasured().empty()) return;
+  monitor_.log(Severity::warning, "these outputs depend on unseeded random numbers, so their error is not measured: " +
+                                      join(meter_->unmeasured()));
 }
 
-Model Optimizer::hold_tolerance(double tolerance) {
-  std::vector<Judged> judged;
-  {
-    SampleRunner exact(in_fp32(structure_), backends_, options_);
-    for_each_sample([&](const Sample& sample) { judged.push_back({sample, exact.run(sample)}); });
-  }
-  judged_ = std::move(judged);
-
+Optimizer::Pins Optimizer::hold_tolerance(const Model& all_narrow) {
   std::vector<std::string> layers;
   collect_names(structure_, true, layers);
   std::erase_if(layers, [&](const std::string& name) { return options_.layer_precisions.contains(name); });
   size_t trials = 0;
   for (Precision wider = next_wider(precision_);; wider = next_wider(wider)) {
+    // What the given ranges have widened is never made narrower.
     const auto pins_for = [&](const std::vector<bool>& widened) {
       Pins pins;
       for (size_t i = 0; i < layers.size(); ++i) {
-        if (widened[i]) pins[layers[i]] = wider;
+        if (widened[i] && !(widened_.contains(layers[i]) && wider == Precision::fp16)) pins[layers[i]] = wider;
       }
       return pins;
     };
     // Tuned tactics sum in another order than these trials do, so some room is left.
     constexpr double kRoom = 0.97;
-    const Budget budget = spend_budget(layers.size(), tolerance * kRoom, [&](const std::vector<bool>& widened) {
+    Measurement last;
+    const Budget budget = spend_budget(layers.size(), tolerance_ * kRoom, [&](const std::vector<bool>& widened) {
       monitor_.tick("budget", trials++, 0);
-      return error({narrowed(pins_for(widened), true), backends_, options_}, tolerance);
+      const Pins pins = pins_for(widened);
+      last = meter_->measure({pins.empty() ? all_narrow : narrowed(pins, true), backends_, options_}, tolerance_);
+      return last.worst();
     });
     if (budget.met) {
       for (size_t i = 0; i < layers.size(); ++i) {
@@ -148,13 +174,15 @@ Model Optimizer::hold_tolerance(double tolerance) {
         monitor_.note(fmt::format("\"{}\" is kept in {}: in {} the error reached {:.3g}", layers[i], name_of(wider),
                                   name_of(precision_), budget.error_if_narrow[i]));
       }
-      return narrowed(pins_for(budget.widened), false);
+      return pins_for(budget.widened);
     }
     if (wider != Precision::fp32) continue;
     fail(
-        "the tolerance {:g} cannot be met in {}: with every product in fp32 the error is still {:.3g}. Raise it, or "
-        "build in fp32 with the model's own input and output types",
-        tolerance, name_of(precision_), budget.error);
+        "the {}tolerance {:g} cannot be met in {}: with every product in fp32{} the error is still {:.3g}{}. Raise it, "
+        "or build in fp32 with the model's own input and output types",
+        options_.tolerance ? "" : "default ", tolerance_, name_of(precision_),
+        options_.layer_precisions.empty() ? "" : ", bar those given a precision,", budget.error,
+        last.failure.empty() ? "" : fmt::format(" ({})", last.failure));
   }
 }
 
@@ -173,23 +201,52 @@ Model Optimizer::optimize(Graph graph, ResultNames results) {
                                           {precision_, options_.io_precision, options_.disabled_passes, {}, tick});
   range_finder_.emplace(imported, structure_, std::move(results), precision_, options_, backends_,
                         [this](const auto& visit) { for_each_sample(visit); });
-  Model model = options_.tolerance ? hold_tolerance(*options_.tolerance) : narrowed({}, false);
+  if (passes::is_eight_bit(precision_)) widened_ = widenings_in(options_.ranges, structure_);
+  const bool has_tolerance = std::isfinite(tolerance_);
+  Model model = narrowed({}, has_tolerance);
+  if (is_measured(options_)) prepare_meter();
+  if (has_tolerance) {
+    for (const auto& [layer, precision] : hold_tolerance(model)) widened_[layer] = precision;
+    model = {};  // So that two sets of weights are not held at once.
+    model = narrowed({}, false);
+  }
   model.graph = own_weights(model.graph);
   structure_ = {};
   return model;
 }
 
-void Optimizer::verify(const std::shared_ptr<const Plan>& plan) {
-  if (!options_.tolerance) return;
-  const double reached = error(SampleRunner(plan), INFINITY);
-  if (reached > *options_.tolerance) {
+Ranges Optimizer::ranges() const {
+  Ranges ranges = range_finder_->named();
+  if (!passes::is_eight_bit(precision_)) return ranges;
+  for (const auto& [layer, precision] : widened_) ranges[widening_entry(layer, precision)] = kCacheSteps;
+  return ranges;
+}
+
+Accuracy Optimizer::measure(const std::shared_ptr<const Plan>& plan) {
+  if (!meter_) return {};
+  const Measurement measurement = meter_->measure(SampleRunner(plan));
+  if (measurement.errors.empty()) return {};
+  if (!measurement.failure.empty()) monitor_.log(Severity::warning, "the engine fails on " + measurement.failure);
+  const double reached = measurement.worst();
+  const size_t count = meter_->sample_count();
+  const std::string result =
+      fmt::format("the error on {}{} samples is at most {:.3g}", count,
+                  count < subset_.offered() ? fmt::format(" of the {}", subset_.offered()) : "", reached);
+  if (std::isinf(tolerance_)) {
+    monitor_.note(result);
+  } else if (reached <= tolerance_) {
+    monitor_.note(fmt::format("{}, within the tolerance {:g}", result, tolerance_));
+  } else if (!options_.tolerance && reached <= 2 * tolerance_) {
+    // One close label that a tuned tactic tips should not end a build whose caller set no limit.
+    monitor_.log(Severity::warning,
+                 fmt::format("{}, over the default tolerance {:g}, which the untuned engine held", result, tolerance_));
+  } else {
     fail(
         "the finished engine's error is {:.3g}, over the tolerance {:g}, which its untuned form held. Build with "
         "tuning off, or with a lower tolerance",
-        reached, *options_.tolerance);
+        reached, tolerance_);
   }
-  monitor_.note(fmt::format("the error on {} samples is at most {:.3g}, within the tolerance {:g}", judged_.size(),
-                            reached, *options_.tolerance));
+  return measurement.errors;
 }
 
 }  // namespace camshaft::core

@@ -4,8 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "build/accuracy.h"
 #include "build/range_finder.h"
-#include "build/sample_runner.h"
+#include "build/sample_subset.h"
 #include "passes/pipeline.h"
 
 namespace camshaft::core {
@@ -18,36 +19,39 @@ class Optimizer {
 
   /// The result owns its weights.
   Model optimize(Graph graph, ResultNames results);
-  /// Those that `optimize` measured or was given.
-  const Ranges& ranges() const { return range_finder_->named(); }
-  /// Throws unless the finished plan holds the tolerance.
-  void verify(const std::shared_ptr<const Plan>& plan);
+  /// Those that `optimize` measured or was given, with an entry for each layer that was widened.
+  Ranges ranges() const;
+  /// The finished plan's errors on the samples, if there are any to measure. Throws if it breaks the tolerance.
+  Accuracy measure(const std::shared_ptr<const Plan>& plan);
 
  private:
   using Pins = std::map<std::string, Precision>;
-  struct Judged {
-    Sample sample;
-    std::vector<Tensor> truth;
-  };
 
   Precision supported_precision() const;
   Model model_of(Graph graph, Precision precision) const;
-  Model narrowed(const Pins& pins, bool quietly);
+  /// With the caller's pins, those in `widened_`, and `more`.
+  Model narrowed(const Pins& more, bool quietly);
   Model in_fp32(const Graph& graph) const;
+  /// It can be called once.
   void for_each_sample(const std::function<void(const Sample&)>& visit);
-  /// The largest relative error of any output on any sample. It stops once that passes `enough`.
-  double error(SampleRunner runner, double enough) const;
-  Model hold_tolerance(double tolerance);
+  /// Makes `meter_`, from the samples that calibration has read or else from the caller.
+  void prepare_meter();
+  /// The products that must be widened for `all_narrow` to hold the tolerance.
+  Pins hold_tolerance(const Model& all_narrow);
 
   const BuildOptions& options_;
   const Backends& backends_;
   Monitor& monitor_;
   std::vector<Profile> profiles_;
   Precision precision_;
+  /// The caller's or the default. It is infinite where there is none.
+  double tolerance_;
   Graph structure_;
   std::optional<RangeFinder> range_finder_;
-  /// Samples are kept only for a tolerance.
-  std::vector<Judged> judged_;
+  SampleSubset subset_;
+  std::optional<AccuracyMeter> meter_;
+  /// For the tolerance, by this build or by the one that the given ranges came from.
+  Pins widened_;
 };
 
 }  // namespace camshaft::core

@@ -11,7 +11,7 @@ namespace camshaft::core {
 namespace {
 
 constexpr std::string_view kMagic = "CAMSHAFT";
-constexpr uint64_t kVersion = 1;
+constexpr uint64_t kVersion = 2;
 constexpr int64_t kWeightAlignment = 64;
 
 struct Header {
@@ -111,6 +111,46 @@ Tuning decode_tuning(ByteReader in) {
   return tuning;
 }
 
+std::string encode_accuracy(const Accuracy& accuracy) {
+  ByteWriter out;
+  for (const auto& [output, error] : accuracy) {
+    out.text(output);
+    out.real(error);
+  }
+  return out.bytes();
+}
+
+Accuracy decode_accuracy(ByteReader in) {
+  Accuracy accuracy;
+  while (!in.done()) {
+    double& error = accuracy[std::string(in.text())];
+    error = in.real();
+  }
+  return accuracy;
+}
+
+std::string encode_external_data(const std::map<std::string, Tensor>& data, WeightArea& weights) {
+  ByteWriter out;
+  for (const auto& [key, bytes] : data) {
+    out.text(key);
+    out.count(weights.add(bytes));
+    out.count(bytes.bytes());
+  }
+  return out.bytes();
+}
+
+/// They are copied, because they are read long after the load, when the file may have been overwritten.
+std::map<std::string, Tensor> decode_external_data(ByteReader in, const Blob& blob, std::string_view weights) {
+  std::map<std::string, Tensor> data;
+  while (!in.done()) {
+    Tensor& bytes = data[std::string(in.text())];
+    const std::string_view rest = weights.substr(in.index(weights.size() + 1));
+    const std::string_view part = rest.substr(0, in.index(rest.size() + 1));
+    bytes = owned(blob.tensor(DType::u8, {std::ssize(part)}, part));
+  }
+  return data;
+}
+
 std::string encode_metadata(const Metadata& metadata) {
   ByteWriter out;
   for (const auto& [key, text] : metadata) {
@@ -172,17 +212,20 @@ PlanFile decode(const Blob& blob, const Header& header) {
   }
   PlanFile plan;
   decode_options(ByteReader(sections["options"]), plan.model);
+  // A section that is missing, as the later ones are in version 1, reads as empty.
+  plan.accuracy = decode_accuracy(ByteReader(sections["accuracy"]));
   plan.metadata = decode_metadata(ByteReader(sections["metadata"]));
   const bool usual = may_use_halves(plan.model.precision);
   plan.model.is_narrowed = sections.contains("narrowed") ? sections["narrowed"] == "yes" : usual;
-  if (sections.contains("onnx")) {
-    plan.onnx = sections["onnx"];
-    if (sections.contains("io_precision")) plan.io_precision = precision_named(sections["io_precision"]);
-    return plan;
-  }
   const size_t end = header.file_bytes - sizeof(Digest);
   const size_t start = std::min(aligned(sizeof header + header.manifest_bytes), end);
   const std::string_view weights = blob.bytes().substr(start, end - start);
+  if (sections.contains("onnx")) {
+    plan.onnx = sections["onnx"];
+    if (sections.contains("io_precision")) plan.io_precision = precision_named(sections["io_precision"]);
+    plan.external_data = decode_external_data(ByteReader(sections["external_data"]), blob, weights);
+    return plan;
+  }
   ByteReader in(sections["graph"]);
   const auto elements = [&](DType dtype, Ints shape) {
     const size_t size = product(shape) * size_of(dtype);
@@ -202,7 +245,8 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
   WeightArea weights;
   ByteWriter manifest;
   const auto section = [&](std::string_view name, std::string_view bytes) {
-    manifest.text(name), manifest.text(bytes);
+    manifest.text(name);
+    manifest.text(bytes);
   };
   section("options", encode_options(plan.model));
   if (!plan.metadata.empty()) section("metadata", encode_metadata(plan.metadata));
@@ -211,8 +255,10 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
     section("tuning", encode_tuning(plan.tuning));
     const bool is_narrowed = plan.model.is_narrowed;
     if (is_narrowed != may_use_halves(plan.model.precision)) section("narrowed", is_narrowed ? "yes" : "no");
+    section("accuracy", encode_accuracy(plan.accuracy));
   } else {
     section("onnx", plan.onnx);
+    section("external_data", encode_external_data(plan.external_data, weights));
     if (plan.io_precision) section("io_precision", name_of(*plan.io_precision));
   }
 

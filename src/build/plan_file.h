@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "build/realize.h"
+#include "camshaft/engine.h"
 #include "camshaft/metadata.h"
 
 namespace camshaft::core {
@@ -17,6 +18,9 @@ struct PlanFile {
   std::string onnx = {};
   /// For those bytes, what has yet to be applied.
   std::optional<Precision> io_precision = {};
+  /// And copies of the bytes that they keep in other files, under the importer's keys.
+  std::map<std::string, Tensor> external_data = {};
+  Accuracy accuracy = {};
   Metadata metadata = {};
 };
 
@@ -25,7 +29,7 @@ bool begins_as_plan(std::string_view bytes);
 /// Gives `sink` the file's bytes, in pieces.
 void write_plan(const PlanFile& plan, const std::function<void(std::string_view)>& sink);
 
-/// Verifies every byte first. Weights point into `blob`. `name` is what errors call the file.
+/// Verifies every byte first. The graph's weights point into `blob`. `name` is what errors call the file.
 PlanFile read_plan(const Blob& blob, const std::string& name);
 
 /// The bytes that a graph's constants take, counting shared ones once.

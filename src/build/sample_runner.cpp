@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "camshaft/overflow.h"
 #include "runtime/input_check.h"
 
 namespace camshaft::core {
@@ -68,6 +69,10 @@ std::vector<Tensor> SampleRunner::run(const Sample& sample) try {
   std::vector<Tensor> outputs;
   for (size_t i = 0; i < bindings.outputs.size(); ++i) outputs.push_back(session_.copy_output(i, Memory::host));
   return outputs;
+} catch (const Cancelled&) {
+  throw;
+} catch (const Overflow& overflow) {
+  throw Overflow(fmt::format("sample {}: {}", sample.name, overflow.what()));
 } catch (const Error& error) {
   fail("sample {}: {}", sample.name, error.what());
 }

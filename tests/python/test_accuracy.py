@@ -32,8 +32,8 @@ def worst_error(engine, model):
 
 
 def test_check_names_the_first_layer_that_overflows():
-    engine = camshaft.build(stack(gain=3e4), precision="fp16")
-    checks = camshaft.check(engine, samples()[0])
+    engine = camshaft.build(stack(gain=100), precision="fp16")
+    checks = camshaft.check(engine, {"x": samples()[0]["x"] * 300})
     culprit = next(c for c in checks if c.non_finite)
     assert "loud" in culprit.sources
     assert culprit.max > 65504
@@ -68,9 +68,9 @@ def test_check_passes_a_sound_engine():
 
 
 def test_the_check_command_fails_past_the_tolerance_and_writes_a_page(tmp_path):
-    model = stack(gain=3e4)
+    model = stack(gain=100)
     model.graph.node[2].name = "<b>loud</b>"
-    np.save(tmp_path / "x.npy", samples()[0]["x"])
+    np.save(tmp_path / "x.npy", samples()[0]["x"] * 300)
     command = ("-m", "camshaft", "check", saved(model, tmp_path / "m.onnx"), "-i", tmp_path / "x.npy")
     assert "within the tolerance" in python(*command).stdout
     result = python(*command, "--precision", "fp16", "--json", "--html", tmp_path / "page.html", status=1)
@@ -112,7 +112,9 @@ def test_calibration_ignores_order_and_batching(method):
     engine = plan(samples())
     assert worst_error(engine, stack()) < 0.1
     rows = np.concatenate([each["x"] for each in samples()])[::-1]
-    assert plan(np.split(rows, 3)).serialize() == engine.serialize()
+    rebatched = plan(np.split(rows, 3))
+    assert (rebatched.ranges, rebatched.graph_text()) == (engine.ranges, engine.graph_text())
+    assert plan(samples()[::-1]).serialize() == engine.serialize()
 
 
 def test_a_layer_can_be_pinned():
@@ -156,6 +158,7 @@ def test_samples_come_from_a_folder_as_people_keep_it(tmp_path):
         (folder / stray).write_text("not an image")
     command = ("-m", "camshaft", "build", saved(image_model(), tmp_path / "m.onnx"), "-o", tmp_path / "m.plan")
     command += ("--precision", "fp16", "--shape", "x=2x3x16x16", "--samples", folder, "--tolerance", "0.01")
+    command += ("--normalize", "unit")
     assert "on 3 samples" in python(*command).stdout
     (folder / "cut.png").write_bytes((folder / "b.png").read_bytes()[:60])
     assert "cut.png" in python(*command, status=1).stderr

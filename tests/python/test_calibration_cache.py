@@ -163,9 +163,12 @@ def test_bad_ranges_are_named(ranges, words):
         camshaft.build(network(), precision="int8", ranges=ranges)
 
 
-def test_a_saved_cache_gives_the_same_plan(tmp_path):
+def test_a_saved_cache_gives_the_same_engine(tmp_path):
     np.save(tmp_path / "x.npy", X["x"])
     command = ("-m", "camshaft", "build", saved(network(), tmp_path / "m.onnx"), "--precision", "int8", "--no-tune")
     python(*command, "--samples", "x.npy", "--save-calibration-cache", "m.cache", "-o", "a.plan", cwd=tmp_path)
     python(*command, "--calibration-cache", "m.cache", "-o", "b.plan", cwd=tmp_path)
-    assert (tmp_path / "a.plan").read_bytes() == (tmp_path / "b.plan").read_bytes()
+    sampled, cached = (camshaft.load(tmp_path / name) for name in ("a.plan", "b.plan"))
+    assert (sampled.graph_text(), sampled.tactics) == (cached.graph_text(), cached.tactics)
+    np.testing.assert_array_equal(sampled.run(X)["y"], cached.run(X)["y"])
+    assert (list(sampled.accuracy), cached.accuracy) == (["y"], {})

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 import camshaft
-from camshaft import Error, _output
 from camshaft.cli import options, report, targets
 from camshaft.cli.bench import bench
 from camshaft.cli.check import check
@@ -16,6 +15,7 @@ from camshaft.cli.groups import grouped
 from camshaft.cli.help import Command
 from camshaft.cli.inspect import inspect
 from camshaft.cli.run import run
+from camshaft.cli.saving import Saving
 from camshaft.cli.serve import serve
 
 _CAPABILITIES = (121, 120, 110, 103, 100, 90, 89, 87, 86, 80, 75, 72, 70, 62, 61, 60, 53, 52, 50)
@@ -44,35 +44,22 @@ def build(
     ],
     settings: options.Settings,
     accuracy: options.Accuracy,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="PLAN", help="By default the model's name with .plan, here."),
-    ] = None,
-    save_calibration_cache: options.SaveCalibrationCache = None,
-    save_tactics: options.SaveTactics = None,
+    saving: Saving,
     json: options.Json = False,
 ) -> None:
     """Optimise and tune a model, and save its plan."""
-    plan = output or Path(f"{model.stem}.plan")
-    targets.require_writable((plan, save_tactics, save_calibration_cache), settings.files_read(model, accuracy))
-    has_ranges = (accuracy.samples or accuracy.calibration_cache) and settings.precision in ("int8", "fp8")
-    if save_calibration_cache and not has_ranges:
-        raise Error("--save-calibration-cache needs --precision int8 or fp8, with --samples or --calibration-cache")
+    plan = saving.plan = saving.plan or Path(f"{model.stem}.plan")
+    targets.require_writable(saving.files(), settings.files_read(model, accuracy))
+    saving.require_possible(settings, accuracy)
     start = time.perf_counter()
     engine = settings.open(model, accuracy)
-    engine.save(plan)
-    if save_tactics is not None:
-        _output.replace_files({save_tactics: engine.tactics.encode()})
-    if save_calibration_cache is not None:
-        method = "min_max" if settings.precision == "fp8" else accuracy.calibration
-        text = camshaft.write_calibration_cache(engine.ranges, method)
-        _output.replace_files({save_calibration_cache: text.encode()})
+    saving.save(engine, settings, accuracy)
     seconds, size = time.perf_counter() - start, plan.stat().st_size
     if json:
         report.as_json({"plan": str(plan), "plan_bytes": size, "seconds": seconds} | report.facts(engine))
         return
     report.line(f"Wrote {plan} ({report.size(size)}) in {seconds:.1f} s")
-    for note in engine.notes if accuracy.tolerance is not None else ():
+    for note in engine.notes if accuracy.samples else ():
         report.line(note)
     report.summary(engine)
 

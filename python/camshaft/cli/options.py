@@ -44,7 +44,12 @@ Samples = Annotated[
     _building(metavar="DIR|FILE", help="Calibration data: .npy, .npz or image files, one sample or batch each."),
 ]
 Tolerance = Annotated[
-    float | None, _building(metavar="T", help="The most relative error on the samples. Layers are widened to fit.")
+    float | None,
+    _building(
+        metavar="T",
+        help="The most error of an output on the samples. Layers are widened to fit. "
+        "By default 0.1 in int8 and fp8; inf widens nothing.",
+    ),
 ]
 Calibration = Annotated[str, _building(metavar="M", help="For int8: best, entropy, min_max or percentile.")]
 CalibrationCache = Annotated[

@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any, TextIO
 
@@ -74,7 +74,24 @@ def shape(sizes: Sequence[int | str]) -> str:
 
 def facts(engine: camshaft.Engine, profile: int = 0) -> dict[str, Any]:
     names = ("device", "precision", "inputs", "outputs", "profiles", "capturable", "weight_bytes", "notes")
-    return {name: getattr(engine, name) for name in names} | {"activation_bytes": engine.activation_bytes(profile)}
+    measured = {"activation_bytes": engine.activation_bytes(profile), "accuracy": engine.accuracy}
+    return {name: getattr(engine, name) for name in names} | measured
+
+
+def output_errors(engine: camshaft.Engine, found: Mapping[str, float]) -> str:
+    """Each output's error, such as "y 0.0123, labels 1.5% differ"."""
+    is_float = {output.name: "float" in output.dtype for output in engine.outputs}
+    return ", ".join(
+        f"{name} {error:.3g}" if is_float[name] or math.isinf(error) else f"{name} {100 * error:.3g}% differ"
+        for name, error in found.items()
+    )
+
+
+def accuracy(engine: camshaft.Engine) -> None:
+    if engine.accuracy:
+        line(f"Error against FP32 on the build's samples: {output_errors(engine, engine.accuracy)}")
+    elif engine.precision != "fp32":
+        line("Error against FP32: not measured. Build with --samples to measure it")
 
 
 def summary(engine: camshaft.Engine, profile: int = 0) -> None:
@@ -84,6 +101,7 @@ def summary(engine: camshaft.Engine, profile: int = 0) -> None:
         f"{len(layers)} layers, {size(engine.weight_bytes)} of weights, "
         f"{size(engine.activation_bytes(profile))} of activations"
     )
+    accuracy(engine)
     if slow := sum(layer.fallback for layer in layers):
         line(f"{slow} of the layers fall back to the reference back end")
     sides = (("input", engine.inputs), ("output", engine.outputs))

@@ -128,6 +128,36 @@ void add_output(GraphBuilder& b, const ValueProto& output, const Item& item) try
   fail("output \"{}\": {}", output.name, error.what());
 }
 
+using TensorVisitor = std::function<void(const TensorProto&)>;
+
+void visit_external(const GraphProto& graph, const TensorVisitor& visit);
+
+void visit_external(const TensorProto& tensor, const TensorVisitor& visit) {
+  if (tensor.external) visit(tensor);
+  for (const TensorProto& part : tensor.sparse) visit_external(part, visit);
+}
+
+void visit_external(const std::vector<AttributeProto>& attributes, const TensorVisitor& visit) {
+  for (const AttributeProto& attribute : attributes) {
+    if (attribute.tensor) visit_external(*attribute.tensor, visit);
+    if (attribute.graph) visit_external(*attribute.graph, visit);
+  }
+}
+
+void visit_external(const GraphProto& graph, const TensorVisitor& visit) {
+  for (const TensorProto& tensor : graph.initializers) visit_external(tensor, visit);
+  for (const NodeProto& node : graph.nodes) visit_external(node.attributes, visit);
+}
+
+/// Visits each tensor whose contents lie in another file.
+void visit_external(const ModelProto& model, const TensorVisitor& visit) {
+  visit_external(model.graph, visit);
+  for (const FunctionProto& function : model.functions) {
+    visit_external(function.body, visit);
+    visit_external(function.defaults, visit);
+  }
+}
+
 /// Calls `work`, and puts the model's name before its errors.
 template <class Work>
 auto naming_model(const ImportOptions& options, const Work& work) try {
@@ -157,6 +187,25 @@ Graph import_model(const Blob& model, const ImportOptions& options) {
     for (size_t i = 0; i < outputs.size(); ++i) add_output(b, proto.graph.outputs[i], outputs[i]);
     return b.finish();
   });
+}
+
+ExternalData copy_external_data(const Blob& model, const ImportOptions& options) {
+  const ModelProto proto = parse(model, options);
+  return naming_model(options, [&] {
+    Weights weights(model, options.folder);
+    ExternalData data;
+    visit_external(proto, [&](const TensorProto& tensor) { weights.copy_external(tensor, data); });
+    return data;
+  });
+}
+
+std::set<std::string> external_files(const Blob& model, const ImportOptions& options) {
+  std::set<std::string> paths;
+  visit_external(parse(model, options), [&](const TensorProto& tensor) {
+    const auto location = tensor.external_data.find("location");
+    if (location != tensor.external_data.end()) paths.insert(fmt::format("{}/{}", options.folder, location->second));
+  });
+  return paths;
 }
 
 std::vector<TensorInfo> declared_inputs(const Blob& model, const ImportOptions& options) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,9 @@
 #include "ir/graph.h"
 
 namespace camshaft::core::onnx {
+
+/// Copies of the bytes that a model's tensors keep in other files, by where they lay.
+using ExternalData = std::map<std::string, Tensor>;
 
 struct ImportOptions {
   /// What errors call the model.
@@ -23,6 +27,8 @@ struct ImportOptions {
   std::function<void(size_t done, size_t total)> tick;
   /// Host tensors for the inputs that `NeedsValues` named. They stay among the graph's inputs, but nothing reads them.
   std::map<std::string, Tensor> known_values;
+  /// Read in place of the files in `folder`. It must outlive the graph.
+  const ExternalData* external_data = nullptr;
 };
 
 /// The graph's structure depends on the values of some inputs, such as axes. Import again with them in `known_values`.
@@ -39,6 +45,11 @@ class NeedsValues : public Error {
 
 /// Each dynamic input size is a bare symbol, shared by those of one name. Weights point into `model` and mapped files.
 Graph import_model(const Blob& model, const ImportOptions& options);
+
+/// All that the model keeps in other files, as they are now.
+ExternalData copy_external_data(const Blob& model, const ImportOptions& options);
+/// The paths of those files, whether they exist or not.
+std::set<std::string> external_files(const Blob& model, const ImportOptions& options);
 
 /// The output's name by the node's, for each node of the main graph that has one output and a name of its own.
 std::map<std::string, std::string> result_names(const Blob& model, const ImportOptions& options);

@@ -124,7 +124,7 @@ std::vector<const NodeProto*> needed_nodes(const GraphProto& graph) {
 }
 
 Import::Import(const ModelProto& model, const Blob& bytes, const ImportOptions& options)
-    : model(model), options(options), weights(bytes, options.folder) {
+    : model(model), options(options), weights(bytes, options.folder, options.external_data) {
   if (model.graph.nodes.size() > kMaxNodes) {
     fail("it has {} nodes, and the most is {}", model.graph.nodes.size(), kMaxNodes);
   }

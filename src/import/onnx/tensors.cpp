@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "ir/dim.h"
 
 namespace camshaft::core::onnx {
@@ -144,18 +145,39 @@ Tensor Weights::read_dense(const TensorProto& tensor) {
     return tensor.raw ? from_bytes(type, tensor.shape, model_, *tensor.raw)
                       : from_list(type, tensor.shape, parse_elements(tensor));
   }
-  const auto location = tensor.external_data.find("location");
-  if (location == tensor.external_data.end()) fail("it is external, but names no file");
-  const Blob& file = external_file(location->second);
-  const size_t size = file.bytes().size(), offset = external_number(tensor, "offset").value_or(0);
-  size_t length = external_number(tensor, "length").value_or(0);
-  if (length == 0) length = stored_bytes(type, product(tensor.shape));
-  if (offset > size || length > size - offset) {
-    const std::string foreign = recognise_foreign_file(file.bytes());
-    fail("it has {} bytes at offset {} of \"{}\", which has only {} bytes{}", length, offset, location->second, size,
-         foreign.empty() ? "" : ": it is " + foreign);
+  const Extent extent(tensor);
+  if (copies_ != nullptr && copies_->contains(extent.key())) {
+    const std::string_view bytes = bytes_of(copies_->at(extent.key()));
+    return from_bytes(type, tensor.shape, Blob::borrow(bytes), bytes);
   }
-  return from_bytes(type, tensor.shape, file, file.bytes().substr(offset, length));
+  return from_bytes(type, tensor.shape, external_file(extent.location), external_bytes(extent));
+}
+
+void Weights::copy_external(const TensorProto& tensor, ExternalData& copies) try {
+  const Extent extent(tensor);
+  const std::string_view bytes = external_bytes(extent);
+  copies[extent.key()] = owned(external_file(extent.location).tensor(DType::u8, {std::ssize(bytes)}, bytes));
+} catch (const Error& error) {
+  fail("tensor \"{}\": {}", tensor.name, error.what());
+}
+
+Weights::Extent::Extent(const TensorProto& tensor)
+    : offset(external_number(tensor, "offset").value_or(0)), length(external_number(tensor, "length").value_or(0)) {
+  if (!tensor.external_data.contains("location")) fail("it is external, but names no file");
+  location = tensor.external_data.at("location");
+  if (length == 0) length = stored_bytes(element_type(tensor.element_type), product(tensor.shape));
+}
+
+std::string Weights::Extent::key() const { return fmt::format("{}:{}:{}", offset, length, location); }
+
+std::string_view Weights::external_bytes(const Extent& extent) {
+  const std::string_view file = external_file(extent.location).bytes();
+  if (extent.offset > file.size() || extent.length > file.size() - extent.offset) {
+    const std::string foreign = recognise_foreign_file(file);
+    fail("it has {} bytes at offset {} of \"{}\", which has only {} bytes{}", extent.length, extent.offset,
+         extent.location, file.size(), foreign.empty() ? "" : ": it is " + foreign);
+  }
+  return file.substr(extent.offset, extent.length);
 }
 
 Tensor Weights::read_sparse(const TensorProto& tensor) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "import/onnx/import.h"
 #include "import/onnx/proto.h"
 
 namespace camshaft::core::onnx {
@@ -23,19 +24,34 @@ DType plain_type(int64_t code);
 /// Finds tensors' contents, in the model or in files beside it.
 class Weights {
  public:
-  /// An empty `folder` refuses external data.
-  Weights(Blob model, std::string folder) : model_(std::move(model)), folder_(std::move(folder)) {}
+  /// An empty `folder` refuses external data that `copies` lacks.
+  Weights(Blob model, std::string folder, const ExternalData* copies = nullptr)
+      : model_(std::move(model)), folder_(std::move(folder)), copies_(copies) {}
 
   /// Errors name the tensor.
   Tensor read(const TensorProto& tensor);
+  /// Adds an external tensor's bytes to `copies`.
+  void copy_external(const TensorProto& tensor, ExternalData& copies);
 
  private:
+  /// Where an external tensor lies.
+  struct Extent {
+    std::string_view location;
+    size_t offset = 0, length = 0;
+
+    explicit Extent(const TensorProto& tensor);
+    /// Plans store these.
+    std::string key() const;
+  };
+
+  std::string_view external_bytes(const Extent& extent);
   Tensor read_dense(const TensorProto& tensor);
   Tensor read_sparse(const TensorProto& tensor);
   const Blob& external_file(std::string_view location);
 
   Blob model_;
   std::string folder_;
+  const ExternalData* copies_;
   std::map<std::string_view, Blob> files_;
 };
 

@@ -265,6 +265,7 @@ std::shared_ptr<const Plan> build_plan(const INetworkDefinition& network, const 
   const Engine engine = build_within_workspace(graph, options, config, reporter);
   require_timings_cached(config, options);
   if (options.samples) write_calibration(lowering, engine);
+  report_large_errors(engine, reporter);
   if (interface.verbosity == ProfilingVerbosity::kDETAILED) interface.parameters = describe_parameters(network, engine);
   adopt_sizes(interface, engine);
   std::string listing = "Engine Layer Information:";

@@ -97,6 +97,8 @@ void choose_precision(BuildOptions& options, const Lowering& lowering, const Int
     const std::string_view obstacle = calibrate(options, lowering, interface, reporter);
     if (obstacle.empty()) {
       options.precision = Precision::int8;
+      // A dynamic range that is set beside a calibrator may be meant to clip, and widening its reader would undo that.
+      if (options.samples && !options.ranges.empty()) options.tolerance = INFINITY;
     } else {
       if (on_gpu && options.precision != Precision::bf16) options.precision = Precision::fp16;
       reporter.report(Level::kWARNING,
@@ -109,6 +111,16 @@ void choose_precision(BuildOptions& options, const Lowering& lowering, const Int
   check_unconverted(lowering.network, reporter);
   if (options.precision != Precision::fp32 && options.precision != Precision::tf32) {
     options.layer_precisions = widened_layers(lowering, options.precision);
+  }
+}
+
+void report_large_errors(const Engine& engine, const Reporter& reporter) {
+  for (const auto& [output, error] : engine.accuracy()) {
+    if (error <= kEightBitTolerance) continue;
+    reporter.report(Level::kWARNING,
+                    fmt::format("output \"{}\" has an error of {:.3g} against FP32 on the calibrator's batches. Layers "
+                                "are widened to hold {:g} only if no dynamic range is set",
+                                output, error, kEightBitTolerance));
   }
 }
 

@@ -1,0 +1,30 @@
+#include "camshaft/check.h"
+
+#include "api/state.h"
+#include "base/error.h"
+#include "build/layer_check.h"
+
+namespace camshaft {
+
+CheckReport check_report(const Engine& engine, const Sample& sample) {
+  const core::Compiled& compiled = *engine.state().compiled;
+  if (!compiled.plan) core::fail("this engine is built on first use of each input value, so it has no layers to check");
+  if (compiled.source.changed())
+    core::fail("the plan that this engine was loaded from has been overwritten; load it again");
+  const std::string why_missing = compiled.written.why_missing();
+  const auto written = why_missing.empty() ? std::optional(compiled.written.read()) : std::nullopt;
+  CheckReport report = core::check_layers(compiled.file.model, compiled.plan, written, compiled.backends, sample);
+  if (!written) {
+    report.not_compared.push_back(fmt::format(
+        "The engine was not compared with its model, because {}. Both sides ran its own graph and weights, which shows "
+        "overflow and faulty kernels, but not what optimising, rounding the weights or quantising has cost.",
+        why_missing));
+  }
+  return report;
+}
+
+std::vector<LayerCheck> check(const Engine& engine, const Sample& sample) {
+  return check_report(engine, sample).layers;
+}
+
+}  // namespace camshaft
