@@ -57,6 +57,8 @@ ROW = {
     "slice": "r = Slice(h, zero, one, one)",
     "slice and reshape": "s = Slice(h, zero, one, one)  r = Reshape(s, flat)",
     "transpose": "t = Transpose<perm = [1, 0, 2]>(h)  r = Gather(t, first)",
+    "split": "r, rest = Split<axis = 1>(h, sizes)",
+    "split, read twice": "r, rest = Split<axis = 1>(h, sizes)  other = MatMul(rest, w)",
 }
 WHOLE = {
     "input": "h = Identity(x)",
@@ -90,6 +92,8 @@ def test_a_row_has_its_own_range(whole, row):
     given = {name: most for name, most in truth.items() if name != "x" or whole != "product"}
     assert error(camshaft.build(model, ranges=given, **INT8), model, inputs) < 0.05
 
+    if (whole, row) == ("product", "split, read twice"):
+        return  # With samples the first product reads all of `x`, on one scale.
     sampled = camshaft.build(model, samples=[inputs], tolerance=math.inf, calibration="min_max", **INT8)
     assert error(sampled, model, inputs) < 0.05
     assert "r" in sampled.ranges

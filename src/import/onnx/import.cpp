@@ -221,6 +221,19 @@ std::map<std::string, std::string> result_names(const Blob& model, const ImportO
     const auto [entry, is_new] = names.try_emplace(std::string(node.name.empty() ? node.outputs[0] : node.name));
     entry->second = is_new && node.outputs.size() == 1 ? node.outputs[0] : "";
   }
+  std::unordered_set<std::string_view> read;
+  for (const ValueProto& output : proto.graph.outputs) read.insert(output.name);
+  for (const NodeProto* node : needed_nodes(proto.graph)) add_names_read(*node, read);
+  for (const NodeProto& node : proto.graph.nodes) {
+    if (node.type != "Split" || node.outputs.size() < 2) continue;
+    size_t used = 0;
+    for (const std::string_view part : node.outputs) {
+      if (!read.contains(part)) continue;
+      const auto [entry, is_new] =
+          names.try_emplace(fmt::format("{}\n{}", node.name.empty() ? node.outputs[0] : node.name, used++));
+      entry->second = is_new ? part : "";
+    }
+  }
   std::erase_if(names, [](const auto& entry) { return entry.second.empty(); });
   return names;
 }

@@ -52,6 +52,7 @@ ExternalData copy_external_data(const Blob& model, const ImportOptions& options)
 std::set<std::string> external_files(const Blob& model, const ImportOptions& options);
 
 /// The output's name by the node's, for each node of the main graph that has one output and a name of its own.
+/// Of a Split, the k-th part that is read is under "<node>\n<k>".
 std::map<std::string, std::string> result_names(const Blob& model, const ImportOptions& options);
 
 struct Interface {
