@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import camshaft
+from camshaft import trt
 from support import ROOT, call, needs_gpu, parse, random, relative_error, relu, saved
 
 TRTEXEC = Path(os.environ.get("CAMSHAFT_TEST_TRTEXEC", ROOT / "build/camshaft-trtexec"))
@@ -123,3 +124,27 @@ def test_a_projects_own_search_finds_a_folder_laid_out_as_tensorrts(tmp_path):
     call("cmake", "-S", tmp_path, "-B", tmp_path / "out", "-G", "Ninja", f"-DTENSORRT_ROOT={root}")
     call("cmake", "--build", tmp_path / "out")
     call(tmp_path / "out/theirs", env=os.environ | {"LD_LIBRARY_PATH": f"{root}/lib:{tmp_path}/prefix/lib"})
+
+
+LIBRARY = """#include <NvInfer.h>
+using namespace nvinfer1;
+struct Creator : IPluginCreatorV3One {
+  char const* getPluginName() const noexcept override { return "FromLibrary"; }
+  char const* getPluginVersion() const noexcept override { return "1"; }
+  char const* getPluginNamespace() const noexcept override { return ""; }
+  PluginFieldCollection const* getFieldNames() noexcept override { return nullptr; }
+  IPluginV3* createPlugin(char const*, PluginFieldCollection const*, TensorRTPhase) noexcept override { return {}; }
+};
+REGISTER_TENSORRT_PLUGIN(Creator);
+"""
+
+
+def test_a_plugin_library_can_be_deregistered_and_loaded_again(tmp_path):
+    library, registry = tmp_path / "libtheirs.so", trt.get_plugin_registry()
+    flags = ("-std=c++11", "-shared", "-fPIC", "-I", ROOT / "compat/tensorrt/include", "-o", library)
+    call("c++", *flags, "-x", "c++", "-", "-x", "none", os.fsdecode(camshaft._trt.LIBRARY), input=LIBRARY)
+    for _ in range(2):
+        handle = registry.load_library(library)
+        assert registry.get_creator("FromLibrary", "1").name == "FromLibrary"
+        registry.deregister_library(handle)
+        assert registry.get_creator("FromLibrary", "1") is None

@@ -257,3 +257,18 @@ def test_the_primary_context_becomes_current_where_none_was():
     path = os.pathsep.join([str(ROOT / "tests/python"), os.environ["PYTHONPATH"]])
     environment = os.environ | {"PYTHONPATH": path, "CAMSHAFT_DEVICE": "cuda"}
     assert python("-c", WITH_THE_DRIVER_ALONE, env=environment).stdout == "[0, 0, 0]\n"
+
+
+def test_a_block_shape_says_what_a_block_size_would():
+    job, x = Job(), random(2, 32)
+    rows = job.input(x)
+    by_size = job.network.add_dynamic_quantize(rows, 1, 16, trt.fp8, trt.float32)
+    by_shape = job.network.add_dynamic_quantize_v2(rows, (1, 16), trt.fp8, trt.float32)
+    restored = [job.network.add_dequantize(layer.get_output(0), layer.get_output(1)) for layer in (by_size, by_shape)]
+    restored[1].block_shape = (1, 16)
+    first, second = run(job.engine(*restored), x)
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_allclose(second, x, rtol=0.07)
+    restored[1].block_shape = (2, 16)
+    assert job.plan() is None
+    job.log.has_error("block shape is (2, 16)")

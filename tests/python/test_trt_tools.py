@@ -103,17 +103,21 @@ class Recorder(trt.IAlgorithmSelector):
 
 
 def test_a_workspace_limit_is_kept_or_the_build_says_why_not():
-    job = parsed()
+    job = Job()
+    x = random(300, 40)
+    best = job.network.add_topk(job.input(x), trt.TopKOperation.MAX, 200, 1)
     job.config.algorithm_selector = recorder = Recorder()
-    (wanted,) = run(job.engine(), IMAGE)
-    if recorder.reports[0] == 0:
+    job.engine(best)
+    (needed,) = recorder.reports
+    if needed == 0:
         pytest.skip("this device's tactics for the model need no workspace")
-    job.config.max_workspace_size = recorder.reports[0]
+    job.config.max_workspace_size = needed
     job.engine()
-    assert len(recorder.reports) == 2
-    job.config.max_workspace_size = recorder.reports[0] - 1
-    np.testing.assert_allclose(run(job.engine(), IMAGE)[0], wanted, atol=1e-4)
-    assert recorder.reports[-1] < recorder.reports[0]
+    assert recorder.reports == [needed] * 2
+    job.config.max_workspace_size = needed - 1
+    np.testing.assert_array_equal(run(job.engine(), x)[0], -np.sort(-x, axis=0)[:200])
+    assert len(recorder.reports) == 4
+    assert (recorder.reports[-1] < needed) != ("no tactic that needs less" in job.log.text)
 
 
 def test_an_edited_timing_cache_decides_the_tactic():

@@ -117,6 +117,15 @@ void bind_gpu_allocator(nb::class_<Class>& type) {
       nb::for_setter(nb::arg().none()));
 }
 
+/// Binds a method that takes a model's bytes and the path that its external weights lie beside.
+template <class Class>
+auto taking_model(bool (Class::*method)(const void*, size_t, const char*) noexcept) {
+  return [method](Class& reader, nb::handle model, nb::handle path) {
+    const Buffer buffer(model);
+    return (reader.*method)(buffer.data(), buffer.size(), path.is_none() ? nullptr : nb::str(path).c_str());
+  };
+}
+
 /// Binds a row of a list of settings to `type`, whose class is `C`.
 #define CAMSHAFT_TRT_BIND_SETTING(Kind, Type, Name, python, ...) \
   type.def_prop_rw(#python, &C::get##Name, &C::set##Name);

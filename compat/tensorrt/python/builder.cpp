@@ -141,14 +141,7 @@ void bind_parser(nb::module_& module) {
       .def("node_name", &E::nodeName)
       .def("node_operator", &E::nodeOperator);
   nb::class_<L>(module, "_ModelReader")
-      .def(
-          "load_model_proto",
-          [](L& reader, nb::handle model, nb::handle path) {
-            const Buffer buffer(model);
-            return reader.loadModelProto(buffer.data(), buffer.size(),
-                                         path.is_none() ? nullptr : nb::str(path).c_str());
-          },
-          "model"_a, "path"_a = nb::none())
+      .def("load_model_proto", taking_model(&L::loadModelProto), "model"_a, "path"_a = nb::none())
       .def(
           "load_initializer",
           [](L& reader, const char* name, Address data, size_t size) {
@@ -163,13 +156,7 @@ void bind_parser(nb::module_& module) {
           "__init__",
           [](P* p, INetworkDefinition& network, nb::handle logger) { new (p) P(network, logger_for(logger)); },
           "network"_a, "logger"_a, nb::keep_alive<1, 2>())
-      .def(
-          "parse",
-          [](P& p, nb::handle model, nb::handle path) {
-            const Buffer buffer(model);
-            return p.parse(buffer.data(), buffer.size(), path.is_none() ? nullptr : nb::str(path).c_str());
-          },
-          "model"_a, "path"_a = nb::none())
+      .def("parse", taking_model(&P::parse), "model"_a, "path"_a = nb::none())
       .def(
           "parse_from_file", [](P& p, nb::handle model) { return p.parseFromFile(nb::str(model).c_str(), 0); },
           "model"_a)
@@ -177,13 +164,7 @@ void bind_parser(nb::module_& module) {
       .def("get_layer_output_tensor", &P::getLayerOutputTensor, "name"_a, "i"_a, kPart)
       .def("parse_model_proto", &P::parseModelProto)
       .def("set_builder_config", &P::setBuilderConfig, "builder_config"_a)
-      .def(
-          "supports_model_v2",
-          [](P& p, nb::handle model, nb::handle path) {
-            const Buffer buffer(model);
-            return p.supportsModelV2(buffer.data(), buffer.size(), path.is_none() ? nullptr : nb::str(path).c_str());
-          },
-          "model"_a, "path"_a = nb::none())
+      .def("supports_model_v2", taking_model(&P::supportsModelV2), "model"_a, "path"_a = nb::none())
       .def_prop_ro("num_subgraphs", &P::getNbSubgraphs)
       .def("is_subgraph_supported", &P::isSubgraphSupported, "index"_a)
       .def(

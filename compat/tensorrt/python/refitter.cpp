@@ -54,13 +54,7 @@ void bind_refitter(nb::module_& module) {
           "__init__", [](P* p, C& refitter, nb::handle logger) { new (p) P(refitter, logger_for(logger)); },
           "refitter"_a, "logger"_a, nb::keep_alive<1, 2>())
       .def("refit_model_proto", &P::refitModelProto)
-      .def(
-          "refit_from_bytes",
-          [](P& p, nb::handle model, nb::handle path) {
-            const Buffer buffer(model);
-            return p.refitFromBytes(buffer.data(), buffer.size(), path.is_none() ? nullptr : nb::str(path).c_str());
-          },
-          "model"_a, "path"_a = nb::none())
+      .def("refit_from_bytes", taking_model(&P::refitFromBytes), "model"_a, "path"_a = nb::none())
       .def(
           "refit_from_file", [](P& p, nb::handle model) { return p.refitFromFile(nb::str(model).c_str()); }, "model"_a);
 }

@@ -2,16 +2,12 @@
 #include <chrono>
 
 #include "engine/plan.h"
-#include "lowering/formats.h"
+#include "lowering/lowering.h"
 
 using namespace camshaft::trt;
 
 namespace nvinfer1 {
 namespace {
-
-const Ints& corner(const camshaft::ShapeRange& range, OptProfileSelector which) {
-  return which == OptProfileSelector::kMIN ? range.min : which == OptProfileSelector::kOPT ? range.opt : range.max;
-}
 
 /// `answer` for a tensor whose format has vectors, else -1.
 template <class Answer>
@@ -132,7 +128,7 @@ int32_t ICudaEngine::getTensorBytesPerComponent(const char* name, int32_t) const
 
 Dims ICudaEngine::getProfileShape(const char* name, int32_t profile, OptProfileSelector which) const noexcept {
   return guarded(*this, "getProfileShape", kInvalidDims, [&] {
-    const Ints& sizes = corner(mPlan->range(name, profile), which);
+    const Ints& sizes = selected(mPlan->range(name, profile), which);
     return to_dims(mPlan->binding(name).is_shape ? mPlan->binding(name).dims : sizes);
   });
 }
@@ -141,7 +137,7 @@ const int64_t* ICudaEngine::getProfileTensorValuesV2(const char* name, int32_t p
                                                      OptProfileSelector which) const noexcept {
   return guarded<const int64_t*>(*this, "getProfileTensorValues", nullptr, [&] {
     if (!mPlan->binding(name).is_shape) fail("\"{}\" is not a shape tensor", name);
-    return corner(mPlan->range(name, profile), which).data();
+    return selected(mPlan->range(name, profile), which).data();
   });
 }
 

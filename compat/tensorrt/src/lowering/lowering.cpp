@@ -8,9 +8,7 @@ namespace camshaft::trt {
 namespace {
 
 const Ints& pick(const BuildSettings& settings, const ProfileShape& corner, const std::string& input) {
-  const ShapeRange& range = settings.profiles[corner.first].at(input);
-  const OptProfileSelector which = corner.second;
-  return which == OptProfileSelector::kMIN ? range.min : which == OptProfileSelector::kOPT ? range.opt : range.max;
+  return selected(settings.profiles[corner.first].at(input), corner.second);
 }
 
 /// Of a size or, for a shape tensor, a value.

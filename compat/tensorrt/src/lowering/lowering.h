@@ -27,6 +27,10 @@ struct BuildSettings {
 /// One of a profile's three shapes.
 using ProfileShape = std::pair<size_t, OptProfileSelector>;
 
+inline const Ints& selected(const ShapeRange& range, OptProfileSelector which) {
+  return which == OptProfileSelector::kMIN ? range.min : which == OptProfileSelector::kOPT ? range.opt : range.max;
+}
+
 /// The tensors that have been lowered in one graph or body.
 using Scope = std::unordered_map<const ITensor*, std::optional<Value>>;
 
