@@ -1,6 +1,7 @@
 """The default INT8 tolerance, through a calibrator, its cache and a refit."""
 
 import numpy as np
+import pytest
 
 import camshaft
 from camshaft import trt
@@ -25,7 +26,9 @@ def error_of(engine):
     return relative_error(run(engine, X)[0], right(lopsided()))
 
 
-def test_a_calibrator_holds_the_tolerance_and_so_does_its_cache():
+@pytest.mark.parametrize("algorithm", trt.CalibrationAlgoType)
+def test_a_calibrator_holds_the_tolerance_and_so_does_its_cache(algorithm, monkeypatch):
+    monkeypatch.setattr(Calibrator, "get_algorithm", lambda self: algorithm)
     calibrator = Calibrator([X])
     engine = int8_job(calibrator).engine()
     assert 0.002 < error_of(engine) < 0.1

@@ -214,25 +214,3 @@ def test_a_refit_keeps_the_calibration():
     assert refitter.set_named_weights("w", -WEIGHTS["w"])
     assert refitter.refit_cuda_engine(), job.log.errors
     assert 0.003 < error_of(engine, w=-WEIGHTS["w"]) < 0.05
-
-
-@pytest.mark.parametrize("base", [trt.IInt8EntropyCalibrator2, trt.IInt8MinMaxCalibrator])
-def test_the_default_tolerance_holds_from_batches_and_then_from_their_cache_alone(base):
-    """One feature is so large that INT8 rounds all the others to zero."""
-    x, w = random(200, 32), random(32, 32, seed=1)
-    x[:, 0] *= 1e4
-    w[0] /= 1e4
-
-    def error_with(batches, cache):
-        job = Job()
-        assert job.parse(parse("(float[200, 32] x) => (float[200, 32] y) { y = MatMul(x, w) }", w=w))
-        job.config.set_flag(trt.BuilderFlag.INT8)
-        job.config.int8_calibrator = type("Own", (Calibrator,), {"_ALGORITHM": base._ALGORITHM})(batches, cache)
-        return relative_error(run(job.engine(), x)[0], x @ w), job.config.int8_calibrator.written, job.log.text
-
-    error, cache, _ = error_with([x], None)
-    assert error < 0.1
-    again, written, log = error_with([], cache)
-    assert (again, written) == (pytest.approx(error, abs=1e-3), None)
-    assert "from the calibration cache" in log
-    assert "although" not in log

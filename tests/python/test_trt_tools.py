@@ -104,10 +104,9 @@ class Recorder(trt.IAlgorithmSelector):
 
 def test_a_workspace_limit_is_kept_or_the_build_says_why_not():
     job = Job()
-    x = random(300, 40)
-    best = job.network.add_topk(job.input(x), trt.TopKOperation.MAX, 200, 1)
+    boxes, scores = trt.float32([[[0, 0, 2, 2], [0, 0, 2, 2.1], [5, 5, 6, 6]]]), trt.float32([[[0.5], [0.6], [0.9]]])
     job.config.algorithm_selector = recorder = Recorder()
-    job.engine(best)
+    job.engine(job.network.add_nms(job.input(boxes), job.input(scores), job.constant(trt.int32(3)), trt.int64))
     (needed,) = recorder.reports
     if needed == 0:
         pytest.skip("this device's tactics for the model need no workspace")
@@ -115,7 +114,7 @@ def test_a_workspace_limit_is_kept_or_the_build_says_why_not():
     job.engine()
     assert recorder.reports == [needed] * 2
     job.config.max_workspace_size = needed - 1
-    np.testing.assert_array_equal(run(job.engine(), x)[0], -np.sort(-x, axis=0)[:200])
+    np.testing.assert_array_equal(run(job.engine(), boxes, scores)[0], trt.int64([[0, 0, 2], [0, 0, 1]]), strict=True)
     assert len(recorder.reports) == 4
     assert (recorder.reports[-1] < needed) != ("no tactic that needs less" in job.log.text)
 
