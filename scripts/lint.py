@@ -34,8 +34,8 @@ USES: dict[str, list[str]] = {
     "src/backends/reference": ["src/runtime"],
     "src/backends/cpu": ["src/runtime"],
     "src/backends/cuda": ["src/runtime"],
-    "src/build": ["src/passes", "src/runtime"],
-    "src/api": ["src/build", "src/import", "src/backends/reference", "src/backends/cpu", "src/backends/cuda"],
+    "src/compiler": ["src/passes", "src/runtime"],
+    "src/api": ["src/compiler", "src/import", "src/backends/reference", "src/backends/cpu", "src/backends/cuda"],
 }
 
 
@@ -57,7 +57,7 @@ def project_files() -> list[Path]:
 def includes(file: Path) -> list[Path]:
     """The project's own headers that a file names."""
     facade = (ROOT / "compat/tensorrt/include", ROOT / "compat/tensorrt/src")
-    folders = (file.parent, ROOT / "include", ROOT / "src", ROOT / "tests/cpp", *facade)
+    folders = (file.parent, ROOT / "include", ROOT / "src", ROOT / "src/backends/cuda", ROOT / "tests/cpp", *facade)
     found = ([f / name for f in folders if (f / name).is_file()] for name in INCLUDE.findall(file.read_text()))
     return [places[0].resolve() for places in found if places]
 

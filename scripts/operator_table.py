@@ -16,7 +16,7 @@ import camshaft
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests/python"))
 
-import node_cases  # noqa: E402
+from support import node_cases  # noqa: E402
 
 HEADING = "## Results of ONNX's node tests"
 

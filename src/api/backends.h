@@ -1,6 +1,6 @@
 #pragma once
 
-#include "build/realize.h"
+#include "compiler/compile_plan.h"
 
 namespace camshaft::core {
 

@@ -1,7 +1,7 @@
 #include "camshaft/batching.h"
 
 #include "api/state.h"
-#include "passes/row_independence.h"
+#include "passes/analysis/row_independence.h"
 
 namespace camshaft {
 

@@ -8,11 +8,11 @@
 #include "api/graph_state.h"
 #include "api/state.h"
 #include "base/error.h"
-#include "build/images.h"
-#include "build/optimizer.h"
-#include "build/profiles.h"
 #include "camshaft/files.h"
 #include "camshaft/refit.h"
+#include "compiler/optimizer.h"
+#include "compiler/profiles.h"
+#include "passes/layout/images.h"
 #include "passes/pipeline.h"
 
 namespace camshaft {

@@ -7,7 +7,7 @@
 
 #include "api/state.h"
 #include "base/error.h"
-#include "build/tensor_names.h"
+#include "compiler/accuracy/tensor_names.h"
 
 namespace camshaft {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "api/state.h"
 #include "base/error.h"
-#include "build/layer_check.h"
+#include "compiler/accuracy/layer_check.h"
 
 namespace camshaft {
 

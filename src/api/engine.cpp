@@ -1,8 +1,8 @@
 #include "api/describe.h"
 #include "api/state.h"
 #include "base/error.h"
-#include "build/explain.h"
 #include "camshaft/files.h"
+#include "compiler/explain.h"
 #include "runtime/input_check.h"
 
 namespace camshaft {

@@ -1,4 +1,4 @@
-#include "build/images.h"
+#include "passes/layout/images.h"
 
 #include "api/graph_state.h"
 

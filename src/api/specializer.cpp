@@ -6,8 +6,8 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "build/optimizer.h"
-#include "build/profiles.h"
+#include "compiler/optimizer.h"
+#include "compiler/profiles.h"
 #include "runtime/input_check.h"
 
 namespace camshaft::core {

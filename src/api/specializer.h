@@ -4,7 +4,7 @@
 #include <list>
 #include <mutex>
 
-#include "build/plan_file.h"
+#include "compiler/plan/plan_file.h"
 #include "import/onnx/import.h"
 
 namespace camshaft::core {

@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "build/images.h"
-#include "build/plan_file.h"
+#include "compiler/plan/plan_file.h"
+#include "passes/layout/images.h"
 
 namespace camshaft::core {
 namespace {

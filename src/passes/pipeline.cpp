@@ -10,9 +10,9 @@
 #include "ops/reduce.h"
 #include "ops/views.h"
 #include "passes/bisection.h"
-#include "passes/declines.h"
+#include "passes/fusion/fusion_diagnostics.h"
 #include "passes/passes.h"
-#include "passes/targets.h"
+#include "passes/precision/targets.h"
 
 namespace camshaft::core::passes {
 namespace {

@@ -8,7 +8,7 @@
 
 namespace camshaft::core {
 
-/// A set of the kinds of value that a scan looks for. kernels/overflow_scan.ptx uses the same bits.
+/// A set of the kinds of value that a scan looks for. cuda/driver/overflow_scan.ptx uses the same bits.
 using Suspects = uint32_t;
 constexpr Suspects kPlusInfinity = 1, kMinusInfinity = 2, kNotANumber = 4;
 constexpr Suspects kNonFinite = kPlusInfinity | kMinusInfinity | kNotANumber;

@@ -5,7 +5,7 @@
 namespace camshaft::core {
 
 /// Consecutive floats to search, in terms that need no knowledge of their type. Each is judged by its top 32 bits, with
-/// zeros after a 16-bit one. It is laid out as a range in kernels/overflow_scan.ptx.
+/// zeros after a 16-bit one. It is laid out as a range in cuda/driver/overflow_scan.ptx.
 struct ScanRange {
   const void* data = nullptr;
   int64_t count = 0;

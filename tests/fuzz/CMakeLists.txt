@@ -1,6 +1,6 @@
-# A libFuzzer program for each reader. tests/python/test_fuzzers.py gives them seeds and runs them.
+# A libFuzzer program for each reader. tests/python/project/test_fuzzers.py gives them seeds and runs them.
 set(readers camshaft_base camshaft_ir camshaft_ops camshaft_import)
-set(modules ${readers} camshaft_passes camshaft_runtime camshaft_reference camshaft_build)
+set(modules ${readers} camshaft_passes camshaft_runtime camshaft_reference camshaft_compiler)
 if(NOT CAMSHAFT_FUZZERS)  # Only Clang can link them, but every build sees that they still compile.
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(fuzz_sources OBJECT ${sources})

@@ -1,4 +1,4 @@
-#include "build/optimizer.h"
+#include "compiler/optimizer.h"
 #include "import/onnx/import.h"
 #include "support.h"
 

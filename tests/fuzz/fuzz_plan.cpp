@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "build/plan_file.h"
+#include "compiler/plan/plan_file.h"
 #include "support.h"
 
 namespace camshaft::core::fuzz {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "build/realize.h"
+#include "compiler/compile_plan.h"
 
 namespace camshaft::core::fuzz {
 

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/expr/program.h"
-#include "backends/cpu/implementation.h"
+#include "backends/cpu/family.h"
 #include "backends/cpu/pool.h"
 #include "backends/cpu/vendor/onednn.h"
 #include "base/error.h"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "backends/cuda/compiler.h"
-#include "backends/cuda/embedded.h"
+#include "backends/cuda/codegen/compiler.h"
+#include "backends/cuda/codegen/embedded.h"
+#include "backends/cuda/driver/queue.h"
 #include "backends/cuda/family.h"
-#include "backends/cuda/queue.h"
 #include "backends/cuda/vendor/vendor.h"
 #include "base/error.h"
 

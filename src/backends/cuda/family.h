@@ -6,19 +6,19 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/cuda/device.h"
+#include "backends/cuda/driver/device.h"
 #include "runtime/backend.h"
 
 namespace camshaft::core::cuda {
 
-/// One kernel skeleton with its tactics. A file in tactics/ defines it, and families.cpp lists it.
+/// One kernel skeleton with its tactics. A file in the family's folder defines it, and families.cpp lists it.
 /// The members mean what their namesakes in `Backend` do.
 struct Family {
   /// Becomes each tactic's `implementation`.
   std::string_view name;
   /// Sees every problem, and gives nothing for those that it cannot take.
   std::vector<Tactic> (*tactics)(const Problem& problem, Symbols symbols, const Target& target) = nullptr;
-  /// CUDA C++ that may include any file of kernels/ by its bare name, and nothing else.
+  /// CUDA C++ that may include any .cuh file by its path from src/backends/cuda, and nothing else.
   std::vector<std::string> (*sources)(const Problem& problem, const Tactic& tactic, const Target& target) = nullptr;
   /// The device's context is current.
   std::unique_ptr<Kernel> (*kernel)(const KernelRequest& request, const Device& device) = nullptr;

@@ -1,6 +1,6 @@
 #include "backends/cuda/peaks.h"
 
-#include "backends/cuda/driver.h"
+#include "backends/cuda/driver/driver.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {

@@ -1,8 +1,8 @@
 #include <random>
 
+#include "backends/cuda/codegen/print_expr.h"
 #include "backends/cuda/cuda.h"
-#include "backends/cuda/launch.h"
-#include "backends/cuda/print_expr.h"
+#include "backends/cuda/driver/launch.h"
 #include "gpu_test.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"

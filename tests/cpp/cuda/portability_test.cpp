@@ -2,7 +2,7 @@
 #include "backends/cuda/cuda.h"
 #include "base/error.h"
 #include "base/parallel.h"
-#include "build/realize.h"
+#include "compiler/compile_plan.h"
 #include "ops/conv.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"

@@ -1,7 +1,7 @@
 #include <thread>
 
-#include "backends/cuda/driver.h"
-#include "backends/cuda/launch.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/driver/launch.h"
 #include "gpu_test.h"
 
 namespace camshaft::core::test {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "backends/cuda/cuda.h"
-#include "build/realize.h"
+#include "compiler/compile_plan.h"
 #include "ops/conv.h"
 #include "support/cases.h"
 #include "support/errors.h"

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "backends/cuda/cuda.h"
-#include "build/chains.h"
-#include "build/realize.h"
+#include "compiler/compile_plan.h"
+#include "compiler/tune/chains.h"
 #include "fused/layers.h"
 #include "ops/matmul.h"
 #include "ops/reduce.h"

@@ -1,6 +1,6 @@
 #include "net.h"
 #include "ops/pointwise.h"
-#include "passes/walk.h"
+#include "passes/analysis/walk.h"
 
 namespace camshaft::core::test {
 namespace {

@@ -3,7 +3,7 @@
 #include "ops/dynamic.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
-#include "passes/groups.h"
+#include "passes/fusion/groups.h"
 
 namespace camshaft::core::test {
 namespace {

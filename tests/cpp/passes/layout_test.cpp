@@ -2,7 +2,7 @@
 #include "ops/conv.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
-#include "passes/strides.h"
+#include "passes/analysis/strides.h"
 
 namespace camshaft::core::test {
 namespace {

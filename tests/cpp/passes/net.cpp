@@ -7,7 +7,7 @@
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/views.h"
-#include "passes/strides.h"
+#include "passes/analysis/strides.h"
 
 namespace camshaft::core::test {
 namespace {

@@ -1,11 +1,11 @@
-#include "build/probe.h"
+#include "compiler/overflow/probe.h"
 
 #include <algorithm>
 
 #include "backends/cpu/cpu.h"
-#include "build/miniature.h"
+#include "compiler/overflow/miniature.h"
 #include "net.h"
-#include "passes/precision_facts.h"
+#include "passes/precision/precision_facts.h"
 
 namespace camshaft::core::test {
 namespace {

@@ -7,7 +7,7 @@
 #include "backends/cpu/cpu.h"
 #include "net.h"
 #include "ops/movement.h"
-#include "passes/strides.h"
+#include "passes/analysis/strides.h"
 
 namespace camshaft::core::test {
 namespace {

@@ -5,11 +5,11 @@
 #include <fstream>
 #include <map>
 
+#include "backends/cuda/codegen/embedded.h"
 #include "backends/cuda/cuda.h"
-#include "backends/cuda/embedded.h"
 #include "base/error.h"
-#include "build/chains.h"
-#include "build/realize.h"
+#include "compiler/compile_plan.h"
+#include "compiler/tune/chains.h"
 
 namespace camshaft::core::test {
 namespace {

@@ -8,8 +8,8 @@
 #include "backends/reference/reference.h"
 #include "base/bytes.h"
 #include "base/error.h"
-#include "build/realize.h"
-#include "build/trial.h"
+#include "compiler/compile_plan.h"
+#include "compiler/tune/layer_benchmark.h"
 
 namespace camshaft::core::test {
 namespace {

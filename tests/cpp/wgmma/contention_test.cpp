@@ -6,8 +6,8 @@
 #include <future>
 #include <random>
 
-#include "build/kernel_maker.h"
-#include "build/realize.h"
+#include "compiler/compile_plan.h"
+#include "compiler/plan/kernel_maker.h"
 #include "layers.h"
 #include "ops/make.h"
 #include "runtime/session.h"

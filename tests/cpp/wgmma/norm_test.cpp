@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backends/cuda/tactics/norm_weights.h"
+#include "backends/cuda/gemm/sm90/norm/norm_weights.h"
 #include "layers.h"
 #include "ops/make.h"
 #include "ops/reduce.h"

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <optional>
 
-#include "backends/cpu/expr/series.h"
+#include "backends/cpu/expr/register_chain.h"
 
 namespace camshaft::core::cpu {
 namespace {

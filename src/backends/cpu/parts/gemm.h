@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/expr/mapper.h"
-#include "backends/cpu/implementation.h"
+#include "backends/cpu/family.h"
 
 namespace camshaft::core::cpu {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "backends/cpu/expr/mapper.h"
-#include "backends/cpu/implementation.h"
+#include "backends/cpu/family.h"
 #include "backends/cpu/parts/workspace.h"
 #include "backends/cpu/pool.h"
 

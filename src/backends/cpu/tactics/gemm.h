@@ -1,7 +1,7 @@
 // The products and convolutions that other tactics build on.
 #pragma once
 
-#include "backends/cpu/implementation.h"
+#include "backends/cpu/family.h"
 
 namespace camshaft::core::cpu {
 

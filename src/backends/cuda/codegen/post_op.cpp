@@ -1,0 +1,27 @@
+#include "backends/cuda/codegen/post_op.h"
+
+namespace camshaft::core::cuda {
+
+std::optional<Tailed> Tailed::of(const Problem& problem) {
+  if (problem.links.empty()) return Tailed{problem};
+  if (problem.links.size() != 2) return std::nullopt;
+  const Link &first = problem.links[0], &second = problem.links[1];
+  const Problem& maths = second.problem;
+  const View& written = first.problem.outputs[0];
+  if (!maths.is_pointwise() || maths.inputs.size() != 1 || !(written == static_cast<const View&>(maths.inputs[0])))
+    return std::nullopt;
+  Expr tail;
+  tail.finish(tail.splice(maths.epilogue, [&](const Instruction& load) { return tail.acc(load.type); }));
+  return Tailed{first.problem, first.output >= 0, tail, Bound{maths.outputs[0], static_cast<size_t>(second.output)}};
+}
+
+void Tailed::describe(Recipe& recipe, const Bound& head_output, const std::optional<Bound>& tail_output) const {
+  recipe.size("stores_head", stores_head ? 1 : 0);
+  recipe.size("has_tail", tail_output ? 1 : 0);
+  if (stores_head) recipe.output("out", head_output);
+  if (!tail_output) return;
+  recipe.stored_expression("tail", tail, {});
+  recipe.output("tail_out", *tail_output);
+}
+
+}  // namespace camshaft::core::cuda

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "backends/cuda/codegen/kernel_spec.h"
+
+namespace camshaft::core::cuda {
+
+/// A layer alone, or in a chain with maths on nothing but its result, such as quantising.
+struct Tailed {
+  /// Nothing for any other chain.
+  static std::optional<Tailed> of(const Problem& problem);
+
+  /// Adds what `store_with_tail` in codegen/kernel_spec.cuh needs, with the two results under these views.
+  void describe(Recipe& recipe, const Bound& head_output, const std::optional<Bound>& tail_output) const;
+
+  const Problem& head;
+  bool stores_head = true;
+  /// Its `acc` is the head's stored result.
+  Expr tail = {};
+  std::optional<Bound> output = {};
+};
+
+}  // namespace camshaft::core::cuda

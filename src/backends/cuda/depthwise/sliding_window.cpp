@@ -1,0 +1,126 @@
+// Depthwise convolution and pooling (depthwise/sliding_window.cuh).
+#include <algorithm>
+
+#include "backends/cuda/codegen/planar.h"
+#include "base/error.h"
+#include "ops/conv.h"
+
+namespace camshaft::core::cuda {
+namespace {
+
+using Kind = ops::Pool::Kind;
+
+constexpr int kThreads = 128;
+constexpr int64_t kMaxTapColumns = 64, kMaxSpan = 160, kMaxUnrolledTaps = 49;
+/// More would need a compensated sum.
+constexpr int64_t kMaxTaps = 4096;
+
+struct Tile {
+  int width, rows, columns;
+
+  Dim count(const Planar& planar) const {
+    const Shape& out = planar.out().shape;
+    return out[0] * ceil_div(out[1], rows) * ceil_div(out[2], columns) * floor_div(out[3], width);
+  }
+};
+
+bool takes(const Problem& problem, const Planar& planar) {
+  const DType type = planar.x().dtype;
+  if (planar.columns.taps > kMaxTapColumns || planar.taps() > kMaxTaps) return false;
+  if (const auto* pool = problem.op.as<ops::Pool>()) {
+    return is_common_float(type) || (pool->kind == Kind::max && (type == DType::i8 || type == DType::u8));
+  }
+  return planar.is_depthwise() && is_common_float(type);
+}
+
+int64_t span(const Planar::Axis& axis, int64_t outputs, int64_t taps) {
+  return (outputs - 1) * axis.stride + (taps - 1) * axis.dilation + 1;
+}
+
+bool is_unrolled(const Planar& planar) {
+  return planar.taps() <= kMaxUnrolledTaps && span(planar.rows, 1, planar.rows.taps) <= kMaxSpan / 4;
+}
+
+/// Nothing if the tile would not fit in registers, or would make too much code.
+std::optional<double> cost_of(const Problem& problem, const Planar& planar, const Tile& tile, Symbols symbols,
+                              const Target& target) {
+  const int64_t tap_rows = is_unrolled(planar) ? planar.rows.taps : 1, passes = planar.rows.taps / tap_rows;
+  const int64_t span_rows = span(planar.rows, tile.rows, tap_rows);
+  const int64_t span_columns = span(planar.columns, tile.columns, planar.columns.taps);
+  const int64_t outputs = tile.rows * tile.columns, taps = tap_rows * planar.columns.taps;
+  const int64_t loads =
+      std::min(span_rows, tile.rows * tap_rows) * std::min(span_columns, tile.columns * planar.columns.taps);
+  const int64_t weights = planar.groups > 0 ? taps : 0, registers = (outputs + weights) * tile.width;
+  if (registers > 160 || outputs * taps * tile.width > 3000 || std::max(span_rows, span_columns) > kMaxSpan)
+    return std::nullopt;
+
+  // In instructions of one thread. Narrow loads use the first-level cache no less than wide ones.
+  const double work = 60 + passes * ((loads + weights) * (tile.width + 4) + outputs * taps * tile.width) +
+                      outputs * (3 * tile.width + 4);
+  const double threads = static_cast<double>(tile.count(planar).eval(symbols));
+  const double compute = 2.2 * threads * work / target.fp32_flops_per_microsecond;
+  const double memory = problem.bytes(symbols) / target.bytes_per_microsecond * (1 + registers / 1000.);
+  // With few channels to a thread, the compiler keeps too few loads in flight.
+  const double latency = work / 1500 + 0.2 * passes + (tile.width == 1 ? 0.01 * loads : 0);
+  return kLaunchCost + latency + std::max(memory, compute) + std::min(memory, compute) / 3;
+}
+
+std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
+  const std::optional<Planar> planar = Planar::of(problem);
+  if (!planar || !takes(problem, *planar)) return {};
+  const int widest = dividing_power(planar->x().shape[3], static_cast<int>(16 / size_of(planar->x().dtype)));
+  const Ints out = eval(planar->out().shape, symbols);
+  constexpr std::pair<int, int> kShapes[] = {{1, 1}, {1, 2}, {2, 2}, {1, 4}, {2, 4},
+                                             {4, 4}, {1, 7}, {2, 7}, {4, 7}, {1, 8}};
+  std::vector<Tactic> tactics;
+  for (int width = widest; width >= 1; width /= 2) {
+    for (const auto& [rows, columns] : kShapes) {
+      const Tile tile{width, rows, columns};
+      if ((rows > 1 && rows > out[1]) || (columns > 1 && columns > out[2])) continue;
+      if (const std::optional<double> cost = cost_of(problem, *planar, tile, symbols, target)) {
+        tactics.push_back(tactic_with(tile, fmt::format("{}x{}x{}", rows, columns, width), *cost));
+      }
+    }
+  }
+  return cheapest(std::move(tactics), 3);
+}
+
+Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
+  const auto tile = knobs_of<Tile>(tactic);
+  const Planar planar = Planar::of(problem).value();
+  const auto* pool = problem.op.as<ops::Pool>();
+  Recipe recipe("depthwise/sliding_window.cuh");
+  recipe.define_type("T", planar.x().dtype);
+  recipe.define("kThreads", kThreads);
+  recipe.define("kWidth", tile.width);
+  recipe.define("kTileRows", tile.rows);
+  recipe.define("kTileColumns", tile.columns);
+  recipe.define("kUnrolled", is_unrolled(planar));
+  recipe.define("kConvolves", pool == nullptr);
+  recipe.define("kMax", pool != nullptr && pool->kind == Kind::max);
+  recipe.define("kCountsPadding", pool != nullptr && pool->kind == Kind::mean_with_padding);
+  planar.describe(recipe);
+  recipe.size("bottom", planar.rows.after);
+  recipe.size("right", planar.columns.after);
+  recipe.size("channels", planar.x().shape[3]);
+  recipe.size("tiles", tile.count(planar));
+  recipe.input("x", planar.x());
+  recipe.output("out", planar.out());
+  recipe.stored_expression("epilogue", problem.epilogue, planar.operands);
+  if (pool != nullptr) {
+    recipe.packed("weights", {}, {});
+  } else {
+    const auto pack = [weights = planar.weights()](auto constants) {
+      return gather_constant(weights, constants, {1, 2, 3, 0});
+    };
+    recipe.packed("weights", pack, {1});
+  }
+  recipe.add_stage({"sliding_window", ceil_div(tile.count(planar), kThreads), kThreads});
+  return recipe;
+}
+
+}  // namespace
+
+extern constinit const Family sliding_window = recipe_family<recipe>("sliding_window", tactics);
+
+}  // namespace camshaft::core::cuda

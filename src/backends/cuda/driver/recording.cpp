@@ -1,0 +1,155 @@
+#include "backends/cuda/driver/recording.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+
+namespace camshaft::core::cuda {
+namespace {
+
+/// Nodes are added one by one rather than captured from a stream, which other threads of the process could disturb.
+class GraphRecording final : public Recording, private LaunchSink {
+ public:
+  GraphRecording(GpuQueue& queue, std::span<const Call> calls) : queue_(queue), calls_(calls.size()) {
+    const Driver& cu = driver();
+    Handle made = nullptr;
+    check(cu.GraphCreate(&made, 0), "making a graph");
+    graph_ = queue.device().own(cu.GraphDestroy, made);
+    find_next_weights(calls);
+    for (size_t i = 0; i < calls.size(); ++i) {
+      current_ = &calls_[i];
+      queue.divert(calls[i], *this);
+    }
+    check(cu.GraphInstantiateWithFlags(&made, graph_.get(), 0), "making a graph");
+    executable_ = queue.device().own(cu.GraphExecDestroy, made);
+  }
+
+  void update(size_t index, const Call& call) override {
+    current_ = &calls_[index];
+    updated_ = 0;
+    queue_.divert(call, *this);
+    if (updated_ != current_->nodes.size()) fail("a kernel made fewer launches than it had recorded");
+  }
+
+  void replay() override { queue_.launch_graph(executable_.get()); }
+
+ private:
+  struct RecordedCall {
+    std::vector<Handle> nodes;
+    ByteRange next_weights;
+  };
+
+  /// Each set of weights goes to the weighted kernel before it, since those are the kernels that prefetch.
+  void find_next_weights(std::span<const Call> calls) {
+    ByteRange next;
+    for (size_t i = calls.size(); i-- > 0;) {
+      calls_[i].next_weights = next;
+      if (const auto* weighted = dynamic_cast<const WeightedKernel*>(calls[i].kernel)) {
+        next = weighted->weights(calls[i].launch);
+      }
+    }
+  }
+
+  ByteRange next_weights() const override { return current_->next_weights; }
+
+  void add(const KernelNode& node) override {
+    if (!executable_) return append(node);
+    if (updated_ == current_->nodes.size()) fail("a kernel made more launches than it had recorded");
+    check(driver().GraphExecKernelNodeSetParams(executable_.get(), current_->nodes[updated_++], &node),
+          "updating a graph");
+  }
+
+  void append(const KernelNode& node) {
+    const Driver& cu = driver();
+    const bool overlap = queue_.device().target().has_dependent_launch() && cu.GraphAddDependencies != nullptr;
+    Handle added = nullptr;
+    check(cu.GraphAddKernelNode(&added, graph_.get(), &last_, last_ != nullptr && !overlap ? 1 : 0, &node),
+          "adding a kernel to a graph");
+    if (last_ != nullptr && overlap) {
+      check(cu.GraphAddDependencies(graph_.get(), &last_, &added, &kProgrammaticEdge, 1), "linking a graph");
+    }
+    current_->nodes.push_back(last_ = added);
+  }
+
+  GpuQueue& queue_;
+  std::shared_ptr<void> graph_, executable_;
+  std::vector<RecordedCall> calls_;
+  RecordedCall* current_ = nullptr;
+  Handle last_ = nullptr;
+  size_t updated_ = 0;
+};
+
+/// One call, launched anew at each replay.
+class DirectCall final : public Recording {
+ public:
+  DirectCall(GpuQueue& queue, const Call& call)
+      : queue_(queue),
+        inputs_(call.launch.inputs.begin(), call.launch.inputs.end()),
+        outputs_(call.launch.outputs.begin(), call.launch.outputs.end()),
+        symbols_(call.launch.symbols.begin(), call.launch.symbols.end()),
+        call_(call) {
+    call_.launch.inputs = inputs_;
+    call_.launch.outputs = outputs_;
+    call_.launch.symbols = symbols_;
+  }
+
+  void update(size_t /*index*/, const Call& call) override {
+    std::copy(call.launch.inputs.begin(), call.launch.inputs.end(), inputs_.begin());
+    std::copy(call.launch.outputs.begin(), call.launch.outputs.end(), outputs_.begin());
+    call_.launch.workspace = call.launch.workspace;
+  }
+
+  void replay() override {
+    const GpuQueue::Stretch stretch(queue_);
+    call_.kernel->launch(call_.launch);
+  }
+
+ private:
+  GpuQueue& queue_;
+  std::vector<void*> inputs_, outputs_;
+  Ints symbols_;
+  Call call_;
+};
+
+bool is_direct(const Call& call) { return dynamic_cast<const DirectKernel*>(call.kernel) != nullptr; }
+
+/// Graphs, with direct calls between them.
+class SplitRecording final : public Recording {
+ public:
+  SplitRecording(GpuQueue& queue, std::span<const Call> calls) {
+    for (auto first = calls.begin(); first != calls.end();) {
+      starts_.push_back(static_cast<size_t>(first - calls.begin()));
+      if (is_direct(*first)) {
+        parts_.push_back(std::make_unique<DirectCall>(queue, *first++));
+        continue;
+      }
+      const auto end = std::find_if(first, calls.end(), is_direct);
+      parts_.push_back(std::make_unique<GraphRecording>(queue, std::span(first, end)));
+      first = end;
+    }
+  }
+
+  void update(size_t index, const Call& call) override {
+    const auto part =
+        static_cast<size_t>(std::upper_bound(starts_.begin(), starts_.end(), index) - starts_.begin()) - 1;
+    parts_[part]->update(index - starts_[part], call);
+  }
+
+  void replay() override {
+    for (const auto& part : parts_) part->replay();
+  }
+
+ private:
+  std::vector<std::unique_ptr<Recording>> parts_;
+  std::vector<size_t> starts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Recording> record_graph(GpuQueue& queue, std::span<const Call> calls) {
+  if (std::any_of(calls.begin(), calls.end(), is_direct)) return std::make_unique<SplitRecording>(queue, calls);
+  return std::make_unique<GraphRecording>(queue, calls);
+}
+
+}  // namespace camshaft::core::cuda

@@ -1,0 +1,366 @@
+// Matrix products and convolutions on the warp-wide tensor-core instructions.
+//
+// Both are out[row][column] = sum over depth of a[row][depth] b[column][depth], once for each batch and group. A row is
+// a position on the output's first three axes, and a convolution's depth runs over taps and then channels.
+// A block of kRowWarps x kColumnWarps x kDepthWarps warps computes one tile, from a ring of kStages steps of depth.
+// gemm/sm80/gemm.cpp defines the constants and `Parameters`.
+#pragma once
+#include "primitives/warp_mma.cuh"
+
+using Acc = Choose<sizeof(A) == 1, i32, f32>;
+
+constexpr int kThreads = 32 * kRowWarps * kColumnWarps * kDepthWarps;
+constexpr int kWarpRows = kRows / kRowWarps, kWarpColumns = kColumns / kColumnWarps;
+constexpr int kPieceSize = 16 / sizeof(A), kPieces = kStepBytes / 16, kStepDepth = kPieces * kPieceSize;
+/// With kDepthMajor, `b` is stored depth by depth in padded rows.
+constexpr int kDepthPitch = kColumns * 2 + 16;
+constexpr int kStageBytes = kRows * kStepBytes + (kDepthMajor ? kStepDepth * kDepthPitch : kColumns * kStepBytes);
+/// Rows that the block copies at a time. A thread keeps its piece.
+constexpr int kPassRows = kThreads / kPieces;
+
+using Sums = Acc[kWarpRows / 16][kWarpColumns / 8][4];
+
+/// Pieces are permuted within each row, so that one piece of eight rows covers all banks.
+DEVICE u32 swizzled(u32 row, u32 piece) {
+  return row * kStepBytes + (piece ^ (kPieces >= 8 ? row % 8 : row / 2 % 4)) * 16;
+}
+
+/// Where a block works.
+struct Place {
+  int batch, group, row, column;
+
+  /// The output position of one of the tile's rows. Those past the end repeat the last.
+  DEVICE At locate(const Parameters& p, int tile_row) const {
+    const int index = min(row + tile_row, p.batch_rows - 1);
+    u32 outer = kBatched ? batch : index;
+    const int i2 = kBatched || !kRowsNest ? index : take_index(outer, p.columns);
+    if (!kBatched && !kRowsNest) return {0, 0, i2, 0};
+    const int i1 = take_index(outer, p.rows);
+    return {int(outer), i1, i2, 0};
+  }
+};
+
+/// 16 bytes of elements that `find(i, at)` locates one by one, or declines with false for a zero, and `read(at)` gives.
+template <class Read, class Find>
+DEVICE uint4 gather(Read read, Find find) {
+  Vec<decltype(read(At{})), kPieceSize> piece = {};
+  UNROLL
+  for (int i = 0; i < kPieceSize; ++i) {
+    At at;
+    if (find(i, at)) piece.at[i] = read(at);
+  }
+  return as<uint4>(piece);
+}
+
+template <class Arguments>
+DEVICE A left_element(const Arguments& p, At at) {
+  if constexpr (kPreprocesses) {
+    prologue_type::Values<1> values;
+    p.prologue.load_early(values, at), p.prologue.load_late(values, at);
+    return narrow<A>(p.prologue.apply(widen(*element(p.a, at)), values, 0));
+  } else {
+    return *element(p.a, at);
+  }
+}
+
+class LeftLoader {
+ public:
+  DEVICE LeftLoader(const Parameters& p, const Place& place) : first_channel_(place.group * p.channels) {
+    UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const At at = place.locate(p, pass * kPassRows + threadIdx.x / kPieces);
+      corners_[pass] = {at.i0, at.i1 * kStrideRows - p.top, at.i2 * kStrideColumns - p.left, 0};
+      starts_[pass] = element(p.a, corners_[pass]);
+    }
+  }
+
+  DEVICE void fetch(u32 stage, const Parameters& p, int step) const {
+    const int row = threadIdx.x / kPieces, depth = step * kStepDepth + threadIdx.x % kPieces * kPieceSize;
+    UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if ((pass + 1) * kPassRows > kRows && pass * kPassRows + row >= kRows) break;
+      const u32 to = stage + swizzled(row, threadIdx.x % kPieces) + pass * kPassRows * kStepBytes;
+      const At corner = corners_[pass];
+      const auto inside = [&](At tap) {
+        return !kPadded || (u32(corner.i1 + tap.i1) < u32(p.in_rows) && u32(corner.i2 + tap.i2) < u32(p.in_columns));
+      };
+      if constexpr (kLeftBytes >= 4) {
+        UNROLL
+        for (int byte = 0; byte < 16; byte += kLeftBytes) {
+          const int first = depth + byte / int(sizeof(A));
+          const At tap = tap_at(p, first);
+          copy_async<kLeftBytes>(to + byte, starts_[pass] + (element(p.a, tap) - p.a.data),
+                                 (p.depth % kStepDepth == 0 || first < p.depth) && inside(tap));
+        }
+      } else {
+        store_shared(to, gather([&](At at) { return left_element(p, at); },
+                                [&](int i, At& at) {
+                                  const At tap = tap_at(p, depth + i);
+                                  at = {corner.i0, corner.i1 + tap.i1, corner.i2 + tap.i2, tap.i3};
+                                  return depth + i < p.depth && inside(tap);
+                                }));
+      }
+    }
+  }
+
+  /// Applies the prologue of a 1x1 convolution in place, to the pieces that this thread fetched. `await` waits for
+  /// them.
+  template <class Await>
+  DEVICE void transform(char* stage, const Parameters& p, int step, Await await) const {
+    const int row = threadIdx.x / kPieces, depth = step * kStepDepth + threadIdx.x % kPieces * kPieceSize;
+    const bool has_depth = p.depth % kStepDepth == 0 || depth < p.depth;
+    prologue_type::Values<kPieceSize> values[kPasses];
+    if (has_depth) p.prologue.load_early(values[0], {0, 0, 0, depth});
+    UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      values[pass] = values[0];
+      if (has_depth)
+        p.prologue.load_late(values[pass], {corners_[pass].i0, corners_[pass].i1, corners_[pass].i2, depth});
+    }
+    await();
+    UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (!has_depth || ((pass + 1) * kPassRows > kRows && pass * kPassRows + row >= kRows)) break;
+      char* const cell = stage + swizzled(row, threadIdx.x % kPieces) + pass * kPassRows * kStepBytes;
+      const auto piece = load_vector<kPieceSize>((const A*)cell);
+      Wide<A> results[kPieceSize];
+      UNROLL
+      for (int i = 0; i < kPieceSize; ++i) results[i] = p.prologue.apply(widen(piece.at[i]), values[pass], i);
+      store_shared(shared_address(cell), as<uint4>(narrow_all<A>(results)));
+    }
+  }
+
+ private:
+  static constexpr int kPasses = tiles_of(kRows, kPassRows);
+
+  /// How far `depth` lies from a window's corner.
+  DEVICE At tap_at(const Parameters& p, u32 depth) const {
+    if (kTapRows * kTapColumns == 1) return {0, 0, 0, first_channel_ + int(depth)};
+    const int channel = take_index(depth, p.channels), column = take_index(depth, kTapColumns);
+    return {0, int(depth) * kDilationRows, column * kDilationColumns, first_channel_ + channel};
+  }
+
+  int first_channel_;
+  At corners_[kPasses];
+  const decltype(Parameters::a)::Type* starts_[kPasses];
+};
+
+/// The packed weights of a tile's first column. They are [group][step][column][kStepBytes], padded to whole tiles.
+DEVICE const char* packed_weights(const Parameters& p, const Place& place, int step) {
+  const int padded_columns = tiles_of(p.group_columns, kColumns) * kColumns;
+  const i64 steps_before = i64(place.group) * tiles_of(p.depth, kStepDepth) + step;
+  return p.weights + (steps_before * padded_columns + place.column) * kStepBytes;
+}
+
+/// Unless it is packed, `b` is a tensor whose last two axes are column and depth, or with kDepthMajor depth and column.
+DEVICE void fetch_right(u32 to, const Parameters& p, const Place& place, int step) {
+  const At batch = place.locate(p, 0);
+  if constexpr (kDepthMajor) {
+    share_tile<kStepDepth, kColumns / 8, kThreads>(threadIdx.x, [&](int depth, int piece) {
+      const At at = {batch.i0, batch.i1, step * kStepDepth + depth, place.column + piece * 8};
+      copy_async(to + depth * kDepthPitch + piece * 16, element(p.b, at), at.i2 < p.depth && at.i3 < p.group_columns);
+    });
+    return;
+  }
+  const char* const packed = packed_weights(p, place, step);
+  share_tile<kColumns, kPieces, kThreads>(threadIdx.x, [&](int column, int piece) {
+    const u32 cell = to + swizzled(threadIdx.x / kPieces, piece) + (column - threadIdx.x / kPieces) * kStepBytes;
+    const At first = {batch.i0, batch.i1, place.column + column, step * kStepDepth + piece * kPieceSize};
+    if constexpr (kPacked) {
+      copy_async(cell, packed + (column * kStepBytes + piece * 16));
+    } else if constexpr (decltype(p.b)::kWidth == kPieceSize) {
+      copy_async(cell, element(p.b, first), first.i2 < p.group_columns && first.i3 < p.depth);
+    } else {
+      store_shared(cell, gather([&](At at) { return *element(p.b, at); },
+                                [&](int i, At& at) {
+                                  at = first, at.i3 += i;
+                                  return at.i2 < p.group_columns && at.i3 < p.depth;
+                                }));
+    }
+  });
+}
+
+/// The instruction would otherwise truncate FP32, which biases every product toward zero.
+DEVICE void round_to_tf32(u32 (&fragment)[4]) {
+  if constexpr (is_same<A, f32>) {
+    UNROLL
+    for (u32& x : fragment) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(as<f32>(x)));
+  }
+}
+
+/// Which part of the tile, and of each step's depth, a warp takes.
+struct Warp {
+  int row, column, slice;
+
+  DEVICE Warp() {
+    u32 index = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    row = take_index(index, kRowWarps) * kWarpRows, column = take_index(index, kColumnWarps) * kWarpColumns;
+    slice = take_index(index, kDepthWarps);
+  }
+
+  /// Calls `midway` once its first operands are on their way, so that copies are issued under the products.
+  template <class Midway>
+  DEVICE void multiply(Sums& sums, u32 stage, Midway midway) const {
+    constexpr int kTurns = kStepBytes / 32 / kDepthWarps;
+    const u32 lane = threadIdx.x % 32, right = stage + kRows * kStepBytes;
+    u32 a[2][kWarpRows / 16][4], b[2][kWarpColumns / 16][4];
+    const auto load_turn = [&](int turn) {
+      const u32 piece = (turn * kDepthWarps + slice) * 2;
+      UNROLL
+      for (int i = 0; i < kWarpRows / 16; ++i) {
+        load_matrices(a[turn % 2][i], stage + swizzled(lane % 16, piece + lane / 16) + (row + i * 16) * kStepBytes);
+      }
+      UNROLL
+      for (int j = 0; j < kWarpColumns / 16; ++j) {
+        if constexpr (kDepthMajor) {
+          load_matrices_transposed(b[turn % 2][j],
+                                   right + piece * 8 * kDepthPitch + left_offset(kDepthPitch) + (column + j * 16) * 2);
+        } else {
+          load_matrices(b[turn % 2][j], right + swizzled(lane % 8 + lane / 16 * 8, piece + lane / 8 % 2) +
+                                            (column + j * 16) * kStepBytes);
+        }
+      }
+    };
+    load_turn(0);
+    UNROLL
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (turn + 1 < kTurns) load_turn(turn + 1);
+      if (turn == 0) midway();
+      UNROLL
+      for (auto& each : a[turn % 2]) round_to_tf32(each);
+      UNROLL
+      for (int j = 0; j < kWarpColumns / 16; ++j) {
+        auto& pair = b[turn % 2][j];
+        round_to_tf32(pair);
+        UNROLL
+        for (int i = 0; i < kWarpRows / 16; ++i) {
+          warp_mma<A, B>(sums[i][2 * j], a[turn % 2][i], pair[0], pair[1]);
+          warp_mma<A, B>(sums[i][2 * j + 1], a[turn % 2][i], pair[2], pair[3]);
+        }
+      }
+    }
+  }
+};
+
+/// One result of a convolution, from the channels of its own group alone. `column` counts within the tile.
+DEVICE f32 convolve_own_group(const Parameters& p, const Place& place, At at, int column) {
+  const int channels = p.channels / kMergedGroups;
+  const int first = (place.column + column) / (p.group_columns / kMergedGroups) * channels;
+  f32 sum = 0;
+  ROLLED for (int tap = 0; tap < kTapRows * kTapColumns; ++tap) {
+    const int y = at.i1 * kStrideRows - p.top + tap / kTapColumns * kDilationRows;
+    const int x = at.i2 * kStrideColumns - p.left + tap % kTapColumns * kDilationColumns;
+    if (u32(y) >= u32(p.in_rows) || u32(x) >= u32(p.in_columns)) continue;
+    ROLLED for (int channel = first; channel < first + channels; ++channel) {
+      const int depth = tap * p.channels + channel;
+      const B* const weights = (const B*)(packed_weights(p, place, depth / kStepDepth) + column * kStepBytes);
+      const f32 input = widen(*element(p.a, {at.i0, y, x, place.group * p.channels + channel}));
+      sum = fmaf(input, widen(weights[depth % kStepDepth]), sum);
+    }
+  }
+  return sum;
+}
+
+/// Merged groups have zero weights for each other's channels, which turn a neighbour's infinity or NaN into a NaN.
+DEVICE void recompute_nans(Acc (&total)[kOutputWidth], const Parameters& p, const Place& place, At at, int column) {
+  bool has_nan = false;
+  UNROLL
+  for (const Acc sum : total) has_nan |= sum != sum;
+  ROLLED for (int i = 0; has_nan && i < kOutputWidth; ++i) {
+    const f32 exact = convolve_own_group(p, place, at, column + i);
+    UNROLL
+    for (int j = 0; j < kOutputWidth; ++j) total[j] = j == i && total[j] != total[j] ? Acc(exact) : total[j];
+  }
+}
+
+/// Sums pass through shared memory as [depth slice][row][column], so that the epilogue moves whole pieces.
+DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Place& place, const Warp& warp) {
+  constexpr int kPitch = kColumns + 8, kRuns = kColumns / kOutputWidth, kTurnRows = kThreads / kRuns;
+  constexpr int kItems = tiles_of(kRows, kTurnRows), kBatch = kItems < 4 ? kItems : 4;
+  const int lane = threadIdx.x % 32, column = threadIdx.x % kRuns * kOutputWidth;
+  const int channel = place.group * p.group_columns + place.column + column;
+  const bool has_columns = place.column + column < p.group_columns;
+  epilogue_type::Values<kOutputWidth> values[kBatch];
+  if (has_columns) p.epilogue.load_early(values[0], {0, 0, 0, channel});
+  UNROLL
+  for (auto& each : values) each = values[0];
+
+  const auto row_of = [&](int item) { return item * kTurnRows + int(threadIdx.x / kRuns); };
+  const auto find = [&](int item, At& at) {
+    at = place.locate(p, row_of(item)), at.i3 = channel;
+    return has_columns && row_of(item) < kRows && place.row + row_of(item) < p.batch_rows;
+  };
+  const auto load_batch = [&](int first) {
+    At at;
+    UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      if (find(first + i, at)) p.epilogue.load_late(values[i], at);
+    }
+  };
+  load_batch(0);
+  __syncthreads();
+  Acc* const mine = parts + (warp.slice * kRows + warp.row + lane / 4) * kPitch + warp.column + lane % 4 * 2;
+  UNROLL
+  for (int i = 0; i < kWarpRows / 8; ++i) {
+    UNROLL
+    for (int j = 0; j < kWarpColumns / 8; ++j) {
+      *(Vec<Acc, 2>*)(mine + i * 8 * kPitch + j * 8) = {sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
+    }
+  }
+  __syncthreads();
+  _Pragma("unroll 1") for (int first = 0; first < kItems; first += kBatch) {
+    if (first > 0) load_batch(first);
+    UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      At at;
+      if (!find(first + i, at)) continue;
+      Acc total[kOutputWidth];
+      sum_parts<kDepthWarps>(total, parts + row_of(first + i) * kPitch + column, kRows * kPitch);
+      if constexpr (kMergedGroups > 1 && is_float<A>) recompute_nans(total, p, place, at, column);
+      store_result(p.epilogue, values[i], p.out, at, total);
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_product(const Parameters p) {
+  extern __shared__ __align__(128) char shared[];
+  u32 index = blockIdx.x;
+  Place place;
+  place.column = take_index(index, tiles_of(p.group_columns, kColumns)) * kColumns;
+  place.group = take_index(index, p.groups);
+  place.row = take_index(index, tiles_of(p.batch_rows, kRows)) * kRows, place.batch = int(index);
+  const int steps = tiles_of(p.depth, kStepDepth);
+  const u32 ring = shared_address(shared);
+  const LeftLoader left(p, place);
+  const Warp warp;
+
+  const auto right_of = [&](int stage) { return ring + stage * kStageBytes + kRows * kStepBytes; };
+  if (kPacked) {
+    for (int step = 0; step < min(kStages - 1, steps); ++step) fetch_right(right_of(step), p, place, step);
+  }
+  await_inputs(p);
+  for (int step = 0; step < kStages - 1; ++step) {
+    if (step < steps) left.fetch(ring + step * kStageBytes, p, step);
+    if (step < steps && !kPacked) fetch_right(right_of(step), p, place, step);
+    commit_copies();
+  }
+
+  Sums sums = {};
+  constexpr int kSpillSteps = 4096 / kStepDepth;
+  SpilledSums<Acc, kWarpRows * kWarpColumns / 32> spilled;
+  ROLLED for (int step = 0, stage = 0, spare = kStages - 1; step < steps; ++step) {
+    if (kLongSums && step > 0 && step % kSpillSteps == 0) spilled.spill(sums[0][0], step == kSpillSteps);
+    const auto await = [] { await_copies<kStages - 2>(); };
+    kHasPrologue ? left.transform(shared + stage * kStageBytes, p, step, await) : await();
+    __syncthreads();
+    warp.multiply(sums, ring + stage * kStageBytes, [&] {
+      const int ahead = step + kStages - 1;
+      if (ahead < steps)
+        left.fetch(ring + spare * kStageBytes, p, ahead), fetch_right(right_of(spare), p, place, ahead);
+      commit_copies();
+    });
+    spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
+  }
+  if (kLongSums && steps > kSpillSteps) spilled.restore(sums[0][0]);
+  finish(sums, (Acc*)shared, p, place, warp);
+}

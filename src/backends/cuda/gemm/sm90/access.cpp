@@ -1,0 +1,176 @@
+#include "backends/cuda/gemm/sm90/access.h"
+
+#include <algorithm>
+
+#include "backends/cuda/codegen/print_expr.h"
+
+namespace camshaft::core::cuda::wgmma {
+namespace {
+
+/// The hardware keeps an im2col map's corners, and a load's offsets, in eight bits each.
+bool fits_im2col(const Slide& slide) {
+  const int64_t span = (slide.taps - 1) * slide.dilation;
+  const auto fits = [](const Dim& corner) { return corner.lower() >= -128 && corner.upper() <= 127; };
+  return slide.stride <= 8 && span <= 255 && fits(-slide.before) && fits(slide.after - span);
+}
+
+/// A dense array of `shape` whose rows are padded to 16 bytes. A row of no elements is loaded as one of zeros.
+View padded_rows(Shape shape, DType dtype) {
+  const auto vector = static_cast<int64_t>(16 / size_of(dtype));
+  shape.back() = ceil_div(max(shape.back(), 1), vector) * vector;
+  return View::dense(shape);
+}
+
+std::optional<InputAccess> windowed_access(const Product& product, const Source& source) {
+  const std::array<Slide, 2>& window = *source.window;
+  const Bound& input = source.input;
+  const bool slides = fits_im2col(window[0]) && fits_im2col(window[1]);
+  InputAccess access{InputAccess::Copy::none, input, window};
+  if (slides && input.dtype == product.element && is_mappable(input, input.dtype)) return access;
+
+  const bool are_patches = window[0].stride >= window[0].taps && window[1].stride >= window[1].taps;
+  if (slides && (source.groups > 1 || (source.channels().value() >= 8 && !are_patches))) {
+    access.copy = InputAccess::Copy::padded;
+    access.loaded = padded_rows(input.shape, product.element);
+    return access;
+  }
+  if (source.groups > 1) return std::nullopt;
+  access = {InputAccess::Copy::unfolded,
+            padded_rows({1, product.rows(), source.channels() * source.taps()}, product.element),
+            {}};
+  if (input.strides[2] == 1) access.depth_order = {2, 0, 1};
+  return access;
+}
+
+/// Drops row axes of size 1, and merges those that all the operands allow.
+Shape merge_row_axes(const Shape& shape, const std::vector<Bound*>& operands) {
+  if (operands.empty()) return {element_count(std::span(shape).first(shape.size() - 1))};
+  std::vector<View> rows;
+  for (const Bound* operand : operands) {
+    rows.push_back({{shape.begin(), shape.end() - 1}, {operand->strides.begin(), operand->strides.end() - 1}, 0});
+  }
+  coalesce(rows);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    rows[i].strides.push_back(operands[i]->strides.back());
+    operands[i]->strides = rows[i].strides;
+    operands[i]->shape = rows[i].shape;
+    operands[i]->shape.push_back(shape.back());
+  }
+  return rows[0].shape;
+}
+
+/// `operand` as a matrix of 16-bit floats or of bytes that TMA can move.
+std::optional<Bound> as_stageable(Bound operand, size_t batch_axes) {
+  const std::optional<View> matrix = as_matrix(operand, batch_axes);
+  const size_t width = is_float(operand.dtype) ? 2 : 1;
+  if (size_of(operand.dtype) > width || operand.dtype == DType::boolean || !matrix ||
+      !is_mappable(*matrix, operand.dtype)) {
+    return std::nullopt;
+  }
+  static_cast<View&>(operand) = *matrix;
+  return operand;
+}
+
+/// It shares a slot with the result, and an integer arrives as FP32.
+bool can_be_residual(const Finish& finish, int64_t number) {
+  const DType dtype = finish.operands[static_cast<size_t>(number)].dtype;
+  if (size_of(dtype) != size_of(finish.output.dtype)) return false;
+  const Expr& expr = finish.expr;
+  const auto is_it = [&](Reg reg) {
+    return reg >= 0 && expr[reg].opcode == Opcode::load && expr[reg].integer == number;
+  };
+  const auto is_content = [&](const Instruction& user) {
+    return std::none_of(user.args.begin(), user.args.end(), is_it) ||
+           (user.opcode == Opcode::cast && user.type == DType::f32);
+  };
+  return is_float(dtype) || (!is_it(expr.result()) && std::all_of(expr.code().begin(), expr.code().end(), is_content));
+}
+
+/// A run is a word in a slot. Stored directly it is 8 bytes if it can be, so that four lanes write a whole sector.
+void choose_run(OutputAccess& access, bool is_staged, int block_columns) {
+  const auto width = static_cast<int>(size_of(access.output.dtype));
+  for (int run = (is_staged ? 4 : 8) / width; run >= 2 && run * width >= 4; run /= 2) {
+    if (is_staged || (block_columns % (4 * run) == 0 && moves_in_vectors(access.output, run))) {
+      access.run = run, access.stores_runs = true;
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<InputAccess> input_access(const Product& product, const Source& source) {
+  if (source.window) return windowed_access(product, source);
+  const Bound& input = source.input;
+  const size_t row_axes = input.rank() - 1;
+  View rows = merged_axes(input, 0, row_axes);
+  if (input.dtype == product.element && input.shape.back().lower() > 0) {
+    const std::optional<View> matrix = as_matrix(input, product.batch_axes);
+    if (matrix && is_mappable(*matrix, input.dtype)) return InputAccess{InputAccess::Copy::none, *matrix, {}};
+    // Rows along two or three axes are the pixels of an image.
+    if (!matrix && product.batch_axes == 0 && rows.rank() <= 3) {
+      View pixels = rows;
+      if (pixels.rank() == 2)
+        pixels = {{1, rows.shape[0], rows.shape[1]}, {0, rows.strides[0], rows.strides[1]}, rows.offset};
+      pixels.shape.push_back(input.shape.back());
+      pixels.strides.push_back(input.strides.back());
+      InputAccess access{InputAccess::Copy::none, pixels, {}};
+      access.window[0].outputs = pixels.shape[2], access.window[1].outputs = pixels.shape[1];
+      if (is_mappable(pixels, input.dtype)) return access;
+    }
+  }
+  if (rows.rank() > kMaxGatherAxes) return std::nullopt;
+  return InputAccess{InputAccess::Copy::padded,
+                     padded_rows({product.batches(), product.rows(), input.shape.back()}, product.element),
+                     {}};
+}
+
+std::optional<HaloGrid> halo_grid(const InputAccess& access) {
+  constexpr int64_t kMostUnrolledTaps = 11;
+  if (access.taps() == 1 || access.window[0].taps > kMostUnrolledTaps || !access.loaded.shape[2].is_static())
+    return std::nullopt;
+  std::array<Dim, 2> sizes;
+  for (size_t i = 0; i < 2; ++i) {
+    const Slide& slide = access.window[i];
+    if (slide.stride != 1 || !slide.before.is_static() || !slide.after.is_static()) return std::nullopt;
+    const int64_t least = std::min(slide.before.value(), slide.after.value());
+    const int64_t most = std::max(slide.before.value(), slide.after.value());
+    if (least < 0 || least > (slide.taps - 1) * slide.dilation || most > 127) return std::nullopt;
+    sizes[i] = access.loaded.shape[2 - i] + most;
+  }
+  const auto span = [&](size_t i) { return (access.window[i].taps - 1) * access.window[i].dilation; };
+  return HaloGrid{sizes[0].value(), sizes[1], span(1) * sizes[0].value() + span(0)};
+}
+
+std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo,
+                                          int block_columns) {
+  using Kind = OutputAccess::Kind;
+  OutputAccess access;
+  for (const int64_t number : loaded_operands(finish.expr)) {
+    const Bound& operand = finish.operands[static_cast<size_t>(number)];
+    if (is_per_column(operand)) {
+      access.kinds.push_back(Kind::per_column);
+      access.per_column.push_back(operand);
+    } else if (is_staged && !access.residual && can_be_residual(finish, number) &&
+               (access.residual = as_stageable(operand, batch_axes))) {
+      access.kinds.push_back(Kind::residual);
+    } else {
+      access.kinds.push_back(Kind::strided);
+      access.strided.push_back(operand);
+    }
+  }
+  const std::optional<Bound> output = is_staged ? as_stageable(finish.output, batch_axes) : finish.output;
+  if (!output || access.strided.size() > kMaxStrided) return std::nullopt;
+  access.output = *output;
+  choose_run(access, is_staged, block_columns);
+
+  std::vector<Bound*> addressed;
+  for (Bound& operand : access.strided) addressed.push_back(&operand);
+  if (!is_staged) addressed.push_back(&access.output);
+  const Shape& shape = finish.output.shape;
+  access.row_sizes = has_halo ? Shape(shape.begin(), shape.end() - 1) : merge_row_axes(shape, addressed);
+  if (access.row_sizes.size() > kMaxRowAxes) return std::nullopt;
+  return access;
+}
+
+}  // namespace camshaft::core::cuda::wgmma

@@ -1,0 +1,65 @@
+// How the product kernel reaches each of its operands, given their strides.
+#pragma once
+
+#include "backends/cuda/gemm/sm90/args.h"
+#include "backends/cuda/gemm/sm90/gemm.h"
+
+namespace camshaft::core::cuda::wgmma {
+
+/// How TMA reads a source's input.
+struct InputAccess {
+  enum class Copy : uint8_t {
+    none,
+    /// Into the workspace first, with padded rows.
+    padded,
+    /// Into the workspace first, with each whole window as a row.
+    unfolded
+  };
+
+  Copy copy = Copy::none;
+  /// Of the input or its copy: [batch, row, channel], or [image, down, across, channel] for im2col.
+  View loaded;
+  /// What im2col slides over `loaded`.
+  std::array<Slide, 2> window;
+  /// The weights' last three axes, in the order in which an unfolded row has them.
+  std::array<size_t, 3> depth_order = {0, 1, 2};
+
+  bool is_im2col() const { return loaded.rank() == 4; }
+  int64_t taps() const { return window[0].taps * window[1].taps; }
+};
+
+std::optional<InputAccess> input_access(const Product& product, const Source& source);
+
+/// The flat padded list of pixels through which a halo tactic goes. Each row's padding also serves the next row.
+struct HaloGrid {
+  int64_t width = 0;
+  Dim height;
+  /// How far the last tap is from the first.
+  int64_t reach = 0;
+};
+
+/// Nothing unless the window has stride 1 and a known width.
+std::optional<HaloGrid> halo_grid(const InputAccess& access);
+
+/// How an epilogue reads and writes.
+struct OutputAccess {
+  enum class Kind : uint8_t { per_column, residual, strided };
+
+  /// For each operand that the expression loads, in ascending order.
+  std::vector<Kind> kinds;
+  std::vector<Bound> per_column, strided;
+  /// As [batch, row, column].
+  std::optional<Bound> residual;
+  /// As [batch, row, column] when staged. Otherwise it has, like each strided operand, the axes `row_sizes`.
+  Bound output;
+  Shape row_sizes;
+  /// The neighbouring columns that a thread holds, and whether it stores them as one.
+  int run = 2;
+  bool stores_runs = false;
+};
+
+/// Nothing when the kernel cannot do it in that way. A block finishes `block_columns` of each tile.
+std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo,
+                                          int block_columns = kChunk);
+
+}  // namespace camshaft::core::cuda::wgmma

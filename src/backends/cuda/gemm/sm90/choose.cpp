@@ -1,0 +1,220 @@
+#include "backends/cuda/gemm/sm90/choose.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "backends/cuda/family.h"
+
+namespace camshaft::core::cuda::wgmma {
+namespace {
+
+using Form = Tiling::Form;
+
+struct TileShape {
+  Form form;
+  int row_tiles, columns, blocks;
+};
+
+/// For layers with several tiles for each multiprocessor.
+constexpr TileShape kLargeTiles[] = {
+    {Form::ping_pong, 2, 128, 1},   {Form::ping_pong, 3, 128, 1},   {Form::ping_pong, 2, 192, 1},
+    {Form::ping_pong, 1, 256, 1},   {Form::ping_pong, 4, 64, 1},    {Form::ping_pong, 2, 64, 1},
+    {Form::ping_pong, 1, 128, 1},   {Form::cooperative, 1, 256, 1}, {Form::cooperative, 1, 192, 1},
+    {Form::cooperative, 2, 128, 1}, {Form::cooperative, 1, 128, 1}, {Form::cooperative, 1, 64, 1},
+    {Form::cooperative, 1, 64, 2},  {Form::single, 1, 128, 2},      {Form::single, 1, 64, 2},
+    {Form::ping_pong, 4, 32, 1},    {Form::ping_pong, 4, 16, 1}};
+
+/// For layers with too few tiles to fill the GPU. They store directly, and may split the depth.
+constexpr TileShape kSmallTiles[] = {
+    {Form::single, 1, 16, 2},      {Form::single, 1, 32, 2},      {Form::single, 1, 48, 2},
+    {Form::single, 1, 64, 2},      {Form::single, 1, 96, 2},      {Form::single, 1, 128, 2},
+    {Form::cooperative, 1, 32, 2}, {Form::cooperative, 1, 64, 2}, {Form::cooperative, 1, 128, 1}};
+
+std::vector<Tiling> all_tilings(bool can_stage, bool can_halo) {
+  std::vector<Tiling> all;
+  const auto add = [&](const Tiling& tiling) {
+    if (std::find(all.begin(), all.end(), tiling) == all.end()) all.push_back(tiling);
+  };
+  for (int has_halo = 0; has_halo <= (can_halo ? 1 : 0); ++has_halo) {
+    for (const TileShape& tile : kLargeTiles) {
+      // A halo's rows include padding, which a TMA store cannot skip.
+      const int is_staged = can_stage && has_halo == 0 && tile.columns >= kChunk ? 1 : 0;
+      for (int multicast = 1; multicast <= (tile.blocks == 1 && tile.columns >= 128 ? 2 : 1); ++multicast) {
+        add({tile.form, tile.row_tiles, tile.columns, tile.blocks, is_staged, 1, multicast, has_halo});
+      }
+    }
+    for (const TileShape& tile : kSmallTiles) {
+      for (const int split : {1, 2, 3, 4, 6, 8}) {
+        if (tile.columns / 8 % split == 0) add({tile.form, 1, tile.columns, tile.blocks, 0, split, 1, has_halo});
+      }
+    }
+  }
+  return all;
+}
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+/// A model of one launch, in clocks. Its constants are fitted to some 3,000 timings of tactics on common layers.
+class CostModel {
+ public:
+  CostModel(const Plan& plan, Symbols symbols, const Target& target)
+      : plan_(plan),
+        tiling_(plan.tiling),
+        symbols_(symbols),
+        target_(target),
+        extent_(plan.extent(symbols)),
+        blocks_(extent_.clusters * tiling_.cluster()),
+        loads_(ceil_div(extent_.loads, tiling_.split)),
+        steps_(real(loads_ * plan.taps_per_load())) {}
+
+  double microseconds() const {
+    if (extent_.items == 0) return kLaunchCost;
+    // Work on different units overlaps, but never perfectly, so this is a smooth maximum.
+    double sum = 0;
+    for (const double clocks : {computing(), loading_each(), loading_all(), waiting(), streaming()})
+      sum += std::pow(clocks, 4);
+    return kLaunchCost + copying() + (overhead() + std::pow(sum, 0.25)) / kClocksPerMicrosecond;
+  }
+
+ private:
+  static constexpr double kClocksPerMicrosecond = 1750;
+
+  double rounds() const { return real(ceil_div(extent_.items, extent_.clusters)); }
+  /// On the busiest multiprocessor.
+  double tiles_each() const {
+    const bool shares = tiling_.split > 1 || tiling_.blocks > 1;
+    return real(extent_.parts) *
+           (shares ? real(ceil_div(extent_.items * tiling_.cluster(), target_.multiprocessors)) : rounds());
+  }
+  double area() const { return tiling_.rows() * tiling_.columns; }
+
+  /// The columns that a follower moves for each row.
+  int64_t follower_traffic() const {
+    return plan_.follower
+               ? plan_.follower_columns * (1 + (plan_.follower->residual ? 1 : 0) + std::ssize(plan_.follower->strided))
+               : 0;
+  }
+
+  /// One tile's epilogue.
+  double finishing() const {
+    double each = (tiling_.is_staged != 0 ? 3.5 : 4.8) + (plan_.output.residual ? 1.3 : 0) +
+                  6.8 * real(std::ssize(plan_.output.strided));
+    for (const Instruction& instruction : plan_.product.finish.expr.code()) {
+      if (instruction.opcode >= Opcode::sqrt && instruction.opcode <= Opcode::silu) each += 2;
+    }
+    const double columns = real(tiling_.columns) / tiling_.split + plan_.follower_columns / real(extent_.parts);
+    return tiling_.row_tiles * columns * each * (tiling_.form == Form::cooperative ? 1.42 : 1);
+  }
+
+  double computing() const {
+    // An instruction reads both operands from shared memory, which bounds narrow tiles.
+    const double step =
+        tiling_.rows() * plan_.row_bytes / 2048.0 * std::max(tiling_.columns / 2, 16 + tiling_.columns / 4) + 4;
+    const double following = area() * plan_.follower_columns / 2048;
+    const double busy = tiles_each() * (steps_ * step + following);
+    const double lanes = tiling_.form == Form::ping_pong || tiling_.blocks > 1 ? 2 : 1;
+    const double serial =
+        std::ceil(tiles_each() / lanes) * (steps_ * std::max(step, 169.0) + following + finishing()) - finishing();
+    // A long run at full power lowers the clock.
+    return (std::max(busy, serial) + tiles_each() * 200) * (busy > 20000 ? 1.07 : 1) * (plan_.halo ? 1.08 : 1);
+  }
+
+  double weight_bytes() const { return (steps_ * plan_.row_bytes + plan_.follower_columns * 2) * tiling_.columns; }
+
+  /// One tile's traffic, in bytes weighted by how slowly they move, with weights shared among `sharers` blocks.
+  double traffic(double sharers) const {
+    if (plan_.holds_weights && extent_.clusters % extent_.column_tiles == 0) sharers = rounds();
+    const double direct = real(std::ssize(plan_.output.strided)) + (tiling_.is_staged != 0 ? 0 : 1);
+    const double staged = tiling_.is_staged + (plan_.output.residual ? 1 : 0);
+    return real(loads_) * plan_.pieces * plan_.piece_rows * 260 + weight_bytes() / sharers +
+           area() / tiling_.split * 2 * (staged + 3 * direct) +
+           real(tiling_.rows() * follower_traffic() * 2 / extent_.parts);
+  }
+
+  double loading_each() const {
+    const double early = std::min(weight_bytes(), real(plan_.weight_stages) * tiling_.columns * plan_.row_bytes);
+    return (tiles_each() * traffic(1) - (tiling_.blocks > 1 ? early / 4 : 0)) / 142;
+  }
+  double loading_all() const {
+    return real(extent_.items * tiling_.cluster() * extent_.parts) * traffic(tiling_.multicast) / 8800;
+  }
+  /// Each lap of the input ring takes a trip to L2.
+  double waiting() const { return real(extent_.parts * loads_) * rounds() / plan_.input_stages * 1060; }
+
+  double input_bytes(size_t source) const {
+    return real(product(eval(plan_.inputs[source].loaded.shape, symbols_)) * plan_.element_bytes());
+  }
+
+  double streaming() const {
+    const int64_t passes =
+        (plan_.product.finish.is_stored ? 1 : 0) + (plan_.output.residual ? 1 : 0) + std::ssize(plan_.output.strided);
+    double bytes = real(extent_.batches * plan_.product.rows().eval(symbols_) *
+                        (extent_.columns * passes + follower_traffic()) * plan_.element_bytes());
+    for (size_t source = 0; source < plan_.inputs.size(); ++source) bytes += input_bytes(source);
+    return std::max(0.0, bytes - real(static_cast<int64_t>(target_.l2_bytes)) / 4) / target_.bytes_per_microsecond *
+           kClocksPerMicrosecond;
+  }
+
+  double overhead() const {
+    double clocks =
+        finishing() + (tiling_.blocks == 1 ? 200 : 0) + tiling_.is_staged * 170 + (tiling_.multicast > 1 ? 530 : 0);
+    if (tiling_.split == 1) return clocks;
+    const double sent = real(std::min<int64_t>(tiling_.rows(), 2 * extent_.rows)) * tiling_.columns * 4;
+    // Clusters cannot fill every multiprocessor, so a nearly full grid doubles up on some.
+    return clocks + sent / 16 * real(ceil_div(blocks_, target_.multiprocessors)) +
+           (blocks_ * 7 > target_.multiprocessors * 6 ? 800 : 0);
+  }
+
+  /// The microseconds of the launches that come first.
+  double copying() const {
+    const auto copy = [&](double bytes) { return kLaunchCost + 3 * bytes / target_.bytes_per_microsecond; };
+    const double weights = real(extent_.batches * extent_.steps * extent_.columns * plan_.row_bytes);
+    return (plan_.inputs[0].copy != InputAccess::Copy::none ? copy(input_bytes(0)) : 0) +
+           (has_known_weights(plan_.product.sources[0]) ? 0 : copy(weights));
+  }
+
+  const Plan& plan_;
+  const Tiling& tiling_;
+  Symbols symbols_;
+  const Target& target_;
+  Extent extent_;
+  int64_t blocks_, loads_;
+  double steps_;
+};
+
+/// Tilings with equal features share their strengths and weaknesses.
+int features(const Tiling& tiling) {
+  return (((static_cast<int>(tiling.form) * 2 + tiling.is_staged) * 2 + tiling.has_halo) * 2 + tiling.multicast - 1) *
+             2 +
+         (tiling.split > 1);
+}
+
+}  // namespace
+
+std::vector<Tactic> choose_tactics(const Product& product, Symbols symbols, const Target& target) {
+  const bool can_stage = output_access(product.finish, product.batch_axes, true, false).has_value();
+  const std::optional<InputAccess> access = input_access(product, product.sources[0]);
+  if (!access) return {};
+  std::vector<Tactic> all;
+  for (const Tiling& tiling : all_tilings(can_stage, halo_grid(*access).has_value())) {
+    const std::optional<Plan> plan = make_plan(product, tiling, target);
+    if (!plan) continue;
+    Tactic& tactic = all.emplace_back();
+    tactic.variant = tiling.name();
+    tiling.store(tactic);
+    tactic.cost = CostModel(*plan, symbols, target).microseconds();
+  }
+  std::stable_sort(all.begin(), all.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
+
+  constexpr size_t kCheapest = 6;
+  std::vector<Tactic> chosen;
+  std::set<int> seen;
+  for (Tactic& tactic : all) {
+    if (seen.insert(features(Tiling::of(tactic))).second || chosen.size() < kCheapest)
+      chosen.push_back(std::move(tactic));
+  }
+  return chosen;
+}
+
+}  // namespace camshaft::core::cuda::wgmma

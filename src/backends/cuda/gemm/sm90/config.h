@@ -1,0 +1,78 @@
+// One way to tile a product, and what follows from it. gemm/sm90/gemm.cuh explains the terms.
+#pragma once
+
+#include <string>
+
+#include "backends/cuda/gemm/sm90/access.h"
+#include "backends/cuda/target.h"
+#include "runtime/backend.h"
+
+namespace camshaft::core::cuda::wgmma {
+
+/// The choices that make a tactic, and that its code is compiled for.
+struct Tiling {
+  enum class Form : int32_t { single, cooperative, ping_pong };
+
+  Form form = Form::single;
+  int32_t row_tiles = 1, columns = 64;
+  /// How many blocks share a multiprocessor. With two, the next layer can start beside this one.
+  int32_t blocks = 1;
+  int32_t is_staged = 0, split = 1, multicast = 1, has_halo = 0;
+
+  int groups() const { return form == Form::single ? 1 : 2; }
+  int rows() const { return (form == Form::cooperative ? 2 : 1) * row_tiles * 64; }
+  int cluster() const { return split * multicast; }
+  bool operator==(const Tiling&) const = default;
+  std::string name() const;
+  /// A tactic's knobs have two places, for chains of two launches.
+  void store(Tactic& tactic, size_t place = 0) const;
+  static Tiling of(const Tactic& tactic, size_t place = 0);
+};
+
+/// The sizes of a launch.
+struct Extent {
+  int64_t batches = 0, rows = 0, columns = 0;  ///< A halo's padding counts as rows.
+  int64_t row_tiles = 0, column_tiles = 0, padded_columns = 0, parts = 1, items = 0;
+  /// For each source.
+  std::array<int64_t, 2> channel_blocks = {}, source_loads = {};
+  int64_t loads = 0, steps = 0;
+  int64_t clusters = 0;
+};
+
+/// A product with its tiling. It holds for all symbol values.
+struct Plan {
+  Product product;
+  Tiling tiling;
+  std::vector<InputAccess> inputs;
+  OutputAccess output;
+  std::optional<OutputAccess> follower;
+  std::optional<HaloGrid> halo;
+  Dim batches, rows;
+  /// For each source, the channels that one tile reads.
+  std::vector<Dim> depths;
+  int row_bytes = 128, follower_columns = 0;
+  int threads = 0, registers = 0, helper_registers = 0;
+
+  int pieces = 1, piece_rows = 0;
+  int input_stages = 0, weight_stages = 0, slots = 0;
+  /// The weight ring holds all of a tile's weights.
+  bool holds_weights = false;
+  /// A block's share of the depth may be too long for the tensor cores to sum in one go.
+  bool has_long_sums = false;
+  int inputs_at = 0, weights_at = 0, column_values_at = 0, shared_bytes = 0;
+  int64_t resident_clusters = 0;
+
+  int element_bytes() const { return static_cast<int>(size_of(product.element)); }
+  int follower_row_bytes() const { return kChunk * element_bytes(); }
+  int step_depth() const { return row_bytes / element_bytes(); }
+  int64_t taps_per_load() const { return halo ? inputs[0].taps() : 1; }
+  /// The first input channel that the tile at `column` loads. Only groups make it more than zero.
+  int64_t first_channel(int64_t column) const;
+  /// Allocates nothing.
+  Extent extent(Symbols symbols) const;
+};
+
+/// Nothing when the tiling does not suit the product, or does not fit the GPU.
+std::optional<Plan> make_plan(const Product& product, const Tiling& tiling, const Target& target);
+
+}  // namespace camshaft::core::cuda::wgmma

@@ -1,0 +1,245 @@
+// How accumulators meet an epilogue's operands. A thread holds fragments of four values: two neighbouring columns in
+// each of two rows, eight rows apart.
+#pragma once
+#include "primitives/wgmma_ptx.cuh"
+//
+#include "gemm/sm90/args.cuh"
+
+/// A row of the output, as a position on each row axis. One that is out of range stands at the origin, so it can be
+/// read.
+struct Row {
+  int index[kMaxRowAxes] = {};
+  bool is_valid = false;
+
+  template <class T>
+  DEVICE T* in(const StridedArgs& operand) const {
+    i64 offset = 0;
+    UNROLL
+    for (int axis = 0; axis < kMaxRowAxes; ++axis) offset += index[axis] * operand.row_strides[axis];
+    return static_cast<T*>(operand.data) + offset;
+  }
+};
+
+/// Where a fragment lies, and what the kernel has at hand for it.
+struct Place {
+  const Row* rows;
+  int column;
+  const f32* column_values;
+  /// A word for each of the two rows, and the fragment's first element in it.
+  const u32* residual;
+  int element;
+};
+
+// The kinds of operand. `fetch` only starts loads, so that it can come long before `value`.
+
+template <int kIndex>
+struct PerColumn {
+  float2 pair;
+
+  template <class Args>
+  DEVICE void fetch(const Args&, const Place& at) {
+    pair = *reinterpret_cast<const float2*>(at.column_values + kIndex * kChunk);
+  }
+  DEVICE f32 value(int i) const { return i % 2 ? pair.y : pair.x; }
+};
+
+/// A matrix that TMA brings into the slot that the result will leave by.
+/// It gives integers as FP32, by instructions that are quicker than those which the compiler picks for bytes.
+template <class T>
+struct Residual {
+  const u32* words;
+  int first;
+
+  template <class Args>
+  DEVICE void fetch(const Args&, const Place& at) {
+    words = at.residual, first = at.element;
+  }
+  DEVICE f32 value(int i) const {
+    const u32 word = words[i / 2], element = first + i % 2;
+    if constexpr (is_float<T>) {
+      return widen(T{Bits<T>(word >> element * 8 * sizeof(T))});
+    } else {
+      // In the last byte of 2^23, a biased byte is a whole number that a subtraction leaves exactly.
+      constexpr bool kSigned = is_signed_integer<T>;
+      return as<f32>(__byte_perm(kSigned ? word ^ 0x80808080 : word, 0x4b000000, 0x7650 + element)) -
+             (kSigned ? 8388736.f : 8388608.f);
+    }
+  }
+};
+
+/// `kWidth` is the number of neighbouring columns that one load brings, or zero when all columns are equal.
+template <int kIndex, class T, int kWidth>
+struct Strided {
+  Vec<T, 2> pairs[2];
+
+  template <class Args>
+  DEVICE void fetch(const Args& args, const Place& at) {
+    const StridedArgs& operand = args.strided[kIndex];
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const T* row = at.rows[half].in<T>(operand);
+      if constexpr (kWidth == 2) {
+        pairs[half] = load_vector<2>(row + min(at.column, args.columns - 2));
+      } else {
+        UNROLL
+        for (int i = 0; i < 2; ++i) {
+          pairs[half].at[i] = row[kWidth * min(at.column + i, args.columns - 1) * operand.column_stride];
+        }
+      }
+    }
+  }
+  DEVICE Wide<T> value(int i) const { return widen(pairs[i / 2].at[i % 2]); }
+};
+
+/// One fragment's operands. `Form` has the generated constants, and `Maths` the printed expression.
+template <class Form, class Maths, class... Operands>
+struct Fragment : Form, Operands... {
+  using Result = typename Form::Stored;
+  using Value = Wide<typename Maths::Result>;
+  using Args = OutputArgs<Form::kStrided>;
+
+  /// With `kHalo`, rows count through a grid that has padding to the right of and below each image.
+  template <bool kHalo>
+  static DEVICE Row locate(const Args& args, int batch, int row) {
+    Row at;
+    at.is_valid = row < args.rows;
+    int rest = batch * args.rows + row;
+    UNROLL
+    for (int axis = Form::kRowAxes - 1; axis > 0; --axis) at.index[axis] = args.row_sizes[axis - 1].split(rest);
+    at.index[0] = rest;
+    if (kHalo) at.is_valid &= at.index[1] < args.valid_height && at.index[2] < args.valid_width;
+    UNROLL
+    for (int axis = 0; axis < Form::kRowAxes; ++axis) at.index[axis] = at.is_valid ? at.index[axis] : 0;
+    return at;
+  }
+
+  DEVICE void fetch(const Args& args, const Place& at) { (Operands::fetch(args, at), ...); }
+
+  /// Where the `j`th fragment of a row of them lies, for this lane.
+  static DEVICE int column_of(int j) {
+    constexpr int kEach = Form::kRun / 2;
+    return (j / kEach * 4 + lane_index() % 4) * Form::kRun + j % kEach * 2;
+  }
+
+  /// One of the two rows of the fragments that make up a run.
+  template <class Sum>
+  static DEVICE void finish_run(const Fragment* run, const Sum* acc, int half, Value (&values)[Form::kRun]) {
+    UNROLL
+    for (int i = 0; i < Form::kRun; ++i) values[i] = run[i / 2].result(acc + i / 2 * 4, 2 * half + i % 2);
+  }
+
+ private:
+  template <class Sum>
+  DEVICE Value result(const Sum* acc, int i) const {
+    return Maths::apply(acc[i], Operands::value(i)...);
+  }
+};
+
+/// Finishes `kCount` fragments side by side, and stores them straight from registers.
+template <class Output, int kCount>
+struct DirectStrip {
+  using Result = typename Output::Result;
+
+  Output fragments[kCount];
+  Result* targets[2];
+  bool is_valid[2];
+  int column;
+
+  /// `first` is the strip's first column.
+  DEVICE void fetch(const typename Output::Args& args, const Row (&rows)[2], int first) {
+    column = first;
+    UNROLL
+    for (int j = 0; j < kCount; ++j) {
+      const u32 at = first + Output::column_of(j);
+      const f32* values = args.column_values + at / kChunk * kChunk * Output::kColumnOperands + at % kChunk;
+      fragments[j].fetch(args, {rows, int(at), values, nullptr, 0});
+    }
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      targets[half] = rows[half].in<Result>(args.direct);
+      is_valid[half] = rows[half].is_valid;
+    }
+  }
+
+  /// `sums` sees each run of results.
+  template <class Sum, class Sums>
+  DEVICE void store(const typename Output::Args& args, const Sum* acc, Sums& sums) const {
+    UNROLL
+    for (int j = 0; j < kCount; j += Output::kRun / 2) {
+      UNROLL
+      for (int half = 0; half < 2; ++half) {
+        typename Output::Value values[Output::kRun];
+        Output::finish_run(fragments + j, acc + j * 4, half, values);
+        store_run(args, values, half, column + Output::column_of(j));
+        sums.add(half, values, column + Output::column_of(j) < args.columns);
+      }
+    }
+  }
+
+ private:
+  template <class Value>
+  DEVICE void store_run(const typename Output::Args& args, const Value* values, int half, int at) const {
+    constexpr int kBytes = Output::kStoresRuns ? Output::kRun * sizeof(Result) : 0;
+    if constexpr (kBytes == 8) {
+      const uint2 words = {narrow_word<Result>(values), narrow_word<Result>(values + Output::kRun / 2)};
+      if (is_valid[half] && at < args.columns) *reinterpret_cast<uint2*>(targets[half] + at) = words;
+    } else if constexpr (kBytes == 4) {
+      if (is_valid[half] && at < args.columns)
+        *reinterpret_cast<u32*>(targets[half] + at) = narrow_word<Result>(values);
+    } else {
+      UNROLL
+      for (int i = 0; i < Output::kRun; ++i) {
+        if (is_valid[half] && at + i < args.columns)
+          targets[half][(at + i) * args.direct.column_stride] = narrow_one(values[i]);
+      }
+    }
+  }
+
+  template <class Value>
+  static DEVICE Result narrow_one(Value value) {
+    if constexpr (sizeof(Result) == 1) {
+      return as<Result>(u8(narrow_bytes<Result>(value, value, 0)));
+    } else {
+      return narrow<Result>(value);
+    }
+  }
+};
+
+/// A chunk's results as the register operands of wgmma, each 32 bytes deep.
+template <class Output>
+using PackedChunk = u32[2 * sizeof(typename Output::Result)][4];
+
+/// Finishes a warpgroup's 64 by 64 chunk into a slot, in TMA's swizzled layout. The slot holds the residual, if any.
+template <class Output, class Sum, class Sums>
+DEVICE void finish_chunk(const typename Output::Args& args, const Sum* acc, const Row (&rows)[2], int column, u32 slot,
+                         const f32* column_values, PackedChunk<Output>& packed, Sums& sums) {
+  constexpr int kBytes = kChunk * sizeof(typename Output::Result), kEach = Output::kRun / 2;
+  const u32 offset = (threadIdx.x % 128 / 32 * 16 + lane_index() % 16) * kBytes + lane_index() / 16 * 16;
+  const u32 cell = slot + (offset ^ (offset >> 3 & (kBytes - 16)));
+  if constexpr (Output::kHasResidual) {
+    UNROLL
+    for (int i = 0; i < kBytes / 32; ++i) load_matrices(packed[i], cell ^ i * 32);
+  }
+  UNROLL
+  for (int word = 0; word < kBytes / 16; ++word) {
+    u32* const halves = packed[word / 2] + word % 2 * 2;
+    Output run[kEach];
+    UNROLL
+    for (int j = 0; j < kEach; ++j) {
+      const int at = Output::column_of(word * kEach + j);
+      run[j].fetch(args, {rows, column + at, column_values + at, halves, 2 * j});
+    }
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      typename Output::Value values[Output::kRun];
+      Output::finish_run(run, acc + word * kEach * 4, half, values);
+      halves[half] = narrow_word<typename Output::Result>(values);
+      sums.add(half, values, column + Output::column_of(word * kEach) < args.columns);
+    }
+  }
+  if constexpr (Output::kIsStored) {
+    UNROLL
+    for (int i = 0; i < kBytes / 32; ++i) store_matrices(cell ^ i * 32, packed[i]);
+    fence_async_reads();
+  }
+}

@@ -1,0 +1,365 @@
+// Matrix products and convolutions on Hopper's tensor cores.
+//
+// Two warps feed two rings of shared memory by TMA, one with input rows and one with weights. One or two warpgroups
+// multiply, and go on from tile to tile. The generated text before this file defines:
+//
+//   Element, Sum      the input's type and the accumulators', with `wgmma` overloads for them
+//   kGroups           the warpgroups that multiply, each kRowTiles * 64 rows by kColumns
+//   kPingPong         they take whole tiles in turn, so that one finishes while the other multiplies
+//   kRowBytes         the depth of one step
+//   kStaged           results leave through shared memory and TMA, rather than straight from registers
+//   kSplit            the blocks of a cluster that share a tile's depth, and then each finish some of its columns
+//   kMulticast        the blocks of a cluster that share weights
+//   kHalo             pixels are loaded once, as a flat padded list, and each tap starts further along it
+//   kTapsAcross       with a halo, else 1
+//   kSources          2 sums two products
+//   kFollowerColumns  the width of a second product, which takes the finished tile from registers as its input
+//   kLongSums         the depth may be too long for the tensor cores to sum in one go
+//   kNormPart         its part in a norm before or after it
+//   First, Second     the epilogues of the product and of its follower, as `Fragment` types
+//   kThreads, kBlocks, kHelperRegisters, kRegisters, CLUSTER_SIZE
+#pragma once
+#include "gemm/sm90/norm/norm.cuh"
+#include "gemm/sm90/pipeline.cuh"
+
+using Accumulators = Sum[kRowTiles][kColumns / 2];
+/// Sums that a thread has worked out by itself, for each of its rows. They live in local memory.
+using RowProducts = f32[2 * kRowTiles][kColumns / 4];
+
+/// A warpgroup that multiplies and finishes tiles.
+template <class Norm>
+struct Consumer {
+  const ProductArgs& p;
+  const Norm& norm;
+  const int group;
+  RowProducts& flat_rows;
+  Ring inputs = input_ring(p), weights = weight_ring(p), slots = slot_ring(p, group);
+  f32 row_factors[kRowTiles][2];
+
+  /// The first of this thread's two.
+  DEVICE int row_in(Tile tile, int row_tile) const {
+    return tile.row + (group % kTeam * kRowTiles + row_tile) * 64 + threadIdx.x % 128 / 32 * 16 + lane_index() / 4;
+  }
+  /// Which of the blocks along a row this is.
+  static DEVICE int part_of(Tile tile) { return u32(tile.column) / kColumns * kSplit + blockIdx.x % kSplit; }
+
+  template <class Output>
+  DEVICE void locate(const typename Output::Args& args, Tile tile, int row_tile, Row (&rows)[2]) const {
+    const int row = row_in(tile, row_tile);
+    UNROLL
+    for (int half = 0; half < 2; ++half) rows[half] = Output::template locate<kHalo>(args, tile.batch, row + half * 8);
+  }
+
+  static DEVICE void release(Barrier empty) {
+    if (lane_index() == 0) empty.arrive();
+  }
+  static DEVICE void release_weights(Barrier empty) {
+    if (kMulticast == 1) {
+      release(empty);
+    } else if (lane_index() < kMulticast) {
+      empty.arrive_in_block(lane_index());
+    }
+  }
+
+  /// A stage is released one step late, when the products that read it are known to have ended.
+  /// A small tile's step takes as long as its instructions take to issue, so the loop is kept short.
+  DEVICE void multiply_loads(Accumulators& acc, int loads, bool ends_tile) {
+    // Left undefined, they would keep their registers from one tile to the next, and the norm's work would spill.
+    if constexpr (kNormPart != NormPart::none) {
+      UNROLL
+      for (auto& row_tile : acc) {
+        UNROLL
+        for (Sum& sum : row_tile) sum = 0;
+      }
+    }
+    Barrier used_inputs{}, used_weights{};
+    ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
+      u64 a = inputs.operand<kRowBytes>() + group % kTeam * kRowTiles * 4 * kRowBytes;
+      inputs.wait_until_full();
+      ROLLED for (int down = 0; down < (kHalo ? p.taps_down : 1); ++down, a += p.shift_down) {
+        UNROLL
+        for (int across = 0; across < kTapsAcross; ++across, weights.advance(), a += p.shift_across) {
+          const u64 b = weights.operand<kRowBytes>();
+          const bool is_first = across == 0 && (load | down) == 0;
+          weights.wait_until_full();
+          begin_products();
+          UNROLL
+          for (int k = 0; k < kRowBytes / 32; ++k) {
+            UNROLL
+            for (int t = 0; t < kRowTiles; ++t)
+              wgmma(acc[t], a + (t * 4 * kRowBytes + k * 2), b + k * 2, k > 0 || !is_first);
+          }
+          commit_products();
+          wait_for_products<1>();
+          if (!is_first) release_weights(used_weights);
+          if (!is_first && across == 0 && down == 0) release(used_inputs);
+          used_weights = weights.empty();
+        }
+      }
+      used_inputs = inputs.empty();
+    }
+    if (kPingPong && ends_tile) release(barrier(kTurn + (group ^ 1)));
+    wait_for_products<0>();
+    UNROLL
+    for (int t = 0; t < kRowTiles; ++t) pin(acc[t]);
+    release_weights(used_weights);
+    release(used_inputs);
+  }
+
+  DEVICE void multiply(Accumulators& acc, int loads) {
+    if constexpr (kLongSums) {
+      constexpr int kSpillLoads = 4096 / kDepth;
+      SpilledSums<Sum, kRowTiles * kColumns / 2> spilled;
+      ROLLED for (int done = 0;; done += kSpillLoads) {
+        const bool ends_tile = loads - done <= kSpillLoads;
+        multiply_loads(acc, min(loads - done, kSpillLoads), ends_tile);
+        if (ends_tile) break;
+        spilled.spill(acc[0], done == 0);
+      }
+      if (loads > kSpillLoads) spilled.restore(acc[0]);
+    } else {
+      multiply_loads(acc, loads, true);
+    }
+    if constexpr (kAppliesNorm) normalise(acc);
+  }
+
+  /// A bit for each of this thread's rows that is nearly flat.
+  DEVICE u32 flat_row_bits() const {
+    u32 bits = 0;
+    UNROLL
+    for (int i = 0; i < 2 * kRowTiles; ++i) bits |= u32(row_factors[i / 2][i % 2] < 0) << i;
+    return bits;
+  }
+
+  /// Fills `flat_rows` with this block's share of the depth, for those rows. It runs while no accumulator is live.
+  DEVICE void multiply_flat_rows(Tile tile, int row_count) {
+    const u32 bits = flat_row_bits();
+    ROLLED for (int i = 0; bits >> i != 0; ++i) {
+      if ((bits >> i & 1) == 0) continue;
+      const StoredRow<Element> stored{norm, min(row_in(tile, i / 2) + i % 2 * 8, row_count - 1)};
+      const f32 mean = stored.mean();
+      const int end = min(first_load(p, 1) * kDepth, norm.length);
+      ROLLED for (int j = 0; j < kColumns / 4; ++j) {
+        const u32 column_start = (tile.column + j / 2 * 8 + lane_index() % 4 * 2 + j % 2) * kRowBytes;
+        const u32 swizzle = column_start >> 3 & (kRowBytes - 16);
+        f32 sum = 0;
+        ROLLED for (int k = first_load(p, 0) * kDepth; k < end; ++k) {
+          const char* const step = p.weights + i64(k / kDepth) * p.padded_columns * kRowBytes;
+          const Element weight = *(const Element*)(step + column_start + (k % kDepth * sizeof(Element) ^ swizzle));
+          sum = fmaf(widen(stored.data()[k]) - mean, widen(weight), sum);
+        }
+        flat_rows[i][j] = sum;
+      }
+    }
+    __syncwarp();
+  }
+
+  DEVICE void normalise(Accumulators& acc) const {
+    if (__any_sync(~0u, flat_row_bits() != 0)) {
+      UNROLL
+      for (int t = 0; t < kRowTiles; ++t) {
+        UNROLL
+        for (int i = 0; i < kColumns / 2; ++i) {
+          const int half = i / 2 % 2;
+          if (row_factors[t][half] < 0) acc[t][i] = flat_rows[2 * t + half][i / 4 * 2 + i % 2];
+        }
+      }
+    }
+    __syncwarp();
+    UNROLL
+    for (int t = 0; t < kRowTiles; ++t) {
+      UNROLL
+      for (int i = 0; i < kColumns / 2; ++i) acc[t][i] *= fabsf(row_factors[t][i / 2 % 2]);
+    }
+  }
+
+  /// Finishes 64 rows of `kCount * 2` columns through the slots. `use` sees each chunk's packed result.
+  template <class Output, int kCount, class Use>
+  DEVICE void finish_staged(const typename Output::Args& args, Sum (&acc)[kCount], Tile tile, int row_tile, Use use) {
+    Row rows[2];
+    locate<Output>(args, tile, row_tile, rows);
+    RowSums sums;
+    UNROLL
+    for (int chunk = 0; chunk < kCount * 2 / kChunk; ++chunk, slots.advance()) {
+      PackedChunk<Output> packed;
+      slots.wait_until_full();
+      finish_chunk<Output>(args, acc + chunk * kChunk / 2, rows, tile.column + chunk * kChunk, slots.buffer(),
+                           slot_values(p, group, slots), packed, sums);
+      __syncwarp();
+      release(slots.empty());
+      use(chunk, packed);
+    }
+    if constexpr (kMeasuresRows) sums.store(norm, row_in(tile, row_tile), args.rows, part_of(tile));
+  }
+
+  template <class Output>
+  DEVICE void run_staged(const typename Output::Args& args, Tile tile) {
+    Accumulators acc;
+    multiply(acc, p.loads);
+    UNROLL
+    for (int t = 0; t < kRowTiles; ++t) finish_staged<Output>(args, acc[t], tile, t, [](int, auto&) {});
+  }
+
+  template <class Output>
+  DEVICE void run_with_follower(const First::Args& first, const typename Output::Args& second, Tile tile) {
+    Sum sums[Output::kAccumulators];
+    ROLLED for (int part = 0; part < p.parts; ++part) {
+      Accumulators acc;
+      multiply(acc, p.loads);
+      finish_staged<First>(first, acc[0], {tile.batch, tile.row, part * kColumns}, 0, [&](int chunk, auto& packed) {
+        weights.wait_until_full();
+        begin_products();
+        UNROLL
+        for (int k = 0; k < kFollowerRowBytes / 32; ++k)
+          wgmma(sums, packed[k], weights.operand<kFollowerRowBytes>() + k * 2, chunk + k > 0 || part > 0);
+        commit_products();
+        wait_for_products<0>();
+        pin(sums);
+        release_weights(weights.empty());
+        weights.advance();
+      });
+    }
+    finish_staged<Output>(second, sums, tile, 0, [](int, auto&) {});
+  }
+
+  /// The threads that hold some of a tile's rows. They are the first ones.
+  static DEVICE int threads_with_rows(int rows) { return rows / 16 * 32 + min(rows % 16, 8) * 4; }
+
+  /// Sends each fragment to the block that owns its columns, and sums those received in a fixed order.
+  /// Sending is slow, so it leaves out what stays in this block and what lies past the last row.
+  template <int kOwned>
+  DEVICE void sum_over_cluster(Sum (&acc)[kColumns / 2], int senders) const {
+    using Four = Vec<Sum, 4>;
+    constexpr int kSenders = kGroups * 128;
+    Four* const received = reinterpret_cast<Four*>(shared_memory + kBarrierBytes) + threadIdx.x;
+    Four* const mine = received + cluster_rank() * kOwned * kSenders;
+    UNROLL
+    for (int j = 0; j < kColumns / 8; ++j) {
+      const Four part = {acc[j * 4], acc[j * 4 + 1], acc[j * 4 + 2], acc[j * 4 + 3]};
+      if (j / kOwned == cluster_rank()) {
+        mine[j % kOwned * kSenders] = part;
+      } else if (threadIdx.x < senders) {
+        send_to_block(j / kOwned, shared_address(mine + j % kOwned * kSenders), as<Vec<u32, 4>>(part),
+                      barrier(kSumsArrived));
+      }
+    }
+    barrier(kSumsArrived).wait(0);
+    arrive_in_cluster();
+    UNROLL
+    for (int j = 0; j < kOwned; ++j) {
+      UNROLL
+      for (int block = 0; block < kSplit; ++block) {
+        const Four part = received[(block * kOwned + j) * kSenders];
+        UNROLL
+        for (int i = 0; i < 4; ++i) acc[j * 4 + i] = block == 0 ? part.at[i] : acc[j * 4 + i] + part.at[i];
+      }
+    }
+  }
+
+  template <class Output>
+  DEVICE void run_direct(const typename Output::Args& args, Tile tile) {
+    constexpr int kOwned = kColumns / 8 / kSplit, kMost = kRegisters < 128 || kRowTiles * kColumns > 256 ? 4 : 8;
+    constexpr int kStrip = kOwned <= kMost ? kOwned : kOwned % kMost == 0 ? kMost : kOwned % 4 == 0 ? 4 : 2;
+    // A small tile's operands arrive while it multiplies.
+    constexpr bool kFetchesEarly = kRowTiles == 1 && kStrip == kOwned;
+    const int column = tile.column + blockIdx.x % kSplit * kOwned * 8;
+    DirectStrip<Output, kStrip> strip;
+    Row rows[2];
+    if (kFetchesEarly) {
+      locate<Output>(args, tile, 0, rows);
+      strip.fetch(args, rows, column);
+      asm volatile("" : "+l"(strip.targets[0]), "+l"(strip.targets[1]));
+    }
+    const int senders = threads_with_rows(min(args.rows - tile.row, kRows));
+    if (kSplit > 1 && threadIdx.x == 0) barrier(kSumsArrived).arrive_expecting((kSplit - 1) * kOwned * senders * 16);
+    Accumulators acc;
+    multiply(acc, first_load(p, 1) - first_load(p, 0));
+    if constexpr (kSplit > 1) sum_over_cluster<kOwned>(acc[0], senders);
+    UNROLL
+    for (int t = 0; t < kRowTiles; ++t) {
+      if (!kFetchesEarly) locate<Output>(args, tile, t, rows);
+      RowSums sums;
+      UNROLL
+      for (int j = 0; j < kOwned; j += kStrip) {
+        if (!kFetchesEarly) strip.fetch(args, rows, column + j * 8);
+        strip.store(args, acc[t] + j * 4, sums);
+      }
+      if constexpr (kMeasuresRows) sums.store(norm, row_in(tile, t), args.rows, part_of(tile));
+    }
+  }
+
+  /// `Output` is `First`. As a parameter, it keeps the forms that are not used from being compiled.
+  template <class Output, class Follower>
+  DEVICE void run(const typename Output::Args& first, const Follower& second) {
+    if constexpr (kStoresNorm) prefetch_affine(norm);
+    wait_for_producers();
+    launch_dependents();
+    ROLLED for (int item = first_item(), round = 0; item < p.items; item += item_stride(), ++round) {
+      if (kPingPong && round % 2 != group) {
+        inputs.skip(p.loads);
+        weights.skip(p.loads * taps_per_load(p));
+        continue;
+      }
+      if constexpr (kAppliesNorm) {
+        const Tile tile = tile_of(p, item);
+        UNROLL
+        for (int t = 0; t < kRowTiles; ++t)
+          apply_norm<Element>(norm, row_in(tile, t), first.rows, part_of(tile), row_factors[t]);
+        multiply_flat_rows(tile, first.rows);
+      }
+      if (kPingPong && round > 0) barrier(kTurn + group).wait((round - 1) / 2 % 2);
+      if constexpr (kHasFollower) {
+        run_with_follower<Choose<kHasFollower, Second, Output>>(first, second, tile_of(p, item));
+      } else if constexpr (kStaged) {
+        run_staged<Output>(first, tile_of(p, item));
+      } else {
+        run_direct<Output>(first, tile_of(p, item));
+      }
+      if constexpr (kSplit > 1) {
+        wait_for_cluster();  // No block leaves with its sums still on their way.
+        break;
+      }
+    }
+  }
+};
+
+struct Absent {};
+using Norm = Choose<kNormPart != NormPart::none, NormArgs, Absent>;
+
+DEVICE void prefetch_second_map(const Absent&) {}
+DEVICE void prefetch_second_map(const SourceArgs& source) { prefetch_map(source.map); }
+
+template <class Shortcut, class Follower>
+DEVICE void help(int warp, const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut,
+                 const First::Args& first, const Follower& second) {
+  if (warp == 0) load_inputs(p, source, shortcut);
+  if (warp == 1) load_weights(p);
+  if constexpr (kStaged) {
+    if (warp >= 2 && warp < 2 + kGroups && elect_one()) move_chunks(p, warp - 2, first, second);
+  }
+}
+
+extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads, kBlocks) void wgmma_product(
+    const __grid_constant__ ProductArgs p, const __grid_constant__ SourceArgs source,
+    const __grid_constant__ First::Args first,
+    const __grid_constant__ Choose<kSources == 2, SourceArgs, Absent> shortcut,
+    const __grid_constant__ Choose<kHasFollower, Second::Args, Absent> second, const __grid_constant__ Norm norm) {
+  const int warp = warp_index();
+  if (warp == 4 && elect_one()) {
+    prefetch_map(source.map);
+    prefetch_second_map(shortcut);
+  }
+  init_barriers(p, warp);
+  if (warp >= 4 * kGroups) {
+    if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kHelperRegisters));
+    help(warp - 4 * kGroups, p, source, shortcut, first, second);
+    __syncwarp();
+    if (kMulticast > 1) sync_cluster();
+  } else {
+    if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+    RowProducts flat_rows;
+    Consumer<Norm>{p, norm, kGroups > 1 ? warp / 4 : 0, flat_rows}.run<First>(first, second);
+    // No block leaves with its signals still on their way: each loader arrives only once it has them all.
+    if (kMulticast > 1) sync_cluster();
+  }
+}

@@ -1,0 +1,166 @@
+// A norm of rows, done by the two products around it.
+//
+// The first adds up its part of each row as it finishes it. The second multiplies the raw rows by weights that hold the
+// norm's gain and centring, and scales each row of accumulators by the inverse deviation. A row that is nearly flat is
+// centred and multiplied apart, without the tensor cores.
+// A thread has two rows, eight apart, and shares them with three neighbouring lanes.
+#pragma once
+#include "gemm/sm90/epilogue.cuh"
+
+constexpr bool kMeasuresRows = kNormPart == NormPart::measure, kStoresNorm = kNormPart == NormPart::apply_and_store;
+constexpr bool kAppliesNorm = kNormPart == NormPart::apply || kStoresNorm;
+
+struct RowSums {
+  float2 of_row[2] = {};
+
+  template <class Value, int kCount>
+  DEVICE void add(int half, const Value (&values)[kCount], bool are_inside) {
+    if constexpr (kMeasuresRows) {
+      UNROLL
+      for (const f32 value : values) {
+        if (are_inside) of_row[half].x += value, of_row[half].y = fmaf(value, value, of_row[half].y);
+      }
+    }
+  }
+
+  DEVICE void add_across_lanes() {
+    UNROLL
+    for (float2& sums : of_row) {
+      UNROLL
+      for (int distance = 1; distance < 4; distance *= 2)
+        sums.x += __shfl_xor_sync(~0u, sums.x, distance), sums.y += __shfl_xor_sync(~0u, sums.y, distance);
+    }
+  }
+
+  static DEVICE int pairs_of_parts(const NormArgs& norm) { return (norm.parts + 1) / 2; }
+
+  DEVICE void store(const NormArgs& norm, int first_row, int rows, int part) {
+    add_across_lanes();
+    const int half = lane_index() % 4, row = first_row + half * 8;
+    if (half < 2 && row < rows) {
+      float2* const to = reinterpret_cast<float2*>(norm.sums) + i64(row) * 2 * pairs_of_parts(norm) + part;
+      to[0] = half == 0 ? of_row[0] : of_row[1];
+      if (part + 1 == norm.parts && part % 2 == 0) to[1] = {};
+    }
+    __syncwarp();
+  }
+
+  /// Loads go out in batches, so that a row of up to 48 parts takes one trip to L2.
+  DEVICE void load(const NormArgs& norm, const int (&rows)[2]) {
+    constexpr int kBatch = 6;
+    const int pairs = pairs_of_parts(norm);
+    ROLLED for (int first = 0; first < pairs; first += 4 * kBatch) {
+      float4 batch[2 * kBatch] = {};
+      UNROLL
+      for (int i = 0; i < 2 * kBatch; ++i) {
+        const int pair = first + i / 2 * 4 + lane_index() % 4;
+        if (pair < pairs) batch[i] = reinterpret_cast<const float4*>(norm.sums)[i64(rows[i % 2]) * pairs + pair];
+      }
+      UNROLL
+      for (int i = 0; i < 2 * kBatch; ++i)
+        of_row[i % 2].x += batch[i].x + batch[i].z, of_row[i % 2].y += batch[i].y + batch[i].w;
+    }
+    add_across_lanes();
+  }
+};
+
+/// A row of the norm's input, as it was stored.
+template <class T>
+struct StoredRow {
+  const NormArgs& norm;
+  int row;
+
+  DEVICE const T* data() const { return static_cast<const T*>(norm.input) + i64(row) * norm.length; }
+  template <class Term>
+  DEVICE f32 mean_of(Term term) const {
+    f32 sum = 0;
+    ROLLED for (int i = 0; i < norm.length; ++i) sum += term(widen(data()[i]));
+    return sum / f32(norm.length);
+  }
+  /// Taken relative to the first element, so that a flat row has no deviation at all.
+  DEVICE f32 mean() const {
+    const f32 first = widen(data()[0]);
+    return norm.centers ? first + mean_of([&](f32 x) { return x - first; }) : 0.f;
+  }
+};
+
+struct RowStatistics {
+  f32 mean, factor;
+  /// The mean dwarfs the deviation, so cancelling it in the weights would leave too much rounding error.
+  bool is_nearly_flat;
+
+  template <class T>
+  DEVICE RowStatistics(const StoredRow<T>& stored, float2 sums) {
+    constexpr f32 kFlatness = is_same<T, f16> ? 0x1p-12f : 0x1p-8f;
+    // The sums were taken before the row was rounded, which may have overflowed.
+    constexpr f32 kOverflow = is_same<T, f16> ? 65504.f * 65504.f : 3e38f;
+    const f32 share = 1.f / f32(stored.norm.length);
+    mean = stored.norm.centers ? sums.x * share : 0.f;
+    f32 variance = fmaf(-mean, mean, sums.y * share);
+    is_nearly_flat = false;
+    if (variance < kFlatness * mean * mean || sums.y >= kOverflow) {
+      mean = stored.mean();
+      variance = stored.mean_of([&](f32 x) { return (x - mean) * (x - mean); });
+      is_nearly_flat = variance < kFlatness * mean * mean;
+    }
+    factor = rsqrtf(variance + stored.norm.epsilon);
+  }
+};
+
+/// Eight columns of a thread's rows, on their way to the norm's own result.
+template <class T>
+struct NormPiece {
+  Vec<T, 8> of_row[2];
+  Vec<f32, 16> affine;
+
+  DEVICE void load(const NormArgs& norm, const int (&rows)[2], int vector) {
+    UNROLL
+    for (int half = 0; half < 2; ++half)
+      of_row[half] = load_vector<8>(static_cast<const T*>(norm.input) + i64(rows[half]) * norm.length + vector * 8);
+    affine = load_vector<16>(norm.affine + vector * 16);
+  }
+
+  DEVICE void store(const NormArgs& norm, int half, int row, int vector, RowStatistics statistics) const {
+    f32 values[8];
+    UNROLL
+    for (int i = 0; i < 8; ++i) {
+      const f32 normal = (widen(of_row[half].at[i]) - statistics.mean) * statistics.factor;
+      values[i] = fmaf(normal, affine.at[i], affine.at[8 + i]);
+    }
+    Vec<u32, 4> words;
+    UNROLL
+    for (int i = 0; i < 4; ++i) words.at[i] = narrow_word<T>(values + 2 * i);
+    store_vector(reinterpret_cast<u32*>(static_cast<T*>(norm.output) + i64(row) * norm.length + vector * 8), words);
+  }
+};
+
+DEVICE void prefetch_affine(const NormArgs& norm) {
+  if (threadIdx.x * 16 < norm.length) asm volatile("prefetch.global.L2 [%0];" ::"l"(norm.affine + threadIdx.x * 32));
+}
+
+/// What to multiply the two rows' accumulators by, negated for a row that is nearly flat. With `kStoresNorm`, it also
+/// stores their `part` of the norm's result.
+template <class T>
+DEVICE void apply_norm(const NormArgs& norm, int first_row, int row_count, int part, f32 (&factors)[2]) {
+  const int rows[2] = {min(first_row, row_count - 1), min(first_row + 8, row_count - 1)};
+  const int end = min((part + 1) * norm.vectors_each, norm.length / 8);
+  int vector = part * norm.vectors_each + lane_index() % 4;
+  NormPiece<T> piece;
+  if (kStoresNorm && vector < end) piece.load(norm, rows, vector);
+  RowSums sums;
+  sums.load(norm, rows);
+  const RowStatistics statistics[2] = {{StoredRow<T>{norm, rows[0]}, sums.of_row[0]},
+                                       {StoredRow<T>{norm, rows[1]}, sums.of_row[1]}};
+  ROLLED while (kStoresNorm && vector < end) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      if (first_row + half * 8 < row_count) piece.store(norm, half, rows[half], vector, statistics[half]);
+    }
+    if ((vector += 4) < end) piece.load(norm, rows, vector);
+  }
+  __syncwarp();
+  UNROLL
+  for (int half = 0; half < 2; ++half) {
+    factors[half] = statistics[half].factor * (statistics[half].is_nearly_flat ? -norm.unscale : norm.unscale);
+  }
+}

@@ -1,0 +1,228 @@
+#include "backends/cuda/gemm/sm90/pack.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace camshaft::core::cuda::wgmma {
+namespace {
+
+std::byte* append_zeros(Bytes& packed, int64_t bytes) {
+  const size_t start = packed.size();
+  packed.resize(start + static_cast<size_t>(round_up(bytes, 256)));
+  return packed.data() + start;
+}
+
+/// The offset of each position on some axes of `view`, in row-major order.
+Ints offsets_along(const View& view, std::span<const size_t> axes) {
+  Ints offsets = {0};
+  for (const size_t axis : axes) {
+    Ints finer;
+    const int64_t size = view.shape[axis].value(), stride = view.strides[axis].value();
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < size; ++i) finer.push_back(offset + i * stride);
+    }
+    offsets = std::move(finer);
+  }
+  return offsets;
+}
+
+uint8_t for_tensor_cores(uint8_t byte) { return byte; }
+uint16_t for_tensor_cores(uint16_t half) { return half; }
+/// They would cut FP32 off at TF32's last bit, which shrinks every product a little.
+uint32_t for_tensor_cores(uint32_t single) {
+  constexpr uint32_t kExponent = 0x7f800000, kHalfOfLastBit = 0x1000;
+  return ((single + kHalfOfLastBit) & kExponent) == kExponent || (single & kExponent) == kExponent
+             ? single
+             : single + kHalfOfLastBit;
+}
+
+/// One source's weights, as lists of offsets.
+struct WeightTable {
+  const void* data = nullptr;
+  int run = 2;
+  Ints batches, columns, taps, depth;
+  /// For each column, where its depth starts among the channels that its tile loads.
+  Ints starts;
+
+  WeightTable(const Bound& weights, const InputAccess& access, const OutputAccess& output, Constants constants)
+      : run(output.run) {
+    data = address(constants[weights.index]->data(), weights, {});
+    const size_t column = weights.rank() - 4;
+    std::vector<size_t> axes(column);
+    for (size_t axis = 0; axis < column; ++axis) axes[axis] = axis;
+    batches = offsets_along(weights, axes);
+    columns = offsets_along(weights, std::array{column});
+    axes.clear();
+    for (const size_t axis : access.depth_order) axes.push_back(column + 1 + axis);
+    const size_t tap_axes = access.copy == InputAccess::Copy::unfolded ? 0 : 2;
+    taps = offsets_along(weights, std::span(axes).first(tap_axes));
+    depth = offsets_along(weights, std::span(axes).subspan(tap_axes));
+    starts.resize(columns.size());
+  }
+
+  /// Writes one step: a row for each column, with its 16-byte pieces swizzled as TMA would leave them.
+  template <class T>
+  void pack_step(int64_t offset, int64_t first, int row_bytes, std::byte* to) const {
+    const int64_t width = row_bytes / static_cast<int64_t>(sizeof(T));
+    for (size_t column = 0; column < columns.size(); ++column) {
+      const int64_t row_start = int64_t{packed_column(static_cast<int>(column), run)} * row_bytes;
+      const T* from = static_cast<const T*>(data) + offset + columns[column];
+      const int64_t shift = first - starts[column];
+      const int64_t end = std::min(width, static_cast<int64_t>(depth.size()) - shift);
+      const int64_t swizzle = (row_start >> 3 & (row_bytes - 16)) / static_cast<int64_t>(sizeof(T));
+      T* row = reinterpret_cast<T*>(to + row_start);
+      for (int64_t i = std::max<int64_t>(0, -shift); i < end; ++i) {
+        row[i ^ swizzle] = for_tensor_cores(from[depth[static_cast<size_t>(i + shift)]]);
+      }
+    }
+  }
+
+  void pack(DType element, int64_t channel_blocks, int64_t padded_columns, int row_bytes, Bytes& packed) const {
+    const auto width = static_cast<int64_t>(size_of(element));
+    const auto step = width == 1   ? &WeightTable::pack_step<uint8_t>
+                      : width == 2 ? &WeightTable::pack_step<uint16_t>
+                                   : &WeightTable::pack_step<uint32_t>;
+    const int64_t step_bytes = padded_columns * row_bytes;
+    std::byte* to =
+        append_zeros(packed, static_cast<int64_t>(batches.size() * taps.size()) * channel_blocks * step_bytes);
+    for (const int64_t batch : batches) {
+      for (int64_t block = 0; block < channel_blocks; ++block) {
+        for (const int64_t tap : taps) {
+          (this->*step)(batch + tap, block * row_bytes / width, row_bytes, to);
+          to += step_bytes;
+        }
+      }
+    }
+  }
+};
+
+GatherAxis gather_axis(const View& view, size_t axis, Symbols symbols) {
+  return {Divisor(view.shape[axis].eval(symbols)), view.strides[axis].eval(symbols), 0, 0};
+}
+
+/// A gather of `operand` that stays inside it, still without axes.
+GatherArgs start_gather(const Bound& operand, const Launch& launch, char* to) {
+  GatherArgs args{};
+  args.from = address(launch.inputs[operand.index], operand, launch.symbols);
+  args.to = to;
+  args.height = args.width = 1;
+  return args;
+}
+
+void add_row_axis(GatherArgs& args, const GatherAxis& axis) { args.row_axes[args.row_rank++] = axis; }
+
+/// Counts the rows, and chooses how threads read them.
+void finish_gather(GatherArgs& args, DType from, DType element, int64_t depth, int64_t padded_depth) {
+  const auto vector = static_cast<int64_t>(16 / size_of(element));
+  const std::span<const GatherAxis> row_axes(args.row_axes, static_cast<size_t>(args.row_rank));
+  int64_t rows = 1;
+  for (const GatherAxis& axis : row_axes) rows *= axis.size.value;
+  args.rows = Divisor(rows), args.vectors = Divisor(padded_depth / vector), args.depth = static_cast<int>(depth);
+  const GatherAxis& inner = args.depth_axes[0];
+  const auto is_aligned = [&](const GatherAxis& axis) { return axis.stride % vector == 0; };
+  args.reads_vectors =
+      inner.stride == 1 && inner.size.value % vector == 0 && is_aligned(args.depth_axes[1]) &&
+      is_aligned(args.depth_axes[2]) && std::all_of(row_axes.begin(), row_axes.end(), is_aligned) &&
+      reinterpret_cast<uintptr_t>(args.from) % std::min<size_t>(16, static_cast<size_t>(vector) * size_of(from)) == 0;
+  args.rows_are_inner = std::abs(row_axes[0].stride) < std::abs(inner.stride);
+}
+
+void unfold(GatherArgs& args, const Source& source, const InputAccess& access, Symbols symbols) {
+  const Bound& input = source.input;
+  std::array<GatherAxis, 3> depth = {{{}, {}, gather_axis(input, 3, symbols)}};
+  for (size_t i = 0; i < 2; ++i) {
+    const Slide& slide = (*source.window)[i];
+    const int64_t stride = input.strides[2 - i].eval(symbols), before = slide.before.eval(symbols);
+    const auto moving = [&](int64_t count, int64_t pixels) {
+      return GatherAxis{Divisor(count), stride * pixels, static_cast<int>(i == 1 ? pixels : 0),
+                        static_cast<int>(i == 0 ? pixels : 0)};
+    };
+    add_row_axis(args, moving(slide.outputs.eval(symbols), slide.stride));
+    depth[1 - i] = moving(slide.taps, slide.dilation);
+    (i == 0 ? args.left : args.top) = static_cast<int>(-before);
+    (i == 0 ? args.width : args.height) = static_cast<int>(input.shape[2 - i].eval(symbols));
+    args.from = static_cast<const char*>(args.from) - before * stride * static_cast<int64_t>(size_of(input.dtype));
+  }
+  add_row_axis(args, gather_axis(input, 0, symbols));
+  for (size_t i = 0; i < 3; ++i) args.depth_axes[i] = depth[access.depth_order[2 - i]];
+}
+
+}  // namespace
+
+void pack_weights(const Plan& plan, Constants constants, Symbols symbols, Bytes& packed) {
+  const Extent extent = plan.extent(symbols);
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    const Source& source = plan.product.sources[i];
+    WeightTable table(source.weights, plan.inputs[i], plan.output, constants);
+    for (int64_t column = 0; source.groups > 1 && column < extent.columns; ++column) {
+      table.starts[static_cast<size_t>(column)] =
+          column / (extent.columns / source.groups) * source.channels().value() -
+          plan.first_channel(column - column % plan.tiling.columns);
+    }
+    table.pack(plan.product.element, extent.channel_blocks[i], extent.padded_columns, plan.row_bytes, packed);
+  }
+}
+
+void pack_follower_weights(const Plan& plan, Constants constants, Bytes& packed) {
+  const Source& source = plan.product.follower->source;
+  WeightTable(source.weights, {}, *plan.follower, constants)
+      .pack(plan.product.element, source.channels().value() / kChunk, plan.follower_columns, plan.follower_row_bytes(),
+            packed);
+}
+
+void pack_column_values(std::span<const Bound> operands, int64_t columns, Constants constants, Bytes& packed) {
+  const auto count = static_cast<int64_t>(operands.size());
+  auto* to = reinterpret_cast<float*>(append_zeros(packed, round_up(columns, kChunk) * count * 4));
+  for (int64_t i = 0; i < count; ++i) {
+    const Bound& operand = operands[static_cast<size_t>(i)];
+    const auto* from = static_cast<const char*>(address(constants[operand.index]->data(), operand, {}));
+    const int64_t stride = operand.strides.back().value() * static_cast<int64_t>(size_of(operand.dtype));
+    for (int64_t column = 0; column < operand.shape.back().value(); ++column) {
+      convert(operand.dtype, from + column * stride, DType::f32,
+              to + (column / kChunk * count + i) * kChunk + column % kChunk, 1);
+    }
+  }
+}
+
+GatherArgs gather_input(const Plan& plan, const View& rows, const Launch& launch, char* to) {
+  const Source& source = plan.product.sources[0];
+  const InputAccess& access = plan.inputs[0];
+  const bool unfolds = access.copy == InputAccess::Copy::unfolded;
+  GatherArgs args = start_gather(source.input, launch, to);
+  if (unfolds) {
+    unfold(args, source, access, launch.symbols);
+  } else {
+    for (size_t axis = rows.rank(); axis-- > 0;) add_row_axis(args, gather_axis(rows, axis, launch.symbols));
+    args.depth_axes[0] = gather_axis(source.input, source.input.rank() - 1, launch.symbols);
+  }
+  const int64_t depth = source.input.shape.back().eval(launch.symbols) * (unfolds ? source.taps() : 1);
+  finish_gather(args, source.input.dtype, plan.product.element, depth, access.loaded.shape.back().eval(launch.symbols));
+  const auto is_padded = [](const Slide& slide) { return !(slide.before == 0 && slide.after == 0); };
+  if (unfolds && std::any_of(source.window->begin(), source.window->end(), is_padded)) args.reads_vectors = 0;
+  return args;
+}
+
+GatherArgs gather_weights(const Plan& plan, const Extent& extent, const Launch& launch, char* to) {
+  const Bound& weights = plan.product.sources[0].weights;
+  const InputAccess& access = plan.inputs[0];
+  const size_t column = weights.rank() - 4;
+  const auto axis = [&](size_t index) { return gather_axis(weights, index, launch.symbols); };
+  GatherArgs args = start_gather(weights, launch, to);
+  add_row_axis(args, axis(column));
+  if (access.copy == InputAccess::Copy::unfolded) {
+    for (size_t i = 0; i < 3; ++i) args.depth_axes[i] = axis(column + 1 + access.depth_order[2 - i]);
+  } else {
+    args.depth_axes[0] = axis(column + 3);
+    add_row_axis(args, axis(column + 2));
+    add_row_axis(args, axis(column + 1));
+  }
+  for (size_t batch = column; batch-- > 0;) add_row_axis(args, axis(batch));
+  finish_gather(args, weights.dtype, plan.product.element, plan.depths[0].eval(launch.symbols),
+                extent.channel_blocks[0] * plan.step_depth());
+  args.columns = Divisor(extent.columns), args.taps = Divisor(access.taps());
+  args.run = plan.output.run;
+  args.row_bytes = plan.row_bytes, args.padded_columns = static_cast<int>(extent.padded_columns);
+  return args;
+}
+
+}  // namespace camshaft::core::cuda::wgmma

@@ -1,0 +1,293 @@
+// The product kernel's shared memory, its order of work, and the warps that move data for it.
+// It needs the generated constants that gemm/sm90/gemm.cuh lists.
+#pragma once
+#include "gemm/sm90/epilogue.cuh"
+
+constexpr bool kHasFollower = kFollowerColumns > 0;
+constexpr int kCluster = kSplit * kMulticast;
+/// The warpgroups that share one tile.
+constexpr int kTeam = kPingPong ? 1 : kGroups;
+constexpr int kRows = kTeam * kRowTiles * 64;
+constexpr int kDepth = kRowBytes / sizeof(Element);
+constexpr int kFollowerRowBytes = kChunk * sizeof(Element);
+constexpr int kWeightBytes = kColumns * kRowBytes, kFollowerBytes = kFollowerColumns * kFollowerRowBytes;
+constexpr int kWeightStageBytes = kWeightBytes > kFollowerBytes ? kWeightBytes : kFollowerBytes;
+constexpr int kChunksAcross = (kColumns + kChunk - 1) / kChunk;
+
+constexpr int kSlotBytes = kChunk * kChunk * (sizeof(First::Result) > 1 || sizeof(Second::Result) > 1 ? 2 : 1);
+
+extern __shared__ __align__(1024) char shared_memory[];
+
+/// The first barrier of each kind.
+enum BarrierIndex : int {
+  kInputFull = 0,
+  kWeightFull = kInputFull + kMaxInputStages,
+  kSlotFree = kWeightFull + kMaxWeightStages,
+  kSumsArrived = kSlotFree + 2 * kMaxSlots,
+  kSlotReady,
+  kTurn = kSlotReady + 2 * kMaxSlots,
+  kInputEmpty = kTurn + 2,
+  kWeightEmpty = kInputEmpty + kMaxInputStages,
+  kBarriers = kWeightEmpty + kMaxWeightStages
+};
+static_assert(kBarriers * 8 <= kBarrierBytes);
+
+DEVICE Barrier barrier(int index) { return Barrier{shared_address(shared_memory)} + index; }
+
+DEVICE void init_range(int first, int count, int arrivals) {
+  ROLLED for (int i = 0; i < count; ++i) barrier(first + i).init(arrivals);
+}
+
+/// One thread fills a buffer, and each warp that reads it says when it has done.
+/// A warp sets up one barrier at a time, so the kinds are shared out among warps.
+DEVICE void init_barriers(const ProductArgs& p, int warp) {
+  if (elect_one()) {
+    if (warp == 0) init_range(kInputFull, p.input_stages, 1);
+    if (warp == 1) init_range(kInputEmpty, p.input_stages, 4 * kTeam);
+    if (warp == 2) init_range(kWeightFull, p.weight_stages, 1);
+    if (warp == 3) init_range(kWeightEmpty, p.weight_stages, 4 * kTeam * kMulticast);
+    if (warp == 4 && kSplit > 1) init_range(kSumsArrived, 1, 1);
+    if (warp == 4 && kPingPong) init_range(kTurn, 2, 4);
+    if (kStaged && warp >= 5 && warp < 5 + kGroups) {
+      init_range(kSlotFree + (warp - 5) * kMaxSlots, p.slots, 1);
+      init_range(kSlotReady + (warp - 5) * kMaxSlots, p.slots, 4);
+    }
+    if (kCluster > 1) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __syncthreads();
+  if (kCluster > 1) sync_cluster();
+}
+
+/// A place in a ring of buffers, each with a barrier that says it is full and one that says it is empty.
+struct Ring {
+  u32 first, stage_bytes;
+  Barrier fulls, empties;
+  int stages, stage = 0;
+  u32 parity = 0;
+
+  DEVICE u32 buffer() const { return first + stage * stage_bytes; }
+  template <int kBytes>
+  DEVICE u64 operand() const {
+    return swizzled_operand<kBytes>(first) + stage * (stage_bytes / 16);
+  }
+  DEVICE Barrier full() const { return fulls + stage; }
+  DEVICE Barrier empty() const { return empties + stage; }
+  DEVICE void wait_until_full() const { full().wait(parity); }
+  /// It does not wait on the first lap.
+  DEVICE void wait_until_empty() const { empty().wait(parity ^ 1); }
+  DEVICE void advance() {
+    if (++stage == stages) stage = 0, parity ^= 1;
+  }
+  DEVICE void skip(u32 count) {
+    const u32 laps = (stage + count) / stages;
+    stage += count - laps * stages;
+    parity ^= laps & 1;
+  }
+};
+
+DEVICE Ring input_ring(const ProductArgs& p) {
+  return {shared_address(shared_memory) + p.inputs_at, u32(kHalo ? p.pieces * p.piece_rows : kRows) * kRowBytes,
+          barrier(kInputFull), barrier(kInputEmpty), p.input_stages};
+}
+DEVICE Ring weight_ring(const ProductArgs& p) {
+  return {shared_address(shared_memory) + p.weights_at, kWeightStageBytes, barrier(kWeightFull), barrier(kWeightEmpty),
+          p.weight_stages};
+}
+/// A slot is "full" when it is free and holds the epilogue's operands, and "empty" when its result is ready to store.
+DEVICE Ring slot_ring(const ProductArgs& p, int group) {
+  return {shared_address(shared_memory) + kBarrierBytes + group * p.slots * kSlotBytes, kSlotBytes,
+          barrier(kSlotFree + group * kMaxSlots), barrier(kSlotReady + group * kMaxSlots), p.slots};
+}
+
+constexpr int kSlotValues =
+    kChunk * (First::kColumnOperands > Second::kColumnOperands ? First::kColumnOperands : Second::kColumnOperands);
+
+DEVICE f32* slot_values(const ProductArgs& p, int group, const Ring& slots) {
+  return reinterpret_cast<f32*>(shared_memory + p.column_values_at) + (group * p.slots + slots.stage) * kSlotValues;
+}
+
+struct Tile {
+  int batch, row, column;
+};
+
+DEVICE int cluster_rank() { return blockIdx.x % kCluster; }
+DEVICE int first_item() { return blockIdx.x / kCluster; }
+DEVICE int item_stride() { return gridDim.x / kCluster; }
+DEVICE int part_count(const ProductArgs& p) { return kHasFollower ? p.parts : 1; }
+DEVICE int taps_per_load(const ProductArgs& p) { return kHalo ? p.taps_down * kTapsAcross : 1; }
+/// This block's share of the depth is the loads from `first_load(p, 0)` up to `first_load(p, 1)`.
+DEVICE int first_load(const ProductArgs& p, int next) { return u32(blockIdx.x % kSplit + next) * p.loads / kSplit; }
+
+DEVICE Tile tile_of(const ProductArgs& p, int item) {
+  if (p.is_reversed) item = p.items - 1 - item;
+  const int column = p.column_tiles.split(item), row = p.row_tiles.split(item);
+  return {item, (row * kMulticast + int(blockIdx.x % kMulticast)) * kRows, column * kColumns};
+}
+
+DEVICE Pixel first_pixel(const SourceArgs& source, int row) {
+  const int across = source.width.split(row), down = source.height.split(row);
+  return {across * source.stride[0] - source.before[0], down * source.stride[1] - source.before[1], row};
+}
+
+/// Loads `begin` up to `end` of one source. They go through the taps of one block of channels, then of the next.
+DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ring, Tile tile, int begin, int end) {
+  const Pixel pixel = first_pixel(source, tile.row);
+  int block = begin;
+  int across = source.taps_across.split(block), down = source.taps_down.split(block);
+  int channel = block * kDepth + (p.group_columns.divide(tile.column) * p.group_channels & -int(16 / sizeof(Element)));
+  ROLLED for (int load = begin; load < end; ++load, ring.advance()) {
+    ring.wait_until_empty();
+    // It waits in the loop, so that all the setting up is done by then.
+    if (load == begin) wait_for_producers();
+    if (elect_one()) {
+      ring.full().arrive_expecting(p.pieces * p.piece_rows * kRowBytes);
+      if (kHalo || source.is_im2col) {
+        load_pixels(ring.buffer(), source.map, ring.full(), channel, pixel, across * source.dilation[0],
+                    down * source.dilation[1]);
+      } else {
+        load_box(ring.buffer(), source.map, ring.full(), channel, tile.row, tile.batch);
+      }
+      ROLLED for (int piece = 1; kHalo && piece < p.pieces; ++piece) {
+        const int row = piece * p.piece_rows;
+        load_pixels(ring.buffer() + row * kRowBytes, source.map, ring.full(), channel,
+                    first_pixel(source, tile.row + row), 0, 0);
+      }
+    }
+    if (++across == int(source.taps_across.value)) across = 0, ++down;
+    if (down == int(source.taps_down.value)) down = 0, channel += kDepth;
+  }
+}
+
+/// One warp's role. A second source continues the first along the depth.
+template <class Shortcut>
+DEVICE void load_inputs(const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut) {
+  Ring ring = input_ring(p);
+  const int begin = first_load(p, 0), end = first_load(p, 1);
+  ROLLED for (int item = first_item(); item < p.items; item += item_stride()) {
+    const Tile tile = tile_of(p, item);
+    ROLLED for (int part = 0; part < part_count(p); ++part) {
+      load_source(p, source, ring, tile, begin, min(end, source.loads));
+      if constexpr (kSources == 2)
+        load_source(p, shortcut, ring, tile, max(begin - source.loads, 0), end - source.loads);
+    }
+    if (item == first_item() && elect_one()) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
+  }
+}
+
+DEVICE void load_weight_stage(Ring& ring, const char* from, u32 bytes, bool is_there) {
+  ring.wait_until_empty();
+  if (elect_one()) {
+    ring.full().arrive_expecting(is_there ? 0 : bytes);
+    if (kMulticast > 1) {
+      const u32 share = bytes / kMulticast, mine = cluster_rank() * share;
+      multicast_bytes(ring.buffer() + mine, from + mine, share, ring.full(), kMulticast);
+    } else if (!is_there) {
+      load_bytes(ring.buffer(), from, bytes, ring.full());
+    }
+  }
+  ring.advance();
+}
+
+/// One warp's role. Constant weights fill the ring while the kernel before this one is still running.
+DEVICE void load_weights(const ProductArgs& p) {
+  if (!p.weights_are_constant) wait_for_producers();
+  Ring ring = weight_ring(p);
+  const int taps = taps_per_load(p), begin = first_load(p, 0) * taps, end = first_load(p, 1) * taps;
+  const i64 step_bytes = i64(p.padded_columns) * kRowBytes;
+  ROLLED for (int item = first_item(); item < p.items; item += item_stride()) {
+    const Tile tile = tile_of(p, item);
+    const bool are_there = p.weights_stay && item != first_item();
+    ROLLED for (int part = 0; part < part_count(p); ++part) {
+      const char* from = p.weights + (i64(tile.batch) * p.loads * taps + begin) * step_bytes +
+                         i64(tile.column + part * kColumns) * kRowBytes;
+      ROLLED for (int step = begin; step < end; ++step, from += step_bytes) {
+        load_weight_stage(ring, from, kWeightBytes, are_there);
+      }
+      ROLLED for (int chunk = 0; kHasFollower && chunk < kChunksAcross; ++chunk) {
+        load_weight_stage(ring, p.follower_weights + (part * kChunksAcross + chunk) * kFollowerBytes, kFollowerBytes,
+                          are_there);
+      }
+    }
+  }
+  // A relaxed cluster barrier can overtake the peer's last releases, which fault if this block has left when they land.
+  ROLLED for (int stage = 0; kMulticast > 1 && stage < ring.stages; ++stage, ring.advance()) ring.wait_until_empty();
+}
+
+/// Walks through the chunks of one warpgroup, and their slots, in the order in which it finishes them.
+struct ChunkWalk {
+  const ProductArgs& p;
+  const int group;
+  Ring slots = slot_ring(p, group);
+  int item = first_item() + (kPingPong ? group * item_stride() : 0), index = 0;
+
+  DEVICE bool is_done() const { return item >= p.items; }
+  DEVICE int own_chunks() const { return part_count(p) * kRowTiles * kChunksAcross; }
+  DEVICE bool is_follower() const { return kHasFollower && index >= own_chunks(); }
+  DEVICE Tile corner() const {
+    Tile at = tile_of(p, item);
+    at.row += group % kTeam * kRowTiles * 64 + (kHasFollower ? 0 : index / kChunksAcross * 64);
+    at.column += kChunk * (is_follower() ? index - own_chunks() : kHasFollower ? index : index % kChunksAcross);
+    return at;
+  }
+  DEVICE void advance() {
+    slots.advance();
+    if (++index == own_chunks() + kFollowerColumns / kChunk) index = 0, item += kGroups / kTeam * item_stride();
+  }
+};
+
+template <class Output>
+DEVICE void fill_slot(const ChunkWalk& walk, const typename Output::Args& args) {
+  constexpr int kValues = Output::kColumnOperands * kChunk;
+  const Tile at = walk.corner();
+  const Barrier full = walk.slots.full();
+  full.arrive_expecting(kValues * 4 + Output::kHasResidual * kChunk * kChunk * sizeof(typename Output::Result));
+  if (kValues > 0) {
+    load_bytes(shared_address(slot_values(walk.p, walk.group, walk.slots)),
+               args.column_values + at.column * Output::kColumnOperands, kValues * 4, full);
+  }
+  if (Output::kHasResidual) {
+    load_box(walk.slots.buffer(), args.residual, full, at.column, at.row, at.batch);
+  }
+}
+
+/// One thread's role: it stores a warpgroup's chunks, and refills each slot for a later chunk once it has been read.
+template <class Follower>
+DEVICE void move_chunks(const ProductArgs& p, int group, const First::Args& first, const Follower& second) {
+  ChunkWalk filling{p, group}, storing{p, group};
+  const auto fill = [&] {
+    if (filling.is_done()) return;
+    if constexpr (kHasFollower) {
+      if (filling.is_follower()) fill_slot<Second>(filling, second);
+    }
+    if (!filling.is_follower()) fill_slot<First>(filling, first);
+    filling.advance();
+  };
+  if (First::kIsStored) prefetch_map(first.map);
+  if (First::kHasResidual) prefetch_map(first.residual);
+  wait_for_producers();
+  ROLLED for (int slot = 0; slot < p.slots; ++slot) fill();
+
+  bool is_reading = false;  // Whether the last store may still be reading its slot.
+  ROLLED while (!storing.is_done()) {
+    const Tile at = storing.corner();
+    const Ring& slots = storing.slots;
+    if (is_reading && !slots.empty().has_passed(slots.parity)) {
+      wait_for_stores<0>();
+      fill();
+      is_reading = false;
+    }
+    slots.empty().wait(slots.parity);
+    if constexpr (kHasFollower) {
+      if (storing.is_follower()) store_box(second.map, slots.buffer(), at.column, at.row, at.batch);
+    }
+    if (First::kIsStored && !storing.is_follower()) store_box(first.map, slots.buffer(), at.column, at.row, at.batch);
+    commit_stores();
+    storing.advance();
+    if (is_reading) {
+      wait_for_stores<1>();
+      fill();
+    }
+    is_reading = true;
+  }
+  wait_for_stores<0>();
+}

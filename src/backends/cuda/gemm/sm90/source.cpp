@@ -1,0 +1,171 @@
+#include "backends/cuda/gemm/sm90/source.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cuda/codegen/print_expr.h"
+
+namespace camshaft::core::cuda::wgmma {
+namespace {
+
+/// `expr` before it rounds to nearest and casts to 8 bits, with those of its last clamps that saturating does not do.
+std::optional<Expr> before_rounding(Expr expr) {
+  const Instruction cast = expr[expr.result()];
+  if (cast.opcode != Opcode::cast || (cast.type != DType::i8 && cast.type != DType::u8) ||
+      expr[cast.args[0]].type != DType::f32) {
+    return std::nullopt;
+  }
+  const double highest = largest(cast.type), lowest = cast.type == DType::u8 ? 0 : -highest - 1;
+  std::vector<std::pair<Opcode, Reg>> clamps;
+  bool rounds = false;
+  Reg value = cast.args[0];
+  for (;; value = expr[value].args[0]) {
+    const Instruction& step = expr[value];
+    if (step.opcode == Opcode::round) {
+      rounds = true;
+      continue;
+    }
+    if ((step.opcode != Opcode::min && step.opcode != Opcode::max) || expr[step.args[1]].opcode != Opcode::constant)
+      break;
+    const double bound = expr[step.args[1]].real;
+    if (bound != std::floor(bound)) break;
+    const bool is_idle = step.opcode == Opcode::min ? bound >= highest : bound <= lowest;
+    if (!is_idle) clamps.emplace(clamps.begin(), step.opcode, step.args[1]);
+  }
+  if (!rounds) return std::nullopt;
+  for (const auto& [opcode, bound] : clamps) value = expr.apply(opcode, value, bound);
+  return expr.finish(value);
+}
+
+/// `expr` with an integer operand, which it only casts to FP32, loaded as FP32.
+Expr loading_wide(const Expr& expr, int64_t operand) {
+  Expr wide;
+  return wide.finish(wide.splice(expr, [&](const Instruction& leaf) {
+    return leaf.opcode == Opcode::load && leaf.integer == operand ? wide.load(operand, DType::f32) : wide.add(leaf);
+  }));
+}
+
+std::string print_operands(const OutputAccess& access) {
+  std::string text;
+  size_t per_column = 0, strided = 0;
+  for (const OutputAccess::Kind kind : access.kinds) {
+    if (kind == OutputAccess::Kind::per_column) {
+      text += fmt::format(", PerColumn<{}>", per_column++);
+    } else if (kind == OutputAccess::Kind::residual) {
+      text += fmt::format(", Residual<{}>", type_name(access.residual->dtype));
+    } else {
+      const Bound& operand = access.strided[strided];
+      const int width = operand.strides.back() == 0 ? 0 : moves_in_vectors(operand, 2) ? 2 : 1;
+      text += fmt::format(", Strided<{}, {}, {}>", strided++, type_name(operand.dtype), width);
+    }
+  }
+  return text;
+}
+
+std::string print_output(std::string_view name, const Finish& finish, const OutputAccess& access) {
+  Expr expr = finish.expr;
+  if (access.residual && is_integer(access.residual->dtype)) {
+    const auto position =
+        std::find(access.kinds.begin(), access.kinds.end(), OutputAccess::Kind::residual) - access.kinds.begin();
+    expr = loading_wide(expr, loaded_operands(expr)[static_cast<size_t>(position)]);
+  }
+  return print_maths(fmt::format("{}Maths", name), expr) +
+         fmt::format(
+             "struct {0}Form {{\n"
+             "  using Stored = {8};\n"
+             "  static constexpr int kColumnOperands = {1}, kStrided = {2}, kRowAxes = {3}, kRun = {4};\n"
+             "  static constexpr int kAccumulators = kFollowerColumns / 2;\n"
+             "  static constexpr bool kHasResidual = {5}, kIsStored = {6}, kStoresRuns = {9};\n"
+             "}};\n"
+             "using {0} = Fragment<{0}Form, {0}Maths{7}>;\n",
+             name, access.per_column.size(), access.strided.size(), access.row_sizes.size(), access.run,
+             access.residual.has_value(), finish.is_stored, print_operands(access), type_name(access.output.dtype),
+             access.stores_runs);
+}
+
+}  // namespace
+
+std::string print_maths(std::string_view name, const Expr& expr) {
+  const std::optional<Expr> unrounded = before_rounding(expr);
+  return unrounded ? print_expr(name, *unrounded, Maths::stepped) : print_expr(name, expr, maths_for(expr.type()));
+}
+
+std::string print_wgmma(DType left, DType right, int columns, bool left_in_registers) {
+  const auto spelling = [](DType type) {
+    return type == DType::f32 ? "tf32" : type == DType::i8 ? "s8" : type == DType::f8e4m3 ? "e4m3" : type_name(type);
+  };
+  const bool is_real = is_float(left);
+  const int count = columns / 2;
+  std::string registers, outputs;
+  for (int i = 0; i < count; ++i) {
+    registers += fmt::format("{}%{}", i > 0 ? "," : "", i);
+    outputs += fmt::format("{}\"+{}\"(d[{}])", i > 0 ? "," : "", is_real ? 'f' : 'r', i);
+  }
+  const std::string a = left_in_registers
+                            ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
+                            : fmt::format("%{}", count + 2);
+  // Floats take two signs, and 16-bit floats also say that no operand in shared memory is transposed.
+  std::string options = is_real ? ", 1, 1" : "";
+  if (size_of(left) == 2) options += left_in_registers ? ", 0" : ", 0, 0";
+  const std::string instruction =
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{}", columns, 32 / size_of(left),
+                  is_real ? "f32" : "s32", spelling(left), spelling(right));
+  return fmt::format(
+      "DEVICE void wgmma({0} (&d)[{1}], {2}, u64 b, bool accumulate) {{\n"
+      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{1}, 0; {3} {{{4}}}, {5}, %{6}, p{7};}}\"\n"
+      "               : {8} : \"r\"(int(accumulate)), \"l\"(b), {9});\n"
+      "}}\n",
+      is_real ? "f32" : "i32", count, left_in_registers ? "const u32 (&a)[4]" : "u64 a", instruction, registers, a,
+      count + 1, options, outputs, left_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
+}
+
+namespace {
+
+std::string product_source(const Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  const Product& product = plan.product;
+  std::string text = fmt::format(
+      "#include \"gemm/sm90/epilogue.cuh\"\n"
+      "using Element = {};\nusing Sum = Choose<is_float<Element>, f32, i32>;\n"
+      "constexpr int kGroups = {}, kRowTiles = {}, kColumns = {}, kRowBytes = {}, kSplit = {}, kMulticast = {};\n"
+      "constexpr int kTapsAcross = {}, kSources = {}, kFollowerColumns = {};\n"
+      "constexpr int kThreads = {}, kBlocks = {}, kRegisters = {}, kHelperRegisters = {};\n"
+      "constexpr bool kPingPong = {}, kStaged = {}, kHalo = {}, kLongSums = {};\n"
+      "constexpr NormPart kNormPart = NormPart({});\n",
+      type_name(product.element), tiling.groups(), tiling.row_tiles, tiling.columns, plan.row_bytes, tiling.split,
+      tiling.multicast, plan.halo ? plan.inputs[0].window[0].taps : 1, product.sources.size(), plan.follower_columns,
+      plan.threads, tiling.blocks, plan.registers, plan.helper_registers, tiling.form == Tiling::Form::ping_pong,
+      tiling.is_staged, tiling.has_halo, plan.has_long_sums, static_cast<int>(product.norm_part));
+  text += cluster_macro(tiling.cluster());
+  text += print_wgmma(product.element, product.sources[0].weights.dtype, tiling.columns, false);
+  text += print_output("First", product.finish, plan.output);
+  if (plan.follower) {
+    const Source& source = product.follower->source;
+    text += print_wgmma(source.input.dtype, source.weights.dtype, plan.follower_columns, true);
+    text += print_output("Second", product.follower->finish, *plan.follower);
+  } else {
+    text += "using Second = First;\n";
+  }
+  return text + "#include \"gemm/sm90/gemm.cuh\"\n";
+}
+
+std::string gather_source(DType from, DType element) {
+  return fmt::format(
+      "#include \"primitives/types.cuh\"\nusing From = {};\nusing Element = {};\n#include \"gemm/sm90/gather.cuh\"\n",
+      type_name(from), type_name(element));
+}
+
+}  // namespace
+
+std::vector<std::string> sources_of(const Plan& plan) {
+  const Source& source = plan.product.sources[0];
+  std::vector<std::string> texts = {product_source(plan)};
+  if (plan.inputs[0].copy != InputAccess::Copy::none)
+    texts.push_back(gather_source(source.input.dtype, plan.product.element));
+  if (!has_known_weights(source)) texts.push_back(gather_source(source.weights.dtype, source.weights.dtype));
+  return texts;
+}
+
+}  // namespace camshaft::core::cuda::wgmma

@@ -1,0 +1,20 @@
+// The generated text of the wgmma kernels.
+#pragma once
+
+#include <string>
+
+#include "backends/cuda/gemm/sm90/config.h"
+
+namespace camshaft::core::cuda::wgmma {
+
+/// An overload of `wgmma(accumulators, left, right, accumulate)` that is 64 by `columns`. The left operand is a
+/// descriptor, or four registers.
+std::string print_wgmma(DType left, DType right, int columns, bool left_in_registers);
+
+/// As `print_expr`, but a last rounding to 8-bit integers is left to the store, which has an instruction for it.
+std::string print_maths(std::string_view name, const Expr& expr);
+
+/// The product, then the gathers of its input and of its weights where it needs them.
+std::vector<std::string> sources_of(const Plan& plan);
+
+}  // namespace camshaft::core::cuda::wgmma

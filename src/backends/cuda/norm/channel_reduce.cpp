@@ -1,0 +1,151 @@
+// Global pooling, and group and instance norms, of channels-last tensors (norm/channel_reduce.cuh).
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backends/cuda/norm/regrouped_reduction.h"
+#include "base/error.h"
+#include "ops/reduce.h"
+
+namespace camshaft::core::cuda {
+namespace {
+
+using Kind = ops::Reduce::Kind;
+
+constexpr int kThreads = 256;
+/// Loads that a thread has in flight.
+constexpr int kBatch = 8;
+constexpr int kMostParts = 512;
+
+struct Knobs {
+  int lanes;
+  /// Zero where the number of pixels is dynamic, and then each launch aims for `wanted_blocks`.
+  int parts, wanted_blocks;
+};
+
+struct Channels {
+  Reduction reduction;
+  Dim group;  ///< Neighbouring channels that share a norm's statistics.
+
+  const Dim& images() const { return reduction.shape[0]; }
+  Dim pixels() const { return reduction.shape[1] * reduction.shape[2]; }
+  const Dim& count() const { return reduction.shape[3]; }
+  Dim tiles(const Knobs& knobs) const { return images() * ceil_div(count(), knobs.lanes * reduction.width()); }
+  /// How many blocks share one tile's pixels.
+  Dim parts(const Knobs& knobs) const {
+    if (knobs.parts > 0) return knobs.parts;
+    // A wide group takes long to merge, so each of its parts must be worth more.
+    const Dim worthwhile = floor_div(pixels(), ceil_div(group, 16) * (kThreads / knobs.lanes * kBatch));
+    return max(min(min(ceil_div(Dim(knobs.wanted_blocks), tiles(knobs)), worthwhile), kMostParts), 1);
+  }
+  Dim blocks(const Knobs& knobs) const { return tiles(knobs) * parts(knobs); }
+  /// How many lanes merge one group's parts.
+  int merge_lanes(const Knobs& knobs) const {
+    const int64_t summaries = std::min<int64_t>(group.upper(), 256) * (knobs.parts > 0 ? knobs.parts : kMostParts);
+    return static_cast<int>(std::bit_floor(std::clamp<uint64_t>(summaries / 4, 1, 32)));
+  }
+};
+
+/// Matches axes that are, in order: kept, reduced, kept, and for a norm reduced again.
+std::optional<Channels> as_channels(const Problem& problem) {
+  const auto* reduce = problem.op.as<ops::Reduce>();
+  const auto* norm = problem.op.as<ops::Norm>();
+  if (reduce != nullptr ? reduce->kind == Kind::product : norm == nullptr) return std::nullopt;
+  const Ints& axes = reduce != nullptr ? reduce->axes : norm->axes;
+  const Shape& shape = problem.inputs[0].shape;
+  AxisGroup groups[] = {{{}, 1}, {{}, 2}, {{}, 1}};
+  Dim group = 1;
+  int run = 0;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (std::count(axes.begin(), axes.end(), axis) != run % 2) ++run;
+    if (run > (norm != nullptr ? 3 : 2)) return std::nullopt;
+    groups[std::min(run, 2)].axes.push_back(axis);
+    if (run == 3) group = group * shape[axis];
+  }
+  if (run < 2) return std::nullopt;
+  std::optional<Reduction> reduction = Reduction::over(problem, groups);
+  if (!reduction || reduction->operands[0].strides.back() != 1) return std::nullopt;
+  return Channels{std::move(*reduction), group};
+}
+
+double cost_of(const Problem& problem, const Channels& channels, const Knobs& knobs, Symbols symbols,
+               const Target& target) {
+  const bool is_norm = problem.op.is<ops::Norm>();
+  const int slices = kThreads / knobs.lanes;
+  const int64_t parts = channels.parts(knobs).eval(symbols);
+  const int64_t blocks = channels.blocks(knobs).eval(symbols);
+  const int64_t waves = ceil_div(blocks, 4 * target.multiprocessors);
+  const double memory = problem.bytes(symbols) / target.bytes_per_microsecond * (is_norm ? 1.5 : 1);
+  const int64_t trips = ceil_div(channels.pixels().eval(symbols), parts * slices * kBatch) * (is_norm ? 2 : 1);
+  const double latency = waves * (0.7 * trips + slices * (is_norm ? 0.02 : 0.004));
+  const double idle = std::max(1., 0.5 * target.multiprocessors / std::max<int64_t>(blocks, 1));
+  const double merged = static_cast<double>(channels.group.eval(symbols) * parts);
+  const double summaries = 32. * parts * (channels.images() * channels.count()).eval(symbols);
+  const double merging = kLaunchCost + 0.6 * std::ceil(merged / 256) + 2 * summaries / target.bytes_per_microsecond;
+  const double launches = (is_norm ? 2 : 1) * kLaunchCost + (is_norm || parts > 1 ? merging : 0);
+  return launches + std::max(latency, memory * idle) + latency / 4 + memory / knobs.lanes / 2;
+}
+
+std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
+  const std::optional<Channels> channels = as_channels(problem);
+  if (!channels) return {};
+  const int64_t pieces = ceil_div(channels->count().eval(symbols), channels->reduction.width());
+  std::vector<Tactic> tactics;
+  const auto add = [&](const Knobs& knobs, std::string variant) {
+    tactics.push_back(tactic_with(knobs, std::move(variant), cost_of(problem, *channels, knobs, symbols, target)));
+  };
+  for (const int lanes : {2, 4, 8, 16, 32}) {
+    if (lanes > 2 && lanes >= 2 * pieces) break;
+    if (!channels->pixels().is_static()) {
+      add({lanes, 0, 4 * target.multiprocessors}, fmt::format("lanes{}_adaptive", lanes));
+      continue;
+    }
+    const int64_t most_parts = std::clamp<int64_t>(channels->pixels().value() / (kThreads / lanes * 2), 1, kMostParts);
+    for (int parts = 1; parts <= most_parts; parts *= 2)
+      add({lanes, parts}, fmt::format("lanes{}_parts{}", lanes, parts));
+  }
+  return cheapest(std::move(tactics), 4);
+}
+
+Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
+  const auto knobs = knobs_of<Knobs>(tactic);
+  const Channels channels = as_channels(problem).value();
+  const auto* norm = problem.op.as<ops::Norm>();
+  const Kind kind = norm != nullptr ? Kind::sum : problem.op.as<ops::Reduce>()->kind;
+  const Dim parts = channels.parts(knobs);
+  const Dim merges = norm != nullptr ? Dim(1) : is_at_most(2, parts);
+  Recipe recipe("norm/channel_reduce.cuh");
+  recipe.define("kThreads", kThreads);
+  recipe.define("kBatch", norm != nullptr || problem.inputs.size() > 2 ? kBatch / 2 : kBatch);
+  recipe.define("kLanes", knobs.lanes);
+  recipe.define("kMergeLanes", channels.merge_lanes(knobs));
+  recipe.define("kWidth", channels.reduction.width());
+  recipe.define("kMean", kind == Kind::mean);
+  recipe.define("kLargest", kind == Kind::max);
+  recipe.define("kSmallest", kind == Kind::min);
+  recipe.define("kNorm", norm != nullptr);
+  recipe.define("kCenter", norm != nullptr && norm->center);
+  recipe.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
+  channels.reduction.describe(recipe);
+  recipe.output("out", channels.reduction.operands.back());
+  recipe.size("images", channels.images());
+  recipe.size("pixels", channels.pixels());
+  recipe.size("columns", channels.reduction.shape[2]);
+  recipe.size("channels", channels.count());
+  recipe.size("group", channels.group);
+  recipe.size("parts", parts);
+  const Dim columns = channels.images() * channels.count();
+  recipe.workspace("scratch", merges * columns * (parts * 16 + 8));
+  recipe.add_stage({"summarise", channels.blocks(knobs), kThreads});
+  const Dim merging_blocks = ceil_div(floor_div(columns, channels.group), kThreads / channels.merge_lanes(knobs));
+  if (merges != 0) recipe.add_stage({"merge_parts", merges * merging_blocks, kThreads});
+  if (norm != nullptr) recipe.add_stage({"normalise", channels.blocks(knobs), kThreads});
+  return recipe;
+}
+
+}  // namespace
+
+extern constinit const Family channel_reduce = recipe_family<recipe>("channel_reduce", tactics);
+
+}  // namespace camshaft::core::cuda

@@ -1,0 +1,85 @@
+#include "compiler/plan/kernel_maker.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/parallel.h"
+
+namespace camshaft::core {
+
+KernelMaker::KernelMaker(const Backend& backend, const std::optional<std::string>& cache_dir, CodeTable known)
+    : backend_(backend), cache_(cache_dir, "kernels"), code_(std::move(known)) {}
+
+void KernelMaker::compile(const std::vector<Order>& orders, const Monitor& monitor) {
+  struct Job {
+    Digest digest;
+    std::string source, code, failure;
+  };
+  std::vector<Job> jobs;
+  std::set<Digest> queued;
+  for (const Order& order : orders) {
+    for (std::string& source : backend_.sources(*order.problem, *order.tactic)) {
+      const Digest digest = digest_of(source);
+      if (code_.contains(digest) || failures_.contains(digest) || !queued.insert(digest).second) continue;
+      jobs.push_back({digest, std::move(source)});
+    }
+  }
+  if (jobs.empty()) return;
+  const std::string toolchain = backend_.fingerprint() + "\n" + backend_.compiler() + "\n";
+  const auto work = [&](size_t i) {
+    Job& job = jobs[i];
+    const Digest key = digest_of(toolchain + job.source);
+    if (std::optional<std::string> cached = cache_.get(key)) return void(job.code = std::move(*cached));
+    try {
+      job.code = backend_.compile(job.source);
+      cache_.put(key, job.code);
+    } catch (const Error& error) {
+      job.failure = error.what();
+    }
+  };
+  parallel_jobs(jobs.size(), work, [&](size_t done) { monitor.tick("compile", done, jobs.size()); });
+  for (Job& job : jobs) {
+    job.failure.empty() ? code_[job.digest] = std::move(job.code) : failures_[job.digest] = std::move(job.failure);
+  }
+}
+
+const std::string& KernelMaker::code(const Digest& source) const {
+  if (const auto failure = failures_.find(source); failure != failures_.end()) throw Error(failure->second);
+  return code_.at(source);
+}
+
+std::unique_ptr<Kernel> KernelMaker::make(const Layer& layer, const Tactic& tactic, const Program& program,
+                                          Symbols symbols) const {
+  std::vector<std::string_view> programs;
+  for (const std::string& source : backend_.sources(layer.problem, tactic))
+    programs.emplace_back(code(digest_of(source)));
+  std::vector<const Tensor*> constants;
+  for (const size_t id : layer.inputs) {
+    const Buffer& buffer = program.buffers[id];
+    constants.push_back(buffer.kind == Buffer::Kind::constant ? &buffer.constant : nullptr);
+  }
+  std::unique_ptr<Kernel> kernel = backend_.kernel({layer.problem, tactic, constants, programs, symbols});
+  for (const Tensor* constant : constants) {
+    if (constant != nullptr) evict(*constant);
+  }
+  return kernel;
+}
+
+void KernelMaker::collect(const Order& order, CodeTable& table) const {
+  for (const std::string& source : backend_.sources(*order.problem, *order.tactic)) {
+    const Digest digest = digest_of(source);
+    table.try_emplace(digest, code(digest));
+  }
+}
+
+std::shared_ptr<void> place_constant(const Backend& backend, Queue& queue, const Tensor& tensor) {
+  if (backend.is_host()) return owned(tensor).storage();
+  std::shared_ptr<void> memory = backend.allocate(std::max<size_t>(tensor.bytes(), 1));
+  if (tensor.bytes() > 0) queue.copy(memory.get(), tensor.data(), tensor.bytes(), Queue::Direction::to_device);
+  evict(tensor);
+  return memory;
+}
+
+}  // namespace camshaft::core

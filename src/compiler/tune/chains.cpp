@@ -1,0 +1,81 @@
+#include "compiler/tune/chains.h"
+
+#include <algorithm>
+
+namespace camshaft::core {
+namespace {
+
+size_t reads_of(std::span<const Layer> layers, size_t buffer) {
+  size_t reads = 0;
+  for (const Layer& layer : layers) reads += std::count(layer.inputs.begin(), layer.inputs.end(), buffer);
+  return reads;
+}
+
+}  // namespace
+
+ChainMaker::ChainMaker(const Program& program) : program_(program), traffic_(program.buffers.size()) {
+  for (const Block& block : program.blocks) {
+    if (block.read) ++traffic_[block.read->buffer].reads;
+    for (const Layer& layer : block.layers) {
+      for (const size_t id : layer.inputs) ++traffic_[id].reads;
+      for (const size_t id : layer.outputs) ++traffic_[id].writes;
+    }
+  }
+}
+
+bool ChainMaker::is_chain(std::span<const Layer> layers) const {
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (layers[i].outputs.size() != 1) return false;
+    const size_t id = layers[i].outputs[0];
+    if (reads_of(layers.first(i + 1), id) > 0) return false;
+    if (i + 1 < layers.size() && (traffic_[id].writes != 1 || reads_of(layers, id) == 0)) return false;
+  }
+  return true;
+}
+
+std::optional<Layer> ChainMaker::merge(std::span<const Layer> layers) const {
+  if (!is_chain(layers)) return std::nullopt;
+  Layer merged;
+  Problem& problem = merged.problem;
+  for (const Layer& layer : layers) {
+    Link link{layer.problem};
+    for (size_t k = 0; k < layer.inputs.size(); ++k) {
+      const auto writer =
+          std::find_if(layers.begin(), layers.end(), [&](const Layer& l) { return l.outputs[0] == layer.inputs[k]; });
+      const bool is_link = writer != layers.end();
+      link.sources.push_back({is_link, is_link ? static_cast<size_t>(writer - layers.begin()) : merged.inputs.size()});
+      if (is_link) continue;
+      merged.inputs.push_back(layer.inputs[k]);
+      problem.inputs.push_back(layer.problem.inputs[k]);
+    }
+    const size_t id = layer.outputs[0];
+    if (&layer == &layers.back() || program_.buffers[id].kind != Buffer::Kind::temporary ||
+        reads_of(layers, id) != traffic_[id].reads) {
+      link.output = static_cast<int>(merged.outputs.size());
+      merged.outputs.push_back(id);
+      problem.outputs.push_back(layer.problem.outputs[0]);
+    }
+    problem.allow_tf32 = problem.allow_tf32 || layer.problem.allow_tf32;
+    problem.links.push_back(std::move(link));
+    merge_origin(merged.origin, layer.origin);
+  }
+  return merged;
+}
+
+std::vector<Chain> find_chains(const Program& program, size_t longest,
+                               const std::function<bool(const Problem&)>& wanted) {
+  const ChainMaker maker(program);
+  std::vector<Chain> chains;
+  for (size_t b = 0; b < program.blocks.size(); ++b) {
+    const std::span<const Layer> layers = program.blocks[b].layers;
+    for (size_t end = 2; end <= layers.size(); ++end) {
+      for (size_t length = 2; length <= std::min(longest, end); ++length) {
+        std::optional<Layer> merged = maker.merge(layers.subspan(end - length, length));
+        if (merged && wanted(merged->problem)) chains.push_back({b, end - length, length, std::move(*merged)});
+      }
+    }
+  }
+  return chains;
+}
+
+}  // namespace camshaft::core

@@ -1,0 +1,38 @@
+#include "compiler/tune/timing_key.h"
+
+#include <algorithm>
+
+#include "compiler/expr_edit.h"
+
+namespace camshaft::core {
+namespace {
+
+bool has_eight_bits(const Problem& problem) {
+  const auto is_narrow = [](const Operand& x) { return size_of(x.dtype) == 1 && x.dtype != DType::boolean; };
+  return std::any_of(problem.inputs.begin(), problem.inputs.end(), is_narrow) ||
+         std::any_of(problem.outputs.begin(), problem.outputs.end(), is_narrow);
+}
+
+/// Gives each floating-point constant its position for a value.
+void number_constants(Expr& expr) {
+  expr = edited(expr, [](Instruction& step, size_t position) {
+    if (step.opcode == Opcode::constant && is_float(step.type)) step.real = static_cast<double>(position);
+  });
+}
+
+void number_constants(Problem& problem) {
+  number_constants(problem.prologue);
+  number_constants(problem.epilogue);
+  for (Link& link : problem.links) number_constants(link.problem);
+}
+
+}  // namespace
+
+Digest kin_of(const Problem& problem) {
+  if (!has_eight_bits(problem)) return problem.digest();
+  Problem plain = problem;
+  number_constants(plain);
+  return plain.digest();
+}
+
+}  // namespace camshaft::core

@@ -1,0 +1,97 @@
+#include "passes/fusion/groups.h"
+
+#include <algorithm>
+
+#include "ops/pointwise.h"
+
+namespace camshaft::core::passes {
+namespace {
+
+struct Size {
+  size_t instructions = 0;
+  Values operands;
+
+  /// With the maths of `map` in place of its result.
+  Size including(const Node& map) const {
+    Size size = *this;
+    const auto& code = map.op.as<ops::Map>()->expr.code();
+    const auto loads = std::count_if(code.begin(), code.end(), [](auto& i) { return i.opcode == Opcode::load; });
+    size.instructions += std::max<size_t>(code.size() - loads, 1);
+    std::erase(size.operands, map.outputs[0]);
+    size.operands.insert(size.operands.end(), map.inputs.begin(), map.inputs.end());
+    std::sort(size.operands.begin(), size.operands.end());
+    size.operands.erase(std::unique(size.operands.begin(), size.operands.end()), size.operands.end());
+    return size;
+  }
+  bool allowed() const { return instructions <= kMostInstructions && operands.size() <= kMostOperands; }
+};
+
+}  // namespace
+
+// The first partition finds every op that could be a group's anchor. Where there are several, as when two convolutions
+// are added, the second leaves each of them its own maths, such as its bias.
+Groups::Groups(const Graph& graph, const Uses& uses)
+    : graph_(graph), uses_(uses), root_(graph), anchor_(graph), owner_(graph), obstacle_(graph) {
+  partition(false);
+  choose_owners();
+  partition(true);
+}
+
+void Groups::partition(bool by_owner) {
+  for (Value value{0}; value.index() < graph_.value_count(); ++value.id) root_[value] = value;
+  PerValue<Size> sizes(graph_);
+  for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
+    const bool is_map = node->op.is<ops::Map>();
+    if (!is_map && !ops::Fused::takes_epilogue(node->op)) continue;
+    const Value value = node->outputs[0];
+    obstacle_[value] = Obstacle::none;
+    Value group = group_of_readers(value);
+    if (group && by_owner && (owner_[value] || !is_map) && owner_[value] != owner_[group])
+      group = decline(value, Obstacle::other_anchor);
+    if (is_map) {
+      if (group && !sizes[group].including(*node).allowed()) group = decline(value, Obstacle::too_large);
+      if (!group) group = value;
+      sizes[group] = sizes[group].including(*node);
+      root_[value] = group;
+    } else if (group && (!by_owner || owner_[value])) {
+      root_[value] = group;
+      if (by_owner) anchor_[group] = value;
+    }
+  }
+}
+
+Value Groups::decline(Value value, Obstacle why) {
+  obstacle_[value] = why;
+  return {};
+}
+
+Value Groups::group_of_readers(Value value) {
+  if (uses_.is_output(value)) return decline(value, Obstacle::is_output);
+  Value group;
+  for (const Node* reader : uses_.readers(value)) {
+    if (!reader->op.is<ops::Map>() || (group && group != root_[reader->outputs[0]]))
+      return decline(value, Obstacle::other_readers);
+    group = root_[reader->outputs[0]];
+  }
+  return !group || graph_.type(group).shape == graph_.type(value).shape ? group : decline(value, Obstacle::broadcast);
+}
+
+void Groups::choose_owners() {
+  const PerValue<int> depth = depths(graph_);
+  for (const Node& node : graph_.nodes()) {
+    if (node.outputs.size() != 1) continue;
+    const Value value = node.outputs[0];
+    Value& owner = owner_[value];
+    if (!node.op.is<ops::Map>()) {
+      if (!is_stored(value)) owner = value;
+      continue;
+    }
+    // The end of the longest path wins, so that a shortcut is ready before the main branch adds it.
+    for (Value input : node.inputs) {
+      const Value rival = is_stored(input) ? Value{} : owner_[input];
+      if (rival && (!owner || std::pair(depth[rival], rival) > std::pair(depth[owner], owner))) owner = rival;
+    }
+  }
+}
+
+}  // namespace camshaft::core::passes

@@ -1,0 +1,76 @@
+#include <algorithm>
+
+#include "passes/analysis/walk.h"
+#include "passes/passes.h"
+
+namespace camshaft::core::passes {
+namespace {
+
+/// Adds each node as late as possible, after its inputs from the deepest to the shallowest.
+class Scheduler {
+ public:
+  explicit Scheduler(const Graph& graph)
+      : graph_(graph), depth_(depths(graph)), builder_(builder_like(graph)), copies_(graph) {}
+
+  Graph run() {
+    for (const NamedValue& input : graph_.inputs()) {
+      copies_[input.value] = builder_.input(input.name, graph_.type(input.value));
+    }
+    PerValue<bool> is_output(graph_);
+    for (const NamedValue& output : graph_.outputs()) is_output[output.value] = true;
+    // Impure nodes define symbols. They keep their order, and no node moves above one that it followed.
+    for (const Node& node : graph_.nodes()) {
+      const bool gives_output =
+          std::any_of(node.outputs.begin(), node.outputs.end(), [&](Value v) { return is_output[v]; });
+      if (node.op.def().impure || gives_output) add_with_inputs(node);
+    }
+    for (const NamedValue& output : graph_.outputs()) builder_.output(output.name, copies_[output.value]);
+    return builder_.finish();
+  }
+
+ private:
+  struct Visit {
+    const Node* node;
+    Values waiting;  ///< The next to add is last.
+  };
+
+  Visit visit(const Node& node) const {
+    Values waiting(node.inputs.rbegin(), node.inputs.rend());
+    std::stable_sort(waiting.begin(), waiting.end(), [&](Value a, Value b) { return depth_[a] < depth_[b]; });
+    return {&node, std::move(waiting)};
+  }
+
+  void add_with_inputs(const Node& last) {
+    std::vector<Visit> stack = {visit(last)};
+    while (!stack.empty()) {
+      Visit& top = stack.back();
+      if (top.waiting.empty()) {
+        add(*top.node);
+        stack.pop_back();
+        continue;
+      }
+      const Value input = top.waiting.back();
+      top.waiting.pop_back();
+      if (!copies_[input]) stack.push_back(visit(*graph_.producer(input)));
+    }
+  }
+
+  void add(const Node& node) {
+    Values inputs;
+    for (Value input : node.inputs) inputs.push_back(copies_[input]);
+    builder_.set_origin(node.origin);
+    const Values outputs = builder_.add(transform_subgraphs(node.op, schedule), inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) copies_[node.outputs[i]] = outputs[i];
+  }
+
+  const Graph& graph_;
+  PerValue<int> depth_;
+  GraphBuilder builder_;
+  PerValue<Value> copies_;
+};
+
+}  // namespace
+
+Graph schedule(const Graph& graph) { return Scheduler(graph).run(); }
+
+}  // namespace camshaft::core::passes

@@ -1,0 +1,211 @@
+// A product of dequantised operands is a product of their 8-bit steps, less the zero point times the weights' sums,
+// times the two scales.
+#include <algorithm>
+
+#include "ops/conv.h"
+#include "ops/make.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/pointwise.h"
+#include "passes/analysis/pattern.h"
+#include "passes/analysis/strides.h"
+#include "passes/analysis/walk.h"
+#include "passes/analysis/weights.h"
+#include "passes/passes.h"
+
+namespace camshaft::core::passes {
+namespace {
+
+constexpr int kMostViews = 6;
+/// Longer sums of 8-bit products could overflow int32.
+constexpr int64_t kLongestSum = 1 << 16;
+
+/// (steps - zero) * scale, in the new graph. The last two may be missing, and otherwise fit the steps.
+struct Dequantized {
+  Value steps, zero, scale;
+};
+
+bool is_byte_cast(const Term& term) {
+  return term.is(Opcode::cast) && size_of(term[0].type()) == 1 && term[0].type() != DType::boolean;
+}
+
+/// Whether a term is a whole number that a byte holds, as a zero point is.
+bool is_zero_point(const Term& term, const GraphBuilder& b, Value emitted) {
+  if (is_byte_cast(term) && is_integer(term[0].type())) return true;
+  const std::optional<Tensor> known = b.evaluate(emitted);
+  if (!known) return false;
+  const std::vector<double> values = to_doubles(*known);
+  return std::all_of(values.begin(), values.end(),
+                     [](double x) { return x >= -128 && x <= 255 && x == static_cast<int>(x); });
+}
+
+/// After a ReLU, quantisers write int8 with the zero point -128, which is uint8 with none and needs no padding copy.
+/// Nothing if other maths reads the int8 form, as both would then be stored.
+Value as_unsigned(Rewriter& r, const Term& steps, Value dequantized) {
+  if (steps.type() != DType::i8 || !steps.is(Opcode::cast) || !steps[0].is(Opcode::add) || !steps[0][1].is(-128.0) ||
+      !steps[0][0].is(Opcode::round) || !steps.value() || r.uses.sole_reader(steps.value()) == nullptr) {
+    return {};
+  }
+  const auto& readers = r.uses.readers(dequantized);
+  const bool shared =
+      std::any_of(readers.begin(), readers.end(), [](const Node* node) { return node->op.is<ops::Map>(); });
+  return shared || r.uses.is_output(dequantized) ? Value{} : ops::cast(r.builder, steps[0][0].emit(r), DType::u8);
+}
+
+std::optional<Dequantized> parse_maths(Rewriter& r, Value value) {
+  Term term(r.source, value);
+  if (term.is(Opcode::cast) && is_narrow_float(term.type()) && term[0].type() == DType::f32) term = term[0];
+  if (term.type() != DType::f32 && term.type() != DType::i32) return std::nullopt;
+  std::optional<Term> scale, zero;
+  if (term.is(Opcode::mul) && is_float(term.type())) scale = term[1], term = term[0];
+  if (term.is(Opcode::sub)) zero = term[1], term = term[0];
+  if (!is_byte_cast(term) || (is_float(term[0].type()) && !is_float(term.type()))) return std::nullopt;
+  if (const Value steps = zero && zero->is(-128.0) ? as_unsigned(r, term[0], value) : Value{}) {
+    return Dequantized{steps, {}, scale ? scale->emit(r) : Value{}};
+  }
+  Dequantized result{term[0].emit(r), zero && !zero->is(0.0) ? zero->emit(r) : Value{},
+                     scale ? scale->emit(r) : Value{}};
+  if (result.zero && (is_float(term[0].type()) || !is_zero_point(*zero, r.builder, result.zero))) return std::nullopt;
+  return result;
+}
+
+std::optional<Dequantized> parse(Rewriter& r, Value value, int views = kMostViews) {
+  GraphBuilder& b = r.builder;
+  const Node* node = r.source.producer(value);
+  if (node == nullptr || !is_rearrangement(node->op)) {
+    const std::optional<Dequantized> x = parse_maths(r, value);
+    return x && b.shape(x->steps) == r.source.type(value).shape ? x : std::nullopt;
+  }
+  std::optional<Dequantized> x = views > 0 ? parse(r, node->inputs[0], views - 1) : std::nullopt;
+  if (!x) return std::nullopt;
+  for (Value* part : {&x->steps, &x->zero, &x->scale}) {
+    if (!*part) continue;
+    const std::optional<Value> moved =
+        node->op.is<ops::Transpose>()
+            ? viewed(b, node->op, *part)
+            : reshaped_operand(b, *part, r.source.type(node->inputs[0]).shape, r.source.type(value).shape);
+    if (!moved) return std::nullopt;
+    *part = *moved;
+  }
+  return x;
+}
+
+/// Whether a scale or zero point varies along no axis but `axis`.
+bool is_along(const GraphBuilder& b, Value parameter, std::optional<size_t> axis = {}) {
+  return !parameter || element_count(b.shape(parameter)) == (axis ? b.shape(parameter)[*axis] : 1);
+}
+
+struct Centred {
+  Tensor steps;  ///< The weights less their zero points, as int8.
+  Ints sums;     ///< By output channel.
+};
+
+/// Nothing where they do not fit int8.
+std::optional<Centred> centre(const GraphBuilder& b, const Dequantized& weights, size_t axis) {
+  const std::optional<Tensor> zero = weights.zero ? b.evaluate(weights.zero) : Tensor(DType::i32, {});
+  if (!zero) return std::nullopt;
+  const Tensor source = weight_of(b.graph(), weights.steps);
+  const Ints zeros = to_ints(convert(*zero, DType::i32));
+  const int64_t channels = source.shape()[axis], run = dense_strides(source.shape())[axis];
+  if (source.size() / channels > kLongestSum) return std::nullopt;
+  Centred result{Tensor(DType::i8, source.shape()), Ints(channels)};
+  const uint8_t* in = source.as<const uint8_t>().data();
+  int8_t* out = result.steps.as<int8_t>().data();
+  const int sign_bit = source.dtype() == DType::i8 ? 128 : 0;
+  for (int64_t at = 0, channel = 0; at < source.size(); channel = channel + 1 < channels ? channel + 1 : 0) {
+    const int64_t offset = sign_bit + zeros[zeros.size() > 1 ? channel : 0];
+    for (const int64_t end = at + run; at < end; ++at) {
+      const int64_t step = (in[at] ^ sign_bit) - offset;
+      if (step < -128 || step > 127) return std::nullopt;
+      out[at] = static_cast<int8_t>(step);
+      result.sums[channel] += step;
+    }
+  }
+  return result;
+}
+
+/// Whether the zero point is one of the steps' own values, so that padding can hold it.
+bool can_pad(const GraphBuilder& b, const Dequantized& x, const ops::Window& window) {
+  const std::optional<Tensor> known = b.evaluate(x.zero);
+  const auto is_natural = [](const Dim& amount) { return amount.lower() >= 0; };
+  return known && to_doubles(convert(*known, b.dtype(x.steps))) == to_doubles(*known) &&
+         std::all_of(window.before.begin(), window.before.end(), is_natural) &&
+         std::all_of(window.after.begin(), window.after.end(), is_natural);
+}
+
+/// A convolution pads with step zero, so it is given its input already padded with the zero point.
+bool pad_with_zero_point(GraphBuilder& b, Op& op, Dequantized& x) {
+  const auto* conv = op.as<ops::Conv>();
+  if (conv == nullptr) return true;
+  ops::Conv bare = *conv;
+  bare.window.before = bare.window.after = Shape(bare.window.rank(), 0);
+  if (conv->window.before == bare.window.before && conv->window.after == bare.window.after) return true;
+  if (!can_pad(b, x, conv->window)) return false;
+  ops::Pad pad{conv->window.before, conv->window.after};
+  for (Shape* amounts : {&pad.before, &pad.after}) amounts->insert(amounts->begin(), 0), amounts->push_back(0);
+  x.steps = b.add1(pad, {x.steps, reshaped(b, ops::cast(b, x.zero, b.dtype(x.steps)), {})});
+  op = bare;
+  return true;
+}
+
+bool is_all_zero(const GraphBuilder& b, Value value) {
+  const std::optional<Tensor> known = b.evaluate(value);
+  return known && to_doubles(*known) == std::vector<double>(known->size());
+}
+
+Value integer_sums(GraphBuilder& b, Op op, Dequantized x, const Dequantized& weights, size_t axis) {
+  const std::optional<Centred> centred = centre(b, weights, axis);
+  if (x.zero && is_all_zero(b, x.zero)) x.zero = {};
+  if (!centred || (x.zero && !pad_with_zero_point(b, op, x))) return {};
+  const Value sums = b.add1(op, {x.steps, b.constant(centred->steps)});
+  if (!x.zero) return sums;
+  const Value totals = b.constant(tensor_of_ints(DType::i32, {std::ssize(centred->sums)}, centred->sums));
+  return ops::apply(b, Opcode::sub, {sums, ops::apply(b, Opcode::mul, {totals, ops::cast(b, x.zero, DType::i32)})});
+}
+
+Value product_of_steps(Rewriter& r, const Node& node) {
+  GraphBuilder& b = r.builder;
+  const std::optional<Dequantized> weights = parse(r, node.inputs[1]);
+  const std::optional<Dequantized> x = weights ? parse(r, node.inputs[0]) : std::nullopt;
+  if (!x || !is_weight(b.graph(), weights->steps) || is_empty(b.shape(weights->steps))) return {};
+  const Shape shape = b.shape(weights->steps);
+  const size_t axis = node.op.is<ops::Conv>() ? 0 : shape.size() - 1;
+  const bool floats = is_float(b.dtype(x->steps));
+  if (!is_along(b, x->zero) || !is_along(b, x->scale) || !is_along(b, weights->zero, axis) ||
+      !is_along(b, weights->scale, axis) || floats != is_float(b.dtype(weights->steps)) ||
+      (axis > 0 && element_count(shape) != shape[axis - 1] * shape[axis])) {
+    return {};
+  }
+  Value result = floats ? b.add1(node.op, {x->steps, weights->steps}) : integer_sums(b, node.op, *x, *weights, axis);
+  if (!result) return {};
+  Value scale = weights->scale ? reshaped(b, weights->scale, {b.shape(weights->scale)[axis]}) : x->scale;
+  if (weights->scale && x->scale) scale = ops::apply(b, Opcode::mul, {scale, x->scale});
+  if (scale) result = ops::apply(b, Opcode::mul, {ops::cast(b, result, DType::f32), scale});
+  return ops::cast(b, result, r.source.type(node.outputs[0]).dtype);
+}
+
+/// The largest step stands for the largest value, when the scale is positive.
+Value pool_of_steps(Rewriter& r, const Node& node) {
+  GraphBuilder& b = r.builder;
+  const ops::Pool& pool = *node.op.as<ops::Pool>();
+  const std::optional<Dequantized> x = pool.kind == ops::Pool::Kind::max ? parse(r, node.inputs[0]) : std::nullopt;
+  if (!x || !x->scale || is_float(b.dtype(x->steps)) || !is_along(b, x->zero) || !is_along(b, x->scale)) return {};
+  const std::optional<Tensor> scale = b.evaluate(x->scale);
+  if (!scale || !(to_doubles(*scale)[0] > 0) || !every_window_meets_input(pool, b.shape(x->steps))) return {};
+  Value result = ops::cast(b, b.add1(pool, {x->steps}), DType::f32);
+  if (x->zero) result = ops::apply(b, Opcode::sub, {result, x->zero});
+  return ops::cast(b, ops::apply(b, Opcode::mul, {result, x->scale}), r.source.type(node.outputs[0]).dtype);
+}
+
+Values convert_node(Rewriter& r, const Node& node) {
+  Value result;
+  if (node.op.is<ops::MatMul>() || node.op.is<ops::Conv>()) result = product_of_steps(r, node);
+  if (node.op.is<ops::Pool>()) result = pool_of_steps(r, node);
+  return result ? Values{result} : Values{};
+}
+
+}  // namespace
+
+Graph integer_products(const Graph& graph) { return rewrite(graph, convert_node); }
+
+}  // namespace camshaft::core::passes

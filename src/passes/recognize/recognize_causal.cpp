@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ops/make.h"
+#include "ops/matmul.h"
+#include "ops/views.h"
+#include "passes/analysis/affine_index.h"
+#include "passes/analysis/pattern.h"
+#include "passes/analysis/walk.h"
+#include "passes/analysis/weights.h"
+#include "passes/passes.h"
+
+namespace camshaft::core::passes {
+namespace {
+
+/// A bias of at most this leaves a key no weight, unless a row's scores are further apart than FP32 can hold.
+/// Scores may outweigh any milder one, so it stays a bias.
+constexpr double kHiding = -3.38e38;
+
+bool is_causal_constant(const Graph& graph, Value bias, const Dim& queries, const Dim& keys) {
+  if (graph.type(bias).shape != Shape{1, 1, queries, keys} || !is_weight(graph, bias)) return false;
+  const std::vector<double> values = to_doubles(weight_of(graph, bias));
+  const int64_t width = keys.value(), past = width - queries.value();
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (i % width <= i / width + past ? values[i] != 0 : !(values[i] <= kHiding)) return false;
+  }
+  return true;
+}
+
+/// Looks through a reshape that only adds leading axes to one matrix.
+Term as_matrix(const Graph& graph, const Term& term) {
+  if (term.made_by<ops::Reshape>() == nullptr) return term;
+  const Shape &to = graph.type(term.value()).shape, &from = graph.type(term.input(0).value()).shape;
+  const bool unsqueezes = from.size() >= 2 && from.size() <= to.size() &&
+                          std::equal(from.end() - 2, from.end(), to.end() - 2) &&
+                          std::all_of(to.begin(), to.end() - 2, [](const Dim& size) { return size == 1; });
+  return unsqueezes ? term.input(0) : term;
+}
+
+/// Whether a progression counts along one axis alone: the last, or the one before it.
+bool counts_along(const std::optional<View>& range, size_t from_end) {
+  if (!range || range->rank() < 2) return false;
+  Shape steps(range->rank());
+  steps[range->rank() - from_end] = 1;
+  return range->strides == steps;
+}
+
+/// Whether `test` compares ranges so that it holds for the keys up to `past` after the query, or for just the others.
+bool compares_positions(const Graph& graph, const Term& term, bool when_visible, const Dim& past) {
+  const Term test = as_matrix(graph, term);
+  if ((!test.is(Opcode::less) && !test.is(Opcode::less_equal)) || !test[0].value() || !test[1].value()) return false;
+  const std::optional<View> key = as_progression(graph, test[when_visible ? 0 : 1].value());
+  const std::optional<View> query = as_progression(graph, test[when_visible ? 1 : 0].value());
+  if (!counts_along(key, 1) || !counts_along(query, 2)) return false;
+  return query->offset - key->offset == past + (test.is(Opcode::less) == when_visible ? 1 : 0);
+}
+
+class RecognizeCausal {
+ public:
+  explicit RecognizeCausal(Rewriter& r) : r_(r) {}
+
+  Values operator()(const Node& node) {
+    const auto* attention = node.op.as<ops::Attention>();
+    if (attention == nullptr || attention->causal || node.inputs.size() != 4) return {};
+    const Dim &queries = r_.source.type(node.inputs[0]).shape[2], &keys = r_.source.type(node.inputs[1]).shape[2];
+    if ((keys - queries).lower() < 0 || queries == 1) return {};
+    const Value bias = node.inputs[3];
+    const Shape& shape = r_.source.type(bias).shape;
+    if (shape[2] != queries || shape[3] != keys) return {};
+    // Every layer of a model reads one mask.
+    auto known = rests_.find(bias);
+    if (known == rests_.end()) known = rests_.emplace(bias, without_causal_part(bias, queries, keys)).first;
+    if (!known->second) return {};
+    ops::Attention causal = *attention;
+    causal.causal = true;
+    Values inputs = r_[node.inputs];
+    inputs.back() = *known->second;
+    if (!inputs.back()) {
+      inputs.pop_back();
+      causal.mask_level = kUnset;
+    }
+    return r_.builder.add(causal, inputs);
+  }
+
+ private:
+  /// Nothing if the mask is not causal, and no value if it is only that.
+  std::optional<Value> without_causal_part(Value bias, const Dim& queries, const Dim& keys) {
+    if (is_causal_constant(r_.source, bias, queries, keys)) return Value{};
+    const Term mask = as_matrix(r_.source, Term(r_.source, bias));
+    if (!mask.is(Opcode::select)) return std::nullopt;
+    const bool keeps = mask[1].is(0.0);
+    const std::optional<double> fill = mask[keeps ? 2 : 1].constant();
+    if (!mask[keeps ? 1 : 2].is(0.0) || !fill || !(*fill <= kHiding)) return std::nullopt;
+    const Term test = mask[0];
+    if (compares_positions(r_.source, test, keeps, keys - queries)) return Value{};
+    // With a finite fill, a row that sees nothing attends to later keys as well.
+    if (!keeps || !std::isinf(*fill) || !test.is(Opcode::bit_and)) return std::nullopt;
+    for (size_t i = 0; i < 2; ++i) {
+      if (!compares_positions(r_.source, test[i], true, keys - queries)) continue;
+      GraphBuilder& b = r_.builder;
+      const Value shown = ops::scalar(b, mask.type(), 0), hidden = ops::scalar(b, mask.type(), *fill);
+      const Value rest = ops::apply(b, Opcode::select, {test[1 - i].emit(r_), shown, hidden});
+      return ops::fit(b, rest, r_.source.type(bias).shape);
+    }
+    return std::nullopt;
+  }
+
+  Rewriter& r_;
+  std::map<Value, std::optional<Value>> rests_;
+};
+
+}  // namespace
+
+Graph recognize_causal(const Graph& graph) { return rewrite_with<RecognizeCausal>(graph); }
+
+}  // namespace camshaft::core::passes

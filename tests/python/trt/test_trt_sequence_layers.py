@@ -1,0 +1,122 @@
+"""The RNN, attention, rotary and KV-cache layers of the TensorRT interface, against PyTorch and NumPy."""
+
+import numpy as np
+import pytest
+
+from camshaft import trt
+from support import random
+from support.trt import Job, Memory, edit, fed, run
+
+Gate, Causal = trt.RNNGateType, trt.CausalMaskKind
+# In PyTorch's order.
+GATES = {
+    "LSTM": [Gate.INPUT, Gate.FORGET, Gate.CELL, Gate.OUTPUT],
+    "GRU": [Gate.RESET, Gate.UPDATE, Gate.HIDDEN],
+    "RELU": [Gate.INPUT],
+    "TANH": [Gate.INPUT],
+}
+
+
+def copy_weights(layer, module, kind, suffixes):
+    for index, suffix in enumerate(suffixes):
+        for is_w, part in (True, "ih"), (False, "hh"):
+            for name, store in ("weight", layer.set_weights_for_gate), ("bias", layer.set_bias_for_gate):
+                pieces = np.split(getattr(module, f"{name}_{part}_{suffix}").detach().numpy(), len(GATES[kind]))
+                for gate, piece in zip(GATES[kind], pieces, strict=True):
+                    store(index, gate, is_w, piece)
+
+
+@pytest.mark.parametrize("kind", GATES)
+def test_a_stack_of_bidirectional_layers_with_states_and_lengths(kind):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    settings = {"batch_first": True, "bidirectional": True} | (
+        {"nonlinearity": kind.lower()} if len(GATES[kind]) == 1 else {}
+    )
+    module = getattr(torch.nn, kind, torch.nn.RNN)(3, 4, 2, **settings)
+    x, lengths, states = (
+        random(2, 5, 3),
+        trt.int32([5, 3]),
+        [random(2, 4, 4, seed=i) for i in range(1 + (kind == "LSTM"))],
+    )
+    job = Job()
+    layer = job.network.add_rnn_v2(job.input(x), 2, 4, 5, getattr(trt.RNNOperation, kind))
+    edit(layer, direction=trt.RNNDirection.BIDIRECTION, seq_lengths=job.input(lengths))
+    edit(layer, **dict(zip(("hidden_state", "cell_state"), map(job.input, states), strict=False)))
+    copy_weights(layer, module, kind, ["l0", "l0_reverse", "l1", "l1_reverse"])
+
+    initial = tuple(torch.tensor(state).transpose(0, 1) for state in states)
+    packed = torch.nn.utils.rnn.pack_padded_sequence(torch.tensor(x), lengths.tolist(), batch_first=True)
+    y, final = module(packed, initial if kind == "LSTM" else initial[0])
+    wanted = [torch.nn.utils.rnn.pad_packed_sequence(y, batch_first=True)[0]]
+    wanted += [state.transpose(0, 1) for state in (final if kind == "LSTM" else [final])]
+    for actual, expected in zip(run(job.engine(layer), x, lengths, *states), wanted, strict=True):
+        np.testing.assert_allclose(actual, expected.detach(), atol=1e-5)
+
+
+def test_an_rnn_may_skip_its_input_matrix_under_an_implicit_batch():
+    job, x = Job(), random(2, 3, 4)
+    job.builder.max_batch_size = 2
+    layer = edit(
+        job.network.add_rnn_v2(job.input(x[0]), 1, 4, 3, trt.RNNOperation.TANH), input_mode=trt.RNNInputMode.SKIP
+    )
+    assert job.plan(layer) is None
+    job.log.has_error("gate INPUT of layer 0")
+    layer.set_weights_for_gate(0, Gate.INPUT, False, np.zeros((4, 4), np.float32))
+    engine = job.engine()
+    buffers = [Memory(engine, x) for _ in range(3)]
+    assert engine.create_execution_context().execute(2, [buffer.address for buffer in buffers])
+    np.testing.assert_allclose(buffers[1].read(x.shape), np.tanh(x), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("causal", "length", "diagonal"),
+    [
+        (Causal.NONE, 5, 5),
+        (Causal.NONE, 4, 5),
+        (Causal.UPPER_LEFT, 5, 0),
+        (Causal.LOWER_RIGHT, 5, 2),
+        (Causal.LOWER_RIGHT, 4, 1),
+    ],
+)
+def test_attention(causal, length, diagonal):
+    torch = pytest.importorskip("torch")
+    q, k, v, bias = random(1, 4, 3, 8), random(1, 2, 5, 8, seed=1), random(1, 2, 5, 8, seed=2), random(1, 1, 3, 5)
+    job = Job()
+    attention = job.network.add_attention_v2(*map(job.input, (q, k, v)), trt.AttentionNormalizationOp.SOFTMAX, causal)
+    edit(
+        attention, mask=job.constant(bias), key_value_lengths=job.constant(trt.int32([length])) if length < 5 else None
+    )
+    mask = np.where(np.tri(3, 5, diagonal, bool) & (np.arange(5) < length), bias, -np.inf)
+    wanted = torch.nn.functional.scaled_dot_product_attention(
+        *map(torch.tensor, (q, k, v, mask)), scale=1, enable_gqa=True
+    )
+    np.testing.assert_allclose(run(job.engine(attention), q, k, v)[0], wanted, atol=1e-5)
+
+
+def test_a_packed_attention_is_refused():
+    job = Job()
+    x = job.input(random(1, 2, 3, 8))
+    attention = job.network.add_attention(x, x, x, trt.AttentionNormalizationOp.SOFTMAX, False)
+    assert job.plan(edit(attention, query_form=trt.AttentionIOForm.PACKED_NHD)) is None
+    job.log.has_error("PACKED_NHD")
+
+
+def test_rotary_embedding():
+    job, x, angles, positions = Job(), random(1, 2, 3, 4), random(6, 2), trt.int64([[5, 0, 2]])
+    tables = job.constant(np.cos(angles)), job.constant(np.sin(angles))
+    layer = fed(job.network.add_rotary_embedding(job.input(x), *tables, True, 0), in3=job.input(positions))
+    wanted = x.view(np.complex64) * np.exp(1j * angles[positions[0]])
+    np.testing.assert_allclose(run(job.engine(layer), x, positions)[0], wanted.view(np.float32), atol=1e-6)
+
+
+def test_a_cache_is_updated_at_the_address_of_its_input():
+    job, cache, update, positions = Job(), random(2, 1, 4, 3), random(2, 1, 2, 3, seed=1), trt.int32([0, 2])
+    engine = job.engine(
+        job.network.add_kv_cache_update(*map(job.input, (cache, update, positions)), trt.KVCacheMode.LINEAR)
+    )
+    assert engine.get_aliased_input_tensor(engine[3]) == "x0"
+    buffers = [Memory(engine, array) for array in (cache, update, positions)]
+    assert engine.create_execution_context().execute_v2([buffer.address for buffer in (*buffers, buffers[0])])
+    cache[0, :, :2], cache[1, :, 2:] = update
+    np.testing.assert_array_equal(buffers[0].read(cache.shape), cache)
