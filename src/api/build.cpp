@@ -23,13 +23,13 @@ using core::Compiled;
 using core::Monitor;
 
 /// One build or load, from opening the device to the finished engine.
-struct Making {
+struct EngineBuild {
   const LoadOptions& options;
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
   Monitor monitor;
   std::shared_ptr<Compiled> compiled = std::make_shared<Compiled>();
 
-  explicit Making(const LoadOptions& given) : options(given), monitor(given) {
+  explicit EngineBuild(const LoadOptions& given) : options(given), monitor(given) {
     compiled->backends = core::open_backends(options, monitor);
   }
 
@@ -52,7 +52,7 @@ struct Making {
   void prepare() {
     Compiled& c = *compiled;
     if (c.file.onnx.empty()) {
-      c.plan = core::realize(c.file.model, c.file.tuning, c.backends, options, monitor);
+      c.plan = core::compile_plan(c.file.model, c.file.tuning, c.backends, options, monitor);
       c.input_ports = c.plan->program().inputs;
       c.inputs = core::describe(c.input_ports);
       c.outputs = core::describe(c.plan->program().outputs);
@@ -76,10 +76,11 @@ struct Making {
   }
 };
 
-Engine make_engine(std::string_view verb, const LoadOptions& options, const std::function<void(Making&)>& steps) try {
-  Making making(options);
-  steps(making);
-  return making.finish(verb);
+Engine make_engine(std::string_view verb, const LoadOptions& options,
+                   const std::function<void(EngineBuild&)>& steps) try {
+  EngineBuild engine_build(options);
+  steps(engine_build);
+  return engine_build.finish(verb);
 } catch (const std::bad_alloc&) {
   core::fail("out of host memory while making the engine. Use smaller shapes, or free some memory");
 }
@@ -126,17 +127,17 @@ Engine build_onnx(const Blob& model, const std::string& path, const std::string&
                   const ImageOptions& images) {
   const std::string name = path.empty() ? "the model" : fmt::format("\"{}\"", path);
   if (core::begins_as_plan(model.bytes())) core::fail("{} is a plan, not a model: load it", name);
-  return make_engine("built", options, [&](Making& making) {
-    if (!path.empty()) making.compiled->model_files = files_of_model(path);
+  return make_engine("built", options, [&](EngineBuild& engine_build) {
+    if (!path.empty()) engine_build.compiled->model_files = files_of_model(path);
     const std::vector<Profile> profiles = core::profiles_of(options);
-    const auto tick = [&](size_t done, size_t total) { making.monitor.tick("import", done, total); };
+    const auto tick = [&](size_t done, size_t total) { engine_build.monitor.tick("import", done, total); };
     const bool has_ranges = options.samples || !options.ranges.empty();
     try {
       const auto import = in_model_layout({name, folder, core::fixed_sizes(profiles), tick}, model, images);
       core::ResultNames results = has_ranges ? std::optional(core::onnx::result_names(model, import)) : std::nullopt;
       core::Graph graph = core::import_with_images(model, import, images);
-      making.compiled->written = {model, path, import, images};
-      making.build(std::move(graph), options, std::move(results));
+      engine_build.compiled->written = {model, path, import, images};
+      engine_build.build(std::move(graph), options, std::move(results));
     } catch (const core::onnx::NeedsValues& needs) {
       const bool by_size = needs.inputs().empty();
       if (has_ranges || std::isfinite(options.tolerance.value_or(INFINITY)) || !options.layer_precisions.empty() ||
@@ -145,15 +146,15 @@ Engine build_onnx(const Blob& model, const std::string& path, const std::string&
             "{}, so samples, ranges, layer precisions, chosen tactics, layouts and preprocessing cannot apply. {}",
             needs.what(), by_size ? "Fix the shapes" : "Make those inputs constants");
       }
-      making.monitor.log(
+      engine_build.monitor.log(
           by_size ? Severity::warning : Severity::info,
           fmt::format("{}, so it is built on first use of each {}", needs.what(), by_size ? "shape" : "value"));
-      making.compiled->file = {{{}, options.precision, options.disabled_passes, profiles},
-                               {},
-                               std::string(model.bytes()),
-                               options.io_precision,
-                               core::onnx::copy_external_data(model, {name, folder})};
-      making.prepare();
+      engine_build.compiled->file = {{{}, options.precision, options.disabled_passes, profiles},
+                                     {},
+                                     std::string(model.bytes()),
+                                     options.io_precision,
+                                     core::onnx::copy_external_data(model, {name, folder})};
+      engine_build.prepare();
     }
   });
 }
@@ -184,32 +185,32 @@ Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const
 }
 
 Engine build(const Graph& graph, const BuildOptions& options) {
-  return make_engine("built", options, [&](Making& making) { making.build(graph, options); });
+  return make_engine("built", options, [&](EngineBuild& engine_build) { engine_build.build(graph, options); });
 }
 
 Engine rebuild(const Engine& earlier, const Graph& graph, const BuildOptions& options) {
-  return make_engine("rebuilt", options, [&](Making& making) {
-    making.compiled->backends = earlier.state().compiled->backends;
-    making.compiled->file.tuning = earlier.state().compiled->file.tuning;
-    making.build(graph, options);
+  return make_engine("rebuilt", options, [&](EngineBuild& engine_build) {
+    engine_build.compiled->backends = earlier.state().compiled->backends;
+    engine_build.compiled->file.tuning = earlier.state().compiled->file.tuning;
+    engine_build.build(graph, options);
   });
 }
 
 Engine load(const std::string& path, const LoadOptions& options) {
-  return make_engine("loaded", options, [&](Making& making) {
-    Compiled& compiled = *making.compiled;
+  return make_engine("loaded", options, [&](EngineBuild& engine_build) {
+    Compiled& compiled = *engine_build.compiled;
     compiled.source = Blob::map(path);
     compiled.file = core::read_plan(compiled.source, fmt::format("\"{}\"", path));
     if (!compiled.file.onnx.empty()) compiled.source = {};  // All of it has been copied.
-    making.prepare();
+    engine_build.prepare();
   });
 }
 
 Engine load(std::span<const std::byte> plan, const LoadOptions& options) {
-  return make_engine("loaded", options, [&](Making& making) {
-    core::PlanFile& file = making.compiled->file = core::read_plan(borrow(plan), "the plan");
+  return make_engine("loaded", options, [&](EngineBuild& engine_build) {
+    core::PlanFile& file = engine_build.compiled->file = core::read_plan(borrow(plan), "the plan");
     file.model.graph = core::own_weights(file.model.graph);
-    making.prepare();
+    engine_build.prepare();
   });
 }
 

@@ -41,18 +41,18 @@ std::vector<TensorInfo> describe(const std::vector<Port>& ports) {
   return infos;
 }
 
-std::vector<LayerInfo> describe_layers(const Variant& variant) {
-  const Program& program = variant.program;
+std::vector<LayerInfo> describe_layers(const ProfilePlan& profile_plan) {
+  const Program& program = profile_plan.program;
   std::vector<LayerInfo> infos;
-  for (size_t b = 0; b < variant.layers.size(); ++b) {
-    for (size_t i = 0; i < variant.layers[b].size(); ++i) {
+  for (size_t b = 0; b < profile_plan.layers.size(); ++b) {
+    for (size_t i = 0; i < profile_plan.layers[b].size(); ++i) {
       const Layer& layer = program.blocks[b].layers[i];
       const Problem& problem = layer.problem;
-      const ReadyLayer& ready = variant.layers[b][i];
+      const ReadyLayer& ready = profile_plan.layers[b][i];
       infos.push_back({layer.name(), problem.kind(), layer.origin, ready.tactic.name(), ready.tactic.id(),
                        describe_operands(program, problem.inputs, layer.inputs),
                        describe_operands(program, problem.outputs, layer.outputs), ready.tuned_ms,
-                       problem.flops(variant.tuning), problem.bytes(variant.tuning), ready.fallback});
+                       problem.flops(profile_plan.tuning), problem.bytes(profile_plan.tuning), ready.fallback});
     }
   }
   return infos;

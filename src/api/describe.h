@@ -8,6 +8,6 @@ namespace camshaft::core {
 
 TensorInfo describe(const std::string& name, const Type& type);
 std::vector<TensorInfo> describe(const std::vector<Port>& ports);
-std::vector<LayerInfo> describe_layers(const Variant& variant);
+std::vector<LayerInfo> describe_layers(const ProfilePlan& profile_plan);
 
 }  // namespace camshaft::core

@@ -16,10 +16,10 @@ void write(const core::Compiled& compiled, const std::function<void(std::string_
 }
 
 /// Null for an engine that is built on first use.
-const core::Variant* variant(const core::Compiled& compiled, size_t profile) {
+const core::ProfilePlan* profile_plan(const core::Compiled& compiled, size_t profile) {
   const size_t count = compiled.file.model.profiles.size();
   if (profile >= count) core::fail("there is no profile {}: the engine has {}", profile, count);
-  return compiled.plan ? &compiled.plan->variants[profile] : nullptr;
+  return compiled.plan ? &compiled.plan->profile_plans[profile] : nullptr;
 }
 
 }  // namespace
@@ -85,17 +85,17 @@ size_t Engine::weight_bytes() const {
 }
 
 std::vector<LayerInfo> Engine::layers(size_t profile) const {
-  const core::Variant* tuned = variant(*state_->compiled, profile);
+  const core::ProfilePlan* tuned = profile_plan(*state_->compiled, profile);
   return tuned != nullptr ? core::describe_layers(*tuned) : std::vector<LayerInfo>{};
 }
 
 size_t Engine::activation_bytes(size_t profile) const {
-  const core::Variant* tuned = variant(*state_->compiled, profile);
+  const core::ProfilePlan* tuned = profile_plan(*state_->compiled, profile);
   return tuned != nullptr ? tuned->activation_bytes() : 0;
 }
 
 std::vector<std::vector<int64_t>> tuning_shapes(const Engine& engine, size_t profile) {
-  const core::Variant* tuned = variant(*engine.state().compiled, profile);
+  const core::ProfilePlan* tuned = profile_plan(*engine.state().compiled, profile);
   if (tuned == nullptr) return {};
   std::vector<std::vector<int64_t>> shapes;
   for (const core::Port& input : tuned->program.inputs) shapes.push_back(core::eval(input.type.shape, tuned->tuning));
@@ -104,7 +104,7 @@ std::vector<std::vector<int64_t>> tuning_shapes(const Engine& engine, size_t pro
 
 Explanation explain(const Engine& engine, size_t profile, const LoadOptions& options) {
   const core::Compiled& compiled = *engine.state().compiled;
-  const core::Variant* tuned = variant(compiled, profile);
+  const core::ProfilePlan* tuned = profile_plan(compiled, profile);
   if (tuned == nullptr)
     core::fail("this engine is built on first use of each input value, so it has no layers to show");
   return core::explain(compiled.file.model, *tuned, *compiled.backends.device, options);

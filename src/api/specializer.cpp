@@ -85,7 +85,7 @@ std::shared_ptr<const Plan> Specializer::plan_for(std::span<const TensorView> in
       Monitor monitor(options);
       Tuning tuning;
       const Model model = Optimizer(options, backends_, monitor).optimize(onnx::import_model(model_, import), {});
-      recent_.emplace_front(std::move(key), realize(model, tuning, backends_, options, monitor));
+      recent_.emplace_front(std::move(key), compile_plan(model, tuning, backends_, options, monitor));
       if (recent_.size() > kMostPlans) recent_.pop_back();
       return recent_.front().second;
     } catch (const onnx::NeedsValues& needs) {

@@ -34,24 +34,24 @@ class Assembler {
 
   void make_kernels(bool allow_fallback, CodeTable& code) {
     std::vector<KernelMaker::Order> orders;
-    for_each_layer([&](Variant& variant, const Layer& layer, ReadyLayer& ready) {
+    for_each_layer([&](ProfilePlan& profile_plan, const Layer& layer, ReadyLayer& ready) {
       if (layer.problem.op.is<ops::Plugin>()) return use_plugin(layer, ready);
-      if (ready.fallback) return fall_back(variant, layer, ready, allow_fallback);
+      if (ready.fallback) return fall_back(profile_plan, layer, ready, allow_fallback);
       std::vector<size_t> weights;
       for (const size_t id : layer.inputs) {
-        weights.push_back(variant.program.buffers[id].kind == Buffer::Kind::constant ? id : SIZE_MAX);
+        weights.push_back(profile_plan.program.buffers[id].kind == Buffer::Kind::constant ? id : SIZE_MAX);
       }
       const auto order = [&](const Tactic& tactic, std::shared_ptr<const Kernel>& kernel) {
         const auto [entry, is_new] =
             jobs_by_key_.try_emplace({layer.problem.digest(), tactic.name(), weights}, jobs_.size());
         if (is_new) {
-          jobs_.push_back({&variant, &layer, &tactic, {}});
+          jobs_.push_back({&profile_plan, &layer, &tactic, {}});
           orders.push_back({&layer.problem, &tactic});
         }
         jobs_[entry->second].users.push_back(&kernel);
       };
       order(ready.tactic, ready.kernel);
-      for (StandIn& other : ready.stand_ins) order(other.tactic, other.kernel);
+      for (BucketTactic& other : ready.bucket_tactics) order(other.tactic, other.kernel);
     });
     maker_.compile(orders, monitor_);
     parallel_jobs(
@@ -64,22 +64,23 @@ class Assembler {
     const std::unique_ptr<Queue> queue = plan_.backend->queue();
     const QueueScope scope(*queue);
     std::vector<std::shared_ptr<void>> placed(plan_.program().buffers.size());
-    for_each_layer([&](Variant&, const Layer& layer, const ReadyLayer& ready) {
+    for_each_layer([&](ProfilePlan&, const Layer& layer, const ReadyLayer& ready) {
       for (size_t k = 0; k < layer.inputs.size(); ++k) {
         place(layer.inputs[k], !ready.kernel->packs(k), placed, *queue);
-        for (const StandIn& other : ready.stand_ins) place(layer.inputs[k], !other.kernel->packs(k), placed, *queue);
+        for (const BucketTactic& other : ready.bucket_tactics)
+          place(layer.inputs[k], !other.kernel->packs(k), placed, *queue);
       }
     });
     for (const Block& block : plan_.program().blocks) {
       if (block.read) place(block.read->buffer, true, placed, *queue);
     }
     queue->synchronize();
-    for (Variant& variant : plan_.variants) variant.constants = placed;
+    for (ProfilePlan& profile_plan : plan_.profile_plans) profile_plan.constants = placed;
   }
 
  private:
   struct Job {
-    const Variant* variant;
+    const ProfilePlan* profile_plan;
     const Layer* layer;
     const Tactic* tactic;
     std::vector<std::shared_ptr<const Kernel>*> users;
@@ -91,11 +92,11 @@ class Assembler {
       placed[id] = place_constant(*plan_.backend, queue, buffer.constant);
   }
 
-  void for_each_layer(const std::function<void(Variant&, const Layer&, ReadyLayer&)>& visit) {
-    for (Variant& variant : plan_.variants) {
-      for (size_t b = 0; b < variant.layers.size(); ++b) {
-        for (size_t i = 0; i < variant.layers[b].size(); ++i)
-          visit(variant, variant.program.blocks[b].layers[i], variant.layers[b][i]);
+  void for_each_layer(const std::function<void(ProfilePlan&, const Layer&, ReadyLayer&)>& visit) {
+    for (ProfilePlan& profile_plan : plan_.profile_plans) {
+      for (size_t b = 0; b < profile_plan.layers.size(); ++b) {
+        for (size_t i = 0; i < profile_plan.layers[b].size(); ++i)
+          visit(profile_plan, profile_plan.program.blocks[b].layers[i], profile_plan.layers[b][i]);
       }
     }
   }
@@ -104,7 +105,7 @@ class Assembler {
     const Tactic& tactic = *job.tactic;
     try {
       const std::shared_ptr<const Kernel> kernel =
-          maker_.make(*job.layer, tactic, job.variant->program, job.variant->tuning);
+          maker_.make(*job.layer, tactic, job.profile_plan->program, job.profile_plan->tuning);
       for (std::shared_ptr<const Kernel>* user : job.users) *user = kernel;
     } catch (const Error& error) {
       fail("layer \"{}\" with the tactic {}: {}", job.layer->name(), tactic.name(), error.what());
@@ -117,16 +118,16 @@ class Assembler {
     fail("layer \"{}\": {}", layer.name(), error.what());
   }
 
-  void fall_back(const Variant& variant, const Layer& layer, ReadyLayer& ready, bool allowed) {
+  void fall_back(const ProfilePlan& profile_plan, const Layer& layer, ReadyLayer& ready, bool allowed) {
     const std::string what = fmt::format("layer \"{}\" ({}) has no kernel on {}", layer.name(), layer.problem.kind(),
                                          plan_.backend->device().id);
     if (!allowed) fail("{}, and falling back to the reference is turned off", what);
     monitor_.log(Severity::warning, what + ", so it runs on the slow reference back end");
     const Backend& reference = *backends_.reference;
-    ready.tactic = reference.tactics(layer.problem, variant.tuning).at(0);
+    ready.tactic = reference.tactics(layer.problem, profile_plan.tuning).at(0);
     std::unique_ptr<Kernel> kernel =
-        KernelMaker(reference, "").make(layer, ready.tactic, variant.program, variant.tuning);
-    ready.kernel = plan_.backend->is_host() ? std::move(kernel) : detour_through_host(std::move(kernel), layer.problem);
+        KernelMaker(reference, "").make(layer, ready.tactic, profile_plan.program, profile_plan.tuning);
+    ready.kernel = plan_.backend->is_host() ? std::move(kernel) : host_fallback(std::move(kernel), layer.problem);
   }
 
   Plan& plan_;
@@ -151,15 +152,15 @@ void report_unmatched(const std::vector<std::string>& layers, Monitor& monitor) 
 void add_guards(Plan& plan, const Model& model, const Backends& backends) {
   const std::vector<std::string>& disabled = model.disabled_passes;
   if (!model.is_narrowed || std::count(disabled.begin(), disabled.end(), passes::kGuardOverflow) > 0) return;
-  for (Variant& variant : plan.variants) variant.guard = plan_guard(variant);
-  const auto is_guarded = [](const Variant& variant) { return !variant.guard.checkpoints.empty(); };
-  if (std::none_of(plan.variants.begin(), plan.variants.end(), is_guarded)) return;
+  for (ProfilePlan& profile_plan : plan.profile_plans) profile_plan.guard = plan_guard(profile_plan);
+  const auto is_guarded = [](const ProfilePlan& profile_plan) { return !profile_plan.guard.checkpoints.empty(); };
+  if (std::none_of(plan.profile_plans.begin(), plan.profile_plans.end(), is_guarded)) return;
   plan.in_fp32 = [model, on_host = Backends{backends.host, backends.reference}] {
     const LoadOptions options{.tune = false, .cache_dir = "", .log = [](Severity, std::string_view) {}};
     Monitor monitor(options);
     Tuning tuning;
-    return realize({passes::widen(model.graph), Precision::fp32, {}, model.profiles}, tuning, on_host, options,
-                   monitor);
+    return compile_plan({passes::widen(model.graph), Precision::fp32, {}, model.profiles}, tuning, on_host, options,
+                        monitor);
   };
 }
 
@@ -181,14 +182,14 @@ Program lower_for(const Model& model, const Backend& backend, Origins origins) {
   const passes::Options options{
       model.precision, {}, model.disabled_passes, [](Severity, std::string_view) {}, [](size_t, size_t) {}};
   const auto keeps_whole = [&](const Op& op, std::span<const Type> inputs) { return backend.keeps_whole(op, inputs); };
-  const auto fuse = origins == Origins::nodes ? passes::fuse : passes::fuse_noting_declines;
+  const auto fuse = origins == Origins::nodes ? passes::fuse : passes::fuse_with_diagnostics;
   const bool tf32 = model.precision == Precision::tf32;
   if (tf32 && backend.is_host()) return lower(fuse(passes::round_to_tf32(model.graph), options, keeps_whole), false);
   return lower(fuse(model.graph, options, keeps_whole), tf32);
 }
 
-std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Backends& backends,
-                                    const LoadOptions& options, Monitor& monitor) {
+std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, const Backends& backends,
+                                         const LoadOptions& options, Monitor& monitor) {
   const Backend& backend = *backends.device;
   const std::string device = fmt::format("{} ({})", backend.device().name, backend.device().architecture);
   const bool was_tuned_here = tuning.device == device;
@@ -215,15 +216,15 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
   plan->backend = backends.device;
   Program program = lower_for(model, backend);
   for (size_t i = 0; i < model.profiles.size(); ++i) {
-    Variant& variant = plan->variants.emplace_back();
-    variant.profile = model.profiles[i];
-    variant.tuning = tuning_symbols(program, variant.profile);
-    variant.program = i + 1 < model.profiles.size() ? program : std::exchange(program, {});
-    const std::string misfit = replays ? replay(variant, choices.profiles[i], backend) : "";
+    ProfilePlan& profile_plan = plan->profile_plans.emplace_back();
+    profile_plan.profile = model.profiles[i];
+    profile_plan.tuning = tuning_symbols(program, profile_plan.profile);
+    profile_plan.program = i + 1 < model.profiles.size() ? program : std::exchange(program, {});
+    const std::string misfit = replays ? replay(profile_plan, choices.profiles[i], backend) : "";
     if (!misfit.empty() && options.tactics) {
       if (!choices.is_from_another_release())
         fail("the tactics do not fit this model, these options and this device: {}. Record them again", misfit);
-      report_unmatched(replay_matches(variant, choices.profiles[i], backend), monitor);
+      report_unmatched(replay_matches(profile_plan, choices.profiles[i], backend), monitor);
     } else if (!misfit.empty()) {
       monitor.log(Severity::warning, fmt::format("the plan's tactics do not fit this release, thread count or set of "
                                                  "libraries ({}), so "
@@ -231,13 +232,13 @@ std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Ba
                                                  misfit));
     }
     const bool tunes = !replays || !misfit.empty();
-    const Standings standings = tunes ? tune(variant, setup, options.selector != nullptr) : Standings{};
-    plan_memory(variant.program, variant.tuning);
-    if (options.selector) apply_selector(variant, i, standings, *options.selector);
+    const Standings standings = tunes ? tune(profile_plan, setup, options.selector != nullptr) : Standings{};
+    plan_memory(profile_plan.program, profile_plan.tuning);
+    if (options.selector) apply_selector(profile_plan, i, standings, *options.selector);
     if (!tunes || options.selector) continue;
     // Replayed layers have no times, by which to tell whether the whole is short enough to try.
-    if (!options.tactics) refine(variant, standings, backends.device, setup);
-    find_stand_ins(variant, standings, setup);
+    if (!options.tactics) tune_end_to_end(profile_plan, standings, backends.device, setup);
+    tune_shape_buckets(profile_plan, standings, setup);
   }
   updated.tactics = choices_text(*plan);
   add_guards(*plan, model, backends);

@@ -48,11 +48,11 @@ struct Backends {
 };
 
 /// Fuses, lowers and tunes. What `tuning` already holds is used where it still applies, and it is brought up to date.
-std::shared_ptr<const Plan> realize(const Model& model, Tuning& tuning, const Backends& backends,
-                                    const LoadOptions& options, Monitor& monitor);
+std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, const Backends& backends,
+                                         const LoadOptions& options, Monitor& monitor);
 
 /// What layers carry as their origin: the model's nodes, or the reasons why they were fused no further.
-enum class Origins : uint8_t { nodes, declines };
+enum class Origins : uint8_t { nodes, diagnostics };
 
 /// The model as layers, before tuning.
 Program lower_for(const Model& model, const Backend& backend, Origins origins = Origins::nodes);

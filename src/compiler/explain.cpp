@@ -18,32 +18,32 @@ void add_products(const Problem& problem, Symbols symbols, std::map<std::string,
   flops[type == DType::f32 && problem.allow_tf32 ? "tf32" : std::string(name_of(type))] += problem.flops(symbols);
 }
 
-LayerExplanation work_of(const Layer& layer, const Block& block, const Variant& variant) {
+LayerExplanation work_of(const Layer& layer, const Block& block, const ProfilePlan& profile_plan) {
   LayerExplanation work;
-  add_products(layer.problem, variant.tuning, work.flops);
+  add_products(layer.problem, profile_plan.tuning, work.flops);
   std::vector<std::string> types;
   for (const auto& [type, count] : work.flops) types.push_back(type);
   work.precision = types.empty() ? std::string(name_of(layer.problem.outputs[0].dtype)) : join(types, "+");
   work.work_is_known = !block.in_loop;
   for (const auto* operands : {&layer.problem.inputs, &layer.problem.outputs}) {
     for (const Operand& operand : *operands)
-      work.work_is_known = work.work_is_known && variant.program.known_at_start(element_count(operand.shape));
+      work.work_is_known = work.work_is_known && profile_plan.program.known_at_start(element_count(operand.shape));
   }
   return work;
 }
 
 class Explainer {
  public:
-  Explainer(const Model& model, const Variant& variant, const Backend& backend, const LoadOptions& options)
+  Explainer(const Model& model, const ProfilePlan& profile_plan, const Backend& backend, const LoadOptions& options)
       : model_(model),
-        variant_(variant),
+        profile_plan_(profile_plan),
         backend_(backend),
         options_(options),
-        apart_(lower_for(model, backend, Origins::declines)) {}
+        apart_(lower_for(model, backend, Origins::diagnostics)) {}
 
   Explanation run() {
-    for (const Port& input : variant_.program.inputs)
-      result_.input_shapes.push_back(eval(input.type.shape, variant_.tuning));
+    for (const Port& input : profile_plan_.program.inputs)
+      result_.input_shapes.push_back(eval(input.type.shape, profile_plan_.tuning));
     for (size_t b = 0; b < apart_.blocks.size(); ++b) add_block(b);
     const auto any = [](const Problem& /*chain*/) { return true; };
     for (const Chain& chain : find_chains(apart_, backend_.longest_chain(), any)) add_chain(chain);
@@ -52,10 +52,10 @@ class Explainer {
 
  private:
   void add_block(size_t b) {
-    const Block& block = variant_.program.blocks.at(b);
+    const Block& block = profile_plan_.program.blocks.at(b);
     std::vector<size_t>& homes = homes_.emplace_back();
     for (const Layer& layer : block.layers) {
-      LayerExplanation& explained = result_.layers.emplace_back(work_of(layer, block, variant_));
+      LayerExplanation& explained = result_.layers.emplace_back(work_of(layer, block, profile_plan_));
       const std::vector<Link>& links = layer.problem.links;
       for (size_t k = 0; k < std::max<size_t>(links.size(), 1); ++k) {
         if (homes.size() == apart_.blocks[b].layers.size()) fail("fusing the model again gave other layers");
@@ -82,7 +82,7 @@ class Explainer {
     const size_t last = homes[chain.first + chain.length - 1];
     if (first == last) return;
     const Problem& problem = chain.layer.problem;
-    if (!backend_.tactics(problem, variant_.tuning).empty()) {
+    if (!backend_.tactics(problem, profile_plan_.tuning).empty()) {
       const bool takes_from_chain =
           last - first + 1 < chain.length || (chain.first > 0 && homes[chain.first - 1] == first) ||
           (chain.first + chain.length < homes.size() && homes[chain.first + chain.length] == last);
@@ -116,7 +116,7 @@ class Explainer {
       Monitor monitor(options_);
       KernelMaker maker(backend_, options_.cache_dir);
       const TimingStore timings(options_);
-      Variant again{variant_.profile, variant_.tuning, lower_for(model_, backend_)};
+      ProfilePlan again{profile_plan_.profile, profile_plan_.tuning, lower_for(model_, backend_)};
       standings_ = tune(again, {backend_, maker, monitor, timings, options_.tune});
     }
     const auto found = standings_->find(problem.digest());
@@ -125,7 +125,7 @@ class Explainer {
   }
 
   const Model& model_;
-  const Variant& variant_;
+  const ProfilePlan& profile_plan_;
   const Backend& backend_;
   const LoadOptions& options_;
   /// Before chains were merged.
@@ -138,8 +138,9 @@ class Explainer {
 
 }  // namespace
 
-Explanation explain(const Model& model, const Variant& variant, const Backend& backend, const LoadOptions& options) {
-  return Explainer(model, variant, backend, options).run();
+Explanation explain(const Model& model, const ProfilePlan& profile_plan, const Backend& backend,
+                    const LoadOptions& options) {
+  return Explainer(model, profile_plan, backend, options).run();
 }
 
 }  // namespace camshaft::core

@@ -5,7 +5,8 @@
 
 namespace camshaft::core {
 
-/// `variant` is one of those that `realize` made of `model` for `backend`.
-Explanation explain(const Model& model, const Variant& variant, const Backend& backend, const LoadOptions& options);
+/// `profile_plan` is one of those that `compile_plan` made of `model` for `backend`.
+Explanation explain(const Model& model, const ProfilePlan& profile_plan, const Backend& backend,
+                    const LoadOptions& options);
 
 }  // namespace camshaft::core

@@ -23,7 +23,7 @@ std::span<const OpDef* const> all_ops() {
       &MatMul::def, &Attention::def,
       &Conv::def, &ConvTranspose::def, &Pool::def,
       &ReadDim::def, &NonZero::def, &If::def, &Loop::def, &Plugin::def,
-      &BitCast::def, &Suppress::def, &Unique::def, &Determinant::def, &Entropy::def,
+      &BitCast::def, &NonMaxSuppression::def, &Unique::def, &Determinant::def, &RandomSeed::def,
   };
   // clang-format on
   return kOps;

@@ -63,10 +63,10 @@ double determinant_of(double* matrix, int64_t n) {
 }  // namespace
 
 CAMSHAFT_DEFINE_OP(BitCast);
-CAMSHAFT_DEFINE_OP(Suppress);
+CAMSHAFT_DEFINE_OP(NonMaxSuppression);
 CAMSHAFT_DEFINE_OP(Unique);
 CAMSHAFT_DEFINE_OP(Determinant);
-CAMSHAFT_DEFINE_OP(Entropy);
+CAMSHAFT_DEFINE_OP(RandomSeed);
 
 Types BitCast::infer(TypeContext& c) const {
   c.require_inputs(1);
@@ -80,7 +80,7 @@ void BitCast::reference(const Evaluation& e) const {
   if (result.size() != 0) std::memcpy(e.out[0].data(), result.data(), result.bytes());
 }
 
-Types Suppress::infer(TypeContext& c) const {
+Types NonMaxSuppression::infer(TypeContext& c) const {
   c.require_inputs(4);
   require_type(c.input(0), DType::f32, 3, "the boxes");
   require_type(c.input(1), DType::boolean, 2, "the eligible boxes");
@@ -92,7 +92,7 @@ Types Suppress::infer(TypeContext& c) const {
   return {c.input(1)};
 }
 
-void Suppress::reference(const Evaluation& e) const {
+void NonMaxSuppression::reference(const Evaluation& e) const {
   const float* boxes = e.in[0].as<float>().data();
   const std::span<const bool> eligible = e.in[1].as<const bool>();
   const float threshold = e.in[2].as<float>()[0];
@@ -148,12 +148,12 @@ void Determinant::reference(const Evaluation& e) const {
   store(e.out[0], results);
 }
 
-Types Entropy::infer(TypeContext& c) const {
+Types RandomSeed::infer(TypeContext& c) const {
   c.require_inputs(0);
   return {{DType::u64, {}}};
 }
 
-void Entropy::reference(const Evaluation& e) const {
+void RandomSeed::reference(const Evaluation& e) const {
   thread_local std::mt19937_64 generator(std::random_device{}());
   e.out[0].as<uint64_t>()[0] = generator();
 }

@@ -19,7 +19,7 @@ struct BitCast {
 /// int64 scalar limit) gives bool kept [G,n]. A box is two low coordinates, then two high ones.
 /// In each group, in order and until `limit` are kept, an eligible box is kept unless it overlaps one that was:
 /// their intersection is positive and, divided by their union in FP32, above the threshold.
-struct Suppress {
+struct NonMaxSuppression {
   CAMSHAFT_OP("suppress");
 
   void fields(FieldVisitor& /*f*/) {}
@@ -49,7 +49,7 @@ struct Determinant {
 };
 
 /// A uint64 scalar that differs every time, to seed random numbers. It has no inputs.
-struct Entropy {
+struct RandomSeed {
   CAMSHAFT_OP("entropy");
   static constexpr bool impure = true;
 

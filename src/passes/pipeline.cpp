@@ -151,12 +151,12 @@ Graph fuse(const Graph& portable, const Options& options, const KeepsWhole& keep
   return graph;
 }
 
-Graph fuse_noting_declines(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole) {
+Graph fuse_with_diagnostics(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole) {
   Graph graph = decompose(note_composites(portable), keeps_whole);
   size_t step = kStepsBeforeFusion;
   for (const Pass& pass : kFusion) {
     ++step;
-    if (pass.run == fuse_elementwise) graph = note_declines(graph, is_enabled(step, pass, options));
+    if (pass.run == fuse_elementwise) graph = diagnose_fusion(graph, is_enabled(step, pass, options));
     run(step, pass, graph, options);
   }
   return graph;

@@ -20,22 +20,22 @@ bool same(const Ints& a, std::span<const int64_t> b) { return std::equal(a.begin
 
 }  // namespace
 
-Executor::Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena& activations,
+Executor::Executor(const Plan& plan, const ProfilePlan& profile_plan, Queue& queue, Arena& activations,
                    OutputPlacer place_output, const OverflowWatch* watch)
-    : variant_(variant),
-      program_(variant.program),
+    : profile_plan_(profile_plan),
+      program_(profile_plan.program),
       queue_(queue),
       activations_(activations),
       place_output_(std::move(place_output)),
       blocks_(program_.blocks.size()),
       ports_(program_.inputs.size() + program_.outputs.size()) {
-  if (watch != nullptr) add_checkpoints(*watch, static_cast<size_t>(&variant - plan.variants.data()));
+  if (watch != nullptr) add_checkpoints(*watch, static_cast<size_t>(&profile_plan - plan.profile_plans.data()));
   for (size_t b = 0; b < blocks_.size(); ++b) {
     const Block& block = program_.blocks[b];
     BlockState& state = blocks_[b];
     state.first_layer = layers_.size();
-    state.recordable =
-        !plan.backend->is_host() && !block.in_loop && !has_plugin(block) && plan.stays_on_device(variant.layers[b]);
+    state.recordable = !plan.backend->is_host() && !block.in_loop && !has_plugin(block) &&
+                       plan.stays_on_device(profile_plan.layers[b]);
     size_t operands = 0;
     for (const ReadyCheckpoint& checkpoint : state.checkpoints) operands += checkpoint.buffers.size();
     for (const Layer& layer : block.layers) {
@@ -50,14 +50,14 @@ Executor::Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena
   }
 }
 
-void Executor::add_checkpoints(const OverflowWatch& watch, size_t variant) {
+void Executor::add_checkpoints(const OverflowWatch& watch, size_t profile_plan) {
   std::vector<size_t> inputs(program_.inputs.size());
   for (size_t id = 0; id < program_.buffers.size(); ++id) {
     if (program_.buffers[id].kind == Buffer::Kind::input) inputs[program_.buffers[id].index] = id;
   }
-  const std::vector<Checkpoint>& checkpoints = variant_.guard.checkpoints;
+  const std::vector<Checkpoint>& checkpoints = profile_plan_.guard.checkpoints;
   for (size_t i = 0; i < checkpoints.size(); ++i) {
-    ReadyCheckpoint ready{checkpoints[i].position, &watch.kernel(variant, i), {}};
+    ReadyCheckpoint ready{checkpoints[i].position, &watch.kernel(profile_plan, i), {}};
     for (const Scan& scan : checkpoints[i].scans) ready.buffers.push_back(scan.buffer);
     ready.buffers.insert(ready.buffers.end(), inputs.begin(), inputs.end());
     blocks_[checkpoints[i].block].checkpoints.push_back(std::move(ready));
@@ -156,7 +156,7 @@ void Executor::reserve(size_t index) {
       needed_[buffer.index] = std::max({needed_[buffer.index], buffer.bytes(symbols_), size_t{1}});
     }
     if (layers[i].is_empty(symbols_)) continue;
-    const Kernel& kernel = variant_.layers[index][i].kernel_for(layers[i], symbols_);
+    const Kernel& kernel = profile_plan_.layers[index][i].kernel_for(layers[i], symbols_);
     needed_[workspace] = std::max(needed_[workspace], kernel.workspace_bytes(symbols_));
   }
   for (size_t slot = 0; slot <= workspace; ++slot) {
@@ -194,7 +194,7 @@ void Executor::prepare(size_t index) {
     add_checkpoints_at(i);
     const Layer& layer = layers[i];
     if (layer.is_empty(symbols_)) continue;
-    const Kernel& kernel = variant_.layers[index][i].kernel_for(layer, symbols_);
+    const Kernel& kernel = profile_plan_.layers[index][i].kernel_for(layer, symbols_);
     const std::span<void*> inputs(state.pointers.data() + next, layer.inputs.size());
     const std::span<void*> outputs(inputs.data() + inputs.size(), layer.outputs.size());
     for (size_t k = 0; k < inputs.size(); ++k) {
@@ -265,7 +265,7 @@ std::optional<size_t> Executor::port_of(size_t id) const {
 void* Executor::address(size_t id) const {
   if (const std::optional<size_t> port = port_of(id)) return ports_[*port];
   const Buffer& buffer = program_.buffers[id];
-  return buffer.kind == Buffer::Kind::constant ? variant_.constants[id].get() : activations_.address(buffer.index);
+  return buffer.kind == Buffer::Kind::constant ? profile_plan_.constants[id].get() : activations_.address(buffer.index);
 }
 
 }  // namespace camshaft::core

@@ -19,8 +19,8 @@ class Executor {
   using Observer = std::function<void(size_t layer, const Call&)>;
 
   /// Without `watch`, it skips the variant's checkpoints.
-  Executor(const Plan& plan, const Variant& variant, Queue& queue, Arena& activations, OutputPlacer place_output,
-           const OverflowWatch* watch = nullptr);
+  Executor(const Plan& plan, const ProfilePlan& profile_plan, Queue& queue, Arena& activations,
+           OutputPlacer place_output, const OverflowWatch* watch = nullptr);
 
   /// `symbols` holds the inputs' sizes, and gains those that depend on data.
   void run(std::span<void* const> inputs, std::span<int64_t> symbols, const Observer& observer = {});
@@ -62,7 +62,7 @@ class Executor {
     std::vector<Replay> replays;
   };
 
-  void add_checkpoints(const OverflowWatch& watch, size_t variant);
+  void add_checkpoints(const OverflowWatch& watch, size_t profile_plan);
   void run_block(size_t index, const Observer& observer);
   void reserve(size_t index);
   void prepare(size_t index);
@@ -76,7 +76,7 @@ class Executor {
   /// The position of a buffer in `ports_`, if the caller sees it.
   std::optional<size_t> port_of(size_t buffer) const;
 
-  const Variant& variant_;
+  const ProfilePlan& profile_plan_;
   const Program& program_;
   Queue& queue_;
   Arena& activations_;

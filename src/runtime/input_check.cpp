@@ -109,11 +109,13 @@ void check_ranges(const std::vector<Port>& ports, const std::vector<Profile>& pr
 
 size_t bind_symbols(const Plan& plan, std::span<const TensorView> inputs, std::span<int64_t> symbols) {
   const std::vector<Port>& ports = plan.program().inputs;
-  size_t variant = 0;
-  while (variant < plan.variants.size() && find_misfit(ports, plan.variants[variant].profile, inputs)) ++variant;
-  if (variant == plan.variants.size()) {
+  size_t profile_plan = 0;
+  while (profile_plan < plan.profile_plans.size() &&
+         find_misfit(ports, plan.profile_plans[profile_plan].profile, inputs))
+    ++profile_plan;
+  if (profile_plan == plan.profile_plans.size()) {
     std::vector<Profile> profiles;
-    for (const Variant& each : plan.variants) profiles.push_back(each.profile);
+    for (const ProfilePlan& each : plan.profile_plans) profiles.push_back(each.profile);
     check_ranges(ports, profiles, inputs);
   }
 
@@ -137,7 +139,7 @@ size_t bind_symbols(const Plan& plan, std::span<const TensorView> inputs, std::s
     }
   }
   std::replace(symbols.begin(), symbols.end(), kUnset, int64_t{0});
-  return variant;
+  return profile_plan;
 }
 
 }  // namespace camshaft::core

@@ -48,7 +48,7 @@ double largest_finite(const Tensor& tensor) {
   return most;
 }
 
-[[noreturn]] void report(const Variant& variant, size_t culprit, const std::vector<Tensor>& inputs) {
+[[noreturn]] void report(const ProfilePlan& variant, size_t culprit, const std::vector<Tensor>& inputs) {
   const Program& program = variant.program;
   const Layer& layer = program.layer(culprit);
   const DType narrow = variant.guard.risks[culprit].overflows.value_or(DType::f16);
@@ -97,7 +97,7 @@ std::optional<std::vector<Tensor>> OverflowJudge::run_in_fp32(const std::vector<
 bool OverflowJudge::judge(const Suspicion& suspicion) {
   if (!suspicion.inputs) report_without_evidence();
   const std::vector<Tensor>& inputs = *suspicion.inputs;
-  const Variant& variant = plan_->variants[suspicion.variant];
+  const ProfilePlan& variant = plan_->profile_plans[suspicion.variant];
   // What the caller's own infinities and NaN trip is no overflow.
   const std::optional<std::vector<Tensor>> finite = made_finite(inputs);
   const OverflowTrace trace = trace_overflow(plan_, suspicion.variant, finite.value_or(inputs));

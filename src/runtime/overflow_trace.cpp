@@ -16,8 +16,8 @@ class Tracer {
  public:
   Tracer(const Plan& plan, size_t variant)
       : backend_(*plan.backend),
-        program_(plan.variants[variant].program),
-        guard_(plan.variants[variant].guard),
+        program_(plan.profile_plans[variant].program),
+        guard_(plan.profile_plans[variant].guard),
         culprits_(program_.buffers.size()) {}
 
   void run_layer(size_t index, const Call& call) {

@@ -19,7 +19,7 @@ class OverflowWatch::CheckpointKernel final : public Kernel {
       : watch_(watch),
         variant_(variant),
         checkpoint_(checkpoint),
-        scans_(watch.plan_.variants[variant].guard.checkpoints[checkpoint].scans) {}
+        scans_(watch.plan_.profile_plans[variant].guard.checkpoints[checkpoint].scans) {}
 
   void launch(const Launch& launch) const override {
     if (watch_.probe_) return watch_.probe_(checkpoint_, launch);
@@ -42,12 +42,12 @@ OverflowWatch::OverflowWatch(const Plan& plan, Queue& queue)
     : plan_(plan),
       queue_(queue),
       device_(dynamic_cast<StreamQueue*>(&queue)),
-      kernels_(plan.variants.size()),
+      kernels_(plan.profile_plans.size()),
       evidence_(*plan.backend, queue) {
   evidence_.defer_frees(true);
   bool is_guarded = false;
   for (size_t variant = 0; variant < kernels_.size(); ++variant) {
-    for (size_t i = 0; i < plan.variants[variant].guard.checkpoints.size(); ++i) {
+    for (size_t i = 0; i < plan.profile_plans[variant].guard.checkpoints.size(); ++i) {
       kernels_[variant].push_back(std::make_unique<CheckpointKernel>(*this, variant, i));
       is_guarded = true;
     }

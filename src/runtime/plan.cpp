@@ -8,7 +8,7 @@
 
 namespace camshaft::core {
 
-double StandIn::measure(const Layer& layer, Symbols symbols) const {
+double BucketTactic::measure(const Layer& layer, Symbols symbols) const {
   double results = 1;
   for (const Dim& size : layer.problem.outputs[0].shape) results *= static_cast<double>(size.eval(symbols));
   return step < kFirstDeepStep ? results : layer.problem.flops(symbols) / std::max(results * results, 1.);
@@ -16,14 +16,14 @@ double StandIn::measure(const Layer& layer, Symbols symbols) const {
 
 const Kernel& ReadyLayer::kernel_for(const Layer& layer, Symbols symbols) const {
   const Kernel* chosen = kernel.get();
-  for (const StandIn& other : stand_ins) {
+  for (const BucketTactic& other : bucket_tactics) {
     const double size = other.measure(layer, symbols);
     if (other.step < 0 ? size < other.threshold : size > other.threshold) chosen = other.kernel.get();
   }
   return *chosen;
 }
 
-size_t Variant::activation_bytes() const {
+size_t ProfilePlan::activation_bytes() const {
   std::vector<size_t> slots(program.slot_count + 1);  // The last is the workspace.
   for (size_t b = 0; b < layers.size(); ++b) {
     for (size_t i = 0; i < layers[b].size(); ++i) {
@@ -49,7 +49,7 @@ bool Plan::stays_on_device(const std::vector<ReadyLayer>& block) const {
 
 bool Plan::capturable() const {
   const std::vector<Block>& blocks = program().blocks;
-  const auto& layers = variants.front().layers;
+  const auto& layers = profile_plans.front().layers;
   return std::none_of(blocks.begin(), blocks.end(), [](const Block& block) { return block.read.has_value(); }) &&
          std::all_of(layers.begin(), layers.end(), [&](const auto& block) { return stays_on_device(block); });
 }

@@ -12,7 +12,7 @@
 namespace camshaft::core {
 
 /// A tactic that takes over where a layer is much smaller or larger than at the tuning shape.
-struct StandIn {
+struct BucketTactic {
   /// From this step on, the layer has longer sums rather than more results.
   static constexpr int kFirstDeepStep = 11;
 
@@ -35,13 +35,13 @@ struct ReadyLayer {
   bool fallback = false;
   std::shared_ptr<const Kernel> kernel = {};
   /// On each side, the nearest first.
-  std::vector<StandIn> stand_ins = {};
+  std::vector<BucketTactic> bucket_tactics = {};
 
   const Kernel& kernel_for(const Layer& layer, Symbols symbols) const;
 };
 
 /// The program as tuned for one profile.
-struct Variant {
+struct ProfilePlan {
   Profile profile;
   /// The symbol values that it was tuned at.
   Ints tuning;
@@ -59,11 +59,11 @@ struct Variant {
 struct Plan {
   std::shared_ptr<const Backend> backend;
   /// At least one. They have the same inputs and outputs.
-  std::vector<Variant> variants;
+  std::vector<ProfilePlan> profile_plans;
   /// For a guarded plan: builds the model for the CPU as `passes::widen` leaves it, to judge an overflow by.
   std::function<std::shared_ptr<const Plan>()> in_fp32 = {};
 
-  const Program& program() const { return variants.front().program; }
+  const Program& program() const { return profile_plans.front().program; }
   /// Whether a block runs with no help from the host.
   bool stays_on_device(const std::vector<ReadyLayer>& block) const;
   bool capturable() const;

@@ -107,7 +107,7 @@ std::unique_ptr<Kernel> make_plugin_kernel(const Problem& problem, const Backend
 std::vector<std::shared_ptr<void>> attach_plugins(const Plan& plan, const Queue& queue) {
   std::vector<std::shared_ptr<void>> attachments;
   std::set<const Kernel*> seen;
-  for (const auto& variant : plan.variants) {
+  for (const auto& variant : plan.profile_plans) {
     for (const auto& block : variant.layers) {
       for (const ReadyLayer& layer : block) {
         const auto* kernel = dynamic_cast<const CallersKernel*>(layer.kernel.get());

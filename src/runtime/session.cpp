@@ -62,9 +62,9 @@ Session::Session(std::shared_ptr<const Plan> plan)
       symbols_(start_symbols_),
       inputs_(plan_->program().inputs.size()),
       placed_(plan_->program().outputs.size()) {
-  for (const Variant& variant : plan_->variants) {
+  for (const ProfilePlan& profile_plan : plan_->profile_plans) {
     const auto place = [this](size_t output, size_t bytes) { return place_output(output, bytes); };
-    executors_.push_back(std::make_unique<Executor>(*plan_, variant, *queue_, activations_, place, &watch_));
+    executors_.push_back(std::make_unique<Executor>(*plan_, profile_plan, *queue_, activations_, place, &watch_));
   }
   for (const Port& port : plan_->program().outputs) results_.push_back({port.type.dtype, Ints(port.type.rank())});
   plugin_attachments_ = attach_plugins(*plan_, *queue_);
@@ -73,7 +73,7 @@ Session::Session(std::shared_ptr<const Plan> plan)
 Session::~Session() = default;
 
 void Session::bind_shapes(const Bindings& bindings) {
-  variant_ = bind_symbols(*plan_, bindings.inputs, start_symbols_);
+  profile_plan_ = bind_symbols(*plan_, bindings.inputs, start_symbols_);
   check_guards(plan_->program().blocks.front().guards, start_symbols_);
 }
 
@@ -148,7 +148,7 @@ void Session::forget_recordings() {
 
 void Session::raise_errors() {
   const std::optional<Suspicion> suspicion = watch_.take();
-  executors_[running_variant_]->raise_fault();
+  executors_[running_profile_plan_]->raise_fault();
   if (suspicion && judge_.judge(*suspicion)) forget_recordings();
 }
 
@@ -172,7 +172,7 @@ void Session::start(const Bindings& bindings, bool only_enqueues) {
   staging_.defer_frees(only_enqueues);
   bind_shapes(bindings);
   if (watch_.make_room(start_symbols_)) forget_recordings();
-  running_variant_ = variant_;
+  running_profile_plan_ = profile_plan_;
   bindings_ = &bindings;
   for (size_t i = 0; i < inputs_.size(); ++i) inputs_[i] = stage_input(i, bindings.inputs[i]);
   has_results_ = false;
@@ -181,7 +181,7 @@ void Session::start(const Bindings& bindings, bool only_enqueues) {
 void Session::execute(const Executor::Observer& observer) {
   symbols_ = start_symbols_;
   try {
-    executors_[variant_]->run(inputs_, symbols_, observer);
+    executors_[profile_plan_]->run(inputs_, symbols_, observer);
   } catch (...) {
     if (queue_->capturing()) throw;
     queue_->synchronize();  // The caller may now free what earlier layers are reading.
@@ -285,7 +285,7 @@ std::vector<double> Session::time_layers(const Bindings& bindings, int runs) {
   const QueueScope scope(*queue_);
   start(bindings);
   std::vector<double> times;
-  for (const auto& block : plan_->variants[variant_].layers) times.resize(times.size() + block.size());
+  for (const auto& block : plan_->profile_plans[profile_plan_].layers) times.resize(times.size() + block.size());
   constexpr int kMostSamples = 7;  // Each is itself taken over several launches.
   std::vector<double> samples(std::clamp(runs, 1, kMostSamples));
   execute([&](size_t layer, const Call& call) {

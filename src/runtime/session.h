@@ -70,7 +70,7 @@ class Session {
   void lend_memory(std::span<std::byte> memory) { activations_.borrow(memory); }
 
   const Plan& plan() const { return *plan_; }
-  size_t profile() const { return variant_; }
+  size_t profile() const { return profile_plan_; }
   size_t memory_bytes() const { return activations_.bytes(); }
 
  private:
@@ -95,7 +95,7 @@ class Session {
   OverflowWatch watch_;
   OverflowJudge judge_;
   std::vector<std::unique_ptr<Executor>> executors_;  // By variant.
-  size_t variant_ = 0, running_variant_ = 0;
+  size_t profile_plan_ = 0, running_profile_plan_ = 0;
   Ints start_symbols_, symbols_;
   const Bindings* bindings_ = nullptr;
   std::vector<void*> inputs_, placed_;

@@ -12,7 +12,7 @@ void read(std::string_view bytes) {
   Graph graph = onnx::import_model(Blob::borrow(bytes), {.tick = tick});
   const BuildOptions options = plain_options();
   Monitor monitor(options);
-  realize_and_run(Optimizer(options, reference_backends(), monitor).optimize(std::move(graph), {}), {});
+  compile_and_run(Optimizer(options, reference_backends(), monitor).optimize(std::move(graph), {}), {});
 }
 
 }  // namespace camshaft::core::fuzz

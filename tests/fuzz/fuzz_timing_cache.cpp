@@ -23,7 +23,7 @@ void build_with(const std::shared_ptr<TimingCache>& cache) {
   options.tune = true;
   options.timing_cache = cache;
   options.selector = std::make_shared<AnyTactic>();
-  realize_and_run({b.finish()}, {}, options);
+  compile_and_run({b.finish()}, {}, options);
 }
 
 std::string sealed(std::string_view body) {

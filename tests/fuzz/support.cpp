@@ -48,9 +48,9 @@ BuildOptions plain_options() {
 
 Backends reference_backends() { return {reference::make_backend(), reference::make_backend()}; }
 
-void realize_and_run(const Model& model, Tuning tuning, const LoadOptions& options) {
+void compile_and_run(const Model& model, Tuning tuning, const LoadOptions& options) {
   Monitor monitor(options);
-  const std::shared_ptr<const Plan> plan = realize(model, tuning, reference_backends(), options, monitor);
+  const std::shared_ptr<const Plan> plan = compile_plan(model, tuning, reference_backends(), options, monitor);
   if (is_quick(model.graph)) run(plan);
 }
 

@@ -17,6 +17,6 @@ BuildOptions plain_options();
 Backends reference_backends();
 
 /// Goes on from a reader's result as a build or load does, and runs the plan if that is sure to be quick.
-void realize_and_run(const Model& model, Tuning tuning, const LoadOptions& options = plain_options());
+void compile_and_run(const Model& model, Tuning tuning, const LoadOptions& options = plain_options());
 
 }  // namespace camshaft::core::fuzz

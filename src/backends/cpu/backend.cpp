@@ -19,8 +19,8 @@ namespace camshaft::core::cpu {
 
 namespace {
 
-#define CAMSHAFT_ADDRESS(name) &name##_implementation,
-constexpr const Implementation* kImplementations[] = {CAMSHAFT_CPU_IMPLEMENTATIONS(CAMSHAFT_ADDRESS)};
+#define CAMSHAFT_ADDRESS(name) &name##_family,
+constexpr const Family* kFamilies[] = {CAMSHAFT_CPU_FAMILIES(CAMSHAFT_ADDRESS)};
 
 /// Timings made by other code do not carry over. Raise this when kernels change speed.
 constexpr int kKernelRevision = 2;
@@ -84,18 +84,18 @@ class CpuBackend : public HostBackend {
   std::vector<Tactic> tactics(const Problem& problem, Symbols symbols) const override {
     std::vector<Tactic> result;
     if (!interprets(problem)) return result;
-    for (const Implementation* implementation : kImplementations) {
-      for (const Offer& offer : implementation->offers(machine_, problem, symbols)) {
+    for (const Family* family : kFamilies) {
+      for (const Offer& offer : family->offers(machine_, problem, symbols)) {
         const double cost = offer.work / machine_.threads;
-        result.push_back({std::string(implementation->name), offer.variant, cost, offer.trusted, offer.knobs});
+        result.push_back({std::string(family->name), offer.variant, cost, offer.trusted, offer.knobs});
       }
     }
     double least = INFINITY;
     for (const Tactic& tactic : result) least = std::min(least, tactic.cost);
     if (result.empty() || !libraries_compete(least)) return result;
     // Just above our best, so that it is timed but never chosen untimed.
-    for (const Offer& offer : onednn_implementation.offers(machine_, problem, symbols)) {
-      result.push_back({std::string(onednn_implementation.name), offer.variant, least * 1.001 + 1e-6});
+    for (const Offer& offer : onednn_family.offers(machine_, problem, symbols)) {
+      result.push_back({std::string(onednn_family.name), offer.variant, least * 1.001 + 1e-6});
     }
     return result;
   }
@@ -105,11 +105,11 @@ class CpuBackend : public HostBackend {
 
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
     reserve_threads(machine_.threads);
-    if (request.tactic.implementation == onednn_implementation.name) {
-      return onednn_implementation.kernel(machine_, request);
+    if (request.tactic.implementation == onednn_family.name) {
+      return onednn_family.kernel(machine_, request);
     }
-    for (const Implementation* implementation : kImplementations) {
-      if (implementation->name == request.tactic.implementation) return implementation->kernel(machine_, request);
+    for (const Family* family : kFamilies) {
+      if (family->name == request.tactic.implementation) return family->kernel(machine_, request);
     }
     fail("the CPU back end has no tactic {}", request.tactic.name());
   }

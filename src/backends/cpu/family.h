@@ -21,7 +21,7 @@ struct Machine {
   static double memory_bytes() { return 12e3; }
 };
 
-/// A tactic as an implementation offers it. The back end fills in the rest.
+/// A tactic as a family offers it. The back end fills in the rest.
 struct Offer {
   std::string variant;
   double work = 0;  ///< Microseconds on one thread.
@@ -30,7 +30,7 @@ struct Offer {
 };
 using Offers = std::vector<Offer>;
 
-struct Implementation {
+struct Family {
   std::string_view name;
   /// Nothing for a problem that is not its kind.
   Offers (*offers)(const Machine& machine, const Problem& problem, Symbols symbols);
@@ -38,14 +38,14 @@ struct Implementation {
 };
 
 // clang-format off
-#define CAMSHAFT_CPU_IMPLEMENTATIONS(X) \
+#define CAMSHAFT_CPU_FAMILIES(X) \
   X(pointwise) X(sequence) X(gemm) X(int8) X(bf16) X(winograd) X(depthwise) X(conv_transpose) X(pooling) \
   X(normalise) X(reduce) X(attention) X(gather) X(scatter) X(non_zero) X(ordering) X(bit_cast) X(suppress) \
   X(entropy) X(chain)
 // clang-format on
 
-#define CAMSHAFT_DECLARE(name) extern const Implementation name##_implementation;
-CAMSHAFT_CPU_IMPLEMENTATIONS(CAMSHAFT_DECLARE)
+#define CAMSHAFT_DECLARE(name) extern const Family name##_family;
+CAMSHAFT_CPU_FAMILIES(CAMSHAFT_DECLARE)
 
 template <class K>
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const KernelRequest& request) {
@@ -57,7 +57,7 @@ inline Offers streaming_offer(const Problem& problem, Symbols symbols) {
   return {{"plain", problem.bytes(symbols) / Machine::cache_bytes(), true}};
 }
 
-/// `Implementation::offers` for such ops.
+/// `Family::offers` for such ops.
 template <class... Ops>
 Offers offer_for(const Machine& /*machine*/, const Problem& problem, Symbols symbols) {
   return (problem.op.is<Ops>() || ...) ? streaming_offer(problem, symbols) : Offers{};

@@ -25,7 +25,7 @@ bool draws_entropy(const Node& node) {
   for (const Subgraph& body : subgraphs_of(node.op)) {
     if (std::any_of(body->nodes().begin(), body->nodes().end(), draws_entropy)) return true;
   }
-  return node.op.is<ops::Entropy>();
+  return node.op.is<ops::RandomSeed>();
 }
 
 }  // namespace

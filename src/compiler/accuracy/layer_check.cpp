@@ -35,14 +35,14 @@ size_t variant_for(const Plan& plan, const std::vector<Tensor>& inputs, Ints& sy
 
 void watch(const Plan& plan, const std::vector<Tensor>& inputs, const Watcher& watcher) {
   Ints symbols;
-  const Variant& variant = plan.variants[variant_for(plan, inputs, symbols)];
-  Rig rig(plan, variant, inputs);
+  const ProfilePlan& profile_plan = plan.profile_plans[variant_for(plan, inputs, symbols)];
+  ProgramRunner runner(plan, profile_plan, inputs);
   std::vector<const Layer*> layers;
-  for (const Block& block : variant.program.blocks) {
+  for (const Block& block : profile_plan.program.blocks) {
     for (const Layer& layer : block.layers) layers.push_back(&layer);
   }
-  Executor executor = rig.executor();
-  executor.run(rig.inputs(), symbols, [&](size_t position, const Call& call) {
+  Executor executor = runner.executor();
+  executor.run(runner.inputs(), symbols, [&](size_t position, const Call& call) {
     call.kernel->launch(call.launch);
     const Layer& layer = *layers[position];
     for (size_t i = 0; i < layer.outputs.size(); ++i) {
@@ -50,7 +50,7 @@ void watch(const Plan& plan, const std::vector<Tensor>& inputs, const Watcher& w
       char* first = static_cast<char*>(call.launch.outputs[i]) + output.offset.eval(symbols) * size_of(output.dtype);
       watcher(
           position, layer, i,
-          download(*plan.backend, rig.queue(),
+          download(*plan.backend, runner.queue(),
                    {output.dtype, eval(output.shape, symbols), first, Memory::device, eval(output.strides, symbols)}));
     }
   });
@@ -185,22 +185,23 @@ CheckReport check_layers(const Model& model, const std::shared_ptr<const Plan>& 
                          const std::optional<Graph>& written, const Backends& backends, const Sample& sample) {
   const std::vector<Tensor> inputs = inputs_for(*plan, sample);
   Ints symbols;
-  const Variant& variant = plan->variants[variant_for(*plan, inputs, symbols)];
+  const ProfilePlan& profile_plan = plan->profile_plans[variant_for(*plan, inputs, symbols)];
   const std::optional<Graph> bounded = written ? std::optional(apply_profiles(*written, model.profiles)) : std::nullopt;
 
   // These are the device's layers and buffers before chains were merged.
-  const auto own_layers = reference_plan(lower_for(model, *backends.device), variant.profile, backends);
+  const auto own_layers = reference_plan(lower_for(model, *backends.device), profile_plan.profile, backends);
   const auto unquantized = bounded && passes::is_eight_bit(model.precision)
-                               ? unquantized_plan(*bounded, model, variant.profile, backends)
+                               ? unquantized_plan(*bounded, model, profile_plan.profile, backends)
                                : nullptr;
-  LayerRun run = run_layers(*plan, variant.program, inputs, expectations(*own_layers, unquantized.get(), inputs));
+  LayerRun run = run_layers(*plan, profile_plan.program, inputs, expectations(*own_layers, unquantized.get(), inputs));
 
   CheckReport report;
   const auto actual = outputs_of(plan, sample);
-  const auto right = outputs_of(bounded ? plan_as_written(*bounded, variant.profile, backends) : own_layers, sample);
+  const auto right =
+      outputs_of(bounded ? plan_as_written(*bounded, profile_plan.profile, backends) : own_layers, sample);
   const std::vector<bool> is_random = random_outputs(model.graph);
   for (size_t i = 0; i < is_random.size(); ++i) {
-    const std::string& name = variant.program.outputs[i].name;
+    const std::string& name = profile_plan.program.outputs[i].name;
     if (is_random[i]) {
       report.not_compared.push_back(fmt::format("Output \"{}\" depends on unseeded random numbers.", name));
       continue;
@@ -209,7 +210,7 @@ CheckReport check_layers(const Model& model, const std::shared_ptr<const Plan>& 
   }
   std::map<size_t, double> output_errors;  // By layer, since one may finish several outputs.
   for (const auto& [output, position] : run.last_writers) {
-    const auto found = report.outputs.find(variant.program.outputs[output].name);
+    const auto found = report.outputs.find(profile_plan.program.outputs[output].name);
     if (found != report.outputs.end()) output_errors[position] = std::max(output_errors[position], found->second);
   }
   for (const auto& [position, error] : output_errors) run.checks[position].error = error;

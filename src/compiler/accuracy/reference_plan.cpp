@@ -48,22 +48,22 @@ void widen(Program& program) {
 
 std::shared_ptr<const Plan> reference_plan(Program program, const Profile& profile, const Backends& backends) {
   if (!relies_on_bits(program)) widen(program);
-  Variant variant{profile, tuning_symbols(program, profile), std::move(program)};
-  plan_memory(variant.program, variant.tuning);
+  ProfilePlan profile_plan{profile, tuning_symbols(program, profile), std::move(program)};
+  plan_memory(profile_plan.program, profile_plan.tuning);
   const Backend& backend = *backends.reference;
   const KernelMaker maker(backend, "");
-  for (const Block& block : variant.program.blocks) {
-    std::vector<ReadyLayer>& ready = variant.layers.emplace_back();
+  for (const Block& block : profile_plan.program.blocks) {
+    std::vector<ReadyLayer>& ready = profile_plan.layers.emplace_back();
     for (const Layer& layer : block.layers) {
-      const Tactic tactic = backend.tactics(layer.problem, variant.tuning).at(0);
+      const Tactic tactic = backend.tactics(layer.problem, profile_plan.tuning).at(0);
       const bool is_plugin = layer.problem.op.is<ops::Plugin>();
       ready.push_back({.tactic = tactic,
                        .kernel = is_plugin ? make_plugin_kernel(layer.problem, backend)
-                                           : maker.make(layer, tactic, variant.program, variant.tuning)});
+                                           : maker.make(layer, tactic, profile_plan.program, profile_plan.tuning)});
     }
   }
-  for (const Buffer& buffer : variant.program.buffers) variant.constants.push_back(buffer.constant.storage());
-  return std::make_shared<const Plan>(Plan{backends.reference, {std::move(variant)}});
+  for (const Buffer& buffer : profile_plan.program.buffers) profile_plan.constants.push_back(buffer.constant.storage());
+  return std::make_shared<const Plan>(Plan{backends.reference, {std::move(profile_plan)}});
 }
 
 }  // namespace camshaft::core

@@ -14,7 +14,7 @@ std::shared_ptr<const Plan> untimed_plan(const Model& model, const Backends& bac
   const LoadOptions options{.tune = false, .cache_dir = given.cache_dir, .log = [](Severity, std::string_view) {}};
   Monitor monitor(options);
   Tuning tuning;
-  return realize(model, tuning, backends, options, monitor);
+  return compile_plan(model, tuning, backends, options, monitor);
 }
 
 Tensor repeated(const Tensor& tensor, int64_t least_batch) {

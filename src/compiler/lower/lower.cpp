@@ -52,8 +52,8 @@ class Scope {
 
   /// Where to write a value: as wished, unless that needs a size that is not known yet.
   Place destination(Value value) {
-    const std::optional<Place>& wish = placement_.wishes[value.index()];
-    return wish && e_.is_defined(*wish) ? *wish : e_.temporary(graph_.type(value));
+    const std::optional<Place>& hint = placement_.hints[value.index()];
+    return hint && e_.is_defined(*hint) ? *hint : e_.temporary(graph_.type(value));
   }
 
   std::optional<Dim> formula(Value scalar) const {
@@ -140,10 +140,10 @@ class Scope {
 
   void lower_assign(const ops::Assign& assign, const Node& node) {
     const Place old = place(node.inputs[0]);
-    const std::optional<Place>& wish = placement_.wishes[node.outputs[0].index()];
+    const std::optional<Place>& hint = placement_.hints[node.outputs[0].index()];
     const bool is_dead = old.buffer >= first_own_buffer_ && e_.buffer(old).kind == Buffer::Kind::temporary &&
                          last_read_[old.buffer] == static_cast<size_t>(&node - graph_.nodes().data());
-    const Place target = wish == old || (!wish && is_dead && old.view.is_dense()) ? old : destination(node.outputs[0]);
+    const Place target = hint == old || (!hint && is_dead && old.view.is_dense()) ? old : destination(node.outputs[0]);
     Place source = place(node.inputs[1]);
     if (source.buffer == target.buffer) {  // The two may overlap, and the source is read as it was.
       source = e_.temporary(graph_.type(node.inputs[1]));

@@ -23,14 +23,14 @@ class Planner {
  public:
   Planner(const Graph& graph, Emitter& emitter)
       : graph_(graph), uses_(graph), emitter_(emitter), placement_{std::vector<size_t>(graph.value_count()), {}} {
-    placement_.wishes.resize(graph.value_count());
+    placement_.hints.resize(graph.value_count());
   }
 
   Placement plan(const std::vector<Place>& outputs) {
     for (size_t i = 0; i < graph_.outputs().size(); ++i) {
       const Value value = graph_.outputs()[i].value;
       placement_.last_read[value.index()] = graph_.nodes().size();
-      if (!outputs.empty()) wish(value, outputs[i]);
+      if (!outputs.empty()) hint(value, outputs[i]);
     }
     for (size_t position = graph_.nodes().size(); position-- > 0;) {
       const Node& node = graph_.nodes()[position];
@@ -38,38 +38,38 @@ class Planner {
       for (const Value input : node.inputs) {
         placement_.last_read[input.index()] = std::max({placement_.last_read[input.index()], position, until});
       }
-      pass_wishes_back(node);
+      pass_hints_back(node);
     }
     return std::move(placement_);
   }
 
  private:
   /// The first wish for a value holds, so no two values are sent to one place.
-  void wish(Value value, const Place& place) {
+  void hint(Value value, const Place& place) {
     const Node* producer = graph_.producer(value);
-    if (placement_.wishes[value.index()] || producer == nullptr) return;
+    if (placement_.hints[value.index()] || producer == nullptr) return;
     // Elementwise layers and views take any strides at little cost, so long as nobody else must read the result.
     const bool adapts = producer->op.is<ops::Map>() || producer->op.is<ops::Concat>() || ops::is_view(producer->op);
     if (has_aligned_rows(place.view, graph_.type(value).dtype) || (adapts && uses_.sole_reader(value) != nullptr)) {
-      placement_.wishes[value.index()] = place;
+      placement_.hints[value.index()] = place;
     }
   }
 
   const Place& settle(Value value) {
-    std::optional<Place>& place = placement_.wishes[value.index()];
+    std::optional<Place>& place = placement_.hints[value.index()];
     return place ? *place : place.emplace(emitter_.temporary(graph_.type(value)));
   }
 
   /// Where a concatenation's parts will already lie side by side, because a later one has them all in the same order.
   std::optional<Place> shared_place(const Node& concat, int64_t axis) const {
-    const std::optional<Place>& first = placement_.wishes[concat.inputs[0].index()];
+    const std::optional<Place>& first = placement_.hints[concat.inputs[0].index()];
     if (!first) return std::nullopt;
     Place whole = *first;
     whole.view.shape = graph_.type(concat.outputs[0]).shape;
     if (whole.view.strides[axis] == 0) return std::nullopt;
     Dim start = 0;
     for (const Value part : concat.inputs) {
-      const std::optional<Place>& place = placement_.wishes[part.index()];
+      const std::optional<Place>& place = placement_.hints[part.index()];
       const Dim& size = graph_.type(part).shape[axis];
       if (!place || place->buffer != whole.buffer || place->view != concat_part(whole, axis, start, size).view)
         return std::nullopt;
@@ -82,33 +82,33 @@ class Planner {
     return whole;
   }
 
-  void pass_wishes_back(const Node& node) {
+  void pass_hints_back(const Node& node) {
     if (node.inputs.empty() || node.outputs.size() != 1) return;
     const Value input = node.inputs[0];
     const Value result = node.outputs[0];
     // A reshape after a transpose is often no stride view, unless the data was written transposed.
     if (node.op.is<ops::Reshape>() && graph_.made_by<ops::Transpose>(input) != nullptr) settle(result);
     if (const auto* concat = node.op.as<ops::Concat>()) {
-      if (const std::optional<Place> shared = shared_place(node, concat->axis)) wish(result, *shared);
+      if (const std::optional<Place> shared = shared_place(node, concat->axis)) hint(result, *shared);
       const Place whole = settle(result);
       Dim start = 0;
       for (const Value part : node.inputs) {
         const Dim& size = graph_.type(part).shape[concat->axis];
         const Place place = concat_part(whole, concat->axis, start, size);
-        if (place.view.shape == graph_.type(part).shape) wish(part, place);
+        if (place.view.shape == graph_.type(part).shape) hint(part, place);
         start = start + size;
       }
     }
-    const std::optional<Place> place = placement_.wishes[result.index()];
+    const std::optional<Place> place = placement_.hints[result.index()];
     if (!place) return;
     if (const auto* transpose = node.op.as<ops::Transpose>()) {
       const View view = place->view.transposed(ops::inverse_order(transpose->order));
-      if (view.is_dense() || uses_.sole_reader(input) != nullptr) wish(input, {place->buffer, view});
+      if (view.is_dense() || uses_.sole_reader(input) != nullptr) hint(input, {place->buffer, view});
     } else if (node.op.is<ops::Reshape>()) {
       if (const std::optional<View> view = place->view.reshaped(graph_.type(input).shape))
-        wish(input, {place->buffer, *view});
+        hint(input, {place->buffer, *view});
     } else if (node.op.is<ops::Assign>() && dies_at(input, node)) {
-      wish(input, *place);
+      hint(input, *place);
     }
   }
 

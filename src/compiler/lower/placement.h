@@ -12,7 +12,7 @@ struct Placement {
   /// The position of the last node that reads it, or a view of it. For an output that is past the end.
   std::vector<size_t> last_read;
   /// Where writing it would save a later copy: in a graph output, in a concatenation, or transposed.
-  std::vector<std::optional<Place>> wishes;
+  std::vector<std::optional<Place>> hints;
 };
 
 /// `outputs` says where the graph's outputs must end up, and is empty for the body of an If or Loop.

@@ -25,8 +25,8 @@ bool rounds_sums(const ReadyLayer& ready) {
   const auto is_library = [](const Tactic& tactic) {
     return tactic.implementation == "cublaslt" || tactic.implementation == "cudnn";
   };
-  return is_library(ready.tactic) || std::any_of(ready.stand_ins.begin(), ready.stand_ins.end(),
-                                                 [&](const StandIn& other) { return is_library(other.tactic); });
+  return is_library(ready.tactic) || std::any_of(ready.bucket_tactics.begin(), ready.bucket_tactics.end(),
+                                                 [&](const BucketTactic& other) { return is_library(other.tactic); });
 }
 
 Suspects suspects_of(Taint states) {
@@ -67,12 +67,12 @@ struct Passage {
 
 class GuardPlanner {
  public:
-  explicit GuardPlanner(const Variant& variant)
-      : program_(variant.program), tensors_(program_.buffers.size()), carried_(program_.buffers.size()) {
+  explicit GuardPlanner(const ProfilePlan& profile_plan)
+      : program_(profile_plan.program), tensors_(program_.buffers.size()), carried_(program_.buffers.size()) {
     for (size_t b = 0; b < program_.blocks.size(); ++b) {
       for (size_t i = 0; i < program_.blocks[b].layers.size(); ++i) {
         layers_.push_back(
-            {&program_.blocks[b].layers[i], rounds_sums(variant.layers[b][i]), program_.blocks[b].in_loop});
+            {&program_.blocks[b].layers[i], rounds_sums(profile_plan.layers[b][i]), program_.blocks[b].in_loop});
       }
     }
   }
@@ -299,6 +299,6 @@ class GuardPlanner {
 
 }  // namespace
 
-OverflowGuard plan_guard(const Variant& variant) { return GuardPlanner(variant).run(); }
+OverflowGuard plan_guard(const ProfilePlan& profile_plan) { return GuardPlanner(profile_plan).run(); }
 
 }  // namespace camshaft::core

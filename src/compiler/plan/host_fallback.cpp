@@ -16,9 +16,9 @@ int64_t reach(const Operand& operand, Symbols symbols) {
   return (last + 1) * static_cast<int64_t>(size_of(operand.dtype));
 }
 
-class Detour final : public Kernel {
+class HostFallback final : public Kernel {
  public:
-  Detour(std::unique_ptr<Kernel> kernel, const Problem& problem)
+  HostFallback(std::unique_ptr<Kernel> kernel, const Problem& problem)
       : kernel_(std::move(kernel)), operands_(problem.inputs) {
     operands_.insert(operands_.end(), problem.outputs.begin(), problem.outputs.end());
   }
@@ -49,8 +49,8 @@ class Detour final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> detour_through_host(std::unique_ptr<Kernel> kernel, const Problem& problem) {
-  return std::make_unique<Detour>(std::move(kernel), problem);
+std::unique_ptr<Kernel> host_fallback(std::unique_ptr<Kernel> kernel, const Problem& problem) {
+  return std::make_unique<HostFallback>(std::move(kernel), problem);
 }
 
 }  // namespace camshaft::core

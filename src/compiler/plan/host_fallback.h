@@ -7,6 +7,6 @@
 namespace camshaft::core {
 
 /// Makes a host kernel usable on device buffers: it fetches the operands, waits, runs, and sends the results back.
-std::unique_ptr<Kernel> detour_through_host(std::unique_ptr<Kernel> kernel, const Problem& problem);
+std::unique_ptr<Kernel> host_fallback(std::unique_ptr<Kernel> kernel, const Problem& problem);
 
 }  // namespace camshaft::core

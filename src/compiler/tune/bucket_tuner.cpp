@@ -14,19 +14,19 @@ struct Group {
   const Layer* layer;
   std::vector<std::pair<const Layer*, ReadyLayer*>> users = {};
   /// By step: the contest to hold there, with its challenger as the one entrant so far.
-  std::map<int, Contest> contests = {};
+  std::map<int, TuningTask> tasks = {};
 };
 
 class Scout {
  public:
-  Scout(Variant& variant, const Standings& standings, const TunerSetup& setup)
-      : program_(variant.program), ladder_(variant), setup_(setup) {
-    for (size_t b = 0; b < variant.layers.size(); ++b) {
-      for (size_t i = 0; i < variant.layers[b].size(); ++i) {
+  Scout(ProfilePlan& profile_plan, const Standings& standings, const TunerSetup& setup)
+      : program_(profile_plan.program), buckets_(profile_plan), setup_(setup) {
+    for (size_t b = 0; b < profile_plan.layers.size(); ++b) {
+      for (size_t i = 0; i < profile_plan.layers[b].size(); ++i) {
         const Layer& layer = program_.blocks[b].layers[i];
-        ReadyLayer& ready = variant.layers[b][i];
-        if (!ready.fallback && ready.stand_ins.empty() && standings.contains(layer.problem.digest()))
-          groups_.try_emplace({kin_of(layer.problem), ready.tactic.name()}, Group{&layer})
+        ReadyLayer& ready = profile_plan.layers[b][i];
+        if (!ready.fallback && ready.bucket_tactics.empty() && standings.contains(layer.problem.digest()))
+          groups_.try_emplace({timing_key(layer.problem), ready.tactic.name()}, Group{&layer})
               .first->second.users.emplace_back(&layer, &ready);
       }
     }
@@ -36,8 +36,7 @@ class Scout {
     std::vector<KernelMaker::Order> orders;
     for (auto& [key, group] : groups_) {
       for (const int direction : {-1, 1}) find_challengers(group, direction);
-      for (const auto& [step, contest] : group.contests)
-        orders.push_back({&group.layer->problem, contest.entrants.data()});
+      for (const auto& [step, task] : group.tasks) orders.push_back({&group.layer->problem, task.candidates.data()});
     }
     setup_.maker.compile(orders, setup_.monitor);
     for (const int direction : {-1, 1}) {
@@ -50,23 +49,23 @@ class Scout {
     for (const auto& [key, group] : groups_) {
       const Layer& layer = *group.layer;
       const ReadyLayer& ready = *group.users[0].second;
-      Ladder::Steps wider = ladder_.wider(layer);
+      ShapeBuckets::Steps wider = buckets_.wider(layer);
       if (were_likely_timed) {
-        wider.insert(*ladder_.steps().rbegin());
+        wider.insert(*buckets_.steps().rbegin());
       } else {
-        wider.insert(ladder_.steps().find(0), ladder_.steps().end());
+        wider.insert(buckets_.steps().find(0), buckets_.steps().end());
       }
-      const bool has_larger = !ready.stand_ins.empty() && ready.stand_ins.back().step > 0;
-      extrapolate(group, wider, (has_larger ? ready.stand_ins.back().tactic : ready.tactic).name());
-      Ladder::Steps deeper = ladder_.deeper(layer);
-      deeper[0] = ladder_.steps().at(0);
+      const bool has_larger = !ready.bucket_tactics.empty() && ready.bucket_tactics.back().step > 0;
+      extrapolate(group, wider, (has_larger ? ready.bucket_tactics.back().tactic : ready.tactic).name());
+      ShapeBuckets::Steps deeper = buckets_.deeper(layer);
+      deeper[0] = buckets_.steps().at(0);
       extrapolate(group, deeper, ready.tactic.name());
     }
   }
 
  private:
   /// Follows the cost model's favourite along `steps`, at the first of which `holder` is in use.
-  void extrapolate(const Group& group, const Ladder::Steps& steps, std::string holder) const {
+  void extrapolate(const Group& group, const ShapeBuckets::Steps& steps, std::string holder) const {
     constexpr double kLikelyGain = 1.3;
     // A layer that takes this many microseconds fills the GPU, and its best tactic stays good at any larger size.
     constexpr double kSaturated = 20;
@@ -77,7 +76,7 @@ class Scout {
       if (best == tactics.end()) return;
       const std::optional<Tactic> held = find_tactic(tactics, holder);
       const bool is_outgrown = step != steps.begin()->first && (!held || held->cost > best->cost * kLikelyGain);
-      if (is_outgrown && ladder_.stand_in(*group.layer, step, *best)) {
+      if (is_outgrown && buckets_.bucket_tactic(*group.layer, step, *best)) {
         holder = best->name();
         adopt(group, step, holder);
       }
@@ -87,16 +86,16 @@ class Scout {
 
   /// Gives each layer of the group the tactic of that name, from `step` outwards.
   void adopt(const Group& group, int step, const std::string& name) const {
-    const Ints symbols = ladder_.shape_at(*group.layer, step).value();
+    const Ints symbols = buckets_.shape_at(*group.layer, step).value();
     for (const auto& [layer, ready] : group.users) {
       if (const std::optional<Tactic> tactic = find_tactic(setup_.backend.tactics(layer->problem, symbols), name))
-        ready->stand_ins.push_back(ladder_.stand_in(*layer, step, *tactic).value());
+        ready->bucket_tactics.push_back(buckets_.bucket_tactic(*layer, step, *tactic).value());
     }
   }
 
   std::vector<int> outwards(int direction) const {
     std::vector<int> steps;
-    for (const auto& [step, symbols] : ladder_.steps()) {
+    for (const auto& [step, symbols] : buckets_.steps()) {
       if (step * direction > 0) steps.push_back(step);
     }
     if (direction < 0) std::ranges::reverse(steps);
@@ -120,7 +119,7 @@ class Scout {
     const Tactic& tuned = group.users[0].second->tactic;
     std::string holder = tuned.name();
     for (const int step : outwards(direction)) {
-      const Ints& symbols = ladder_.steps().at(step);
+      const Ints& symbols = buckets_.steps().at(step);
       if (!can_try(layer, symbols)) return;
       const std::vector<Tactic> tactics = setup_.backend.tactics(layer.problem, symbols);
       const auto best =
@@ -131,38 +130,38 @@ class Scout {
         return held && held->cost <= best->cost * kLikelyGain;
       };
       // The last challenger may lose its contest, and leave the tuned tactic in use.
-      if ((keeps_up(holder) && keeps_up(tuned.name())) || !ladder_.stand_in(layer, step, *best)) continue;
+      if ((keeps_up(holder) && keeps_up(tuned.name())) || !buckets_.bucket_tactic(layer, step, *best)) continue;
       // A chain has no trusted tactic, but its tuned one has been checked against those of its layers.
       const auto trusted = std::find_if(tactics.begin(), tactics.end(), [](auto& t) { return t.trusted; });
-      group.contests[step] = {&layer, {*best}, {{&layer, trusted != tactics.end() ? *trusted : tuned}}};
+      group.tasks[step] = {&layer, {*best}, {{&layer, trusted != tactics.end() ? *trusted : tuned}}};
       holder = best->name();
     }
   }
 
   void hold(int step) {
-    std::vector<Contest*> contests;
+    std::vector<TuningTask*> tasks;
     std::vector<Group*> groups;
     for (auto& [key, group] : groups_) {
-      const auto entry = group.contests.find(step);
-      if (entry == group.contests.end()) continue;
+      const auto entry = group.tasks.find(step);
+      if (entry == group.tasks.end()) continue;
       const ReadyLayer& ready = *group.users[0].second;
-      const bool has_changed = !ready.stand_ins.empty() && ready.stand_ins.back().step * step > 0;
-      const Tactic& holder = has_changed ? ready.stand_ins.back().tactic : ready.tactic;
-      std::vector<Tactic>& entrants = entry->second.entrants;
-      if (holder.name() == entrants[0].name()) continue;
-      entrants.insert(entrants.begin(), holder);
-      contests.push_back(&entry->second), groups.push_back(&group);
+      const bool has_changed = !ready.bucket_tactics.empty() && ready.bucket_tactics.back().step * step > 0;
+      const Tactic& holder = has_changed ? ready.bucket_tactics.back().tactic : ready.tactic;
+      std::vector<Tactic>& candidates = entry->second.candidates;
+      if (holder.name() == candidates[0].name()) continue;
+      candidates.insert(candidates.begin(), holder);
+      tasks.push_back(&entry->second), groups.push_back(&group);
     }
-    hold_contests(contests, program_, ladder_.steps().at(step), setup_);
-    for (size_t i = 0; i < contests.size(); ++i) {
-      const Contest& contest = *contests[i];
-      if (contest.results.empty() || contest.results[0].tactic.name() == contest.entrants[0].name()) continue;
-      adopt(*groups[i], step, contest.results[0].tactic.name());
+    run_tuning_tasks(tasks, program_, buckets_.steps().at(step), setup_);
+    for (size_t i = 0; i < tasks.size(); ++i) {
+      const TuningTask& task = *tasks[i];
+      if (task.results.empty() || task.results[0].tactic.name() == task.candidates[0].name()) continue;
+      adopt(*groups[i], step, task.results[0].tactic.name());
     }
   }
 
   const Program& program_;
-  const Ladder ladder_;
+  const ShapeBuckets buckets_;
   const TunerSetup& setup_;
   std::map<std::pair<Digest, std::string>, Group> groups_;
 };
@@ -177,13 +176,13 @@ bool has_room(const Program& program, const DeviceInfo& device, size_t multiple)
 
 }  // namespace
 
-void find_stand_ins(Variant& variant, const Standings& standings, const TunerSetup& setup) {
+void tune_shape_buckets(ProfilePlan& profile_plan, const Standings& standings, const TunerSetup& setup) {
   // On a CPU the best tactic changes little with size, and a second copy of the weights would cost more.
   const DeviceInfo& device = setup.backend.device();
-  if (setup.backend.is_host() || !has_room(variant.program, device, 4)) return;
+  if (setup.backend.is_host() || !has_room(profile_plan.program, device, 4)) return;
   try {
-    Scout scout(variant, standings, setup);
-    const bool is_timed = setup.timing && has_room(variant.program, device, 16);
+    Scout scout(profile_plan, standings, setup);
+    const bool is_timed = setup.timing && has_room(profile_plan.program, device, 16);
     if (is_timed) scout.time_likely_steps();
     scout.estimate_other_steps(is_timed);
   } catch (const Cancelled&) {

@@ -46,30 +46,33 @@ std::optional<Choice> parse_choice(const std::vector<std::string_view>& words) {
     uint64_t distance = 0;
     if ((word[0] != '-' && word[0] != '+') || equals > 3 || !parse(word.substr(1, equals - 1), distance, 10))
       return std::nullopt;
-    choice.stand_ins.emplace_back(static_cast<int>(distance) * (word[0] == '-' ? -1 : 1), word.substr(equals + 1));
+    choice.bucket_tactics.emplace_back(static_cast<int>(distance) * (word[0] == '-' ? -1 : 1), word.substr(equals + 1));
   }
-  const auto place = [](const auto& stand_in) { return std::pair(stand_in.first > 0, std::abs(stand_in.first)); };
-  std::stable_sort(choice.stand_ins.begin(), choice.stand_ins.end(),
+  const auto place = [](const auto& bucket_tactic) {
+    return std::pair(bucket_tactic.first > 0, std::abs(bucket_tactic.first));
+  };
+  std::stable_sort(choice.bucket_tactics.begin(), choice.bucket_tactics.end(),
                    [&](const auto& a, const auto& b) { return place(a) < place(b); });
   return choice;
 }
 
 /// Fills in `ready`, or returns the tactic that cannot be used.
-std::string apply(const Choice& choice, const Layer& layer, const Ladder& ladder, const Backend& backend,
+std::string apply(const Choice& choice, const Layer& layer, const ShapeBuckets& buckets, const Backend& backend,
                   ReadyLayer& ready) {
-  const std::vector<Tactic> tactics = backend.tactics(layer.problem, ladder.steps().at(0));
+  const std::vector<Tactic> tactics = backend.tactics(layer.problem, buckets.steps().at(0));
   ready.fallback = tactics.empty() && choice.tactic == kFallback && choice.length == 1;
   if (ready.fallback) return "";
   const std::optional<Tactic> tuned = find_tactic(tactics, choice.tactic);
   if (!tuned) return choice.tactic;
   ready.tactic = *tuned;
-  for (const auto& [step, name] : choice.stand_ins) {
-    const std::optional<Ints> shape = ladder.shape_at(layer, step);
+  for (const auto& [step, name] : choice.bucket_tactics) {
+    const std::optional<Ints> shape = buckets.shape_at(layer, step);
     const std::optional<Tactic> tactic =
         shape ? find_tactic(backend.tactics(layer.problem, *shape), name) : std::nullopt;
-    const std::optional<StandIn> stand_in = tactic ? ladder.stand_in(layer, step, *tactic) : std::nullopt;
-    if (!stand_in) return fmt::format("{:+}={}", step, name);
-    ready.stand_ins.push_back(*stand_in);
+    const std::optional<BucketTactic> bucket_tactic =
+        tactic ? buckets.bucket_tactic(layer, step, *tactic) : std::nullopt;
+    if (!bucket_tactic) return fmt::format("{:+}={}", step, name);
+    ready.bucket_tactics.push_back(*bucket_tactic);
   }
   return "";
 }
@@ -91,17 +94,17 @@ std::string choices_text(const Plan& plan) {
   std::string text =
       "# Camshaft tactics. Each line is a fused layer's digest, the layers that it merges, and its tactic.\n";
   text += fmt::format("release {}\n", version());
-  for (const Variant& variant : plan.variants) {
+  for (const ProfilePlan& profile_plan : plan.profile_plans) {
     text += "profile\n";
-    for (size_t b = 0; b < variant.layers.size(); ++b) {
-      for (size_t i = 0; i < variant.layers[b].size(); ++i) {
-        const Layer& layer = variant.program.blocks[b].layers[i];
-        const ReadyLayer& ready = variant.layers[b][i];
+    for (size_t b = 0; b < profile_plan.layers.size(); ++b) {
+      for (size_t i = 0; i < profile_plan.layers[b].size(); ++i) {
+        const Layer& layer = profile_plan.program.blocks[b].layers[i];
+        const ReadyLayer& ready = profile_plan.layers[b][i];
         std::string name = layer.name();
         std::replace_if(
             name.begin(), name.end(), [](unsigned char c) { return c < ' '; }, ' ');
         std::string tactics = ready.fallback ? std::string(kFallback) : ready.tactic.name();
-        for (const StandIn& other : ready.stand_ins)
+        for (const BucketTactic& other : ready.bucket_tactics)
           tactics += fmt::format(" {:+}={}", other.step, other.tactic.name());
         text += fmt::format("{} {} {}  # {}\n", layer.problem.digest().hex(),
                             std::max<size_t>(layer.problem.links.size(), 1), tactics, name);
@@ -132,10 +135,10 @@ Choices parse_choices(std::string_view text) {
   return choices;
 }
 
-std::string replay(Variant& variant, const std::vector<Choice>& choices, const Backend& backend) {
-  Program& program = variant.program;
+std::string replay(ProfilePlan& profile_plan, const std::vector<Choice>& choices, const Backend& backend) {
+  Program& program = profile_plan.program;
   const ChainMaker chains(program);
-  const Ladder ladder(variant);
+  const ShapeBuckets buckets(profile_plan);
   std::vector<std::vector<Layer>> layers(program.blocks.size());
   std::vector<std::vector<ReadyLayer>> ready(program.blocks.size());
   auto choice = choices.begin();
@@ -145,23 +148,24 @@ std::string replay(Variant& variant, const std::vector<Choice>& choices, const B
       if (choice != choices.end()) layer = leading_layer(rest, choice->length, chains);
       if (!layer || layer->problem.digest() != choice->problem)
         return fmt::format("there is none for layer \"{}\"", rest[0].name());
-      const std::string unusable = apply(*choice, *layer, ladder, backend, ready[b].emplace_back());
+      const std::string unusable = apply(*choice, *layer, buckets, backend, ready[b].emplace_back());
       if (!unusable.empty()) return fmt::format("layer \"{}\" cannot use {} here", layer->name(), unusable);
       layers[b].push_back(std::move(*layer));
     }
   }
   if (choice != choices.end()) return "there are more of them than layers";
   for (size_t b = 0; b < layers.size(); ++b) program.blocks[b].layers = std::move(layers[b]);
-  variant.layers = std::move(ready);
+  profile_plan.layers = std::move(ready);
   return "";
 }
 
-std::vector<std::string> replay_matches(Variant& variant, const std::vector<Choice>& choices, const Backend& backend) {
+std::vector<std::string> replay_matches(ProfilePlan& profile_plan, const std::vector<Choice>& choices,
+                                        const Backend& backend) {
   // Equal layers take their choices in order, and any further ones share the last.
   std::map<Digest, std::deque<const Choice*>> by_problem;
   for (const Choice& choice : choices) by_problem[choice.problem].push_back(&choice);
-  const ChainMaker chains(variant.program);
-  const Ladder ladder(variant);
+  const ChainMaker chains(profile_plan.program);
+  const ShapeBuckets buckets(profile_plan);
 
   struct Match {
     Layer layer;
@@ -176,15 +180,15 @@ std::vector<std::string> replay_matches(Variant& variant, const std::vector<Choi
       const Choice& choice = *listed->second.front();
       if (listed->second.size() > 1) listed->second.pop_front();
       ReadyLayer ready;
-      if (apply(choice, *layer, ladder, backend, ready).empty()) return {*layer, length, ready};
+      if (apply(choice, *layer, buckets, backend, ready).empty()) return {*layer, length, ready};
     }
     return {rest[0]};
   };
 
   std::vector<std::string> unmatched;
-  for (Block& block : variant.program.blocks) {
+  for (Block& block : profile_plan.program.blocks) {
     std::vector<Layer> layers;
-    std::vector<ReadyLayer>& ready = variant.layers.emplace_back();
+    std::vector<ReadyLayer>& ready = profile_plan.layers.emplace_back();
     for (std::span<const Layer> rest = block.layers; !rest.empty();) {
       Match match = longest_match(rest);
       if (!is_decided(match.ready)) unmatched.push_back(match.layer.name());

@@ -13,8 +13,8 @@ struct Choice {
   /// How many layers of the lowered program it covers: more than one for a chain.
   size_t length = 1;
   std::string tactic;
-  /// Each is a step of the `Ladder`, and the tactic from there outwards.
-  std::vector<std::pair<int, std::string>> stand_ins = {};
+  /// Each is a step of the `ShapeBuckets`, and the tactic from there outwards.
+  std::vector<std::pair<int, std::string>> bucket_tactics = {};
 };
 
 struct Choices {
@@ -32,9 +32,10 @@ std::string choices_text(const Plan& plan);
 Choices parse_choices(std::string_view text);
 
 /// Does what `tune` would, as `choices` say. If they do not fit, it changes nothing and returns the reason.
-std::string replay(Variant& variant, const std::vector<Choice>& choices, const Backend& backend);
+std::string replay(ProfilePlan& profile_plan, const std::vector<Choice>& choices, const Backend& backend);
 /// Applies those of `choices` that fit, wherever they do, and leaves the other layers undecided for `tune`.
 /// Returns those layers' names.
-std::vector<std::string> replay_matches(Variant& variant, const std::vector<Choice>& choices, const Backend& backend);
+std::vector<std::string> replay_matches(ProfilePlan& profile_plan, const std::vector<Choice>& choices,
+                                        const Backend& backend);
 
 }  // namespace camshaft::core

@@ -20,7 +20,7 @@ constexpr double kWorthwhile = 0.9985;
 
 /// The layers that were timed as one, and so have one tactic.
 struct Group {
-  Digest kin;
+  Digest key;
   const std::vector<Result>* results;
   std::vector<size_t> layers = {};
 
@@ -30,29 +30,29 @@ struct Group {
   }
 };
 
-std::vector<Tensor> zeros_for(const Variant& variant) {
+std::vector<Tensor> zeros_for(const ProfilePlan& profile_plan) {
   std::vector<Tensor> inputs;
-  for (const Port& input : variant.program.inputs)
-    inputs.emplace_back(input.type.dtype, eval(input.type.shape, variant.tuning));
+  for (const Port& input : profile_plan.program.inputs)
+    inputs.emplace_back(input.type.dtype, eval(input.type.shape, profile_plan.tuning));
   return inputs;
 }
 
 /// The whole program on inputs of zeros, with kernels that can be changed.
 class Rehearsal {
  public:
-  Rehearsal(const Variant& variant, const std::shared_ptr<const Backend>& backend, KernelMaker& maker)
-      : plan_{backend, {variant}},
-        variant_(plan_.variants[0]),
+  Rehearsal(const ProfilePlan& profile_plan, const std::shared_ptr<const Backend>& backend, KernelMaker& maker)
+      : plan_{backend, {profile_plan}},
+        profile_plan_(plan_.profile_plans[0]),
         maker_(maker),
-        rig_(plan_, variant_, zeros_for(variant)) {
-    variant_.constants.resize(variant_.program.buffers.size());
+        runner_(plan_, profile_plan_, zeros_for(profile_plan)) {
+    profile_plan_.constants.resize(profile_plan_.program.buffers.size());
   }
 
-  std::vector<ReadyLayer>& layers() { return variant_.layers[0]; }
+  std::vector<ReadyLayer>& layers() { return profile_plan_.layers[0]; }
 
   /// Makes the kernels that layers lack.
   void prepare(const Monitor& monitor) {
-    const Program& program = variant_.program;
+    const Program& program = profile_plan_.program;
     const std::vector<Layer>& all = program.blocks[0].layers;
     std::vector<size_t> missing;
     std::vector<KernelMaker::Order> orders;
@@ -62,14 +62,14 @@ class Rehearsal {
     maker_.compile(orders, monitor);
     parallel_jobs(missing.size(), [&](size_t k) {
       ReadyLayer& ready = layers()[missing[k]];
-      ready.kernel = maker_.make(all[missing[k]], ready.tactic, program, variant_.tuning);
+      ready.kernel = maker_.make(all[missing[k]], ready.tactic, program, profile_plan_.tuning);
     });
     for (const size_t i : missing) {
       for (size_t k = 0; k < all[i].inputs.size(); ++k) {
         const Buffer& buffer = program.buffers[all[i].inputs[k]];
-        std::shared_ptr<void>& placed = variant_.constants[all[i].inputs[k]];
+        std::shared_ptr<void>& placed = profile_plan_.constants[all[i].inputs[k]];
         if (buffer.kind == Buffer::Kind::constant && !placed && !layers()[i].kernel->packs(k)) {
-          placed = place_constant(*plan_.backend, rig_.queue(), buffer.constant);
+          placed = place_constant(*plan_.backend, runner_.queue(), buffer.constant);
         }
       }
     }
@@ -77,13 +77,13 @@ class Rehearsal {
 
   double milliseconds() {
     constexpr int kRuns = 2;
-    Executor executor = rig_.executor();
+    Executor executor = runner_.executor();
     std::array<double, 5> times = {};
     for (double& time : times) {
-      executor.run(rig_.inputs(), variant_.tuning);  // It lets the host get ahead of the device.
-      rig_.queue().start_timer();
-      for (int run = 0; run < kRuns; ++run) executor.run(rig_.inputs(), variant_.tuning);
-      time = rig_.queue().stop_timer() / kRuns;
+      executor.run(runner_.inputs(), profile_plan_.tuning);  // It lets the host get ahead of the device.
+      runner_.queue().start_timer();
+      for (int run = 0; run < kRuns; ++run) executor.run(runner_.inputs(), profile_plan_.tuning);
+      time = runner_.queue().stop_timer() / kRuns;
     }
     std::sort(times.begin(), times.end());
     return times[times.size() / 2];
@@ -91,17 +91,17 @@ class Rehearsal {
 
  private:
   Plan plan_;
-  Variant& variant_;
+  ProfilePlan& profile_plan_;
   KernelMaker& maker_;
-  Rig rig_;
+  ProgramRunner runner_;
 };
 
-bool can_rehearse(const Variant& variant) {
-  const Program& program = variant.program;
+bool can_rehearse(const ProfilePlan& profile_plan) {
+  const Program& program = profile_plan.program;
   if (program.blocks.size() != 1 || program.blocks[0].read) return false;
   double total = 0;
-  for (const ReadyLayer& ready : variant.layers[0]) total += ready.fallback ? INFINITY : ready.tuned_ms;
-  return total < kMostMilliseconds && guards_hold(program, variant.tuning);
+  for (const ReadyLayer& ready : profile_plan.layers[0]) total += ready.fallback ? INFINITY : ready.tuned_ms;
+  return total < kMostMilliseconds && guards_hold(program, profile_plan.tuning);
 }
 
 /// Those with rivals, the longest first.
@@ -111,24 +111,24 @@ std::vector<Group> groups_of(const std::vector<Layer>& layers, const Standings& 
     const auto standing = standings.find(layers[i].problem.digest());
     if (standing == standings.end() || standing->second.size() < 2) continue;
     const std::vector<Result>* results = &standing->second;
-    const Digest kin = kin_of(layers[i].problem);
+    const Digest key = timing_key(layers[i].problem);
     const auto same_tactic = [](const Result& a, const Result& b) { return a.tactic.name() == b.tactic.name(); };
     const auto found = std::find_if(groups.begin(), groups.end(), [&](const Group& g) {
-      return g.kin == kin &&
+      return g.key == key &&
              std::equal(results->begin(), results->end(), g.results->begin(), g.results->end(), same_tactic);
     });
-    (found != groups.end() ? *found : groups.emplace_back(Group{kin, results})).layers.push_back(i);
+    (found != groups.end() ? *found : groups.emplace_back(Group{key, results})).layers.push_back(i);
   }
   std::stable_sort(groups.begin(), groups.end(),
                    [](const Group& a, const Group& b) { return a.milliseconds() > b.milliseconds(); });
   return groups;
 }
 
-Digest cache_key(const Variant& variant, const std::vector<Group>& groups, const Backend& backend) {
+Digest cache_key(const ProfilePlan& profile_plan, const std::vector<Group>& groups, const Backend& backend) {
   ByteWriter key;
   key.text(backend.fingerprint());
-  key.text(to_string(variant.tuning));
-  for (const Layer& layer : variant.program.blocks[0].layers) key.digest(layer.problem.digest());
+  key.text(to_string(profile_plan.tuning));
+  for (const Layer& layer : profile_plan.program.blocks[0].layers) key.digest(layer.problem.digest());
   for (const Group& group : groups) {
     for (const Result& result : *group.results) key.text(result.tactic.name());
   }
@@ -136,17 +136,17 @@ Digest cache_key(const Variant& variant, const std::vector<Group>& groups, const
 }
 
 /// Which of its results each group should use.
-std::string rehearse(const Variant& variant, const std::vector<Group>& groups,
+std::string rehearse(const ProfilePlan& profile_plan, const std::vector<Group>& groups,
                      const std::shared_ptr<const Backend>& backend, const TunerSetup& setup) {
   std::vector<KernelMaker::Order> orders;
   for (const Group& group : groups) {
     for (const size_t i : group.layers) {
       for (const Result& result : *group.results)
-        orders.push_back({&variant.program.blocks[0].layers[i].problem, &result.tactic});
+        orders.push_back({&profile_plan.program.blocks[0].layers[i].problem, &result.tactic});
     }
   }
   setup.maker.compile(orders, setup.monitor);
-  Rehearsal rehearsal(variant, backend, setup.maker);
+  Rehearsal rehearsal(profile_plan, backend, setup.maker);
   rehearsal.prepare(setup.monitor);
   const double first = rehearsal.milliseconds();
   double best = first;
@@ -183,19 +183,19 @@ bool fits(const std::string& chosen, const std::vector<Group>& groups) try {
 
 }  // namespace
 
-void refine(Variant& variant, const Standings& standings, const std::shared_ptr<const Backend>& backend,
-            const TunerSetup& setup) {
-  if (!setup.timing || backend->is_host() || !can_rehearse(variant)) return;
-  const std::vector<Group> groups = groups_of(variant.program.blocks[0].layers, standings);
+void tune_end_to_end(ProfilePlan& profile_plan, const Standings& standings,
+                     const std::shared_ptr<const Backend>& backend, const TunerSetup& setup) {
+  if (!setup.timing || backend->is_host() || !can_rehearse(profile_plan)) return;
+  const std::vector<Group> groups = groups_of(profile_plan.program.blocks[0].layers, standings);
   if (groups.empty()) return;
-  const Digest key = cache_key(variant, groups, *backend);
+  const Digest key = cache_key(profile_plan, groups, *backend);
   std::optional<std::string> chosen = setup.timings.get(key);
   if (!chosen || !fits(*chosen, groups)) {
-    chosen = rehearse(variant, groups, backend, setup);
+    chosen = rehearse(profile_plan, groups, backend, setup);
     setup.timings.put(key, *chosen);
   }
   ByteReader choices(*chosen);
-  for (const Group& group : groups) group.use(choices.index(group.results->size()), variant.layers[0]);
+  for (const Group& group : groups) group.use(choices.index(group.results->size()), profile_plan.layers[0]);
 }
 
 }  // namespace camshaft::core

@@ -53,7 +53,7 @@ double allowance(const Problem& problem) {
 
 }  // namespace
 
-Trial::Trial(const Backend& backend, const Program& program, Symbols symbols)
+LayerBenchmark::LayerBenchmark(const Backend& backend, const Program& program, Symbols symbols)
     : backend_(backend),
       program_(program),
       symbols_(symbols),
@@ -61,7 +61,7 @@ Trial::Trial(const Backend& backend, const Program& program, Symbols symbols)
       scope_(*queue_),
       memory_(backend, *queue_) {}
 
-void Trial::fill(size_t id) {
+void LayerBenchmark::fill(size_t id) {
   const Buffer& buffer = program_.buffers[id];
   const size_t region = regions_.try_emplace(id, regions_.size() + 1).first->second;
   const size_t bytes = buffer.bytes(symbols_);
@@ -77,7 +77,7 @@ void Trial::fill(size_t id) {
     queue_->copy(data + filled, data, std::min(filled, bytes - filled), Direction::on_device);
 }
 
-Call Trial::call(const Step& step) {
+Call LayerBenchmark::call(const Step& step) {
   const Layer& layer = *step.layer;
   const auto address = [&](size_t id) {
     const Buffer& buffer = program_.buffers[id];
@@ -100,7 +100,7 @@ Call Trial::call(const Step& step) {
 }
 
 /// Each output whole, or where that is large, evenly spread windows of it that take in both ends.
-std::vector<Tensor> Trial::sample_outputs() {
+std::vector<Tensor> LayerBenchmark::sample_outputs() {
   constexpr int64_t kWindows = 64;
   constexpr int64_t kWindowLength = 1 << 15;
   std::vector<Tensor> samples;
@@ -122,7 +122,7 @@ std::vector<Tensor> Trial::sample_outputs() {
   return samples;
 }
 
-void Trial::begin(const Layer& layer, const std::vector<Step>& trusted) {
+void LayerBenchmark::begin(const Layer& layer, const std::vector<Step>& trusted) {
   layer_ = &layer;
   regions_.clear();
   constants_.clear();
@@ -130,9 +130,9 @@ void Trial::begin(const Layer& layer, const std::vector<Step>& trusted) {
   expected_ = sample_outputs();
 }
 
-double Trial::milliseconds(const Kernel& kernel) { return queue_->measure(call({layer_, &kernel})); }
+double LayerBenchmark::milliseconds(const Kernel& kernel) { return queue_->measure(call({layer_, &kernel})); }
 
-double Trial::error(const Kernel& kernel) {
+double LayerBenchmark::error(const Kernel& kernel) {
   for (const size_t id : layer_->outputs) fill(id);
   kernel.launch(call({layer_, &kernel}).launch);
   const std::vector<Tensor> actual = sample_outputs();

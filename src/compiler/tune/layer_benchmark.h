@@ -15,14 +15,14 @@ bool rounds_to_bytes(const Problem& problem);
 constexpr double kRoundedByteAllowance = 5e-3;
 
 /// Runs candidate kernels for one layer at a time, on its real weights and seeded random activations.
-class Trial {
+class LayerBenchmark {
  public:
   struct Step {
     const Layer* layer;
     const Kernel* kernel;
   };
 
-  Trial(const Backend& backend, const Program& program, Symbols symbols);
+  LayerBenchmark(const Backend& backend, const Program& program, Symbols symbols);
 
   /// Takes up `layer`. The `trusted` steps compute what its outputs should be.
   void begin(const Layer& layer, const std::vector<Step>& trusted);

@@ -8,10 +8,10 @@
 namespace camshaft::core {
 
 /// A queue and the memory in which the builder runs a variant itself, on inputs that stay on the device.
-class Rig {
+class ProgramRunner {
  public:
-  /// `plan` and `variant` outlive this. The inputs are on the host, and are converted to their ports' types.
-  Rig(const Plan& plan, const Variant& variant, const std::vector<Tensor>& inputs);
+  /// `plan` and `profile_plan` outlive this. The inputs are on the host, and are converted to their ports' types.
+  ProgramRunner(const Plan& plan, const ProfilePlan& profile_plan, const std::vector<Tensor>& inputs);
 
   /// Runs the kernels that the variant has now.
   Executor executor();
@@ -20,7 +20,7 @@ class Rig {
 
  private:
   const Plan& plan_;
-  const Variant& variant_;
+  const ProfilePlan& profile_plan_;
   std::unique_ptr<Queue> queue_;
   QueueScope scope_;
   Arena activations_, outputs_;

@@ -15,11 +15,11 @@ namespace core {
 namespace {
 
 /// `size`, with each input symbol held to the profile's range.
-Dim within_profile(const Dim& size, const Variant& variant) {
+Dim within_profile(const Dim& size, const ProfilePlan& profile_plan) {
   return size.substitute([&](Symbol symbol) {
-    for (const Port& input : variant.program.inputs) {
-      const auto entry = variant.profile.find(input.name);
-      for (size_t axis = 0; entry != variant.profile.end() && axis < input.type.rank(); ++axis) {
+    for (const Port& input : profile_plan.program.inputs) {
+      const auto entry = profile_plan.profile.find(input.name);
+      for (size_t axis = 0; entry != profile_plan.profile.end() && axis < input.type.rank(); ++axis) {
         const Symbol* here = input.type.shape[axis].symbol();
         if (here == nullptr || here->id != symbol.id) continue;
         symbol.min = std::max(symbol.min, entry->second.min[axis]);
@@ -30,30 +30,30 @@ Dim within_profile(const Dim& size, const Variant& variant) {
   });
 }
 
-std::vector<OperandInfo> describe(const std::vector<Operand>& operands, const Variant& variant) {
+std::vector<OperandInfo> describe(const std::vector<Operand>& operands, const ProfilePlan& profile_plan) {
   std::vector<OperandInfo> infos;
   for (const Operand& operand : operands) {
     if (operand.constant) continue;
-    ShapeRange shapes{{}, eval(operand.shape, variant.tuning), {}};
+    ShapeRange shapes{{}, eval(operand.shape, profile_plan.tuning), {}};
     for (const Dim& size : operand.shape) {
-      const Dim bounded = within_profile(size, variant);
+      const Dim bounded = within_profile(size, profile_plan);
       shapes.min.push_back(std::max<int64_t>(bounded.lower(), 0));
       shapes.max.push_back(bounded.upper() > INT32_MAX && !bounded.is_static() ? -1 : bounded.upper());
     }
-    infos.push_back({operand.dtype, std::move(shapes), eval(operand.strides, variant.tuning)});
+    infos.push_back({operand.dtype, std::move(shapes), eval(operand.strides, profile_plan.tuning)});
   }
   return infos;
 }
 
 }  // namespace
 
-void apply_selector(Variant& variant, size_t profile, const Standings& standings, TacticSelector& selector) {
+void apply_selector(ProfilePlan& profile_plan, size_t profile, const Standings& standings, TacticSelector& selector) {
   std::vector<LayerTactics> chosen;
   std::map<std::string, int> names;
-  for (size_t b = 0; b < variant.layers.size(); ++b) {
-    for (size_t i = 0; i < variant.layers[b].size(); ++i) {
-      const Layer& layer = variant.program.blocks[b].layers[i];
-      ReadyLayer& ready = variant.layers[b][i];
+  for (size_t b = 0; b < profile_plan.layers.size(); ++b) {
+    for (size_t i = 0; i < profile_plan.layers[b].size(); ++i) {
+      const Layer& layer = profile_plan.program.blocks[b].layers[i];
+      ReadyLayer& ready = profile_plan.layers[b][i];
       if (ready.fallback) continue;
       std::vector<Result> results = standings.at(layer.problem.digest());
       std::sort(results.begin(), results.end(), [](const Result& x, const Result& y) {
@@ -61,7 +61,7 @@ void apply_selector(Variant& variant, size_t profile, const Standings& standings
       });
       const int earlier = names[layer.name()]++;
       LayerTactics offer{earlier == 0 ? layer.name() : fmt::format("{} ({})", layer.name(), earlier + 1), profile,
-                         describe(layer.problem.inputs, variant), describe(layer.problem.outputs, variant)};
+                         describe(layer.problem.inputs, profile_plan), describe(layer.problem.outputs, profile_plan)};
       for (const auto& [tactic, time, workspace] : results)
         offer.tactics.push_back({tactic.name(), tactic.id(), time, workspace});
 

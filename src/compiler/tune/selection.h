@@ -5,6 +5,6 @@
 namespace camshaft::core {
 
 /// Lets the caller's selector narrow each layer's tactic, after a thorough `tune`.
-void apply_selector(Variant& variant, size_t profile, const Standings& standings, TacticSelector& selector);
+void apply_selector(ProfilePlan& profile_plan, size_t profile, const Standings& standings, TacticSelector& selector);
 
 }  // namespace camshaft::core

@@ -9,7 +9,7 @@
 namespace camshaft::core {
 namespace {
 
-constexpr int kLastLikelyStep = 3, kLastWideStep = 9, kLastDeepStep = StandIn::kFirstDeepStep + 6;
+constexpr int kLastLikelyStep = 3, kLastWideStep = 9, kLastDeepStep = BucketTactic::kFirstDeepStep + 6;
 constexpr int kDoublingsInStep = 3;
 
 bool depends_on(const Shape& shape, int32_t symbol) {
@@ -20,25 +20,26 @@ bool depends_on(const Shape& shape, int32_t symbol) {
 
 }  // namespace
 
-Ladder::Ladder(const Variant& variant) : program_(variant.program), steps_{{0, variant.tuning}} {
-  find_axes(variant);
+ShapeBuckets::ShapeBuckets(const ProfilePlan& profile_plan)
+    : program_(profile_plan.program), steps_{{0, profile_plan.tuning}} {
+  find_axes(profile_plan);
   for (const int direction : {-1, 1}) {
-    Ints symbols = variant.tuning;
+    Ints symbols = profile_plan.tuning;
     for (int step = direction; std::abs(step) <= kLastLikelyStep && take_step(direction, symbols); step += direction) {
       if (guards_hold(program_, symbols)) steps_[step] = symbols;
     }
   }
 }
 
-void Ladder::find_axes(const Variant& variant) {
+void ShapeBuckets::find_axes(const ProfilePlan& profile_plan) {
   constexpr int64_t kLikelyBatch = 64, kLikelyLength = 16;
-  const std::map<int32_t, SymbolRange> ranges = symbol_ranges(variant.program.inputs, variant.profile);
-  for (const Port& input : variant.program.inputs) {
+  const std::map<int32_t, SymbolRange> ranges = symbol_ranges(profile_plan.program.inputs, profile_plan.profile);
+  for (const Port& input : profile_plan.program.inputs) {
     for (size_t i = 0; i < input.type.rank(); ++i) {
       const Symbol* symbol = input.type.shape[i].symbol();
       if (symbol == nullptr || std::ranges::count(axes_, symbol->id, &Axis::symbol) > 0) continue;
       // With no range given, batches are likely to grow and sequences to shrink.
-      const int64_t usual = variant.tuning[symbol->id];
+      const int64_t usual = profile_plan.tuning[symbol->id];
       const bool is_batch = i == 0;
       const bool is_length = !is_batch && input.type.rank() < 4;
       Axis axis{symbol->id, is_length ? kLikelyLength : usual, is_batch ? kLikelyBatch : usual, symbol->max, is_batch};
@@ -55,7 +56,7 @@ void Ladder::find_axes(const Variant& variant) {
 }
 
 /// Doubles or halves the batch while it can, and then the other sizes in turn. False if that changes little.
-bool Ladder::take_step(int direction, Ints& symbols) const {
+bool ShapeBuckets::take_step(int direction, Ints& symbols) const {
   const auto moved = [&](const Axis& axis) {
     const int64_t size = symbols[axis.symbol];
     return direction > 0 ? std::min(size * 2, axis.max) : std::max(size / 2, axis.min);
@@ -75,7 +76,8 @@ bool Ladder::take_step(int direction, Ints& symbols) const {
 }
 
 /// Each doubling goes to the smallest of `axes` that the model lets grow.
-Ladder::Steps Ladder::grow(Ints symbols, const std::vector<Axis>& axes, int first_step, int last_step) const {
+ShapeBuckets::Steps ShapeBuckets::grow(Ints symbols, const std::vector<Axis>& axes, int first_step,
+                                       int last_step) const {
   std::vector<Axis> growing = axes;
   const auto double_one = [&] {
     while (!growing.empty()) {
@@ -99,44 +101,44 @@ Ladder::Steps Ladder::grow(Ints symbols, const std::vector<Axis>& axes, int firs
   return steps;
 }
 
-Ladder::Steps Ladder::wider(const Layer& layer) const {
+ShapeBuckets::Steps ShapeBuckets::wider(const Layer& layer) const {
   std::vector<Axis> axes = axes_;
   std::erase_if(axes, [&](const Axis& axis) { return !depends_on(layer.problem.outputs[0].shape, axis.symbol); });
   return grow(steps_.rbegin()->second, axes, kLastLikelyStep + 1, kLastWideStep);
 }
 
-Ladder::Steps Ladder::deeper(const Layer& layer) const {
+ShapeBuckets::Steps ShapeBuckets::deeper(const Layer& layer) const {
   const auto is_summed_over = [&](const Axis& axis) {
     const auto reads = [&](const Operand& input) { return depends_on(input.shape, axis.symbol); };
     return std::ranges::any_of(layer.problem.inputs, reads) && !depends_on(layer.problem.outputs[0].shape, axis.symbol);
   };
   std::vector<Axis> axes;
   std::ranges::copy_if(axes_, std::back_inserter(axes), is_summed_over);
-  return grow(steps_.at(0), axes, StandIn::kFirstDeepStep, kLastDeepStep);
+  return grow(steps_.at(0), axes, BucketTactic::kFirstDeepStep, kLastDeepStep);
 }
 
-Ladder::Steps Ladder::steps_around(const Layer& layer, int step) const {
+ShapeBuckets::Steps ShapeBuckets::steps_around(const Layer& layer, int step) const {
   if (step <= kLastLikelyStep) return steps_;
-  Steps around = step < StandIn::kFirstDeepStep ? steps_ : Steps{{0, steps_.at(0)}};
-  around.merge(step < StandIn::kFirstDeepStep ? wider(layer) : deeper(layer));
+  Steps around = step < BucketTactic::kFirstDeepStep ? steps_ : Steps{{0, steps_.at(0)}};
+  around.merge(step < BucketTactic::kFirstDeepStep ? wider(layer) : deeper(layer));
   return around;
 }
 
-std::optional<Ints> Ladder::shape_at(const Layer& layer, int step) const {
+std::optional<Ints> ShapeBuckets::shape_at(const Layer& layer, int step) const {
   const Steps around = steps_around(layer, step);
   return around.contains(step) ? std::optional(around.at(step)) : std::nullopt;
 }
 
-std::optional<StandIn> Ladder::stand_in(const Layer& layer, int step, const Tactic& tactic) const {
+std::optional<BucketTactic> ShapeBuckets::bucket_tactic(const Layer& layer, int step, const Tactic& tactic) const {
   const Steps around = steps_around(layer, step);
   const auto here = around.find(step);
   if (step == 0 || here == around.end()) return std::nullopt;
-  StandIn stand_in{step, 0, tactic};
-  const double size = stand_in.measure(layer, here->second);
-  const double before = stand_in.measure(layer, std::next(here, step < 0 ? 1 : -1)->second);
+  BucketTactic bucket_tactic{step, 0, tactic};
+  const double size = bucket_tactic.measure(layer, here->second);
+  const double before = bucket_tactic.measure(layer, std::next(here, step < 0 ? 1 : -1)->second);
   if (step < 0 ? size >= before : size <= before) return std::nullopt;
-  stand_in.threshold = std::sqrt(size * before);
-  return stand_in;
+  bucket_tactic.threshold = std::sqrt(size * before);
+  return bucket_tactic;
 }
 
 }  // namespace camshaft::core

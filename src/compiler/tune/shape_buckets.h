@@ -10,23 +10,23 @@ namespace camshaft::core {
 
 /// Shapes by step, each about eight times the size of the one before it. Step zero is the tuning shape.
 /// Tactics text names them by step, so the way that they are found is part of that format.
-class Ladder {
+class ShapeBuckets {
  public:
   using Steps = std::map<int, Ints>;
 
-  explicit Ladder(const Variant& variant);
+  explicit ShapeBuckets(const ProfilePlan& profile_plan);
 
   /// The likely shapes, which are the same for all layers: up to three steps down, and three up.
   const Steps& steps() const { return steps_; }
   /// Steps 4 to 9 go on from there, growing the sizes on which the layer's output depends.
   Steps wider(const Layer& layer) const;
-  /// Steps from `StandIn::kFirstDeepStep` grow only the sizes that the layer sums over, from the tuning shape.
+  /// Steps from `BucketTactic::kFirstDeepStep` grow only the sizes that the layer sums over, from the tuning shape.
   Steps deeper(const Layer& layer) const;
 
   /// Nothing if the layer has no such step.
   std::optional<Ints> shape_at(const Layer& layer, int step) const;
   /// `tactic`, taking over halfway to `step` from the step before. Nothing if the layer is no other size there.
-  std::optional<StandIn> stand_in(const Layer& layer, int step, const Tactic& tactic) const;
+  std::optional<BucketTactic> bucket_tactic(const Layer& layer, int step, const Tactic& tactic) const;
 
  private:
   /// A size of the inputs. It is likely to lie between `min` and `max`, and cannot pass `limit`.
@@ -36,7 +36,7 @@ class Ladder {
     bool is_batch;
   };
 
-  void find_axes(const Variant& variant);
+  void find_axes(const ProfilePlan& profile_plan);
   bool take_step(int direction, Ints& symbols) const;
   Steps grow(Ints symbols, const std::vector<Axis>& axes, int first_step, int last_step) const;
   /// The steps among which `step` lies, with the tuning shape.

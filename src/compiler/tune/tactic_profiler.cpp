@@ -14,16 +14,16 @@ namespace {
 /// A tactic must be this much quicker to beat one that the cost model ranks higher, so that noise seldom decides.
 constexpr double kNearTie = 0.985;
 
-Digest cache_key(const Contest& contest, Symbols symbols, const Backend& backend) {
-  const Problem& problem = contest.layer->problem;
+Digest cache_key(const TuningTask& task, Symbols symbols, const Backend& backend) {
+  const Problem& problem = task.layer->problem;
   ByteWriter key;
   key.text(backend.fingerprint());
   key.digest(problem.digest());
-  key.integer(contest.thorough ? 1 : 0);
+  key.integer(task.thorough ? 1 : 0);
   for (const auto* operands : {&problem.inputs, &problem.outputs}) {
     for (const Operand& operand : *operands) key.text(to_string(eval(operand.shape, symbols)));
   }
-  for (const Tactic& tactic : contest.entrants) key.text(tactic.name());
+  for (const Tactic& tactic : task.candidates) key.text(tactic.name());
   return digest_of(key.bytes());
 }
 
@@ -38,10 +38,10 @@ std::string encode(const std::vector<Result>& results) {
 }
 
 /// False if the bytes do not fit the contest.
-bool decode(const std::string& bytes, Contest& contest) try {
-  const bool is_chain = !contest.layer->problem.links.empty();
-  std::vector<Tactic> known = contest.entrants;
-  if (!is_chain) known.push_back(contest.witnesses[0].second);
+bool decode(const std::string& bytes, TuningTask& task) try {
+  const bool is_chain = !task.layer->problem.links.empty();
+  std::vector<Tactic> known = task.candidates;
+  if (!is_chain) known.push_back(task.baselines[0].second);
   std::vector<Result> results;
   for (ByteReader in(bytes); !in.done();) {
     const std::optional<Tactic> tactic = find_tactic(known, in.text());
@@ -49,44 +49,44 @@ bool decode(const std::string& bytes, Contest& contest) try {
     results.push_back({*tactic, in.real(), in.index(SIZE_MAX)});
     if (!std::isfinite(results.back().milliseconds) || results.back().milliseconds < 0) return false;
   }
-  contest.results = std::move(results);
-  return is_chain || !contest.results.empty();
+  task.results = std::move(results);
+  return is_chain || !task.results.empty();
 } catch (const Error&) {
   return false;
 }
 
-class Judge {
+class TacticProfiler {
  public:
-  Judge(const Program& program, Symbols symbols, const TunerSetup& setup)
-      : program_(program), symbols_(symbols), setup_(setup), trial_(setup.backend, program, symbols) {}
+  TacticProfiler(const Program& program, Symbols symbols, const TunerSetup& setup)
+      : program_(program), symbols_(symbols), setup_(setup), benchmark_(setup.backend, program, symbols) {}
 
-  std::vector<Result> hold(const Contest& contest) {
-    std::vector<Runner> runners = make_kernels(contest);
-    const std::span<Runner> witnesses = std::span(runners).first(contest.witnesses.size());
-    std::vector<Trial::Step> steps;
-    for (const Runner& witness : witnesses) steps.push_back({witness.layer, witness.kernel.get()});
-    trial_.begin(*contest.layer, steps);
+  std::vector<Result> hold(const TuningTask& task) {
+    std::vector<Runner> runners = make_kernels(task);
+    const std::span<Runner> baselines = std::span(runners).first(task.baselines.size());
+    std::vector<LayerBenchmark::Step> steps;
+    for (const Runner& baseline : baselines) steps.push_back({baseline.layer, baseline.kernel.get()});
+    benchmark_.begin(*task.layer, steps);
 
     std::vector<Runner*> field;
-    for (Runner& runner : std::span(runners).subspan(witnesses.size())) {
-      if (runner.tactic->trusted) runner.kernel = witnesses[0].kernel;
+    for (Runner& runner : std::span(runners).subspan(baselines.size())) {
+      if (runner.tactic->trusted) runner.kernel = baselines[0].kernel;
       runner.kernel ? field.push_back(&runner) : reject(runner, runner.failure);
     }
     measure(field);
     std::vector<Result> results;
     while (!field.empty()) {
       const Runner& next = take_quickest(field);
-      if (!results.empty() && !contest.thorough && !is_close_rival(next, results[0])) break;
-      const double error = next.tactic->trusted ? 0 : trial_.error(*next.kernel);
+      if (!results.empty() && !task.thorough && !is_close_rival(next, results[0])) break;
+      const double error = next.tactic->trusted ? 0 : benchmark_.error(*next.kernel);
       if (error <= 1) {
         results.push_back(result_of(next));
       } else {
         reject(next, fmt::format("its output is off by {:.3g} times what rounding explains", error));
       }
     }
-    if (results.empty() && contest.layer->problem.links.empty()) {
-      measure({&witnesses[0]});
-      results.push_back(result_of(witnesses[0]));
+    if (results.empty() && task.layer->problem.links.empty()) {
+      measure({&baselines[0]});
+      results.push_back(result_of(baselines[0]));
     }
     return results;
   }
@@ -101,18 +101,18 @@ class Judge {
   };
 
   /// The witnesses, then the entrants.
-  std::vector<Runner> make_kernels(const Contest& contest) const {
+  std::vector<Runner> make_kernels(const TuningTask& task) const {
     std::vector<Runner> runners;
-    for (const auto& [layer, tactic] : contest.witnesses) runners.push_back({layer, &tactic});
-    for (const Tactic& tactic : contest.entrants) runners.push_back({contest.layer, &tactic});
+    for (const auto& [layer, tactic] : task.baselines) runners.push_back({layer, &tactic});
+    for (const Tactic& tactic : task.candidates) runners.push_back({task.layer, &tactic});
     parallel_jobs(runners.size(), [&](size_t i) {
       Runner& runner = runners[i];
-      const bool is_witness = i < contest.witnesses.size();
+      const bool is_baseline = i < task.baselines.size();
       try {
-        if (is_witness || !runner.tactic->trusted)
+        if (is_baseline || !runner.tactic->trusted)
           runner.kernel = setup_.maker.make(*runner.layer, *runner.tactic, program_, symbols_);
       } catch (const Error& error) {
-        if (is_witness) throw;
+        if (is_baseline) throw;
         runner.failure = error.what();
       }
     });
@@ -123,10 +123,10 @@ class Judge {
   void measure(const std::vector<Runner*>& field) {
     constexpr double kOutOfReach = 1.3;
     double best = INFINITY;
-    for (Runner* runner : field) best = std::min(best, runner->milliseconds = trial_.milliseconds(*runner->kernel));
+    for (Runner* runner : field) best = std::min(best, runner->milliseconds = benchmark_.milliseconds(*runner->kernel));
     for (Runner* runner : field) {
       double& time = runner->milliseconds;
-      if (time <= best * kOutOfReach) time = std::min(time, trial_.milliseconds(*runner->kernel));
+      if (time <= best * kOutOfReach) time = std::min(time, benchmark_.milliseconds(*runner->kernel));
       setup_.monitor.log(Severity::verbose,
                          fmt::format("layer \"{}\": {} takes {:.2f} us (estimate {:.2f})", runner->layer->name(),
                                      runner->tactic->name(), time * 1000, runner->tactic->cost));
@@ -163,7 +163,7 @@ class Judge {
   const Program& program_;
   Symbols symbols_;
   const TunerSetup& setup_;
-  Trial trial_;
+  LayerBenchmark benchmark_;
 };
 
 }  // namespace
@@ -195,29 +195,29 @@ bool is_runnable(const Layer& layer, const Program& program, Symbols symbols) {
          std::all_of(layer.outputs.begin(), layer.outputs.end(), buffer_known) && !layer.is_empty(symbols);
 }
 
-void hold_contests(const std::vector<Contest*>& contests, const Program& program, Symbols symbols,
-                   const TunerSetup& setup) {
-  std::vector<Contest*> pending;
+void run_tuning_tasks(const std::vector<TuningTask*>& tasks, const Program& program, Symbols symbols,
+                      const TunerSetup& setup) {
+  std::vector<TuningTask*> pending;
   std::vector<KernelMaker::Order> orders;
-  for (Contest* contest : contests) {
-    const std::optional<std::string> known = setup.timings.get(cache_key(*contest, symbols, setup.backend));
-    if (known && decode(*known, *contest)) continue;
-    pending.push_back(contest);
-    for (const Tactic& tactic : contest->entrants) orders.push_back({&contest->layer->problem, &tactic});
-    for (const auto& [layer, tactic] : contest->witnesses) orders.push_back({&layer->problem, &tactic});
+  for (TuningTask* task : tasks) {
+    const std::optional<std::string> known = setup.timings.get(cache_key(*task, symbols, setup.backend));
+    if (known && decode(*known, *task)) continue;
+    pending.push_back(task);
+    for (const Tactic& tactic : task->candidates) orders.push_back({&task->layer->problem, &tactic});
+    for (const auto& [layer, tactic] : task->baselines) orders.push_back({&layer->problem, &tactic});
   }
   if (pending.empty()) return;
   setup.maker.compile(orders, setup.monitor);
-  Judge judge(program, symbols, setup);
+  TacticProfiler profiler(program, symbols, setup);
   for (size_t i = 0; i < pending.size(); ++i) {
     setup.monitor.tick("tune", i, pending.size());
-    Contest& contest = *pending[i];
+    TuningTask& task = *pending[i];
     try {
-      contest.results = judge.hold(contest);
+      task.results = profiler.hold(task);
     } catch (const Error& error) {
-      fail("while tuning \"{}\": {}", contest.layer->name(), error.what());
+      fail("while tuning \"{}\": {}", task.layer->name(), error.what());
     }
-    setup.timings.put(cache_key(contest, symbols, setup.backend), encode(contest.results));
+    setup.timings.put(cache_key(task, symbols, setup.backend), encode(task.results));
   }
 }
 

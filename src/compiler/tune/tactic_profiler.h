@@ -23,12 +23,12 @@ struct Result {
   size_t workspace_bytes = 0;
 };
 
-struct Contest {
+struct TuningTask {
   const Layer* layer = nullptr;
   /// Cheapest first, by the cost model.
-  std::vector<Tactic> entrants;
+  std::vector<Tactic> candidates;
   /// The trusted tactics that give the expected outputs: the layer's own, or for a chain, those of its layers.
-  std::vector<std::pair<const Layer*, Tactic>> witnesses;
+  std::vector<std::pair<const Layer*, Tactic>> baselines;
   /// Whether every entrant is checked and listed, rather than the winner and its close rivals.
   bool thorough = false;
 
@@ -44,7 +44,7 @@ bool guards_hold(const Program& program, Symbols symbols);
 bool is_runnable(const Layer& layer, const Program& program, Symbols symbols);
 
 /// Fills in each contest's results: from earlier timings where there are any, else by running it at `symbols`.
-void hold_contests(const std::vector<Contest*>& contests, const Program& program, Symbols symbols,
-                   const TunerSetup& setup);
+void run_tuning_tasks(const std::vector<TuningTask*>& tasks, const Program& program, Symbols symbols,
+                      const TunerSetup& setup);
 
 }  // namespace camshaft::core

@@ -28,7 +28,7 @@ void number_constants(Problem& problem) {
 
 }  // namespace
 
-Digest kin_of(const Problem& problem) {
+Digest timing_key(const Problem& problem) {
   if (!has_eight_bits(problem)) return problem.digest();
   Problem plain = problem;
   number_constants(plain);

@@ -6,6 +6,6 @@ namespace camshaft::core {
 
 /// Equal for problems that differ only in their 8-bit scales and zero points. Each has a kernel of its own, but timing
 /// one of them serves for all that have the same tactics.
-Digest kin_of(const Problem& problem);
+Digest timing_key(const Problem& problem);
 
 }  // namespace camshaft::core

@@ -10,22 +10,26 @@ namespace camshaft::core {
 namespace {
 
 /// One distinct problem.
-struct Entry : Contest {
+struct Entry : TuningTask {
   std::optional<Tactic> trusted;
   /// It is a chain or part of one, so its time matters even if it has one tactic.
   bool competes = false;
   bool runnable = false;  // At the tuning shape.
   bool timed = false;
   /// An earlier one of its kin, whose results it takes.
-  const Entry* elder = nullptr;
+  const Entry* representative = nullptr;
   /// All of a chain's tactics, if they are made of its layers' and it will be timed after them.
   std::vector<Tactic> pairings;
 };
 
 class Tuner {
  public:
-  Tuner(Variant& variant, const TunerSetup& setup, bool thorough)
-      : variant_(variant), program_(variant.program), symbols_(variant.tuning), setup_(setup), thorough_(thorough) {}
+  Tuner(ProfilePlan& profile_plan, const TunerSetup& setup, bool thorough)
+      : profile_plan_(profile_plan),
+        program_(profile_plan.program),
+        symbols_(profile_plan.tuning),
+        setup_(setup),
+        thorough_(thorough) {}
 
   Standings run() {
     collect();
@@ -42,22 +46,23 @@ class Tuner {
 
  private:
   void hold(const std::vector<Entry*>& entries) {
-    std::vector<Contest*> contests;
-    std::map<std::pair<Digest, std::vector<std::string>>, const Entry*> elders;
+    std::vector<TuningTask*> tasks;
+    std::map<std::pair<Digest, std::vector<std::string>>, const Entry*> representatives;
     for (Entry* entry : entries) {
-      entry->timed = setup_.timing && entry->runnable && (entry->entrants.size() > 1 || entry->competes || thorough_);
+      entry->timed = setup_.timing && entry->runnable && (entry->candidates.size() > 1 || entry->competes || thorough_);
       if (entry->timed) {
         std::vector<std::string> names;
-        for (const Tactic& tactic : entry->entrants) names.push_back(tactic.name());
-        const auto [elder, is_new] = elders.try_emplace({kin_of(entry->layer->problem), names}, entry);
-        is_new ? contests.push_back(entry) : void(entry->elder = elder->second);
+        for (const Tactic& tactic : entry->candidates) names.push_back(tactic.name());
+        const auto [representative, is_new] =
+            representatives.try_emplace({timing_key(entry->layer->problem), names}, entry);
+        is_new ? tasks.push_back(entry) : void(entry->representative = representative->second);
         continue;
       }
-      for (const Tactic& tactic : entry->entrants) entry->results.push_back({tactic, tactic.cost / 1000});
+      for (const Tactic& tactic : entry->candidates) entry->results.push_back({tactic, tactic.cost / 1000});
     }
-    hold_contests(contests, program_, symbols_, setup_);
+    run_tuning_tasks(tasks, program_, symbols_, setup_);
     for (Entry* entry : entries) {
-      if (entry->elder != nullptr) entry->results = entry->elder->results;
+      if (entry->representative != nullptr) entry->results = entry->representative->results;
     }
   }
 
@@ -74,7 +79,7 @@ class Tuner {
       return total;
     };
     std::ranges::stable_sort(entry.pairings, {}, distance);
-    std::copy_n(entry.pairings.begin(), entry.entrants.size(), entry.entrants.begin());
+    std::copy_n(entry.pairings.begin(), entry.candidates.size(), entry.candidates.begin());
   }
 
   Entry& enter(const Layer& layer) {
@@ -83,14 +88,14 @@ class Tuner {
     if (!is_new) return entry;
     std::vector<Tactic> tactics = setup_.backend.tactics(layer.problem, symbols_);
     const auto trusted = std::find_if(tactics.begin(), tactics.end(), [](const Tactic& t) { return t.trusted; });
-    if (trusted != tactics.end()) entry.witnesses = {{&layer, entry.trusted.emplace(*trusted)}};
+    if (trusted != tactics.end()) entry.baselines = {{&layer, entry.trusted.emplace(*trusted)}};
     std::stable_sort(tactics.begin(), tactics.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
     if (setup_.timing && !thorough_ && !tactics.empty() && !tactics[0].parts.empty()) entry.pairings = tactics;
     tactics.resize(std::min(tactics.size(), setup_.backend.shortlist()));
     const bool lists_trusted = std::any_of(tactics.begin(), tactics.end(), [](const Tactic& t) { return t.trusted; });
     if (thorough_ && entry.trusted && !lists_trusted) tactics.push_back(*entry.trusted);
     entry.layer = &layer;
-    entry.entrants = std::move(tactics);
+    entry.candidates = std::move(tactics);
     entry.thorough = thorough_;
     entry.runnable =
         guards_hold_ && is_runnable(layer, program_, symbols_) && (entry.trusted || !layer.problem.links.empty());
@@ -99,13 +104,13 @@ class Tuner {
   }
 
   void collect() {
-    variant_.layers.resize(program_.blocks.size());
+    profile_plan_.layers.resize(program_.blocks.size());
     for (size_t b = 0; b < program_.blocks.size(); ++b) {
       const std::vector<Layer>& layers = program_.blocks[b].layers;
-      variant_.layers[b].resize(layers.size());
+      profile_plan_.layers[b].resize(layers.size());
       std::vector<Entry*>& entries = layer_entries_.emplace_back();
       for (size_t i = 0; i < layers.size(); ++i)
-        entries.push_back(is_decided(variant_.layers[b][i]) ? nullptr : &enter(layers[i]));
+        entries.push_back(is_decided(profile_plan_.layers[b][i]) ? nullptr : &enter(layers[i]));
     }
     const auto is_single = [](const Link& link) { return link.problem.links.empty(); };
     const auto has_tactics = [&](const Problem& problem) {
@@ -122,15 +127,15 @@ class Tuner {
         Entry& member = *layer_entries_[chain.block][i];
         entry.competes = member.competes = true;
         entry.runnable = entry.runnable && member.runnable;
-        if (member.trusted) entry.witnesses.emplace_back(&program_.blocks[chain.block].layers[i], *member.trusted);
+        if (member.trusted) entry.baselines.emplace_back(&program_.blocks[chain.block].layers[i], *member.trusted);
       }
     }
   }
 
   /// What decides between a chain and its layers.
   double score(const Entry& entry) const {
-    if (entry.results.empty()) return entry.entrants.empty() ? 0 : INFINITY;
-    return thorough_ ? entry.entrants[0].cost : entry.results[0].milliseconds;
+    if (entry.results.empty()) return entry.candidates.empty() ? 0 : INFINITY;
+    return thorough_ ? entry.candidates[0].cost : entry.results[0].milliseconds;
   }
 
   static ReadyLayer ready(const Entry& entry) {
@@ -159,18 +164,18 @@ class Tuner {
       for (size_t end = layers.size(); end > 0;) {
         const std::optional<size_t> chain = ending[end];
         const Entry* entry = chain ? chain_entries_[*chain] : layer_entries_[b][end - 1];
-        chosen.push_back(entry != nullptr ? ready(*entry) : variant_.layers[b][end - 1]);
+        chosen.push_back(entry != nullptr ? ready(*entry) : profile_plan_.layers[b][end - 1]);
         merged.push_back(std::move(chain ? chains_[*chain].layer : layers[end - 1]));
         end -= chain ? chains_[*chain].length : 1;
       }
       std::reverse(chosen.begin(), chosen.end());
       std::reverse(merged.begin(), merged.end());
       layers = std::move(merged);
-      variant_.layers[b] = std::move(chosen);
+      profile_plan_.layers[b] = std::move(chosen);
     }
   }
 
-  Variant& variant_;
+  ProfilePlan& profile_plan_;
   Program& program_;
   Symbols symbols_;
   const TunerSetup& setup_;
@@ -185,8 +190,8 @@ class Tuner {
 
 }  // namespace
 
-Standings tune(Variant& variant, const TunerSetup& setup, bool thorough) {
-  return Tuner(variant, setup, thorough).run();
+Standings tune(ProfilePlan& profile_plan, const TunerSetup& setup, bool thorough) {
+  return Tuner(profile_plan, setup, thorough).run();
 }
 
 }  // namespace camshaft::core

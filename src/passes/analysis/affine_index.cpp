@@ -86,15 +86,15 @@ std::optional<View> analyse(const Graph& graph, Value value, int& budget) {
 
 }  // namespace
 
-std::optional<View> as_progression(const Graph& graph, Value value) {
+std::optional<View> as_affine_index(const Graph& graph, Value value) {
   int budget = 24;
   return analyse(graph, value, budget);
 }
 
-std::pair<int64_t, int64_t> bounds_of(const View& progression) {
-  int64_t least = progression.offset.lower(), most = progression.offset.upper();
-  for (size_t axis = 0; axis < progression.rank(); ++axis) {
-    const Dim& step = progression.strides[axis];
+std::pair<int64_t, int64_t> bounds_of(const View& affine_index) {
+  int64_t least = affine_index.offset.lower(), most = affine_index.offset.upper();
+  for (size_t axis = 0; axis < affine_index.rank(); ++axis) {
+    const Dim& step = affine_index.strides[axis];
     if (step.lower() < 0) least = std::numeric_limits<int64_t>::min();
     if (step.upper() > 0) most = std::numeric_limits<int64_t>::max();
   }

@@ -8,9 +8,9 @@
 namespace camshaft::core::passes {
 
 /// For integers that step evenly along every axis, as ranges do: the view whose address of each element is its value.
-std::optional<View> as_progression(const Graph& graph, Value value);
+std::optional<View> as_affine_index(const Graph& graph, Value value);
 
 /// Bounds on the values of a progression that is not empty.
-std::pair<int64_t, int64_t> bounds_of(const View& progression);
+std::pair<int64_t, int64_t> bounds_of(const View& affine_index);
 
 }  // namespace camshaft::core::passes

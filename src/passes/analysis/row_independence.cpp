@@ -151,7 +151,7 @@ class Proof {
       const Dim each = quotient(iota->length, batch_);
       return {{Rows{0, 1, each}, {each, Interval{0, each - 1}}}};
     }
-    require(!op.is<ops::Entropy>(), "draws random numbers");
+    require(!op.is<ops::RandomSeed>(), "draws random numbers");
     require(!op.is<ops::Plugin>(), "is a plugin, of which nothing is known");
     require(!varies(size_attributes()), kReadsSize);
     const auto has_rows = [&](Value input) { return facts_[input.index()].rows.has_value(); };
@@ -302,7 +302,7 @@ class Proof {
       require(fact(1).rows && assign->starts[rows.axis] == 0 && assign->steps[rows.axis] == 1);
       return rows;
     }
-    if (op.is<ops::Suppress>()) {
+    if (op.is<ops::NonMaxSuppression>()) {
       const Rows rows = *aligned(0, 2);  // Its other inputs are scalars.
       require(rows.axis == 0);
       return rows;

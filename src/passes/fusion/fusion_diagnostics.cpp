@@ -120,7 +120,7 @@ Graph note_composites(const Graph& graph) {
   return with_origins(graph, [&](const Graph& /*each*/) -> const Note& { return note; });
 }
 
-Graph note_declines(const Graph& graph, bool fuses_elementwise) {
+Graph diagnose_fusion(const Graph& graph, bool fuses_elementwise) {
   return with_origins(graph, [&](const Graph& each) -> Note {
     const auto declines = std::make_shared<const Declines>(each, fuses_elementwise);
     return [declines](const Node& node) { return (*declines)(node); };

@@ -7,11 +7,11 @@
 namespace camshaft::core::passes {
 
 /// What `fuse` gives, with reasons for origins.
-Graph fuse_noting_declines(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole);
+Graph fuse_with_diagnostics(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole);
 
 /// Before `decompose`: clears the origins, and leaves a reason for the parts of each composite op to inherit.
 Graph note_composites(const Graph& graph);
 /// Before `fuse_elementwise`, which may be turned off.
-Graph note_declines(const Graph& graph, bool fuses_elementwise);
+Graph diagnose_fusion(const Graph& graph, bool fuses_elementwise);
 
 }  // namespace camshaft::core::passes

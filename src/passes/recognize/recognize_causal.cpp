@@ -49,8 +49,8 @@ bool counts_along(const std::optional<View>& range, size_t from_end) {
 bool compares_positions(const Graph& graph, const Term& term, bool when_visible, const Dim& past) {
   const Term test = as_matrix(graph, term);
   if ((!test.is(Opcode::less) && !test.is(Opcode::less_equal)) || !test[0].value() || !test[1].value()) return false;
-  const std::optional<View> key = as_progression(graph, test[when_visible ? 0 : 1].value());
-  const std::optional<View> query = as_progression(graph, test[when_visible ? 1 : 0].value());
+  const std::optional<View> key = as_affine_index(graph, test[when_visible ? 0 : 1].value());
+  const std::optional<View> query = as_affine_index(graph, test[when_visible ? 1 : 0].value());
   if (!counts_along(key, 1) || !counts_along(query, 2)) return false;
   return query->offset - key->offset == past + (test.is(Opcode::less) == when_visible ? 1 : 0);
 }

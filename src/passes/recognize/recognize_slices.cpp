@@ -70,7 +70,7 @@ std::optional<Region> find_region(const Graph& graph, const Ints& from, const Sh
   for (size_t axis = 0; axis < from.size(); ++axis) {
     const bool is_indexed = from[axis] == ops::kIndexed;
     const std::optional<View> index =
-        is_indexed ? as_progression(graph, indices[next++]) : coordinate(shape, from[axis]);
+        is_indexed ? as_affine_index(graph, indices[next++]) : coordinate(shape, from[axis]);
     if (!index ||
         (!add_axis(region, *index, data[axis], shape) && !add_flattened_axes(region, *index, data[axis], shape)))
       return std::nullopt;

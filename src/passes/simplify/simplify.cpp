@@ -40,8 +40,8 @@ Expr with_ranges_compared(const Graph& graph, const Expr& expr, const Values& op
   const auto bounds = [&](const Instruction& x) -> std::optional<std::pair<int64_t, int64_t>> {
     if (x.type != DType::i64) return std::nullopt;
     if (x.opcode == Opcode::constant) return std::pair(x.integer, x.integer);
-    const auto progression = x.opcode == Opcode::load ? as_progression(graph, operands[x.integer]) : std::nullopt;
-    return progression ? std::optional(bounds_of(*progression)) : std::nullopt;
+    const auto affine_index = x.opcode == Opcode::load ? as_affine_index(graph, operands[x.integer]) : std::nullopt;
+    return affine_index ? std::optional(bounds_of(*affine_index)) : std::nullopt;
   };
   return transformed(expr, [&](Expr& e, const Instruction& compare) -> std::optional<Reg> {
     const bool strict = compare.opcode == Opcode::less;

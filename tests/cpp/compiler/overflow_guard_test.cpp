@@ -50,7 +50,7 @@ struct Net : Graph {
 };
 
 const std::vector<core::Checkpoint>& checkpoints(const Engine& engine) {
-  return engine.state().compiled->plan->variants[0].guard.checkpoints;
+  return engine.state().compiled->plan->profile_plans[0].guard.checkpoints;
 }
 
 void expect_one_scan_of_the_output(const Engine& engine) {

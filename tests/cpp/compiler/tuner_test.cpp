@@ -98,10 +98,10 @@ class Tuner : public testing::Test {
     Monitor monitor(options);
     Model model{b.finish()};
     if (rows) model.profiles = {{{"x", {{rows->at(0), 1, 64}, {rows->at(1), 1, 64}, {rows->at(2), 1, 64}}}}};
-    plan = realize(model, tuning, {backend, reference::make_backend()}, options, monitor);
+    plan = compile_plan(model, tuning, {backend, reference::make_backend()}, options, monitor);
     warnings = monitor.notes();
     std::vector<std::string> names;
-    for (const ReadyLayer& layer : plan->variants[0].layers[0]) names.push_back(layer.tactic.variant);
+    for (const ReadyLayer& layer : plan->profile_plans[0].layers[0]) names.push_back(layer.tactic.variant);
     return names;
   }
 
@@ -272,7 +272,7 @@ TEST(Kin, OnlyTheScalesOfEightBitLayersAreOverlooked) {
     Expr& e = problem.epilogue;
     const Reg x = e.load(0, DType::f32);
     e.finish(e.cast(e.apply(opcode, x, e.constant(DType::f32, scale)), result));
-    return kin_of(problem);
+    return timing_key(problem);
   };
   EXPECT_EQ(scaling(DType::i8, 3), scaling(DType::i8, 5));
   EXPECT_NE(scaling(DType::i8, 3), scaling(DType::u8, 3));

@@ -47,7 +47,7 @@ TEST(Devices, AMissingGpuIsExplained) {
 }
 
 TEST_F(GpuTest, EntropyDiffersOnEveryReplay) {
-  const Problem problem{.op = ops::Entropy{}, .outputs = {{View::dense({}), u64}}};
+  const Problem problem{.op = ops::RandomSeed{}, .outputs = {{View::dense({}), u64}}};
   const auto entropy = kernel(problem, backend->tactics(problem, {}).front());
   void* seed = allocate(8);
   const auto recording = queue->record(std::vector<Call>{{entropy.get(), {{}, {&seed, 1}, {}, nullptr, queue.get()}}});

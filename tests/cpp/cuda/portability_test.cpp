@@ -32,7 +32,7 @@ TEST_P(Portability, GeneralKernelsCompile) {
   output(ops::Softmax{{1}}, {rows});
   output(ops::Cumulative{1}, {rows});
   output(ops::Scatter{{0, ops::kIndexed}, ops::Scatter::Combine::add}, {rows, rows, indices});
-  output(ops::Suppress{}, {input(f32, {1, 9, 4}), input(boolean, {1, 9}), input(f32, {}), input(i64, {})});
+  output(ops::NonMaxSuppression{}, {input(f32, {1, 9, 4}), input(boolean, {1, 9}), input(f32, {}), input(i64, {})});
 
   std::vector<std::string> sources;
   const Program program = lower_for({b.finish()}, *backend);

@@ -66,7 +66,7 @@ TEST_F(Selection, Suppress) {
   const Value boxes = ops::apply(b, Opcode::add, {input(f32, {2, n, 4}, 0, 3), cycling(f32, {4}, {0, 0, 3, 3})});
   const Value eligible = input(boolean, {2, n}, -1, 3), threshold = cycling(f32, {}, {0.5});
   for (const double limit : {0, 7, 1000})
-    output(ops::Suppress{}, {boxes, eligible, threshold, cycling(i64, {}, {limit})});
+    output(ops::NonMaxSuppression{}, {boxes, eligible, threshold, cycling(i64, {}, {limit})});
   check({{700}, {1}});
 }
 

@@ -294,7 +294,7 @@ std::vector<Tensor> run_model(const Model& model, const std::shared_ptr<Backend>
   options.tune = false;
   Monitor monitor(options);
   Tuning tuning;
-  Session session(realize(model, tuning, {backend, reference::make_backend()}, options, monitor));
+  Session session(compile_plan(model, tuning, {backend, reference::make_backend()}, options, monitor));
   Bindings bindings{{}, std::vector<OutputBuffer>(model.graph.outputs().size())};
   for (const Tensor& input : inputs) {
     bindings.inputs.push_back(input.view());

@@ -26,13 +26,14 @@ class ProgramCompiler {
   ProgramCompiler(Program& program, const Expr& expr) : program_(program), expr_(expr), values_(expr.code().size()) {}
 
   void compile(DType result) {
-    const std::vector<std::optional<Series>> found = find_series(expr_);
+    const std::vector<std::optional<RegisterChain>> found = find_register_chains(expr_);
     // Leaves are emitted at their first use, which keeps few registers alive.
     for (Reg reg = 0; reg <= expr_.result(); ++reg) {
-      if (const std::optional<Series>& series = found[reg]) {
-        const DType type =
-            reg == expr_.result() && is_float(result) && is_series_storage(result) ? result : carrier(expr_[reg].type);
-        if (!series->members.empty()) values_[reg] = emit(*series, type);
+      if (const std::optional<RegisterChain>& register_chain = found[reg]) {
+        const DType type = reg == expr_.result() && is_float(result) && is_register_chain_storage(result)
+                               ? result
+                               : carrier(expr_[reg].type);
+        if (!register_chain->members.empty()) values_[reg] = emit(*register_chain, type);
       } else if (info(expr_[reg].opcode).arity > 0) {
         values_[reg] = emit(expr_[reg]);
       }
@@ -52,29 +53,31 @@ class ProgramCompiler {
     DType type = DType::f32;
   };
 
-  /// The result has `type`, unless the series ends in a cast.
-  Held emit(const Series& series, DType type) {
+  /// The result has `type`, unless the register chain ends in a cast.
+  Held emit(const RegisterChain& register_chain, DType type) {
     using Kind = Action::Kind;
     std::vector<Action> actions = {{.kind = Kind::load, .operand = 0}};
-    actions.insert(actions.end(), series.actions.begin(), series.actions.end());
-    std::vector<Held> inputs(series.operands.size());
+    actions.insert(actions.end(), register_chain.actions.begin(), register_chain.actions.end());
+    std::vector<Held> inputs(register_chain.operands.size());
     for (Action& action : actions) {
       if (action.operand < 0) continue;
-      const Reg reg = series.operands[action.operand];
+      const Reg reg = register_chain.operands[action.operand];
       const bool converts = action.kind == Kind::load || action.kind == Kind::add_scaled;
-      Held& input = inputs[action.operand] = converts && is_series_storage(value(reg).type) ? value(reg) : carried(reg);
+      Held& input = inputs[action.operand] =
+          converts && is_register_chain_storage(value(reg).type) ? value(reg) : carried(reg);
       if (input.type != expr_[reg].type && is_integer(input.type)) input = converted(input, DType::f32);
       action.type = input.type;
     }
     Action store{.kind = Kind::store, .type = type};
-    if (expr_[series.members[0]].type != DType::f32 && expr_[series.members[0]].opcode == Opcode::cast) {
+    if (expr_[register_chain.members[0]].type != DType::f32 &&
+        expr_[register_chain.members[0]].opcode == Opcode::cast) {
       store.type = actions.back().type;
       actions.pop_back();
       store.rounds = is_integer(store.type) && actions.back().kind == Kind::round;
       if (store.rounds) actions.pop_back();
     }
     actions.push_back(store);
-    return add({.loop = program_.simd_->elementwise.series, .actions = actions}, store.type, inputs);
+    return add({.loop = program_.simd_->elementwise.register_chain, .actions = actions}, store.type, inputs);
   }
 
   Held add(Step step, DType type, const std::vector<Held>& inputs = {}) {

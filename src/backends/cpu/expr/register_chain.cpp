@@ -13,18 +13,18 @@ using Kind = Action::Kind;
 
 bool is_byte(DType type) { return type == DType::u8 || type == DType::i8; }
 
-/// Walks back from a series' last instruction for as long as each value has no other reader.
+/// Walks back from a register chain's last instruction for as long as each value has no other reader.
 class Matcher {
  public:
   Matcher(const Expr& expr, const std::vector<int>& reads, Reg last) : expr_(expr), reads_(reads), at_(last) {
-    series_.operands.push_back(-1);
-    while ((at_ == last || reads[at_] == 1) && series_.operands.size() < kMaxLoopInputs && step_back()) {
+    register_chain_.operands.push_back(-1);
+    while ((at_ == last || reads[at_] == 1) && register_chain_.operands.size() < kMaxLoopInputs && step_back()) {
     }
-    series_.operands[0] = at_;
-    std::reverse(series_.actions.begin(), series_.actions.end());
+    register_chain_.operands[0] = at_;
+    std::reverse(register_chain_.actions.begin(), register_chain_.actions.end());
   }
 
-  const Series& series() const { return series_; }
+  const RegisterChain& register_chain() const { return register_chain_; }
 
  private:
   /// `(operand - zero) * scale`, where the operand is stored narrow.
@@ -52,21 +52,21 @@ class Matcher {
     peel(Opcode::sub, &scaled.zero);
     peel(Opcode::cast, nullptr);
     const Instruction& source = expr_[scaled.operand];
-    const bool fits =
-        is_byte(source.type) || (is_series_storage(source.type) && scaled.zero == 0 && !std::signbit(scaled.zero));
+    const bool fits = is_byte(source.type) ||
+                      (is_register_chain_storage(source.type) && scaled.zero == 0 && !std::signbit(scaled.zero));
     return source.opcode == Opcode::load && fits ? std::optional(scaled) : std::nullopt;
   }
 
   /// Makes the current instruction a member, and goes on to its argument `side`.
   bool take(int side, std::optional<Action> action) {
-    if (action) series_.actions.push_back(*action);
-    at_ = expr_[series_.members.emplace_back(at_)].args[side];
+    if (action) register_chain_.actions.push_back(*action);
+    at_ = expr_[register_chain_.members.emplace_back(at_)].args[side];
     return true;
   }
 
   int8_t operand(Reg reg) {
-    series_.operands.push_back(reg);
-    return static_cast<int8_t>(series_.operands.size() - 1);
+    register_chain_.operands.push_back(reg);
+    return static_cast<int8_t>(register_chain_.operands.size() - 1);
   }
 
   bool take_binary(Kind kind, bool commutes) {
@@ -76,7 +76,7 @@ class Matcher {
     const int side = commutes && is_aside(args[0]) && !is_aside(args[1]) ? 1 : 0;
     const Reg other = args[1 - side];
     if (const std::optional<Scaled> scaled = adds ? as_scaled(other) : std::nullopt) {
-      series_.members.insert(series_.members.end(), scaled->members.begin(), scaled->members.end());
+      register_chain_.members.insert(register_chain_.members.end(), scaled->members.begin(), scaled->members.end());
       return take(side, Action{.kind = Kind::add_scaled,
                                .operand = operand(scaled->operand),
                                .constant = scaled->scale,
@@ -98,17 +98,18 @@ class Matcher {
     return false;
   }
 
-  /// Within a series, bytes are held as FP32.
+  /// Within a register chain, bytes are held as FP32.
   bool take_cast(DType from, DType to) {
     if (to == DType::f32 && from == DType::i32) return take(0, Action{.kind = Kind::to_real});
     if (to == DType::f32) return (carrier(from) == DType::f32 || is_byte(from)) && take(0, {});
-    return is_series_storage(to) && carrier(from) == DType::f32 && take(0, Action{.kind = Kind::narrow, .type = to});
+    return is_register_chain_storage(to) && carrier(from) == DType::f32 &&
+           take(0, Action{.kind = Kind::narrow, .type = to});
   }
 
   bool step_back() {
     const Instruction& instruction = expr_[at_];
     if (instruction.opcode == Opcode::cast) return take_cast(expr_[instruction.args[0]].type, instruction.type);
-    if (instruction.type == DType::i32 && !series_.members.empty()) {
+    if (instruction.type == DType::i32 && !register_chain_.members.empty()) {
       if (instruction.opcode == Opcode::add) return take_binary(Kind::add_integer, true);
       return instruction.opcode == Opcode::sub && take_binary(Kind::sub_integer, false);
     }
@@ -138,22 +139,23 @@ class Matcher {
   const Expr& expr_;
   const std::vector<int>& reads_;
   Reg at_;
-  Series series_;
+  RegisterChain register_chain_;
 };
 
 }  // namespace
 
-std::vector<std::optional<Series>> find_series(const Expr& expr) {
+std::vector<std::optional<RegisterChain>> find_register_chains(const Expr& expr) {
   std::vector<int> reads(expr.code().size());
   for (const Instruction& instruction : expr.code()) {
     for (int k = 0; k < info(instruction.opcode).arity; ++k) ++reads[instruction.args[k]];
   }
-  std::vector<std::optional<Series>> found(reads.size());
+  std::vector<std::optional<RegisterChain>> found(reads.size());
   for (Reg reg = expr.result(); reg >= 0; --reg) {
     if (found[reg]) continue;
     const Matcher matcher(expr, reads, reg);
-    if (matcher.series().members.size() < 2) continue;
-    for (const Reg member : matcher.series().members) found[member] = member == reg ? matcher.series() : Series{};
+    if (matcher.register_chain().members.size() < 2) continue;
+    for (const Reg member : matcher.register_chain().members)
+      found[member] = member == reg ? matcher.register_chain() : RegisterChain{};
   }
   return found;
 }

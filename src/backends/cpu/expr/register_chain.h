@@ -1,4 +1,4 @@
-// Finds the stretches of an `Expr` that `ElementwiseLoops::series` can do in registers.
+// Finds the stretches of an `Expr` that `ElementwiseLoops::register_chain` can do in registers.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 namespace camshaft::core::cpu {
 
 /// Instructions that each change one running value.
-struct Series {
+struct RegisterChain {
   /// The first is the value that it starts from.
   std::vector<Reg> operands;
   /// Without the load and the store, whose types depend on how the caller holds values.
@@ -17,11 +17,11 @@ struct Series {
   std::vector<Reg> members;
 };
 
-/// For each register: the series that ends there, an empty one if it lies inside another, or nothing.
-std::vector<std::optional<Series>> find_series(const Expr& expr);
+/// For each register: the register chain that ends there, an empty one if it lies inside another, or nothing.
+std::vector<std::optional<RegisterChain>> find_register_chains(const Expr& expr);
 
-/// Whether a series can load and store `type`, other than as its carrier.
-constexpr bool is_series_storage(DType type) {
+/// Whether a register chain can load and store `type`, other than as its carrier.
+constexpr bool is_register_chain_storage(DType type) {
   return type == DType::u8 || type == DType::i8 || type == DType::bf16 || type == DType::f16;
 }
 

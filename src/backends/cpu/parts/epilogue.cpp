@@ -78,7 +78,7 @@ Epilogue::Epilogue(const Simd& simd, const Problem& problem, bool in_registers)
   }
 }
 
-/// Follows `acc` through the instructions that a `Finish` can do, and returns the last.
+/// Follows `acc` through the instructions that a `TileEpilogue` can do, and returns the last.
 Reg Epilogue::match_prefix(const Problem& problem, const Expr& expr, Reg acc) {
   for (Reg reg = acc;;) {
     const Reg next = sole_reader(expr, reg);
@@ -120,10 +120,10 @@ Epilogue::Bound::Bound(const Epilogue& epilogue, const Launch& launch)
   const auto address = [&](const Addend& addend) {
     return static_cast<const float*>(launch.inputs[addend.input]) + addend.offset.eval(launch.symbols);
   };
-  if (epilogue.bias_) origin_.finish.bias = address(*epilogue.bias_);
+  if (epilogue.bias_) origin_.tile_epilogue.bias = address(*epilogue.bias_);
   if (epilogue.residual_) {
-    origin_.finish.residual = address(*epilogue.residual_);
-    origin_.finish.residual_pitch = epilogue.residual_->pitch.eval(launch.symbols);
+    origin_.tile_epilogue.residual = address(*epilogue.residual_);
+    origin_.tile_epilogue.residual_pitch = epilogue.residual_->pitch.eval(launch.symbols);
   }
   if (epilogue.pitch_) {
     origin_.data = static_cast<std::byte*>(launch.outputs[0]) + epilogue.offset_.eval(launch.symbols) * width_;
@@ -140,9 +140,10 @@ Epilogue::Target Epilogue::Bound::target(const Region& region, void* scratch) co
     target.data = scratch;
     target.pitch = region.columns;
   }
-  Finish& finish = target.finish;
-  if (finish.bias != nullptr) finish.bias += region.column;
-  if (finish.residual != nullptr) finish.residual += region.row * finish.residual_pitch + region.column;
+  TileEpilogue& tile_epilogue = target.tile_epilogue;
+  if (tile_epilogue.bias != nullptr) tile_epilogue.bias += region.column;
+  if (tile_epilogue.residual != nullptr)
+    tile_epilogue.residual += region.row * tile_epilogue.residual_pitch + region.column;
   return target;
 }
 

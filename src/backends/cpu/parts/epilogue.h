@@ -13,7 +13,7 @@ Problem with_real_sums(Problem problem);
 
 class Epilogue {
  public:
-  /// Without `in_registers`, kernels get an empty `Finish`.
+  /// Without `in_registers`, kernels get an empty `TileEpilogue`.
   Epilogue(const Simd& simd, const Problem& problem, bool in_registers);
 
   /// Whether kernels write to the output itself, and need no scratch memory.
@@ -23,7 +23,7 @@ class Epilogue {
 
   /// Where a kernel puts a region's sums, and what it does to them first.
   struct Target : Matrix {
-    Finish finish;
+    TileEpilogue tile_epilogue;
   };
 
   class Bound {
@@ -54,7 +54,7 @@ class Epilogue {
   bool absorb_bound(bool is_upper, float bound);
 
   std::optional<Addend> bias_, residual_;
-  Finish clamp_;
+  TileEpilogue clamp_;
   std::optional<Mapper> rest_;
   std::optional<Dim> pitch_;
   Dim offset_;

@@ -38,10 +38,10 @@ const TileLoops& loops_for(const Simd& simd, DType type) {
   return carrier(type) == DType::i32 ? kPlainLoops<uint32_t> : kPlainLoops<uint64_t>;
 }
 
-Finish shifted(Finish finish, int64_t column) {
-  if (finish.bias != nullptr) finish.bias += column;
-  if (finish.residual != nullptr) finish.residual += column;
-  return finish;
+TileEpilogue shifted(TileEpilogue tile_epilogue, int64_t column) {
+  if (tile_epilogue.bias != nullptr) tile_epilogue.bias += column;
+  if (tile_epilogue.residual != nullptr) tile_epilogue.residual += column;
+  return tile_epilogue;
 }
 
 /// A stretch of the depth: whole taps, or part of one.
@@ -169,7 +169,7 @@ void Gemm::multiply(const Product& product, const Panels& panels) const {
                 .columns = panel.columns,
                 .accumulate = product.accumulate || !is_first,
                 .is_cold = true,
-                .finish = is_last ? shifted(product.finish, column) : Finish{},
+                .tile_epilogue = is_last ? shifted(product.tile_epilogue, column) : TileEpilogue{},
                 .prefetch = ahead,
                 .prefetch_step = prefetch_step};
       panel.padded == panels.width ? full(tile) : sweep(product.rows, panel.padded / lanes_)(tile);

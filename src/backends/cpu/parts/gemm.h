@@ -43,7 +43,7 @@ struct Product {
   /// These start at the first panel's first column.
   void* c = nullptr;
   int64_t c_pitch = 0;
-  Finish finish = {};
+  TileEpilogue tile_epilogue = {};
   bool accumulate = false;
 };
 

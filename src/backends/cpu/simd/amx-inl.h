@@ -87,7 +87,7 @@ HWY_INLINE void multiply_rows(const Tile& tile, int64_t row, int64_t rows, const
   if (!is_whole) store_ragged<Integers>(tile, row, rows, spilled, kColumns);
 }
 
-/// It takes any number of rows, and neither accumulates nor applies a `Finish`.
+/// It takes any number of rows, and neither accumulates nor applies a `TileEpilogue`.
 template <class T, int kWidth>
 void multiply(const Tile& tile, int64_t first, int64_t end) {
   HWY_ALIGN float tail[kSide * kWidth * kSide];

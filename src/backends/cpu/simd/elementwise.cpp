@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::core::cpu::CAMSHAFT_ISA {
 
-void run_series(const LoopArguments& arguments);
+void run_register_chain(const LoopArguments& arguments);
 
 namespace {
 
@@ -284,8 +284,8 @@ void rescale(const float* x, float shift, float scale, float* out, int64_t count
 
 }  // namespace
 
-extern const ElementwiseLoops elementwise_loops = {for_opcode, run_series,  for_conversion, transpose, sum,
-                                                   largest,    exp_and_sum, spread,         rescale};
+extern const ElementwiseLoops elementwise_loops = {for_opcode, run_register_chain, for_conversion, transpose, sum,
+                                                   largest,    exp_and_sum,        spread,         rescale};
 
 }  // namespace camshaft::core::cpu::CAMSHAFT_ISA
 HWY_AFTER_NAMESPACE();

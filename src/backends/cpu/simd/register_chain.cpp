@@ -1,4 +1,5 @@
-// Interprets a series of cheap instructions on values that stay in registers. Each dispatch serves many vectors.
+// Interprets a register chain of cheap instructions on values that stay in registers. Each dispatch serves many
+// vectors.
 #include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -176,7 +177,7 @@ void run_folded(const LoopArguments& arguments, int64_t row, int64_t columns) {
 
 }  // namespace
 
-void run_series(const LoopArguments& arguments) {
+void run_register_chain(const LoopArguments& arguments) {
   const int64_t columns = arguments.columns, wide = columns / kWide * kWide;
   if (wide > 0) {
     int64_t row = run_rows<kWideRows, 4>(arguments, 0, 0, wide);

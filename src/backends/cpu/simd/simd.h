@@ -27,7 +27,7 @@ struct Block {
   }
 };
 
-/// One step of a series, which changes a running value. It rounds just as the instructions that it stands for.
+/// One step of a register chain, which changes a running value. It rounds just as the instructions that it stands for.
 struct Action {
   enum class Kind : uint8_t {
     load,         ///< The first action.
@@ -56,20 +56,20 @@ struct Action {
 
 constexpr size_t kMaxLoopInputs = 8;
 
-/// One elementwise instruction, or a series, over a block. `out` may be one of `in`.
+/// One elementwise instruction, or a register chain, over a block. `out` may be one of `in`.
 struct LoopArguments {
   Block out;
   const Block* in;
   int64_t rows, columns;
   DType from, to;         ///< For conversions.
-  const Action* actions;  ///< For a series.
+  const Action* actions;  ///< For a register chain.
 };
 using Loop = void (*)(const LoopArguments&);
 
 struct ElementwiseLoops {
   /// Null where the opcode has no vector loop for the carrier `type`. Bools are int32 zeros and ones.
   Loop (*for_opcode)(Opcode opcode, DType type);
-  Loop series;
+  Loop register_chain;
   /// Null where the cast has no vector loop.
   Loop (*for_conversion)(DType from, DType to);
   /// Element (r, c) of `source` goes to (c, r) of `target`. Elements have 4 bytes, and pitches count elements.
@@ -87,7 +87,7 @@ struct ElementwiseLoops {
 };
 
 /// What a kernel does to its sums while they are in registers: clamp(sum + bias + residual). NaN passes through.
-struct Finish {
+struct TileEpilogue {
   const float* bias = nullptr;      ///< One for each column.
   const float* residual = nullptr;  ///< Laid out like the result.
   int64_t residual_pitch = 0;
@@ -106,7 +106,7 @@ struct Tile {
   int64_t columns;
   bool accumulate;  ///< Adds to what `c` holds.
   bool is_cold;     ///< Whether `c` and the residual are worth fetching ahead.
-  Finish finish;
+  TileEpilogue tile_epilogue;
   /// Memory to fetch ahead, `prefetch_step` bytes for each row of `b` and each pass over it. The loop advances it.
   mutable const std::byte* prefetch;
   int64_t prefetch_step;
@@ -148,7 +148,7 @@ struct ByteLoops {
 
 struct WinogradLoops;
 
-/// Tiles whose elements are words of several steps. With int32 sums, a `Finish` adds int32 and never clamps.
+/// Tiles whose elements are words of several steps. With int32 sums, a `TileEpilogue` adds int32 and never clamps.
 /// Each is null where the processor lacks it.
 struct DotLoops {
   const TileLoops* pairs = nullptr;  ///< Two int16.
@@ -178,7 +178,7 @@ struct Strip {
   float* out;
   int64_t out_pitch;
   int64_t count;  ///< The pixels to store of each strip.
-  Finish finish;
+  TileEpilogue tile_epilogue;
 };
 using StripLoop = void (*)(const Strip&);
 
@@ -192,7 +192,7 @@ struct Slab {
   const float* weights;  ///< [9][channels].
   float* out;
   int64_t rows, columns, out_pitch;
-  Finish finish;  ///< With no residual.
+  TileEpilogue tile_epilogue;  ///< With no residual.
 };
 using SlabLoop = void (*)(const Slab&);
 
@@ -231,7 +231,7 @@ struct WinogradLoops {
     float* data;
     int64_t pitch;  ///< From one pixel to the next.
     int64_t image_width, rows, width, columns;
-    Finish finish;
+    TileEpilogue tile_epilogue;
   };
   /// Stores `rows` by `width` pixels from the products' points.
   void (*output)(const float* points, int64_t point_pitch, const Outputs& outputs);

@@ -20,7 +20,7 @@ HWY_NOINLINE void store_ragged(const Tile& tile, int64_t first, int64_t rows, co
       float* c = static_cast<float*>(tile.c) + row * tile.c_pitch + column;
       V sum = load(sums + column);
       if (tile.accumulate) sum = Arithmetic::add(sum, load_first(c, count));
-      sum = apply_first<Arithmetic>(tile.finish, row, column, sum, count);
+      sum = apply_first<Arithmetic>(tile.tile_epilogue, row, column, sum, count);
       count == kLanes ? store(sum, c) : store_first(sum, c, count);
     }
   }
@@ -68,7 +68,7 @@ HWY_INLINE void store_sums(const Tile& tile, int64_t row, V (&sums)[kRows][kVect
       }
     }
   }
-  apply<Arithmetic>(tile.finish, row, 0, sums);
+  apply<Arithmetic>(tile.tile_epilogue, row, 0, sums);
   CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r, c += pitch) {
     CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], c + v * kLanes);
   }
@@ -94,8 +94,8 @@ void multiply(const Tile& tile, int64_t first, int64_t end) {
     }
     if (tile.is_cold) {
       prefetch_rows<kRows, kVectors>(static_cast<const float*>(tile.c) + row * tile.c_pitch, tile.c_pitch);
-      if (const int64_t pitch = tile.finish.residual_pitch; pitch != 0) {
-        prefetch_rows<kRows, kVectors>(tile.finish.residual + row * pitch, pitch);
+      if (const int64_t pitch = tile.tile_epilogue.residual_pitch; pitch != 0) {
+        prefetch_rows<kRows, kVectors>(tile.tile_epilogue.residual + row * pitch, pitch);
       }
     }
 

@@ -98,60 +98,60 @@ struct Integers {
   static HWY_INLINE V add(V a, V b) { return as_reals(as_integers(a) + as_integers(b)); }
 };
 
-/// Applies `finish` to `kRows` rows of `kVectors` vectors, the first of which is at (`row`, `column`).
+/// Applies `tile_epilogue` to `kRows` rows of `kVectors` vectors, the first of which is at (`row`, `column`).
 template <class Arithmetic = Reals, int kRows, int kVectors>
-HWY_INLINE void apply(const Finish& finish, int64_t row, int64_t column, V (&sums)[kRows][kVectors]) {
-  if (finish.bias != nullptr) {
+HWY_INLINE void apply(const TileEpilogue& tile_epilogue, int64_t row, int64_t column, V (&sums)[kRows][kVectors]) {
+  if (tile_epilogue.bias != nullptr) {
     CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const V bias = load(finish.bias + column + v * kLanes);
+      const V bias = load(tile_epilogue.bias + column + v * kLanes);
       CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = Arithmetic::add(sums[r][v], bias);
     }
   }
-  if (finish.residual != nullptr) {
-    const float* residual = finish.residual + row * finish.residual_pitch + column;
-    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r, residual += finish.residual_pitch) {
+  if (tile_epilogue.residual != nullptr) {
+    const float* residual = tile_epilogue.residual + row * tile_epilogue.residual_pitch + column;
+    CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r, residual += tile_epilogue.residual_pitch) {
       CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
         sums[r][v] = Arithmetic::add(sums[r][v], load(residual + v * kLanes));
       }
     }
   }
-  if (Arithmetic::kClamps && finish.clamps_below) {
-    const V low = splat(finish.low);
+  if (Arithmetic::kClamps && tile_epilogue.clamps_below) {
+    const V low = splat(tile_epilogue.low);
     CAMSHAFT_UNROLL for (auto& line : sums) { CAMSHAFT_UNROLL for (V& sum : line) sum = at_least(sum, low); }
   }
-  if (Arithmetic::kClamps && finish.clamps_above) {
-    const V high = splat(finish.high);
+  if (Arithmetic::kClamps && tile_epilogue.clamps_above) {
+    const V high = splat(tile_epilogue.high);
     CAMSHAFT_UNROLL for (auto& line : sums) { CAMSHAFT_UNROLL for (V& sum : line) sum = at_most(sum, high); }
   }
 }
 
 /// Finishes and stores the first `count` of some rows of one vector. `out` is at row 0 and column 0.
 template <int kRows>
-HWY_INLINE void finish_and_store(const Finish& finish, int64_t row, int64_t column, V (&sums)[kRows][1], int64_t count,
-                                 float* out, int64_t pitch) {
+HWY_INLINE void finish_and_store(const TileEpilogue& tile_epilogue, int64_t row, int64_t column, V (&sums)[kRows][1],
+                                 int64_t count, float* out, int64_t pitch) {
   out += row * pitch + column;
   if (HWY_LIKELY(count == kRows)) {
-    apply(finish, row, column, sums);
+    apply(tile_epilogue, row, column, sums);
     CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) store(sums[r][0], out + r * pitch);
     return;
   }
   CAMSHAFT_UNROLL for (int r = 0; r < kRows - 1; ++r) {
     if (r >= count) break;
     V one[1][1] = {{sums[r][0]}};
-    apply(finish, row + r, column, one);
+    apply(tile_epilogue, row + r, column, one);
     store(one[0][0], out + r * pitch);
   }
 }
 
-/// Applies `finish` to the first `count` lanes of one vector.
+/// Applies `tile_epilogue` to the first `count` lanes of one vector.
 template <class Arithmetic>
-HWY_INLINE V apply_first(const Finish& finish, int64_t row, int64_t column, V sum, int64_t count) {
-  if (finish.bias != nullptr) sum = Arithmetic::add(sum, load_first(finish.bias + column, count));
-  if (finish.residual != nullptr) {
-    sum = Arithmetic::add(sum, load_first(finish.residual + row * finish.residual_pitch + column, count));
+HWY_INLINE V apply_first(const TileEpilogue& tile_epilogue, int64_t row, int64_t column, V sum, int64_t count) {
+  if (tile_epilogue.bias != nullptr) sum = Arithmetic::add(sum, load_first(tile_epilogue.bias + column, count));
+  if (tile_epilogue.residual != nullptr) {
+    sum = Arithmetic::add(sum, load_first(tile_epilogue.residual + row * tile_epilogue.residual_pitch + column, count));
   }
-  if (finish.clamps_below) sum = at_least(sum, splat(finish.low));
-  return finish.clamps_above ? at_most(sum, splat(finish.high)) : sum;
+  if (tile_epilogue.clamps_below) sum = at_least(sum, splat(tile_epilogue.low));
+  return tile_epilogue.clamps_above ? at_most(sum, splat(tile_epilogue.high)) : sum;
 }
 
 }  // namespace camshaft::core::cpu::CAMSHAFT_ISA

@@ -51,7 +51,7 @@ void depthwise(const Strip& original) {
       V sums[kStripPixels][1];
       CAMSHAFT_UNROLL for (auto& sum : sums) sum[0] = hn::Zero(df);
       add_tap_rows<kWidth, kStride, kGroup>(strip, repeat * strip.advance + channel, channel, sums);
-      finish_and_store(strip.finish, first, channel, sums, strip.count, strip.out, strip.out_pitch);
+      finish_and_store(strip.tile_epilogue, first, channel, sums, strip.count, strip.out, strip.out_pitch);
     }
   }
 }
@@ -142,11 +142,11 @@ HWY_INLINE void convolve_rows(const Slab& slab, const Filter& filter, int64_t ro
 template <int kStride>
 void convolve_slab(const Slab& original) {
   const Slab slab = original;  // A copy, which the stores cannot alias.
-  Filter filter{.low = splat(slab.finish.clamps_below ? slab.finish.low : -__builtin_inff()),
-                .high = splat(slab.finish.clamps_above ? slab.finish.high : __builtin_inff())};
+  Filter filter{.low = splat(slab.tile_epilogue.clamps_below ? slab.tile_epilogue.low : -__builtin_inff()),
+                .high = splat(slab.tile_epilogue.clamps_above ? slab.tile_epilogue.high : __builtin_inff())};
   for (int64_t next = 0; next < slab.channels; next += kLanes) {
     const int64_t channel = HWY_MIN(next, slab.channels - kLanes);
-    filter.bias = slab.finish.bias != nullptr ? load(slab.finish.bias + channel) : hn::Zero(df);
+    filter.bias = slab.tile_epilogue.bias != nullptr ? load(slab.tile_epilogue.bias + channel) : hn::Zero(df);
     CAMSHAFT_UNROLL for (int t = 0; t < 9; ++t) {
       filter.taps[t % 3][t / 3] = load(slab.weights + t * slab.channels + channel);
     }

@@ -185,7 +185,7 @@ void output(const float* points, int64_t point_pitch, const WinogradLoops::Outpu
     for (int64_t y = 0; y < to.rows; ++y) {
       transform_products<Transforms>(half[y], kLanes, line);
       CAMSHAFT_UNROLL for (auto& pixel : line) pixel[0] = Transforms::rescale(pixel[0]);
-      finish_and_store(to.finish, y * to.image_width, column, line, to.width, to.data, to.pitch);
+      finish_and_store(to.tile_epilogue, y * to.image_width, column, line, to.width, to.data, to.pitch);
     }
   }
 }

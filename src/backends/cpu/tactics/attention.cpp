@@ -189,6 +189,6 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
 
 }  // namespace
 
-const Implementation attention_implementation = {"attention", offers, make_kernel<SizedKernel<Setup, Run>>};
+const Family attention_family = {"attention", offers, make_kernel<SizedKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

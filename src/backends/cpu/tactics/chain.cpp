@@ -119,10 +119,9 @@ std::vector<Stage> stages_of(const Problem& chain) {
 }
 
 /// The cheapest tactic for a link. Those of a window give a `PixelKernel`.
-std::pair<const Implementation*, Offer> link_tactic(const Machine& machine, const Problem& link, Symbols symbols) {
-  std::pair<const Implementation*, Offer> best;
-  for (const Implementation* candidate :
-       {&gemm_implementation, &depthwise_implementation, &pooling_implementation, &pointwise_implementation}) {
+std::pair<const Family*, Offer> link_tactic(const Machine& machine, const Problem& link, Symbols symbols) {
+  std::pair<const Family*, Offer> best;
+  for (const Family* candidate : {&gemm_family, &depthwise_family, &pooling_family, &pointwise_family}) {
     for (const Offer& offer : candidate->offers(machine, link, symbols)) {
       if (best.first == nullptr || offer.work < best.second.work) best = {candidate, offer};
     }
@@ -146,10 +145,9 @@ struct Setup {
         continue;
       }
       const std::vector<const Tensor*> constants = link.constants(request.constants);
-      const auto [implementation, offer] = link_tactic(machine, link.problem, request.symbols);
+      const auto [family, offer] = link_tactic(machine, link.problem, request.symbols);
       const Tactic tactic{.knobs = offer.knobs};
-      std::unique_ptr<Kernel> kernel =
-          implementation->kernel(machine, {link.problem, tactic, constants, {}, request.symbols});
+      std::unique_ptr<Kernel> kernel = family->kernel(machine, {link.problem, tactic, constants, {}, request.symbols});
       kernels.emplace_back(static_cast<PixelKernel*>(kernel.release()));
     }
   }
@@ -270,7 +268,7 @@ Offers offers(const Machine& machine, const Problem& chain, Symbols symbols) {
   int64_t weight_bytes = 0, strip_rows = ceil_div(rows, strips);
   for (size_t i = stages.size(); i-- > 0;) {
     const Problem& link = chain.links[i].problem;
-    if (!winograd_implementation.offers(machine, link, symbols).empty()) return {};  // That gains more.
+    if (!winograd_family.offers(machine, link, symbols).empty()) return {};  // That gains more.
     const int64_t height = std::max<int64_t>(1, stages[i].output[1].eval(symbols));
     const double repeats = static_cast<double>(std::min(strip_rows, height) * strips) / static_cast<double>(height);
     work += link_tactic(machine, link, symbols).second.work * std::max(repeats, 1.0);
@@ -296,6 +294,6 @@ Offers offers(const Machine& machine, const Problem& chain, Symbols symbols) {
 
 }  // namespace
 
-const Implementation chain_implementation = {"chain", offers, make_kernel<SizedKernel<Setup, Run>>};
+const Family chain_family = {"chain", offers, make_kernel<SizedKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

@@ -125,7 +125,7 @@ class Run {
 
 }  // namespace
 
-const Implementation conv_transpose_implementation = {"conv_transpose", offer_for<ops::ConvTranspose>,
-                                                      make_kernel<SizedKernel<Setup, Run>>};
+const Family conv_transpose_family = {"conv_transpose", offer_for<ops::ConvTranspose>,
+                                      make_kernel<SizedKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

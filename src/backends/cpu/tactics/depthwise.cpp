@@ -99,7 +99,7 @@ class Run {
                      .out = static_cast<float*>(target.data),
                      .out_pitch = target.pitch,
                      .count = count,
-                     .finish = target.finish});
+                     .tile_epilogue = target.tile_epilogue});
         epilogue.complete(region, target);
         done += region.rows;
       }
@@ -139,7 +139,7 @@ class Run {
                         .rows = rows,
                         .columns = x.out,
                         .out_pitch = target.pitch,
-                        .finish = target.finish});
+                        .tile_epilogue = target.tile_epilogue});
       epilogue.complete(region, target);
     }
   }
@@ -212,6 +212,6 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
 
 }  // namespace
 
-const Implementation depthwise_implementation = {"depthwise", offers, make_kernel<SizedPixelKernel<Setup, Run>>};
+const Family depthwise_family = {"depthwise", offers, make_kernel<SizedPixelKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

@@ -16,10 +16,11 @@ namespace {
 constexpr size_t kMostInputs = 32;
 
 /// One operand as words along its depth: as it lies if that is possible, else through a copy.
-class Words {
+class PackedOperand {
  public:
   /// The depth is `axis`, which holds `groups` runs, each padded to whole words. `part` is the type within a word.
-  Words(const Machine& machine, const Operand& operand, size_t axis, int64_t groups, DType part, Symbols symbols)
+  PackedOperand(const Machine& machine, const Operand& operand, size_t axis, int64_t groups, DType part,
+                Symbols symbols)
       : threads_(machine.threads), words_{operand, DType::i32, operand.constant} {
     const int64_t parts = 4 / width_of(part);
     const Dim run = floor_div(operand.shape[axis], groups), words = ceil_div(run, Dim(parts));
@@ -205,7 +206,7 @@ class WordKernel : public Kernel {
     return {workspace.take(input_.bytes(symbols)), workspace.take(packs_weights_ ? 0 : weights_.bytes(symbols))};
   }
 
-  Words input_, weights_;
+  PackedOperand input_, weights_;
   std::vector<int32_t> corrections_;
   std::unique_ptr<Kernel> inner_;
   bool packs_weights_ = false;
@@ -311,7 +312,7 @@ Offers bf16_offers(const Machine& machine, const Problem& problem, Symbols symbo
 
 }  // namespace
 
-const Implementation int8_implementation = {"int8", int8_offers, make_kernel<WordKernel>};
-const Implementation bf16_implementation = {"bf16", bf16_offers, make_kernel<WordKernel>};
+const Family int8_family = {"int8", int8_offers, make_kernel<WordKernel>};
+const Family bf16_family = {"bf16", bf16_offers, make_kernel<WordKernel>};
 
 }  // namespace camshaft::core::cpu

@@ -177,7 +177,7 @@ class Run {
         const int64_t column = panels_[product.first_panel].column;
         const Region region{batch * rows_ + row, product.rows, column, panels_[product.end_panel].column - column};
         const Epilogue::Target target = epilogue.target(region, scratch.sums);
-        product.c = target.data, product.c_pitch = target.pitch, product.finish = target.finish;
+        product.c = target.data, product.c_pitch = target.pitch, product.tile_epilogue = target.tile_epilogue;
         setup_.gemm.multiply(product, panels_);
         epilogue.complete(region, target);
       }
@@ -282,6 +282,6 @@ std::unique_ptr<Kernel> make_word_gemm(const Machine& machine, const KernelReque
   return std::make_unique<SizedPixelKernel<Setup, Run>>(machine, request, &loops);
 }
 
-const Implementation gemm_implementation = {"gemm", offers, make_kernel<SizedPixelKernel<Setup, Run>>};
+const Family gemm_family = {"gemm", offers, make_kernel<SizedPixelKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

@@ -222,7 +222,7 @@ class ScatterKernel : public Kernel {
 
 }  // namespace
 
-const Implementation gather_implementation = {"gather", offer_for<ops::Gather>, make_kernel<GatherKernel>};
-const Implementation scatter_implementation = {"scatter", offer_for<ops::Scatter>, make_kernel<ScatterKernel>};
+const Family gather_family = {"gather", offer_for<ops::Gather>, make_kernel<GatherKernel>};
+const Family scatter_family = {"scatter", offer_for<ops::Scatter>, make_kernel<ScatterKernel>};
 
 }  // namespace camshaft::core::cpu

@@ -91,7 +91,6 @@ class NormaliseKernel : public Kernel {
 
 }  // namespace
 
-const Implementation normalise_implementation = {"normalise", offer_for<ops::Softmax, ops::Norm>,
-                                                 make_kernel<NormaliseKernel>};
+const Family normalise_family = {"normalise", offer_for<ops::Softmax, ops::Norm>, make_kernel<NormaliseKernel>};
 
 }  // namespace camshaft::core::cpu

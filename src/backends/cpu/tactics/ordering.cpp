@@ -113,7 +113,7 @@ class OrderingKernel : public Kernel {
 
 }  // namespace
 
-const Implementation ordering_implementation = {"ordering", offer_for<ops::ArgReduce, ops::TopK, ops::Cumulative>,
-                                                make_kernel<OrderingKernel>};
+const Family ordering_family = {"ordering", offer_for<ops::ArgReduce, ops::TopK, ops::Cumulative>,
+                                make_kernel<OrderingKernel>};
 
 }  // namespace camshaft::core::cpu

@@ -62,8 +62,7 @@ class SequenceKernel : public Kernel {
 
 }  // namespace
 
-const Implementation pointwise_implementation = {"pointwise", pointwise_offers, make_kernel<PointwiseKernel>};
-const Implementation sequence_implementation = {"sequence", offer_for<ops::Iota, FromDims>,
-                                                make_kernel<SequenceKernel>};
+const Family pointwise_family = {"pointwise", pointwise_offers, make_kernel<PointwiseKernel>};
+const Family sequence_family = {"sequence", offer_for<ops::Iota, FromDims>, make_kernel<SequenceKernel>};
 
 }  // namespace camshaft::core::cpu

@@ -160,6 +160,6 @@ class Run {
 
 }  // namespace
 
-const Implementation pooling_implementation = {"pool", offer_for<ops::Pool>, make_kernel<SizedPixelKernel<Setup, Run>>};
+const Family pooling_family = {"pool", offer_for<ops::Pool>, make_kernel<SizedPixelKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

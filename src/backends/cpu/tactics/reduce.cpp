@@ -158,6 +158,6 @@ class Run {
 
 }  // namespace
 
-const Implementation reduce_implementation = {"reduce", offer_for<ops::Reduce>, make_kernel<SizedKernel<Setup, Run>>};
+const Family reduce_family = {"reduce", offer_for<ops::Reduce>, make_kernel<SizedKernel<Setup, Run>>};
 
 }  // namespace camshaft::core::cpu

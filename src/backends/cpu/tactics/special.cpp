@@ -1,4 +1,4 @@
-// Small kernels for NonZero, BitCast, Suppress and Entropy.
+// Small kernels for NonZero, BitCast, NonMaxSuppression and RandomSeed.
 #include "ops/special.h"
 
 #include <atomic>
@@ -134,14 +134,14 @@ std::unique_ptr<Kernel> make_bit_cast(const Machine& machine, const KernelReques
   Problem copy{.inputs = request.problem.inputs, .outputs = request.problem.outputs};
   copy.inputs[0].dtype = copy.outputs[0].dtype;
   copy.epilogue = load_expr(0, copy.outputs[0].dtype);
-  return pointwise_implementation.kernel(machine, {copy, request.tactic, request.constants, {}, request.symbols});
+  return pointwise_family.kernel(machine, {copy, request.tactic, request.constants, {}, request.symbols});
 }
 
 }  // namespace
 
-const Implementation non_zero_implementation = {"non_zero", offer_for<ops::NonZero>, make_kernel<NonZeroKernel>};
-const Implementation suppress_implementation = {"suppress", offer_for<ops::Suppress>, make_kernel<SuppressKernel>};
-const Implementation entropy_implementation = {"entropy", offer_for<ops::Entropy>, make_kernel<EntropyKernel>};
-const Implementation bit_cast_implementation = {"bit_cast", offer_for<ops::BitCast>, make_bit_cast};
+const Family non_zero_family = {"non_zero", offer_for<ops::NonZero>, make_kernel<NonZeroKernel>};
+const Family suppress_family = {"suppress", offer_for<ops::NonMaxSuppression>, make_kernel<SuppressKernel>};
+const Family entropy_family = {"entropy", offer_for<ops::RandomSeed>, make_kernel<EntropyKernel>};
+const Family bit_cast_family = {"bit_cast", offer_for<ops::BitCast>, make_bit_cast};
 
 }  // namespace camshaft::core::cpu

@@ -244,7 +244,7 @@ class Run {
                                              .rows = rows_of(corner),
                                              .width = width_of(corner),
                                              .columns = panel.columns,
-                                             .finish = target.finish};
+                                             .tile_epilogue = target.tile_epilogue};
         if (block.uneven[i]) {
           convolve_directly(pixels_of(corner), panel, outputs);
         } else {
@@ -272,8 +272,9 @@ class Run {
         tile.b = taps + c * kTaps * panel.columns;
         tile.accumulate = c > 0;
         if (c + kGroup == geometry_.channels) {
-          tile.finish = to.finish;
-          if (to.finish.residual != nullptr) tile.finish.residual += y * to.image_width * to.finish.residual_pitch;
+          tile.tile_epilogue = to.tile_epilogue;
+          if (to.tile_epilogue.residual != nullptr)
+            tile.tile_epilogue.residual += y * to.image_width * to.tile_epilogue.residual_pitch;
         }
         sweep(tile);
       }
@@ -413,6 +414,6 @@ std::unique_ptr<Kernel> make_pair_winograd(const Machine& machine, const KernelR
   return std::make_unique<SizedKernel<Setup, Run>>(machine, request, *dots.pairs, *dots.pair_winograd);
 }
 
-const Implementation winograd_implementation = {"winograd", offers, kernel};
+const Family winograd_family = {"winograd", offers, kernel};
 
 }  // namespace camshaft::core::cpu

@@ -43,33 +43,33 @@ struct Sizes {
 };
 
 /// What the two skeletons share.
-Recipe common_recipe(const Tailed& layer, std::string skeleton) {
+KernelSpec common_spec(const PostOp& layer, std::string skeleton) {
   const Problem& problem = layer.head;
   const auto& attention = *problem.op.as<ops::Attention>();
   const std::vector<Bound> operands = bound_operands(problem);
   const Sizes sizes(problem);
   const bool has_bias = problem.inputs.size() > 3;
-  Recipe recipe(std::move(skeleton));
-  recipe.define_type("T", operands[0].dtype);
-  recipe.define("kDepth", sizes.depth);
-  recipe.define("kValueDepth", sizes.value_depth);
-  recipe.define("kCausal", attention.causal);
-  recipe.define("kZeroMaskedRows", attention.zero_masked_rows);
-  recipe.define("kZeroNanRows", attention.zero_nan_rows);
-  recipe.define("kHasBias", has_bias);
-  recipe.define("kHasMaskLevel", attention.has_mask_level());
-  recipe.define("kMaskLevelBits", std::bit_cast<int32_t>(static_cast<float>(attention.mask_level)));
-  recipe.define_real("kScale", attention.scale);
-  recipe.input("q", operands[0]);
-  recipe.input("k", operands[1]);
-  recipe.input("v", operands[2]);
-  recipe.input("bias", operands[has_bias ? 3 : 0]);
-  layer.describe(recipe, operands.back(), layer.output);
-  recipe.size("heads", operands[0].shape[1]);
-  recipe.size("heads_per_group", floor_div(operands[0].shape[1], operands[1].shape[1]));
-  recipe.size("queries", sizes.queries);
-  recipe.size("keys", sizes.keys);
-  return recipe;
+  KernelSpec spec(std::move(skeleton));
+  spec.define_type("T", operands[0].dtype);
+  spec.define("kDepth", sizes.depth);
+  spec.define("kValueDepth", sizes.value_depth);
+  spec.define("kCausal", attention.causal);
+  spec.define("kZeroMaskedRows", attention.zero_masked_rows);
+  spec.define("kZeroNanRows", attention.zero_nan_rows);
+  spec.define("kHasBias", has_bias);
+  spec.define("kHasMaskLevel", attention.has_mask_level());
+  spec.define("kMaskLevelBits", std::bit_cast<int32_t>(static_cast<float>(attention.mask_level)));
+  spec.define_real("kScale", attention.scale);
+  spec.input("q", operands[0]);
+  spec.input("k", operands[1]);
+  spec.input("v", operands[2]);
+  spec.input("bias", operands[has_bias ? 3 : 0]);
+  layer.describe(spec, operands.back(), layer.output);
+  spec.size("heads", operands[0].shape[1]);
+  spec.size("heads_per_group", floor_div(operands[0].shape[1], operands[1].shape[1]));
+  spec.size("queries", sizes.queries);
+  spec.size("keys", sizes.keys);
+  return spec;
 }
 
 std::vector<Tactic> plain_tactics(const Problem& problem, Symbols symbols, const Target& target) {
@@ -81,15 +81,15 @@ std::vector<Tactic> plain_tactics(const Problem& problem, Symbols symbols, const
   return {tactic};
 }
 
-Recipe plain_recipe(const Problem& problem, const Tactic& /*tactic*/, const Target& /*target*/) {
+KernelSpec plain_spec(const Problem& problem, const Tactic& /*tactic*/, const Target& /*target*/) {
   const Sizes sizes(problem);
   // Deep heads leave room for few queries in 48 KB of shared memory.
   const int warp_queries = std::max(sizes.depth, sizes.value_depth) > 128 ? 2 : 8;
-  Recipe recipe = common_recipe({problem}, "attention/plain.cuh");
-  recipe.define("kWarpQueries", warp_queries);
-  recipe.define("kManyKeys", sizes.keys.upper() > 2048);
-  recipe.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, 4 * warp_queries), 128});
-  return recipe;
+  KernelSpec spec = common_spec({problem}, "attention/plain.cuh");
+  spec.define("kWarpQueries", warp_queries);
+  spec.define("kManyKeys", sizes.keys.upper() > 2048);
+  spec.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, 4 * warp_queries), 128});
+  return spec;
 }
 
 /// The constants of attention/tiles.cuh.
@@ -145,7 +145,7 @@ double mma_cost(const Problem& problem, const Tiling& tiling, Symbols symbols, c
 }
 
 std::vector<Tactic> mma_tactics(const Problem& whole, Symbols symbols, const Target& target) {
-  const std::optional<Tailed> layer = Tailed::of(whole);
+  const std::optional<PostOp> layer = PostOp::of(whole);
   if (!layer) return {};
   const Problem& problem = layer->head;
   if (target.capability < 80 || !takes(problem, target) || !is_16_bit_float(problem.inputs[0].dtype)) return {};
@@ -175,29 +175,29 @@ std::vector<Tactic> mma_tactics(const Problem& whole, Symbols symbols, const Tar
   return cheapest(std::move(tactics), 8);
 }
 
-Recipe mma_recipe(const Problem& whole, const Tactic& tactic, const Target& target) {
-  const Tailed layer = Tailed::of(whole).value();
+KernelSpec mma_spec(const Problem& whole, const Tactic& tactic, const Target& target) {
+  const PostOp layer = PostOp::of(whole).value();
   const Problem& problem = layer.head;
   const auto tiling = knobs_of<Tiling>(tactic);
   const Sizes sizes(problem);
-  Recipe recipe = common_recipe(layer, tiling.uses_wgmma != 0 ? "attention/wgmma.cuh" : "attention/mma.cuh");
-  recipe.define("kQueryWarps", tiling.query_warps);
-  recipe.define("kKeyWarps", tiling.key_warps);
-  recipe.define("kTiles", tiling.tiles);
-  recipe.define("kKeys", tiling.keys);
-  recipe.define("kStages", tiling.stages);
-  recipe.define("kFewKeys", sizes.keys.upper() <= 32);
-  recipe.define("kManyKeys", sizes.keys.upper() > kLongestTensorCoreSum);
-  recipe.define("kResidentBlocks", tiling.resident_blocks(problem, target));
-  recipe.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, tiling.block_queries()), tiling.threads(),
-                    tiling.shared_bytes(sizes)});
-  return recipe;
+  KernelSpec spec = common_spec(layer, tiling.uses_wgmma != 0 ? "attention/wgmma.cuh" : "attention/mma.cuh");
+  spec.define("kQueryWarps", tiling.query_warps);
+  spec.define("kKeyWarps", tiling.key_warps);
+  spec.define("kTiles", tiling.tiles);
+  spec.define("kKeys", tiling.keys);
+  spec.define("kStages", tiling.stages);
+  spec.define("kFewKeys", sizes.keys.upper() <= 32);
+  spec.define("kManyKeys", sizes.keys.upper() > kLongestTensorCoreSum);
+  spec.define("kResidentBlocks", tiling.resident_blocks(problem, target));
+  spec.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, tiling.block_queries()), tiling.threads(),
+                  tiling.shared_bytes(sizes)});
+  return spec;
 }
 
 }  // namespace
 
-extern constinit const Family attention_mma = recipe_family<mma_recipe>("attention_mma", mma_tactics, nullptr, 2);
+extern constinit const Family attention_mma = spec_family<mma_spec>("attention_mma", mma_tactics, nullptr, 2);
 extern constinit const Family attention_plain =
-    recipe_family<plain_recipe>("attention_plain", plain_tactics, takes_attention);
+    spec_family<plain_spec>("attention_plain", plain_tactics, takes_attention);
 
 }  // namespace camshaft::core::cuda

@@ -110,19 +110,19 @@ std::vector<Tactic> cheapest(std::vector<Tactic> tactics, size_t count) {
   return kept;
 }
 
-void Recipe::define(std::string_view name, int64_t value) {
+void KernelSpec::define(std::string_view name, int64_t value) {
   declarations_ += fmt::format("constexpr int {} = {};\n", name, value);
 }
 
-void Recipe::define_real(std::string_view name, double value) {
+void KernelSpec::define_real(std::string_view name, double value) {
   declarations_ += fmt::format("constexpr f32 {} = {:a}f;\n", name, static_cast<float>(value));
 }
 
-void Recipe::define_type(std::string_view name, DType type) {
+void KernelSpec::define_type(std::string_view name, DType type) {
   declarations_ += fmt::format("using {} = {};\n", name, type_name(type));
 }
 
-void Recipe::size(std::string_view name, const Dim& value) {
+void KernelSpec::size(std::string_view name, const Dim& value) {
   if (value.is_static()) {
     members_ += fmt::format("  static constexpr int {} = {};\n", name, as_int(value, {}));
   } else {
@@ -131,7 +131,7 @@ void Recipe::size(std::string_view name, const Dim& value) {
   }
 }
 
-std::string Recipe::declare_tensor(const Bound& operand, Word::Kind kind) {
+std::string KernelSpec::declare_tensor(const Bound& operand, Word::Kind kind) {
   std::string type = fmt::format("Tensor{}", tensors_++);
   declarations_ += fmt::format("struct {} {{\n  using Type = {};\n  static constexpr int kWidth = {};\n  Type* data;\n",
                                type, type_name(operand.dtype), vector_width(operand));
@@ -150,15 +150,15 @@ std::string Recipe::declare_tensor(const Bound& operand, Word::Kind kind) {
   return type;
 }
 
-void Recipe::input(std::string_view name, const Bound& operand) {
+void KernelSpec::input(std::string_view name, const Bound& operand) {
   members_ += fmt::format("  {} {};\n", declare_tensor(operand, Word::Kind::input), name);
 }
 
-void Recipe::output(std::string_view name, const Bound& operand) {
+void KernelSpec::output(std::string_view name, const Bound& operand) {
   members_ += fmt::format("  {} {};\n", declare_tensor(operand, Word::Kind::output), name);
 }
 
-void Recipe::expression(std::string_view name, const Expr& expr, Maths maths, std::span<const Bound> operands) {
+void KernelSpec::expression(std::string_view name, const Expr& expr, Maths maths, std::span<const Bound> operands) {
   std::string tensors, values, early, late, arguments;
   const Ints loaded = loaded_operands(expr);
   for (size_t slot = 0; slot < loaded.size(); ++slot) {
@@ -183,29 +183,29 @@ void Recipe::expression(std::string_view name, const Expr& expr, Maths maths, st
   members_ += fmt::format("  {0}_type {0};\n", name);
 }
 
-void Recipe::stored_expression(std::string_view name, const Expr& expr, std::span<const Bound> operands) {
+void KernelSpec::stored_expression(std::string_view name, const Expr& expr, std::span<const Bound> operands) {
   expression(name, without_idle_casts(expr), maths_for(expr.type()), operands);
 }
 
-void Recipe::packed(std::string_view name, Packer packer, std::vector<size_t> replaces) {
+void KernelSpec::packed(std::string_view name, Packer packer, std::vector<size_t> replaces) {
   members_ += fmt::format("  const char* {};\n", name);
   words_.push_back({Word::Kind::packed, 0});
   packer_ = std::move(packer);
   replaced_ = std::move(replaces);
 }
 
-void Recipe::workspace(std::string_view name, const Dim& bytes) {
+void KernelSpec::workspace(std::string_view name, const Dim& bytes) {
   members_ += fmt::format("  char* {};\n", name);
   words_.push_back({Word::Kind::workspace, 0});
   workspace_bytes_ = bytes;
 }
 
-void Recipe::fault_report(std::string_view name) {
+void KernelSpec::fault_report(std::string_view name) {
   members_ += fmt::format("  FaultReport {};\n", name);
   words_.insert(words_.end(), {{Word::Kind::fault, 0}, {Word::Kind::layer, 0}});
 }
 
-std::string Recipe::source() const {
+std::string KernelSpec::source() const {
   if (words_.size() > kMaxWords) fail("a layer has {} kernel arguments, and at most {} fit", words_.size(), kMaxWords);
   return fmt::format(
       "#include \"codegen/kernel_spec.cuh\"\n{}struct Parameters {{\n{}  ByteRange next_weights;\n}};\n#include "
@@ -213,53 +213,53 @@ std::string Recipe::source() const {
       declarations_, members_, skeleton_);
 }
 
-class RecipeKernel : public WeightedKernel {
+class SpecKernel : public WeightedKernel {
  public:
-  RecipeKernel(Recipe recipe, const KernelRequest& request, const Device& device) : recipe_(std::move(recipe)) {
-    for (const Recipe::Stage& stage : recipe_.stages_) {
+  SpecKernel(KernelSpec spec, const KernelRequest& request, const Device& device) : spec_(std::move(spec)) {
+    for (const KernelSpec::Stage& stage : spec_.stages_) {
       functions_.push_back(device.function(request.code[0], stage.function));
     }
-    if (recipe_.packer_) {
-      const Tensor packed = recipe_.packer_(request.constants);
+    if (spec_.packer_) {
+      const Tensor packed = spec_.packer_(request.constants);
       packed_ = device.upload(packed.data(), packed.bytes());
       packed_bytes_ = packed.bytes();
-      recipe_.packer_ = {};
+      spec_.packer_ = {};
     }
   }
 
   void launch(const Launch& launch) const override {
     std::array<int64_t, kMaxWords + 2> words;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     size_t count = 0;
-    for (const Recipe::Word& word : recipe_.words_) words[count++] = value_of(word, launch);
+    for (const KernelSpec::Word& word : spec_.words_) words[count++] = value_of(word, launch);
     const ByteRange next = next_weights(launch);
     words[count] = reinterpret_cast<int64_t>(next.data);
     words[count + 1] = static_cast<int64_t>(next.bytes);
     for (size_t i = 0; i < functions_.size(); ++i) {
-      const Recipe::Stage& stage = recipe_.stages_[i];
+      const KernelSpec::Stage& stage = spec_.stages_[i];
       const int64_t blocks = as_int(stage.blocks, launch.symbols);
       enqueue(launch, functions_[i], {{blocks, 1, 1}, stage.threads, stage.shared_bytes}, words);
     }
   }
 
-  size_t workspace_bytes(Symbols symbols) const override { return recipe_.workspace_bytes_.eval(symbols); }
+  size_t workspace_bytes(Symbols symbols) const override { return spec_.workspace_bytes_.eval(symbols); }
 
   bool packs(size_t input) const override {
-    const auto reads = [&](const Recipe::Word& word) {
-      return word.kind == Recipe::Word::Kind::input && word.buffer == input;
+    const auto reads = [&](const KernelSpec::Word& word) {
+      return word.kind == KernelSpec::Word::Kind::input && word.buffer == input;
     };
-    return std::count(recipe_.replaced_.begin(), recipe_.replaced_.end(), input) > 0 &&
-           std::none_of(recipe_.words_.begin(), recipe_.words_.end(), reads);
+    return std::count(spec_.replaced_.begin(), spec_.replaced_.end(), input) > 0 &&
+           std::none_of(spec_.words_.begin(), spec_.words_.end(), reads);
   }
 
   ByteRange weights(const Launch& /*launch*/) const override { return {packed_.get(), packed_bytes_}; }
 
  private:
-  int64_t value_of(const Recipe::Word& word, const Launch& launch) const {
+  int64_t value_of(const KernelSpec::Word& word, const Launch& launch) const {
     const auto offset = [&](const void* base) {
       return reinterpret_cast<int64_t>(base) + word.value.eval(launch.symbols);
     };
     switch (word.kind) {
-      using enum Recipe::Word::Kind;
+      using enum KernelSpec::Word::Kind;
       case size:
         return as_int(word.value, launch.symbols);
       case stride:
@@ -280,14 +280,14 @@ class RecipeKernel : public WeightedKernel {
     return 0;
   }
 
-  Recipe recipe_;
+  KernelSpec spec_;
   std::vector<Function> functions_;
   std::shared_ptr<void> packed_;
   uint64_t packed_bytes_ = 0;
 };
 
-std::unique_ptr<Kernel> Recipe::kernel(const KernelRequest& request, const Device& device) && {
-  return std::make_unique<RecipeKernel>(std::move(*this), request, device);
+std::unique_ptr<Kernel> KernelSpec::kernel(const KernelRequest& request, const Device& device) && {
+  return std::make_unique<SpecKernel>(std::move(*this), request, device);
 }
 
 }  // namespace camshaft::core::cuda

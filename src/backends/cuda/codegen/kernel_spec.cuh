@@ -1,4 +1,4 @@
-// Access to the members that a `Recipe` (codegen/kernel_spec.h) gives `Parameters`.
+// Access to the members that a `KernelSpec` (codegen/kernel_spec.h) gives `Parameters`.
 //
 // A tensor has `Type`, `data`, `stride0` to `stride3`, and `kWidth`: how many neighbours on its last axis can be moved
 // as one piece. One with fewer than four axes takes the last indices.

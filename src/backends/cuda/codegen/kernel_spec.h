@@ -1,5 +1,5 @@
-// Kernels that are specialised on whatever is static in their problem. A family describes one as a `Recipe`, from which
-// both its source and its launches follow.
+// Kernels that are specialised on whatever is static in their problem. A family describes one as a `KernelSpec`, from
+// which both its source and its launches follow.
 #pragma once
 
 #include <functional>
@@ -42,7 +42,7 @@ bool is_per_channel_constant(const Operand& operand);
 int dividing_power(const Dim& size, int most);
 
 /// The declarations that a skeleton is compiled after, its one argument (`Parameters`), and its launches.
-class Recipe {
+class KernelSpec {
  public:
   /// Gives the bytes of a packed constant from `KernelRequest::constants`.
   using Packer = std::function<Tensor(std::span<const Tensor* const> constants)>;
@@ -54,7 +54,7 @@ class Recipe {
   };
 
   /// `skeleton` is a .cuh file's path from src/backends/cuda.
-  explicit Recipe(std::string skeleton) : skeleton_(std::move(skeleton)) {}
+  explicit KernelSpec(std::string skeleton) : skeleton_(std::move(skeleton)) {}
 
   // Declarations at namespace scope.
   void define(std::string_view name, int64_t value);
@@ -72,7 +72,7 @@ class Recipe {
   void expression(std::string_view name, const Expr& expr, Maths maths, std::span<const Bound> operands);
   /// The same for maths whose result is stored in its own type.
   void stored_expression(std::string_view name, const Expr& expr, std::span<const Bound> operands);
-  /// A `const char*` to the kernel's own copy of the constant inputs `replaces`. A recipe has at most one.
+  /// A `const char*` to the kernel's own copy of the constant inputs `replaces`. A kernel spec has at most one.
   void packed(std::string_view name, Packer packer, std::vector<size_t> replaces);
   /// A `char*` to scratch memory.
   void workspace(std::string_view name, const Dim& bytes);
@@ -85,7 +85,7 @@ class Recipe {
   std::unique_ptr<Kernel> kernel(const KernelRequest& request, const Device& device) &&;
 
  private:
-  friend class RecipeKernel;
+  friend class SpecKernel;
 
   /// Eight bytes of `Parameters`.
   struct Word {
@@ -107,12 +107,12 @@ class Recipe {
   Dim workspace_bytes_;
 };
 
-using RecipeMaker = Recipe (*)(const Problem&, const Tactic&, const Target&);
+using SpecMaker = KernelSpec (*)(const Problem&, const Tactic&, const Target&);
 
 /// The family whose sources and kernels come from `make`.
-template <RecipeMaker make>
-constexpr Family recipe_family(std::string_view name, decltype(Family::tactics) tactics,
-                               decltype(Family::keeps_whole) keeps_whole = nullptr, size_t longest_chain = 1) {
+template <SpecMaker make>
+constexpr Family spec_family(std::string_view name, decltype(Family::tactics) tactics,
+                             decltype(Family::keeps_whole) keeps_whole = nullptr, size_t longest_chain = 1) {
   return {name,
           tactics,
           [](const Problem& problem, const Tactic& tactic, const Target& target) {

@@ -25,19 +25,19 @@ std::optional<Planar> Planar::of(const Problem& problem) {
   return planar;
 }
 
-void Planar::describe(Recipe& recipe) const {
-  recipe.define("kTapRows", rows.taps);
-  recipe.define("kTapColumns", columns.taps);
-  recipe.define("kStrideRows", rows.stride);
-  recipe.define("kStrideColumns", columns.stride);
-  recipe.define("kDilationRows", rows.dilation);
-  recipe.define("kDilationColumns", columns.dilation);
-  recipe.size("in_rows", x().shape[1]);
-  recipe.size("in_columns", x().shape[2]);
-  recipe.size("rows", out().shape[1]);
-  recipe.size("columns", out().shape[2]);
-  recipe.size("top", rows.before);
-  recipe.size("left", columns.before);
+void Planar::describe(KernelSpec& spec) const {
+  spec.define("kTapRows", rows.taps);
+  spec.define("kTapColumns", columns.taps);
+  spec.define("kStrideRows", rows.stride);
+  spec.define("kStrideColumns", columns.stride);
+  spec.define("kDilationRows", rows.dilation);
+  spec.define("kDilationColumns", columns.dilation);
+  spec.size("in_rows", x().shape[1]);
+  spec.size("in_columns", x().shape[2]);
+  spec.size("rows", out().shape[1]);
+  spec.size("columns", out().shape[2]);
+  spec.size("top", rows.before);
+  spec.size("left", columns.before);
 }
 
 bool is_packable(const Operand& operand) {

@@ -23,7 +23,7 @@ struct Planar {
 
   /// Adds the window's constants, such as `kTapRows`, and the sizes `in_rows`, `in_columns`, `rows`, `columns`, `top`
   /// and `left`.
-  void describe(Recipe& recipe) const;
+  void describe(KernelSpec& spec) const;
 
   std::vector<Bound> operands;  ///< Each has four axes. The output is last.
   Axis rows, columns;

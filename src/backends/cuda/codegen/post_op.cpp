@@ -2,8 +2,8 @@
 
 namespace camshaft::core::cuda {
 
-std::optional<Tailed> Tailed::of(const Problem& problem) {
-  if (problem.links.empty()) return Tailed{problem};
+std::optional<PostOp> PostOp::of(const Problem& problem) {
+  if (problem.links.empty()) return PostOp{problem};
   if (problem.links.size() != 2) return std::nullopt;
   const Link &first = problem.links[0], &second = problem.links[1];
   const Problem& maths = second.problem;
@@ -12,16 +12,16 @@ std::optional<Tailed> Tailed::of(const Problem& problem) {
     return std::nullopt;
   Expr tail;
   tail.finish(tail.splice(maths.epilogue, [&](const Instruction& load) { return tail.acc(load.type); }));
-  return Tailed{first.problem, first.output >= 0, tail, Bound{maths.outputs[0], static_cast<size_t>(second.output)}};
+  return PostOp{first.problem, first.output >= 0, tail, Bound{maths.outputs[0], static_cast<size_t>(second.output)}};
 }
 
-void Tailed::describe(Recipe& recipe, const Bound& head_output, const std::optional<Bound>& tail_output) const {
-  recipe.size("stores_head", stores_head ? 1 : 0);
-  recipe.size("has_tail", tail_output ? 1 : 0);
-  if (stores_head) recipe.output("out", head_output);
+void PostOp::describe(KernelSpec& spec, const Bound& head_output, const std::optional<Bound>& tail_output) const {
+  spec.size("stores_head", stores_head ? 1 : 0);
+  spec.size("has_tail", tail_output ? 1 : 0);
+  if (stores_head) spec.output("out", head_output);
   if (!tail_output) return;
-  recipe.stored_expression("tail", tail, {});
-  recipe.output("tail_out", *tail_output);
+  spec.stored_expression("tail", tail, {});
+  spec.output("tail_out", *tail_output);
 }
 
 }  // namespace camshaft::core::cuda

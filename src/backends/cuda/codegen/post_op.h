@@ -5,12 +5,12 @@
 namespace camshaft::core::cuda {
 
 /// A layer alone, or in a chain with maths on nothing but its result, such as quantising.
-struct Tailed {
+struct PostOp {
   /// Nothing for any other chain.
-  static std::optional<Tailed> of(const Problem& problem);
+  static std::optional<PostOp> of(const Problem& problem);
 
   /// Adds what `store_with_tail` in codegen/kernel_spec.cuh needs, with the two results under these views.
-  void describe(Recipe& recipe, const Bound& head_output, const std::optional<Bound>& tail_output) const;
+  void describe(KernelSpec& spec, const Bound& head_output, const std::optional<Bound>& tail_output) const;
 
   const Problem& head;
   bool stores_head = true;

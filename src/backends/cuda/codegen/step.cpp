@@ -47,7 +47,7 @@ Dim reach_of(const Operand& operand) {
 
 class ProgramKernel final : public Kernel {
  public:
-  ProgramKernel(Program program, const KernelRequest& request, const Device& device) : program_(std::move(program)) {
+  ProgramKernel(StepList program, const KernelRequest& request, const Device& device) : program_(std::move(program)) {
     if (request.code.size() != program_.steps.size() + program_.wide_steps.size())
       fail("the code of tactic \"{}\" is incomplete", request.tactic.name());
     for (const std::string_view code : request.code) functions_.push_back(device.function(code, "run"));
@@ -68,7 +68,7 @@ class ProgramKernel final : public Kernel {
     return !program_.wide_steps.empty() && !std::ranges::all_of(program_.steps, fits);
   }
 
-  Program program_;
+  StepList program_;
   std::vector<Function> functions_;
 };
 
@@ -167,8 +167,8 @@ void Step::divisors(std::initializer_list<Number> values) {
 
 void Step::real(double value) { numbers({std::bit_cast<int64_t>(value)}); }
 
-void Step::pointer(Buffer buffer, Number byte_offset) {
-  if (buffer.kind == Buffer::Kind::input && !sources_.empty()) buffer.index = sources_[buffer.index].index;
+void Step::pointer(BufferRef buffer, Number byte_offset) {
+  if (buffer.kind == BufferRef::Kind::input && !sources_.empty()) buffer.index = sources_[buffer.index].index;
   words_.push_back({Word::Kind::pointer, std::move(byte_offset), buffer});
   bytes_ += sizeof(void*);
 }
@@ -191,7 +191,7 @@ size_t Step::walk(const View& view, const Ints& axes) {
   return group.rank() == 1 && group.strides[0] == 0 ? 0 : group.rank();
 }
 
-std::string Step::strided(Buffer buffer, const Operand& operand, const Layout& layout) {
+std::string Step::strided(BufferRef buffer, const Operand& operand, const Layout& layout) {
   constexpr std::string_view kAccess[] = {"kScattered", "kContiguous", "kUniform"};
   pointer(buffer, operand.offset * static_cast<int64_t>(size_of(operand.dtype)));
   std::string type = fmt::format("Strided<{}, {}, {}, {}", type_name(operand.dtype), layout.width, layout.along,
@@ -206,20 +206,20 @@ std::string Step::formula(const Expr& expr, std::span<const Operand> inputs, con
   std::vector<std::string> arguments = {fmt::format("Function{}", function_count_++)};
   functions_ += print_expr(arguments[0], expr, maths_for(stored));
   for (const int64_t input : loaded_operands(expr))
-    arguments.push_back(strided(Buffer::input(input), inputs[input], layout));
+    arguments.push_back(strided(BufferRef::input(input), inputs[input], layout));
   numbers({0});
   return instance("Formula", arguments);
 }
 
-std::string Step::sink(const Expr& epilogue, std::span<const Operand> inputs, Buffer buffer, const Operand& output,
+std::string Step::sink(const Expr& epilogue, std::span<const Operand> inputs, BufferRef buffer, const Operand& output,
                        const Layout& layout) {
   return instance("Sink", {formula(epilogue, inputs, layout, output.dtype), strided(buffer, output, layout)});
 }
 
 std::string Step::sink(const Problem& problem, const Layout& layout) {
   const Operand& output = problem.outputs[0];
-  return sink(problem.epilogue.empty() ? bare_acc(output.dtype) : problem.epilogue, problem.inputs, Buffer::output(0),
-              output, layout);
+  return sink(problem.epilogue.empty() ? bare_acc(output.dtype) : problem.epilogue, problem.inputs,
+              BufferRef::output(0), output, layout);
 }
 
 Step Step::finish(std::string_view header, const std::string& type, Shape shape) {
@@ -259,9 +259,9 @@ void Step::enqueue(const Launch& launch, const Function& function) const {
       put(launch.layer);
     } else {
       const auto [kind, index] = word.buffer;
-      const void* base = kind == Buffer::Kind::input    ? launch.inputs[index]
-                         : kind == Buffer::Kind::output ? launch.outputs[index]
-                                                        : launch.workspace;
+      const void* base = kind == BufferRef::Kind::input    ? launch.inputs[index]
+                         : kind == BufferRef::Kind::output ? launch.outputs[index]
+                                                           : launch.workspace;
       put(reinterpret_cast<intptr_t>(base) + number);
     }
   }
@@ -272,14 +272,14 @@ std::string instance(std::string_view name, const std::vector<std::string>& argu
   return fmt::format("{}<{}>", name, join(arguments));
 }
 
-std::vector<std::string> sources_of(const Program& program) {
+std::vector<std::string> sources_of(const StepList& program) {
   std::vector<std::string> sources;
   for (const Step& step : program.steps) sources.push_back(step.source());
   for (const Step& step : program.wide_steps) sources.push_back(step.source());
   return sources;
 }
 
-std::unique_ptr<Kernel> load(Program program, const KernelRequest& request, const Device& device) {
+std::unique_ptr<Kernel> load(StepList program, const KernelRequest& request, const Device& device) {
   return std::make_unique<ProgramKernel>(std::move(program), request, device);
 }
 

@@ -25,14 +25,14 @@ class Number {
   Rule rule_;
 };
 
-struct Buffer {
+struct BufferRef {
   enum class Kind : uint8_t { input, output, workspace };
   Kind kind = Kind::workspace;
   size_t index = 0;
 
-  static Buffer input(size_t index) { return {Kind::input, index}; }
-  static Buffer output(size_t index) { return {Kind::output, index}; }
-  static Buffer workspace() { return {}; }
+  static BufferRef input(size_t index) { return {Kind::input, index}; }
+  static BufferRef output(size_t index) { return {Kind::output, index}; }
+  static BufferRef workspace() { return {}; }
 };
 
 /// How a kernel numbers the axes of its tensors: see codegen/strided.cuh.
@@ -76,7 +76,7 @@ class Step {
   void numbers(std::initializer_list<Number> values);
   void divisors(std::initializer_list<Number> values);
   void real(double value);
-  void pointer(Buffer buffer, Number byte_offset = 0);
+  void pointer(BufferRef buffer, Number byte_offset = 0);
   void fault_report();
   /// Keeps positions at 32 bits even where they may not fit. A launch must then ask `fits`.
   void keep_narrow() { is_narrow_ = true; }
@@ -85,10 +85,10 @@ class Step {
   /// Makes positions wide enough to reach `count`, where that may exceed every operand's size.
   void counts_to(const Dim& count);
 
-  std::string strided(Buffer buffer, const Operand& operand, const Layout& layout);
+  std::string strided(BufferRef buffer, const Operand& operand, const Layout& layout);
   /// `load i` reads `inputs[i]` from the layer's input i. `stored` is the type in which the layer's result is stored.
   std::string formula(const Expr& expr, std::span<const Operand> inputs, const Layout& layout, DType stored);
-  std::string sink(const Expr& epilogue, std::span<const Operand> inputs, Buffer buffer, const Operand& output,
+  std::string sink(const Expr& epilogue, std::span<const Operand> inputs, BufferRef buffer, const Operand& output,
                    const Layout& layout);
   /// The layer's own epilogue and first output.
   std::string sink(const Problem& problem, const Layout& layout);
@@ -111,7 +111,7 @@ class Step {
     enum class Kind : uint8_t { number, divisor, pointer, fault_report };
     Kind kind;
     Number number;
-    Buffer buffer = {};
+    BufferRef buffer = {};
   };
 
   size_t walk(const View& view, const Ints& axes);
@@ -132,25 +132,25 @@ std::string instance(std::string_view name, const std::vector<std::string>& argu
 inline std::string text(int64_t value) { return std::to_string(value); }
 inline std::string flag(bool value) { return value ? "true" : "false"; }
 
-struct Program {
+struct StepList {
   std::vector<Step> steps;
   Number workspace_bytes = 0;
   /// In place of `steps`, at sizes that one of them does not fit.
   std::vector<Step> wide_steps = {};
 };
 
-std::vector<std::string> sources_of(const Program& program);
-std::unique_ptr<Kernel> load(Program program, const KernelRequest& request, const Device& device);
+std::vector<std::string> sources_of(const StepList& program);
+std::unique_ptr<Kernel> load(StepList program, const KernelRequest& request, const Device& device);
 
-/// The family whose tactics `kProgram` spells out.
-template <Program (*kProgram)(const Problem&, const Tactic&)>
-constexpr Family program_family(std::string_view name, decltype(Family::tactics) tactics, size_t longest_chain = 1) {
+/// The family whose tactics `kSteps` spells out.
+template <StepList (*kSteps)(const Problem&, const Tactic&)>
+constexpr Family step_family(std::string_view name, decltype(Family::tactics) tactics, size_t longest_chain = 1) {
   return {
       name,
       tactics,
-      [](const Problem& problem, const Tactic& tactic, const Target&) { return sources_of(kProgram(problem, tactic)); },
+      [](const Problem& problem, const Tactic& tactic, const Target&) { return sources_of(kSteps(problem, tactic)); },
       [](const KernelRequest& request, const Device& device) {
-        return load(kProgram(request.problem, request.tactic), request, device);
+        return load(kSteps(request.problem, request.tactic), request, device);
       },
       nullptr,
       longest_chain};

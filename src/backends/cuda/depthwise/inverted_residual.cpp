@@ -217,7 +217,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return cheapest(std::move(tactics), chain->expand && chain->project ? 4 : 2);
 }
 
-Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target) {
+KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& target) {
   const auto knobs = knobs_of<Knobs>(tactic);
   const DepthwiseChain chain = DepthwiseChain::of(problem).value();
   const Layout layout(chain, knobs, target);
@@ -255,26 +255,26 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
       {"kHiddenAt", layout.hidden_at},
       {"kFilteredAt", layout.filtered_at},
       {"kPartsAt", layout.parts_at}};
-  Recipe recipe("depthwise/inverted_residual.cuh");
-  for (const auto& [name, value] : constants) recipe.define(name, value);
-  recipe.define_type("T", chain.x().dtype);
-  recipe.declare(cluster_macro(layout.clustered ? knobs.split : 1));
-  recipe.declare(chain.expand_epilogue.declaration("ExpandLayer"));
-  recipe.declare(chain.filter_epilogue.declaration("FilterLayer"));
-  chain.filter.describe(recipe);
-  recipe.input("x", chain.x());
-  recipe.output("out", chain.last().out());
+  KernelSpec spec("depthwise/inverted_residual.cuh");
+  for (const auto& [name, value] : constants) spec.define(name, value);
+  spec.define_type("T", chain.x().dtype);
+  spec.declare(cluster_macro(layout.clustered ? knobs.split : 1));
+  spec.declare(chain.expand_epilogue.declaration("ExpandLayer"));
+  spec.declare(chain.filter_epilogue.declaration("FilterLayer"));
+  chain.filter.describe(spec);
+  spec.input("x", chain.x());
+  spec.output("out", chain.last().out());
   const Expr epilogue = chain.project ? problem.links.back().problem.epilogue : plain_acc(chain.x().dtype);
-  recipe.stored_expression("epilogue", epilogue, chain.last().operands);
-  recipe.packed(
+  spec.stored_expression("epilogue", epilogue, chain.last().operands);
+  spec.packed(
       "chunks", [chain, chunk = layout.chunk](auto constants) { return chain.pack(chunk, constants); },
       chain.packed_inputs());
-  recipe.add_stage({"inverted_residual", block_count(chain, knobs), 32 * knobs.warps, layout.shared_bytes});
-  return recipe;
+  spec.add_stage({"inverted_residual", block_count(chain, knobs), 32 * knobs.warps, layout.shared_bytes});
+  return spec;
 }
 
 }  // namespace
 
-extern constinit const Family inverted_residual = recipe_family<recipe>("inverted_residual", tactics, nullptr, 3);
+extern constinit const Family inverted_residual = spec_family<spec>("inverted_residual", tactics, nullptr, 3);
 
 }  // namespace camshaft::core::cuda

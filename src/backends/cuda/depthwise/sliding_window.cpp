@@ -85,42 +85,42 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return cheapest(std::move(tactics), 3);
 }
 
-Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
+KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
   const auto tile = knobs_of<Tile>(tactic);
   const Planar planar = Planar::of(problem).value();
   const auto* pool = problem.op.as<ops::Pool>();
-  Recipe recipe("depthwise/sliding_window.cuh");
-  recipe.define_type("T", planar.x().dtype);
-  recipe.define("kThreads", kThreads);
-  recipe.define("kWidth", tile.width);
-  recipe.define("kTileRows", tile.rows);
-  recipe.define("kTileColumns", tile.columns);
-  recipe.define("kUnrolled", is_unrolled(planar));
-  recipe.define("kConvolves", pool == nullptr);
-  recipe.define("kMax", pool != nullptr && pool->kind == Kind::max);
-  recipe.define("kCountsPadding", pool != nullptr && pool->kind == Kind::mean_with_padding);
-  planar.describe(recipe);
-  recipe.size("bottom", planar.rows.after);
-  recipe.size("right", planar.columns.after);
-  recipe.size("channels", planar.x().shape[3]);
-  recipe.size("tiles", tile.count(planar));
-  recipe.input("x", planar.x());
-  recipe.output("out", planar.out());
-  recipe.stored_expression("epilogue", problem.epilogue, planar.operands);
+  KernelSpec spec("depthwise/sliding_window.cuh");
+  spec.define_type("T", planar.x().dtype);
+  spec.define("kThreads", kThreads);
+  spec.define("kWidth", tile.width);
+  spec.define("kTileRows", tile.rows);
+  spec.define("kTileColumns", tile.columns);
+  spec.define("kUnrolled", is_unrolled(planar));
+  spec.define("kConvolves", pool == nullptr);
+  spec.define("kMax", pool != nullptr && pool->kind == Kind::max);
+  spec.define("kCountsPadding", pool != nullptr && pool->kind == Kind::mean_with_padding);
+  planar.describe(spec);
+  spec.size("bottom", planar.rows.after);
+  spec.size("right", planar.columns.after);
+  spec.size("channels", planar.x().shape[3]);
+  spec.size("tiles", tile.count(planar));
+  spec.input("x", planar.x());
+  spec.output("out", planar.out());
+  spec.stored_expression("epilogue", problem.epilogue, planar.operands);
   if (pool != nullptr) {
-    recipe.packed("weights", {}, {});
+    spec.packed("weights", {}, {});
   } else {
     const auto pack = [weights = planar.weights()](auto constants) {
       return gather_constant(weights, constants, {1, 2, 3, 0});
     };
-    recipe.packed("weights", pack, {1});
+    spec.packed("weights", pack, {1});
   }
-  recipe.add_stage({"sliding_window", ceil_div(tile.count(planar), kThreads), kThreads});
-  return recipe;
+  spec.add_stage({"sliding_window", ceil_div(tile.count(planar), kThreads), kThreads});
+  return spec;
 }
 
 }  // namespace
 
-extern constinit const Family sliding_window = recipe_family<recipe>("sliding_window", tactics);
+extern constinit const Family sliding_window = spec_family<spec>("sliding_window", tactics);
 
 }  // namespace camshaft::core::cuda

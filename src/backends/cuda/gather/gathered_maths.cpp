@@ -36,17 +36,17 @@ class Tree {
   /// An estimate for one thread.
   double instructions() const { return 30 + instructions(links_.size() - 1, width()); }
 
-  void describe(Recipe& recipe) const {
+  void describe(KernelSpec& spec) const {
     for (size_t i = 0; i < links_.size(); ++i) {
       const Problem& layer = links_[i].problem;
       for (size_t k = 0; k < layer.inputs.size(); ++k) {
         const Link::Source& source = links_[i].sources[k];
-        if (!source.is_link) recipe.input(fmt::format("in{}", source.index), ordered(layer.inputs[k], source.index));
+        if (!source.is_link) spec.input(fmt::format("in{}", source.index), ordered(layer.inputs[k], source.index));
       }
-      const std::string body = layer.op ? gather_body(recipe, i) : maths_body(recipe, i);
-      recipe.declare(fmt::format("template <int N, class P>\nDEVICE Vec<{}, N> {}(const P& p, At at) {{\n{}}}\n",
-                                 type_name(layer.outputs[0].dtype),
-                                 i + 1 < links_.size() ? fmt::format("link{}", i) : "result", body));
+      const std::string body = layer.op ? gather_body(spec, i) : maths_body(spec, i);
+      spec.declare(fmt::format("template <int N, class P>\nDEVICE Vec<{}, N> {}(const P& p, At at) {{\n{}}}\n",
+                               type_name(layer.outputs[0].dtype),
+                               i + 1 < links_.size() ? fmt::format("link{}", i) : "result", body));
     }
   }
 
@@ -112,10 +112,10 @@ class Tree {
                           : fmt::format("load<{}>(p.in{}, {})", count, source.index, at);
   }
 
-  std::string maths_body(Recipe& recipe, size_t index) const {
+  std::string maths_body(KernelSpec& spec, size_t index) const {
     const Link& link = links_[index];
     const Expr& expr = link.problem.epilogue;
-    recipe.declare(print_expr(fmt::format("Maths{}", index), expr, maths_for(expr.type())));
+    spec.declare(print_expr(fmt::format("Maths{}", index), expr, maths_for(expr.type())));
     std::string text, arguments;
     for (const int64_t k : loaded_operands(expr)) {
       text += fmt::format("  const auto x{} = {};\n", k, read(link.sources[k], "N", "at"));
@@ -127,7 +127,7 @@ class Tree {
                       type_name(expr.type()), index, arguments);
   }
 
-  std::string gather_body(Recipe& recipe, size_t index) const {
+  std::string gather_body(KernelSpec& spec, size_t index) const {
     const Link& link = links_[index];
     const Problem& layer = link.problem;
     const bool runs = gathers_runs(layer);
@@ -137,7 +137,7 @@ class Tree {
       if (layer.op.as<ops::Gather>()->from[axis] != ops::kIndexed) continue;
       const size_t place = std::find(order_.begin(), order_.end(), axis) - order_.begin() + kAxes - order_.size();
       ++k;
-      recipe.size(fmt::format("size{}_{}", index, k), layer.inputs[0].shape[axis]);
+      spec.size(fmt::format("size{}_{}", index, k), layer.inputs[0].shape[axis]);
       text += fmt::format("  const auto x{} = {};\n", k, read(link.sources[k], runs ? "1" : "N", "at"));
       moves += fmt::format(" from.i{0} = p.faults.template checked<int>(x{1}.at[i], p.size{2}_{1});", place, k, index);
     }
@@ -161,26 +161,26 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
            .cost = std::max(streaming_cost(problem, symbols, target, 0.8), kLaunchCost + compute)}};
 }
 
-Recipe recipe(const Problem& problem, const Tactic& /*tactic*/, const Target& /*target*/) {
+KernelSpec spec(const Problem& problem, const Tactic& /*tactic*/, const Target& /*target*/) {
   const Tree tree = Tree::of(problem).value();
   Shape shape = tree.output().shape;
   shape.insert(shape.begin(), kAxes - shape.size(), 1);
   shape.back() = floor_div(shape.back(), tree.width());
-  Recipe recipe("gather/gathered_maths.cuh");
-  recipe.define("kThreads", kThreads);
-  recipe.define("kWidth", tree.width());
-  tree.describe(recipe);
-  recipe.output("out", tree.output());
-  recipe.fault_report("faults");
-  for (size_t axis = 1; axis < kAxes; ++axis) recipe.size(fmt::format("pieces{}", axis), shape[axis]);
-  recipe.size("pieces", element_count(shape));
-  recipe.add_stage({"gathered_maths", ceil_div(element_count(shape), kThreads), kThreads});
-  return recipe;
+  KernelSpec spec("gather/gathered_maths.cuh");
+  spec.define("kThreads", kThreads);
+  spec.define("kWidth", tree.width());
+  tree.describe(spec);
+  spec.output("out", tree.output());
+  spec.fault_report("faults");
+  for (size_t axis = 1; axis < kAxes; ++axis) spec.size(fmt::format("pieces{}", axis), shape[axis]);
+  spec.size("pieces", element_count(shape));
+  spec.add_stage({"gathered_maths", ceil_div(element_count(shape), kThreads), kThreads});
+  return spec;
 }
 
 }  // namespace
 
 // A bilinear resize is two gathers and a sum for each of two axes.
-extern constinit const Family gathered_maths = recipe_family<recipe>("gathered_maths", tactics, nullptr, 6);
+extern constinit const Family gathered_maths = spec_family<spec>("gathered_maths", tactics, nullptr, 6);
 
 }  // namespace camshaft::core::cuda

@@ -25,7 +25,7 @@ std::string index_list(Step& step, const Problem& problem, size_t first, const O
   for (size_t axis = 0; axis < from.size(); ++axis) {
     if (from[axis] != ops::kIndexed) continue;
     const size_t input = first + types.size();
-    types.push_back(step.strided(Buffer::input(input), problem.inputs[input], layout));
+    types.push_back(step.strided(BufferRef::input(input), problem.inputs[input], layout));
     step.numbers({data.shape[axis], data.strides[axis]});
   }
   step.fault_report();
@@ -48,7 +48,7 @@ int gather_width(const Problem& problem, const Operand& source, Layout layout) {
   return layout.width;
 }
 
-Program gather_program(const Problem& problem) {
+StepList gather_program(const Problem& problem) {
   const Ints& from = problem.op.as<ops::Gather>()->from;
   const Operand &data = problem.inputs[0], output = as_bits(problem.outputs[0]);
   const Operand source = as_bits(followed(data, from, output.shape));
@@ -57,8 +57,8 @@ Program gather_program(const Problem& problem) {
   const Dim count = element_count(output.shape);
   Step step(problem);
   const std::string type = instance(
-      "Gather", {step.strided(Buffer::input(0), source, vector), index_list(step, problem, 1, data, from, scalar),
-                 step.strided(Buffer::output(0), output, vector)});
+      "Gather", {step.strided(BufferRef::input(0), source, vector), index_list(step, problem, 1, data, from, scalar),
+                 step.strided(BufferRef::output(0), output, vector)});
   step.numbers({count});
   return {{step.finish("generic/indexing.cuh", type, Step::thread_each(floor_div(count, vector.width)))}};
 }
@@ -75,7 +75,7 @@ Layout scatter_layout(const Problem& problem, const Ints& from) {
   return layout;
 }
 
-Program scatter_program(const Problem& problem) {
+StepList scatter_program(const Problem& problem) {
   constexpr const char* kCombines[] = {"kReplace", "kAdd", "kMultiply", "kSmallest", "kLargest"};
   const ops::Scatter& scatter = *problem.op.as<ops::Scatter>();
   const bool moves = scatter.combine == ops::Scatter::Combine::replace;
@@ -89,14 +89,14 @@ Program scatter_program(const Problem& problem) {
   // With an empty slice there is nothing to do, and no index is wrong.
   const Dim slice = positions(updates, layout.groups[2]);
   const Sort sort{positions(updates, layout.groups[0]) * min(slice, 1), rivals, rivals, keys, "generic/indexing.cuh"};
-  Program program{{copy_step(problem, 0)}, sort.workspace_bytes()};
+  StepList program{{copy_step(problem, 0)}, sort.workspace_bytes()};
   sort.add_steps(problem, program);
 
   Step step(problem);
-  step.pointer(Buffer::workspace());
+  step.pointer(BufferRef::workspace());
   const std::string type =
-      instance("Scatter", {step.strided(Buffer::input(1), updates, layout),
-                           step.strided(Buffer::output(0), followed(output, scatter.from, updates.shape), layout),
+      instance("Scatter", {step.strided(BufferRef::input(1), updates, layout),
+                           step.strided(BufferRef::output(0), followed(output, scatter.from, updates.shape), layout),
                            kCombines[static_cast<size_t>(scatter.combine)]});
   step.numbers({count});
   step.divisors({slice, rivals});
@@ -109,12 +109,12 @@ std::vector<Tactic> indexing_tactics(const Problem& problem, Symbols symbols, co
   return only_tactic(problem, symbols, target);
 }
 
-Program indexing_program(const Problem& problem, const Tactic& /*tactic*/) {
+StepList indexing_program(const Problem& problem, const Tactic& /*tactic*/) {
   return problem.op.is<ops::Gather>() ? gather_program(problem) : scatter_program(problem);
 }
 
 }  // namespace
 
-extern const Family indexing_family = program_family<indexing_program>("indexing", indexing_tactics);
+extern const Family indexing_family = step_family<indexing_program>("indexing", indexing_tactics);
 
 }  // namespace camshaft::core::cuda

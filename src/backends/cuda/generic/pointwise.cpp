@@ -90,7 +90,7 @@ Step transposing_step(Problem problem, const Turn& turn, int tile_rows, int tile
   writing.width = widest_vector(output, writing, std::min(lanes_in_16_bytes(output), tile_columns));
   Step step(problem);
   const std::string type =
-      instance("Transposing", {step.strided(Buffer::input(turn.input), input, reading), step.sink(problem, writing),
+      instance("Transposing", {step.strided(BufferRef::input(turn.input), input, reading), step.sink(problem, writing),
                                text(Step::kThreads), text(tile_rows), text(tile_columns)});
   const Dim rows = positions(output, turn.rows), columns = positions(output, turn.columns);
   const Dim column_tiles = ceil_div(columns, Dim(tile_columns));
@@ -127,7 +127,7 @@ std::vector<Tactic> pointwise_tactics(const Problem& original, Symbols symbols, 
   return tactics;
 }
 
-Program pointwise_program(const Problem& original, const Tactic& tactic) {
+StepList pointwise_program(const Problem& original, const Tactic& tactic) {
   const Problem problem = canonical(original);
   const auto& knobs = tactic.knobs;
   if (const std::optional<Turn> turn = find_turn(problem); turn && knobs[kTileRows] > 0) {
@@ -140,16 +140,16 @@ std::vector<Tactic> from_dims_tactics(const Problem& problem, Symbols symbols, c
   return problem.op.is<FromDims>() ? only_tactic(problem, symbols, target) : std::vector<Tactic>{};
 }
 
-Program from_dims_program(const Problem& problem, const Tactic& /*tactic*/) {
+StepList from_dims_program(const Problem& problem, const Tactic& /*tactic*/) {
   constexpr int64_t kMostValues = 128;
   const Shape& values = problem.op.as<FromDims>()->values;
   Expr cast;
   cast.finish(cast.cast(cast.acc(DType::i64), problem.outputs[0].dtype));
-  Program program;
+  StepList program;
   for (int64_t first = 0; first < std::ssize(values); first += kMostValues) {
     const int64_t count = std::min(kMostValues, std::ssize(values) - first);
     Step step(problem);
-    const std::string out = step.sink(cast, {}, Buffer::output(0), problem.outputs[0], flat(problem, 1));
+    const std::string out = step.sink(cast, {}, BufferRef::output(0), problem.outputs[0], flat(problem, 1));
     step.numbers({first});
     for (int64_t i = 0; i < count; ++i) step.numbers({values[first + i]});
     program.steps.push_back(step.finish("generic/pointwise.cuh", instance("Literals", {out, text(count)}), {1, 1}));
@@ -170,7 +170,7 @@ Step copy_step(const Problem& problem, size_t input) {
   return pointwise_step(copy);
 }
 
-extern const Family pointwise_family = program_family<pointwise_program>("pointwise", pointwise_tactics);
-extern const Family from_dims_family = program_family<from_dims_program>("from_dims", from_dims_tactics);
+extern const Family pointwise_family = step_family<pointwise_program>("pointwise", pointwise_tactics);
+extern const Family from_dims_family = step_family<from_dims_program>("from_dims", from_dims_tactics);
 
 }  // namespace camshaft::core::cuda

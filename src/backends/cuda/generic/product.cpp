@@ -28,7 +28,7 @@ struct Windows {
 std::string patches(Step& step, size_t input, const Operand& image, const Operand& output, const Windows& windows,
                     int width) {
   const ops::Window& window = windows.window;
-  step.pointer(Buffer::input(input), image.offset * static_cast<int64_t>(size_of(image.dtype)));
+  step.pointer(BufferRef::input(input), image.offset * static_cast<int64_t>(size_of(image.dtype)));
   step.numbers({image.strides[0], image.strides.back() * windows.channels, image.strides.back()});
   step.divisors({windows.channels});
   for (size_t i = 0; i < window.rank(); ++i) {
@@ -156,7 +156,7 @@ std::string factor(Step& step, const Product& product, size_t input, Reading rea
     return patches(step, 0, product.problem.inputs[0], product.problem.outputs[0], *product.windows, reading.width);
   }
   const Layout layout{input == 0 ? product.left : product.right, reading.along_depth ? 2u : 1u, reading.width};
-  return instance("Matrix", {step.strided(Buffer::input(input), product.problem.inputs[input], layout)});
+  return instance("Matrix", {step.strided(BufferRef::input(input), product.problem.inputs[input], layout)});
 }
 
 struct Tile {
@@ -182,7 +182,7 @@ Step sum_of_parts(const Product& product, int parts) {
   Step step = step_of(product);
   const Layout layout = out_layout(product);
   const Dim count = element_count(product.problem.outputs[0].shape);
-  step.pointer(Buffer::workspace());
+  step.pointer(BufferRef::workspace());
   const std::string type =
       instance("SumOfParts", {step.sink(product.problem, layout), std::string(type_name(product.result()))});
   step.numbers({parts, count});
@@ -190,7 +190,7 @@ Step sum_of_parts(const Product& product, int parts) {
   return step.finish("generic/product.cuh", type, Step::thread_each(floor_div(count, layout.width)));
 }
 
-Program tiled_program(const Product& product, const Tile& tile, int parts) {
+StepList tiled_program(const Product& product, const Tile& tile, int parts) {
   const DType wide = widened(product.result());
   const Operand partials{View::dense({product.batches() * parts, product.rows(), product.columns()}), wide};
   const Reading left = best_reading(product, 0), right = best_reading(product, 1);
@@ -201,7 +201,7 @@ Program tiled_program(const Product& product, const Tile& tile, int parts) {
       "TiledProduct",
       {factor(step, product, 0, left), factor(step, product, 1, right),
        parts == 1 ? step.sink(product.problem, layout)
-                  : step.sink(bare_acc(wide), {}, Buffer::workspace(), partials, {{{0}, {1}, {2}}, 2, layout.width}),
+                  : step.sink(bare_acc(wide), {}, BufferRef::workspace(), partials, {{{0}, {1}, {2}}, 2, layout.width}),
        std::string(type_name(product.result())), text(tile.rows), text(tile.columns), text(tile.row_quads),
        text(tile.column_quads), flag(left.along_depth), flag(right.along_depth), flag(product.is_long(parts))});
   const Dim row_tiles = ceil_div(product.rows(), Dim(tile.rows)),
@@ -210,8 +210,8 @@ Program tiled_program(const Product& product, const Tile& tile, int parts) {
                 ceil_div(product.depth(), Dim(parts * kTileDepth)) * kTileDepth});
   step.divisors({column_tiles, row_tiles, product.batches()});
   const int resident = tile.row_quads * tile.column_quads > 1 ? (tile.threads() > 128 ? 2 : 3) : 0;
-  Program program{{step.finish("generic/product.cuh", type,
-                               {row_tiles * column_tiles * product.batches() * parts, tile.threads(), resident})}};
+  StepList program{{step.finish("generic/product.cuh", type,
+                                {row_tiles * column_tiles * product.batches() * parts, tile.threads(), resident})}};
   if (parts > 1) {
     program.steps.push_back(sum_of_parts(product, parts));
     program.workspace_bytes = element_count(partials.shape) * static_cast<int64_t>(size_of(wide));
@@ -219,7 +219,7 @@ Program tiled_program(const Product& product, const Tile& tile, int parts) {
   return program;
 }
 
-Program direct_program(const Product& product) {
+StepList direct_program(const Product& product) {
   const Reading left = best_reading(product, 0), reading{true, left.along_depth ? left.width : 1};
   const Dim count = element_count(product.problem.outputs[0].shape);
   Step step = step_of(product);
@@ -232,10 +232,10 @@ Program direct_program(const Product& product) {
   return {{step.finish("generic/product.cuh", type, Step::thread_each(count))}};
 }
 
-Program product_program(const Problem& problem, const Tactic& tactic) {
+StepList product_program(const Problem& problem, const Tactic& tactic) {
   Product product = product_of(problem).value();
   const int tile = tactic.knobs[kTile];
-  Program program =
+  StepList program =
       tile == kDirect ? direct_program(product) : tiled_program(product, kTiles[tile], tactic.knobs[kParts]);
   if (std::ranges::all_of(program.steps, &Step::always_fits)) return program;
   // 64-bit positions make the large tiles spill, so only tensors that need them get them, with the plain tile.
@@ -307,7 +307,7 @@ std::vector<Tactic> pooling_tactics(const Problem& problem, Symbols symbols, con
   return problem.op.is<ops::Pool>() ? only_tactic(problem, symbols, target) : std::vector<Tactic>{};
 }
 
-Program pooling_program(const Problem& problem, const Tactic& /*tactic*/) {
+StepList pooling_program(const Problem& problem, const Tactic& /*tactic*/) {
   constexpr const char* kKinds[] = {"kPoolMax", "kPoolMean", "kPoolMeanWithPadding"};
   const ops::Pool& pool = *problem.op.as<ops::Pool>();
   const Operand &image = problem.inputs[0], &output = problem.outputs[0];
@@ -326,7 +326,7 @@ Program pooling_program(const Problem& problem, const Tactic& /*tactic*/) {
 
 }  // namespace
 
-extern const Family product_family = program_family<product_program>("product", product_tactics, 2);
-extern const Family pooling_family = program_family<pooling_program>("pooling", pooling_tactics);
+extern const Family product_family = step_family<product_program>("product", product_tactics, 2);
+extern const Family pooling_family = step_family<pooling_program>("pooling", pooling_tactics);
 
 }  // namespace camshaft::core::cuda

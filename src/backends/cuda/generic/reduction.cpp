@@ -142,14 +142,14 @@ Step reduction_step(const Problem& problem, Statistic statistic, const Tactic& t
     if (is_second && partials(symbols) == 1) return 0;
     return ceil_div(rows.count.eval(symbols), Step::kThreads / split(symbols).lanes) * parts(symbols);
   });
-  step.pointer(Buffer::workspace());
+  step.pointer(BufferRef::workspace());
   step.numbers({positions(input, layout.groups[0]), positions(input, layout.groups[1]), partials, lane_bits});
   step.divisors({parts});
   step.real(statistic.epsilon);
   return step.finish("generic/reduction.cuh", type, {blocks});
 }
 
-Program reduction_program(const Problem& original, const Tactic& tactic) {
+StepList reduction_program(const Problem& original, const Tactic& tactic) {
   const Problem problem = as_reduction(original);
   const Statistic statistic = statistic_of(problem).value();
   const Operand& input = problem.inputs[tactic.knobs[kLead]];
@@ -232,7 +232,7 @@ std::vector<Tactic> matrix_vector_tactics(const Problem& problem, Symbols symbol
 
 }  // namespace
 
-extern const Family reduction_family = program_family<reduction_program>("reduction", reduction_tactics);
-extern const Family matrix_vector_family = program_family<reduction_program>("matrix_vector", matrix_vector_tactics);
+extern const Family reduction_family = step_family<reduction_program>("reduction", reduction_tactics);
+extern const Family matrix_vector_family = step_family<reduction_program>("matrix_vector", matrix_vector_tactics);
 
 }  // namespace camshaft::core::cuda

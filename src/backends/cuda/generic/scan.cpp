@@ -32,8 +32,8 @@ std::vector<std::string> scan_ends(Step& step, Problem problem, const Layout& la
     Expr count;
     count.finish(count.cast(count.load(0, DType::boolean), DType::i64));
     return {step.formula(count, problem.inputs, layout, output.dtype),
-            instance("TruePositions", {step.strided(Buffer::output(0), output, layout),
-                                       step.strided(Buffer::output(1), problem.outputs[1], {})}),
+            instance("TruePositions", {step.strided(BufferRef::output(0), output, layout),
+                                       step.strided(BufferRef::output(1), problem.outputs[1], {})}),
             flag(false)};
   }
   if (cumulative->reverse) {
@@ -77,7 +77,7 @@ struct Rows {
   bool are_neighbours;
 };
 
-Program scan_program(const Problem& problem, const Tactic& tactic) {
+StepList scan_program(const Problem& problem, const Tactic& tactic) {
   const Rows rows(problem);
   const int multiprocessors = tactic.knobs[kMultiprocessors];
   const auto split = [=](Symbols symbols) { return rows.balanced(symbols, multiprocessors); };
@@ -87,7 +87,7 @@ Program scan_program(const Problem& problem, const Tactic& tactic) {
       [=](Symbols symbols) { return round_up(ceil_div(rows.length.eval(symbols), parts(symbols)), lanes(symbols)); });
   const Number workspace(
       [=](Symbols symbols) { return parts(symbols) > 1 ? rows.count.eval(symbols) * parts(symbols) * 8 : 0; });
-  Program program{{}, workspace};
+  StepList program{{}, workspace};
   const bool splits = rows.is_static() ? parts({}) > 1 : rows.may_split();
   for (const bool totals_only : {true, false}) {
     if (totals_only && !splits) continue;
@@ -95,7 +95,7 @@ Program scan_program(const Problem& problem, const Tactic& tactic) {
     std::vector<std::string> arguments = scan_ends(step, problem, layout_of(problem));
     arguments.insert(arguments.end(),
                      {text(Step::kThreads), text(rows.is_static() ? lanes({}) : 0), flag(totals_only)});
-    step.pointer(Buffer::workspace());
+    step.pointer(BufferRef::workspace());
     step.numbers({rows.count, rows.length, part_length, lanes});
     step.divisors({parts});
     const Number blocks([=](Symbols symbols) -> int64_t {
@@ -119,6 +119,6 @@ std::vector<Tactic> scan_tactics(const Problem& problem, Symbols symbols, const 
 
 }  // namespace
 
-extern const Family scan_family = program_family<scan_program>("scan", scan_tactics);
+extern const Family scan_family = step_family<scan_program>("scan", scan_tactics);
 
 }  // namespace camshaft::core::cuda

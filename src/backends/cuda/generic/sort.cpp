@@ -29,22 +29,24 @@ std::vector<Tactic> top_k_tactics(const Problem& problem, Symbols symbols, const
   return problem.op.is<ops::TopK>() ? only_tactic(problem, symbols, target) : std::vector<Tactic>{};
 }
 
-Program top_k_program(const Problem& problem, const Tactic& /*tactic*/) {
+StepList top_k_program(const Problem& problem, const Tactic& /*tactic*/) {
   const ops::TopK& top_k = *problem.op.as<ops::TopK>();
   const Operand& input = problem.inputs[0];
   const Layout layout{{other_axes(input, {top_k.axis}), {top_k.axis}}};
-  const Sort sort{positions(input, layout.groups[0]), input.shape[top_k.axis], problem.outputs[0].shape[top_k.axis],
-                  [&](Step& step) {
-                    return instance("ValueKeys", {step.strided(Buffer::input(0), input, layout), flag(top_k.largest)});
-                  }};
-  Program program{{}, sort.workspace_bytes()};
+  const Sort sort{
+      positions(input, layout.groups[0]), input.shape[top_k.axis], problem.outputs[0].shape[top_k.axis],
+      [&](Step& step) {
+        return instance("ValueKeys", {step.strided(BufferRef::input(0), input, layout), flag(top_k.largest)});
+      }};
+  StepList program{{}, sort.workspace_bytes()};
   sort.add_steps(problem, program);
 
   Step step(problem);
-  step.pointer(Buffer::workspace());
-  const std::string type = instance("TakeSorted", {step.strided(Buffer::input(0), as_bits(input), layout),
-                                                   step.strided(Buffer::output(0), as_bits(problem.outputs[0]), layout),
-                                                   step.strided(Buffer::output(1), problem.outputs[1], layout)});
+  step.pointer(BufferRef::workspace());
+  const std::string type =
+      instance("TakeSorted", {step.strided(BufferRef::input(0), as_bits(input), layout),
+                              step.strided(BufferRef::output(0), as_bits(problem.outputs[0]), layout),
+                              step.strided(BufferRef::output(1), problem.outputs[1], layout)});
   step.numbers({sort.rows * sort.kept, sort.length});
   step.divisors({sort.kept});
   program.steps.push_back(step.finish("generic/sort.cuh", type, Step::thread_each(sort.rows * sort.kept)));
@@ -55,13 +57,13 @@ Program top_k_program(const Problem& problem, const Tactic& /*tactic*/) {
 
 Dim Sort::workspace_bytes() const { return rows * length * kEntryBytes * (length.upper() > kLongestRun ? 2 : 1); }
 
-void Sort::add_steps(const Problem& problem, Program& program) const {
+void Sort::add_steps(const Problem& problem, StepList& program) const {
   Step first(problem);
   const std::string type = instance("SortRuns", {keys(first), text(kSortThreads)});
   const Dim runs_in_row = ceil_div(length, Dim(kLongestRun)), runs = rows * runs_in_row, count = rows * length;
   const Number run_length([length = length](Symbols symbols) { return first_run(length.eval(symbols)); });
   const Number blocks([=](Symbols symbols) { return ceil_div(runs.eval(symbols) * run_length(symbols), kLongestRun); });
-  first.pointer(Buffer::workspace(), half_holding(*this, kLongestRun));
+  first.pointer(BufferRef::workspace(), half_holding(*this, kLongestRun));
   first.numbers({rows, length});
   first.divisors({run_length, runs_in_row});
   program.steps.push_back(first.finish(header, type, {blocks, kSortThreads}));
@@ -69,8 +71,8 @@ void Sort::add_steps(const Problem& problem, Program& program) const {
   // There is a merge for each size that the length may reach. Those that it does not reach have no blocks.
   for (int64_t run = kLongestRun; run < std::min(length.upper(), kUnbounded); run *= 2) {
     Step merge(problem);
-    merge.pointer(Buffer::workspace(), half_holding(*this, run));
-    merge.pointer(Buffer::workspace(), half_holding(*this, 2 * run));
+    merge.pointer(BufferRef::workspace(), half_holding(*this, run));
+    merge.pointer(BufferRef::workspace(), half_holding(*this, 2 * run));
     merge.numbers({count, run, kept});
     merge.divisors({length});
     program.steps.push_back(
@@ -78,6 +80,6 @@ void Sort::add_steps(const Problem& problem, Program& program) const {
   }
 }
 
-extern const Family top_k_family = program_family<top_k_program>("top_k", top_k_tactics);
+extern const Family top_k_family = step_family<top_k_program>("top_k", top_k_tactics);
 
 }  // namespace camshaft::core::cuda

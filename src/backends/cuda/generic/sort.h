@@ -15,7 +15,7 @@ struct Sort {
   /// How much of the workspace's start it uses.
   Dim workspace_bytes() const;
   /// Adds steps that leave each row's entries in order, as dense `SortEntry`s at the start of the workspace.
-  void add_steps(const Problem& problem, Program& program) const;
+  void add_steps(const Problem& problem, StepList& program) const;
 };
 
 }  // namespace camshaft::core::cuda

@@ -18,7 +18,7 @@ struct Box {
 
 /// A block for each group takes its boxes a thread each, and keeps the first survivor until there is none.
 template <class Boxes, class Eligible, class Threshold, class Limit, class Out, int kThreads>
-struct Suppress {
+struct NonMaxSuppression {
   Boxes boxes;
   Eligible eligible;
   Threshold threshold;
@@ -62,7 +62,7 @@ struct Suppress {
 
 /// A replayed graph has the same arguments every time, so the difference comes from the GPU's clocks.
 template <class Out>
-struct Entropy {
+struct RandomSeed {
   Out out;
 
   static DEVICE u64 mix(u64 x) {

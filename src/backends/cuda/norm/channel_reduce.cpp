@@ -108,44 +108,44 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return cheapest(std::move(tactics), 4);
 }
 
-Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
+KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
   const auto knobs = knobs_of<Knobs>(tactic);
   const Channels channels = as_channels(problem).value();
   const auto* norm = problem.op.as<ops::Norm>();
   const Kind kind = norm != nullptr ? Kind::sum : problem.op.as<ops::Reduce>()->kind;
   const Dim parts = channels.parts(knobs);
   const Dim merges = norm != nullptr ? Dim(1) : is_at_most(2, parts);
-  Recipe recipe("norm/channel_reduce.cuh");
-  recipe.define("kThreads", kThreads);
-  recipe.define("kBatch", norm != nullptr || problem.inputs.size() > 2 ? kBatch / 2 : kBatch);
-  recipe.define("kLanes", knobs.lanes);
-  recipe.define("kMergeLanes", channels.merge_lanes(knobs));
-  recipe.define("kWidth", channels.reduction.width());
-  recipe.define("kMean", kind == Kind::mean);
-  recipe.define("kLargest", kind == Kind::max);
-  recipe.define("kSmallest", kind == Kind::min);
-  recipe.define("kNorm", norm != nullptr);
-  recipe.define("kCenter", norm != nullptr && norm->center);
-  recipe.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
-  channels.reduction.describe(recipe);
-  recipe.output("out", channels.reduction.operands.back());
-  recipe.size("images", channels.images());
-  recipe.size("pixels", channels.pixels());
-  recipe.size("columns", channels.reduction.shape[2]);
-  recipe.size("channels", channels.count());
-  recipe.size("group", channels.group);
-  recipe.size("parts", parts);
+  KernelSpec spec("norm/channel_reduce.cuh");
+  spec.define("kThreads", kThreads);
+  spec.define("kBatch", norm != nullptr || problem.inputs.size() > 2 ? kBatch / 2 : kBatch);
+  spec.define("kLanes", knobs.lanes);
+  spec.define("kMergeLanes", channels.merge_lanes(knobs));
+  spec.define("kWidth", channels.reduction.width());
+  spec.define("kMean", kind == Kind::mean);
+  spec.define("kLargest", kind == Kind::max);
+  spec.define("kSmallest", kind == Kind::min);
+  spec.define("kNorm", norm != nullptr);
+  spec.define("kCenter", norm != nullptr && norm->center);
+  spec.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
+  channels.reduction.describe(spec);
+  spec.output("out", channels.reduction.operands.back());
+  spec.size("images", channels.images());
+  spec.size("pixels", channels.pixels());
+  spec.size("columns", channels.reduction.shape[2]);
+  spec.size("channels", channels.count());
+  spec.size("group", channels.group);
+  spec.size("parts", parts);
   const Dim columns = channels.images() * channels.count();
-  recipe.workspace("scratch", merges * columns * (parts * 16 + 8));
-  recipe.add_stage({"summarise", channels.blocks(knobs), kThreads});
+  spec.workspace("scratch", merges * columns * (parts * 16 + 8));
+  spec.add_stage({"summarise", channels.blocks(knobs), kThreads});
   const Dim merging_blocks = ceil_div(floor_div(columns, channels.group), kThreads / channels.merge_lanes(knobs));
-  if (merges != 0) recipe.add_stage({"merge_parts", merges * merging_blocks, kThreads});
-  if (norm != nullptr) recipe.add_stage({"normalise", channels.blocks(knobs), kThreads});
-  return recipe;
+  if (merges != 0) spec.add_stage({"merge_parts", merges * merging_blocks, kThreads});
+  if (norm != nullptr) spec.add_stage({"normalise", channels.blocks(knobs), kThreads});
+  return spec;
 }
 
 }  // namespace
 
-extern constinit const Family channel_reduce = recipe_family<recipe>("channel_reduce", tactics);
+extern constinit const Family channel_reduce = spec_family<spec>("channel_reduce", tactics);
 
 }  // namespace camshaft::core::cuda

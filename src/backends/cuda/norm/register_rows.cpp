@@ -17,7 +17,7 @@ struct Knobs {
   int threads() const { return std::max(row_threads, 128); }
 };
 
-std::optional<Reduction> as_rows(const Tailed& layer) {
+std::optional<Reduction> as_rows(const PostOp& layer) {
   const Problem& problem = layer.head;
   const auto* norm = problem.op.as<ops::Norm>();
   const auto* softmax = problem.op.as<ops::Softmax>();
@@ -32,7 +32,7 @@ std::optional<Reduction> as_rows(const Tailed& layer) {
 Dim row_count(const Reduction& rows) { return rows.shape[0] * rows.shape[1] * rows.shape[2]; }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  const std::optional<Tailed> layer = Tailed::of(problem);
+  const std::optional<PostOp> layer = PostOp::of(problem);
   const std::optional<Reduction> rows = layer ? as_rows(*layer) : std::nullopt;
   if (!rows || rows->shape[3].upper() > kMaxItems * kMaxRowThreads * rows->width()) return {};
   const int64_t pieces = std::max<int64_t>(ceil_div(rows->shape[3].upper(), rows->width()), 1);
@@ -62,37 +62,37 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return cheapest(std::move(tactics), 4);
 }
 
-Recipe recipe(const Problem& whole, const Tactic& tactic, const Target& /*target*/) {
+KernelSpec spec(const Problem& whole, const Tactic& tactic, const Target& /*target*/) {
   const auto knobs = knobs_of<Knobs>(tactic);
-  const Tailed layer = Tailed::of(whole).value();
+  const PostOp layer = PostOp::of(whole).value();
   const Problem& problem = layer.head;
   const Reduction rows = as_rows(layer).value();
   const auto* norm = problem.op.as<ops::Norm>();
   const auto* softmax = problem.op.as<ops::Softmax>();
-  Recipe recipe("norm/register_rows.cuh");
-  recipe.define("kThreads", knobs.threads());
-  recipe.define("kRowThreads", knobs.row_threads);
-  recipe.define("kItems", knobs.items);
-  recipe.define("kWidth", rows.width());
-  recipe.define("kLoadsEarly", knobs.loads_early);
-  recipe.define("kSoftmax", softmax != nullptr);
-  recipe.define("kLog", softmax != nullptr && softmax->log);
-  recipe.define("kFastMaths", maths_for(problem.epilogue.type()) == Maths::fast);
-  recipe.define("kCenter", norm != nullptr && norm->center);
-  recipe.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
-  recipe.define_type("Result", problem.outputs[0].dtype);
-  rows.describe(recipe);
-  layer.describe(recipe, rows.operands.back(), rows.tail_output);
-  recipe.size("rows", row_count(rows));
-  recipe.size("size1", rows.shape[1]);
-  recipe.size("size2", rows.shape[2]);
-  recipe.size("length", rows.shape[3]);
-  recipe.add_stage({"register_rows", ceil_div(row_count(rows), knobs.threads() / knobs.row_threads), knobs.threads()});
-  return recipe;
+  KernelSpec spec("norm/register_rows.cuh");
+  spec.define("kThreads", knobs.threads());
+  spec.define("kRowThreads", knobs.row_threads);
+  spec.define("kItems", knobs.items);
+  spec.define("kWidth", rows.width());
+  spec.define("kLoadsEarly", knobs.loads_early);
+  spec.define("kSoftmax", softmax != nullptr);
+  spec.define("kLog", softmax != nullptr && softmax->log);
+  spec.define("kFastMaths", maths_for(problem.epilogue.type()) == Maths::fast);
+  spec.define("kCenter", norm != nullptr && norm->center);
+  spec.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
+  spec.define_type("Result", problem.outputs[0].dtype);
+  rows.describe(spec);
+  layer.describe(spec, rows.operands.back(), rows.tail_output);
+  spec.size("rows", row_count(rows));
+  spec.size("size1", rows.shape[1]);
+  spec.size("size2", rows.shape[2]);
+  spec.size("length", rows.shape[3]);
+  spec.add_stage({"register_rows", ceil_div(row_count(rows), knobs.threads() / knobs.row_threads), knobs.threads()});
+  return spec;
 }
 
 }  // namespace
 
-extern constinit const Family register_rows = recipe_family<recipe>("register_rows", tactics, nullptr, 2);
+extern constinit const Family register_rows = spec_family<spec>("register_rows", tactics, nullptr, 2);
 
 }  // namespace camshaft::core::cuda

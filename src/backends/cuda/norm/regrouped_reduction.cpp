@@ -27,9 +27,9 @@ int Reduction::width() const {
   return std::min(widest, 8);
 }
 
-void Reduction::describe(Recipe& recipe) const {
-  recipe.expression("prologue", prologue, maths_for(prologue.type()), operands);
-  recipe.stored_expression("epilogue", epilogue, operands);
+void Reduction::describe(KernelSpec& spec) const {
+  spec.expression("prologue", prologue, maths_for(prologue.type()), operands);
+  spec.stored_expression("epilogue", epilogue, operands);
 }
 
 }  // namespace camshaft::core::cuda

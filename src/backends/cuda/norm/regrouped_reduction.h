@@ -14,7 +14,7 @@ struct Reduction {
   /// How many neighbours on the last axis a thread should take.
   int width() const;
   /// Adds `prologue` and `epilogue`.
-  void describe(Recipe& recipe) const;
+  void describe(KernelSpec& spec) const;
 
   Expr prologue;  ///< At least the load of input 0.
   Expr epilogue;

@@ -120,11 +120,11 @@ Results non_max_suppression(Call& c) {
                                joined(scores.shape(), {4}));
   const Array eligible =
       c.has_elements(4) ? sorted[0] > c.scalar(4).cast(scores.dtype()) : full(c.b, DType::boolean, scores.shape(), 1);
-  const Array kept =
-      ordered.reshape({groups, count, 4})
-          .through(ops::Suppress{}, {eligible.reshape({groups, count}),
-                                     c.has_elements(3) ? c.scalar(3).cast(DType::f32) : full(c.b, DType::f32, {}, 0),
-                                     c.has_elements(2) ? c.scalar(2) : size_array(c.b, 0)});
+  const Array kept = ordered.reshape({groups, count, 4})
+                         .through(ops::NonMaxSuppression{},
+                                  {eligible.reshape({groups, count}),
+                                   c.has_elements(3) ? c.scalar(3).cast(DType::f32) : full(c.b, DType::f32, {}, 0),
+                                   c.has_elements(2) ? c.scalar(2) : size_array(c.b, 0)});
   const Array found = non_zero_coordinates(kept.reshape(scores.shape()));
   const Array batch = found.at(0, 0), category = found.at(0, 1);
   return stack({batch, category, gather(sorted[1], {batch, category, found.at(0, 2)}, batch.shape())}, 1);

@@ -101,7 +101,7 @@ Array uniform(Call& c, const Shape& shape) {
   };
   const auto shifted = [](const Array& x, int bits) { return compute(Opcode::shift_right, {x, bits}); };
   const Array seed =
-      c.has_attribute("seed") ? word(std::bit_cast<uint64_t>(c.real("seed"))) : add(c.b, ops::Entropy{}, {})[0];
+      c.has_attribute("seed") ? word(std::bit_cast<uint64_t>(c.real("seed"))) : add(c.b, ops::RandomSeed{}, {})[0];
   Array z = (iota(c.b, element_count(shape)) + 1).cast(DType::u64) * word(0x9e3779b97f4a7c15) + seed;
   z = (z ^ shifted(z, 30)) * word(0xbf58476d1ce4e5b9);
   z = (z ^ shifted(z, 27)) * word(0x94d049bb133111eb);

@@ -237,7 +237,7 @@ Tensor pack(const Product& product, const Tiling& tiling, std::span<const Tensor
   return packed;
 }
 
-Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target) {
+KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& target) {
   const auto tiling = knobs_of<Tiling>(tactic);
   const Product product = as_product(problem).value();
   const Planar& layer = product.layer;
@@ -263,31 +263,31 @@ Recipe recipe(const Problem& problem, const Tactic& tactic, const Target& target
       {"kPreprocesses", product.image.has_value()},
       {"kOutputWidth",
        dividing_power(product.columns(), std::clamp(tiling.rows * tiling.columns / tiling.threads(), 2, 8))}};
-  Recipe recipe("gemm/sm80/gemm.cuh");
-  for (const auto& [name, value] : constants) recipe.define(name, value);
-  recipe.define_type("A", layer.x().dtype);
-  recipe.define_type("B", layer.weights().dtype);
-  layer.describe(recipe);
-  recipe.size("batch_rows", product.rows());
-  recipe.size("groups", product.groups());
-  recipe.size("group_columns", product.columns());
-  recipe.size("channels", product.channels());
-  recipe.size("depth", product.depth());
-  recipe.input("a", product.left());
-  recipe.input("b", product.packed ? product.left() : layer.weights());
-  recipe.output("out", layer.out());
-  recipe.stored_expression("prologue", product.prologue.empty() ? plain_acc(layer.x().dtype) : product.prologue,
-                           product.prologue_operands);
-  recipe.stored_expression("epilogue", last.epilogue, layer.operands);
-  Recipe::Packer packer;
+  KernelSpec spec("gemm/sm80/gemm.cuh");
+  for (const auto& [name, value] : constants) spec.define(name, value);
+  spec.define_type("A", layer.x().dtype);
+  spec.define_type("B", layer.weights().dtype);
+  layer.describe(spec);
+  spec.size("batch_rows", product.rows());
+  spec.size("groups", product.groups());
+  spec.size("group_columns", product.columns());
+  spec.size("channels", product.channels());
+  spec.size("depth", product.depth());
+  spec.input("a", product.left());
+  spec.input("b", product.packed ? product.left() : layer.weights());
+  spec.output("out", layer.out());
+  spec.stored_expression("prologue", product.prologue.empty() ? plain_acc(layer.x().dtype) : product.prologue,
+                         product.prologue_operands);
+  spec.stored_expression("epilogue", last.epilogue, layer.operands);
+  KernelSpec::Packer packer;
   if (product.packed) packer = [product, tiling](auto host) { return pack(product, tiling, host); };
-  recipe.packed("weights", std::move(packer), {layer.weights().buffer});
-  recipe.add_stage({"mma_product", tiling.blocks(product), tiling.threads(), tiling.shared_bytes(product)});
-  return recipe;
+  spec.packed("weights", std::move(packer), {layer.weights().buffer});
+  spec.add_stage({"mma_product", tiling.blocks(product), tiling.threads(), tiling.shared_bytes(product)});
+  return spec;
 }
 
 }  // namespace
 
-extern constinit const Family mma_product = recipe_family<recipe>("mma_product", tactics, nullptr, 2);
+extern constinit const Family mma_product = spec_family<spec>("mma_product", tactics, nullptr, 2);
 
 }  // namespace camshaft::core::cuda

@@ -72,10 +72,10 @@ std::optional<Bound> as_stageable(Bound operand, size_t batch_axes) {
 }
 
 /// It shares a slot with the result, and an integer arrives as FP32.
-bool can_be_residual(const Finish& finish, int64_t number) {
-  const DType dtype = finish.operands[static_cast<size_t>(number)].dtype;
-  if (size_of(dtype) != size_of(finish.output.dtype)) return false;
-  const Expr& expr = finish.expr;
+bool can_be_residual(const Epilogue& epilogue, int64_t number) {
+  const DType dtype = epilogue.operands[static_cast<size_t>(number)].dtype;
+  if (size_of(dtype) != size_of(epilogue.output.dtype)) return false;
+  const Expr& expr = epilogue.expr;
   const auto is_it = [&](Reg reg) {
     return reg >= 0 && expr[reg].opcode == Opcode::load && expr[reg].integer == number;
   };
@@ -142,16 +142,16 @@ std::optional<HaloGrid> halo_grid(const InputAccess& access) {
   return HaloGrid{sizes[0].value(), sizes[1], span(1) * sizes[0].value() + span(0)};
 }
 
-std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo,
+std::optional<OutputAccess> output_access(const Epilogue& epilogue, size_t batch_axes, bool is_staged, bool has_halo,
                                           int block_columns) {
   using Kind = OutputAccess::Kind;
   OutputAccess access;
-  for (const int64_t number : loaded_operands(finish.expr)) {
-    const Bound& operand = finish.operands[static_cast<size_t>(number)];
+  for (const int64_t number : loaded_operands(epilogue.expr)) {
+    const Bound& operand = epilogue.operands[static_cast<size_t>(number)];
     if (is_per_column(operand)) {
       access.kinds.push_back(Kind::per_column);
       access.per_column.push_back(operand);
-    } else if (is_staged && !access.residual && can_be_residual(finish, number) &&
+    } else if (is_staged && !access.residual && can_be_residual(epilogue, number) &&
                (access.residual = as_stageable(operand, batch_axes))) {
       access.kinds.push_back(Kind::residual);
     } else {
@@ -159,7 +159,7 @@ std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axe
       access.strided.push_back(operand);
     }
   }
-  const std::optional<Bound> output = is_staged ? as_stageable(finish.output, batch_axes) : finish.output;
+  const std::optional<Bound> output = is_staged ? as_stageable(epilogue.output, batch_axes) : epilogue.output;
   if (!output || access.strided.size() > kMaxStrided) return std::nullopt;
   access.output = *output;
   choose_run(access, is_staged, block_columns);
@@ -167,7 +167,7 @@ std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axe
   std::vector<Bound*> addressed;
   for (Bound& operand : access.strided) addressed.push_back(&operand);
   if (!is_staged) addressed.push_back(&access.output);
-  const Shape& shape = finish.output.shape;
+  const Shape& shape = epilogue.output.shape;
   access.row_sizes = has_halo ? Shape(shape.begin(), shape.end() - 1) : merge_row_axes(shape, addressed);
   if (access.row_sizes.size() > kMaxRowAxes) return std::nullopt;
   return access;

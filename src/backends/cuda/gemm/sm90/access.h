@@ -59,7 +59,7 @@ struct OutputAccess {
 };
 
 /// Nothing when the kernel cannot do it in that way. A block finishes `block_columns` of each tile.
-std::optional<OutputAccess> output_access(const Finish& finish, size_t batch_axes, bool is_staged, bool has_halo,
+std::optional<OutputAccess> output_access(const Epilogue& epilogue, size_t batch_axes, bool is_staged, bool has_halo,
                                           int block_columns = kChunk);
 
 }  // namespace camshaft::core::cuda::wgmma

@@ -44,11 +44,11 @@ struct OutputArgs {
 
 struct ProductArgs {
   /// [batch][step][padded column][depth], swizzled as shared memory wants it.
-  const char *weights, *follower_weights;
+  const char *weights, *second_gemm_weights;
   ByteRange next_weights;
   Divisor column_tiles, row_tiles, group_columns;
   int group_channels;
-  /// An item is a cluster's tile. With a follower it is `parts` tiles, which span all columns.
+  /// An item is a cluster's tile. With a second GEMM it is `parts` tiles, which span all columns.
   int items, parts, padded_columns;
   /// An item loads the left operand `loads` times. With a halo, each load serves a step of weights for each tap, and
   /// the shifts, in units of 16 bytes, lead to the next tap and from the end of a row of taps to the next row.

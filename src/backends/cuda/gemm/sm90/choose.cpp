@@ -58,15 +58,15 @@ double real(int64_t value) { return static_cast<double>(value); }
 /// A model of one launch, in clocks. Its constants are fitted to some 3,000 timings of tactics on common layers.
 class CostModel {
  public:
-  CostModel(const Plan& plan, Symbols symbols, const Target& target)
-      : plan_(plan),
-        tiling_(plan.tiling),
+  CostModel(const GemmConfig& config, Symbols symbols, const Target& target)
+      : config_(config),
+        tiling_(config.tiling),
         symbols_(symbols),
         target_(target),
-        extent_(plan.extent(symbols)),
+        extent_(config.extent(symbols)),
         blocks_(extent_.clusters * tiling_.cluster()),
         loads_(ceil_div(extent_.loads, tiling_.split)),
-        steps_(real(loads_ * plan.taps_per_load())) {}
+        steps_(real(loads_ * config.taps_per_load())) {}
 
   double microseconds() const {
     if (extent_.items == 0) return kLaunchCost;
@@ -89,69 +89,71 @@ class CostModel {
   }
   double area() const { return tiling_.rows() * tiling_.columns; }
 
-  /// The columns that a follower moves for each row.
-  int64_t follower_traffic() const {
-    return plan_.follower
-               ? plan_.follower_columns * (1 + (plan_.follower->residual ? 1 : 0) + std::ssize(plan_.follower->strided))
-               : 0;
+  /// The columns that a second GEMM moves for each row.
+  int64_t second_gemm_traffic() const {
+    return config_.second_gemm ? config_.second_gemm_columns * (1 + (config_.second_gemm->residual ? 1 : 0) +
+                                                                std::ssize(config_.second_gemm->strided))
+                               : 0;
   }
 
   /// One tile's epilogue.
   double finishing() const {
-    double each = (tiling_.is_staged != 0 ? 3.5 : 4.8) + (plan_.output.residual ? 1.3 : 0) +
-                  6.8 * real(std::ssize(plan_.output.strided));
-    for (const Instruction& instruction : plan_.product.finish.expr.code()) {
+    double each = (tiling_.is_staged != 0 ? 3.5 : 4.8) + (config_.output.residual ? 1.3 : 0) +
+                  6.8 * real(std::ssize(config_.output.strided));
+    for (const Instruction& instruction : config_.product.epilogue.expr.code()) {
       if (instruction.opcode >= Opcode::sqrt && instruction.opcode <= Opcode::silu) each += 2;
     }
-    const double columns = real(tiling_.columns) / tiling_.split + plan_.follower_columns / real(extent_.parts);
+    const double columns = real(tiling_.columns) / tiling_.split + config_.second_gemm_columns / real(extent_.parts);
     return tiling_.row_tiles * columns * each * (tiling_.form == Form::cooperative ? 1.42 : 1);
   }
 
   double computing() const {
     // An instruction reads both operands from shared memory, which bounds narrow tiles.
     const double step =
-        tiling_.rows() * plan_.row_bytes / 2048.0 * std::max(tiling_.columns / 2, 16 + tiling_.columns / 4) + 4;
-    const double following = area() * plan_.follower_columns / 2048;
+        tiling_.rows() * config_.row_bytes / 2048.0 * std::max(tiling_.columns / 2, 16 + tiling_.columns / 4) + 4;
+    const double following = area() * config_.second_gemm_columns / 2048;
     const double busy = tiles_each() * (steps_ * step + following);
     const double lanes = tiling_.form == Form::ping_pong || tiling_.blocks > 1 ? 2 : 1;
     const double serial =
         std::ceil(tiles_each() / lanes) * (steps_ * std::max(step, 169.0) + following + finishing()) - finishing();
     // A long run at full power lowers the clock.
-    return (std::max(busy, serial) + tiles_each() * 200) * (busy > 20000 ? 1.07 : 1) * (plan_.halo ? 1.08 : 1);
+    return (std::max(busy, serial) + tiles_each() * 200) * (busy > 20000 ? 1.07 : 1) * (config_.halo ? 1.08 : 1);
   }
 
-  double weight_bytes() const { return (steps_ * plan_.row_bytes + plan_.follower_columns * 2) * tiling_.columns; }
+  double weight_bytes() const {
+    return (steps_ * config_.row_bytes + config_.second_gemm_columns * 2) * tiling_.columns;
+  }
 
   /// One tile's traffic, in bytes weighted by how slowly they move, with weights shared among `sharers` blocks.
   double traffic(double sharers) const {
-    if (plan_.holds_weights && extent_.clusters % extent_.column_tiles == 0) sharers = rounds();
-    const double direct = real(std::ssize(plan_.output.strided)) + (tiling_.is_staged != 0 ? 0 : 1);
-    const double staged = tiling_.is_staged + (plan_.output.residual ? 1 : 0);
-    return real(loads_) * plan_.pieces * plan_.piece_rows * 260 + weight_bytes() / sharers +
+    if (config_.holds_weights && extent_.clusters % extent_.column_tiles == 0) sharers = rounds();
+    const double direct = real(std::ssize(config_.output.strided)) + (tiling_.is_staged != 0 ? 0 : 1);
+    const double staged = tiling_.is_staged + (config_.output.residual ? 1 : 0);
+    return real(loads_) * config_.pieces * config_.piece_rows * 260 + weight_bytes() / sharers +
            area() / tiling_.split * 2 * (staged + 3 * direct) +
-           real(tiling_.rows() * follower_traffic() * 2 / extent_.parts);
+           real(tiling_.rows() * second_gemm_traffic() * 2 / extent_.parts);
   }
 
   double loading_each() const {
-    const double early = std::min(weight_bytes(), real(plan_.weight_stages) * tiling_.columns * plan_.row_bytes);
+    const double early = std::min(weight_bytes(), real(config_.weight_stages) * tiling_.columns * config_.row_bytes);
     return (tiles_each() * traffic(1) - (tiling_.blocks > 1 ? early / 4 : 0)) / 142;
   }
   double loading_all() const {
     return real(extent_.items * tiling_.cluster() * extent_.parts) * traffic(tiling_.multicast) / 8800;
   }
   /// Each lap of the input ring takes a trip to L2.
-  double waiting() const { return real(extent_.parts * loads_) * rounds() / plan_.input_stages * 1060; }
+  double waiting() const { return real(extent_.parts * loads_) * rounds() / config_.input_stages * 1060; }
 
   double input_bytes(size_t source) const {
-    return real(product(eval(plan_.inputs[source].loaded.shape, symbols_)) * plan_.element_bytes());
+    return real(product(eval(config_.inputs[source].loaded.shape, symbols_)) * config_.element_bytes());
   }
 
   double streaming() const {
-    const int64_t passes =
-        (plan_.product.finish.is_stored ? 1 : 0) + (plan_.output.residual ? 1 : 0) + std::ssize(plan_.output.strided);
-    double bytes = real(extent_.batches * plan_.product.rows().eval(symbols_) *
-                        (extent_.columns * passes + follower_traffic()) * plan_.element_bytes());
-    for (size_t source = 0; source < plan_.inputs.size(); ++source) bytes += input_bytes(source);
+    const int64_t passes = (config_.product.epilogue.is_stored ? 1 : 0) + (config_.output.residual ? 1 : 0) +
+                           std::ssize(config_.output.strided);
+    double bytes = real(extent_.batches * config_.product.rows().eval(symbols_) *
+                        (extent_.columns * passes + second_gemm_traffic()) * config_.element_bytes());
+    for (size_t source = 0; source < config_.inputs.size(); ++source) bytes += input_bytes(source);
     return std::max(0.0, bytes - real(static_cast<int64_t>(target_.l2_bytes)) / 4) / target_.bytes_per_microsecond *
            kClocksPerMicrosecond;
   }
@@ -169,12 +171,12 @@ class CostModel {
   /// The microseconds of the launches that come first.
   double copying() const {
     const auto copy = [&](double bytes) { return kLaunchCost + 3 * bytes / target_.bytes_per_microsecond; };
-    const double weights = real(extent_.batches * extent_.steps * extent_.columns * plan_.row_bytes);
-    return (plan_.inputs[0].copy != InputAccess::Copy::none ? copy(input_bytes(0)) : 0) +
-           (has_known_weights(plan_.product.sources[0]) ? 0 : copy(weights));
+    const double weights = real(extent_.batches * extent_.steps * extent_.columns * config_.row_bytes);
+    return (config_.inputs[0].copy != InputAccess::Copy::none ? copy(input_bytes(0)) : 0) +
+           (has_known_weights(config_.product.sources[0]) ? 0 : copy(weights));
   }
 
-  const Plan& plan_;
+  const GemmConfig& config_;
   const Tiling& tiling_;
   Symbols symbols_;
   const Target& target_;
@@ -193,17 +195,17 @@ int features(const Tiling& tiling) {
 }  // namespace
 
 std::vector<Tactic> choose_tactics(const Product& product, Symbols symbols, const Target& target) {
-  const bool can_stage = output_access(product.finish, product.batch_axes, true, false).has_value();
+  const bool can_stage = output_access(product.epilogue, product.batch_axes, true, false).has_value();
   const std::optional<InputAccess> access = input_access(product, product.sources[0]);
   if (!access) return {};
   std::vector<Tactic> all;
   for (const Tiling& tiling : all_tilings(can_stage, halo_grid(*access).has_value())) {
-    const std::optional<Plan> plan = make_plan(product, tiling, target);
-    if (!plan) continue;
+    const std::optional<GemmConfig> config = make_config(product, tiling, target);
+    if (!config) continue;
     Tactic& tactic = all.emplace_back();
     tactic.variant = tiling.name();
     tiling.store(tactic);
-    tactic.cost = CostModel(*plan, symbols, target).microseconds();
+    tactic.cost = CostModel(*config, symbols, target).microseconds();
   }
   std::stable_sort(all.begin(), all.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
 

@@ -17,80 +17,81 @@ constexpr size_t kKnobs = 6;
 static_assert(2 * kKnobs <= std::tuple_size_v<decltype(Tactic::knobs)>);
 
 /// The channels that the groups under a tile span, for the tile where that is most.
-Dim tile_depth(const Plan& plan, const Source& source, const InputAccess& access) {
+Dim tile_depth(const GemmConfig& config, const Source& source, const InputAccess& access) {
   if (access.copy == InputAccess::Copy::unfolded) return source.channels() * source.taps();
   if (source.groups == 1) return source.channels();
-  const int64_t columns = plan.product.columns().value(), group_columns = columns / source.groups;
+  const int64_t columns = config.product.columns().value(), group_columns = columns / source.groups;
   int64_t depth = 0;
-  for (int64_t first = 0; first < columns; first += plan.tiling.columns) {
-    const int64_t groups = ceil_div(std::min(first + plan.tiling.columns, columns), group_columns);
-    depth = std::max(depth, groups * source.channels().value() - plan.first_channel(first));
+  for (int64_t first = 0; first < columns; first += config.tiling.columns) {
+    const int64_t groups = ceil_div(std::min(first + config.tiling.columns, columns), group_columns);
+    depth = std::max(depth, groups * source.channels().value() - config.first_channel(first));
   }
   return depth;
 }
 
 /// Narrow steps waste less on padding, and cost more for each byte.
-int choose_row_bytes(const Plan& plan) {
-  if (plan.depths.size() > 1 || !plan.depths[0].is_static()) return 128;
-  const int64_t bytes = plan.depths[0].value() * plan.element_bytes();
+int choose_row_bytes(const GemmConfig& config) {
+  if (config.depths.size() > 1 || !config.depths[0].is_static()) return 128;
+  const int64_t bytes = config.depths[0].value() * config.element_bytes();
   if (bytes <= 32) return 32;
-  return bytes <= 64 || (plan.inputs[0].taps() > 1 && round_up(bytes, 64) * 4 <= round_up(bytes, 128) * 3) ? 64 : 128;
+  return bytes <= 64 || (config.inputs[0].taps() > 1 && round_up(bytes, 64) * 4 <= round_up(bytes, 128) * 3) ? 64 : 128;
 }
 
 /// Whether a tile would read other groups' channels through zero weights, which turn an infinity there into a NaN.
-bool mixes_float_groups(const Plan& plan) {
-  const Source& source = plan.product.sources[0];
-  if (source.groups == 1 || !is_float(plan.product.element)) return false;
-  const int64_t group_columns = plan.product.columns().value() / source.groups;
-  return group_columns % plan.tiling.columns != 0 || !source.channels().divisible_by(plan.step_depth());
+bool mixes_float_groups(const GemmConfig& config) {
+  const Source& source = config.product.sources[0];
+  if (source.groups == 1 || !is_float(config.product.element)) return false;
+  const int64_t group_columns = config.product.columns().value() / source.groups;
+  return group_columns % config.tiling.columns != 0 || !source.channels().divisible_by(config.step_depth());
 }
 
-bool choose_access(Plan& plan) {
-  const Product& product = plan.product;
-  const Tiling& tiling = plan.tiling;
+bool choose_access(GemmConfig& config) {
+  const Product& product = config.product;
+  const Tiling& tiling = config.tiling;
   for (const Source& source : product.sources) {
     std::optional<InputAccess> access = input_access(product, source);
     if (!access || (product.sources.size() > 1 && access->copy != InputAccess::Copy::none)) return false;
     if (source.groups > 1 && !has_known_weights(source)) return false;
-    plan.depths.push_back(tile_depth(plan, source, *access));
-    plan.inputs.push_back(std::move(*access));
+    config.depths.push_back(tile_depth(config, source, *access));
+    config.inputs.push_back(std::move(*access));
   }
   if (product.batch_axes + 3 > kMaxGatherAxes) return false;
-  plan.batches = product.batches(), plan.rows = product.rows();
+  config.batches = product.batches(), config.rows = product.rows();
   if (tiling.has_halo != 0) {
-    plan.halo = halo_grid(plan.inputs[0]);
-    if (!plan.halo || plan.inputs.size() > 1) return false;
-    plan.rows = plan.inputs[0].loaded.shape[0] * plan.halo->height * plan.halo->width;
+    config.halo = halo_grid(config.inputs[0]);
+    if (!config.halo || config.inputs.size() > 1) return false;
+    config.rows = config.inputs[0].loaded.shape[0] * config.halo->height * config.halo->width;
   }
-  std::optional<OutputAccess> output = output_access(product.finish, product.batch_axes, tiling.is_staged != 0,
+  std::optional<OutputAccess> output = output_access(product.epilogue, product.batch_axes, tiling.is_staged != 0,
                                                      tiling.has_halo != 0, tiling.columns / tiling.split);
-  if (output) plan.output = std::move(*output);
+  if (output) config.output = std::move(*output);
   return output.has_value();
 }
 
-bool choose_follower(Plan& plan) {
-  const Tiling& tiling = plan.tiling;
-  const Finish& finish = plan.product.follower->finish;
-  plan.follower = output_access(finish, 0, true, false);
-  plan.follower_columns = static_cast<int>(round_up(std::min<int64_t>(finish.columns().value(), 512), kChunk));
-  return plan.follower && plan.follower_columns <= 256 && tiling.is_staged != 0 && tiling.row_tiles == 1 &&
-         tiling.form != Tiling::Form::ping_pong && plan.product.columns().divisible_by(tiling.columns) &&
-         plan.element_bytes() <= 2;
+bool choose_second_gemm(GemmConfig& config) {
+  const Tiling& tiling = config.tiling;
+  const Epilogue& epilogue = config.product.second_gemm->epilogue;
+  config.second_gemm = output_access(epilogue, 0, true, false);
+  config.second_gemm_columns = static_cast<int>(round_up(std::min<int64_t>(epilogue.columns().value(), 512), kChunk));
+  return config.second_gemm && config.second_gemm_columns <= 256 && tiling.is_staged != 0 && tiling.row_tiles == 1 &&
+         tiling.form != Tiling::Form::ping_pong && config.product.columns().divisible_by(tiling.columns) &&
+         config.element_bytes() <= 2;
 }
 
 /// Where the even share of registers is too few for the accumulators, the helper warps give theirs up.
-bool share_registers(Plan& plan) {
-  const Tiling& tiling = plan.tiling;
-  const int groups = tiling.groups(), accumulators = (tiling.row_tiles * tiling.columns + plan.follower_columns) / 2;
+bool share_registers(GemmConfig& config) {
+  const Tiling& tiling = config.tiling;
+  const int groups = tiling.groups(),
+            accumulators = (tiling.row_tiles * tiling.columns + config.second_gemm_columns) / 2;
   const auto even_share = [&](int warps) {
     return std::min(255, static_cast<int>(512 / ceil_div(warps * tiling.blocks, 4)) / 8 * 8);
   };
   const int warps = 4 * groups + 2 + (tiling.is_staged != 0 ? groups : 0);
-  plan.threads = 32 * warps, plan.registers = even_share(warps);
-  if (groups == 2 && tiling.blocks == 1 && accumulators + 48 > plan.registers) {
-    plan.threads = 384, plan.helper_registers = 40, plan.registers = 232;
+  config.threads = 32 * warps, config.registers = even_share(warps);
+  if (groups == 2 && tiling.blocks == 1 && accumulators + 48 > config.registers) {
+    config.threads = 384, config.helper_registers = 40, config.registers = 232;
   }
-  return accumulators + (plan.follower ? 56 : 40) <= plan.registers;
+  return accumulators + (config.second_gemm ? 56 : 40) <= config.registers;
 }
 
 /// The bytes of one of each kind of buffer in shared memory.
@@ -99,55 +100,58 @@ struct BufferBytes {
 };
 
 /// Also cuts a load into TMA boxes.
-std::optional<BufferBytes> size_buffers(Plan& plan) {
-  const Tiling& tiling = plan.tiling;
-  const int64_t rows = tiling.rows() + (plan.halo ? plan.halo->reach : 0);
+std::optional<BufferBytes> size_buffers(GemmConfig& config) {
+  const Tiling& tiling = config.tiling;
+  const int64_t rows = tiling.rows() + (config.halo ? config.halo->reach : 0);
   if (rows > 8 * kLongestBox) return std::nullopt;
-  plan.pieces = static_cast<int>(ceil_div(rows, kLongestBox));
-  plan.piece_rows = static_cast<int>(round_up(ceil_div(rows, plan.pieces), 8));
-  const OutputAccess &first = plan.output, &last = plan.follower ? *plan.follower : plan.output;
+  config.pieces = static_cast<int>(ceil_div(rows, kLongestBox));
+  config.piece_rows = static_cast<int>(round_up(ceil_div(rows, config.pieces), 8));
+  const OutputAccess &first = config.output, &last = config.second_gemm ? *config.second_gemm : config.output;
   BufferBytes bytes;
-  bytes.inputs = plan.pieces * plan.piece_rows * plan.row_bytes;
-  bytes.weights = std::max(tiling.columns * plan.row_bytes, plan.follower_columns * plan.follower_row_bytes());
+  bytes.inputs = config.pieces * config.piece_rows * config.row_bytes;
+  bytes.weights =
+      std::max(tiling.columns * config.row_bytes, config.second_gemm_columns * config.second_gemm_row_bytes());
   bytes.chunk = kChunk * kChunk * static_cast<int>(std::max(size_of(first.output.dtype), size_of(last.output.dtype)));
   bytes.column_values = kChunk * 4 * static_cast<int>(std::max(first.per_column.size(), last.per_column.size()));
   bytes.sums = tiling.split > 1 ? tiling.rows() * tiling.columns * 4 : 0;
   // Rows that are never there need not be filled with zeros.
-  if (!plan.halo) plan.piece_rows = static_cast<int>(std::clamp<int64_t>(plan.rows.upper(), 1, plan.piece_rows));
+  if (!config.halo)
+    config.piece_rows = static_cast<int>(std::clamp<int64_t>(config.rows.upper(), 1, config.piece_rows));
   return bytes;
 }
 
 /// The most loads that a tile takes, at any symbol values.
-int64_t most_loads(const Plan& plan) {
+int64_t most_loads(const GemmConfig& config) {
   int64_t loads = 0;
-  for (size_t i = 0; i < plan.depths.size(); ++i) {
-    const int64_t blocks = ceil_div(std::clamp<int64_t>(plan.depths[i].upper(), 1, INT32_MAX), plan.step_depth());
-    loads += blocks * plan.inputs[i].taps() / plan.taps_per_load();
+  for (size_t i = 0; i < config.depths.size(); ++i) {
+    const int64_t blocks = ceil_div(std::clamp<int64_t>(config.depths[i].upper(), 1, INT32_MAX), config.step_depth());
+    loads += blocks * config.inputs[i].taps() / config.taps_per_load();
   }
   return loads;
 }
 
 /// Deals `room` bytes out to the slots and the two rings.
-bool count_buffers(Plan& plan, const BufferBytes& bytes, int room) {
-  const Tiling& tiling = plan.tiling;
-  const int64_t loads = ceil_div(most_loads(plan), tiling.split), taps = plan.taps_per_load();
+bool count_buffers(GemmConfig& config, const BufferBytes& bytes, int room) {
+  const Tiling& tiling = config.tiling;
+  const int64_t loads = ceil_div(most_loads(config), tiling.split), taps = config.taps_per_load();
   int64_t steps = loads * taps;
-  if (plan.follower) steps = (steps + tiling.columns / kChunk) * (plan.product.columns().value() / tiling.columns);
+  if (config.second_gemm)
+    steps = (steps + tiling.columns / kChunk) * (config.product.columns().value() / tiling.columns);
   // A block that takes one tile has no use for more stages than that tile has. Others load ahead for their next.
-  const int64_t ahead = plan.halo ? 3 : std::max<int64_t>(loads, 6);
+  const int64_t ahead = config.halo ? 3 : std::max<int64_t>(loads, 6);
   const int64_t most_inputs = std::min<int64_t>(kMaxInputStages, tiling.split > 1 ? loads : ahead);
   const int64_t most_weights =
       std::min<int64_t>(kMaxWeightStages, std::max<int64_t>(steps, tiling.multicast > 1 ? 4 : 1));
   // A short product is bound by its epilogue's traffic, and needs its slots before a deep ring.
   const bool is_short = loads <= 4;
-  const int slots_ahead = plan.output.residual && is_short ? (32 << 10) / bytes.chunk : 2;
+  const int slots_ahead = config.output.residual && is_short ? (32 << 10) / bytes.chunk : 2;
   const int most_slots =
       tiling.is_staged * std::clamp(tiling.row_tiles * tiling.columns / kChunk, std::max(slots_ahead, 2), kMaxSlots);
   const int slot_bytes = tiling.groups() * (bytes.chunk + bytes.column_values);
 
-  plan.slots = tiling.is_staged * 2;
-  plan.input_stages = most_inputs > 1 ? 2 : 1, plan.weight_stages = most_weights > 1 ? 2 : 1;
-  room -= plan.slots * slot_bytes + plan.input_stages * bytes.inputs + plan.weight_stages * bytes.weights;
+  config.slots = tiling.is_staged * 2;
+  config.input_stages = most_inputs > 1 ? 2 : 1, config.weight_stages = most_weights > 1 ? 2 : 1;
+  room -= config.slots * slot_bytes + config.input_stages * bytes.inputs + config.weight_stages * bytes.weights;
   if (room < 0) return false;
   const auto grow = [&](int& count, int each, int64_t most) {
     const bool can = count < most && each <= room;
@@ -158,28 +162,28 @@ bool count_buffers(Plan& plan, const BufferBytes& bytes, int room) {
     for (bool grew = true; grew;) {
       grew = false;
       for (int64_t tap = 0; tap < taps; ++tap)
-        grew |= grow(plan.weight_stages, bytes.weights, std::min(most_weights, depth * taps));
-      grew |= grow(plan.input_stages, bytes.inputs, std::min(most_inputs, depth));
+        grew |= grow(config.weight_stages, bytes.weights, std::min(most_weights, depth * taps));
+      grew |= grow(config.input_stages, bytes.inputs, std::min(most_inputs, depth));
     }
   };
   grow_rings(is_short ? 3 : 4);
-  for (int slot = 0; slot < most_slots; ++slot) grow(plan.slots, slot_bytes, most_slots);
+  for (int slot = 0; slot < most_slots; ++slot) grow(config.slots, slot_bytes, most_slots);
   grow_rings(kMaxWeightStages);
-  plan.holds_weights = plan.weight_stages == steps && plan.depths[0].is_static() && tiling.multicast == 1;
+  config.holds_weights = config.weight_stages == steps && config.depths[0].is_static() && tiling.multicast == 1;
   return true;
 }
 
-bool share_memory(Plan& plan, const Target& target) {
-  const Tiling& tiling = plan.tiling;
-  const std::optional<BufferBytes> bytes = size_buffers(plan);
+bool share_memory(GemmConfig& config, const Target& target) {
+  const Tiling& tiling = config.tiling;
+  const std::optional<BufferBytes> bytes = size_buffers(config);
   const int most =
       std::min(target.shared_per_block, target.shared_per_multiprocessor / tiling.blocks - kReservedSharedBytes);
-  if (!bytes || !count_buffers(plan, *bytes, most - kBarrierBytes - bytes->sums)) return false;
-  const int slots = plan.slots * tiling.groups();
-  plan.inputs_at = kBarrierBytes + bytes->sums + slots * bytes->chunk;
-  plan.weights_at = plan.inputs_at + plan.input_stages * bytes->inputs;
-  plan.column_values_at = plan.weights_at + plan.weight_stages * bytes->weights;
-  plan.shared_bytes = plan.column_values_at + slots * bytes->column_values;
+  if (!bytes || !count_buffers(config, *bytes, most - kBarrierBytes - bytes->sums)) return false;
+  const int slots = config.slots * tiling.groups();
+  config.inputs_at = kBarrierBytes + bytes->sums + slots * bytes->chunk;
+  config.weights_at = config.inputs_at + config.input_stages * bytes->inputs;
+  config.column_values_at = config.weights_at + config.weight_stages * bytes->weights;
+  config.shared_bytes = config.column_values_at + slots * bytes->column_values;
   return true;
 }
 
@@ -207,20 +211,20 @@ Tiling Tiling::of(const Tactic& tactic, size_t place) {
   return {static_cast<Form>(k[0] / 4), k[1], k[2], k[3], k[0] / 2 % 2, k[4], k[5], k[0] % 2};
 }
 
-int64_t Plan::first_channel(int64_t column) const {
+int64_t GemmConfig::first_channel(int64_t column) const {
   const Source& source = product.sources[0];
   if (source.groups == 1) return 0;
   const int64_t vector = 16 / element_bytes();
   return column / (product.columns().value() / source.groups) * source.channels().value() / vector * vector;
 }
 
-Extent Plan::extent(Symbols symbols) const {
+Extent GemmConfig::extent(Symbols symbols) const {
   Extent e;
   e.batches = batches.eval(symbols), e.rows = rows.eval(symbols), e.columns = product.columns().eval(symbols);
   e.row_tiles = ceil_div(e.rows, int64_t{tiling.rows()} * tiling.multicast);
   e.column_tiles = ceil_div(e.columns, tiling.columns);
   e.padded_columns = e.column_tiles * tiling.columns;
-  if (follower) std::swap(e.parts, e.column_tiles);
+  if (second_gemm) std::swap(e.parts, e.column_tiles);
   e.items = e.batches * e.row_tiles * e.column_tiles;
   for (size_t i = 0; i < inputs.size(); ++i) {
     e.channel_blocks[i] = ceil_div(std::max<int64_t>(depths[i].eval(symbols), 1), step_depth());
@@ -238,17 +242,17 @@ Extent Plan::extent(Symbols symbols) const {
   return e;
 }
 
-std::optional<Plan> make_plan(const Product& product, const Tiling& tiling, const Target& target) {
-  Plan plan;
-  plan.product = product, plan.tiling = tiling;
-  if (!choose_access(plan) || (product.follower && !choose_follower(plan))) return std::nullopt;
-  plan.row_bytes = choose_row_bytes(plan);
-  if (mixes_float_groups(plan) || most_loads(plan) < tiling.split) return std::nullopt;
-  const int64_t longest_sum = most_loads(plan) / tiling.split * plan.taps_per_load() * plan.step_depth();
-  plan.has_long_sums = is_float(product.element) && longest_sum > kLongestTensorCoreSum;
-  plan.resident_clusters = target.multiprocessors * tiling.blocks / tiling.cluster();
-  if (!share_registers(plan) || !share_memory(plan, target)) return std::nullopt;
-  return plan;
+std::optional<GemmConfig> make_config(const Product& product, const Tiling& tiling, const Target& target) {
+  GemmConfig config;
+  config.product = product, config.tiling = tiling;
+  if (!choose_access(config) || (product.second_gemm && !choose_second_gemm(config))) return std::nullopt;
+  config.row_bytes = choose_row_bytes(config);
+  if (mixes_float_groups(config) || most_loads(config) < tiling.split) return std::nullopt;
+  const int64_t longest_sum = most_loads(config) / tiling.split * config.taps_per_load() * config.step_depth();
+  config.has_long_sums = is_float(product.element) && longest_sum > kLongestTensorCoreSum;
+  config.resident_clusters = target.multiprocessors * tiling.blocks / tiling.cluster();
+  if (!share_registers(config) || !share_memory(config, target)) return std::nullopt;
+  return config;
 }
 
 }  // namespace camshaft::core::cuda::wgmma

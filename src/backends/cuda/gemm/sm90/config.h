@@ -40,17 +40,17 @@ struct Extent {
 };
 
 /// A product with its tiling. It holds for all symbol values.
-struct Plan {
+struct GemmConfig {
   Product product;
   Tiling tiling;
   std::vector<InputAccess> inputs;
   OutputAccess output;
-  std::optional<OutputAccess> follower;
+  std::optional<OutputAccess> second_gemm;
   std::optional<HaloGrid> halo;
   Dim batches, rows;
   /// For each source, the channels that one tile reads.
   std::vector<Dim> depths;
-  int row_bytes = 128, follower_columns = 0;
+  int row_bytes = 128, second_gemm_columns = 0;
   int threads = 0, registers = 0, helper_registers = 0;
 
   int pieces = 1, piece_rows = 0;
@@ -63,7 +63,7 @@ struct Plan {
   int64_t resident_clusters = 0;
 
   int element_bytes() const { return static_cast<int>(size_of(product.element)); }
-  int follower_row_bytes() const { return kChunk * element_bytes(); }
+  int second_gemm_row_bytes() const { return kChunk * element_bytes(); }
   int step_depth() const { return row_bytes / element_bytes(); }
   int64_t taps_per_load() const { return halo ? inputs[0].taps() : 1; }
   /// The first input channel that the tile at `column` loads. Only groups make it more than zero.
@@ -73,6 +73,6 @@ struct Plan {
 };
 
 /// Nothing when the tiling does not suit the product, or does not fit the GPU.
-std::optional<Plan> make_plan(const Product& product, const Tiling& tiling, const Target& target);
+std::optional<GemmConfig> make_config(const Product& product, const Tiling& tiling, const Target& target);
 
 }  // namespace camshaft::core::cuda::wgmma

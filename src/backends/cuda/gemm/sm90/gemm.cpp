@@ -20,10 +20,10 @@ void insert_unit_axis(View& view, size_t axis) {
 }
 
 template <class Change>
-void change_views(Finish& finish, const Change& change) {
-  change(finish.output);
-  for (Bound& operand : finish.operands) {
-    if (finish.expr.loads(&operand - finish.operands.data())) change(operand);
+void change_views(Epilogue& epilogue, const Change& change) {
+  change(epilogue.output);
+  for (Bound& operand : epilogue.operands) {
+    if (epilogue.expr.loads(&operand - epilogue.operands.data())) change(operand);
   }
 }
 
@@ -40,7 +40,7 @@ void arrange_matmul(Product& product) {
   const auto reorder = [&](Bound& operand) { set_view(operand, operand.transposed(order)); };
   reorder(source.input);
   reorder(source.weights);
-  change_views(product.finish, reorder);
+  change_views(product.epilogue, reorder);
 
   source.weights.shape.resize(product.batch_axes);
   source.weights.strides.resize(product.batch_axes);
@@ -57,7 +57,7 @@ bool arrange_conv(Product& product, const ops::Conv& conv) {
     const auto widen = [](Bound& operand) { insert_unit_axis(operand, 1); };
     widen(source.input);
     widen(source.weights);
-    change_views(product.finish, widen);
+    change_views(product.epilogue, widen);
   }
   source.groups = conv.groups;
   std::array<Slide, 2> window;
@@ -70,7 +70,7 @@ bool arrange_conv(Product& product, const ops::Conv& conv) {
              conv.window.dilations[axis],
              conv.window.before[axis],
              conv.window.after[axis],
-             product.finish.output.shape[2 - i]};
+             product.epilogue.output.shape[2 - i]};
     is_pointwise &= slide.taps == 1 && slide.before == 0 && slide.after == 0;
     // Padding alone could give outputs from an empty image, which no tensor map describes.
     const bool pads_a_window = (slide.before + slide.after).upper() > (slide.taps - 1) * slide.dilation;
@@ -103,9 +103,9 @@ std::optional<Product> describe_link(const Link& link) {
   const auto renumber = [&](Bound& operand) { operand.index = chain_index(link.sources[operand.index]); };
   renumber(product->sources[0].input);
   renumber(product->sources[0].weights);
-  std::for_each(product->finish.operands.begin(), product->finish.operands.end(), renumber);
-  product->finish.is_stored = link.output >= 0;
-  product->finish.output.index = static_cast<size_t>(std::max(link.output, 0));
+  std::for_each(product->epilogue.operands.begin(), product->epilogue.operands.end(), renumber);
+  product->epilogue.is_stored = link.output >= 0;
+  product->epilogue.output.index = static_cast<size_t>(std::max(link.output, 0));
   return product;
 }
 
@@ -173,7 +173,7 @@ Reg only(const Expr& expr, const Predicate& matches) {
 
 bool is_plain(const Product& product) {
   const Source& source = product.sources[0];
-  return product.batch_axes == 0 && source.groups == 1 && has_known_weights(source) && !product.follower;
+  return product.batch_axes == 0 && source.groups == 1 && has_known_weights(source) && !product.second_gemm;
 }
 
 /// `outer`, with `inner` less its accumulator in place of the load `term`. The operands of `inner` move up by `shift`.
@@ -198,51 +198,51 @@ Expr with_terms_of(const Expr& outer, Reg term, Expr inner, int64_t shift) {
 
 /// f(b + x + (a + y)) becomes one product along both depths, when nothing else needs a + y.
 bool merge_sum(Product& first, Product second, size_t made_as) {
-  if (first.finish.is_stored || first.sources.size() != 1 || first.element != second.element ||
+  if (first.epilogue.is_stored || first.sources.size() != 1 || first.element != second.element ||
       size_of(first.element) == 1)
     return false;
-  const Expr &inner = first.finish.expr, &outer = second.finish.expr;
+  const Expr &inner = first.epilogue.expr, &outer = second.epilogue.expr;
   const auto is_acc = [](const Instruction& i) { return i.opcode == Opcode::acc; };
   const auto is_first = [&](const Instruction& i) {
-    return i.opcode == Opcode::load && second.finish.operands[static_cast<size_t>(i.integer)].index == made_as;
+    return i.opcode == Opcode::load && second.epilogue.operands[static_cast<size_t>(i.integer)].index == made_as;
   };
   const Reg inner_acc = only(inner, is_acc), outer_acc = only(outer, is_acc), term = only(outer, is_first);
   if (inner_acc < 0 || outer_acc < 0 || term < 0 || enclosing_sum(inner, inner_acc) != inner.result() ||
       enclosing_sum(outer, outer_acc) != enclosing_sum(outer, term) ||
-      !(static_cast<const View&>(second.finish.operands[static_cast<size_t>(outer[term].integer)]) ==
-        first.finish.output)) {
+      !(static_cast<const View&>(second.epilogue.operands[static_cast<size_t>(outer[term].integer)]) ==
+        first.epilogue.output)) {
     return false;
   }
-  second.finish.expr = with_terms_of(outer, term, inner, std::ssize(second.finish.operands));
-  second.finish.operands.insert(second.finish.operands.end(), first.finish.operands.begin(),
-                                first.finish.operands.end());
-  first.finish = second.finish;
+  second.epilogue.expr = with_terms_of(outer, term, inner, std::ssize(second.epilogue.operands));
+  second.epilogue.operands.insert(second.epilogue.operands.end(), first.epilogue.operands.begin(),
+                                  first.epilogue.operands.end());
+  first.epilogue = second.epilogue;
   first.sources.push_back(second.sources[0]);
   return true;
 }
 
-bool append_follower(Product& first, const Product& second) {
+bool append_second_gemm(Product& first, const Product& second) {
   const Source& source = second.sources[0];
-  const std::optional<View> written = as_matrix(first.finish.output, 0), read = as_matrix(source.input, 0);
+  const std::optional<View> written = as_matrix(first.epilogue.output, 0), read = as_matrix(source.input, 0);
   if (size_of(first.element) != size_of(second.element) || is_float(first.element) != is_float(second.element))
     return false;
   if (source.window || !written || !(written == read)) return false;
-  first.follower = {source, second.finish};
+  first.second_gemm = {source, second.epilogue};
   return true;
 }
 
-bool reads_a_link(const Finish& finish) {
-  return std::any_of(finish.operands.begin(), finish.operands.end(), [&](const Bound& operand) {
-    return operand.index >= kLinked && finish.expr.loads(&operand - finish.operands.data());
+bool reads_a_link(const Epilogue& epilogue) {
+  return std::any_of(epilogue.operands.begin(), epilogue.operands.end(), [&](const Bound& operand) {
+    return operand.index >= kLinked && epilogue.expr.loads(&operand - epilogue.operands.data());
   });
 }
 
 }  // namespace
 
-Dim Product::batches() const { return element_count(std::span(finish.output.shape).first(batch_axes)); }
+Dim Product::batches() const { return element_count(std::span(epilogue.output.shape).first(batch_axes)); }
 
 Dim Product::rows() const {
-  return element_count(std::span(finish.output.shape).subspan(batch_axes, finish.output.rank() - 1 - batch_axes));
+  return element_count(std::span(epilogue.output.shape).subspan(batch_axes, epilogue.output.rank() - 1 - batch_axes));
 }
 
 std::optional<Product> describe_layer(const Problem& problem) {
@@ -251,10 +251,10 @@ std::optional<Product> describe_layer(const Problem& problem) {
   Product product;
   product.element = problem.inputs[0].dtype;
   if (!can_multiply(product.element, problem.inputs[1].dtype, problem.allow_tf32)) return std::nullopt;
-  for (size_t i = 0; i < problem.inputs.size(); ++i) product.finish.operands.push_back({problem.inputs[i], i});
-  product.finish.expr = problem.epilogue;
-  product.finish.output = {problem.outputs[0], 0};
-  product.sources.push_back({product.finish.operands[0], product.finish.operands[1], std::nullopt});
+  for (size_t i = 0; i < problem.inputs.size(); ++i) product.epilogue.operands.push_back({problem.inputs[i], i});
+  product.epilogue.expr = problem.epilogue;
+  product.epilogue.output = {problem.outputs[0], 0};
+  product.sources.push_back({product.epilogue.operands[0], product.epilogue.operands[1], std::nullopt});
   if (conv == nullptr) {
     arrange_matmul(product);
   } else if (!arrange_conv(product, *conv)) {
@@ -279,11 +279,11 @@ std::optional<Product> describe(const Problem& problem, size_t links, bool takes
     if (!next || !is_plain(*product) || !is_plain(*next)) return std::nullopt;
     const size_t previous = kLinked + i - 1;
     const bool follows = next->sources[0].input.index == previous;
-    if (!(follows ? append_follower(*product, *next) : merge_sum(*product, *next, previous))) return std::nullopt;
+    if (!(follows ? append_second_gemm(*product, *next) : merge_sum(*product, *next, previous))) return std::nullopt;
   }
   const auto is_linked = [](const Source& s) { return s.input.index >= kLinked || s.weights.index >= kLinked; };
-  if (std::any_of(product->sources.begin(), product->sources.end(), is_linked) || reads_a_link(product->finish) ||
-      (product->follower && reads_a_link(product->follower->finish))) {
+  if (std::any_of(product->sources.begin(), product->sources.end(), is_linked) || reads_a_link(product->epilogue) ||
+      (product->second_gemm && reads_a_link(product->second_gemm->epilogue))) {
     return std::nullopt;
   }
   return product;

@@ -13,10 +13,10 @@
 //   kHalo             pixels are loaded once, as a flat padded list, and each tap starts further along it
 //   kTapsAcross       with a halo, else 1
 //   kSources          2 sums two products
-//   kFollowerColumns  the width of a second product, which takes the finished tile from registers as its input
+//   kSecondGemmColumns  the width of a second product, which takes the finished tile from registers as its input
 //   kLongSums         the depth may be too long for the tensor cores to sum in one go
 //   kNormPart         its part in a norm before or after it
-//   First, Second     the epilogues of the product and of its follower, as `Fragment` types
+//   First, Second     the epilogues of the product and of its second GEMM, as `Fragment` types
 //   kThreads, kBlocks, kHelperRegisters, kRegisters, CLUSTER_SIZE
 #pragma once
 #include "gemm/sm90/norm/norm.cuh"
@@ -201,7 +201,7 @@ struct Consumer {
   }
 
   template <class Output>
-  DEVICE void run_with_follower(const First::Args& first, const typename Output::Args& second, Tile tile) {
+  DEVICE void run_with_second_gemm(const First::Args& first, const typename Output::Args& second, Tile tile) {
     Sum sums[Output::kAccumulators];
     ROLLED for (int part = 0; part < p.parts; ++part) {
       Accumulators acc;
@@ -210,8 +210,8 @@ struct Consumer {
         weights.wait_until_full();
         begin_products();
         UNROLL
-        for (int k = 0; k < kFollowerRowBytes / 32; ++k)
-          wgmma(sums, packed[k], weights.operand<kFollowerRowBytes>() + k * 2, chunk + k > 0 || part > 0);
+        for (int k = 0; k < kSecondGemmRowBytes / 32; ++k)
+          wgmma(sums, packed[k], weights.operand<kSecondGemmRowBytes>() + k * 2, chunk + k > 0 || part > 0);
         commit_products();
         wait_for_products<0>();
         pin(sums);
@@ -289,8 +289,8 @@ struct Consumer {
   }
 
   /// `Output` is `First`. As a parameter, it keeps the forms that are not used from being compiled.
-  template <class Output, class Follower>
-  DEVICE void run(const typename Output::Args& first, const Follower& second) {
+  template <class Output, class SecondGemm>
+  DEVICE void run(const typename Output::Args& first, const SecondGemm& second) {
     if constexpr (kStoresNorm) prefetch_affine(norm);
     wait_for_producers();
     launch_dependents();
@@ -308,8 +308,8 @@ struct Consumer {
         multiply_flat_rows(tile, first.rows);
       }
       if (kPingPong && round > 0) barrier(kTurn + group).wait((round - 1) / 2 % 2);
-      if constexpr (kHasFollower) {
-        run_with_follower<Choose<kHasFollower, Second, Output>>(first, second, tile_of(p, item));
+      if constexpr (kHasSecondGemm) {
+        run_with_second_gemm<Choose<kHasSecondGemm, Second, Output>>(first, second, tile_of(p, item));
       } else if constexpr (kStaged) {
         run_staged<Output>(first, tile_of(p, item));
       } else {
@@ -329,9 +329,9 @@ using Norm = Choose<kNormPart != NormPart::none, NormArgs, Absent>;
 DEVICE void prefetch_second_map(const Absent&) {}
 DEVICE void prefetch_second_map(const SourceArgs& source) { prefetch_map(source.map); }
 
-template <class Shortcut, class Follower>
+template <class Shortcut, class SecondGemm>
 DEVICE void help(int warp, const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut,
-                 const First::Args& first, const Follower& second) {
+                 const First::Args& first, const SecondGemm& second) {
   if (warp == 0) load_inputs(p, source, shortcut);
   if (warp == 1) load_weights(p);
   if constexpr (kStaged) {
@@ -343,7 +343,7 @@ extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads, kBlocks) void wgm
     const __grid_constant__ ProductArgs p, const __grid_constant__ SourceArgs source,
     const __grid_constant__ First::Args first,
     const __grid_constant__ Choose<kSources == 2, SourceArgs, Absent> shortcut,
-    const __grid_constant__ Choose<kHasFollower, Second::Args, Absent> second, const __grid_constant__ Norm norm) {
+    const __grid_constant__ Choose<kHasSecondGemm, Second::Args, Absent> second, const __grid_constant__ Norm norm) {
   const int warp = warp_index();
   if (warp == 4 && elect_one()) {
     prefetch_map(source.map);

@@ -36,7 +36,7 @@ struct Source {
 };
 
 /// What becomes of a product's accumulators. All views are [rows..., column].
-struct Finish {
+struct Epilogue {
   Expr expr;
   /// By the number that `expr` loads.
   std::vector<Bound> operands;
@@ -47,9 +47,9 @@ struct Finish {
 };
 
 /// A second product, whose input is the first one's finished rows.
-struct Follower {
+struct SecondGemm {
   Source source;
-  Finish finish;
+  Epilogue epilogue;
 };
 
 /// The preprocessing of the input, which is `acc`. Padding is added after it.
@@ -66,15 +66,15 @@ struct Product {
   size_t batch_axes = 0;
   /// The products of two sources are summed.
   std::vector<Source> sources;
-  Finish finish;
-  std::optional<Follower> follower;
+  Epilogue epilogue;
+  std::optional<SecondGemm> second_gemm;
   std::optional<Prologue> prologue;
   NormPart norm_part = NormPart::none;
 
   Dim batches() const;
   /// In each batch.
   Dim rows() const;
-  const Dim& columns() const { return finish.columns(); }
+  const Dim& columns() const { return epilogue.columns(); }
 };
 
 /// Nothing unless it is a matmul or a convolution over one or two axes, of a type that wgmma takes.

@@ -19,7 +19,7 @@ class ProductKernel : public WeightedKernel {
   virtual void launch_amid(const Launch& launch, const Surroundings& around) const = 0;
 };
 
-/// The request's code is that of `sources_of(plan)`.
-std::unique_ptr<ProductKernel> make_kernel(Plan plan, const KernelRequest& request, const Device& device);
+/// The request's code is that of `sources_of(config)`.
+std::unique_ptr<ProductKernel> make_kernel(GemmConfig config, const KernelRequest& request, const Device& device);
 
 }  // namespace camshaft::core::cuda::wgmma

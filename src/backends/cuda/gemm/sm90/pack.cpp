@@ -149,25 +149,25 @@ void unfold(GatherArgs& args, const Source& source, const InputAccess& access, S
 
 }  // namespace
 
-void pack_weights(const Plan& plan, Constants constants, Symbols symbols, Bytes& packed) {
-  const Extent extent = plan.extent(symbols);
-  for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    const Source& source = plan.product.sources[i];
-    WeightTable table(source.weights, plan.inputs[i], plan.output, constants);
+void pack_weights(const GemmConfig& config, Constants constants, Symbols symbols, Bytes& packed) {
+  const Extent extent = config.extent(symbols);
+  for (size_t i = 0; i < config.inputs.size(); ++i) {
+    const Source& source = config.product.sources[i];
+    WeightTable table(source.weights, config.inputs[i], config.output, constants);
     for (int64_t column = 0; source.groups > 1 && column < extent.columns; ++column) {
       table.starts[static_cast<size_t>(column)] =
           column / (extent.columns / source.groups) * source.channels().value() -
-          plan.first_channel(column - column % plan.tiling.columns);
+          config.first_channel(column - column % config.tiling.columns);
     }
-    table.pack(plan.product.element, extent.channel_blocks[i], extent.padded_columns, plan.row_bytes, packed);
+    table.pack(config.product.element, extent.channel_blocks[i], extent.padded_columns, config.row_bytes, packed);
   }
 }
 
-void pack_follower_weights(const Plan& plan, Constants constants, Bytes& packed) {
-  const Source& source = plan.product.follower->source;
-  WeightTable(source.weights, {}, *plan.follower, constants)
-      .pack(plan.product.element, source.channels().value() / kChunk, plan.follower_columns, plan.follower_row_bytes(),
-            packed);
+void pack_second_gemm_weights(const GemmConfig& config, Constants constants, Bytes& packed) {
+  const Source& source = config.product.second_gemm->source;
+  WeightTable(source.weights, {}, *config.second_gemm, constants)
+      .pack(config.product.element, source.channels().value() / kChunk, config.second_gemm_columns,
+            config.second_gemm_row_bytes(), packed);
 }
 
 void pack_column_values(std::span<const Bound> operands, int64_t columns, Constants constants, Bytes& packed) {
@@ -184,9 +184,9 @@ void pack_column_values(std::span<const Bound> operands, int64_t columns, Consta
   }
 }
 
-GatherArgs gather_input(const Plan& plan, const View& rows, const Launch& launch, char* to) {
-  const Source& source = plan.product.sources[0];
-  const InputAccess& access = plan.inputs[0];
+GatherArgs gather_input(const GemmConfig& config, const View& rows, const Launch& launch, char* to) {
+  const Source& source = config.product.sources[0];
+  const InputAccess& access = config.inputs[0];
   const bool unfolds = access.copy == InputAccess::Copy::unfolded;
   GatherArgs args = start_gather(source.input, launch, to);
   if (unfolds) {
@@ -196,15 +196,16 @@ GatherArgs gather_input(const Plan& plan, const View& rows, const Launch& launch
     args.depth_axes[0] = gather_axis(source.input, source.input.rank() - 1, launch.symbols);
   }
   const int64_t depth = source.input.shape.back().eval(launch.symbols) * (unfolds ? source.taps() : 1);
-  finish_gather(args, source.input.dtype, plan.product.element, depth, access.loaded.shape.back().eval(launch.symbols));
+  finish_gather(args, source.input.dtype, config.product.element, depth,
+                access.loaded.shape.back().eval(launch.symbols));
   const auto is_padded = [](const Slide& slide) { return !(slide.before == 0 && slide.after == 0); };
   if (unfolds && std::any_of(source.window->begin(), source.window->end(), is_padded)) args.reads_vectors = 0;
   return args;
 }
 
-GatherArgs gather_weights(const Plan& plan, const Extent& extent, const Launch& launch, char* to) {
-  const Bound& weights = plan.product.sources[0].weights;
-  const InputAccess& access = plan.inputs[0];
+GatherArgs gather_weights(const GemmConfig& config, const Extent& extent, const Launch& launch, char* to) {
+  const Bound& weights = config.product.sources[0].weights;
+  const InputAccess& access = config.inputs[0];
   const size_t column = weights.rank() - 4;
   const auto axis = [&](size_t index) { return gather_axis(weights, index, launch.symbols); };
   GatherArgs args = start_gather(weights, launch, to);
@@ -217,11 +218,11 @@ GatherArgs gather_weights(const Plan& plan, const Extent& extent, const Launch& 
     add_row_axis(args, axis(column + 1));
   }
   for (size_t batch = column; batch-- > 0;) add_row_axis(args, axis(batch));
-  finish_gather(args, weights.dtype, plan.product.element, plan.depths[0].eval(launch.symbols),
-                extent.channel_blocks[0] * plan.step_depth());
+  finish_gather(args, weights.dtype, config.product.element, config.depths[0].eval(launch.symbols),
+                extent.channel_blocks[0] * config.step_depth());
   args.columns = Divisor(extent.columns), args.taps = Divisor(access.taps());
-  args.run = plan.output.run;
-  args.row_bytes = plan.row_bytes, args.padded_columns = static_cast<int>(extent.padded_columns);
+  args.run = config.output.run;
+  args.row_bytes = config.row_bytes, args.padded_columns = static_cast<int>(extent.padded_columns);
   return args;
 }
 

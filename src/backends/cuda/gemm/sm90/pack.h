@@ -13,14 +13,14 @@ using Bytes = std::vector<std::byte>;
 using Constants = std::span<const Tensor* const>;
 
 // These append to `packed`, in multiples of 256 bytes.
-void pack_weights(const Plan& plan, Constants constants, Symbols symbols, Bytes& packed);
-void pack_follower_weights(const Plan& plan, Constants constants, Bytes& packed);
+void pack_weights(const GemmConfig& config, Constants constants, Symbols symbols, Bytes& packed);
+void pack_second_gemm_weights(const GemmConfig& config, Constants constants, Bytes& packed);
 /// As `OutputArgs::column_values`, for at least `columns` columns.
 void pack_column_values(std::span<const Bound> operands, int64_t columns, Constants constants, Bytes& packed);
 
 /// The launch that makes the copy which the first source's `InputAccess` asks for.
-GatherArgs gather_input(const Plan& plan, const View& rows, const Launch& launch, char* to);
+GatherArgs gather_input(const GemmConfig& config, const View& rows, const Launch& launch, char* to);
 /// The launch that packs the first source's weights.
-GatherArgs gather_weights(const Plan& plan, const Extent& extent, const Launch& launch, char* to);
+GatherArgs gather_weights(const GemmConfig& config, const Extent& extent, const Launch& launch, char* to);
 
 }  // namespace camshaft::core::cuda::wgmma

@@ -3,15 +3,15 @@
 #pragma once
 #include "gemm/sm90/epilogue.cuh"
 
-constexpr bool kHasFollower = kFollowerColumns > 0;
+constexpr bool kHasSecondGemm = kSecondGemmColumns > 0;
 constexpr int kCluster = kSplit * kMulticast;
 /// The warpgroups that share one tile.
 constexpr int kTeam = kPingPong ? 1 : kGroups;
 constexpr int kRows = kTeam * kRowTiles * 64;
 constexpr int kDepth = kRowBytes / sizeof(Element);
-constexpr int kFollowerRowBytes = kChunk * sizeof(Element);
-constexpr int kWeightBytes = kColumns * kRowBytes, kFollowerBytes = kFollowerColumns * kFollowerRowBytes;
-constexpr int kWeightStageBytes = kWeightBytes > kFollowerBytes ? kWeightBytes : kFollowerBytes;
+constexpr int kSecondGemmRowBytes = kChunk * sizeof(Element);
+constexpr int kWeightBytes = kColumns * kRowBytes, kSecondGemmBytes = kSecondGemmColumns * kSecondGemmRowBytes;
+constexpr int kWeightStageBytes = kWeightBytes > kSecondGemmBytes ? kWeightBytes : kSecondGemmBytes;
 constexpr int kChunksAcross = (kColumns + kChunk - 1) / kChunk;
 
 constexpr int kSlotBytes = kChunk * kChunk * (sizeof(First::Result) > 1 || sizeof(Second::Result) > 1 ? 2 : 1);
@@ -113,7 +113,7 @@ struct Tile {
 DEVICE int cluster_rank() { return blockIdx.x % kCluster; }
 DEVICE int first_item() { return blockIdx.x / kCluster; }
 DEVICE int item_stride() { return gridDim.x / kCluster; }
-DEVICE int part_count(const ProductArgs& p) { return kHasFollower ? p.parts : 1; }
+DEVICE int part_count(const ProductArgs& p) { return kHasSecondGemm ? p.parts : 1; }
 DEVICE int taps_per_load(const ProductArgs& p) { return kHalo ? p.taps_down * kTapsAcross : 1; }
 /// This block's share of the depth is the loads from `first_load(p, 0)` up to `first_load(p, 1)`.
 DEVICE int first_load(const ProductArgs& p, int next) { return u32(blockIdx.x % kSplit + next) * p.loads / kSplit; }
@@ -203,9 +203,9 @@ DEVICE void load_weights(const ProductArgs& p) {
       ROLLED for (int step = begin; step < end; ++step, from += step_bytes) {
         load_weight_stage(ring, from, kWeightBytes, are_there);
       }
-      ROLLED for (int chunk = 0; kHasFollower && chunk < kChunksAcross; ++chunk) {
-        load_weight_stage(ring, p.follower_weights + (part * kChunksAcross + chunk) * kFollowerBytes, kFollowerBytes,
-                          are_there);
+      ROLLED for (int chunk = 0; kHasSecondGemm && chunk < kChunksAcross; ++chunk) {
+        load_weight_stage(ring, p.second_gemm_weights + (part * kChunksAcross + chunk) * kSecondGemmBytes,
+                          kSecondGemmBytes, are_there);
       }
     }
   }
@@ -222,16 +222,16 @@ struct ChunkWalk {
 
   DEVICE bool is_done() const { return item >= p.items; }
   DEVICE int own_chunks() const { return part_count(p) * kRowTiles * kChunksAcross; }
-  DEVICE bool is_follower() const { return kHasFollower && index >= own_chunks(); }
+  DEVICE bool is_second_gemm() const { return kHasSecondGemm && index >= own_chunks(); }
   DEVICE Tile corner() const {
     Tile at = tile_of(p, item);
-    at.row += group % kTeam * kRowTiles * 64 + (kHasFollower ? 0 : index / kChunksAcross * 64);
-    at.column += kChunk * (is_follower() ? index - own_chunks() : kHasFollower ? index : index % kChunksAcross);
+    at.row += group % kTeam * kRowTiles * 64 + (kHasSecondGemm ? 0 : index / kChunksAcross * 64);
+    at.column += kChunk * (is_second_gemm() ? index - own_chunks() : kHasSecondGemm ? index : index % kChunksAcross);
     return at;
   }
   DEVICE void advance() {
     slots.advance();
-    if (++index == own_chunks() + kFollowerColumns / kChunk) index = 0, item += kGroups / kTeam * item_stride();
+    if (++index == own_chunks() + kSecondGemmColumns / kChunk) index = 0, item += kGroups / kTeam * item_stride();
   }
 };
 
@@ -251,15 +251,15 @@ DEVICE void fill_slot(const ChunkWalk& walk, const typename Output::Args& args) 
 }
 
 /// One thread's role: it stores a warpgroup's chunks, and refills each slot for a later chunk once it has been read.
-template <class Follower>
-DEVICE void move_chunks(const ProductArgs& p, int group, const First::Args& first, const Follower& second) {
+template <class SecondGemm>
+DEVICE void move_chunks(const ProductArgs& p, int group, const First::Args& first, const SecondGemm& second) {
   ChunkWalk filling{p, group}, storing{p, group};
   const auto fill = [&] {
     if (filling.is_done()) return;
-    if constexpr (kHasFollower) {
-      if (filling.is_follower()) fill_slot<Second>(filling, second);
+    if constexpr (kHasSecondGemm) {
+      if (filling.is_second_gemm()) fill_slot<Second>(filling, second);
     }
-    if (!filling.is_follower()) fill_slot<First>(filling, first);
+    if (!filling.is_second_gemm()) fill_slot<First>(filling, first);
     filling.advance();
   };
   if (First::kIsStored) prefetch_map(first.map);
@@ -277,10 +277,11 @@ DEVICE void move_chunks(const ProductArgs& p, int group, const First::Args& firs
       is_reading = false;
     }
     slots.empty().wait(slots.parity);
-    if constexpr (kHasFollower) {
-      if (storing.is_follower()) store_box(second.map, slots.buffer(), at.column, at.row, at.batch);
+    if constexpr (kHasSecondGemm) {
+      if (storing.is_second_gemm()) store_box(second.map, slots.buffer(), at.column, at.row, at.batch);
     }
-    if (First::kIsStored && !storing.is_follower()) store_box(first.map, slots.buffer(), at.column, at.row, at.batch);
+    if (First::kIsStored && !storing.is_second_gemm())
+      store_box(first.map, slots.buffer(), at.column, at.row, at.batch);
     commit_stores();
     storing.advance();
     if (is_reading) {

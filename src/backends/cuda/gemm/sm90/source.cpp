@@ -64,8 +64,8 @@ std::string print_operands(const OutputAccess& access) {
   return text;
 }
 
-std::string print_output(std::string_view name, const Finish& finish, const OutputAccess& access) {
-  Expr expr = finish.expr;
+std::string print_output(std::string_view name, const Epilogue& epilogue, const OutputAccess& access) {
+  Expr expr = epilogue.expr;
   if (access.residual && is_integer(access.residual->dtype)) {
     const auto position =
         std::find(access.kinds.begin(), access.kinds.end(), OutputAccess::Kind::residual) - access.kinds.begin();
@@ -76,12 +76,12 @@ std::string print_output(std::string_view name, const Finish& finish, const Outp
              "struct {0}Form {{\n"
              "  using Stored = {8};\n"
              "  static constexpr int kColumnOperands = {1}, kStrided = {2}, kRowAxes = {3}, kRun = {4};\n"
-             "  static constexpr int kAccumulators = kFollowerColumns / 2;\n"
+             "  static constexpr int kAccumulators = kSecondGemmColumns / 2;\n"
              "  static constexpr bool kHasResidual = {5}, kIsStored = {6}, kStoresRuns = {9};\n"
              "}};\n"
              "using {0} = Fragment<{0}Form, {0}Maths{7}>;\n",
              name, access.per_column.size(), access.strided.size(), access.row_sizes.size(), access.run,
-             access.residual.has_value(), finish.is_stored, print_operands(access), type_name(access.output.dtype),
+             access.residual.has_value(), epilogue.is_stored, print_operands(access), type_name(access.output.dtype),
              access.stores_runs);
 }
 
@@ -123,28 +123,29 @@ std::string print_wgmma(DType left, DType right, int columns, bool left_in_regis
 
 namespace {
 
-std::string product_source(const Plan& plan) {
-  const Tiling& tiling = plan.tiling;
-  const Product& product = plan.product;
+std::string product_source(const GemmConfig& config) {
+  const Tiling& tiling = config.tiling;
+  const Product& product = config.product;
   std::string text = fmt::format(
       "#include \"gemm/sm90/epilogue.cuh\"\n"
       "using Element = {};\nusing Sum = Choose<is_float<Element>, f32, i32>;\n"
       "constexpr int kGroups = {}, kRowTiles = {}, kColumns = {}, kRowBytes = {}, kSplit = {}, kMulticast = {};\n"
-      "constexpr int kTapsAcross = {}, kSources = {}, kFollowerColumns = {};\n"
+      "constexpr int kTapsAcross = {}, kSources = {}, kSecondGemmColumns = {};\n"
       "constexpr int kThreads = {}, kBlocks = {}, kRegisters = {}, kHelperRegisters = {};\n"
       "constexpr bool kPingPong = {}, kStaged = {}, kHalo = {}, kLongSums = {};\n"
       "constexpr NormPart kNormPart = NormPart({});\n",
-      type_name(product.element), tiling.groups(), tiling.row_tiles, tiling.columns, plan.row_bytes, tiling.split,
-      tiling.multicast, plan.halo ? plan.inputs[0].window[0].taps : 1, product.sources.size(), plan.follower_columns,
-      plan.threads, tiling.blocks, plan.registers, plan.helper_registers, tiling.form == Tiling::Form::ping_pong,
-      tiling.is_staged, tiling.has_halo, plan.has_long_sums, static_cast<int>(product.norm_part));
+      type_name(product.element), tiling.groups(), tiling.row_tiles, tiling.columns, config.row_bytes, tiling.split,
+      tiling.multicast, config.halo ? config.inputs[0].window[0].taps : 1, product.sources.size(),
+      config.second_gemm_columns, config.threads, tiling.blocks, config.registers, config.helper_registers,
+      tiling.form == Tiling::Form::ping_pong, tiling.is_staged, tiling.has_halo, config.has_long_sums,
+      static_cast<int>(product.norm_part));
   text += cluster_macro(tiling.cluster());
   text += print_wgmma(product.element, product.sources[0].weights.dtype, tiling.columns, false);
-  text += print_output("First", product.finish, plan.output);
-  if (plan.follower) {
-    const Source& source = product.follower->source;
-    text += print_wgmma(source.input.dtype, source.weights.dtype, plan.follower_columns, true);
-    text += print_output("Second", product.follower->finish, *plan.follower);
+  text += print_output("First", product.epilogue, config.output);
+  if (config.second_gemm) {
+    const Source& source = product.second_gemm->source;
+    text += print_wgmma(source.input.dtype, source.weights.dtype, config.second_gemm_columns, true);
+    text += print_output("Second", product.second_gemm->epilogue, *config.second_gemm);
   } else {
     text += "using Second = First;\n";
   }
@@ -159,11 +160,11 @@ std::string gather_source(DType from, DType element) {
 
 }  // namespace
 
-std::vector<std::string> sources_of(const Plan& plan) {
-  const Source& source = plan.product.sources[0];
-  std::vector<std::string> texts = {product_source(plan)};
-  if (plan.inputs[0].copy != InputAccess::Copy::none)
-    texts.push_back(gather_source(source.input.dtype, plan.product.element));
+std::vector<std::string> sources_of(const GemmConfig& config) {
+  const Source& source = config.product.sources[0];
+  std::vector<std::string> texts = {product_source(config)};
+  if (config.inputs[0].copy != InputAccess::Copy::none)
+    texts.push_back(gather_source(source.input.dtype, config.product.element));
   if (!has_known_weights(source)) texts.push_back(gather_source(source.weights.dtype, source.weights.dtype));
   return texts;
 }

@@ -15,6 +15,6 @@ std::string print_wgmma(DType left, DType right, int columns, bool left_in_regis
 std::string print_maths(std::string_view name, const Expr& expr);
 
 /// The product, then the gathers of its input and of its weights where it needs them.
-std::vector<std::string> sources_of(const Plan& plan);
+std::vector<std::string> sources_of(const GemmConfig& config);
 
 }  // namespace camshaft::core::cuda::wgmma

@@ -99,7 +99,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   for (const Problem& phase : phases) {
     const std::optional<Product> product = describe_layer(phase);
     std::erase_if(all,
-                  [&](const Tactic& tactic) { return !product || !make_plan(*product, Tiling::of(tactic), target); });
+                  [&](const Tactic& tactic) { return !product || !make_config(*product, Tiling::of(tactic), target); });
   }
   for (Tactic& tactic : all) tactic.cost *= static_cast<double>(phases.size());
   return all;

@@ -17,11 +17,11 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return choose_tactics(*product, symbols, target);
 }
 
-Plan plan_of(const Problem& problem, const Tactic& tactic, const Target& target) {
+GemmConfig plan_of(const Problem& problem, const Tactic& tactic, const Target& target) {
   const std::optional<Product> product = describe(problem, problem.links.size());
-  std::optional<Plan> plan = product ? make_plan(*product, Tiling::of(tactic), target) : std::nullopt;
-  if (!plan) fail("tactic {} does not suit this layer", tactic.name());
-  return std::move(*plan);
+  std::optional<GemmConfig> config = product ? make_config(*product, Tiling::of(tactic), target) : std::nullopt;
+  if (!config) fail("tactic {} does not suit this layer", tactic.name());
+  return std::move(*config);
 }
 
 std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& target) {

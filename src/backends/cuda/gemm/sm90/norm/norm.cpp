@@ -55,7 +55,7 @@ std::optional<Pair> pair_of(const Problem& chain) {
   if (!writer || !reader || writer->batch_axes > 0 || reader->batch_axes > 0) return std::nullopt;
   const Operand& x = links[kNorm].problem.inputs[0];
   const Source& source = reader->sources[0];
-  if (writer->sources[0].groups > 1 || !is_whole_matrix(writer->finish.output, x) ||
+  if (writer->sources[0].groups > 1 || !is_whole_matrix(writer->epilogue.output, x) ||
       !is_whole_matrix(source.input, x) || source.window || source.groups > 1 || !has_known_weights(source) ||
       !only_multiplies(links[kReader])) {
     return std::nullopt;
@@ -68,18 +68,19 @@ Pair folded(Pair pair, const Problem& chain) {
   const Link& norm = chain.links[kNorm];
   pair.writer.norm_part = NormPart::measure;
   pair.reader.norm_part = norm.output >= 0 ? NormPart::apply_and_store : NormPart::apply;
-  Finish& finish = pair.reader.finish;
+  Epilogue& epilogue = pair.reader.epilogue;
   Bound& weights = pair.reader.sources[0].weights;
-  weights.strides = {1, 0, 0, weights.shape[0]}, weights.offset = 0, weights.index = finish.operands.size();
-  finish.operands.push_back(weights);
+  weights.strides = {1, 0, 0, weights.shape[0]}, weights.offset = 0, weights.index = epilogue.operands.size();
+  epilogue.operands.push_back(weights);
   if (!may_shift(norm.problem)) return pair;
 
-  Bound shift{{{finish.output.shape, Shape(finish.output.rank(), 0), 0}, DType::f32, true}, finish.operands.size()};
+  Bound shift{{{epilogue.output.shape, Shape(epilogue.output.rank(), 0), 0}, DType::f32, true},
+              epilogue.operands.size()};
   shift.strides.back() = 1;
-  finish.operands.push_back(shift);
+  epilogue.operands.push_back(shift);
   // Loading it in the type of `acc` rounds nothing: both are held in FP32.
   Expr expr;
-  finish.expr = expr.finish(expr.splice(finish.expr, [&](const Instruction& leaf) {
+  epilogue.expr = expr.finish(expr.splice(epilogue.expr, [&](const Instruction& leaf) {
     const Reg value = expr.add(leaf);
     if (leaf.opcode != Opcode::acc) return value;
     return expr.apply(Opcode::add, value, expr.load(static_cast<int64_t>(shift.index), leaf.type));
@@ -93,7 +94,7 @@ std::vector<Tactic> candidates(const Product& alone, const Product& with_part, S
   std::vector<Tactic> tactics = choose_tactics(alone, symbols, target);
   std::erase_if(tactics, [&](const Tactic& tactic) {
     const Tiling tiling = Tiling::of(tactic);
-    return tiling.has_halo != 0 || !make_plan(with_part, tiling, target);
+    return tiling.has_halo != 0 || !make_config(with_part, tiling, target);
   });
   tactics.resize(std::min(tactics.size(), kMost));
   return tactics;
@@ -101,7 +102,7 @@ std::vector<Tactic> candidates(const Product& alone, const Product& with_part, S
 
 /// The microseconds for which tensor cores wait for statistics. Warpgroups that take turns wait only once.
 double waiting(const Product& reader, const Tiling& tiling, Symbols symbols, const Target& target) {
-  const Extent extent = make_plan(reader, tiling, target).value().extent(symbols);
+  const Extent extent = make_config(reader, tiling, target).value().extent(symbols);
   const bool waits_once = tiling.form == Tiling::Form::ping_pong || extent.items == 0;
   const auto waits = static_cast<double>(waits_once ? 1 : ceil_div(extent.items, extent.clusters));
   return waits * tiling.row_tiles * (reader.norm_part == NormPart::apply ? 0.3 : 0.6);
@@ -129,21 +130,21 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
 }
 
 struct Plans {
-  Plan writer, reader;
+  GemmConfig writer, reader;
 };
 
 Plans plans_of(const Problem& problem, const Tactic& tactic, const Target& target) {
   const Pair pair = folded(pair_of(problem).value(), problem);
-  const auto plan = [&](const Product& product, size_t place) {
-    return make_plan(product, Tiling::of(tactic, place), target).value();
+  const auto config = [&](const Product& product, size_t place) {
+    return make_config(product, Tiling::of(tactic, place), target).value();
   };
-  return {plan(pair.writer, 0), plan(pair.reader, 1)};
+  return {config(pair.writer, 0), config(pair.reader, 1)};
 }
 
 std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& target) {
-  const Plans plans = plans_of(problem, tactic, target);
-  std::vector<std::string> texts = sources_of(plans.writer);
-  texts.push_back(sources_of(plans.reader).at(0));
+  const Plans configs = plans_of(problem, tactic, target);
+  std::vector<std::string> texts = sources_of(configs.writer);
+  texts.push_back(sources_of(configs.reader).at(0));
   return texts;
 }
 
@@ -151,15 +152,15 @@ std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, c
 class PairKernel final : public WeightedKernel {
  public:
   PairKernel(const KernelRequest& request, const Device& device) : links_(request.problem.links) {
-    Plans plans = plans_of(request.problem, request.tactic, device.target());
+    Plans configs = plans_of(request.problem, request.tactic, device.target());
     const Problem& norm = links_[kNorm].problem;
     const auto& op = *norm.op.as<ops::Norm>();
-    const auto blocks_along_row = [&](const Plan& plan) {
-      return plan.extent(request.symbols).column_tiles * plan.tiling.split;
+    const auto blocks_along_row = [&](const GemmConfig& config) {
+      return config.extent(request.symbols).column_tiles * config.tiling.split;
     };
-    const int64_t length = norm.inputs[0].shape.back().value(), parts = blocks_along_row(plans.writer);
-    sums_bytes_ = plans.writer.rows * round_up(parts, 2) * 8;
-    rows_bytes_ = links_[kWriter].output < 0 ? plans.writer.rows * length * 2 : Dim(0);
+    const int64_t length = norm.inputs[0].shape.back().value(), parts = blocks_along_row(configs.writer);
+    sums_bytes_ = configs.writer.rows * round_up(parts, 2) * 8;
+    rows_bytes_ = links_[kWriter].output < 0 ? configs.writer.rows * length * 2 : Dim(0);
 
     const Affine affine = affine_of(norm, links_[kNorm].constants(request.constants));
     std::vector<const Tensor*> constants = links_[kReader].constants(request.constants);
@@ -168,15 +169,15 @@ class PairKernel final : public WeightedKernel {
     constants.insert(constants.end(), {&weights.weights, &weights.shift});
     norm_.parts = static_cast<int>(parts), norm_.length = static_cast<int>(length), norm_.centers = op.center;
     norm_.epsilon = static_cast<float>(op.epsilon), norm_.unscale = weights.unscale;
-    norm_.vectors_each = static_cast<int>(round_up(ceil_div(length / 8, blocks_along_row(plans.reader)), 4));
+    norm_.vectors_each = static_cast<int>(round_up(ceil_div(length / 8, blocks_along_row(configs.reader)), 4));
     if (links_[kNorm].output >= 0) upload(affine, device);
 
-    const auto make = [&](Plan& plan, Constants known, std::span<const std::string_view> code) {
-      return make_kernel(std::move(plan), {request.problem, request.tactic, known, code, request.symbols}, device);
+    const auto make = [&](GemmConfig& config, Constants known, std::span<const std::string_view> code) {
+      return make_kernel(std::move(config), {request.problem, request.tactic, known, code, request.symbols}, device);
     };
     writer_ =
-        make(plans.writer, links_[kWriter].constants(request.constants), request.code.first(request.code.size() - 1));
-    reader_ = make(plans.reader, constants, request.code.last(1));
+        make(configs.writer, links_[kWriter].constants(request.constants), request.code.first(request.code.size() - 1));
+    reader_ = make(configs.reader, constants, request.code.last(1));
   }
 
   bool packs(size_t input) const override {

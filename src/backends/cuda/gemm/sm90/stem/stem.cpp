@@ -74,7 +74,7 @@ bool absorb_pool(Stem& stem, const Problem& chain) {
   const auto is_small = [](const Dim& padding) { return padding == 0 || padding == 1; };
   if (pool.kind != ops::Pool::Kind::max || pool.taps != Ints{3, 3} || window.strides != Ints{2, 2} ||
       window.dilations != Ints{1, 1} || !is_small(window.before[0]) || !is_small(window.before[1]) ||
-      link.problem.epilogue.code().size() != 1 || stem.product.finish.is_stored || link.output < 0 ||
+      link.problem.epilogue.code().size() != 1 || stem.product.epilogue.is_stored || link.output < 0 ||
       !link.reads(0, chain.links.size() - 2) || !(static_cast<const View&>(link.problem.inputs[0]) == stem.output)) {
     return false;
   }
@@ -86,17 +86,17 @@ bool absorb_pool(Stem& stem, const Problem& chain) {
 std::optional<Stem> describe_stem(const Problem& problem) {
   const bool pools = !problem.links.empty() && problem.links.back().problem.op.is<ops::Pool>();
   const std::optional<Product> product = describe(problem, problem.links.size() - (pools ? 1 : 0), true);
-  if (!product || product->sources.size() > 1 || product->follower || size_of(product->element) != 2)
+  if (!product || product->sources.size() > 1 || product->second_gemm || size_of(product->element) != 2)
     return std::nullopt;
-  Stem stem{*product, {}, product->finish.output, std::nullopt};
+  Stem stem{*product, {}, product->epilogue.output, std::nullopt};
   const Source& source = stem.source();
   if (!source.window || source.groups > 1 || !has_known_weights(source) || stem.across().stride > 2 ||
       stem.across().dilation > 1 || stem.down().dilation > 1 || source.channels().value() > stem.padded_channels() ||
       stem.steps() > kMostSteps || (pools && !absorb_pool(stem, problem))) {
     return std::nullopt;
   }
-  for (const int64_t number : loaded_operands(product->finish.expr)) {
-    stem.per_column.push_back(product->finish.operands[static_cast<size_t>(number)]);
+  for (const int64_t number : loaded_operands(product->epilogue.expr)) {
+    stem.per_column.push_back(product->epilogue.operands[static_cast<size_t>(number)]);
   }
   const DType stored = stem.output.dtype;
   const bool stores_pairs = (is_float(stored) ? size_of(stored) == 2 : stored == DType::i8 || stored == DType::u8) &&
@@ -236,7 +236,7 @@ std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, c
       prologue.per_channel.size(), stem.product.prologue.has_value(),
       print_expr("Prologue", prologue.expr, maths_for(stem.product.element)),
       print_wgmma(stem.product.element, stem.product.element, static_cast<int>(tile.width), true),
-      print_maths("Maths", stem.product.finish.expr))};
+      print_maths("Maths", stem.product.epilogue.expr))};
 }
 
 std::unique_ptr<Kernel> kernel(const KernelRequest& request, const Device& device) {
