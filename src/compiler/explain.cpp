@@ -112,15 +112,15 @@ class Explainer {
 
   /// Of the best tactic, if any was found right.
   std::optional<double> microseconds(const Problem& problem) {
-    if (!standings_) {
+    if (!rankings_) {
       Monitor monitor(options_);
       KernelMaker maker(backend_, options_.cache_dir);
       const TimingStore timings(options_);
       ProfilePlan again{profile_plan_.profile, profile_plan_.tuning, lower_for(model_, backend_)};
-      standings_ = tune(again, {backend_, maker, monitor, timings, options_.tune});
+      rankings_ = tune(again, {backend_, maker, monitor, timings, options_.tune});
     }
-    const auto found = standings_->find(problem.digest());
-    if (found == standings_->end() || found->second.empty()) return std::nullopt;
+    const auto found = rankings_->find(problem.digest());
+    if (found == rankings_->end() || found->second.empty()) return std::nullopt;
     return found->second[0].milliseconds * 1000;
   }
 
@@ -132,7 +132,7 @@ class Explainer {
   const Program apart_;
   /// By block, then by layer of `apart_`: the engine's layer that it became part of.
   std::vector<std::vector<size_t>> homes_;
-  std::optional<Standings> standings_;
+  std::optional<Rankings> rankings_;
   Explanation result_;
 };
 

@@ -26,6 +26,8 @@ struct Tactic {
   std::array<int32_t, 12> knobs = {};
   /// For a chain that runs some links much as they would run alone: each link's tactic by name, or "".
   std::vector<std::string> parts = {};
+  /// It is timed even if its cost keeps it off the shortlist: for kinds of tactic that the cost model ranks badly.
+  bool must_be_timed = false;
 
   std::string name() const { return implementation + "/" + variant; }
   TacticId id() const;
@@ -135,7 +137,7 @@ class Backend {
   /// In a fixed order, and only those worth a try at the tuning shape `symbols`.
   /// With none, a chain stays apart and any other layer runs on the reference back end.
   virtual std::vector<Tactic> tactics(const Problem& problem, Symbols symbols) const = 0;
-  /// How many of the cheapest tactics are timed.
+  /// How many of the cheapest tactics are timed, besides those that `must_be_timed`.
   virtual size_t shortlist() const { return 4; }
   /// The most layers in a chain that it may have a tactic for.
   virtual size_t longest_chain() const { return 1; }

@@ -16,7 +16,7 @@ struct BucketTactic {
   /// From this step on, the layer has longer sums rather than more results.
   static constexpr int kFirstDeepStep = 11;
 
-  /// How far from that shape it was chosen. It is negative for smaller ones.
+  /// The bucket that it was chosen for, in steps from that shape. It is negative for smaller ones.
   int step = 0;
   /// It is used where the layer's `measure` is beyond this.
   double threshold = 0;
@@ -54,6 +54,14 @@ struct ProfilePlan {
 
   size_t activation_bytes() const;
 };
+
+/// Calls `visit(layer, ready_layer)` for each layer of a `ProfilePlan`, block by block.
+void for_each_layer(auto& profile_plan, const auto& visit) {
+  for (size_t b = 0; b < profile_plan.layers.size(); ++b) {
+    for (size_t i = 0; i < profile_plan.layers[b].size(); ++i)
+      visit(profile_plan.program.blocks[b].layers[i], profile_plan.layers[b][i]);
+  }
+}
 
 /// Everything that running needs. It is immutable, and contexts share it.
 struct Plan {

@@ -290,7 +290,7 @@ std::vector<double> Session::time_layers(const Bindings& bindings, int runs) {
   std::vector<double> samples(std::clamp(runs, 1, kMostSamples));
   execute([&](size_t layer, const Call& call) {
     if (!plan_->backend->is_host() && (!plan_->capturable() || has_plugin(plan_->program().blocks.front()))) {
-      queue_->start_timer();  // Measuring may record the call, which a detour through the host does not allow.
+      queue_->start_timer();  // Measuring may record the call, which a fallback to the host does not allow.
       call.kernel->launch(call.launch);
       times[layer] += queue_->stop_timer();
       return;

@@ -30,7 +30,8 @@ std::vector<Place> anchor_operands(const Op& op, std::vector<Place> inputs, cons
   return inputs;
 }
 
-/// `expr`, loading from `operands`, to which it adds what it needs. It shares only those from `first_shared` on.
+/// `expr`, with its loads of `inputs` renumbered as loads of `operands`. Each input is broadcast to `shape` and
+/// appended, unless `operands` has it already, at or after `first_shared`.
 Expr bind_loads(const Expr& expr, const std::vector<Place>& inputs, const Shape& shape, std::vector<Place>& operands,
                 ptrdiff_t first_shared) {
   Expr bound;
@@ -62,7 +63,8 @@ Place Emitter::input(const std::string& name, const Type& type) {
   for (const Dim& size : type.shape) {
     if (size.is_static()) continue;
     if (size.symbol() == nullptr) fail("input \"{}\" has the size {}, which is a formula", name, size.str());
-    defined_[size.symbol()->id] = program_.is_input_symbol[size.symbol()->id] = true;
+    defined_[size.symbol()->id] = true;
+    program_.is_input_symbol[size.symbol()->id] = true;
   }
   program_.inputs.push_back({name, type});
   return add_buffer(Buffer::Kind::input, type, program_.inputs.size() - 1);

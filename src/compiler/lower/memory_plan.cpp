@@ -6,7 +6,7 @@
 namespace camshaft::core {
 namespace {
 
-/// Positions in the program's text, both included.
+/// From a buffer's first use to its last, counting layers and the ends of blocks.
 struct Lifetime {
   size_t first = SIZE_MAX, last = 0;
 
@@ -41,7 +41,7 @@ std::vector<Lifetime> lifetimes(const Program& program) {
   return lives;
 }
 
-/// A slot's tenants: the last position of each, by its first.
+/// The lifetimes of a slot's buffers: the last position of each, by its first.
 using Slot = std::map<size_t, size_t>;
 
 bool has_room(const Slot& slot, const Lifetime& life) {

@@ -44,7 +44,7 @@ class Planner {
   }
 
  private:
-  /// The first wish for a value holds, so no two values are sent to one place.
+  /// Asks for `value` to be written at `place`. A value's first hint holds, so no two values are sent to one place.
   void hint(Value value, const Place& place) {
     const Node* producer = graph_.producer(value);
     if (placement_.hints[value.index()] || producer == nullptr) return;
@@ -55,6 +55,7 @@ class Planner {
     }
   }
 
+  /// The value's hint, which is a new temporary if it has none yet.
   const Place& settle(Value value) {
     std::optional<Place>& place = placement_.hints[value.index()];
     return place ? *place : place.emplace(emitter_.temporary(graph_.type(value)));
@@ -82,6 +83,7 @@ class Planner {
     return whole;
   }
 
+  /// From where the node's result should be, works out where its inputs should be so that the node copies nothing.
   void pass_hints_back(const Node& node) {
     if (node.inputs.empty() || node.outputs.size() != 1) return;
     const Value input = node.inputs[0];

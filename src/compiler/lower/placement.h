@@ -7,11 +7,12 @@
 
 namespace camshaft::core {
 
-/// What a backward look over a graph says about its values, by value.
+/// Where to write each value and how long it is needed, found by a backward walk. Both are indexed by value.
 struct Placement {
   /// The position of the last node that reads it, or a view of it. For an output that is past the end.
   std::vector<size_t> last_read;
-  /// Where writing it would save a later copy: in a graph output, in a concatenation, or transposed.
+  /// Its destination hint: where writing it would save a later copy: in a graph output, in a concatenation, or
+  /// transposed.
   std::vector<std::optional<Place>> hints;
 };
 

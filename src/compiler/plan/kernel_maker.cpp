@@ -31,7 +31,10 @@ void KernelMaker::compile(const std::vector<Order>& orders, const Monitor& monit
   const auto work = [&](size_t i) {
     Job& job = jobs[i];
     const Digest key = digest_of(toolchain + job.source);
-    if (std::optional<std::string> cached = cache_.get(key)) return void(job.code = std::move(*cached));
+    if (std::optional<std::string> cached = cache_.get(key)) {
+      job.code = std::move(*cached);
+      return;
+    }
     try {
       job.code = backend_.compile(job.source);
       cache_.put(key, job.code);
@@ -41,7 +44,11 @@ void KernelMaker::compile(const std::vector<Order>& orders, const Monitor& monit
   };
   parallel_jobs(jobs.size(), work, [&](size_t done) { monitor.tick("compile", done, jobs.size()); });
   for (Job& job : jobs) {
-    job.failure.empty() ? code_[job.digest] = std::move(job.code) : failures_[job.digest] = std::move(job.failure);
+    if (job.failure.empty()) {
+      code_[job.digest] = std::move(job.code);
+    } else {
+      failures_[job.digest] = std::move(job.failure);
+    }
   }
 }
 
@@ -80,6 +87,16 @@ std::shared_ptr<void> place_constant(const Backend& backend, Queue& queue, const
   if (tensor.bytes() > 0) queue.copy(memory.get(), tensor.data(), tensor.bytes(), Queue::Direction::to_device);
   evict(tensor);
   return memory;
+}
+
+void place_constants(const Backend& backend, Queue& queue, const Program& program, const Layer& layer,
+                     const Kernel& kernel, std::vector<std::shared_ptr<void>>& placed) {
+  for (size_t i = 0; i < layer.inputs.size(); ++i) {
+    const Buffer& buffer = program.buffers[layer.inputs[i]];
+    std::shared_ptr<void>& memory = placed[layer.inputs[i]];
+    if (buffer.kind == Buffer::Kind::constant && !kernel.packs(i) && !memory)
+      memory = place_constant(backend, queue, buffer.constant);
+  }
 }
 
 }  // namespace camshaft::core

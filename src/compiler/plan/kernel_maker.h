@@ -18,6 +18,7 @@ using CodeTable = std::map<Digest, std::string>;
 /// Compiles tactics, through the disk cache, and makes kernels of them.
 class KernelMaker {
  public:
+  /// A tactic to compile for a problem.
   struct Order {
     const Problem* problem;
     const Tactic* tactic;
@@ -44,5 +45,8 @@ class KernelMaker {
 
 /// A constant's elements in the back end's memory.
 std::shared_ptr<void> place_constant(const Backend& backend, Queue& queue, const Tensor& tensor);
+/// Places the layer's constants that `kernel` reads from that memory, unless `placed`, which is by buffer, has them.
+void place_constants(const Backend& backend, Queue& queue, const Program& program, const Layer& layer,
+                     const Kernel& kernel, std::vector<std::shared_ptr<void>>& placed);
 
 }  // namespace camshaft::core

@@ -6,9 +6,10 @@
 
 namespace camshaft::core {
 
-/// At each likely step of the `ShapeBuckets`, the cost model's favourite is timed against the tactic in use, and if it
-/// wins and is right, it becomes one of the layer's stand-ins. Beyond those steps, or without timing, the cost model
-/// alone decides. Only the layers in `standings` are looked at.
-void tune_shape_buckets(ProfilePlan& profile_plan, const Standings& standings, const TunerSetup& setup);
+/// Fills in the `bucket_tactics` of the layers in `rankings`, going outwards through the `ShapeBuckets`.
+///
+/// In each likely bucket, the tactic with the lowest estimate is timed against the one that the layer would use there,
+/// and takes over if it wins and is right. In the other buckets, or without timing, the cost model alone decides.
+void tune_shape_buckets(ProfilePlan& profile_plan, const Rankings& rankings, const TunerSetup& setup);
 
 }  // namespace camshaft::core

@@ -25,7 +25,7 @@ ChainMaker::ChainMaker(const Program& program) : program_(program), traffic_(pro
 
 bool ChainMaker::is_chain(std::span<const Layer> layers) const {
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (layers[i].outputs.size() != 1) return false;
+    if (layers[i].outputs.size() != 1 || !layers[i].problem.links.empty()) return false;
     const size_t id = layers[i].outputs[0];
     if (reads_of(layers.first(i + 1), id) > 0) return false;
     if (i + 1 < layers.size() && (traffic_[id].writes != 1 || reads_of(layers, id) == 0)) return false;

@@ -16,7 +16,7 @@ struct Chain {
 class ChainMaker {
  public:
   explicit ChainMaker(const Program& program);
-  /// Nothing unless each of the layers but the last feeds a later one.
+  /// Nothing unless each of the layers but the last feeds a later one, and none is a chain already.
   std::optional<Layer> merge(std::span<const Layer> layers) const;
 
  private:

@@ -1,4 +1,4 @@
-// What tuning decided, in a form that can be stored and applied again. Plans hold it as the same text that users keep.
+// The tactics file: what tuning decided, as text. Plans hold the same text that users keep.
 #pragma once
 
 #include <string>
@@ -8,12 +8,15 @@
 
 namespace camshaft::core {
 
+/// What stands for the tactic of a layer that runs on the reference back end.
+constexpr std::string_view kFallbackTactic = "fallback";
+
 struct Choice {
   Digest problem;
   /// How many layers of the lowered program it covers: more than one for a chain.
   size_t length = 1;
   std::string tactic;
-  /// Each is a step of the `ShapeBuckets`, and the tactic from there outwards.
+  /// Each is a step of the `ShapeBuckets`, and the tactic from there outwards. On each side the nearest is first.
   std::vector<std::pair<int, std::string>> bucket_tactics = {};
 };
 
@@ -30,12 +33,5 @@ struct Choices {
 std::string choices_text(const Plan& plan);
 /// Comments, blank lines, stray spaces, CRLF and a byte-order mark make no difference.
 Choices parse_choices(std::string_view text);
-
-/// Does what `tune` would, as `choices` say. If they do not fit, it changes nothing and returns the reason.
-std::string replay(ProfilePlan& profile_plan, const std::vector<Choice>& choices, const Backend& backend);
-/// Applies those of `choices` that fit, wherever they do, and leaves the other layers undecided for `tune`.
-/// Returns those layers' names.
-std::vector<std::string> replay_matches(ProfilePlan& profile_plan, const std::vector<Choice>& choices,
-                                        const Backend& backend);
 
 }  // namespace camshaft::core

@@ -7,13 +7,13 @@
 
 namespace camshaft::core {
 
-/// A queue and the memory in which the builder runs a variant itself, on inputs that stay on the device.
+/// The queue and memory with which the compiler itself runs a whole program, on inputs that stay on the device.
 class ProgramRunner {
  public:
   /// `plan` and `profile_plan` outlive this. The inputs are on the host, and are converted to their ports' types.
   ProgramRunner(const Plan& plan, const ProfilePlan& profile_plan, const std::vector<Tensor>& inputs);
 
-  /// Runs the kernels that the variant has now.
+  /// Runs the kernels that the profile plan has now.
   Executor executor();
   Queue& queue() const { return *queue_; }
   std::span<void* const> inputs() const { return addresses_; }

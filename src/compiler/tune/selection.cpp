@@ -45,42 +45,41 @@ std::vector<OperandInfo> describe(const std::vector<Operand>& operands, const Pr
   return infos;
 }
 
+/// The position of the quickest tactic that the selector allows.
+size_t select(const LayerTactics& offer, TacticSelector& selector) {
+  std::vector<size_t> allowed = selector.select(offer);
+  if (allowed.empty()) {
+    allowed.resize(offer.tactics.size());
+    std::iota(allowed.begin(), allowed.end(), 0);
+  }
+  if (const size_t last = std::ranges::max(allowed); last >= offer.tactics.size()) {
+    fail("the selector chose tactic {} for layer \"{}\", which has only {}", static_cast<int64_t>(last), offer.name,
+         offer.tactics.size());
+  }
+  return std::ranges::min(allowed, {}, [&](size_t i) { return offer.tactics[i].milliseconds; });
+}
+
 }  // namespace
 
-void apply_selector(ProfilePlan& profile_plan, size_t profile, const Standings& standings, TacticSelector& selector) {
+void apply_selector(ProfilePlan& profile_plan, size_t profile, const Rankings& rankings, TacticSelector& selector) {
   std::vector<LayerTactics> chosen;
-  std::map<std::string, int> names;
-  for (size_t b = 0; b < profile_plan.layers.size(); ++b) {
-    for (size_t i = 0; i < profile_plan.layers[b].size(); ++i) {
-      const Layer& layer = profile_plan.program.blocks[b].layers[i];
-      ReadyLayer& ready = profile_plan.layers[b][i];
-      if (ready.fallback) continue;
-      std::vector<Result> results = standings.at(layer.problem.digest());
-      std::sort(results.begin(), results.end(), [](const Result& x, const Result& y) {
-        return std::pair(x.tactic.cost, x.tactic.name()) < std::pair(y.tactic.cost, y.tactic.name());
-      });
-      const int earlier = names[layer.name()]++;
-      LayerTactics offer{earlier == 0 ? layer.name() : fmt::format("{} ({})", layer.name(), earlier + 1), profile,
-                         describe(layer.problem.inputs, profile_plan), describe(layer.problem.outputs, profile_plan)};
-      for (const auto& [tactic, time, workspace] : results)
-        offer.tactics.push_back({tactic.name(), tactic.id(), time, workspace});
+  std::map<std::string, int> name_counts;
+  for_each_layer(profile_plan, [&](const Layer& layer, ReadyLayer& ready) {
+    if (ready.fallback) return;
+    // The selector sees the tactics in the cost model's order, which is the same on every build.
+    Ranking tactics = rankings.at(layer.problem.digest());
+    std::ranges::sort(tactics, {}, [](const TimedTactic& x) { return std::pair(x.tactic.cost, x.tactic.name()); });
+    const int count = ++name_counts[layer.name()];
+    LayerTactics offer{count == 1 ? layer.name() : fmt::format("{} ({})", layer.name(), count), profile,
+                       describe(layer.problem.inputs, profile_plan), describe(layer.problem.outputs, profile_plan)};
+    for (const auto& [tactic, time, workspace] : tactics)
+      offer.tactics.push_back({tactic.name(), tactic.id(), time, workspace});
 
-      std::vector<size_t> allowed = selector.select(offer);
-      if (allowed.empty()) {
-        allowed.resize(results.size());
-        std::iota(allowed.begin(), allowed.end(), 0);
-      }
-      if (const size_t last = *std::max_element(allowed.begin(), allowed.end()); last >= results.size()) {
-        fail("the selector chose tactic {} for layer \"{}\", which has only {}", static_cast<int64_t>(last), offer.name,
-             results.size());
-      }
-      const auto quicker = [&](size_t x, size_t y) { return results[x].milliseconds < results[y].milliseconds; };
-      const size_t best = *std::min_element(allowed.begin(), allowed.end(), quicker);
-      ready = {results[best].tactic, ready.tuned_ms > 0 ? results[best].milliseconds : 0};
-      offer.tactics = {offer.tactics[best]};
-      chosen.push_back(std::move(offer));
-    }
-  }
+    const size_t best = select(offer, selector);
+    ready = {tactics[best].tactic, ready.tuned_ms > 0 ? tactics[best].milliseconds : 0};
+    offer.tactics = {offer.tactics[best]};
+    chosen.push_back(std::move(offer));
+  });
   selector.report(chosen);
 }
 

@@ -4,7 +4,7 @@
 
 namespace camshaft::core {
 
-/// Lets the caller's selector narrow each layer's tactic, after a thorough `tune`.
-void apply_selector(ProfilePlan& profile_plan, size_t profile, const Standings& standings, TacticSelector& selector);
+/// Lets the caller's selector narrow each layer's tactic, after `tune` has ranked them all for it.
+void apply_selector(ProfilePlan& profile_plan, size_t profile, const Rankings& rankings, TacticSelector& selector);
 
 }  // namespace camshaft::core

@@ -9,7 +9,9 @@
 namespace camshaft::core {
 namespace {
 
-constexpr int kLastLikelyStep = 3, kLastWideStep = 9, kLastDeepStep = BucketTactic::kFirstDeepStep + 6;
+constexpr int kLastLikelyStep = 3;
+constexpr int kLastWideStep = 9;
+constexpr int kLastDeepStep = BucketTactic::kFirstDeepStep + 6;
 constexpr int kDoublingsInStep = 3;
 
 bool depends_on(const Shape& shape, int32_t symbol) {
@@ -61,12 +63,12 @@ bool ShapeBuckets::take_step(int direction, Ints& symbols) const {
     const int64_t size = symbols[axis.symbol];
     return direction > 0 ? std::min(size * 2, axis.max) : std::max(size / 2, axis.min);
   };
-  const auto turn = [&](const Axis& axis) { return std::pair(!axis.is_batch, direction * symbols[axis.symbol]); };
+  const auto priority = [&](const Axis& axis) { return std::pair(!axis.is_batch, direction * symbols[axis.symbol]); };
   double change = 1;
   for (int i = 0; i < kDoublingsInStep; ++i) {
     const Axis* next = nullptr;
     for (const Axis& axis : axes_) {
-      if (moved(axis) != symbols[axis.symbol] && (next == nullptr || turn(axis) < turn(*next))) next = &axis;
+      if (moved(axis) != symbols[axis.symbol] && (next == nullptr || priority(axis) < priority(*next))) next = &axis;
     }
     if (next == nullptr) break;
     change *= static_cast<double>(moved(*next)) / static_cast<double>(symbols[next->symbol]);

@@ -9,9 +9,10 @@
 namespace camshaft::core {
 
 /// Shapes by step, each about eight times the size of the one before it. Step zero is the tuning shape.
-/// Tactics text names them by step, so the way that they are found is part of that format.
+/// Tactics files name a bucket by its step, so the way that they are found is part of that format.
 class ShapeBuckets {
  public:
+  /// The symbols' values by step.
   using Steps = std::map<int, Ints>;
 
   explicit ShapeBuckets(const ProfilePlan& profile_plan);
@@ -25,7 +26,8 @@ class ShapeBuckets {
 
   /// Nothing if the layer has no such step.
   std::optional<Ints> shape_at(const Layer& layer, int step) const;
-  /// `tactic`, taking over halfway to `step` from the step before. Nothing if the layer is no other size there.
+  /// `tactic`, taking over halfway to `step` from the step before. Nothing if the layer's size does not change between
+  /// the two.
   std::optional<BucketTactic> bucket_tactic(const Layer& layer, int step, const Tactic& tactic) const;
 
  private:

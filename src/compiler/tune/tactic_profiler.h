@@ -1,4 +1,4 @@
-// Timing one layer's tactics against each other, and checking their outputs.
+// Times a layer's tactics against each other, and checks their outputs.
 #pragma once
 
 #include <vector>
@@ -13,37 +13,42 @@ struct TunerSetup {
   KernelMaker& maker;
   Monitor& monitor;
   const TimingStore& timings;
-  /// False decides by the cost model.
+  /// False leaves every choice to the cost model.
   bool timing = true;
 };
 
-struct Result {
+struct TimedTactic {
   Tactic tactic;
   double milliseconds = 0;
   size_t workspace_bytes = 0;
 };
 
+/// Tactics whose outputs are right, the quickest first.
+using Ranking = std::vector<TimedTactic>;
+
 struct TuningTask {
   const Layer* layer = nullptr;
-  /// Cheapest first, by the cost model.
+  /// The tactics to time. Of two that are about as quick, the earlier wins.
   std::vector<Tactic> candidates;
-  /// The trusted tactics that give the expected outputs: the layer's own, or for a chain, those of its layers.
+  /// What computes the expected outputs: the layer with its trusted tactic or, for a chain, each of its layers so.
   std::vector<std::pair<const Layer*, Tactic>> baselines;
-  /// Whether every entrant is checked and listed, rather than the winner and its close rivals.
-  bool thorough = false;
+  /// Whether to check and rank every candidate. Otherwise only the winner and those close behind it are.
+  bool ranks_all = false;
 
-  /// The winner first. Only a chain can have none.
-  std::vector<Result> results = {};
+  /// The result. If every candidate is wrong, a single layer gets its baseline and a chain gets nothing.
+  Ranking ranking = {};
 };
 
 std::optional<Tactic> find_tactic(const std::vector<Tactic>& tactics, std::string_view name);
+std::vector<std::string> names_of(const std::vector<Tactic>& tactics);
+std::vector<std::string> names_of(const Ranking& ranking);
 
 /// Whether those sizes keep the model's rules, as far as is known before a run.
 bool guards_hold(const Program& program, Symbols symbols);
 /// Whether the layer's sizes are known before a run, and leave it something to do.
 bool is_runnable(const Layer& layer, const Program& program, Symbols symbols);
 
-/// Fills in each contest's results: from earlier timings where there are any, else by running it at `symbols`.
+/// Fills in each task's ranking: from the timing cache if it is there, and otherwise by running the task at `symbols`.
 void run_tuning_tasks(const std::vector<TuningTask*>& tasks, const Program& program, Symbols symbols,
                       const TunerSetup& setup);
 

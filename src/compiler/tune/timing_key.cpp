@@ -9,11 +9,10 @@ namespace {
 
 bool has_eight_bits(const Problem& problem) {
   const auto is_narrow = [](const Operand& x) { return size_of(x.dtype) == 1 && x.dtype != DType::boolean; };
-  return std::any_of(problem.inputs.begin(), problem.inputs.end(), is_narrow) ||
-         std::any_of(problem.outputs.begin(), problem.outputs.end(), is_narrow);
+  return std::ranges::any_of(problem.inputs, is_narrow) || std::ranges::any_of(problem.outputs, is_narrow);
 }
 
-/// Gives each floating-point constant its position for a value.
+/// Replaces each floating-point constant by its position, which hides its value and keeps it apart from the others.
 void number_constants(Expr& expr) {
   expr = edited(expr, [](Instruction& step, size_t position) {
     if (step.opcode == Opcode::constant && is_float(step.type)) step.real = static_cast<double>(position);

@@ -31,7 +31,10 @@ TimingCache::TimingCache(std::string_view bytes) {
 std::string TimingCache::serialize() const {
   const std::lock_guard lock(mutex_);
   core::ByteWriter body;
-  for (const auto& [key, value] : entries_) body.text(key), body.text(value);
+  for (const auto& [key, value] : entries_) {
+    body.text(key);
+    body.text(value);
+  }
   core::ByteWriter out;
   out.digest(core::digest_of(body.bytes()));
   out.text(body.bytes());

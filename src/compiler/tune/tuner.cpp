@@ -9,189 +9,218 @@
 namespace camshaft::core {
 namespace {
 
-/// One distinct problem.
-struct Entry : TuningTask {
+/// The task of one distinct problem, which all its layers share.
+struct Task : TuningTask {
   std::optional<Tactic> trusted;
-  /// It is a chain or part of one, so its time matters even if it has one tactic.
-  bool competes = false;
-  bool runnable = false;  // At the tuning shape.
-  bool timed = false;
-  /// An earlier one of its kin, whose results it takes.
-  const Entry* representative = nullptr;
-  /// All of a chain's tactics, if they are made of its layers' and it will be timed after them.
-  std::vector<Tactic> pairings;
+  /// It is a chain or part of one, so its time is needed even if it has only one tactic.
+  bool needs_time = false;
+  /// At the tuning shape.
+  bool is_runnable = false;
+  bool is_timed = false;
+  /// An earlier task with the same `timing_key` and candidates, which is timed in its place.
+  const Task* representative = nullptr;
+  /// All the tactics of a chain that combines its layers' own (see `Tactic::parts`). It is timed after those layers.
+  std::vector<Tactic> combinations;
 };
+
+/// The first `count` of `tactics`, and any others that their family wants timed.
+std::vector<Tactic> shortlist(const std::vector<Tactic>& tactics, size_t count) {
+  std::vector<Tactic> listed;
+  for (size_t i = 0; i < tactics.size(); ++i) {
+    if (i < count || tactics[i].must_be_timed) listed.push_back(tactics[i]);
+  }
+  return listed;
+}
 
 class Tuner {
  public:
-  Tuner(ProfilePlan& profile_plan, const TunerSetup& setup, bool thorough)
-      : profile_plan_(profile_plan),
-        program_(profile_plan.program),
+  Tuner(ProfilePlan& profile_plan, const TunerSetup& setup, bool for_selector)
+      : program_(profile_plan.program),
+        chosen_(profile_plan.layers),
         symbols_(profile_plan.tuning),
         setup_(setup),
-        thorough_(thorough) {}
+        for_selector_(for_selector) {}
 
-  Standings run() {
-    collect();
-    std::vector<Entry*> first, second;
-    for (Entry* entry : order_) (entry->pairings.empty() ? first : second).push_back(entry);
-    hold(first);
-    for (Entry* entry : second) follow_members(*entry);
-    hold(second);
-    merge_chains();
-    Standings standings;
-    for (auto& [digest, entry] : entries_) standings[digest] = std::move(entry.results);
-    return standings;
+  Rankings run() {
+    add_layer_tasks();
+    add_chain_tasks();
+    std::vector<Task*> first;
+    std::vector<Task*> second;
+    for (Task* task : in_order_) (task->combinations.empty() ? first : second).push_back(task);
+    rank(first);
+    for (Task* task : second) shortlist_combinations(*task);
+    rank(second);
+    for (size_t block = 0; block < program_.blocks.size(); ++block) choose_layers(block);
+
+    Rankings rankings;
+    for (auto& [digest, task] : tasks_) rankings[digest] = std::move(task.ranking);
+    return rankings;
   }
 
  private:
-  void hold(const std::vector<Entry*>& entries) {
-    std::vector<TuningTask*> tasks;
-    std::map<std::pair<Digest, std::vector<std::string>>, const Entry*> representatives;
-    for (Entry* entry : entries) {
-      entry->timed = setup_.timing && entry->runnable && (entry->candidates.size() > 1 || entry->competes || thorough_);
-      if (entry->timed) {
-        std::vector<std::string> names;
-        for (const Tactic& tactic : entry->candidates) names.push_back(tactic.name());
-        const auto [representative, is_new] =
-            representatives.try_emplace({timing_key(entry->layer->problem), names}, entry);
-        is_new ? tasks.push_back(entry) : void(entry->representative = representative->second);
-        continue;
-      }
-      for (const Tactic& tactic : entry->candidates) entry->results.push_back({tactic, tactic.cost / 1000});
+  Task& task_for(const Layer& layer) {
+    const auto [position, is_new] = tasks_.try_emplace(layer.problem.digest());
+    Task& task = position->second;
+    if (!is_new) return task;
+    in_order_.push_back(&task);
+    task.layer = &layer;
+    task.ranks_all = for_selector_;
+
+    std::vector<Tactic> tactics = setup_.backend.tactics(layer.problem, symbols_);
+    if (const auto trusted = std::ranges::find_if(tactics, &Tactic::trusted); trusted != tactics.end()) {
+      task.trusted = *trusted;
+      task.baselines = {{&layer, *trusted}};
     }
-    run_tuning_tasks(tasks, program_, symbols_, setup_);
-    for (Entry* entry : entries) {
-      if (entry->representative != nullptr) entry->results = entry->representative->results;
+    const bool can_be_checked = task.trusted || !layer.problem.links.empty();
+    task.is_runnable = can_be_checked && guards_hold_ && is_runnable(layer, program_, symbols_);
+
+    std::ranges::stable_sort(tactics, {}, &Tactic::cost);
+    task.candidates = shortlist(tactics, setup_.backend.shortlist());
+    if (for_selector_ && task.trusted && std::ranges::none_of(task.candidates, &Tactic::trusted))
+      task.candidates.push_back(*task.trusted);
+    if (setup_.timing && !for_selector_ && !tactics.empty() && !tactics[0].parts.empty())
+      task.combinations = std::move(tactics);
+    return task;
+  }
+
+  void add_layer_tasks() {
+    chosen_.resize(program_.blocks.size());
+    for (size_t b = 0; b < program_.blocks.size(); ++b) {
+      const std::vector<Layer>& layers = program_.blocks[b].layers;
+      chosen_[b].resize(layers.size());
+      std::vector<Task*>& tasks = layer_tasks_.emplace_back();
+      for (size_t i = 0; i < layers.size(); ++i)
+        tasks.push_back(is_decided(chosen_[b][i]) ? nullptr : &task_for(layers[i]));
     }
   }
 
-  /// There are too many pairings to time, so those enter whose parts did best alone.
-  void follow_members(Entry& entry) const {
-    const auto distance = [&](const Tactic& pairing) {
-      int total = 0;  // Nothing for a winner, 1 for a close rival, and 2 for any other.
-      for (size_t i = 0; i < pairing.parts.size(); ++i) {
-        const std::vector<Result>& results = entries_.at(entry.layer->problem.links[i].problem.digest()).results;
-        const auto found =
-            std::ranges::find(results, pairing.parts[i], [](const Result& r) { return r.tactic.name(); });
-        total += found == results.end() ? 2 : found != results.begin() ? 1 : 0;
+  void add_chain_tasks() {
+    const auto has_tactics = [&](const Problem& problem) { return !setup_.backend.tactics(problem, symbols_).empty(); };
+    chains_ = find_chains(program_, setup_.backend.longest_chain(), has_tactics);
+    const auto members_of = [&](const Chain& chain) {
+      return std::span(layer_tasks_[chain.block]).subspan(chain.first, chain.length);
+    };
+    std::erase_if(chains_, [&](const Chain& chain) { return std::ranges::count(members_of(chain), nullptr) > 0; });
+
+    for (const Chain& chain : chains_) {
+      Task& task = task_for(chain.layer);
+      chain_tasks_.push_back(&task);
+      if (task.layer != &chain.layer) continue;  // An equal chain has set it up.
+      task.needs_time = true;
+      const Layer* layer = &program_.blocks[chain.block].layers[chain.first];
+      for (Task* member : members_of(chain)) {
+        member->needs_time = true;
+        task.is_runnable = task.is_runnable && member->is_runnable;
+        if (member->trusted) task.baselines.emplace_back(layer, *member->trusted);
+        ++layer;
+      }
+    }
+  }
+
+  /// By timing where that is possible and can change anything, and otherwise by the cost model.
+  void rank(const std::vector<Task*>& tasks) {
+    std::vector<TuningTask*> to_run;
+    std::map<std::pair<Digest, std::vector<std::string>>, const Task*> representatives;
+    for (Task* task : tasks) {
+      const bool is_worth_timing = task->candidates.size() > 1 || task->needs_time || for_selector_;
+      task->is_timed = setup_.timing && task->is_runnable && is_worth_timing;
+      if (!task->is_timed) {
+        for (const Tactic& tactic : task->candidates) task->ranking.push_back({tactic, tactic.cost / 1000});
+        continue;
+      }
+      const std::pair key(timing_key(task->layer->problem), names_of(task->candidates));
+      const auto [entry, is_first] = representatives.try_emplace(key, task);
+      task->representative = entry->second;
+      if (is_first) to_run.push_back(task);
+    }
+    run_tuning_tasks(to_run, program_, symbols_, setup_);
+    for (Task* task : tasks) {
+      if (task->is_timed) task->ranking = task->representative->ranking;
+    }
+  }
+
+  /// There are too many combinations to time, so the candidates are those whose parts did best as single layers.
+  void shortlist_combinations(Task& task) const {
+    const auto penalty = [&](const Tactic& combination) {
+      int total = 0;
+      for (size_t i = 0; i < combination.parts.size(); ++i) {
+        const std::vector<std::string> ranked =
+            names_of(tasks_.at(task.layer->problem.links[i].problem.digest()).ranking);
+        const auto found = std::ranges::find(ranked, combination.parts[i]);
+        if (found == ranked.end()) {
+          total += 2;
+        } else if (found != ranked.begin()) {
+          total += 1;
+        }
       }
       return total;
     };
-    std::ranges::stable_sort(entry.pairings, {}, distance);
-    std::copy_n(entry.pairings.begin(), entry.candidates.size(), entry.candidates.begin());
+    std::ranges::stable_sort(task.combinations, {}, penalty);
+    task.candidates = shortlist(task.combinations, setup_.backend.shortlist());
   }
 
-  Entry& enter(const Layer& layer) {
-    const auto [position, is_new] = entries_.try_emplace(layer.problem.digest());
-    Entry& entry = position->second;
-    if (!is_new) return entry;
-    std::vector<Tactic> tactics = setup_.backend.tactics(layer.problem, symbols_);
-    const auto trusted = std::find_if(tactics.begin(), tactics.end(), [](const Tactic& t) { return t.trusted; });
-    if (trusted != tactics.end()) entry.baselines = {{&layer, entry.trusted.emplace(*trusted)}};
-    std::stable_sort(tactics.begin(), tactics.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
-    if (setup_.timing && !thorough_ && !tactics.empty() && !tactics[0].parts.empty()) entry.pairings = tactics;
-    tactics.resize(std::min(tactics.size(), setup_.backend.shortlist()));
-    const bool lists_trusted = std::any_of(tactics.begin(), tactics.end(), [](const Tactic& t) { return t.trusted; });
-    if (thorough_ && entry.trusted && !lists_trusted) tactics.push_back(*entry.trusted);
-    entry.layer = &layer;
-    entry.candidates = std::move(tactics);
-    entry.thorough = thorough_;
-    entry.runnable =
-        guards_hold_ && is_runnable(layer, program_, symbols_) && (entry.trusted || !layer.problem.links.empty());
-    order_.push_back(&entry);
-    return entry;
+  /// What a layer or chain adds to its block. Only the difference between a chain and its layers matters.
+  double cost_of(const Task* task) const {
+    if (task == nullptr || task->candidates.empty()) return 0;
+    if (task->ranking.empty()) return INFINITY;
+    return for_selector_ ? task->candidates[0].cost : task->ranking[0].milliseconds;
   }
 
-  void collect() {
-    profile_plan_.layers.resize(program_.blocks.size());
-    for (size_t b = 0; b < program_.blocks.size(); ++b) {
-      const std::vector<Layer>& layers = program_.blocks[b].layers;
-      profile_plan_.layers[b].resize(layers.size());
-      std::vector<Entry*>& entries = layer_entries_.emplace_back();
-      for (size_t i = 0; i < layers.size(); ++i)
-        entries.push_back(is_decided(profile_plan_.layers[b][i]) ? nullptr : &enter(layers[i]));
-    }
-    const auto is_single = [](const Link& link) { return link.problem.links.empty(); };
-    const auto has_tactics = [&](const Problem& problem) {
-      return std::ranges::all_of(problem.links, is_single) && !setup_.backend.tactics(problem, symbols_).empty();
-    };
-    chains_ = find_chains(program_, setup_.backend.longest_chain(), has_tactics);
-    std::erase_if(chains_, [&](const Chain& chain) {
-      const auto members = std::span(layer_entries_[chain.block]).subspan(chain.first, chain.length);
-      return std::ranges::count(members, nullptr) > 0;
-    });
-    for (const Chain& chain : chains_) {
-      Entry& entry = *chain_entries_.emplace_back(&enter(chain.layer));
-      for (size_t i = chain.first; entry.layer == &chain.layer && i < chain.first + chain.length; ++i) {
-        Entry& member = *layer_entries_[chain.block][i];
-        entry.competes = member.competes = true;
-        entry.runnable = entry.runnable && member.runnable;
-        if (member.trusted) entry.baselines.emplace_back(&program_.blocks[chain.block].layers[i], *member.trusted);
-      }
-    }
+  static ReadyLayer winner_of(const Task& task) {
+    if (task.ranking.empty()) return {.fallback = true};
+    return {task.ranking[0].tactic, task.is_timed ? task.ranking[0].milliseconds : 0};
   }
 
-  /// What decides between a chain and its layers.
-  double score(const Entry& entry) const {
-    if (entry.results.empty()) return entry.candidates.empty() ? 0 : INFINITY;
-    return thorough_ ? entry.candidates[0].cost : entry.results[0].milliseconds;
-  }
-
-  static ReadyLayer ready(const Entry& entry) {
-    if (entry.results.empty()) return {.fallback = true};
-    return {entry.results[0].tactic, entry.timed ? entry.results[0].milliseconds : 0};
-  }
-
-  /// Covers each block with the layers and chains whose times add up to the least.
-  void merge_chains() {
-    size_t next = 0;
-    for (size_t b = 0; b < program_.blocks.size(); ++b) {
-      std::vector<Layer>& layers = program_.blocks[b].layers;
-      std::vector<double> total(layers.size() + 1);
-      std::vector<std::optional<size_t>> ending(layers.size() + 1);  // The chain that is best to end with.
-      for (size_t end = 1; end <= layers.size(); ++end) {
-        const Entry* alone = layer_entries_[b][end - 1];
-        total[end] = total[end - 1] + (alone != nullptr ? score(*alone) : 0);
-        for (; next < chains_.size() && chains_[next].block == b && chains_[next].first + chains_[next].length == end;
-             ++next) {
-          const double with = total[chains_[next].first] + score(*chain_entries_[next]);
-          if (with < total[end]) total[end] = with, ending[end] = next;
+  /// Covers the block with the layers and chains whose costs add up to the least, by dynamic programming.
+  void choose_layers(size_t block) {
+    std::vector<Layer>& layers = program_.blocks[block].layers;
+    // For the first `end` layers: the least cost, and the chain that the best cover ends with, if it ends with one.
+    std::vector<double> least(layers.size() + 1);
+    std::vector<std::optional<size_t>> last_chain(layers.size() + 1);
+    size_t c = std::ranges::lower_bound(chains_, block, {}, &Chain::block) - chains_.begin();
+    for (size_t end = 1; end <= layers.size(); ++end) {
+      least[end] = least[end - 1] + cost_of(layer_tasks_[block][end - 1]);
+      for (; c < chains_.size() && chains_[c].block == block && chains_[c].first + chains_[c].length == end; ++c) {
+        const double with_chain = least[chains_[c].first] + cost_of(chain_tasks_[c]);
+        if (with_chain < least[end]) {
+          least[end] = with_chain;
+          last_chain[end] = c;
         }
       }
-      std::vector<Layer> merged;
-      std::vector<ReadyLayer> chosen;
-      for (size_t end = layers.size(); end > 0;) {
-        const std::optional<size_t> chain = ending[end];
-        const Entry* entry = chain ? chain_entries_[*chain] : layer_entries_[b][end - 1];
-        chosen.push_back(entry != nullptr ? ready(*entry) : profile_plan_.layers[b][end - 1]);
-        merged.push_back(std::move(chain ? chains_[*chain].layer : layers[end - 1]));
-        end -= chain ? chains_[*chain].length : 1;
-      }
-      std::reverse(chosen.begin(), chosen.end());
-      std::reverse(merged.begin(), merged.end());
-      layers = std::move(merged);
-      profile_plan_.layers[b] = std::move(chosen);
     }
+
+    std::vector<Layer> cover;
+    std::vector<ReadyLayer> tactics;
+    for (size_t end = layers.size(); end > 0;) {
+      const std::optional<size_t> chain = last_chain[end];
+      const Task* task = chain ? chain_tasks_[*chain] : layer_tasks_[block][end - 1];
+      tactics.push_back(task != nullptr ? winner_of(*task) : chosen_[block][end - 1]);
+      cover.push_back(std::move(chain ? chains_[*chain].layer : layers[end - 1]));
+      end -= chain ? chains_[*chain].length : 1;
+    }
+    std::ranges::reverse(cover);
+    std::ranges::reverse(tactics);
+    layers = std::move(cover);
+    chosen_[block] = std::move(tactics);
   }
 
-  ProfilePlan& profile_plan_;
   Program& program_;
+  std::vector<std::vector<ReadyLayer>>& chosen_;
   Symbols symbols_;
   const TunerSetup& setup_;
-  bool thorough_;
+  bool for_selector_;
   bool guards_hold_ = guards_hold(program_, symbols_);
-  std::map<Digest, Entry> entries_;
-  std::vector<Entry*> order_;  // As they first appear.
-  std::vector<std::vector<Entry*>> layer_entries_;
+  std::map<Digest, Task> tasks_;
+  std::vector<Task*> in_order_;                  // As they first appear.
+  std::vector<std::vector<Task*>> layer_tasks_;  // By block and layer. Null for a layer that is decided already.
   std::vector<Chain> chains_;
-  std::vector<Entry*> chain_entries_;
+  std::vector<Task*> chain_tasks_;  // One for each of `chains_`.
 };
 
 }  // namespace
 
-Standings tune(ProfilePlan& profile_plan, const TunerSetup& setup, bool thorough) {
-  return Tuner(profile_plan, setup, thorough).run();
+Rankings tune(ProfilePlan& profile_plan, const TunerSetup& setup, bool for_selector) {
+  return Tuner(profile_plan, setup, for_selector).run();
 }
 
 }  // namespace camshaft::core

@@ -1,3 +1,4 @@
+// Picks a tactic for each layer at the tuning shape, and decides which runs of layers become one chain.
 #pragma once
 
 #include <map>
@@ -7,15 +8,17 @@
 
 namespace camshaft::core {
 
-/// By problem: its tactics that were found right, the one in use first.
-using Standings = std::map<Digest, std::vector<Result>>;
+/// By the digest of each problem that was tuned.
+using Rankings = std::map<Digest, Ranking>;
 
+/// False for a layer that has yet to be tuned.
 inline bool is_decided(const ReadyLayer& layer) { return layer.fallback || !layer.tactic.implementation.empty(); }
 
-/// Picks a tactic for each layer of `profile_plan.program`, merges the chains that beat their parts, and fills
-/// `profile_plan.layers` but for the kernels. A layer that the back end has no tactic for is marked as a fallback.
-/// Layers that `profile_plan.layers` has decided already stay as they are.
-/// With `thorough`, every shortlisted tactic is checked and listed, and the cost model decides on chains.
-Standings tune(ProfilePlan& profile_plan, const TunerSetup& setup, bool thorough = false);
+/// Fills in `profile_plan.layers` but for the kernels, and replaces layers of its program by the chains that beat them.
+/// Layers that are decided already stay as they are. One that the back end has no tactic for becomes a fallback.
+///
+/// `for_selector` prepares for a caller's `TacticSelector`: every candidate is checked and ranked, and the cost model
+/// decides on chains, so that each build shows the selector the same layers.
+Rankings tune(ProfilePlan& profile_plan, const TunerSetup& setup, bool for_selector = false);
 
 }  // namespace camshaft::core

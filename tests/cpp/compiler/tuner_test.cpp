@@ -25,6 +25,7 @@ struct Script {
   bool right = true;
   /// What each row adds, to both the estimate and the time.
   double per_row = 0;
+  bool must_be_timed = false;
 };
 
 double rows_at(Symbols symbols) { return symbols.empty() ? 1 : static_cast<double>(symbols[0]); }
@@ -72,6 +73,7 @@ struct ScriptedBackend final : HostBackend {
                      script.estimate + script.per_row * rows_at(symbols),
                      problem.links.empty() && all.empty(),
                      {static_cast<int32_t>(all.size())}});
+      all.back().must_be_timed = script.must_be_timed;
     }
     return all;
   }
@@ -141,6 +143,18 @@ using Names = std::vector<std::string>;
 TEST_F(Tuner, TimesOnlyTheShortlistAndTakesTheQuickest) {
   backend->for_layers = {{"plain", 9, 9}, {"hoped", 1, 5}, {"quick", 2, 3}, {"near_tie", 3, 2.99}, {"unlisted", 4, 1}};
   EXPECT_EQ(choose(), Names(3, "quick"));
+}
+
+TEST_F(Tuner, AMarkedTacticIsTimedBesidesTheShortlist) {
+  backend->for_layers = {{"plain", 9, 9}, {"hoped", 1, 5}, {"fair", 2, 4}, {"quick", 3, 3}, {"unlisted", 4, 1}};
+  backend->for_layers.push_back({.name = "marked", .estimate = 8, .milliseconds = 2, .must_be_timed = true});
+  EXPECT_EQ(choose(), Names(3, "marked"));
+  tuning = {};
+  backend->for_layers.back().milliseconds = 7;
+  EXPECT_EQ(choose(), Names(3, "quick"));
+  tuning = {};
+  options.tune = false;
+  EXPECT_EQ(choose(), Names(3, "hoped"));
 }
 
 TEST_F(Tuner, WithoutTimingTheCostModelDecides) {
@@ -254,7 +268,7 @@ TEST_F(Tuner, BeyondTheTimedShapesTheCostModelChoosesTactics) {
   }
 }
 
-TEST_F(Tuner, AStandInMustBeQuickerAndRight) {
+TEST_F(Tuner, ABucketsTacticMustBeQuickerAndRight) {
   range_on_a_gpu(1, 16, 1000);
   backend->for_layers[1].milliseconds = 50;
   backend->for_layers[3].right = false;
@@ -264,7 +278,7 @@ TEST_F(Tuner, AStandInMustBeQuickerAndRight) {
   EXPECT_NE(warnings[0].find("scripted/large is not used"), std::string::npos);
 }
 
-TEST(Kin, OnlyTheScalesOfEightBitLayersAreOverlooked) {
+TEST(TimingKey, OnlyTheScalesOfEightBitLayersAreOverlooked) {
   const auto scaling = [](DType result, double scale, Opcode opcode = Opcode::mul) {
     Problem problem;
     problem.inputs.emplace_back().dtype = DType::f32;
