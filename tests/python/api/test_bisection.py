@@ -25,7 +25,7 @@ def test_each_step_prints_its_graph_and_gives_a_working_engine(monkeypatch, capf
         graphs.append(graph)
         step, last = step + 1, int(total)
 
-    assert set(names) == {"import", *camshaft.pass_names()}
+    assert set(names) == {"import", *camshaft.pass_names()} - {"guard_overflow"}  # That one leaves the graph alone.
     fusion = names.index("fuse_elementwise")
     assert "fused" in graphs[fusion] and "fused" not in graphs[fusion - 1]
     assert layer_counts[0] > layer_counts[fusion - 1] > layer_counts[fusion]
