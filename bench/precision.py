@@ -69,7 +69,13 @@ def measure(row: str, options: argparse.Namespace) -> None:
     for precision in listed.split(","):
         samples = [sample] if precision in ("int8", "fp8") else None
         engine = camshaft.build(
-            path, device=options.device, precision=precision, shapes=shapes, samples=samples, tune=not options.untuned
+            path,
+            device=options.device,
+            precision=precision,
+            shapes=shapes,
+            samples=samples,
+            tune=not options.untuned,
+            tolerance=float("inf"),  # Each precision is timed with no layer widened.
         )
         errors[precision] = checked_errors(model, engine, precision, inputs)
         contexts[precision] = engine.context()
