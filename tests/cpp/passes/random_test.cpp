@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cstdlib>
 #include <random>
+#include <utility>
 
 #include "backends/cpu/cpu.h"
+#include "backends/reference/reference.h"
+#include "build/optimizer.h"
 #include "net.h"
 #include "ops/movement.h"
 #include "passes/analysis/strides.h"
@@ -163,7 +166,7 @@ class RandomNet {
     switch (below(6)) {
       case 0: return x.mean(axes);
       case 1: return x.reduce(ops::Reduce::Kind::max, axes);
-      case 2: return x.with(ops::Softmax{axes});
+      case 2: return x.with(ops::Softmax{axes, chance(2)});
       case 3: return x.with(ops::Norm{axes, 0.25, chance(2)});
       case 4: return x.with(ops::Cumulative{axes[0]}) * 0.25;
       default: return centred / ((centred * centred).mean(chance(4) ? axes_of(x) : axes) + 0.25).apply(Opcode::sqrt);
@@ -174,6 +177,13 @@ class RandomNet {
   X linear(X x) {
     const bool bias = chance(2);
     return x.shape().size() >= 2 && x.shape().back().is_static() ? x.linear(width(), bias) : x;
+  }
+
+  /// A product reads the quiet part of a tensor, which the whole tensor's range would leave few steps.
+  X quiet_part(X x) {
+    const int64_t axis = axis_of(x);
+    const X whole = concat({x, x * 100}, axis);
+    return linear((chance(2) ? whole.relu() : whole).slice(axis, 0, x.shape()[axis]));
   }
 
   X conv(X x) {
@@ -205,7 +215,7 @@ class RandomNet {
       &R::unary,   &R::unary,   &R::binary,  &R::binary,  &R::binary,    &R::transpose, &R::transpose,
       &R::reshape, &R::reshape, &R::slice,   &R::slice,   &R::broadcast, &R::join,      &R::edit,
       &R::roll,    &R::shuffle, &R::shuffle, &R::scatter, &R::pad,       &R::rows,      &R::rows,
-      &R::linear,  &R::linear,  &R::conv,    &R::conv,    &R::conv,      &R::attention};
+      &R::linear,  &R::linear,  &R::conv,    &R::conv,    &R::conv,      &R::attention, &R::quiet_part};
 
   std::mt19937_64 random_;
   std::vector<X> values_;
@@ -216,42 +226,108 @@ uint64_t setting(const char* name, uint64_t otherwise) {
   return text != nullptr ? std::strtoull(text, nullptr, 10) : otherwise;
 }
 
-/// A null back end is the reference.
-void check_random_graph(const std::shared_ptr<Backend>& backend, Precision precision, uint64_t seed) {
-  RandomNet random(seed);
-  const Graph original = random.net.finish(random.outputs);
-  const std::vector<Tensor>& inputs = random.net.inputs();
-  const std::vector<Tensor> expected = run_reference(original, inputs);
-  passes::Options options{precision};
-  if (precision == Precision::int8) calibrate(options, original, inputs);
-  const Graph graph = compile(original, options);
-  const std::vector<Tensor> actual = backend ? run_on(backend, graph, inputs) : run_reference(graph, inputs);
-  for (size_t i = 0; i < expected.size(); ++i) {
-    ASSERT_LE(difference(actual[i], expected[i]), tolerance(precision)) << original.str() << "became\n" << graph.str();
-  }
-}
-
 /// A failure does not end the search.
-void check_random_graphs(const std::shared_ptr<Backend>& backend, Precision precision, uint64_t count) {
+void for_each_seed(uint64_t count, const std::function<void(RandomNet&)>& check) {
   const uint64_t first = setting("CAMSHAFT_TEST_SEED", 0);
   for (uint64_t seed = first; seed < first + setting("CAMSHAFT_TEST_GRAPHS", count); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    EXPECT_NO_THROW(check_random_graph(backend, precision, seed));
+    RandomNet random(seed);
+    EXPECT_NO_THROW(check(random));
   }
 }
 
-void check_on_gpu(Precision precision) {
-  if (!gpu()) GTEST_SKIP() << "There is no GPU.";
-  check_random_graphs(gpu(), precision, 10);
+void expect_close(const std::vector<Tensor>& actual, const Graph& original, const std::vector<Tensor>& inputs,
+                  const Graph& optimized, Precision precision) {
+  const std::vector<Tensor> expected = run_reference(original, inputs);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    ASSERT_LE(difference(actual[i], expected[i]), tolerance(precision)) << original.str() << "became\n"
+                                                                        << optimized.str();
+  }
 }
 
-TEST(RandomGraphs, KeepTheirMeaning) { check_random_graphs(nullptr, Precision::fp32, 300); }
-TEST(RandomGraphs, KeepTheirMeaningInHalfPrecision) { check_random_graphs(nullptr, Precision::fp16, 200); }
-TEST(RandomGraphs, StayCloseInInt8) { check_random_graphs(cpu::make_backend(2), Precision::int8, 100); }
-TEST(RandomGraphs, RunOnTheCpu) { check_random_graphs(cpu::make_backend(2), Precision::fp32, 200); }
-TEST(RandomGraphs, RunOnTheGpu) { check_on_gpu(Precision::fp32); }
-TEST(RandomGraphs, RunOnTheGpuInHalfPrecision) { check_on_gpu(Precision::fp16); }
-TEST(RandomGraphs, RunOnTheGpuInInt8) { check_on_gpu(Precision::int8); }
+/// Through the passes alone. A null back end is the reference.
+void check_passes(const std::shared_ptr<Backend>& backend, Precision precision, uint64_t count) {
+  for_each_seed(count, [&](RandomNet& random) {
+    const Graph original = random.net.finish(random.outputs);
+    const std::vector<Tensor>& inputs = random.net.inputs();
+    const Graph graph = compile(original, {precision});
+    expect_close(backend ? run_on(backend, graph, inputs) : run_reference(graph, inputs), original, inputs, graph,
+                 precision);
+  });
+}
+
+/// `graph` with a name for each node, as a model has. It can give every tensor, under its name, in place of its
+/// outputs.
+Graph named(const Graph& graph, bool gives_all_results) {
+  GraphBuilder b(graph.symbol_count());
+  Values copies(graph.value_count());
+  for (const auto& [name, value] : graph.inputs()) {
+    copies[value.index()] = b.input(name, graph.type(value));
+    if (gives_all_results) b.output(name, copies[value.index()]);
+  }
+  for (const Node& node : graph.nodes()) {
+    const std::string name = "node" + std::to_string(node.outputs[0].id);
+    Values operands;
+    for (const Value input : node.inputs) operands.push_back(copies[input.index()]);
+    b.set_origin({name});
+    copies[node.outputs[0].index()] = b.add1(node.op, operands);
+    if (gives_all_results) b.output(name, copies[node.outputs[0].index()]);
+  }
+  for (const auto& [name, value] : graph.outputs()) {
+    if (!gives_all_results) b.output(name, copies[value.index()]);
+  }
+  return b.finish();
+}
+
+/// The largest magnitude of every tensor of the unoptimised graph, as another tool's calibration cache lists them.
+Ranges ranges_as_written(const Graph& graph, const std::vector<Tensor>& inputs) {
+  const Graph exposed = named(graph, true);
+  const std::vector<Tensor> results = run_reference(exposed, inputs);
+  Ranges ranges;
+  for (size_t i = 0; i < results.size(); ++i) {
+    double& range = ranges[exposed.outputs()[i].name];
+    for (const double value : to_doubles(results[i])) range = std::max(range, std::abs(value));
+  }
+  return ranges;
+}
+
+/// What a build is told of the values that it will meet.
+enum class Given : uint8_t { nothing, samples, ranges };
+
+/// Through a whole build. No tolerance is held, since widening would hide a wrong scale.
+void check_builds(const std::shared_ptr<Backend>& backend, Precision precision, Given given, uint64_t count) {
+  if (!backend) GTEST_SKIP() << "There is no GPU.";
+  const Backends backends{backend, reference::make_backend()};
+  for_each_seed(count, [&](RandomNet& random) {
+    const Graph original = random.net.finish(random.outputs);
+    const std::vector<Tensor>& inputs = random.net.inputs();
+    Sample sample;
+    for (size_t i = 0; i < inputs.size(); ++i) sample.inputs[original.inputs()[i].name] = inputs[i];
+    BuildOptions options{{.log = [](Severity, std::string_view) {}}, precision};
+    options.tolerance = INFINITY;
+    if (given == Given::samples)
+      options.samples = [left = std::optional(sample)]() mutable { return std::exchange(left, std::nullopt); };
+    if (given == Given::ranges) options.ranges = ranges_as_written(original, inputs);
+    Monitor monitor(options);
+    const Model model = Optimizer(options, backends, monitor).optimize(named(original, false), {});
+    expect_close(SampleRunner(model, backends, options).run(sample), original, inputs, model.graph, precision);
+  });
+}
+
+void check_on_cpu(Precision precision, Given given) { check_builds(cpu::make_backend(2), precision, given, 100); }
+void check_on_gpu(Precision precision, Given given) { check_builds(gpu(), precision, given, 10); }
+
+TEST(RandomGraphs, KeepTheirMeaning) { check_passes(nullptr, Precision::fp32, 300); }
+TEST(RandomGraphs, KeepTheirMeaningInHalfPrecision) { check_passes(nullptr, Precision::fp16, 200); }
+TEST(RandomGraphs, RunOnTheCpu) { check_passes(cpu::make_backend(2), Precision::fp32, 200); }
+TEST(RandomGraphs, RunOnTheCpuInHalfPrecision) { check_on_cpu(Precision::fp16, Given::nothing); }
+TEST(RandomGraphs, RunOnTheCpuInHalfPrecisionFromSamples) { check_on_cpu(Precision::fp16, Given::samples); }
+TEST(RandomGraphs, RunOnTheCpuInInt8FromSamples) { check_on_cpu(Precision::int8, Given::samples); }
+TEST(RandomGraphs, RunOnTheCpuInInt8FromRanges) { check_on_cpu(Precision::int8, Given::ranges); }
+TEST(RandomGraphs, RunOnTheGpu) { check_on_gpu(Precision::fp32, Given::nothing); }
+TEST(RandomGraphs, RunOnTheGpuInHalfPrecision) { check_on_gpu(Precision::fp16, Given::nothing); }
+TEST(RandomGraphs, RunOnTheGpuInInt8FromSamples) { check_on_gpu(Precision::int8, Given::samples); }
+TEST(RandomGraphs, RunOnTheGpuInInt8FromRanges) { check_on_gpu(Precision::int8, Given::ranges); }
 
 }  // namespace
 }  // namespace camshaft::core::test
