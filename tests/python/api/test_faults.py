@@ -61,8 +61,8 @@ def test_a_file_of_another_kind_is_named(reader, content, name):
 
 def test_a_plan_from_a_newer_release_is_named():
     plan = bytearray(camshaft.build(relu(), tune=False).serialize())
-    plan[8:16] = struct.pack("<Q", 2)
-    with refusal("newer", "2"):
+    plan[8:16] = struct.pack("<Q", 99)
+    with refusal("newer", "format 99"):
         camshaft.load(plan)
 
 
