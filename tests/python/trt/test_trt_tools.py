@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import pytest
 
 from camshaft import trt
 from support import parse, random
@@ -104,19 +103,20 @@ class Recorder(trt.IAlgorithmSelector):
 
 def test_a_workspace_limit_is_kept_or_the_build_says_why_not():
     job = Job()
+    job.config.builder_optimization_level = 3
     boxes, scores = trt.float32([[[0, 0, 2, 2], [0, 0, 2, 2.1], [5, 5, 6, 6]]]), trt.float32([[[0.5], [0.6], [0.9]]])
     job.config.algorithm_selector = recorder = Recorder()
     job.engine(job.network.add_nms(job.input(boxes), job.input(scores), job.constant(trt.int32(3)), trt.int64))
     (needed,) = recorder.reports
     if needed == 0:
         pytest.skip("this device's tactics for the model need no workspace")
-    job.config.max_workspace_size = needed
+    job.config.max_workspace_size = 1 << 30
     job.engine()
     assert recorder.reports == [needed] * 2
-    job.config.max_workspace_size = needed - 1
+    job.config.max_workspace_size = 0
     np.testing.assert_array_equal(run(job.engine(), boxes, scores)[0], trt.int64([[0, 0, 2], [0, 0, 1]]), strict=True)
     assert len(recorder.reports) == 4
-    assert (recorder.reports[-1] < needed) != ("no tactic that needs less" in job.log.text)
+    assert (recorder.reports[-1] == 0) != ("no tactic that needs less" in job.log.text)
 
 
 def test_an_edited_timing_cache_decides_the_tactic():

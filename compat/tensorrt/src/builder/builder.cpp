@@ -113,6 +113,7 @@ Engine build_within_workspace(const Graph& graph, BuildOptions options, const IB
 
   reporter.report(Level::kINFO, "choosing tactics again, within the workspace limit");
   options.selector = tactic_selector(config, reporter, limit);
+  options.tune = true;  // A tactic's workspace is known only once it has been tried.
   if (options.samples) {
     // The calibrator's batches have been used up.
     options.samples = {};
