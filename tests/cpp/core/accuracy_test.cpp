@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "build/sample_subset.h"
 #include "camshaft/calibration.h"
 #include "camshaft/camshaft.h"
 #include "camshaft/check.h"
+#include "compiler/accuracy/sample_subset.h"
 #include "support/harness.h"
 
 namespace camshaft {

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
-#include "build/optimizer.h"
+#include "compiler/optimizer.h"
 #include "net.h"
 #include "ops/movement.h"
 #include "passes/analysis/strides.h"
