@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs ONNX's node tests on the CPU and the first GPU, and rewrites the results at the end of docs/operators.md."""
+"""Runs ONNX's node tests on the CPU and the first GPU, and rewrites the results in docs/reference/operators.md."""
 
 import multiprocessing
 import os
@@ -100,7 +100,7 @@ def main() -> None:
         names = by_operator[operator]
         passed = (sum(verdicts[name] == "passed" for name in names) if names else "" for verdicts in runs.values())
         lines.append(row(operator, "yes" if is_supported(operator) else "no", len(names), *passed))
-    page = ROOT / "docs/operators.md"
+    page = ROOT / "docs/reference/operators.md"
     page.write_text(page.read_text().partition(HEADING)[0] + "\n".join(lines) + "\n")
 
 

@@ -1,4 +1,4 @@
-// The plan file, whose format `docs/plan-format.md` describes.
+// The plan file, whose format `docs/reference/plan-format.md` describes.
 #pragma once
 
 #include <functional>

@@ -296,5 +296,5 @@ def test_the_digits_example_and_the_manual(keras, tmp_path, monkeypatch):
     assert accuracy["engine, int8"] >= accuracy["Keras"] - 1
     assert accuracy["PyTorch, trained on"] >= accuracy["Keras"] - 1
     names = {}
-    for block in code_blocks("docs/keras.md", "python"):
+    for block in code_blocks("docs/keras.md", "python") + code_blocks("docs/keras-to-pytorch.md", "python"):
         exec(block, names)

@@ -78,7 +78,7 @@ def test_the_cases_with_unaligned_corners_agree_with_onnx_runtime(name):
 
 
 def test_the_manual_lists_every_operator_of_the_standard():
-    page = (ROOT / "docs/operators.md").read_text()
+    page = (ROOT / "docs/reference/operators.md").read_text()
     operators = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
     assert {name for name in operators if f"| {name} |" not in page} == set()
 
