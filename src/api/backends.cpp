@@ -6,7 +6,6 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
-#include "backends/cuda/peaks.h"
 #include "backends/reference/reference.h"
 #include "base/error.h"
 #include "camshaft/explain.h"

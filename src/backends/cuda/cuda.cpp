@@ -71,14 +71,17 @@ class GpuBackend final : public Backend {
   }
 
   std::vector<std::string> sources(const Problem& problem, const Tactic& tactic) const override {
-    return family_of(tactic).sources(problem, tactic, target_);
+    std::vector<std::string> texts;
+    for (const KernelSpec& spec : family_of(tactic).specs(problem, tactic, target_)) texts.push_back(spec.source());
+    return texts;
   }
-  std::string compile(const std::string& source) const override { return cuda::compile(source, target_.capability); }
-  std::string compiler() const override { return compiler_name(target_.capability); }
+  std::string compile(const std::string& source) const override { return cuda::compile(source, target_.chip); }
+  std::string compiler() const override { return compiler_name(target_.chip); }
 
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
     const Device::Scope scope(gpu());
-    return family_of(request.tactic).kernel(request, gpu());
+    const Family& family = family_of(request.tactic);
+    return family.kernel(family.specs(request.problem, request.tactic, target_), request, gpu());
   }
   std::shared_ptr<void> allocate(size_t bytes) const override { return gpu().allocate(bytes); }
   std::unique_ptr<Queue> queue() const override { return std::make_unique<GpuQueue>(gpu()); }
@@ -104,13 +107,21 @@ std::vector<DeviceInfo> devices() {
 
 std::string why_no_device() { return driver().problem; }
 
+std::map<std::string, double> peak_flops(const std::string& device) {
+  if (!device.starts_with("cuda")) return {};
+  for (int ordinal = 0; ordinal < driver().device_count; ++ordinal) {
+    if (device == fmt::format("cuda:{}", ordinal)) return Device::peak_flops(ordinal);
+  }
+  fail("there is no device \"{}\"; give the id of one of the devices, such as \"cuda:0\"", device);
+}
+
 std::shared_ptr<Backend> make_backend(int ordinal) {
   const Device& device = Device::open(ordinal);
   return std::make_shared<GpuBackend>(device.info(), device.target(), &device);
 }
 
 std::shared_ptr<Backend> make_compile_only_backend(int capability) {
-  const Target target = typical_target(capability);
+  const Target target(capability);
   DeviceInfo info{"cuda", "no GPU", fmt::format("sm_{}", capability), target.multiprocessors};
   return std::make_shared<GpuBackend>(std::move(info), target, nullptr);
 }

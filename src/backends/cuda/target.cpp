@@ -1,23 +1,28 @@
 #include "backends/cuda/target.h"
 
-#include <cstdlib>
-#include <string_view>
+#include <algorithm>
+
+#include "backends/cuda/driver/library.h"
+#include "base/numeric.h"
 
 namespace camshaft::core::cuda {
 
-bool is_portable_forced() {
-  const char* const value = std::getenv("CAMSHAFT_CUDA_PORTABLE");
-  return value != nullptr && std::string_view(value) == "1";
-}
+bool is_portable_forced() { return environment("CAMSHAFT_CUDA_PORTABLE") == "1"; }
 
-Target typical_target(int capability) {
-  constexpr int kKiB = 1024;
-  constexpr size_t kMiB = size_t{1} << 20;
-  if (capability < 75) return {capability, 56, 48 * kKiB, 64 * kKiB, 4 * kMiB, 0.7e6, 9e6};
-  if (capability < 80) return {capability, 40, 64 * kKiB, 64 * kKiB, 4 * kMiB, 0.3e6, 8e6};
-  if (capability == 80) return {capability, 108, 163 * kKiB, 164 * kKiB, 40 * kMiB, 1.5e6, 19e6};
-  if (capability < 90 || capability >= 120) return {capability, 84, 99 * kKiB, 100 * kKiB, 6 * kMiB, 0.9e6, 36e6};
-  return {capability, 132, 227 * kKiB, 228 * kKiB, 50 * kMiB, 3e6, 67e6};
+Target::Target(int capability)
+    : chip(chip_with(capability)),
+      multiprocessors(chip.multiprocessors),
+      shared_per_block(chip.shared_per_block << 10),
+      shared_per_multiprocessor(chip.shared_per_multiprocessor << 10),
+      l2_bytes(static_cast<size_t>(chip.l2_mebibytes) << 20),
+      bytes_per_microsecond(chip.terabytes_per_second * 1e6),
+      fp32_flops_per_microsecond(chip.fp32_teraflops * 1e6) {}
+
+int Target::resident_blocks(int threads, int registers, int shared_bytes) const {
+  if (registers > 255 || shared_bytes > shared_per_block) return 0;
+  // Each quarter of a multiprocessor has its own 512 registers a lane, and each block takes 1 KB more than it asks for.
+  const int by_registers = 512 / static_cast<int>(round_up(registers, 8)) * 128 / threads;
+  return std::min({by_registers, shared_per_multiprocessor / (shared_bytes + 1024), 1536 / threads, 16});
 }
 
 }  // namespace camshaft::core::cuda

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "compiler/expr_edit.h"
 #include "compiler/lower/memory_plan.h"
 #include "compiler/profiles.h"
+#include "ir/expr_edit.h"
 #include "ops/plugin.h"
 #include "ops/special.h"
 #include "runtime/plugins.h"
@@ -15,7 +15,10 @@ namespace {
 DType wide(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
 
 Expr widened(const Expr& expr) {
-  return edited(expr, [](Instruction& step, size_t) { step.type = wide(step.type); });
+  return transformed(expr, [](Expr& copy, Instruction step, Reg) {
+    step.type = wide(step.type);
+    return copy.add(step);
+  });
 }
 
 bool relies_on_bits(const Program& program) {

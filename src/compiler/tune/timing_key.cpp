@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/expr_edit.h"
+#include "ir/expr_edit.h"
 
 namespace camshaft::core {
 namespace {
@@ -14,8 +14,9 @@ bool has_eight_bits(const Problem& problem) {
 
 /// Replaces each floating-point constant by its position, which hides its value and keeps it apart from the others.
 void number_constants(Expr& expr) {
-  expr = edited(expr, [](Instruction& step, size_t position) {
-    if (step.opcode == Opcode::constant && is_float(step.type)) step.real = static_cast<double>(position);
+  expr = transformed(expr, [](Expr& copy, Instruction step, Reg position) {
+    if (step.opcode == Opcode::constant && is_float(step.type)) step.real = position;
+    return copy.add(step);
   });
 }
 

@@ -80,19 +80,8 @@ std::optional<Reg> reduced(Expr& e, const Instruction& instruction) {
 
 }  // namespace
 
-Expr transformed(const Expr& expr, const std::function<std::optional<Reg>(Expr&, const Instruction&)>& replace) {
-  Expr result;
-  std::vector<Reg> registers;
-  for (Instruction instruction : expr.code()) {
-    for (int i = 0; i < info(instruction.opcode).arity; ++i) instruction.args[i] = registers[instruction.args[i]];
-    const std::optional<Reg> reg = replace(result, instruction);
-    registers.push_back(reg ? *reg : result.add(instruction));
-  }
-  return result.finish(registers.back());
-}
-
 Expr simplified(const Expr& expr) {
-  return transformed(expr, [](Expr& e, const Instruction& instruction) {
+  return transformed(expr, [](Expr& e, const Instruction& instruction, Reg) {
     const std::optional<Reg> constant = computed(e, instruction);
     return constant ? constant : reduced(e, instruction);
   });

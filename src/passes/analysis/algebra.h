@@ -1,13 +1,8 @@
 #pragma once
 
-#include <optional>
-
-#include "ir/expr.h"
+#include "ir/expr_edit.h"
 
 namespace camshaft::core::passes {
-
-/// Copies `expr`, offering `replace` each instruction with its arguments already in the copy.
-Expr transformed(const Expr& expr, const std::function<std::optional<Reg>(Expr&, const Instruction&)>& replace);
 
 /// `expr` with constant instructions computed, identities such as x * 1 removed, and small powers as products.
 /// Results are the same but for the sign of a zero and the last bit of a power.

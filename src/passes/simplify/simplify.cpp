@@ -43,7 +43,7 @@ Expr with_ranges_compared(const Graph& graph, const Expr& expr, const Values& op
     const auto affine_index = x.opcode == Opcode::load ? as_affine_index(graph, operands[x.integer]) : std::nullopt;
     return affine_index ? std::optional(bounds_of(*affine_index)) : std::nullopt;
   };
-  return transformed(expr, [&](Expr& e, const Instruction& compare) -> std::optional<Reg> {
+  return transformed(expr, [&](Expr& e, const Instruction& compare, Reg) -> std::optional<Reg> {
     const bool strict = compare.opcode == Opcode::less;
     if (!strict && compare.opcode != Opcode::less_equal) return std::nullopt;
     const auto left = bounds(e[compare.args[0]]), right = bounds(e[compare.args[1]]);

@@ -76,7 +76,7 @@ TEST_F(Vendor, TransposedAndBatchedFactors) {
 TEST_F(Vendor, Convolutions) {
   output(with_epilogue(conv(f32, {2, 13, 9, 12}, {20, 3, 3, 12}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}})));
   output(conv(f16, {3, 15, 18, 16}, {24, 3, 5, 16}, {{2, 1}, {1, 2}, {1, 4}, {1, 4}}));
-  output(with_epilogue(conv(bf16, {1, 9, 9, 32}, {32, 3, 3, 8}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}, 4)));
+  output(with_epilogue(conv(bf16, {1, 9, 9, 32}, {32, 3, 3, 32}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}})));
   output(conv(f32, {2, 50, 6}, {10, 5, 6}, {{2}, {1}, {2}, {2}}));
   output(conv(f16, {1, 5, 6, 7, 8}, {8, 3, 2, 3, 8}, {{1, 1, 1}, {1, 1, 1}, {1, 0, 1}, {1, 0, 1}}));
   const ops::Conv same{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}};
@@ -84,7 +84,8 @@ TEST_F(Vendor, Convolutions) {
   check_library("cudnn");
 }
 
-TEST_F(Vendor, UnevenPaddingIsLeftToOurKernels) {
+TEST_F(Vendor, GroupsAndUnevenPaddingAreLeftToOurKernels) {
+  output(conv(bf16, {1, 9, 9, 32}, {32, 3, 3, 8}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}, 4));
   output(conv(f32, {1, 8, 8, 8}, {8, 3, 3, 8}, {{2, 2}, {1, 1}, {0, 0}, {1, 1}}));
   EXPECT_EQ(layers_offered(b.finish(), 86, "cudnn"), 0U);
 }

@@ -4,32 +4,11 @@
 #include <cmath>
 
 #include "backends/cpu/parts/operands.h"
+#include "ir/expr_edit.h"
 #include "ops/conv.h"
 
 namespace camshaft::core::cpu {
 namespace {
-
-/// The one instruction that reads `reg`, once, or -1.
-Reg sole_reader(const Expr& expr, Reg reg) {
-  Reg reader = -1;
-  for (Reg i = reg + 1; i <= expr.result(); ++i) {
-    const auto reads = std::count(expr[i].args.begin(), expr[i].args.end(), reg);
-    if (reads > 1 || (reads == 1 && reader >= 0)) return -1;
-    if (reads == 1) reader = i;
-  }
-  return reader;
-}
-
-/// `expr` with `reg` as its `acc`.
-Expr from(const Expr& expr, Reg reg) {
-  Expr rest;
-  std::vector<Reg> moved;
-  for (Instruction instruction : expr.code()) {
-    for (Reg& argument : instruction.args) argument = argument >= 0 ? moved[argument] : argument;
-    moved.push_back(static_cast<Reg>(moved.size()) == reg ? rest.acc(instruction.type) : rest.add(instruction));
-  }
-  return rest.finish(moved.back());
-}
 
 Reg find_acc(const Expr& expr) {
   for (Reg reg = 0; reg <= expr.result(); ++reg) {
@@ -47,19 +26,16 @@ DType sum_type(const Problem& problem) {
 
 Problem with_real_sums(Problem problem) {
   if (is_float(problem.inputs[0].dtype)) return problem;
-  Expr expr;
-  const Reg sum = expr.acc(DType::f32);
-  std::vector<Reg> moved;
-  for (Instruction instruction : problem.epilogue.code()) {
-    // An empty pooling window gives -infinity, which only the cast makes the least byte.
-    const bool is_undone = instruction.opcode == Opcode::cast && instruction.type == DType::f32 &&
-                           problem.epilogue[instruction.args[0]].opcode == Opcode::acc && !problem.op.is<ops::Pool>();
-    for (Reg& argument : instruction.args) argument = argument >= 0 ? moved[argument] : argument;
-    moved.push_back(instruction.opcode == Opcode::acc ? expr.cast(sum, instruction.type)
-                    : is_undone                       ? sum
-                                                      : expr.add(instruction));
-  }
-  problem.epilogue = expr.finish(moved.back());
+  const Expr& original = problem.epilogue;
+  problem.epilogue =
+      transformed(original, [&](Expr& copy, const Instruction& step, Reg position) -> std::optional<Reg> {
+        if (step.opcode == Opcode::acc) return copy.cast(copy.acc(DType::f32), step.type);
+        // An empty pooling window gives -infinity, which only the cast makes the least byte.
+        const bool is_undone = step.opcode == Opcode::cast && step.type == DType::f32 &&
+                               original[original[position].args[0]].opcode == Opcode::acc &&
+                               !problem.op.is<ops::Pool>();
+        return is_undone ? std::optional(copy.acc(DType::f32)) : std::nullopt;
+      });
   return problem;
 }
 
@@ -70,7 +46,7 @@ Epilogue::Epilogue(const Simd& simd, const Problem& problem, bool in_registers)
   const Operand& output = problem.outputs[0];
   Expr expr = problem.epilogue;
   if (const Reg acc = find_acc(expr); in_registers && acc >= 0 && expr[acc].type == sum_type(problem)) {
-    expr = from(expr, match_prefix(problem, expr, acc));
+    expr = take_leading_steps(problem);
   }
   if (output.dtype == sum_type(problem)) pitch_ = even_pitch(output);
   if (!pitch_ || expr[expr.result()].opcode != Opcode::acc) {
@@ -78,41 +54,22 @@ Epilogue::Epilogue(const Simd& simd, const Problem& problem, bool in_registers)
   }
 }
 
-/// Follows `acc` through the instructions that a `TileEpilogue` can do, and returns the last.
-Reg Epilogue::match_prefix(const Problem& problem, const Expr& expr, Reg acc) {
-  for (Reg reg = acc;;) {
-    const Reg next = sole_reader(expr, reg);
-    if (next < 0) return reg;
-    const Instruction& reader = expr[next];
-    if (reader.type != DType::f32 && reader.opcode != Opcode::add) return reg;
-    bool absorbed = reader.opcode == Opcode::relu && absorb_bound(false, 0);
-    if (info(reader.opcode).arity == 2) {
-      const Instruction& other = expr[reader.args[reader.args[0] == reg ? 1 : 0]];
-      if (reader.opcode == Opcode::add) absorbed = absorb_addend(problem, other);
-      if ((reader.opcode == Opcode::min || reader.opcode == Opcode::max) && other.opcode == Opcode::constant) {
-        absorbed = absorb_bound(reader.opcode == Opcode::min, static_cast<float>(other.real));
-      }
-    }
-    if (!absorbed) return reg;
-    reg = next;
-  }
-}
-
-bool Epilogue::absorb_addend(const Problem& problem, const Instruction& addend) {
-  if (addend.opcode != Opcode::load || clamp_.clamps_below || clamp_.clamps_above || residual_) return false;
-  const auto input = static_cast<size_t>(addend.integer);
-  const std::optional<Dim> pitch = even_pitch(problem.inputs[input]);
-  if (!pitch) return false;
-  (*pitch == 0 && !bias_ ? bias_ : residual_) = Addend{input, problem.inputs[input].offset, *pitch};
-  return true;
-}
-
-bool Epilogue::absorb_bound(bool is_upper, float bound) {
-  if (std::isnan(bound)) return false;
-  const auto limit = [&](float x) { return is_upper ? std::min(x, bound) : std::max(x, bound); };
-  clamp_.low = limit(clamp_.low), clamp_.high = limit(clamp_.high);
-  (is_upper ? clamp_.clamps_above : clamp_.clamps_below) = true;
-  return true;
+/// Takes the first steps of the layer's epilogue that a `TileEpilogue` can do, and gives the rest.
+Expr Epilogue::take_leading_steps(const Problem& problem) {
+  const auto takes_addend = [&](int64_t input) {
+    const Operand& addend = problem.inputs[input];
+    const std::optional<Dim> pitch = even_pitch(addend);
+    if (residual_ || !pitch || addend.dtype != sum_type(problem)) return false;
+    std::optional<Addend>& place = *pitch == 0 && !bias_ ? bias_ : residual_;
+    place = Addend{static_cast<size_t>(input), addend.offset, *pitch};
+    return true;
+  };
+  const EpilogueParts parts = split_epilogue(problem.epilogue, takes_addend, sum_type(problem) == DType::f32);
+  clamp_.clamps_below = parts.low.has_value();
+  clamp_.clamps_above = parts.high.has_value();
+  clamp_.low = static_cast<float>(parts.low.value_or(-INFINITY));
+  clamp_.high = static_cast<float>(parts.high.value_or(INFINITY));
+  return parts.rest;
 }
 
 Epilogue::Bound::Bound(const Epilogue& epilogue, const Launch& launch)

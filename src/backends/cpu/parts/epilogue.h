@@ -49,9 +49,7 @@ class Epilogue {
     Dim offset, pitch;
   };
 
-  Reg match_prefix(const Problem& problem, const Expr& expr, Reg acc);
-  bool absorb_addend(const Problem& problem, const Instruction& addend);
-  bool absorb_bound(bool is_upper, float bound);
+  Expr take_leading_steps(const Problem& problem);
 
   std::optional<Addend> bias_, residual_;
   TileEpilogue clamp_;

@@ -3,7 +3,8 @@
 #include <bit>
 #include <cmath>
 
-#include "backends/cuda/codegen/post_op.h"
+#include "backends/cuda/family.h"
+#include "backends/cuda/operands/post_op.h"
 #include "base/error.h"
 #include "ops/matmul.h"
 
@@ -49,7 +50,7 @@ KernelSpec common_spec(const PostOp& layer, std::string skeleton) {
   const std::vector<Bound> operands = bound_operands(problem);
   const Sizes sizes(problem);
   const bool has_bias = problem.inputs.size() > 3;
-  KernelSpec spec(std::move(skeleton));
+  KernelSpec spec = four_axes_spec(std::move(skeleton));
   spec.define_type("T", operands[0].dtype);
   spec.define("kDepth", sizes.depth);
   spec.define("kValueDepth", sizes.value_depth);
@@ -60,10 +61,10 @@ KernelSpec common_spec(const PostOp& layer, std::string skeleton) {
   spec.define("kHasMaskLevel", attention.has_mask_level());
   spec.define("kMaskLevelBits", std::bit_cast<int32_t>(static_cast<float>(attention.mask_level)));
   spec.define_real("kScale", attention.scale);
-  spec.input("q", operands[0]);
-  spec.input("k", operands[1]);
-  spec.input("v", operands[2]);
-  spec.input("bias", operands[has_bias ? 3 : 0]);
+  spec.add("q", tensor(operands[0]));
+  spec.add("k", tensor(operands[1]));
+  spec.add("v", tensor(operands[2]));
+  spec.add("bias", tensor(operands[has_bias ? 3 : 0]));
   layer.describe(spec, operands.back(), layer.output);
   spec.size("heads", operands[0].shape[1]);
   spec.size("heads_per_group", floor_div(operands[0].shape[1], operands[1].shape[1]));
@@ -81,7 +82,7 @@ std::vector<Tactic> plain_tactics(const Problem& problem, Symbols symbols, const
   return {tactic};
 }
 
-KernelSpec plain_spec(const Problem& problem, const Tactic& /*tactic*/, const Target& /*target*/) {
+KernelSpecs plain_specs(const Problem& problem, const Tactic& /*tactic*/, const Target& /*target*/) {
   const Sizes sizes(problem);
   // Deep heads leave room for few queries in 48 KB of shared memory.
   const int warp_queries = std::max(sizes.depth, sizes.value_depth) > 128 ? 2 : 8;
@@ -89,7 +90,7 @@ KernelSpec plain_spec(const Problem& problem, const Tactic& /*tactic*/, const Ta
   spec.define("kWarpQueries", warp_queries);
   spec.define("kManyKeys", sizes.keys.upper() > 2048);
   spec.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, 4 * warp_queries), 128});
-  return spec;
+  return {spec};
 }
 
 /// The constants of attention/tiles.cuh.
@@ -120,7 +121,7 @@ struct Tiling {
   }
 
   int resident_blocks(const Problem& problem, const Target& target) const {
-    return cuda::resident_blocks(target, threads(), registers(problem), shared_bytes(Sizes(problem)));
+    return target.resident_blocks(threads(), registers(problem), shared_bytes(Sizes(problem)));
   }
 };
 
@@ -148,7 +149,7 @@ std::vector<Tactic> mma_tactics(const Problem& whole, Symbols symbols, const Tar
   const std::optional<PostOp> layer = PostOp::of(whole);
   if (!layer) return {};
   const Problem& problem = layer->head;
-  if (target.capability < 80 || !takes(problem, target) || !is_16_bit_float(problem.inputs[0].dtype)) return {};
+  if (!target.has_mma() || !takes(problem, target) || !is_16_bit_float(problem.inputs[0].dtype)) return {};
   const Sizes sizes(problem);
   const int64_t queries = std::max<int64_t>(sizes.queries.eval(symbols), 1), keys = sizes.keys.eval(symbols);
   constexpr Tiling kTilings[] = {{4, 1, 1, 64, 2},    {8, 1, 1, 64, 2},     {4, 1, 2, 64, 2},    {8, 1, 2, 64, 2},
@@ -175,7 +176,7 @@ std::vector<Tactic> mma_tactics(const Problem& whole, Symbols symbols, const Tar
   return cheapest(std::move(tactics), 8);
 }
 
-KernelSpec mma_spec(const Problem& whole, const Tactic& tactic, const Target& target) {
+KernelSpecs mma_specs(const Problem& whole, const Tactic& tactic, const Target& target) {
   const PostOp layer = PostOp::of(whole).value();
   const Problem& problem = layer.head;
   const auto tiling = knobs_of<Tiling>(tactic);
@@ -191,13 +192,12 @@ KernelSpec mma_spec(const Problem& whole, const Tactic& tactic, const Target& ta
   spec.define("kResidentBlocks", tiling.resident_blocks(problem, target));
   spec.add_stage({"attention", sizes.heads * ceil_div(sizes.queries, tiling.block_queries()), tiling.threads(),
                   tiling.shared_bytes(sizes)});
-  return spec;
+  return {spec};
 }
 
 }  // namespace
 
-extern constinit const Family attention_mma = spec_family<mma_spec>("attention_mma", mma_tactics, nullptr, 2);
-extern constinit const Family attention_plain =
-    spec_family<plain_spec>("attention_plain", plain_tactics, takes_attention);
+extern const Family attention_mma_family = {"attention_mma", mma_tactics, mma_specs, 2};
+extern const Family attention_plain_family = {"attention_plain", plain_tactics, plain_specs, 1, takes_attention};
 
 }  // namespace camshaft::core::cuda

@@ -3,7 +3,7 @@
 // A warp has kWarpQueries queries. For each 32 keys, a lane first scores one key, and then sums its columns of the
 // values. attention/attention.cpp defines the constants and `Parameters`.
 #pragma once
-#include "attention/attention_score.cuh"
+#include "attention/score.cuh"
 
 constexpr int kWarps = 4, kBlockQueries = kWarps * kWarpQueries;
 constexpr int kQuads = tiles_of(kDepth, 4), kColumns = tiles_of(kValueDepth, 32);

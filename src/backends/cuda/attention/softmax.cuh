@@ -2,7 +2,7 @@
 //
 // Each of a block's kQueryWarps x kKeyWarps warps has kTiles x 16 queries, and kKeys of each step's keys.
 #pragma once
-#include "attention/attention_score.cuh"
+#include "attention/score.cuh"
 #include "primitives/warp_mma.cuh"
 
 constexpr int kThreads = 32 * kQueryWarps * kKeyWarps;

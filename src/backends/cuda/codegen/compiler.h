@@ -3,11 +3,13 @@
 
 #include <string>
 
+#include "base/chips.h"
+
 namespace camshaft::core::cuda {
 
 /// Machine code for `source`, which may include the `embedded_files`. Errors carry the compiler's log.
-std::string compile(const std::string& source, int capability);
+std::string compile(const std::string& source, const Chip& chip);
 /// "nvrtc 13.0". Throws, saying what to install, if there is none that suits the capability and the driver.
-std::string compiler_name(int capability);
+std::string compiler_name(const Chip& chip);
 
 }  // namespace camshaft::core::cuda

@@ -3,48 +3,18 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cuda/codegen/expr_edits.h"
+#include "backends/cuda/codegen/print_expr.h"
 #include "base/error.h"
+#include "ir/expr_edit.h"
 
 namespace camshaft::core::cuda {
 namespace {
 
 constexpr int64_t kMaxTaps = 49, kMaxGroupChannels = 32;
 
-/// If `reg` is `opcode` of something and a finite constant, moves `reg` to the former and gives the latter.
-std::optional<double> peel_bound(const Expr& expr, Reg& reg, Opcode opcode) {
-  const Instruction& instruction = expr[reg];
-  if (instruction.opcode == Opcode::relu && opcode == Opcode::max) {
-    reg = instruction.args[0];
-    return 0.;
-  }
-  for (int side = 0; side < 2 && instruction.opcode == opcode; ++side) {
-    const Instruction& bound = expr[instruction.args[side]];
-    if (bound.opcode != Opcode::constant || !std::isfinite(bound.real)) continue;
-    reg = instruction.args[1 - side];
-    return bound.real;
-  }
-  return std::nullopt;
-}
-
-/// The instruction that adds a load to `acc`, if nothing else reads `acc`. Otherwise -1.
-Reg find_bias_add(const Expr& expr) {
-  Reg found = -1;
-  for (Reg reg = 0; reg <= expr.result(); ++reg) {
-    const auto reads = [&](Opcode opcode) {
-      return std::any_of(expr[reg].args.begin(), expr[reg].args.end(),
-                         [&](Reg arg) { return arg >= 0 && expr[arg].opcode == opcode; });
-    };
-    if (!reads(Opcode::acc)) continue;
-    if (found >= 0 || expr[reg].opcode != Opcode::add || !reads(Opcode::load)) return -1;
-    found = reg;
-  }
-  return found;
-}
-
 bool is_pointwise(const Planar& layer) {
-  return layer.groups == 1 && layer.taps() == 1 && layer.rows.stride == 1 && layer.columns.stride == 1 &&
-         !layer.is_padded();
+  return layer.groups == 1 && layer.taps() == 1 && layer.down().stride == 1 && layer.across().stride == 1 &&
+         !is_padded(layer.window);
 }
 
 /// Whether its groups keep their size, and are either several to 8 channels or a few times 8.
@@ -73,8 +43,7 @@ void pack_fragments(uint16_t* to, int depth, int columns, Weight weight) {
 }
 
 /// The rows of an epilogue's constants over all channels.
-std::vector<std::vector<double>> constant_rows(const ChannelEpilogue& epilogue, int channels,
-                                               std::span<const Tensor* const> constants) {
+std::vector<std::vector<double>> constant_rows(const ChannelEpilogue& epilogue, int channels, Constants constants) {
   const auto row = [&](Bound operand) {
     operand.shape = {1, 1, 1, channels};
     return to_doubles(gather_constant(operand, constants, {0, 1, 2, 3}));
@@ -105,44 +74,38 @@ struct TapTable {
 }  // namespace
 
 std::optional<ChannelEpilogue> ChannelEpilogue::of(const Expr& epilogue, std::span<const Bound> operands) {
-  for (const int64_t i : loaded_operands(epilogue)) {
-    const Bound& operand = operands[i];
-    if (!is_per_channel_constant(operand) || !is_common_float(operand.dtype) || !operand.offset.is_static() ||
-        !operand.strides.back().is_static()) {
-      return std::nullopt;
-    }
-  }
-  ChannelEpilogue split;
-  split.maths = without_idle_casts(epilogue);
-  Reg reg = split.maths.result();
-  split.high = peel_bound(split.maths, reg, Opcode::min);
-  split.low = peel_bound(split.maths, reg, Opcode::max);
-  split.maths.finish(reg);
-  if (const Reg add = find_bias_add(split.maths); add >= 0) {
-    const auto& args = split.maths[add].args;
-    split.bias = operands[split.maths[args[split.maths[args[0]].opcode == Opcode::load ? 0 : 1]].integer];
-    split.maths = with_acc_at(split.maths, add);
-  }
-  for (const int64_t i : loaded_operands(split.maths)) split.loads.push_back(operands[i]);
-  return split;
+  const auto is_constant_row = [&](int64_t number) { return is_per_column(operands[number]); };
+  if (!std::ranges::all_of(loaded_operands(epilogue), is_constant_row)) return std::nullopt;
+  const auto split = [&](bool takes_clamp) {
+    int addends = 0;
+    return split_epilogue(
+        without_idle_casts(epilogue), [&](int64_t) { return ++addends == 1; }, takes_clamp);
+  };
+  // The kernel clamps last.
+  const EpilogueParts parts = split(!split(true).has_rest());
+  ChannelEpilogue result{.maths = parts.rest, .low = parts.low, .high = parts.high};
+  if (!parts.addends.empty()) result.bias = operands[parts.addends[0]];
+  for (const int64_t number : loaded_operands(parts.rest)) result.loads.push_back(operands[number]);
+  return result;
 }
 
 std::string ChannelEpilogue::declaration(std::string_view name) const {
+  const auto fits = [](const std::optional<double>& bound) { return bound && std::abs(*bound) <= largest(DType::f16); };
   return fmt::format(
-      "struct {} {{\n{}static constexpr bool kHasLow = {}, kHasHigh = {};\n"
+      "struct {} {{\n{}static constexpr bool kHasLow = {}, kHasHigh = {}, kIsBounded = {};\n"
       "static constexpr f32 kLow = {:a}f, kHigh = {:a}f;\n}};\n",
-      name, print_expr("Maths", maths, Maths::fast), low.has_value(), high.has_value(),
+      name, print_expr("Maths", maths, Maths::fast), low.has_value(), high.has_value(), fits(low) && fits(high),
       static_cast<float>(low.value_or(0)), static_cast<float>(high.value_or(0)));
 }
 
 std::optional<DepthwiseChain> DepthwiseChain::of(const Problem& problem) {
-  if (problem.links.size() > 3) return std::nullopt;
+  if (problem.links.size() > 3 || !is_pipeline(problem)) return std::nullopt;
   std::vector<Planar> layers;
   for (size_t i = 0; i < std::max<size_t>(problem.links.size(), 1); ++i) {
-    std::optional<Planar> layer = Planar::of(layer_at(problem, i));
+    std::optional<Planar> layer =
+        Planar::of(layer_at(problem, i), problem.links.empty() ? bound_operands(problem) : bound_operands(problem, i));
     if (!layer || layer->groups == 0 || !is_16_bit_float(layer->x().dtype) ||
-        layer->x().dtype != layer_at(problem, 0).inputs[0].dtype ||
-        (!problem.links.empty() && !bind_to_chain(layer->operands, problem, i))) {
+        layer->x().dtype != layer_at(problem, 0).inputs[0].dtype) {
       return std::nullopt;
     }
     layers.push_back(std::move(*layer));
@@ -175,7 +138,7 @@ DepthwiseChain::Chunk DepthwiseChain::chunk(int channels) const {
   return chunk;
 }
 
-Tensor DepthwiseChain::pack(const Chunk& chunk, std::span<const Tensor* const> constants) const {
+Tensor DepthwiseChain::pack(const Chunk& chunk, Constants constants) const {
   const int inputs = input_channels(), hidden = hidden_channels(), outputs = output_channels();
   const auto dense = [&](const Planar& layer) { return gather_constant(layer.weights(), constants, {0, 1, 2, 3}); };
   const Tensor taps = dense(filter), expansion = expand ? dense(*expand) : taps,
@@ -211,17 +174,6 @@ Tensor DepthwiseChain::pack(const Chunk& chunk, std::span<const Tensor* const> c
     }
   }
   return packed;
-}
-
-std::vector<size_t> DepthwiseChain::packed_inputs() const {
-  std::vector<size_t> buffers = {filter.weights().buffer};
-  if (expand) buffers.push_back(expand->weights().buffer);
-  if (project) buffers.push_back(project->weights().buffer);
-  for (const ChannelEpilogue* epilogue : {&expand_epilogue, &filter_epilogue}) {
-    if (epilogue->bias) buffers.push_back(epilogue->bias->buffer);
-    for (const Bound& operand : epilogue->loads) buffers.push_back(operand.buffer);
-  }
-  return buffers;
 }
 
 }  // namespace camshaft::core::cuda

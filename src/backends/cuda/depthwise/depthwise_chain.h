@@ -1,7 +1,7 @@
 // Recognises a depthwise or finely grouped convolution with any 1x1 convolutions around it, and packs their constants.
 #pragma once
 
-#include "backends/cuda/codegen/planar.h"
+#include "backends/cuda/operands/window.h"
 
 namespace camshaft::core::cuda {
 
@@ -42,9 +42,7 @@ struct DepthwiseChain {
     return group_channels() <= 8 || (channels % group_channels() == 0 && hidden_channels() % channels == 0);
   }
   Chunk chunk(int channels) const;
-  Tensor pack(const Chunk& chunk, std::span<const Tensor* const> constants) const;
-  /// The chain's inputs that `pack` reads.
-  std::vector<size_t> packed_inputs() const;
+  Tensor pack(const Chunk& chunk, Constants constants) const;
 
   std::optional<Planar> expand, project;
   Planar filter;

@@ -2,10 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cuda/codegen/expr_edits.h"
-#include "backends/cuda/codegen/print_expr.h"
 #include "backends/cuda/depthwise/depthwise_chain.h"
+#include "backends/cuda/family.h"
+#include "backends/cuda/operands/tensors.h"
 #include "base/error.h"
+#include "ir/expr_edit.h"
 
 namespace camshaft::core::cuda {
 namespace {
@@ -26,16 +27,16 @@ struct Load {
   Load operator+(const Load& o) const { return {tensor + o.tensor, shared + o.shared, issue + o.issue, path + o.path}; }
 };
 
-/// One of the kernel's three steps, with its work shared among warps in one way.
-struct Step {
+/// One of the kernel's three phases, with its work shared among warps in one way.
+struct Phase {
   int choice = 1;  ///< Warps along a product's rows, or the rows of a strip.
   int registers = 0;
   Load load;
 };
 
 /// Sizes are in tiles of 16. `finish` is the instructions for each pair of results.
-Step best_product(int row_tiles, int column_tiles, int depth_tiles, int warps, double finish) {
-  std::optional<Step> best;
+Phase best_product(int row_tiles, int column_tiles, int depth_tiles, int warps, double finish) {
+  std::optional<Phase> best;
   for (int row_warps = 1; row_warps <= warps; ++row_warps) {
     if (warps % row_warps != 0) continue;
     const int rows = tiles(row_tiles, row_warps), columns = tiles(column_tiles, warps / row_warps);
@@ -50,21 +51,19 @@ Step best_product(int row_tiles, int column_tiles, int depth_tiles, int warps, d
   return best.value();
 }
 
-int span(const Planar::Axis& axis, int outputs) {
-  return static_cast<int>((outputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1);
-}
+int span(const WindowAxis& axis, int outputs) { return static_cast<int>(axis.span(outputs)); }
 
 double finish_instructions(const ChannelEpilogue& epilogue) {
   return 3. + 2. * static_cast<double>(epilogue.maths.code().size());
 }
 
-Step best_filter(const DepthwiseChain& chain, const Knobs& knobs) {
-  std::optional<Step> best;
+Phase best_filter(const DepthwiseChain& chain, const Knobs& knobs) {
+  std::optional<Phase> best;
   const Planar& filter = chain.filter;
   const int pieces = tiles(chain.group_channels(), 8), taps = static_cast<int>(filter.taps()) * pieces;
   for (int strip = 1; strip <= std::min(knobs.rows, 8); ++strip) {
     const int items = tiles(tiles(knobs.rows, strip) * tiles(knobs.columns, 8), 2) * knobs.chunk / 8;
-    const double products = strip * taps * 0.6, loads = span(filter.rows, strip) * filter.columns.taps * pieces / 2.;
+    const double products = strip * taps * 0.6, loads = span(filter.down(), strip) * filter.across().taps * pieces / 2.;
     const double others = loads + 2 * strip * finish_instructions(chain.filter_epilogue) + taps + 20;
     const Load load{tiles(items, 4) * products * 6.4, items * (4 * loads + 2 * strip + taps),
                     items * (products + others) / 4,
@@ -75,21 +74,21 @@ Step best_filter(const DepthwiseChain& chain, const Knobs& knobs) {
 }
 
 /// All that follows from a chain and the knobs.
-struct Layout {
-  Layout(const DepthwiseChain& chain, const Knobs& knobs, const Target& target);
+struct SharedLayout {
+  SharedLayout(const DepthwiseChain& chain, const Knobs& knobs, const Target& target);
 
   DepthwiseChain::Chunk chunk;
   int input_rows, input_columns;  ///< The pixels that are expanded.
-  Step expand, filter, project;
+  Phase expand, filter, project;
   bool clustered;
   int stage_bytes, inputs_at, hidden_at, filtered_at, parts_at, shared_bytes, resident;
 };
 
-Layout::Layout(const DepthwiseChain& chain, const Knobs& knobs, const Target& target)
+SharedLayout::SharedLayout(const DepthwiseChain& chain, const Knobs& knobs, const Target& target)
     : chunk(chain.chunk(knobs.chunk)), clustered(chain.project && knobs.split > 1) {
   const Planar& window = chain.filter;
-  const int span_columns = span(window.columns, knobs.columns), pixels = knobs.rows * knobs.columns;
-  input_rows = static_cast<int>(std::clamp<int64_t>(window.x().shape[1].upper(), 1, span(window.rows, knobs.rows)));
+  const int span_columns = span(window.across(), knobs.columns), pixels = knobs.rows * knobs.columns;
+  input_rows = static_cast<int>(std::clamp<int64_t>(window.x().shape[1].upper(), 1, span(window.down(), knobs.rows)));
   input_columns = static_cast<int>(std::clamp<int64_t>(window.x().shape[2].upper(), 1, span_columns));
   const int input_tiles = tiles(input_rows * input_columns, 16), depth_tiles = tiles(chain.input_channels(), 16);
   const int output_tiles = tiles(chain.output_channels(), 16);
@@ -102,8 +101,8 @@ Layout::Layout(const DepthwiseChain& chain, const Knobs& knobs, const Target& ta
 
   const int pitch = knobs.chunk * 2 + 16;
   // The last strip may read past the rows that matter.
-  const int hidden_bytes = span(window.rows, static_cast<int>(round_up(knobs.rows, filter.choice))) *
-                           static_cast<int>(round_up(span_columns, window.columns.stride)) * pitch;
+  const int hidden_bytes = span(window.down(), static_cast<int>(round_up(knobs.rows, filter.choice))) *
+                           static_cast<int>(round_up(span_columns, window.across().stride)) * pitch;
   stage_bytes = chunk.bytes + (chain.expand ? 0 : hidden_bytes);
   inputs_at = knobs.stages * stage_bytes;
   hidden_at = inputs_at + (chain.expand ? input_tiles * 16 * (depth_tiles * 32 + 16) : 0);
@@ -114,7 +113,7 @@ Layout::Layout(const DepthwiseChain& chain, const Knobs& knobs, const Target& ta
   parts_at = clustered ? end : 0;
   shared_bytes = std::max(end, parts_at + parts_bytes);
   const int registers = 44 + project.registers + std::max(expand.registers, filter.registers);
-  resident = resident_blocks(target, 32 * knobs.warps, registers, shared_bytes);
+  resident = target.resident_blocks(32 * knobs.warps, registers, shared_bytes);
 }
 
 Dim block_count(const DepthwiseChain& chain, const Knobs& knobs) {
@@ -123,7 +122,7 @@ Dim block_count(const DepthwiseChain& chain, const Knobs& knobs) {
 }
 
 /// In cycles. The factors are fitted to MobileNetV2's blocks on an H200, which they predict to about 8%.
-double cost_of(const DepthwiseChain& chain, const Knobs& knobs, const Layout& layout, const Ints& out,
+double cost_of(const DepthwiseChain& chain, const Knobs& knobs, const SharedLayout& layout, const Ints& out,
                const Target& target) {
   const int64_t blocks = out[0] * ceil_div(out[1], knobs.rows) * ceil_div(out[2], knobs.columns) * knobs.split;
   const int steps = tiles(tiles(chain.hidden_channels(), knobs.chunk), knobs.split);
@@ -155,13 +154,13 @@ std::vector<int> even_tiles(int64_t size, std::initializer_list<int> wanted) {
 
 /// Tile shapes, warps and splits, with the other knobs left open.
 std::vector<Knobs> candidates(const DepthwiseChain& chain, const Ints& out, const Target& target) {
-  const bool has_clusters = target.capability == 90 || target.capability == 100;
   std::vector<Knobs> all;
   for (const int rows : even_tiles(out[1], {1, 2, 4, 8, 16})) {
     for (const int columns : even_tiles(out[2], {8, 16, 32})) {
       const int64_t tile_count = out[0] * ceil_div(out[1], rows) * ceil_div(out[2], columns);
       // The blocks of a split add up a projection as a cluster, which pays only while the GPU has room to spare.
-      const int64_t most_clustered = has_clusters ? std::min<int64_t>(8, 4 * target.multiprocessors / tile_count) : 1;
+      const int64_t most_clustered =
+          target.chip.has(Chip::kClusters) ? std::min<int64_t>(8, 4 * target.multiprocessors / tile_count) : 1;
       for (const int split : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32}) {
         if (split > 1 && chain.project && split > most_clustered) break;
         for (const int warps : {4, 8}) all.push_back({rows, columns, 0, warps, split, 0});
@@ -179,7 +178,7 @@ std::optional<Tactic> best_tactic(const DepthwiseChain& chain, Knobs knobs, cons
     if (chunks < knobs.split || !chain.suits_chunk(chunk)) continue;
     knobs.chunk = chunk;
     for (knobs.stages = std::min(steps, 2); knobs.stages <= std::min(steps, 3); ++knobs.stages) {
-      const Layout layout(chain, knobs, target);
+      const SharedLayout layout(chain, knobs, target);
       if (layout.resident == 0) continue;
       const double cost = cost_of(chain, knobs, layout, out, target);
       if (!best || cost < best->first) best = {cost, knobs};
@@ -199,9 +198,9 @@ bool is_worth_trying(const DepthwiseChain& chain) {
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  if (target.capability < 80) return {};
+  if (!target.has_mma()) return {};
   const std::optional<DepthwiseChain> chain = DepthwiseChain::of(problem);
-  if (!chain || !is_worth_trying(*chain) || span(chain->filter.rows, 1) > 32 || span(chain->filter.columns, 1) > 32)
+  if (!chain || !is_worth_trying(*chain) || span(chain->filter.down(), 1) > 32 || span(chain->filter.across(), 1) > 32)
     return {};
   Ints out = eval(chain->filter.out().shape, symbols);
   for (int64_t& size : out) size = std::max<int64_t>(size, 1);
@@ -217,10 +216,10 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return cheapest(std::move(tactics), chain->expand && chain->project ? 4 : 2);
 }
 
-KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& target) {
+KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& target) {
   const auto knobs = knobs_of<Knobs>(tactic);
   const DepthwiseChain chain = DepthwiseChain::of(problem).value();
-  const Layout layout(chain, knobs, target);
+  const SharedLayout layout(chain, knobs, target);
   // A step that is absent is still compiled, at the least size.
   const int output_channels = chain.project ? chain.output_channels() : 8;
   const std::pair<const char*, int> constants[] = {
@@ -255,26 +254,27 @@ KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& targ
       {"kHiddenAt", layout.hidden_at},
       {"kFilteredAt", layout.filtered_at},
       {"kPartsAt", layout.parts_at}};
-  KernelSpec spec("depthwise/inverted_residual.cuh");
+  KernelSpec spec = four_axes_spec("depthwise/inverted_residual.cuh");
   for (const auto& [name, value] : constants) spec.define(name, value);
   spec.define_type("T", chain.x().dtype);
-  spec.declare(cluster_macro(layout.clustered ? knobs.split : 1));
-  spec.declare(chain.expand_epilogue.declaration("ExpandLayer"));
-  spec.declare(chain.filter_epilogue.declaration("FilterLayer"));
-  chain.filter.describe(spec);
-  spec.input("x", chain.x());
-  spec.output("out", chain.last().out());
-  const Expr epilogue = chain.project ? problem.links.back().problem.epilogue : plain_acc(chain.x().dtype);
-  spec.stored_expression("epilogue", epilogue, chain.last().operands);
-  spec.packed(
-      "chunks", [chain, chunk = layout.chunk](auto constants) { return chain.pack(chunk, constants); },
-      chain.packed_inputs());
+  spec.declare_global(cluster_macro(layout.clustered ? knobs.split : 1));
+  spec.declare_global(chain.expand_epilogue.declaration("ExpandLayer"));
+  spec.declare_global(chain.filter_epilogue.declaration("FilterLayer"));
+  add_window(spec, chain.filter.window, chain.filter.x(), chain.filter.out());
+  spec.add("x", tensor(chain.x()));
+  spec.add("out", tensor(chain.last().out()));
+  const Expr epilogue = chain.project ? problem.links.back().problem.epilogue : bare_acc(chain.x().dtype);
+  spec.add("epilogue", stored_expression(epilogue, chain.last().operands));
+  const BufferRef chunks = spec.pack([chain, chunk = layout.chunk](Constants constants, Symbols, Bytes& packed) {
+    append(packed, chain.pack(chunk, constants));
+  });
+  spec.pointer("chunks", "const char", chunks);
   spec.add_stage({"inverted_residual", block_count(chain, knobs), 32 * knobs.warps, layout.shared_bytes});
-  return spec;
+  return {spec};
 }
 
 }  // namespace
 
-extern constinit const Family inverted_residual = spec_family<spec>("inverted_residual", tactics, nullptr, 3);
+extern const Family inverted_residual_family = {"inverted_residual", tactics, specs, 3};
 
 }  // namespace camshaft::core::cuda

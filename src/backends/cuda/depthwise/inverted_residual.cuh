@@ -28,7 +28,7 @@ struct Place {
 
 /// How warps share a product of `kRowTiles` by `kColumnTiles` tiles of 16x16.
 template <int kRowTiles, int kColumnTiles, int kRowWarps>
-struct Product {
+struct WarpTiling {
   static constexpr int kColumnWarps = kWarps / kRowWarps;
   static constexpr int kRows = tiles_of(kRowTiles, kRowWarps), kColumns = tiles_of(kColumnTiles, kColumnWarps);
   using Sums = f32[kRows][2 * kColumns][4];
@@ -100,7 +100,7 @@ struct Activation {
 };
 
 /// Step 1. It covers kInputRows x kInputColumns pixels, starting inside the image.
-struct Expansion : Product<tiles_of(kInputRows* kInputColumns, 16), kChunk / 16, kExpandRowWarps> {
+struct Expansion : WarpTiling<tiles_of(kInputRows* kInputColumns, 16), kChunk / 16, kExpandRowWarps> {
   int targets[kRows][2];  ///< Offsets in `hidden`, or -1.
 
   static DEVICE At source(const Place& place, u32 pixel) {
@@ -108,7 +108,7 @@ struct Expansion : Product<tiles_of(kInputRows* kInputColumns, 16), kChunk / 16,
             max(place.left, 0) + int(pixel % kInputColumns), 0};
   }
 
-  DEVICE Expansion(const Parameters& p, const Place& place, int warp) : Product{warp} {
+  DEVICE Expansion(const Parameters& p, const Place& place, int warp) : WarpTiling{warp} {
     UNROLL
     for (int i = 0; i < 2 * kRows; ++i) {
       const int pixel = row(i / 2) * 16 + i % 2 * 8 + threadIdx.x % 32 / 4;
@@ -200,11 +200,9 @@ DEVICE void add_taps(f32 (&sums)[kStripRows][4], u32 from, const Vec<u32, kTapWo
 
 /// Whether zero weights between groups may meet an infinity or NaN, and spread it to results that do not depend on it.
 /// A clamped expansion gives no infinity, and a projection spreads each NaN over its pixel anyway.
-constexpr bool kZerosMaySpread =
-    kGroupChannels < 8 && !(kExpands && kProjects && ExpandLayer::kHasLow && ExpandLayer::kHasHigh);
+constexpr bool kZerosMaySpread = kGroupChannels < 8 && !(kExpands && kProjects && ExpandLayer::kIsBounded);
 /// Whether the projection's zero weights for channels past the end may meet an infinity.
-constexpr bool kSpareChannelsMaySpread =
-    kProjects && kHiddenChannels % kChunk != 0 && !(FilterLayer::kHasLow && FilterLayer::kHasHigh);
+constexpr bool kSpareChannelsMaySpread = kProjects && kHiddenChannels % kChunk != 0 && !FilterLayer::kIsBounded;
 
 /// Whether a bad value may have spread to this lane's sums for one segment, whose first row is `y`. It would reach all
 /// channels of every window that holds it, so one channel of enough windows to cover the strip shows it.
@@ -306,7 +304,7 @@ DEVICE void store_filtered(const Out& out, const char* filtered, const Parameter
 }
 
 /// Step 3.
-struct Projection : Product<tiles_of(kPixels, 16), tiles_of(kOutputChannels, 16), kProjectRowWarps> {
+struct Projection : WarpTiling<tiles_of(kPixels, 16), tiles_of(kOutputChannels, 16), kProjectRowWarps> {
   static constexpr int kOwned = tiles_of(kPixels, kSplit), kSumPitch = tiles_of(kOutputChannels, 16) * 16 + 8;
   static constexpr int kPieces = kOutputChannels / kOutputWidth, kItems = tiles_of(kOwned * kPieces, kThreads);
 
@@ -345,7 +343,7 @@ struct Projection : Product<tiles_of(kPixels, 16), tiles_of(kOutputChannels, 16)
     };
     // The epilogue's operands arrive while the sums are exchanged, as far as registers allow.
     constexpr bool kLoadsAll = kItems <= 2, kLoadsLate = kItems <= 6;
-    epilogue_type::Values<kOutputWidth> values[kItems];
+    Parameters::epilogue_type::Values<kOutputWidth> values[kItems];
     At at;
     UNROLL
     for (int item = 0; item < kItems; ++item) {

@@ -1,7 +1,9 @@
 // Depthwise convolution and pooling (depthwise/sliding_window.cuh).
 #include <algorithm>
 
-#include "backends/cuda/codegen/planar.h"
+#include "backends/cuda/family.h"
+#include "backends/cuda/operands/tensors.h"
+#include "backends/cuda/operands/window.h"
 #include "base/error.h"
 #include "ops/conv.h"
 
@@ -26,30 +28,30 @@ struct Tile {
 
 bool takes(const Problem& problem, const Planar& planar) {
   const DType type = planar.x().dtype;
-  if (planar.columns.taps > kMaxTapColumns || planar.taps() > kMaxTaps) return false;
+  if (planar.across().taps > kMaxTapColumns || planar.taps() > kMaxTaps) return false;
   if (const auto* pool = problem.op.as<ops::Pool>()) {
     return is_common_float(type) || (pool->kind == Kind::max && (type == DType::i8 || type == DType::u8));
   }
   return planar.is_depthwise() && is_common_float(type);
 }
 
-int64_t span(const Planar::Axis& axis, int64_t outputs, int64_t taps) {
+int64_t span(const WindowAxis& axis, int64_t outputs, int64_t taps) {
   return (outputs - 1) * axis.stride + (taps - 1) * axis.dilation + 1;
 }
 
 bool is_unrolled(const Planar& planar) {
-  return planar.taps() <= kMaxUnrolledTaps && span(planar.rows, 1, planar.rows.taps) <= kMaxSpan / 4;
+  return planar.taps() <= kMaxUnrolledTaps && span(planar.down(), 1, planar.down().taps) <= kMaxSpan / 4;
 }
 
 /// Nothing if the tile would not fit in registers, or would make too much code.
 std::optional<double> cost_of(const Problem& problem, const Planar& planar, const Tile& tile, Symbols symbols,
                               const Target& target) {
-  const int64_t tap_rows = is_unrolled(planar) ? planar.rows.taps : 1, passes = planar.rows.taps / tap_rows;
-  const int64_t span_rows = span(planar.rows, tile.rows, tap_rows);
-  const int64_t span_columns = span(planar.columns, tile.columns, planar.columns.taps);
-  const int64_t outputs = tile.rows * tile.columns, taps = tap_rows * planar.columns.taps;
+  const int64_t tap_rows = is_unrolled(planar) ? planar.down().taps : 1, passes = planar.down().taps / tap_rows;
+  const int64_t span_rows = span(planar.down(), tile.rows, tap_rows);
+  const int64_t span_columns = span(planar.across(), tile.columns, planar.across().taps);
+  const int64_t outputs = tile.rows * tile.columns, taps = tap_rows * planar.across().taps;
   const int64_t loads =
-      std::min(span_rows, tile.rows * tap_rows) * std::min(span_columns, tile.columns * planar.columns.taps);
+      std::min(span_rows, tile.rows * tap_rows) * std::min(span_columns, tile.columns * planar.across().taps);
   const int64_t weights = planar.groups > 0 ? taps : 0, registers = (outputs + weights) * tile.width;
   if (registers > 160 || outputs * taps * tile.width > 3000 || std::max(span_rows, span_columns) > kMaxSpan)
     return std::nullopt;
@@ -66,7 +68,7 @@ std::optional<double> cost_of(const Problem& problem, const Planar& planar, cons
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  const std::optional<Planar> planar = Planar::of(problem);
+  const std::optional<Planar> planar = Planar::of(problem, bound_operands(problem));
   if (!planar || !takes(problem, *planar)) return {};
   const int widest = dividing_power(planar->x().shape[3], static_cast<int>(16 / size_of(planar->x().dtype)));
   const Ints out = eval(planar->out().shape, symbols);
@@ -85,11 +87,11 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return cheapest(std::move(tactics), 3);
 }
 
-KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
+KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
   const auto tile = knobs_of<Tile>(tactic);
-  const Planar planar = Planar::of(problem).value();
+  const Planar planar = Planar::of(problem, bound_operands(problem)).value();
   const auto* pool = problem.op.as<ops::Pool>();
-  KernelSpec spec("depthwise/sliding_window.cuh");
+  KernelSpec spec = four_axes_spec("depthwise/sliding_window.cuh");
   spec.define_type("T", planar.x().dtype);
   spec.define("kThreads", kThreads);
   spec.define("kWidth", tile.width);
@@ -99,28 +101,24 @@ KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& /*ta
   spec.define("kConvolves", pool == nullptr);
   spec.define("kMax", pool != nullptr && pool->kind == Kind::max);
   spec.define("kCountsPadding", pool != nullptr && pool->kind == Kind::mean_with_padding);
-  planar.describe(spec);
-  spec.size("bottom", planar.rows.after);
-  spec.size("right", planar.columns.after);
+  add_window(spec, planar.window, planar.x(), planar.out());
+  spec.size("bottom", planar.down().after);
+  spec.size("right", planar.across().after);
   spec.size("channels", planar.x().shape[3]);
   spec.size("tiles", tile.count(planar));
-  spec.input("x", planar.x());
-  spec.output("out", planar.out());
-  spec.stored_expression("epilogue", problem.epilogue, planar.operands);
-  if (pool != nullptr) {
-    spec.packed("weights", {}, {});
-  } else {
-    const auto pack = [weights = planar.weights()](auto constants) {
-      return gather_constant(weights, constants, {1, 2, 3, 0});
-    };
-    spec.packed("weights", pack, {1});
-  }
+  spec.add("x", tensor(planar.x()));
+  spec.add("out", tensor(planar.out()));
+  spec.add("epilogue", stored_expression(problem.epilogue, planar.operands));
+  const BufferRef weights = spec.pack([planar](Constants constants, Symbols, Bytes& packed) {
+    if (planar.groups > 0) append(packed, gather_constant(planar.weights(), constants, {1, 2, 3, 0}));
+  });
+  spec.pointer("weights", "const T", weights);
   spec.add_stage({"sliding_window", ceil_div(tile.count(planar), kThreads), kThreads});
-  return spec;
+  return {spec};
 }
 
 }  // namespace
 
-extern constinit const Family sliding_window = spec_family<spec>("sliding_window", tactics);
+extern const Family sliding_window_family = {"sliding_window", tactics, specs};
 
 }  // namespace camshaft::core::cuda

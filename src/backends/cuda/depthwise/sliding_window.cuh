@@ -3,7 +3,7 @@
 // A thread computes kTileRows x kTileColumns outputs of kWidth channels, and reads each input under them once.
 // depthwise/sliding_window.cpp defines the constants and `Parameters`.
 #pragma once
-#include "codegen/kernel_spec.cuh"
+#include "operands/four_axes.cuh"
 
 using Acc = Wide<T>;
 using Piece = Vec<T, kWidth>;
@@ -18,7 +18,7 @@ using Weights = Acc[kUnrolledRows][kTapColumns][kWidth];
 
 /// Weights are packed as [taps, channels].
 DEVICE void load_weights(Weights& weights, const Parameters& p, int first_row, int channel) {
-  const T* const first = (const T*)p.weights + first_row * kTapColumns * p.channels + channel;
+  const T* const first = p.weights + first_row * kTapColumns * p.channels + channel;
   UNROLL
   for (int tap = 0; tap < kUnrolledRows * kTapColumns; ++tap) {
     const auto piece = load_vector<kWidth>(first + tap * p.channels);
@@ -89,7 +89,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) sliding_window(const Para
   const bool active = blockIdx.x * kThreads + threadIdx.x < p.tiles;
 
   Weights weights;
-  epilogue_type::Values<kWidth> values;
+  Parameters::epilogue_type::Values<kWidth> values;
   if (kConvolves && kUnrolled) load_weights(weights, p, 0, channel);
   p.epilogue.load_early(values, {0, 0, 0, channel});
   await_inputs(p);

@@ -19,14 +19,16 @@ int handle_of(int ordinal) {
   return handle;
 }
 
+int attribute_of(int handle, DeviceAttribute attribute) {
+  int value = 0;
+  check(driver().DeviceGetAttribute(&value, attribute, handle), "asking about the GPU");
+  return value;
+}
+
 Target target_of(int handle) {
-  const auto query = [&](DeviceAttribute attribute) {
-    int value = 0;
-    check(driver().DeviceGetAttribute(&value, attribute, handle), "asking about the GPU");
-    return value;
-  };
+  const auto query = [&](DeviceAttribute attribute) { return attribute_of(handle, attribute); };
   using enum DeviceAttribute;
-  Target target = typical_target(query(capability_major) * 10 + query(capability_minor));
+  Target target(query(capability_major) * 10 + query(capability_minor));
   target.fp32_flops_per_microsecond *= static_cast<double>(query(multiprocessors)) / target.multiprocessors;
   target.multiprocessors = query(multiprocessors);
   target.shared_per_block = query(shared_per_block);
@@ -82,13 +84,26 @@ DeviceInfo Device::describe(int ordinal) {
   size_t memory = 0;
   check(driver().DeviceGetName(name, sizeof(name) - 1, handle), "asking about the GPU");
   check(driver().DeviceTotalMem(&memory, handle), "asking about the GPU");
-  DeviceInfo info{fmt::format("cuda:{}", ordinal), name, fmt::format("sm_{}", target.capability),
+  DeviceInfo info{fmt::format("cuda:{}", ordinal), name, fmt::format("sm_{}", target.chip.capability),
                   target.multiprocessors, memory};
-  info.features = fast_features(std::clamp(target.capability, 50, 129));
-  if (target.capability >= 80) info.features.emplace_back("mma");
+  info.features = fast_features(std::clamp(target.chip.capability, 50, 129));
+  if (target.has_mma()) info.features.emplace_back("mma");
   if (target.has_wgmma()) info.features.emplace_back("wgmma");
   if (target.has_dependent_launch()) info.features.emplace_back("dependent-launch");
   return info;
+}
+
+std::map<std::string, double> Device::peak_flops(int ordinal) {
+  const Target target = target_of(handle_of(ordinal));
+  const Chip& chip = target.chip;
+  // Two operations for each multiply-add, and a thousand cycles for each kilohertz.
+  const double scale =
+      2e3 * attribute_of(handle_of(ordinal), DeviceAttribute::clock_kilohertz) * target.multiprocessors;
+  const double fp16 = chip.fp16_rate * scale;
+  std::map<std::string, double> rates = {{"float32", chip.fp32_rate * scale}, {"float16", fp16}, {"int8", 2 * fp16}};
+  if (target.has_mma()) rates.insert({{"bfloat16", fp16}, {"tf32", fp16 / 2}});
+  if (chip.has(Chip::kFp8)) rates.insert({{"float8_e4m3fn", 2 * fp16}, {"float8_e5m2", 2 * fp16}});
+  return rates;
 }
 
 Device::Device(int ordinal) : info_(describe(ordinal)), target_(target_of(handle_of(ordinal))) {

@@ -1,6 +1,7 @@
 // One GPU, as a kernel family sees it while making a kernel.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string_view>
 
@@ -22,8 +23,9 @@ class Device {
   /// Each is opened once and kept, since making a context again takes a large part of a second.
   /// It uses the thread's current context if that is on this GPU, and else the primary one.
   static const Device& open(int ordinal);
-  /// Needs no context.
+  // These need no context.
   static DeviceInfo describe(int ordinal);
+  static std::map<std::string, double> peak_flops(int ordinal);
 
   const DeviceInfo& info() const { return info_; }
   const Target& target() const { return target_; }

@@ -8,18 +8,14 @@
 
 namespace camshaft::core::cuda {
 
-void enqueue_packed(const Launch& launch, const Function& function, const Geometry& geometry,
-                    const void* const* arguments) {
-  const auto [x, y, z] = geometry.grid;
-  if (x <= 0 || y <= 0 || z <= 0) return;
-  if (x > INT32_MAX || y > UINT16_MAX || z > UINT16_MAX) {
-    fail("a layer needs a grid of {} blocks, which is more than a GPU launches; use smaller shapes",
-         to_string(geometry.grid));
-  }
+void enqueue(const Launch& launch, const Function& function, const Geometry& geometry, const void* parameter) {
+  if (geometry.blocks <= 0) return;
+  if (geometry.blocks > INT32_MAX)
+    fail("a layer needs a grid of {} blocks, which is more than a GPU launches; use smaller shapes", geometry.blocks);
   const auto narrow = [](int64_t value) { return static_cast<unsigned>(value); };
   const LaunchSizes sizes{
-      {narrow(x), narrow(y), narrow(z)}, {narrow(geometry.threads), 1, 1}, narrow(geometry.shared_bytes)};
-  static_cast<GpuQueue*>(launch.queue)->launch({function.handle, sizes, arguments, {}});
+      {narrow(geometry.blocks), 1, 1}, {narrow(geometry.threads), 1, 1}, narrow(geometry.shared_bytes)};
+  static_cast<GpuQueue*>(launch.queue)->launch({function.handle, sizes, &parameter, {}});
 }
 
 ByteRange next_weights(const Launch& launch) {

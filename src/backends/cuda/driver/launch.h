@@ -1,33 +1,23 @@
 // What a kernel calls from `Kernel::launch`. None of it allocates.
 #pragma once
 
-#include <array>
-
 #include "backends/cuda/driver/device.h"
 #include "runtime/backend.h"
 
 namespace camshaft::core::cuda {
 
 struct Geometry {
-  std::array<int64_t, 3> grid = {1, 1, 1};  ///< In blocks. An empty grid launches nothing.
+  int64_t blocks = 0;  ///< With none, nothing is launched.
   int threads = 0;
   int shared_bytes = 0;
 };
 
-/// `arguments` points at each of the function's parameters, which are copied before this returns.
-void enqueue_packed(const Launch& launch, const Function& function, const Geometry& geometry,
-                    const void* const* arguments);
-
-/// Sends a function to the queue's stream, or into the recording being made or updated. For given symbols, a kernel
-/// must always enqueue the same functions, whatever the addresses.
+/// Sends a function to the queue's stream, or into the recording being made or updated. Its one parameter is copied
+/// before this returns. For given symbols, a kernel must always enqueue the same functions, whatever the addresses.
 ///
 /// From sm_90 on, it may start while the kernel before it is still running. So every block must execute
 /// `wait_for_producers()`, and until then may read only constants and write nothing global.
-template <class... Arguments>
-void enqueue(const Launch& launch, const Function& function, const Geometry& geometry, const Arguments&... arguments) {
-  const void* const pointers[] = {&arguments...};
-  enqueue_packed(launch, function, geometry, pointers);
-}
+void enqueue(const Launch& launch, const Function& function, const Geometry& geometry, const void* parameter);
 
 /// Device memory, laid out as `ByteRange` in primitives/common.cuh. It may be empty.
 struct ByteRange {
@@ -35,11 +25,11 @@ struct ByteRange {
   uint64_t bytes = 0;
 };
 
-/// A kernel that would like its weights fetched into L2 by the one before it.
+/// A kernel that may want its weights fetched into L2 by the one before it.
 class WeightedKernel : public Kernel {
  public:
-  /// Constants only, starting at a 16-byte boundary.
-  virtual ByteRange weights(const Launch& launch) const = 0;
+  /// Constants only, starting at a 16-byte boundary. Nothing if it does not prefetch for the next kernel either.
+  virtual std::optional<ByteRange> weights() const = 0;
 };
 
 /// For `prefetch_to_l2`: the weights of the next `WeightedKernel` in the recording. Empty outside a recording.

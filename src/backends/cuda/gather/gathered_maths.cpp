@@ -1,8 +1,8 @@
 // Gathers along axes and the maths between them, such as a resize, in one pass (gather/gathered_maths.cuh).
 #include <algorithm>
 
-#include "backends/cuda/codegen/kernel_spec.h"
-#include "backends/cuda/codegen/step.h"
+#include "backends/cuda/family.h"
+#include "backends/cuda/operands/tensors.h"
 #include "base/error.h"
 #include "ops/movement.h"
 
@@ -31,7 +31,7 @@ class Tree {
     return tree;
   }
 
-  Bound output() const { return ordered(links_.back().problem.outputs[0], 0); }
+  Bound output() const { return ordered(links_.back().problem.outputs[0], {BufferRef::Kind::output}); }
   int width() const { return std::min(vector_width(output()), 8); }
   /// An estimate for one thread.
   double instructions() const { return 30 + instructions(links_.size() - 1, width()); }
@@ -41,12 +41,13 @@ class Tree {
       const Problem& layer = links_[i].problem;
       for (size_t k = 0; k < layer.inputs.size(); ++k) {
         const Link::Source& source = links_[i].sources[k];
-        if (!source.is_link) spec.input(fmt::format("in{}", source.index), ordered(layer.inputs[k], source.index));
+        if (!source.is_link)
+          spec.add(fmt::format("in{}", source.index), tensor(ordered(layer.inputs[k], BufferRef::of(source))));
       }
       const std::string body = layer.op ? gather_body(spec, i) : maths_body(spec, i);
-      spec.declare(fmt::format("template <int N, class P>\nDEVICE Vec<{}, N> {}(const P& p, At at) {{\n{}}}\n",
-                               type_name(layer.outputs[0].dtype),
-                               i + 1 < links_.size() ? fmt::format("link{}", i) : "result", body));
+      spec.declare_global(fmt::format("template <int N, class P>\nDEVICE Vec<{}, N> {}(const P& p, At at) {{\n{}}}\n",
+                                      type_name(layer.outputs[0].dtype),
+                                      i + 1 < links_.size() ? fmt::format("link{}", i) : "result", body));
     }
   }
 
@@ -79,9 +80,9 @@ class Tree {
     return true;
   }
 
-  Bound ordered(const Operand& operand, size_t buffer) const {
+  Bound ordered(const Operand& operand, const BufferRef& buffer = {}) const {
     Bound bound{operand, buffer};
-    static_cast<View&>(bound) = operand.transposed(order_);
+    bound.set_view(operand.transposed(order_));
     return bound;
   }
 
@@ -96,7 +97,7 @@ class Tree {
     const Link& link = links_[index];
     const auto reading = [&](size_t k, int elements) {
       if (link.sources[k].is_link) return instructions(link.sources[k].index, elements);
-      const Bound operand = ordered(link.problem.inputs[k], 0);
+      const Bound operand = ordered(link.problem.inputs[k]);
       return 4 + (operand.strides.back() == 0 ? 0 : 4. * ceil_div(elements, vector_width(operand)));
     };
     const bool is_gather = static_cast<bool>(link.problem.op);
@@ -115,7 +116,7 @@ class Tree {
   std::string maths_body(KernelSpec& spec, size_t index) const {
     const Link& link = links_[index];
     const Expr& expr = link.problem.epilogue;
-    spec.declare(print_expr(fmt::format("Maths{}", index), expr, maths_for(expr.type())));
+    spec.declare_global(print_expr(fmt::format("Maths{}", index), expr, maths_for(expr.type())));
     std::string text, arguments;
     for (const int64_t k : loaded_operands(expr)) {
       text += fmt::format("  const auto x{} = {};\n", k, read(link.sources[k], "N", "at"));
@@ -161,26 +162,26 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
            .cost = std::max(streaming_cost(problem, symbols, target, 0.8), kLaunchCost + compute)}};
 }
 
-KernelSpec spec(const Problem& problem, const Tactic& /*tactic*/, const Target& /*target*/) {
+KernelSpecs specs(const Problem& problem, const Tactic& /*tactic*/, const Target& /*target*/) {
   const Tree tree = Tree::of(problem).value();
   Shape shape = tree.output().shape;
   shape.insert(shape.begin(), kAxes - shape.size(), 1);
   shape.back() = floor_div(shape.back(), tree.width());
-  KernelSpec spec("gather/gathered_maths.cuh");
+  KernelSpec spec = four_axes_spec("gather/gathered_maths.cuh");
   spec.define("kThreads", kThreads);
   spec.define("kWidth", tree.width());
   tree.describe(spec);
-  spec.output("out", tree.output());
+  spec.add("out", tensor(tree.output()));
   spec.fault_report("faults");
   for (size_t axis = 1; axis < kAxes; ++axis) spec.size(fmt::format("pieces{}", axis), shape[axis]);
   spec.size("pieces", element_count(shape));
   spec.add_stage({"gathered_maths", ceil_div(element_count(shape), kThreads), kThreads});
-  return spec;
+  return {spec};
 }
 
 }  // namespace
 
 // A bilinear resize is two gathers and a sum for each of two axes.
-extern constinit const Family gathered_maths = spec_family<spec>("gathered_maths", tactics, nullptr, 6);
+extern const Family gathered_maths_family = {"gathered_maths", tactics, specs, 6};
 
 }  // namespace camshaft::core::cuda

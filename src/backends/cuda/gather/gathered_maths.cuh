@@ -1,7 +1,7 @@
 // Each thread works out kWidth neighbouring results from the inputs alone, so that nothing in between is stored.
 // gather/gathered_maths.cpp prints `result`, and a function for each layer before it.
 #pragma once
-#include "codegen/kernel_spec.cuh"
+#include "operands/four_axes.cuh"
 
 extern "C" __global__ void __launch_bounds__(kThreads) gathered_maths(const Parameters p) {
   u32 index = blockIdx.x * kThreads + threadIdx.x;

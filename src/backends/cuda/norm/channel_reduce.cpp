@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "backends/cuda/family.h"
 #include "backends/cuda/norm/regrouped_reduction.h"
 #include "base/error.h"
 #include "ops/reduce.h"
@@ -108,14 +109,14 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return cheapest(std::move(tactics), 4);
 }
 
-KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
+KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
   const auto knobs = knobs_of<Knobs>(tactic);
   const Channels channels = as_channels(problem).value();
   const auto* norm = problem.op.as<ops::Norm>();
   const Kind kind = norm != nullptr ? Kind::sum : problem.op.as<ops::Reduce>()->kind;
   const Dim parts = channels.parts(knobs);
   const Dim merges = norm != nullptr ? Dim(1) : is_at_most(2, parts);
-  KernelSpec spec("norm/channel_reduce.cuh");
+  KernelSpec spec = four_axes_spec("norm/channel_reduce.cuh");
   spec.define("kThreads", kThreads);
   spec.define("kBatch", norm != nullptr || problem.inputs.size() > 2 ? kBatch / 2 : kBatch);
   spec.define("kLanes", knobs.lanes);
@@ -128,7 +129,7 @@ KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& /*ta
   spec.define("kCenter", norm != nullptr && norm->center);
   spec.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
   channels.reduction.describe(spec);
-  spec.output("out", channels.reduction.operands.back());
+  spec.add("out", tensor(channels.reduction.operands.back()));
   spec.size("images", channels.images());
   spec.size("pixels", channels.pixels());
   spec.size("columns", channels.reduction.shape[2]);
@@ -136,16 +137,17 @@ KernelSpec spec(const Problem& problem, const Tactic& tactic, const Target& /*ta
   spec.size("group", channels.group);
   spec.size("parts", parts);
   const Dim columns = channels.images() * channels.count();
-  spec.workspace("scratch", merges * columns * (parts * 16 + 8));
+  spec.pointer("scratch", "char", BufferRef::workspace());
+  spec.use_workspace(merges * columns * (parts * 16 + 8));
   spec.add_stage({"summarise", channels.blocks(knobs), kThreads});
   const Dim merging_blocks = ceil_div(floor_div(columns, channels.group), kThreads / channels.merge_lanes(knobs));
   if (merges != 0) spec.add_stage({"merge_parts", merges * merging_blocks, kThreads});
   if (norm != nullptr) spec.add_stage({"normalise", channels.blocks(knobs), kThreads});
-  return spec;
+  return {spec};
 }
 
 }  // namespace
 
-extern constinit const Family channel_reduce = spec_family<spec>("channel_reduce", tactics);
+extern const Family channel_reduce_family = {"channel_reduce", tactics, specs};
 
 }  // namespace camshaft::core::cuda

@@ -4,7 +4,7 @@
 // A block has kLanes pieces of kWidth channels, and walks one of `parts` shares of the pixels in kSlices slices.
 // norm/channel_reduce.cpp defines the constants and `Parameters`.
 #pragma once
-#include "codegen/kernel_spec.cuh"
+#include "operands/four_axes.cuh"
 
 constexpr int kSlices = kThreads / kLanes, kBlockChannels = kLanes * kWidth;
 
@@ -46,7 +46,7 @@ struct Place {
   DEVICE void for_pixels(const Parameters& p, Body body) const {
     if (channel >= p.channels) return;
     const int step = p.parts * kSlices;
-    prologue_type::Values<kWidth> values[kBatch];
+    Parameters::prologue_type::Values<kWidth> values[kBatch];
     p.prologue.load_early(values[0], {0, 0, 0, channel});
     UNROLL
     for (auto& each : values) each = values[0];
@@ -80,7 +80,7 @@ DEVICE float2* statistics_of(const Parameters& p, int image, int channel) {
   return (float2*)parts_of(p, p.images, 0) + i64(image) * p.channels + channel;
 }
 
-DEVICE void store_reduced(const Parameters& p, At at, epilogue_type::Values<1> values, f32 value) {
+DEVICE void store_reduced(const Parameters& p, At at, Parameters::epilogue_type::Values<1> values, f32 value) {
   const f32 result[] = {kMean ? value / f32(p.pixels) : value};
   p.epilogue.load_early(values, at), p.epilogue.load_late(values, at);
   store_result(p.epilogue, values, p.out, at, result);
@@ -153,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) normalise(const Parameter
   const Place place(p);
   begin_kernel();
   if (place.channel >= p.channels) return;
-  epilogue_type::Values<kWidth> values;
+  Parameters::epilogue_type::Values<kWidth> values;
   p.epilogue.load_early(values, {0, 0, 0, place.channel});
   float2 statistics[kWidth];
   UNROLL

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cuda/family.h"
 #include "backends/cuda/norm/regrouped_reduction.h"
 #include "base/error.h"
 #include "ops/reduce.h"
@@ -62,14 +63,14 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return cheapest(std::move(tactics), 4);
 }
 
-KernelSpec spec(const Problem& whole, const Tactic& tactic, const Target& /*target*/) {
+KernelSpecs specs(const Problem& whole, const Tactic& tactic, const Target& /*target*/) {
   const auto knobs = knobs_of<Knobs>(tactic);
   const PostOp layer = PostOp::of(whole).value();
   const Problem& problem = layer.head;
   const Reduction rows = as_rows(layer).value();
   const auto* norm = problem.op.as<ops::Norm>();
   const auto* softmax = problem.op.as<ops::Softmax>();
-  KernelSpec spec("norm/register_rows.cuh");
+  KernelSpec spec = four_axes_spec("norm/register_rows.cuh");
   spec.define("kThreads", knobs.threads());
   spec.define("kRowThreads", knobs.row_threads);
   spec.define("kItems", knobs.items);
@@ -88,11 +89,11 @@ KernelSpec spec(const Problem& whole, const Tactic& tactic, const Target& /*targ
   spec.size("size2", rows.shape[2]);
   spec.size("length", rows.shape[3]);
   spec.add_stage({"register_rows", ceil_div(row_count(rows), knobs.threads() / knobs.row_threads), knobs.threads()});
-  return spec;
+  return {spec};
 }
 
 }  // namespace
 
-extern constinit const Family register_rows = spec_family<spec>("register_rows", tactics, nullptr, 2);
+extern const Family register_rows_family = {"register_rows", tactics, specs, 2};
 
 }  // namespace camshaft::core::cuda

@@ -3,7 +3,7 @@
 // kRowThreads threads share a row, and each holds kItems pieces of kWidth elements.
 // norm/register_rows.cpp defines the constants and `Parameters`.
 #pragma once
-#include "codegen/kernel_spec.cuh"
+#include "operands/four_axes.cuh"
 
 /// Combines `x` over the threads of a row. Each use has its own `kUse`, and so its own shared memory.
 template <int kUse, class Combine>
@@ -73,14 +73,14 @@ extern "C" __global__ void __launch_bounds__(kThreads) register_rows(const Param
   const auto at = [&](int item) { return At{i0, i1, i2, first + item * kRowThreads * kWidth}; };
 
   Pieces row;
-  epilogue_type::Values<kWidth> after[kItems] = {};
+  Parameters::epilogue_type::Values<kWidth> after[kItems] = {};
   UNROLL
   for (int item = 0; item < kItems; ++item) {
     row.held[item] = (item + 1) * kRowThreads * kWidth <= p.length || at(item).i3 < p.length;
     if (kLoadsEarly && row.held[item]) p.epilogue.load_early(after[item], at(item));
   }
   await_inputs(p);
-  prologue_type::Values<kWidth> before[kItems] = {};
+  Parameters::prologue_type::Values<kWidth> before[kItems] = {};
   UNROLL
   for (int item = 0; item < kItems; ++item) {
     if (!row.held[item]) continue;

@@ -2,21 +2,21 @@
 
 #include <algorithm>
 
+#include "ir/expr_edit.h"
+
 namespace camshaft::core::cuda {
 
 std::optional<Reduction> Reduction::over(const Problem& problem, std::span<const AxisGroup> groups,
                                          const std::optional<Bound>& tail_output) {
-  Reduction reduction{problem.prologue, problem.epilogue, bound_operands(problem), {}};
-  if (reduction.prologue.empty()) reduction.prologue.finish(reduction.prologue.load(0, problem.inputs[0].dtype));
+  Reduction reduction{problem.prologue, problem.epilogue, bound_operands(problem), {}, tail_output};
+  if (reduction.prologue.empty()) reduction.prologue = bare_load(0, problem.inputs[0].dtype);
   if (!is_common_float(reduction.prologue.type())) return std::nullopt;
-  Ints used;
+  std::vector<Bound*> used = {&reduction.operands.back()};
   for (int64_t i = 0; i < std::ssize(problem.inputs); ++i) {
-    if (reduction.prologue.loads(i) || reduction.epilogue.loads(i)) used.push_back(i);
+    if (reduction.prologue.loads(i) || reduction.epilogue.loads(i)) used.push_back(&reduction.operands[i]);
   }
-  used.push_back(std::ssize(problem.inputs));
-  if (tail_output) used.push_back(used.back() + 1), reduction.operands.push_back(*tail_output);
-  if (!regroup(reduction.operands, used, problem.inputs[0].shape, groups)) return std::nullopt;
-  if (tail_output) reduction.tail_output = reduction.operands.back(), reduction.operands.pop_back();
+  if (tail_output) used.push_back(&*reduction.tail_output);
+  if (!regroup(used, problem.inputs[0].shape, groups)) return std::nullopt;
   reduction.shape = reduction.operands.back().shape;
   return reduction;
 }
@@ -28,8 +28,8 @@ int Reduction::width() const {
 }
 
 void Reduction::describe(KernelSpec& spec) const {
-  spec.expression("prologue", prologue, maths_for(prologue.type()), operands);
-  spec.stored_expression("epilogue", epilogue, operands);
+  spec.add("prologue", expression(prologue, maths_for(prologue.type()), operands));
+  spec.add("epilogue", stored_expression(epilogue, operands));
 }
 
 }  // namespace camshaft::core::cuda

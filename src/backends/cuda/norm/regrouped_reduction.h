@@ -1,7 +1,7 @@
 // What the fast kernels for Reduce, Norm and Softmax share.
 #pragma once
 
-#include "backends/cuda/codegen/post_op.h"
+#include "backends/cuda/operands/post_op.h"
 
 namespace camshaft::core::cuda {
 

@@ -3,7 +3,7 @@
 // Lane l of a 16x8 accumulator holds rows l / 4 (elements 0 and 1) and l / 4 + 8 (2 and 3), at columns 2 * (l % 4) and
 // the next. Rounded in pairs, two neighbouring accumulators are the 16x16 left operand of another product.
 #pragma once
-#include "codegen/kernel_spec.cuh"
+#include "operands/four_axes.cuh"
 
 /// acc += a b, for a 16-row `a` and an 8-column `b` that are 32 bytes deep. FP32 operands are read as TF32.
 template <class Type, class = Type>

@@ -55,7 +55,7 @@ DEVICE uint4 gather(Read read, Find find) {
 template <class Arguments>
 DEVICE A left_element(const Arguments& p, At at) {
   if constexpr (kPreprocesses) {
-    prologue_type::Values<1> values;
+    Parameters::prologue_type::Values<1> values;
     p.prologue.load_early(values, at), p.prologue.load_late(values, at);
     return narrow<A>(p.prologue.apply(widen(*element(p.a, at)), values, 0));
   } else {
@@ -109,7 +109,7 @@ class LeftLoader {
   DEVICE void transform(char* stage, const Parameters& p, int step, Await await) const {
     const int row = threadIdx.x / kPieces, depth = step * kStepDepth + threadIdx.x % kPieces * kPieceSize;
     const bool has_depth = p.depth % kStepDepth == 0 || depth < p.depth;
-    prologue_type::Values<kPieceSize> values[kPasses];
+    Parameters::prologue_type::Values<kPieceSize> values[kPasses];
     if (has_depth) p.prologue.load_early(values[0], {0, 0, 0, depth});
     UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -280,7 +280,7 @@ DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Plac
   const int lane = threadIdx.x % 32, column = threadIdx.x % kRuns * kOutputWidth;
   const int channel = place.group * p.group_columns + place.column + column;
   const bool has_columns = place.column + column < p.group_columns;
-  epilogue_type::Values<kOutputWidth> values[kBatch];
+  Parameters::epilogue_type::Values<kOutputWidth> values[kBatch];
   if (has_columns) p.epilogue.load_early(values[0], {0, 0, 0, channel});
   UNROLL
   for (auto& each : values) each = values[0];
@@ -322,7 +322,7 @@ DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Plac
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_product(const Parameters p) {
+extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm(const Parameters p) {
   extern __shared__ __align__(128) char shared[];
   u32 index = blockIdx.x;
   Place place;

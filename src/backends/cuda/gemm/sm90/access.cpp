@@ -7,11 +7,20 @@
 namespace camshaft::core::cuda::wgmma {
 namespace {
 
+/// Whether TMA can address it.
+bool is_mappable(const View& view, DType dtype) {
+  for (size_t axis = 0; axis < view.rank(); ++axis) {
+    const Dim& stride = view.strides[axis];
+    if (stride.lower() < 0 || (stride == 0 && view.shape[axis] != 1)) return false;
+  }
+  return has_aligned_rows(view, static_cast<int64_t>(16 / size_of(dtype)));
+}
+
 /// The hardware keeps an im2col map's corners, and a load's offsets, in eight bits each.
-bool fits_im2col(const Slide& slide) {
-  const int64_t span = (slide.taps - 1) * slide.dilation;
+bool fits_im2col(const WindowAxis& axis) {
+  const int64_t span = axis.span() - 1;
   const auto fits = [](const Dim& corner) { return corner.lower() >= -128 && corner.upper() <= 127; };
-  return slide.stride <= 8 && span <= 255 && fits(-slide.before) && fits(slide.after - span);
+  return axis.stride <= 8 && span <= 255 && fits(-axis.before) && fits(axis.after - span);
 }
 
 /// A dense array of `shape` whose rows are padded to 16 bytes. A row of no elements is loaded as one of zeros.
@@ -21,23 +30,22 @@ View padded_rows(Shape shape, DType dtype) {
   return View::dense(shape);
 }
 
-std::optional<InputAccess> windowed_access(const Product& product, const Source& source) {
-  const std::array<Slide, 2>& window = *source.window;
+std::optional<InputAccess> windowed_access(const GemmDesc& gemm, const Source& source) {
+  const Window& window = source.window;
   const Bound& input = source.input;
   const bool slides = fits_im2col(window[0]) && fits_im2col(window[1]);
   InputAccess access{InputAccess::Copy::none, input, window};
-  if (slides && input.dtype == product.element && is_mappable(input, input.dtype)) return access;
+  if (slides && input.dtype == gemm.element && is_mappable(input, input.dtype)) return access;
 
   const bool are_patches = window[0].stride >= window[0].taps && window[1].stride >= window[1].taps;
   if (slides && (source.groups > 1 || (source.channels().value() >= 8 && !are_patches))) {
     access.copy = InputAccess::Copy::padded;
-    access.loaded = padded_rows(input.shape, product.element);
+    access.loaded = padded_rows(input.shape, gemm.element);
     return access;
   }
   if (source.groups > 1) return std::nullopt;
   access = {InputAccess::Copy::unfolded,
-            padded_rows({1, product.rows(), source.channels() * source.taps()}, product.element),
-            {}};
+            padded_rows({1, gemm.rows(), source.channels() * source.taps()}, gemm.element)};
   if (input.strides[2] == 1) access.depth_order = {2, 0, 1};
   return access;
 }
@@ -67,7 +75,7 @@ std::optional<Bound> as_stageable(Bound operand, size_t batch_axes) {
       !is_mappable(*matrix, operand.dtype)) {
     return std::nullopt;
   }
-  static_cast<View&>(operand) = *matrix;
+  operand.set_view(*matrix);
   return operand;
 }
 
@@ -99,30 +107,29 @@ void choose_run(OutputAccess& access, bool is_staged, int block_columns) {
 
 }  // namespace
 
-std::optional<InputAccess> input_access(const Product& product, const Source& source) {
-  if (source.window) return windowed_access(product, source);
+std::optional<InputAccess> input_access(const GemmDesc& gemm, const Source& source) {
+  if (!source.window.empty()) return windowed_access(gemm, source);
   const Bound& input = source.input;
   const size_t row_axes = input.rank() - 1;
-  View rows = merged_axes(input, 0, row_axes);
-  if (input.dtype == product.element && input.shape.back().lower() > 0) {
-    const std::optional<View> matrix = as_matrix(input, product.batch_axes);
-    if (matrix && is_mappable(*matrix, input.dtype)) return InputAccess{InputAccess::Copy::none, *matrix, {}};
+  View rows = merged_axes(input, axis_range(0, row_axes));
+  if (input.dtype == gemm.element && input.shape.back().lower() > 0) {
+    const std::optional<View> matrix = as_matrix(input, gemm.batch_axes);
+    if (matrix && is_mappable(*matrix, input.dtype)) return InputAccess{InputAccess::Copy::none, *matrix};
     // Rows along two or three axes are the pixels of an image.
-    if (!matrix && product.batch_axes == 0 && rows.rank() <= 3) {
+    if (!matrix && gemm.batch_axes == 0 && rows.rank() <= 3) {
       View pixels = rows;
       if (pixels.rank() == 2)
         pixels = {{1, rows.shape[0], rows.shape[1]}, {0, rows.strides[0], rows.strides[1]}, rows.offset};
       pixels.shape.push_back(input.shape.back());
       pixels.strides.push_back(input.strides.back());
-      InputAccess access{InputAccess::Copy::none, pixels, {}};
+      InputAccess access{InputAccess::Copy::none, pixels};
       access.window[0].outputs = pixels.shape[2], access.window[1].outputs = pixels.shape[1];
       if (is_mappable(pixels, input.dtype)) return access;
     }
   }
   if (rows.rank() > kMaxGatherAxes) return std::nullopt;
   return InputAccess{InputAccess::Copy::padded,
-                     padded_rows({product.batches(), product.rows(), input.shape.back()}, product.element),
-                     {}};
+                     padded_rows({gemm.batches(), gemm.rows(), input.shape.back()}, gemm.element)};
 }
 
 std::optional<HaloGrid> halo_grid(const InputAccess& access) {
@@ -131,11 +138,11 @@ std::optional<HaloGrid> halo_grid(const InputAccess& access) {
     return std::nullopt;
   std::array<Dim, 2> sizes;
   for (size_t i = 0; i < 2; ++i) {
-    const Slide& slide = access.window[i];
-    if (slide.stride != 1 || !slide.before.is_static() || !slide.after.is_static()) return std::nullopt;
-    const int64_t least = std::min(slide.before.value(), slide.after.value());
-    const int64_t most = std::max(slide.before.value(), slide.after.value());
-    if (least < 0 || least > (slide.taps - 1) * slide.dilation || most > 127) return std::nullopt;
+    const WindowAxis& axis = access.window[i];
+    if (axis.stride != 1 || !axis.before.is_static() || !axis.after.is_static()) return std::nullopt;
+    const int64_t least = std::min(axis.before.value(), axis.after.value());
+    const int64_t most = std::max(axis.before.value(), axis.after.value());
+    if (least < 0 || least > (axis.taps - 1) * axis.dilation || most > 127) return std::nullopt;
     sizes[i] = access.loaded.shape[2 - i] + most;
   }
   const auto span = [&](size_t i) { return (access.window[i].taps - 1) * access.window[i].dilation; };

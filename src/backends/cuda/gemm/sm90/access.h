@@ -1,8 +1,8 @@
 // How the product kernel reaches each of its operands, given their strides.
 #pragma once
 
+#include "backends/cuda/gemm/gemm_desc.h"
 #include "backends/cuda/gemm/sm90/args.h"
-#include "backends/cuda/gemm/sm90/gemm.h"
 
 namespace camshaft::core::cuda::wgmma {
 
@@ -20,15 +20,15 @@ struct InputAccess {
   /// Of the input or its copy: [batch, row, channel], or [image, down, across, channel] for im2col.
   View loaded;
   /// What im2col slides over `loaded`.
-  std::array<Slide, 2> window;
+  Window window = Window(2);
   /// The weights' last three axes, in the order in which an unfolded row has them.
   std::array<size_t, 3> depth_order = {0, 1, 2};
 
   bool is_im2col() const { return loaded.rank() == 4; }
-  int64_t taps() const { return window[0].taps * window[1].taps; }
+  int64_t taps() const { return taps_of(window); }
 };
 
-std::optional<InputAccess> input_access(const Product& product, const Source& source);
+std::optional<InputAccess> input_access(const GemmDesc& gemm, const Source& source);
 
 /// The flat padded list of pixels through which a halo tactic goes. Each row's padding also serves the next row.
 struct HaloGrid {

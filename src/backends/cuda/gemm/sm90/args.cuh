@@ -42,7 +42,7 @@ struct OutputArgs {
   StridedArgs direct, strided[kStrided > 0 ? kStrided : 1];
 };
 
-struct ProductArgs {
+struct GemmArgs {
   /// [batch][step][padded column][depth], swizzled as shared memory wants it.
   const char *weights, *second_gemm_weights;
   ByteRange next_weights;
@@ -86,32 +86,16 @@ struct GatherAxis {
 
 /// Axes are innermost first.
 struct GatherArgs {
-  const void* from;
-  char* to;
+  /// Where the first row starts, in elements. Padding makes it negative.
+  long long start;
   GatherAxis row_axes[kMaxGatherAxes], depth_axes[kGatherDepthAxes];
   Divisor rows, vectors;  ///< A row is written as this many 16-byte vectors, with zeros after `depth` elements.
   int row_rank, depth;
   int top, left, height, width;
   int reads_vectors, rows_are_inner;
-  /// When `row_bytes` is not zero, rows are [batch][tap][column] and go to the layout of `ProductArgs::weights`.
+  /// When `row_bytes` is not zero, rows are [batch][tap][column] and go to the layout of `GemmArgs::weights`.
   Divisor columns, taps;
   int row_bytes, padded_columns, run;
 };
 
 constexpr int kStemThreads = 128, kStemChannels = 64;
-
-/// Pairs are {across, down}.
-struct StemArgs {
-  const void* input;
-  long long image_stride, row_stride, pixel_stride, channel_stride;
-  int size[2], before[2], stride_down;
-  const void* weights;  ///< [column tile][step][thread], one wgmma fragment each.
-  const float *column_values, *channel_values;
-  int convolved[2];  ///< The convolution's own output size.
-  void* output;
-  long long output_image_stride, output_row_stride, output_pixel_stride;
-  int columns, stored[2], pool_before[2];
-  Divisor column_tiles, tiles_across, tiles_down;
-  int tile_rows, input_rows;
-  ByteRange next_weights;
-};

@@ -100,8 +100,8 @@ class CostModel {
   double finishing() const {
     double each = (tiling_.is_staged != 0 ? 3.5 : 4.8) + (config_.output.residual ? 1.3 : 0) +
                   6.8 * real(std::ssize(config_.output.strided));
-    for (const Instruction& instruction : config_.product.epilogue.expr.code()) {
-      if (instruction.opcode >= Opcode::sqrt && instruction.opcode <= Opcode::silu) each += 2;
+    for (const Instruction& instruction : config_.gemm.epilogue.expr.code()) {
+      if (info(instruction.opcode).rule == OpcodeInfo::Rule::real) each += 2;
     }
     const double columns = real(tiling_.columns) / tiling_.split + config_.second_gemm_columns / real(extent_.parts);
     return tiling_.row_tiles * columns * each * (tiling_.form == Form::cooperative ? 1.42 : 1);
@@ -149,9 +149,9 @@ class CostModel {
   }
 
   double streaming() const {
-    const int64_t passes = (config_.product.epilogue.is_stored ? 1 : 0) + (config_.output.residual ? 1 : 0) +
+    const int64_t passes = (config_.gemm.epilogue.is_stored() ? 1 : 0) + (config_.output.residual ? 1 : 0) +
                            std::ssize(config_.output.strided);
-    double bytes = real(extent_.batches * config_.product.rows().eval(symbols_) *
+    double bytes = real(extent_.batches * config_.gemm.rows().eval(symbols_) *
                         (extent_.columns * passes + second_gemm_traffic()) * config_.element_bytes());
     for (size_t source = 0; source < config_.inputs.size(); ++source) bytes += input_bytes(source);
     return std::max(0.0, bytes - real(static_cast<int64_t>(target_.l2_bytes)) / 4) / target_.bytes_per_microsecond *
@@ -173,7 +173,7 @@ class CostModel {
     const auto copy = [&](double bytes) { return kLaunchCost + 3 * bytes / target_.bytes_per_microsecond; };
     const double weights = real(extent_.batches * extent_.steps * extent_.columns * config_.row_bytes);
     return (config_.inputs[0].copy != InputAccess::Copy::none ? copy(input_bytes(0)) : 0) +
-           (has_known_weights(config_.product.sources[0]) ? 0 : copy(weights));
+           (config_.gemm.sources[0].has_known_weights() ? 0 : copy(weights));
   }
 
   const GemmConfig& config_;
@@ -194,13 +194,13 @@ int features(const Tiling& tiling) {
 
 }  // namespace
 
-std::vector<Tactic> choose_tactics(const Product& product, Symbols symbols, const Target& target) {
-  const bool can_stage = output_access(product.epilogue, product.batch_axes, true, false).has_value();
-  const std::optional<InputAccess> access = input_access(product, product.sources[0]);
+std::vector<Tactic> choose_tactics(const GemmDesc& gemm, Symbols symbols, const Target& target) {
+  const bool can_stage = output_access(gemm.epilogue, gemm.batch_axes, true, false).has_value();
+  const std::optional<InputAccess> access = input_access(gemm, gemm.sources[0]);
   if (!access) return {};
   std::vector<Tactic> all;
   for (const Tiling& tiling : all_tilings(can_stage, halo_grid(*access).has_value())) {
-    const std::optional<GemmConfig> config = make_config(product, tiling, target);
+    const std::optional<GemmConfig> config = make_config(gemm, tiling, target);
     if (!config) continue;
     Tactic& tactic = all.emplace_back();
     tactic.variant = tiling.name();
@@ -209,12 +209,17 @@ std::vector<Tactic> choose_tactics(const Product& product, Symbols symbols, cons
   }
   std::stable_sort(all.begin(), all.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
 
+  if (all.empty()) return {};
   constexpr size_t kCheapest = 6;
+  constexpr double kMostTimedCost = 1.3;
+  const double cheapest = all.front().cost;
   std::vector<Tactic> chosen;
   std::set<int> seen;
   for (Tactic& tactic : all) {
-    if (seen.insert(features(Tiling::of(tactic))).second || chosen.size() < kCheapest)
-      chosen.push_back(std::move(tactic));
+    const bool is_first_of_its_kind = seen.insert(features(Tiling::of(tactic))).second;
+    // The cost model ranks tilings of one kind well, and kinds badly. Each one timed is a compilation, though.
+    tactic.must_be_timed = is_first_of_its_kind && tactic.cost <= kMostTimedCost * cheapest;
+    if (is_first_of_its_kind || chosen.size() < kCheapest) chosen.push_back(std::move(tactic));
   }
   return chosen;
 }

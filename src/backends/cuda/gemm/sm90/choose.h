@@ -1,11 +1,12 @@
 // Which tilings of a product are worth timing.
 #pragma once
 
+#include "backends/cuda/family.h"
 #include "backends/cuda/gemm/sm90/config.h"
 
 namespace camshaft::core::cuda::wgmma {
 
 /// The cheapest few by the cost model, and the cheapest with each feature, in order of cost.
-std::vector<Tactic> choose_tactics(const Product& product, Symbols symbols, const Target& target);
+std::vector<Tactic> choose_tactics(const GemmDesc& gemm, Symbols symbols, const Target& target);
 
 }  // namespace camshaft::core::cuda::wgmma

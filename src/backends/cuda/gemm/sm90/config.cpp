@@ -20,7 +20,7 @@ static_assert(2 * kKnobs <= std::tuple_size_v<decltype(Tactic::knobs)>);
 Dim tile_depth(const GemmConfig& config, const Source& source, const InputAccess& access) {
   if (access.copy == InputAccess::Copy::unfolded) return source.channels() * source.taps();
   if (source.groups == 1) return source.channels();
-  const int64_t columns = config.product.columns().value(), group_columns = columns / source.groups;
+  const int64_t columns = config.gemm.columns().value(), group_columns = columns / source.groups;
   int64_t depth = 0;
   for (int64_t first = 0; first < columns; first += config.tiling.columns) {
     const int64_t groups = ceil_div(std::min(first + config.tiling.columns, columns), group_columns);
@@ -39,30 +39,30 @@ int choose_row_bytes(const GemmConfig& config) {
 
 /// Whether a tile would read other groups' channels through zero weights, which turn an infinity there into a NaN.
 bool mixes_float_groups(const GemmConfig& config) {
-  const Source& source = config.product.sources[0];
-  if (source.groups == 1 || !is_float(config.product.element)) return false;
-  const int64_t group_columns = config.product.columns().value() / source.groups;
+  const Source& source = config.gemm.sources[0];
+  if (source.groups == 1 || !is_float(config.gemm.element)) return false;
+  const int64_t group_columns = config.gemm.columns().value() / source.groups;
   return group_columns % config.tiling.columns != 0 || !source.channels().divisible_by(config.step_depth());
 }
 
 bool choose_access(GemmConfig& config) {
-  const Product& product = config.product;
+  const GemmDesc& gemm = config.gemm;
   const Tiling& tiling = config.tiling;
-  for (const Source& source : product.sources) {
-    std::optional<InputAccess> access = input_access(product, source);
-    if (!access || (product.sources.size() > 1 && access->copy != InputAccess::Copy::none)) return false;
-    if (source.groups > 1 && !has_known_weights(source)) return false;
+  for (const Source& source : gemm.sources) {
+    std::optional<InputAccess> access = input_access(gemm, source);
+    if (!access || (gemm.sources.size() > 1 && access->copy != InputAccess::Copy::none)) return false;
+    if (source.groups > 1 && !source.has_known_weights()) return false;
     config.depths.push_back(tile_depth(config, source, *access));
     config.inputs.push_back(std::move(*access));
   }
-  if (product.batch_axes + 3 > kMaxGatherAxes) return false;
-  config.batches = product.batches(), config.rows = product.rows();
+  if (gemm.batch_axes + 3 > kMaxGatherAxes) return false;
+  config.batches = gemm.batches(), config.rows = gemm.rows();
   if (tiling.has_halo != 0) {
     config.halo = halo_grid(config.inputs[0]);
     if (!config.halo || config.inputs.size() > 1) return false;
     config.rows = config.inputs[0].loaded.shape[0] * config.halo->height * config.halo->width;
   }
-  std::optional<OutputAccess> output = output_access(product.epilogue, product.batch_axes, tiling.is_staged != 0,
+  std::optional<OutputAccess> output = output_access(gemm.epilogue, gemm.batch_axes, tiling.is_staged != 0,
                                                      tiling.has_halo != 0, tiling.columns / tiling.split);
   if (output) config.output = std::move(*output);
   return output.has_value();
@@ -70,11 +70,11 @@ bool choose_access(GemmConfig& config) {
 
 bool choose_second_gemm(GemmConfig& config) {
   const Tiling& tiling = config.tiling;
-  const Epilogue& epilogue = config.product.second_gemm->epilogue;
+  const Epilogue& epilogue = config.gemm.second_gemm->epilogue;
   config.second_gemm = output_access(epilogue, 0, true, false);
   config.second_gemm_columns = static_cast<int>(round_up(std::min<int64_t>(epilogue.columns().value(), 512), kChunk));
   return config.second_gemm && config.second_gemm_columns <= 256 && tiling.is_staged != 0 && tiling.row_tiles == 1 &&
-         tiling.form != Tiling::Form::ping_pong && config.product.columns().divisible_by(tiling.columns) &&
+         tiling.form != Tiling::Form::ping_pong && config.gemm.columns().divisible_by(tiling.columns) &&
          config.element_bytes() <= 2;
 }
 
@@ -135,8 +135,7 @@ bool count_buffers(GemmConfig& config, const BufferBytes& bytes, int room) {
   const Tiling& tiling = config.tiling;
   const int64_t loads = ceil_div(most_loads(config), tiling.split), taps = config.taps_per_load();
   int64_t steps = loads * taps;
-  if (config.second_gemm)
-    steps = (steps + tiling.columns / kChunk) * (config.product.columns().value() / tiling.columns);
+  if (config.second_gemm) steps = (steps + tiling.columns / kChunk) * (config.gemm.columns().value() / tiling.columns);
   // A block that takes one tile has no use for more stages than that tile has. Others load ahead for their next.
   const int64_t ahead = config.halo ? 3 : std::max<int64_t>(loads, 6);
   const int64_t most_inputs = std::min<int64_t>(kMaxInputStages, tiling.split > 1 ? loads : ahead);
@@ -212,15 +211,15 @@ Tiling Tiling::of(const Tactic& tactic, size_t place) {
 }
 
 int64_t GemmConfig::first_channel(int64_t column) const {
-  const Source& source = product.sources[0];
+  const Source& source = gemm.sources[0];
   if (source.groups == 1) return 0;
   const int64_t vector = 16 / element_bytes();
-  return column / (product.columns().value() / source.groups) * source.channels().value() / vector * vector;
+  return column / (gemm.columns().value() / source.groups) * source.channels().value() / vector * vector;
 }
 
 Extent GemmConfig::extent(Symbols symbols) const {
   Extent e;
-  e.batches = batches.eval(symbols), e.rows = rows.eval(symbols), e.columns = product.columns().eval(symbols);
+  e.batches = batches.eval(symbols), e.rows = rows.eval(symbols), e.columns = gemm.columns().eval(symbols);
   e.row_tiles = ceil_div(e.rows, int64_t{tiling.rows()} * tiling.multicast);
   e.column_tiles = ceil_div(e.columns, tiling.columns);
   e.padded_columns = e.column_tiles * tiling.columns;
@@ -242,14 +241,14 @@ Extent GemmConfig::extent(Symbols symbols) const {
   return e;
 }
 
-std::optional<GemmConfig> make_config(const Product& product, const Tiling& tiling, const Target& target) {
+std::optional<GemmConfig> make_config(const GemmDesc& gemm, const Tiling& tiling, const Target& target) {
   GemmConfig config;
-  config.product = product, config.tiling = tiling;
-  if (!choose_access(config) || (product.second_gemm && !choose_second_gemm(config))) return std::nullopt;
+  config.gemm = gemm, config.tiling = tiling;
+  if (!choose_access(config) || (gemm.second_gemm && !choose_second_gemm(config))) return std::nullopt;
   config.row_bytes = choose_row_bytes(config);
   if (mixes_float_groups(config) || most_loads(config) < tiling.split) return std::nullopt;
   const int64_t longest_sum = most_loads(config) / tiling.split * config.taps_per_load() * config.step_depth();
-  config.has_long_sums = is_float(product.element) && longest_sum > kLongestTensorCoreSum;
+  config.has_long_sums = is_float(gemm.element) && longest_sum > kLongestTensorCoreSum;
   config.resident_clusters = target.multiprocessors * tiling.blocks / tiling.cluster();
   if (!share_registers(config) || !share_memory(config, target)) return std::nullopt;
   return config;

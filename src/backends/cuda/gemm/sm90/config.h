@@ -41,8 +41,9 @@ struct Extent {
 
 /// A product with its tiling. It holds for all symbol values.
 struct GemmConfig {
-  Product product;
+  GemmDesc gemm;
   Tiling tiling;
+  NormPart norm_part = NormPart::none;
   std::vector<InputAccess> inputs;
   OutputAccess output;
   std::optional<OutputAccess> second_gemm;
@@ -62,7 +63,7 @@ struct GemmConfig {
   int inputs_at = 0, weights_at = 0, column_values_at = 0, shared_bytes = 0;
   int64_t resident_clusters = 0;
 
-  int element_bytes() const { return static_cast<int>(size_of(product.element)); }
+  int element_bytes() const { return static_cast<int>(size_of(gemm.element)); }
   int second_gemm_row_bytes() const { return kChunk * element_bytes(); }
   int step_depth() const { return row_bytes / element_bytes(); }
   int64_t taps_per_load() const { return halo ? inputs[0].taps() : 1; }
@@ -73,6 +74,6 @@ struct GemmConfig {
 };
 
 /// Nothing when the tiling does not suit the product, or does not fit the GPU.
-std::optional<GemmConfig> make_config(const Product& product, const Tiling& tiling, const Target& target);
+std::optional<GemmConfig> make_config(const GemmDesc& gemm, const Tiling& tiling, const Target& target);
 
 }  // namespace camshaft::core::cuda::wgmma

@@ -1,10 +1,7 @@
 // Copies an operand that TMA cannot read into a layout that it can: padded rows, unfolded windows or packed weights.
-// The generated text before this file names the types `From` and `Element`.
 #pragma once
-#include "primitives/wgmma_ptx.cuh"
-//
-#include "gemm/sm90/args.cuh"
 
+using From = Parameters::Type;
 constexpr int kWidth = 16 / sizeof(Element);
 
 struct Cursor {
@@ -30,17 +27,19 @@ DEVICE i64 packed_offset(const GatherArgs& p, int row, int byte) {
   return offset ^ (offset >> 3 & (p.row_bytes - 16));
 }
 
-extern "C" __global__ __launch_bounds__(kGatherThreads) void wgmma_gather(const __grid_constant__ GatherArgs p) {
+extern "C" __global__ __launch_bounds__(kGatherThreads) void wgmma_gather(
+    const __grid_constant__ Parameters parameters) {
+  const GatherArgs& p = parameters.gather;
   i64 outer = i64(blockIdx.x) * kGatherThreads + threadIdx.x;
   const bool is_active = outer < p.rows.value * p.vectors.value;
   const int inner = p.rows_are_inner ? p.rows.split(outer) : p.vectors.split(outer);
   const int row = p.rows_are_inner ? inner : outer, vector = p.rows_are_inner ? outer : inner;
-  Cursor start{0, p.top, p.left};
+  Cursor start{p.start, p.top, p.left};
   for (int axis = 0, rest = row; axis < p.row_rank; ++axis) start.move(p.row_axes[axis], rest);
   begin_kernel();
   if (!is_active) return;
 
-  const From* const from = static_cast<const From*>(p.from);
+  const From* const from = parameters.data;
   Vec<From, kWidth> values = {};
   if (!p.reads_vectors) {
     UNROLL
@@ -56,5 +55,5 @@ extern "C" __global__ __launch_bounds__(kGatherThreads) void wgmma_gather(const 
   UNROLL
   for (int i = 0; i < kWidth; ++i) result.at[i] = convert<Element>(values.at[i]);
   const i64 offset = p.row_bytes != 0 ? packed_offset(p, row, vector * 16) : (row * p.vectors.value + vector) * 16;
-  store_vector(reinterpret_cast<Element*>(p.to + offset), result);
+  store_vector(reinterpret_cast<Element*>(parameters.to + offset), result);
 }

@@ -1,7 +1,7 @@
 // Matrix products and convolutions on Hopper's tensor cores.
 //
 // Two warps feed two rings of shared memory by TMA, one with input rows and one with weights. One or two warpgroups
-// multiply, and go on from tile to tile. The generated text before this file defines:
+// multiply, and go on from tile to tile. source.cpp declares these, and kernel.cpp the `Parameters`:
 //
 //   Element, Sum      the input's type and the accumulators', with `wgmma` overloads for them
 //   kGroups           the warpgroups that multiply, each kRowTiles * 64 rows by kColumns
@@ -29,7 +29,7 @@ using RowProducts = f32[2 * kRowTiles][kColumns / 4];
 /// A warpgroup that multiplies and finishes tiles.
 template <class Norm>
 struct Consumer {
-  const ProductArgs& p;
+  const GemmArgs& p;
   const Norm& norm;
   const int group;
   RowProducts& flat_rows;
@@ -323,14 +323,12 @@ struct Consumer {
   }
 };
 
-struct Absent {};
-using Norm = Choose<kNormPart != NormPart::none, NormArgs, Absent>;
-
+template <class Absent>
 DEVICE void prefetch_second_map(const Absent&) {}
 DEVICE void prefetch_second_map(const SourceArgs& source) { prefetch_map(source.map); }
 
 template <class Shortcut, class SecondGemm>
-DEVICE void help(int warp, const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut,
+DEVICE void help(int warp, const GemmArgs& p, const SourceArgs& source, const Shortcut& shortcut,
                  const First::Args& first, const SecondGemm& second) {
   if (warp == 0) load_inputs(p, source, shortcut);
   if (warp == 1) load_weights(p);
@@ -339,26 +337,25 @@ DEVICE void help(int warp, const ProductArgs& p, const SourceArgs& source, const
   }
 }
 
-extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads, kBlocks) void wgmma_product(
-    const __grid_constant__ ProductArgs p, const __grid_constant__ SourceArgs source,
-    const __grid_constant__ First::Args first,
-    const __grid_constant__ Choose<kSources == 2, SourceArgs, Absent> shortcut,
-    const __grid_constant__ Choose<kHasSecondGemm, Second::Args, Absent> second, const __grid_constant__ Norm norm) {
+extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads,
+                                                     kBlocks) void wgmma_gemm(const __grid_constant__ Parameters args) {
+  const GemmArgs& p = args.gemm;
   const int warp = warp_index();
   if (warp == 4 && elect_one()) {
-    prefetch_map(source.map);
-    prefetch_second_map(shortcut);
+    prefetch_map(args.source.map);
+    prefetch_second_map(args.shortcut);
   }
   init_barriers(p, warp);
   if (warp >= 4 * kGroups) {
     if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kHelperRegisters));
-    help(warp - 4 * kGroups, p, source, shortcut, first, second);
+    help(warp - 4 * kGroups, p, args.source, args.shortcut, args.first, args.second);
     __syncwarp();
     if (kMulticast > 1) sync_cluster();
   } else {
     if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
     RowProducts flat_rows;
-    Consumer<Norm>{p, norm, kGroups > 1 ? warp / 4 : 0, flat_rows}.run<First>(first, second);
+    Consumer<decltype(args.norm)>{p, args.norm, kGroups > 1 ? warp / 4 : 0, flat_rows}.run<First>(args.first,
+                                                                                                  args.second);
     // No block leaves with its signals still on their way: each loader arrives only once it has them all.
     if (kMulticast > 1) sync_cluster();
   }

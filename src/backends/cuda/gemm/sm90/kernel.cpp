@@ -2,22 +2,16 @@
 
 #include <algorithm>
 
+#include "backends/cuda/codegen/print_expr.h"
 #include "backends/cuda/gemm/sm90/pack.h"
-#include "base/error.h"
+#include "backends/cuda/gemm/sm90/source.h"
 
 namespace camshaft::core::cuda::wgmma {
 namespace {
 
-/// More than this would push activations, and its own start, out of L2.
-constexpr uint64_t kMostPrefetchedBytes = 12 << 20;
-
 using FullOutputArgs = OutputArgs<kMaxStrided>;
-
-int narrowed(int64_t value) {
-  if (value > INT32_MAX - 4096)
-    fail("a matrix product has {} rows or tiles, and at most 2^31 work; use smaller shapes", value);
-  return static_cast<int>(value);
-}
+/// The specs' launch rules share it, and loading the GEMM tells it how many clusters the GPU holds.
+using SharedConfig = std::shared_ptr<GemmConfig>;
 
 MappedTensor mapped(const View& view, DType dtype, const void* data, Symbols symbols, int row_bytes) {
   MappedTensor tensor{dtype, data, static_cast<int>(view.rank())};
@@ -29,228 +23,233 @@ MappedTensor mapped(const View& view, DType dtype, const void* data, Symbols sym
   return tensor;
 }
 
-TensorMap chunk_map(const Bound& matrix, void* buffer, Symbols symbols) {
-  return tiled_map(mapped(matrix, matrix.dtype, address(buffer, matrix, symbols), symbols,
-                          kChunk * static_cast<int>(size_of(matrix.dtype))),
-                   {kChunk, kChunk, 1});
+TensorMap chunk_map(const Bound& matrix, const LaunchContext& at) {
+  const int row_bytes = kChunk * static_cast<int>(size_of(matrix.dtype));
+  return tiled_map(mapped(matrix, matrix.dtype, at.address(matrix), at.symbols, row_bytes), {kChunk, kChunk, 1});
 }
 
-StridedArgs strided_args(const Bound& operand, void* buffer, Symbols symbols) {
-  StridedArgs args{address(buffer, operand, symbols), {}, operand.strides.back().eval(symbols)};
-  for (size_t axis = 0; axis + 1 < operand.rank(); ++axis) args.row_strides[axis] = operand.strides[axis].eval(symbols);
+StridedArgs strided_args(const Bound& operand, const LaunchContext& at) {
+  StridedArgs args{at.address(operand), {}, operand.strides.back().eval(at.symbols)};
+  for (size_t axis = 0; axis + 1 < operand.rank(); ++axis)
+    args.row_strides[axis] = operand.strides[axis].eval(at.symbols);
   return args;
 }
 
-class Launcher final : public ProductKernel {
- public:
-  Launcher(GemmConfig config, const KernelRequest& request, const Device& device)
-      : config_(std::move(config)),
-        copies_input_(config_.inputs[0].copy != InputAccess::Copy::none),
-        knows_weights_(has_known_weights(config_.product.sources[0])),
-        product_rows_(config_.product.rows()),
-        input_rows_(merged_axes(source().input, 0, source().input.rank() - 1)),
-        copy_bytes_(copies_input_ ? element_count(config_.inputs[0].loaded.shape) * config_.element_bytes() : 0),
-        product_(device.function(request.code[0], "wgmma_product")) {
-    if (copies_input_) gather_input_ = device.function(request.code[1], "wgmma_gather");
-    if (!knows_weights_) gather_weights_ = device.function(request.code.back(), "wgmma_gather");
-    if (config_.tiling.multicast > 1) {
-      const int clusters =
-          device.resident_clusters(product_, config_.threads, config_.shared_bytes, config_.tiling.multicast);
-      config_.resident_clusters = std::clamp<int64_t>(clusters, 1, config_.resident_clusters);
-    }
-    pack_constants(request, device);
+/// All but the weights' addresses and the direction.
+GemmArgs gemm_args(const GemmConfig& config, const LaunchContext& at) {
+  const Extent extent = config.extent(at.symbols);
+  checked_int(extent.batches * extent.rows);
+  const Source& source = config.gemm.sources[0];
+  GemmArgs args{};
+  args.next_weights = at.next_weights;
+  args.column_tiles = Divisor(extent.column_tiles);
+  args.row_tiles = Divisor(extent.row_tiles);
+  if (source.groups > 1) {
+    args.group_columns = Divisor(extent.columns / source.groups);
+    args.group_channels = checked_int(source.channels().value());
   }
-
-  bool packs(size_t input) const override {
-    return std::count(packed_inputs_.begin(), packed_inputs_.end(), input) > 0;
+  args.items = checked_int(extent.items);
+  args.parts = checked_int(extent.parts);
+  args.padded_columns = checked_int(extent.padded_columns);
+  args.loads = checked_int(extent.loads);
+  if (config.halo) {
+    const WindowAxis &across = config.inputs[0].window[0], &down = config.inputs[0].window[1];
+    args.taps_down = checked_int(down.taps);
+    args.shift_across = checked_int(across.dilation * config.row_bytes / 16);
+    args.shift_down =
+        checked_int(down.dilation * config.halo->width * config.row_bytes / 16 - across.taps * args.shift_across);
   }
+  args.pieces = config.pieces;
+  args.piece_rows = config.piece_rows;
+  args.input_stages = config.input_stages;
+  args.weight_stages = config.weight_stages;
+  args.slots = config.slots;
+  args.inputs_at = config.inputs_at;
+  args.weights_at = config.weights_at;
+  args.column_values_at = config.column_values_at;
+  args.weights_are_constant = source.has_known_weights();
+  args.weights_stay = config.holds_weights && extent.batches == 1 && extent.clusters % extent.column_tiles == 0;
+  return args;
+}
 
-  size_t workspace_bytes(Symbols symbols) const override {
-    if (knows_weights_) return copied_input_bytes(symbols);
-    const Extent extent = config_.extent(symbols);
-    return copied_input_bytes(symbols) +
-           static_cast<size_t>(extent.batches * extent.steps * extent.padded_columns * config_.row_bytes);
-  }
-
-  ByteRange weights(const Launch& /*launch*/) const override {
-    return {constants_.get(), std::min<uint64_t>(constant_bytes_, kMostPrefetchedBytes)};
-  }
-
-  void launch_amid(const Launch& launch, const Surroundings& around) const override {
-    const Extent extent = config_.extent(launch.symbols);
-    if (product_rows_.eval(launch.symbols) == 0) return;  // A phase of a transposed convolution may be empty.
-    narrowed(extent.batches * extent.rows);
-    char* const workspace = static_cast<char*>(launch.workspace);
-    ProductArgs args = product_args(extent);
-    args.next_weights = around.next_weights, args.is_reversed = around.is_reversed;
-    if (copies_input_) gather(launch, gather_input_, gather_input(config_, input_rows_, launch, workspace));
-    if (!knows_weights_) {
-      char* const packed = workspace + copied_input_bytes(launch.symbols);
-      gather(launch, gather_weights_, gather_weights(config_, extent, launch, packed));
-      args.weights = packed;
-    }
-    const Product& product = config_.product;
-    const Geometry geometry{{extent.clusters * config_.tiling.cluster(), 1, 1}, config_.threads, config_.shared_bytes};
-    enqueue(launch, product_, geometry, args, source_args(0, extent, launch),
-            output_args(product.epilogue, config_.output, column_values_at_, extent, launch),
-            config_.inputs.size() > 1 ? source_args(1, extent, launch) : SourceArgs{},
-            config_.second_gemm ? output_args(product.second_gemm->epilogue, *config_.second_gemm,
-                                              second_gemm_values_at_, extent, launch)
-                                : FullOutputArgs{},
-            around.norm);
-  }
-
- private:
-  const Source& source() const { return config_.product.sources[0]; }
-  const char* constant_at(size_t offset) const { return static_cast<const char*>(constants_.get()) + offset; }
-  size_t copied_input_bytes(Symbols symbols) const {
-    return static_cast<size_t>(round_up(copy_bytes_.eval(symbols), 1024));
-  }
-
-  static void gather(const Launch& launch, const Function& function, const GatherArgs& args) {
-    narrowed(args.rows.value);
-    enqueue(launch, function, {{ceil_div(args.rows.value * args.vectors.value, kGatherThreads), 1, 1}, kGatherThreads},
-            args);
-  }
-
-  void pack_constants(const KernelRequest& request, const Device& device) {
-    Bytes packed;
-    std::vector<size_t> loaded;
-    const auto note = [](std::vector<size_t>& inputs, std::span<const Bound> operands) {
-      for (const Bound& operand : operands) inputs.push_back(operand.index);
-    };
-    const auto pack_output = [&](const OutputAccess& access, int64_t columns) {
-      const size_t start = packed.size();
-      pack_column_values(access.per_column, columns, request.constants, packed);
-      note(packed_inputs_, access.per_column);
-      note(loaded, access.strided);
-      if (access.residual) loaded.push_back(access.residual->index);
-      return start;
-    };
-    column_values_at_ = pack_output(config_.output, config_.extent(request.symbols).padded_columns);
-    if (config_.second_gemm) {
-      second_gemm_values_at_ = pack_output(*config_.second_gemm, config_.second_gemm_columns);
-      second_gemm_weights_at_ = packed.size();
-      pack_second_gemm_weights(config_, request.constants, packed);
-      packed_inputs_.push_back(config_.product.second_gemm->source.weights.index);
-    }
-    weights_at_ = packed.size();
-    if (knows_weights_) pack_weights(config_, request.constants, request.symbols, packed);
-    for (const Source& source : config_.product.sources) {
-      loaded.push_back(source.input.index);
-      (knows_weights_ ? packed_inputs_ : loaded).push_back(source.weights.index);
-    }
-    // A chain may use one buffer in two ways.
-    for (const size_t input : loaded) std::erase(packed_inputs_, input);
-    constant_bytes_ = packed.size();
-    if (!packed.empty()) constants_ = device.upload(packed.data(), packed.size());
-  }
-
-  ProductArgs product_args(const Extent& extent) const {
-    const std::array<Slide, 2>& window = config_.inputs[0].window;
-    ProductArgs args{};
-    args.weights = constant_at(weights_at_), args.second_gemm_weights = constant_at(second_gemm_weights_at_);
-    args.column_tiles = Divisor(extent.column_tiles), args.row_tiles = Divisor(extent.row_tiles);
-    if (source().groups > 1) {
-      args.group_columns = Divisor(extent.columns / source().groups);
-      args.group_channels = narrowed(source().channels().value());
-    }
-    args.items = narrowed(extent.items), args.parts = narrowed(extent.parts);
-    args.padded_columns = narrowed(extent.padded_columns);
-    args.loads = narrowed(extent.loads);
-    if (config_.halo) {
-      args.taps_down = narrowed(window[1].taps);
-      args.shift_across = narrowed(window[0].dilation * config_.row_bytes / 16);
-      args.shift_down = narrowed(window[1].dilation * config_.halo->width * config_.row_bytes / 16) -
-                        narrowed(window[0].taps) * args.shift_across;
-    }
-    args.pieces = config_.pieces, args.piece_rows = config_.piece_rows;
-    args.input_stages = config_.input_stages, args.weight_stages = config_.weight_stages, args.slots = config_.slots;
-    args.inputs_at = config_.inputs_at, args.weights_at = config_.weights_at,
-    args.column_values_at = config_.column_values_at;
-    args.weights_are_constant = knows_weights_;
-    args.weights_stay = config_.holds_weights && extent.batches == 1 && extent.clusters % extent.column_tiles == 0;
+SourceArgs source_args(const GemmConfig& config, size_t index, const void* data, Symbols symbols) {
+  const InputAccess& access = config.inputs[index];
+  MappedTensor tensor = mapped(access.loaded, config.gemm.element, data, symbols, config.row_bytes);
+  tensor.rounds_to_tf32 = true;
+  const auto depth = static_cast<uint32_t>(config.step_depth());
+  const auto rows = static_cast<uint32_t>(config.piece_rows);
+  SourceArgs args{};
+  args.loads = checked_int(config.extent(symbols).source_loads[index]);
+  if (!access.is_im2col()) {
+    args.map = tiled_map(tensor, {depth, rows, 1});
     return args;
   }
-
-  SourceArgs source_args(size_t index, const Extent& extent, const Launch& launch) const {
-    const Symbols symbols = launch.symbols;
-    const InputAccess& access = config_.inputs[index];
-    const Bound& input = config_.product.sources[index].input;
-    const void* data = copies_input_ ? launch.workspace : address(launch.inputs[input.index], input, symbols);
-    MappedTensor tensor = mapped(access.loaded, config_.product.element, data, symbols, config_.row_bytes);
-    tensor.rounds_to_tf32 = true;
-    const auto depth = static_cast<uint32_t>(config_.step_depth()), rows = static_cast<uint32_t>(config_.piece_rows);
-    SourceArgs args{};
-    args.loads = narrowed(extent.source_loads[index]);
-    if (!access.is_im2col()) {
-      args.map = tiled_map(tensor, {depth, rows, 1});
-      return args;
-    }
-    std::array<int, 3> lower = {}, upper = {};
-    for (size_t i = 0; i < 2; ++i) {
-      const Slide& slide = access.window[i];
-      const int64_t before = slide.before.eval(symbols), after = slide.after.eval(symbols);
-      args.stride[i] = narrowed(slide.stride), args.dilation[i] = narrowed(slide.dilation),
-      args.before[i] = narrowed(before);
-      tensor.steps[i + 1] = static_cast<uint32_t>(slide.stride);
-      lower[i] = narrowed(-before);
-      upper[i] = narrowed(config_.halo ? std::max(before, after) - before : after - (slide.taps - 1) * slide.dilation);
-    }
-    args.map = im2col_map(tensor, lower, upper, depth, rows);
-    args.is_im2col = 1;
-    args.width = Divisor(config_.halo ? config_.halo->width : access.window[0].outputs.eval(symbols));
-    args.height = Divisor((config_.halo ? config_.halo->height : access.window[1].outputs).eval(symbols));
-    if (!config_.halo)
-      args.taps_across = Divisor(access.window[0].taps), args.taps_down = Divisor(access.window[1].taps);
-    return args;
+  std::array<int, 3> lower = {}, upper = {};
+  for (size_t i = 0; i < 2; ++i) {
+    const WindowAxis& axis = access.window[i];
+    const int before = checked_int(axis.before.eval(symbols));
+    const int after = checked_int(axis.after.eval(symbols));
+    args.stride[i] = checked_int(axis.stride);
+    args.dilation[i] = checked_int(axis.dilation);
+    args.before[i] = before;
+    tensor.steps[i + 1] = static_cast<uint32_t>(axis.stride);
+    lower[i] = -before;
+    upper[i] = config.halo ? std::max(before, after) - before : checked_int(after + 1 - axis.span());
   }
+  args.map = im2col_map(tensor, lower, upper, depth, rows);
+  args.is_im2col = 1;
+  args.width = Divisor(config.halo ? config.halo->width : access.window[0].outputs.eval(symbols));
+  args.height = Divisor((config.halo ? config.halo->height : access.window[1].outputs).eval(symbols));
+  args.taps_across = Divisor(config.halo ? 1 : access.window[0].taps);
+  args.taps_down = Divisor(config.halo ? 1 : access.window[1].taps);
+  return args;
+}
 
-  FullOutputArgs output_args(const Epilogue& epilogue, const OutputAccess& access, size_t values_at,
-                             const Extent& extent, const Launch& launch) const {
-    const Symbols symbols = launch.symbols;
-    FullOutputArgs args{};
-    args.column_values = reinterpret_cast<const float*>(constant_at(values_at));
-    args.rows = narrowed(extent.rows), args.columns = narrowed(epilogue.columns().eval(symbols));
-    for (size_t axis = 1; axis < access.row_sizes.size(); ++axis)
-      args.row_sizes[axis - 1] = Divisor(access.row_sizes[axis].eval(symbols));
-    if (config_.halo) {
-      args.valid_height = narrowed(args.row_sizes[0].value), args.valid_width = narrowed(args.row_sizes[1].value);
-      args.row_sizes[0] = Divisor(config_.halo->height.eval(symbols)), args.row_sizes[1] = Divisor(config_.halo->width);
-    }
-    for (size_t i = 0; i < access.strided.size(); ++i) {
-      args.strided[i] = strided_args(access.strided[i], launch.inputs[access.strided[i].index], symbols);
-    }
-    if (access.residual) args.residual = chunk_map(*access.residual, launch.inputs[access.residual->index], symbols);
-    if (config_.tiling.is_staged == 0) {
-      args.direct = strided_args(access.output, launch.outputs[access.output.index], symbols);
-    } else if (epilogue.is_stored) {
-      args.map = chunk_map(access.output, launch.outputs[access.output.index], symbols);
-    }
-    return args;
+/// All but the per-column values' address.
+FullOutputArgs output_args(const GemmConfig& config, const Epilogue& epilogue, const OutputAccess& access,
+                           const LaunchContext& at) {
+  FullOutputArgs args{};
+  args.rows = checked_int(config.rows.eval(at.symbols));
+  args.columns = checked_int(epilogue.columns().eval(at.symbols));
+  for (size_t axis = 1; axis < access.row_sizes.size(); ++axis)
+    args.row_sizes[axis - 1] = Divisor(access.row_sizes[axis].eval(at.symbols));
+  if (config.halo) {
+    args.valid_height = checked_int(args.row_sizes[0].value);
+    args.valid_width = checked_int(args.row_sizes[1].value);
+    args.row_sizes[0] = Divisor(config.halo->height.eval(at.symbols));
+    args.row_sizes[1] = Divisor(config.halo->width);
   }
+  for (size_t i = 0; i < access.strided.size(); ++i) args.strided[i] = strided_args(access.strided[i], at);
+  if (access.residual) args.residual = chunk_map(*access.residual, at);
+  if (config.tiling.is_staged == 0) {
+    args.direct = strided_args(access.output, at);
+  } else if (epilogue.is_stored()) {
+    args.map = chunk_map(access.output, at);
+  }
+  return args;
+}
 
-  GemmConfig config_;
-  bool copies_input_, knows_weights_;
-  Dim product_rows_;
-  View input_rows_;
-  Dim copy_bytes_;
-  Function product_, gather_input_, gather_weights_;
-  std::shared_ptr<void> constants_;
-  size_t constant_bytes_ = 0, weights_at_ = 0, column_values_at_ = 0, second_gemm_weights_at_ = 0,
-         second_gemm_values_at_ = 0;
-  std::vector<size_t> packed_inputs_;
-};
+/// Adds the operands of the GEMM's epilogue, or of its second GEMM's.
+void add_output(KernelSpec& spec, const SharedConfig& config, bool is_second) {
+  const Epilogue& epilogue = is_second ? config->gemm.second_gemm->epilogue : config->gemm.epilogue;
+  const OutputAccess& access = is_second ? *config->second_gemm : config->output;
+  const BufferRef values = spec.pack([config, is_second, &access](Constants constants, Symbols symbols, Bytes& packed) {
+    const int64_t columns = is_second ? config->second_gemm_columns : config->extent(symbols).padded_columns;
+    pack_column_values(access.per_column, columns, constants, packed);
+  });
+  for (const Bound& operand : access.strided) spec.reads(operand.buffer);
+  if (access.residual) spec.reads(access.residual->buffer);
+  const auto fill = [config, values, &epilogue, &access](const LaunchContext& at) {
+    FullOutputArgs args = output_args(*config, epilogue, access, at);
+    args.column_values = reinterpret_cast<const float*>(at.address(values));
+    return args;
+  };
+  const size_t bytes =
+      offsetof(FullOutputArgs, strided) + std::max<size_t>(access.strided.size(), 1) * sizeof(StridedArgs);
+  spec.structure<FullOutputArgs>(is_second ? "second" : "first", is_second ? "Second::Args" : "First::Args", fill,
+                                 round_up(bytes, alignof(FullOutputArgs)));
+}
+
+/// `copy` is where the source's input has been copied to, if it has been.
+void add_source(KernelSpec& spec, const SharedConfig& config, size_t index, const BufferRef& copy) {
+  const Bound& input = config->gemm.sources[index].input;
+  const bool is_copied = config->inputs[index].copy != InputAccess::Copy::none;
+  if (!is_copied) spec.reads(input.buffer);
+  spec.structure<SourceArgs>(index == 0 ? "source" : "shortcut", "SourceArgs", [=, &input](const LaunchContext& at) {
+    return source_args(*config, index, is_copied ? at.address(copy) : at.address(input), at.symbols);
+  });
+}
+
+/// The kernel that copies `from` into the workspace, as `describe` says.
+KernelSpec gather_spec(const Bound& from, DType element, const BufferRef& to,
+                       std::function<GatherArgs(Symbols)> describe) {
+  KernelSpec spec("gemm/sm90/gather.cuh", "gemm/sm90/epilogue.cuh");
+  spec.define_type("Element", element);
+  spec.data(from);
+  spec.pointer("to", "char", to);
+  spec.structure<GatherArgs>("gather", "GatherArgs",
+                             [describe](const LaunchContext& at) { return describe(at.symbols); });
+  const Number blocks([describe](Symbols symbols) {
+    const GatherArgs args = describe(symbols);
+    return ceil_div(checked_int(args.rows.value) * args.vectors.value, kGatherThreads);
+  });
+  spec.add_stage({"wgmma_gather", blocks, kGatherThreads});
+  return spec;
+}
+
+KernelSpec main_spec(const SharedConfig& config, const Placement& placement, const BufferRef& copied_input,
+                     const BufferRef& copied_weights) {
+  KernelSpec spec("gemm/sm90/gemm.cuh", "gemm/sm90/epilogue.cuh");
+  spec.take_part_in_prefetching();
+  declare_gemm(spec, *config);
+  add_source(spec, config, 0, copied_input);
+  add_output(spec, config, false);
+  if (config->inputs.size() > 1) add_source(spec, config, 1, {});
+  if (config->second_gemm) add_output(spec, config, true);
+  // The kernel names these members even where it has no use for them.
+  if (config->inputs.size() == 1) spec.add("shortcut", {});
+  if (!config->second_gemm) spec.add("second", {});
+  if (config->norm_part == NormPart::none) spec.add("norm", {});
+
+  const BufferRef second_weights = spec.pack([config](Constants constants, Symbols, Bytes& packed) {
+    if (config->second_gemm) pack_second_gemm_weights(*config, constants, packed);
+  });
+  const auto pack = [config](Constants constants, Symbols symbols, Bytes& packed) {
+    pack_weights(*config, constants, symbols, packed);
+  };
+  const BufferRef weights = config->gemm.sources[0].has_known_weights() ? spec.pack(pack) : copied_weights;
+  spec.structure<GemmArgs>("gemm", "GemmArgs", [=](const LaunchContext& at) {
+    GemmArgs args = gemm_args(*config, at);
+    args.weights = at.address(weights);
+    args.second_gemm_weights = at.address(second_weights);
+    // Every other layer starts with the rows that the one before it wrote last, which L2 still has.
+    args.is_reversed = placement.is_reversed.value_or(at.launch.layer % 2 != 0);
+    return args;
+  });
+
+  const Number blocks(
+      [config](Symbols symbols) { return config->extent(symbols).clusters * config->tiling.cluster(); });
+  const auto count_clusters = [config](const Device& device, const Function& function) {
+    if (config->tiling.multicast == 1) return;
+    const int clusters =
+        device.resident_clusters(function, config->threads, config->shared_bytes, config->tiling.multicast);
+    config->resident_clusters = std::clamp<int64_t>(clusters, 1, config->resident_clusters);
+  };
+  spec.add_stage({"wgmma_gemm", blocks, config->threads, config->shared_bytes, count_clusters});
+  return spec;
+}
 
 }  // namespace
 
-void ProductKernel::launch(const Launch& launch) const {
-  // Every other layer starts with the rows that the one before it wrote last, which L2 still has.
-  launch_amid(launch, {next_weights(launch), launch.layer % 2 != 0});
-}
+KernelSpecs gemm_specs(GemmConfig given, const Placement& placement) {
+  const auto config = std::make_shared<GemmConfig>(std::move(given));
+  const Source& source = config->gemm.sources[0];
+  const InputAccess& access = config->inputs[0];
+  const bool copies_input = access.copy != InputAccess::Copy::none;
+  const Dim input_bytes = copies_input ? element_count(access.loaded.shape) * config->element_bytes() : 0;
+  const BufferRef copied_input = BufferRef::workspace(placement.workspace_start);
+  const BufferRef copied_weights =
+      BufferRef::workspace(placement.workspace_start + ceil_div(input_bytes, Dim(1024)) * 1024);
 
-std::unique_ptr<ProductKernel> make_kernel(GemmConfig config, const KernelRequest& request, const Device& device) {
-  return std::make_unique<Launcher>(std::move(config), request, device);
+  KernelSpecs specs;
+  if (copies_input) {
+    const View rows = merged_axes(source.input, axis_range(0, source.input.rank() - 1));
+    specs.push_back(gather_spec(source.input, config->gemm.element, copied_input,
+                                [config, rows](Symbols symbols) { return gather_input(*config, rows, symbols); }));
+    specs.back().use_workspace(copied_weights.byte_offset);
+  }
+  if (!source.has_known_weights()) {
+    specs.push_back(gather_spec(source.weights, source.weights.dtype, copied_weights,
+                                [config](Symbols symbols) { return gather_weights(*config, symbols); }));
+    specs.back().use_workspace(Number([config, start = copied_weights.byte_offset](Symbols symbols) {
+      const Extent extent = config->extent(symbols);
+      return start.eval(symbols) + extent.batches * extent.steps * extent.padded_columns * config->row_bytes;
+    }));
+  }
+  specs.push_back(main_spec(config, placement, copied_input, copied_weights));
+  // A phase of a transposed convolution may be empty.
+  for (KernelSpec& spec : specs) spec.launch_only_if(config->gemm.rows());
+  return specs;
 }
 
 }  // namespace camshaft::core::cuda::wgmma

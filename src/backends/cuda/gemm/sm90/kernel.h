@@ -1,25 +1,21 @@
-// A planned product, with its constants packed and ready to launch.
+// A configured GEMM as kernel specs.
 #pragma once
 
+#include "backends/cuda/codegen/kernel_spec.h"
 #include "backends/cuda/gemm/sm90/config.h"
 
 namespace camshaft::core::cuda::wgmma {
 
-/// What a launch has to do with those before and after it.
-struct Surroundings {
-  ByteRange next_weights;
-  /// It starts with its last rows.
-  bool is_reversed = false;
-  NormArgs norm = {};
+/// For a GEMM that is one of several launches in a tactic.
+struct Placement {
+  /// Where its own part of the workspace starts. It is a multiple of 1024.
+  Dim workspace_start = 0;
+  /// Whether it starts with its last rows. By default, every other layer does.
+  std::optional<bool> is_reversed = {};
 };
 
-class ProductKernel : public WeightedKernel {
- public:
-  void launch(const Launch& launch) const final;
-  virtual void launch_amid(const Launch& launch, const Surroundings& around) const = 0;
-};
-
-/// The request's code is that of `sources_of(config)`.
-std::unique_ptr<ProductKernel> make_kernel(GemmConfig config, const KernelRequest& request, const Device& device);
+/// The copies of any operands that TMA cannot read, and last the GEMM. If that has a part in a norm, the caller adds
+/// its member `norm`.
+KernelSpecs gemm_specs(GemmConfig config, const Placement& placement = {});
 
 }  // namespace camshaft::core::cuda::wgmma

@@ -46,7 +46,7 @@ struct WeightTable {
 
   WeightTable(const Bound& weights, const InputAccess& access, const OutputAccess& output, Constants constants)
       : run(output.run) {
-    data = address(constants[weights.index]->data(), weights, {});
+    data = address(constants[weights.buffer.index]->data(), weights, {});
     const size_t column = weights.rank() - 4;
     std::vector<size_t> axes(column);
     for (size_t axis = 0; axis < column; ++axis) axes[axis] = axis;
@@ -100,19 +100,10 @@ GatherAxis gather_axis(const View& view, size_t axis, Symbols symbols) {
   return {Divisor(view.shape[axis].eval(symbols)), view.strides[axis].eval(symbols), 0, 0};
 }
 
-/// A gather of `operand` that stays inside it, still without axes.
-GatherArgs start_gather(const Bound& operand, const Launch& launch, char* to) {
-  GatherArgs args{};
-  args.from = address(launch.inputs[operand.index], operand, launch.symbols);
-  args.to = to;
-  args.height = args.width = 1;
-  return args;
-}
-
 void add_row_axis(GatherArgs& args, const GatherAxis& axis) { args.row_axes[args.row_rank++] = axis; }
 
 /// Counts the rows, and chooses how threads read them.
-void finish_gather(GatherArgs& args, DType from, DType element, int64_t depth, int64_t padded_depth) {
+void finish_gather(GatherArgs& args, int64_t offset, DType element, int64_t depth, int64_t padded_depth) {
   const auto vector = static_cast<int64_t>(16 / size_of(element));
   const std::span<const GatherAxis> row_axes(args.row_axes, static_cast<size_t>(args.row_rank));
   int64_t rows = 1;
@@ -120,10 +111,9 @@ void finish_gather(GatherArgs& args, DType from, DType element, int64_t depth, i
   args.rows = Divisor(rows), args.vectors = Divisor(padded_depth / vector), args.depth = static_cast<int>(depth);
   const GatherAxis& inner = args.depth_axes[0];
   const auto is_aligned = [&](const GatherAxis& axis) { return axis.stride % vector == 0; };
-  args.reads_vectors =
-      inner.stride == 1 && inner.size.value % vector == 0 && is_aligned(args.depth_axes[1]) &&
-      is_aligned(args.depth_axes[2]) && std::all_of(row_axes.begin(), row_axes.end(), is_aligned) &&
-      reinterpret_cast<uintptr_t>(args.from) % std::min<size_t>(16, static_cast<size_t>(vector) * size_of(from)) == 0;
+  args.reads_vectors = inner.stride == 1 && inner.size.value % vector == 0 && is_aligned(args.depth_axes[1]) &&
+                       is_aligned(args.depth_axes[2]) && std::all_of(row_axes.begin(), row_axes.end(), is_aligned) &&
+                       (offset + args.start) % vector == 0;
   args.rows_are_inner = std::abs(row_axes[0].stride) < std::abs(inner.stride);
 }
 
@@ -131,17 +121,17 @@ void unfold(GatherArgs& args, const Source& source, const InputAccess& access, S
   const Bound& input = source.input;
   std::array<GatherAxis, 3> depth = {{{}, {}, gather_axis(input, 3, symbols)}};
   for (size_t i = 0; i < 2; ++i) {
-    const Slide& slide = (*source.window)[i];
-    const int64_t stride = input.strides[2 - i].eval(symbols), before = slide.before.eval(symbols);
+    const WindowAxis& axis = source.window[i];
+    const int64_t stride = input.strides[2 - i].eval(symbols), before = axis.before.eval(symbols);
     const auto moving = [&](int64_t count, int64_t pixels) {
       return GatherAxis{Divisor(count), stride * pixels, static_cast<int>(i == 1 ? pixels : 0),
                         static_cast<int>(i == 0 ? pixels : 0)};
     };
-    add_row_axis(args, moving(slide.outputs.eval(symbols), slide.stride));
-    depth[1 - i] = moving(slide.taps, slide.dilation);
+    add_row_axis(args, moving(axis.outputs.eval(symbols), axis.stride));
+    depth[1 - i] = moving(axis.taps, axis.dilation);
     (i == 0 ? args.left : args.top) = static_cast<int>(-before);
     (i == 0 ? args.width : args.height) = static_cast<int>(input.shape[2 - i].eval(symbols));
-    args.from = static_cast<const char*>(args.from) - before * stride * static_cast<int64_t>(size_of(input.dtype));
+    args.start -= before * stride;
   }
   add_row_axis(args, gather_axis(input, 0, symbols));
   for (size_t i = 0; i < 3; ++i) args.depth_axes[i] = depth[access.depth_order[2 - i]];
@@ -152,21 +142,21 @@ void unfold(GatherArgs& args, const Source& source, const InputAccess& access, S
 void pack_weights(const GemmConfig& config, Constants constants, Symbols symbols, Bytes& packed) {
   const Extent extent = config.extent(symbols);
   for (size_t i = 0; i < config.inputs.size(); ++i) {
-    const Source& source = config.product.sources[i];
+    const Source& source = config.gemm.sources[i];
     WeightTable table(source.weights, config.inputs[i], config.output, constants);
     for (int64_t column = 0; source.groups > 1 && column < extent.columns; ++column) {
       table.starts[static_cast<size_t>(column)] =
           column / (extent.columns / source.groups) * source.channels().value() -
           config.first_channel(column - column % config.tiling.columns);
     }
-    table.pack(config.product.element, extent.channel_blocks[i], extent.padded_columns, config.row_bytes, packed);
+    table.pack(config.gemm.element, extent.channel_blocks[i], extent.padded_columns, config.row_bytes, packed);
   }
 }
 
 void pack_second_gemm_weights(const GemmConfig& config, Constants constants, Bytes& packed) {
-  const Source& source = config.product.second_gemm->source;
+  const Source& source = config.gemm.second_gemm->source;
   WeightTable(source.weights, {}, *config.second_gemm, constants)
-      .pack(config.product.element, source.channels().value() / kChunk, config.second_gemm_columns,
+      .pack(config.gemm.element, source.channels().value() / kChunk, config.second_gemm_columns,
             config.second_gemm_row_bytes(), packed);
 }
 
@@ -175,7 +165,7 @@ void pack_column_values(std::span<const Bound> operands, int64_t columns, Consta
   auto* to = reinterpret_cast<float*>(append_zeros(packed, round_up(columns, kChunk) * count * 4));
   for (int64_t i = 0; i < count; ++i) {
     const Bound& operand = operands[static_cast<size_t>(i)];
-    const auto* from = static_cast<const char*>(address(constants[operand.index]->data(), operand, {}));
+    const auto* from = static_cast<const char*>(address(constants[operand.buffer.index]->data(), operand, {}));
     const int64_t stride = operand.strides.back().value() * static_cast<int64_t>(size_of(operand.dtype));
     for (int64_t column = 0; column < operand.shape.back().value(); ++column) {
       convert(operand.dtype, from + column * stride, DType::f32,
@@ -184,31 +174,31 @@ void pack_column_values(std::span<const Bound> operands, int64_t columns, Consta
   }
 }
 
-GatherArgs gather_input(const GemmConfig& config, const View& rows, const Launch& launch, char* to) {
-  const Source& source = config.product.sources[0];
+GatherArgs gather_input(const GemmConfig& config, const View& rows, Symbols symbols) {
+  const Source& source = config.gemm.sources[0];
   const InputAccess& access = config.inputs[0];
   const bool unfolds = access.copy == InputAccess::Copy::unfolded;
-  GatherArgs args = start_gather(source.input, launch, to);
+  GatherArgs args{.height = 1, .width = 1};
   if (unfolds) {
-    unfold(args, source, access, launch.symbols);
+    unfold(args, source, access, symbols);
   } else {
-    for (size_t axis = rows.rank(); axis-- > 0;) add_row_axis(args, gather_axis(rows, axis, launch.symbols));
-    args.depth_axes[0] = gather_axis(source.input, source.input.rank() - 1, launch.symbols);
+    for (size_t axis = rows.rank(); axis-- > 0;) add_row_axis(args, gather_axis(rows, axis, symbols));
+    args.depth_axes[0] = gather_axis(source.input, source.input.rank() - 1, symbols);
   }
-  const int64_t depth = source.input.shape.back().eval(launch.symbols) * (unfolds ? source.taps() : 1);
-  finish_gather(args, source.input.dtype, config.product.element, depth,
-                access.loaded.shape.back().eval(launch.symbols));
-  const auto is_padded = [](const Slide& slide) { return !(slide.before == 0 && slide.after == 0); };
-  if (unfolds && std::any_of(source.window->begin(), source.window->end(), is_padded)) args.reads_vectors = 0;
+  const int64_t depth = source.input.shape.back().eval(symbols) * (unfolds ? source.taps() : 1);
+  finish_gather(args, source.input.offset.eval(symbols), config.gemm.element, depth,
+                access.loaded.shape.back().eval(symbols));
+  if (unfolds && is_padded(source.window)) args.reads_vectors = 0;
   return args;
 }
 
-GatherArgs gather_weights(const GemmConfig& config, const Extent& extent, const Launch& launch, char* to) {
-  const Bound& weights = config.product.sources[0].weights;
+GatherArgs gather_weights(const GemmConfig& config, Symbols symbols) {
+  const Extent extent = config.extent(symbols);
+  const Bound& weights = config.gemm.sources[0].weights;
   const InputAccess& access = config.inputs[0];
   const size_t column = weights.rank() - 4;
-  const auto axis = [&](size_t index) { return gather_axis(weights, index, launch.symbols); };
-  GatherArgs args = start_gather(weights, launch, to);
+  const auto axis = [&](size_t index) { return gather_axis(weights, index, symbols); };
+  GatherArgs args{.height = 1, .width = 1};
   add_row_axis(args, axis(column));
   if (access.copy == InputAccess::Copy::unfolded) {
     for (size_t i = 0; i < 3; ++i) args.depth_axes[i] = axis(column + 1 + access.depth_order[2 - i]);
@@ -218,7 +208,7 @@ GatherArgs gather_weights(const GemmConfig& config, const Extent& extent, const 
     add_row_axis(args, axis(column + 1));
   }
   for (size_t batch = column; batch-- > 0;) add_row_axis(args, axis(batch));
-  finish_gather(args, weights.dtype, config.product.element, config.depths[0].eval(launch.symbols),
+  finish_gather(args, weights.offset.eval(symbols), config.gemm.element, config.depths[0].eval(symbols),
                 extent.channel_blocks[0] * config.step_depth());
   args.columns = Divisor(extent.columns), args.taps = Divisor(access.taps());
   args.run = config.output.run;

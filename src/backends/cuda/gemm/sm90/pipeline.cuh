@@ -40,7 +40,7 @@ DEVICE void init_range(int first, int count, int arrivals) {
 
 /// One thread fills a buffer, and each warp that reads it says when it has done.
 /// A warp sets up one barrier at a time, so the kinds are shared out among warps.
-DEVICE void init_barriers(const ProductArgs& p, int warp) {
+DEVICE void init_barriers(const GemmArgs& p, int warp) {
   if (elect_one()) {
     if (warp == 0) init_range(kInputFull, p.input_stages, 1);
     if (warp == 1) init_range(kInputEmpty, p.input_stages, 4 * kTeam);
@@ -85,16 +85,16 @@ struct Ring {
   }
 };
 
-DEVICE Ring input_ring(const ProductArgs& p) {
+DEVICE Ring input_ring(const GemmArgs& p) {
   return {shared_address(shared_memory) + p.inputs_at, u32(kHalo ? p.pieces * p.piece_rows : kRows) * kRowBytes,
           barrier(kInputFull), barrier(kInputEmpty), p.input_stages};
 }
-DEVICE Ring weight_ring(const ProductArgs& p) {
+DEVICE Ring weight_ring(const GemmArgs& p) {
   return {shared_address(shared_memory) + p.weights_at, kWeightStageBytes, barrier(kWeightFull), barrier(kWeightEmpty),
           p.weight_stages};
 }
 /// A slot is "full" when it is free and holds the epilogue's operands, and "empty" when its result is ready to store.
-DEVICE Ring slot_ring(const ProductArgs& p, int group) {
+DEVICE Ring slot_ring(const GemmArgs& p, int group) {
   return {shared_address(shared_memory) + kBarrierBytes + group * p.slots * kSlotBytes, kSlotBytes,
           barrier(kSlotFree + group * kMaxSlots), barrier(kSlotReady + group * kMaxSlots), p.slots};
 }
@@ -102,7 +102,7 @@ DEVICE Ring slot_ring(const ProductArgs& p, int group) {
 constexpr int kSlotValues =
     kChunk * (First::kColumnOperands > Second::kColumnOperands ? First::kColumnOperands : Second::kColumnOperands);
 
-DEVICE f32* slot_values(const ProductArgs& p, int group, const Ring& slots) {
+DEVICE f32* slot_values(const GemmArgs& p, int group, const Ring& slots) {
   return reinterpret_cast<f32*>(shared_memory + p.column_values_at) + (group * p.slots + slots.stage) * kSlotValues;
 }
 
@@ -113,12 +113,12 @@ struct Tile {
 DEVICE int cluster_rank() { return blockIdx.x % kCluster; }
 DEVICE int first_item() { return blockIdx.x / kCluster; }
 DEVICE int item_stride() { return gridDim.x / kCluster; }
-DEVICE int part_count(const ProductArgs& p) { return kHasSecondGemm ? p.parts : 1; }
-DEVICE int taps_per_load(const ProductArgs& p) { return kHalo ? p.taps_down * kTapsAcross : 1; }
+DEVICE int part_count(const GemmArgs& p) { return kHasSecondGemm ? p.parts : 1; }
+DEVICE int taps_per_load(const GemmArgs& p) { return kHalo ? p.taps_down * kTapsAcross : 1; }
 /// This block's share of the depth is the loads from `first_load(p, 0)` up to `first_load(p, 1)`.
-DEVICE int first_load(const ProductArgs& p, int next) { return u32(blockIdx.x % kSplit + next) * p.loads / kSplit; }
+DEVICE int first_load(const GemmArgs& p, int next) { return u32(blockIdx.x % kSplit + next) * p.loads / kSplit; }
 
-DEVICE Tile tile_of(const ProductArgs& p, int item) {
+DEVICE Tile tile_of(const GemmArgs& p, int item) {
   if (p.is_reversed) item = p.items - 1 - item;
   const int column = p.column_tiles.split(item), row = p.row_tiles.split(item);
   return {item, (row * kMulticast + int(blockIdx.x % kMulticast)) * kRows, column * kColumns};
@@ -130,7 +130,7 @@ DEVICE Pixel first_pixel(const SourceArgs& source, int row) {
 }
 
 /// Loads `begin` up to `end` of one source. They go through the taps of one block of channels, then of the next.
-DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ring, Tile tile, int begin, int end) {
+DEVICE void load_source(const GemmArgs& p, const SourceArgs& source, Ring& ring, Tile tile, int begin, int end) {
   const Pixel pixel = first_pixel(source, tile.row);
   int block = begin;
   int across = source.taps_across.split(block), down = source.taps_down.split(block);
@@ -160,7 +160,7 @@ DEVICE void load_source(const ProductArgs& p, const SourceArgs& source, Ring& ri
 
 /// One warp's role. A second source continues the first along the depth.
 template <class Shortcut>
-DEVICE void load_inputs(const ProductArgs& p, const SourceArgs& source, const Shortcut& shortcut) {
+DEVICE void load_inputs(const GemmArgs& p, const SourceArgs& source, const Shortcut& shortcut) {
   Ring ring = input_ring(p);
   const int begin = first_load(p, 0), end = first_load(p, 1);
   ROLLED for (int item = first_item(); item < p.items; item += item_stride()) {
@@ -189,7 +189,7 @@ DEVICE void load_weight_stage(Ring& ring, const char* from, u32 bytes, bool is_t
 }
 
 /// One warp's role. Constant weights fill the ring while the kernel before this one is still running.
-DEVICE void load_weights(const ProductArgs& p) {
+DEVICE void load_weights(const GemmArgs& p) {
   if (!p.weights_are_constant) wait_for_producers();
   Ring ring = weight_ring(p);
   const int taps = taps_per_load(p), begin = first_load(p, 0) * taps, end = first_load(p, 1) * taps;
@@ -215,7 +215,7 @@ DEVICE void load_weights(const ProductArgs& p) {
 
 /// Walks through the chunks of one warpgroup, and their slots, in the order in which it finishes them.
 struct ChunkWalk {
-  const ProductArgs& p;
+  const GemmArgs& p;
   const int group;
   Ring slots = slot_ring(p, group);
   int item = first_item() + (kPingPong ? group * item_stride() : 0), index = 0;
@@ -252,7 +252,7 @@ DEVICE void fill_slot(const ChunkWalk& walk, const typename Output::Args& args) 
 
 /// One thread's role: it stores a warpgroup's chunks, and refills each slot for a later chunk once it has been read.
 template <class SecondGemm>
-DEVICE void move_chunks(const ProductArgs& p, int group, const First::Args& first, const SecondGemm& second) {
+DEVICE void move_chunks(const GemmArgs& p, int group, const First::Args& first, const SecondGemm& second) {
   ChunkWalk filling{p, group}, storing{p, group};
   const auto fill = [&] {
     if (filling.is_done()) return;

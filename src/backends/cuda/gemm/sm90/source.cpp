@@ -81,7 +81,7 @@ std::string print_output(std::string_view name, const Epilogue& epilogue, const 
              "}};\n"
              "using {0} = Fragment<{0}Form, {0}Maths{7}>;\n",
              name, access.per_column.size(), access.strided.size(), access.row_sizes.size(), access.run,
-             access.residual.has_value(), epilogue.is_stored, print_operands(access), type_name(access.output.dtype),
+             access.residual.has_value(), epilogue.is_stored(), print_operands(access), type_name(access.output.dtype),
              access.stores_runs);
 }
 
@@ -121,52 +121,37 @@ std::string print_wgmma(DType left, DType right, int columns, bool left_in_regis
       count + 1, options, outputs, left_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
 }
 
-namespace {
-
-std::string product_source(const GemmConfig& config) {
+void declare_gemm(KernelSpec& spec, const GemmConfig& config) {
   const Tiling& tiling = config.tiling;
-  const Product& product = config.product;
-  std::string text = fmt::format(
-      "#include \"gemm/sm90/epilogue.cuh\"\n"
-      "using Element = {};\nusing Sum = Choose<is_float<Element>, f32, i32>;\n"
-      "constexpr int kGroups = {}, kRowTiles = {}, kColumns = {}, kRowBytes = {}, kSplit = {}, kMulticast = {};\n"
-      "constexpr int kTapsAcross = {}, kSources = {}, kSecondGemmColumns = {};\n"
-      "constexpr int kThreads = {}, kBlocks = {}, kRegisters = {}, kHelperRegisters = {};\n"
-      "constexpr bool kPingPong = {}, kStaged = {}, kHalo = {}, kLongSums = {};\n"
-      "constexpr NormPart kNormPart = NormPart({});\n",
-      type_name(product.element), tiling.groups(), tiling.row_tiles, tiling.columns, config.row_bytes, tiling.split,
-      tiling.multicast, config.halo ? config.inputs[0].window[0].taps : 1, product.sources.size(),
-      config.second_gemm_columns, config.threads, tiling.blocks, config.registers, config.helper_registers,
-      tiling.form == Tiling::Form::ping_pong, tiling.is_staged, tiling.has_halo, config.has_long_sums,
-      static_cast<int>(product.norm_part));
-  text += cluster_macro(tiling.cluster());
-  text += print_wgmma(product.element, product.sources[0].weights.dtype, tiling.columns, false);
-  text += print_output("First", product.epilogue, config.output);
-  if (config.second_gemm) {
-    const Source& source = product.second_gemm->source;
-    text += print_wgmma(source.input.dtype, source.weights.dtype, config.second_gemm_columns, true);
-    text += print_output("Second", product.second_gemm->epilogue, *config.second_gemm);
-  } else {
-    text += "using Second = First;\n";
-  }
-  return text + "#include \"gemm/sm90/gemm.cuh\"\n";
-}
-
-std::string gather_source(DType from, DType element) {
-  return fmt::format(
-      "#include \"primitives/types.cuh\"\nusing From = {};\nusing Element = {};\n#include \"gemm/sm90/gather.cuh\"\n",
-      type_name(from), type_name(element));
-}
-
-}  // namespace
-
-std::vector<std::string> sources_of(const GemmConfig& config) {
-  const Source& source = config.product.sources[0];
-  std::vector<std::string> texts = {product_source(config)};
-  if (config.inputs[0].copy != InputAccess::Copy::none)
-    texts.push_back(gather_source(source.input.dtype, config.product.element));
-  if (!has_known_weights(source)) texts.push_back(gather_source(source.weights.dtype, source.weights.dtype));
-  return texts;
+  const GemmDesc& gemm = config.gemm;
+  spec.define_type("Element", gemm.element);
+  spec.define_type("Sum", is_float(gemm.element) ? DType::f32 : DType::i32);
+  spec.define("kGroups", tiling.groups());
+  spec.define("kRowTiles", tiling.row_tiles);
+  spec.define("kColumns", tiling.columns);
+  spec.define("kPingPong", tiling.form == Tiling::Form::ping_pong);
+  spec.define("kRowBytes", config.row_bytes);
+  spec.define("kStaged", tiling.is_staged);
+  spec.define("kSplit", tiling.split);
+  spec.define("kMulticast", tiling.multicast);
+  spec.define("kHalo", tiling.has_halo);
+  spec.define("kTapsAcross", config.halo ? config.inputs[0].window[0].taps : 1);
+  spec.define("kSources", std::ssize(gemm.sources));
+  spec.define("kSecondGemmColumns", config.second_gemm_columns);
+  spec.define("kLongSums", config.has_long_sums);
+  spec.define("kThreads", config.threads);
+  spec.define("kBlocks", tiling.blocks);
+  spec.define("kRegisters", config.registers);
+  spec.define("kHelperRegisters", config.helper_registers);
+  spec.declare_global(
+      fmt::format("constexpr NormPart kNormPart = NormPart({});\n", static_cast<int>(config.norm_part)));
+  spec.declare_global(cluster_macro(tiling.cluster()));
+  spec.declare_global(print_wgmma(gemm.element, gemm.sources[0].weights.dtype, tiling.columns, false));
+  spec.declare_global(print_output("First", gemm.epilogue, config.output));
+  if (!config.second_gemm) return spec.declare_global("using Second = First;\n");
+  const Source& source = gemm.second_gemm->source;
+  spec.declare_global(print_wgmma(source.input.dtype, source.weights.dtype, config.second_gemm_columns, true));
+  spec.declare_global(print_output("Second", gemm.second_gemm->epilogue, *config.second_gemm));
 }
 
 }  // namespace camshaft::core::cuda::wgmma

@@ -14,7 +14,7 @@ std::string print_wgmma(DType left, DType right, int columns, bool left_in_regis
 /// As `print_expr`, but a last rounding to 8-bit integers is left to the store, which has an instruction for it.
 std::string print_maths(std::string_view name, const Expr& expr);
 
-/// The product, then the gathers of its input and of its weights where it needs them.
-std::vector<std::string> sources_of(const GemmConfig& config);
+/// Declares the constants and types that gemm.cuh lists.
+void declare_gemm(KernelSpec& spec, const GemmConfig& config);
 
 }  // namespace camshaft::core::cuda::wgmma

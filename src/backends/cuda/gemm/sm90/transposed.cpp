@@ -1,17 +1,8 @@
-// The family of transposed convolutions. The outputs at each phase of the stride are an ordinary convolution of the
-// input with some of the taps, so a tactic is one wgmma product for each phase.
-#include <algorithm>
+#include "backends/cuda/gemm/sm90/transposed.h"
 
-#include "backends/cuda/driver/launch.h"
-#include "backends/cuda/family.h"
-#include "backends/cuda/gemm/sm90/config.h"
 #include "ops/conv.h"
 
-namespace camshaft::core::cuda {
-
-extern const Family wgmma_products;
-
-namespace wgmma {
+namespace camshaft::core::cuda::wgmma {
 namespace {
 
 constexpr int64_t kMostPhases = 16;
@@ -43,6 +34,8 @@ Problem phase_problem(Problem problem, const ops::ConvTranspose& op, const Ints&
   return problem;
 }
 
+}  // namespace
+
 std::vector<Problem> phases_of(const Problem& problem) {
   const auto* op = problem.op.as<ops::ConvTranspose>();
   if (op == nullptr || !is_static(problem.inputs[1].shape) || product(op->window.strides) > kMostPhases ||
@@ -64,63 +57,4 @@ std::vector<Problem> phases_of(const Problem& problem) {
   return phases;
 }
 
-class PhasedKernel final : public Kernel {
- public:
-  PhasedKernel(const KernelRequest& request, const Device& device) {
-    std::span<const std::string_view> code = request.code;
-    for (const Problem& phase : phases_of(request.problem)) {
-      const size_t count = wgmma_products.sources(phase, request.tactic, device.target()).size();
-      phases_.push_back(wgmma_products.kernel(
-          {phase, request.tactic, request.constants, code.first(count), request.symbols}, device));
-      code = code.subspan(count);
-    }
-  }
-
-  void launch(const Launch& launch) const override {
-    for (const auto& phase : phases_) phase->launch(launch);
-  }
-  size_t workspace_bytes(Symbols symbols) const override {
-    size_t most = 0;
-    for (const auto& phase : phases_) most = std::max(most, phase->workspace_bytes(symbols));
-    return most;
-  }
-  bool packs(size_t input) const override {
-    return std::all_of(phases_.begin(), phases_.end(), [&](const auto& phase) { return phase->packs(input); });
-  }
-
- private:
-  std::vector<std::unique_ptr<Kernel>> phases_;
-};
-
-std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  const std::vector<Problem> phases = phases_of(problem);
-  if (phases.empty()) return {};
-  std::vector<Tactic> all = wgmma_products.tactics(phases[0], symbols, target);
-  for (const Problem& phase : phases) {
-    const std::optional<Product> product = describe_layer(phase);
-    std::erase_if(all,
-                  [&](const Tactic& tactic) { return !product || !make_config(*product, Tiling::of(tactic), target); });
-  }
-  for (Tactic& tactic : all) tactic.cost *= static_cast<double>(phases.size());
-  return all;
-}
-
-std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& target) {
-  std::vector<std::string> all;
-  for (const Problem& phase : phases_of(problem)) {
-    const std::vector<std::string> texts = wgmma_products.sources(phase, tactic, target);
-    all.insert(all.end(), texts.begin(), texts.end());
-  }
-  return all;
-}
-
-std::unique_ptr<Kernel> kernel(const KernelRequest& request, const Device& device) {
-  return std::make_unique<PhasedKernel>(request, device);
-}
-
-}  // namespace
-}  // namespace wgmma
-
-extern const Family wgmma_transposed = {"wgmma_transposed", wgmma::tactics, wgmma::sources, wgmma::kernel};
-
-}  // namespace camshaft::core::cuda
+}  // namespace camshaft::core::cuda::wgmma

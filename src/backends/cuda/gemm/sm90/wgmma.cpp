@@ -1,40 +1,55 @@
-// The family of matrix products and convolutions on Hopper's tensor cores.
-#include "backends/cuda/family.h"
+// The families of matrix products, convolutions and transposed convolutions on Hopper's tensor cores.
+#include <algorithm>
+
 #include "backends/cuda/gemm/sm90/choose.h"
+#include "backends/cuda/gemm/sm90/describe.h"
 #include "backends/cuda/gemm/sm90/kernel.h"
-#include "backends/cuda/gemm/sm90/source.h"
+#include "backends/cuda/gemm/sm90/transposed.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
 namespace wgmma {
 namespace {
 
+std::optional<GemmConfig> config_of(const Problem& problem, const Tactic& tactic, const Target& target) {
+  const std::optional<GemmDesc> gemm = describe(problem, problem.links.size());
+  return gemm ? make_config(*gemm, Tiling::of(tactic), target) : std::nullopt;
+}
+
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  if (!target.has_wgmma()) return {};
-  const std::optional<Product> product = describe(problem, problem.links.size());
+  const std::optional<GemmDesc> gemm = target.has_wgmma() ? describe(problem, problem.links.size()) : std::nullopt;
   // Depthwise convolutions have too little depth for tensor cores.
-  if (!product || (product->sources[0].groups > 1 && product->sources[0].channels() == 1)) return {};
-  return choose_tactics(*product, symbols, target);
+  if (!gemm || (gemm->sources[0].groups > 1 && gemm->sources[0].channels() == 1)) return {};
+  return choose_tactics(*gemm, symbols, target);
 }
 
-GemmConfig plan_of(const Problem& problem, const Tactic& tactic, const Target& target) {
-  const std::optional<Product> product = describe(problem, problem.links.size());
-  std::optional<GemmConfig> config = product ? make_config(*product, Tiling::of(tactic), target) : std::nullopt;
+KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& target) {
+  std::optional<GemmConfig> config = config_of(problem, tactic, target);
   if (!config) fail("tactic {} does not suit this layer", tactic.name());
-  return std::move(*config);
+  return gemm_specs(std::move(*config));
 }
 
-std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& target) {
-  return sources_of(plan_of(problem, tactic, target));
+std::vector<Tactic> transposed_tactics(const Problem& problem, Symbols symbols, const Target& target) {
+  const std::vector<Problem> phases = phases_of(problem);
+  if (phases.empty()) return {};
+  std::vector<Tactic> all = tactics(phases[0], symbols, target);
+  for (const Problem& phase : phases)
+    std::erase_if(all, [&](const Tactic& tactic) { return !config_of(phase, tactic, target); });
+  for (Tactic& tactic : all) tactic.cost *= static_cast<double>(phases.size());
+  return all;
 }
 
-std::unique_ptr<Kernel> kernel(const KernelRequest& request, const Device& device) {
-  return make_kernel(plan_of(request.problem, request.tactic, device.target()), request, device);
+KernelSpecs transposed_specs(const Problem& problem, const Tactic& tactic, const Target& target) {
+  KernelSpecs all;
+  for (const Problem& phase : phases_of(problem))
+    std::ranges::move(specs(phase, tactic, target), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace
 }  // namespace wgmma
 
-extern const Family wgmma_products = {"wgmma", wgmma::tactics, wgmma::sources, wgmma::kernel, nullptr, 3};
+extern const Family wgmma_gemm_family = {"wgmma", wgmma::tactics, wgmma::specs, 3};
+extern const Family wgmma_transposed_family = {"wgmma_transposed", wgmma::transposed_tactics, wgmma::transposed_specs};
 
 }  // namespace camshaft::core::cuda

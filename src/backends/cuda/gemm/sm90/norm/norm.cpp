@@ -1,12 +1,12 @@
 // A product, a norm of its rows and a product of that, in two launches (gemm/sm90/norm/norm.cuh).
 #include <algorithm>
 
-#include "backends/cuda/family.h"
 #include "backends/cuda/gemm/sm90/choose.h"
+#include "backends/cuda/gemm/sm90/describe.h"
 #include "backends/cuda/gemm/sm90/kernel.h"
 #include "backends/cuda/gemm/sm90/norm/norm_weights.h"
-#include "backends/cuda/gemm/sm90/source.h"
 #include "base/error.h"
+#include "ir/expr_edit.h"
 #include "ops/reduce.h"
 
 namespace camshaft::core::cuda {
@@ -14,11 +14,9 @@ namespace wgmma {
 namespace {
 
 constexpr size_t kWriter = 0, kNorm = 1, kReader = 2;
-constexpr size_t kMostOperands = 16;
 
-/// The two products, each with its link's numbering of operands.
 struct Pair {
-  Product writer, reader;
+  GemmDesc writer, reader;
 };
 
 bool is_whole_matrix(const Operand& operand, const Operand& like) {
@@ -48,74 +46,73 @@ bool only_multiplies(const Link& reader) {
 std::optional<Pair> pair_of(const Problem& chain) {
   const std::vector<Link>& links = chain.links;
   if (links.size() != 3 || !is_foldable(links[kNorm])) return std::nullopt;
-  if (std::ranges::any_of(links, [](const Link& link) { return link.sources.size() > kMostOperands; }))
-    return std::nullopt;
-  std::optional<Product> writer = describe_layer(links[kWriter].problem),
-                         reader = describe_layer(links[kReader].problem);
+  const std::optional<GemmDesc> writer = adapted(GemmDesc::of(chain, kWriter));
+  const std::optional<GemmDesc> reader = adapted(GemmDesc::of(chain, kReader));
   if (!writer || !reader || writer->batch_axes > 0 || reader->batch_axes > 0) return std::nullopt;
   const Operand& x = links[kNorm].problem.inputs[0];
   const Source& source = reader->sources[0];
   if (writer->sources[0].groups > 1 || !is_whole_matrix(writer->epilogue.output, x) ||
-      !is_whole_matrix(source.input, x) || source.window || source.groups > 1 || !has_known_weights(source) ||
+      !is_whole_matrix(source.input, x) || !source.window.empty() || source.groups > 1 || !source.has_known_weights() ||
       !only_multiplies(links[kReader])) {
     return std::nullopt;
   }
-  return Pair{std::move(*writer), std::move(*reader)};
+  return Pair{*writer, *reader};
 }
 
-/// Gives the products their parts. The reader gets two more operands: the folded weights and their shift.
-Pair folded(Pair pair, const Problem& chain) {
-  const Link& norm = chain.links[kNorm];
-  pair.writer.norm_part = NormPart::measure;
-  pair.reader.norm_part = norm.output >= 0 ? NormPart::apply_and_store : NormPart::apply;
+/// Makes the reader multiply the writer's raw `rows` by the folded weights, and add their shift. Those two follow the
+/// chain's inputs.
+Pair folded(Pair pair, const Problem& chain, const BufferRef& rows = BufferRef::workspace()) {
   Epilogue& epilogue = pair.reader.epilogue;
-  Bound& weights = pair.reader.sources[0].weights;
-  weights.strides = {1, 0, 0, weights.shape[0]}, weights.offset = 0, weights.index = epilogue.operands.size();
-  epilogue.operands.push_back(weights);
-  if (!may_shift(norm.problem)) return pair;
+  Source& source = pair.reader.sources[0];
+  pair.writer.epilogue.output.buffer = rows;
+  source.input.buffer = rows;
+  for (Bound& operand : epilogue.operands) operand.buffer = operand.buffer.is_link() ? rows : operand.buffer;
+  source.weights.set_view({source.weights.shape, {1, 0, 0, source.weights.shape[0]}, 0});
+  source.weights.buffer.index = chain.inputs.size();
+  if (!may_shift(chain.links[kNorm].problem)) return pair;
 
-  Bound shift{{{epilogue.output.shape, Shape(epilogue.output.rank(), 0), 0}, DType::f32, true},
-              epilogue.operands.size()};
+  const View by_column{epilogue.output.shape, Shape(epilogue.output.rank(), 0), 0};
+  Bound& shift =
+      epilogue.operands.emplace_back(Bound{{by_column, DType::f32, true}, {.index = chain.inputs.size() + 1}});
   shift.strides.back() = 1;
-  epilogue.operands.push_back(shift);
   // Loading it in the type of `acc` rounds nothing: both are held in FP32.
-  Expr expr;
-  epilogue.expr = expr.finish(expr.splice(epilogue.expr, [&](const Instruction& leaf) {
-    const Reg value = expr.add(leaf);
-    if (leaf.opcode != Opcode::acc) return value;
-    return expr.apply(Opcode::add, value, expr.load(static_cast<int64_t>(shift.index), leaf.type));
-  }));
+  epilogue.expr = transformed(epilogue.expr, [&](Expr& copy, const Instruction& step, Reg) -> std::optional<Reg> {
+    if (step.opcode != Opcode::acc) return std::nullopt;
+    const Reg acc = copy.add(step);
+    return copy.apply(Opcode::add, acc, copy.load(std::ssize(epilogue.operands) - 1, step.type));
+  });
   return pair;
 }
 
 /// The cheapest tactics that `alone` has, and that also suit it with its part in the norm.
-std::vector<Tactic> candidates(const Product& alone, const Product& with_part, Symbols symbols, const Target& target) {
+std::vector<Tactic> candidates(const GemmDesc& alone, const GemmDesc& with_part, Symbols symbols,
+                               const Target& target) {
   constexpr size_t kMost = 6;
   std::vector<Tactic> tactics = choose_tactics(alone, symbols, target);
   std::erase_if(tactics, [&](const Tactic& tactic) {
     const Tiling tiling = Tiling::of(tactic);
     return tiling.has_halo != 0 || !make_config(with_part, tiling, target);
   });
-  tactics.resize(std::min(tactics.size(), kMost));
-  return tactics;
+  return cheapest(std::move(tactics), kMost);
 }
 
 /// The microseconds for which tensor cores wait for statistics. Warpgroups that take turns wait only once.
-double waiting(const Product& reader, const Tiling& tiling, Symbols symbols, const Target& target) {
-  const Extent extent = make_config(reader, tiling, target).value().extent(symbols);
-  const bool waits_once = tiling.form == Tiling::Form::ping_pong || extent.items == 0;
+double waiting(const GemmConfig& reader, bool stores_norm, Symbols symbols) {
+  const Extent extent = reader.extent(symbols);
+  const bool waits_once = reader.tiling.form == Tiling::Form::ping_pong || extent.items == 0;
   const auto waits = static_cast<double>(waits_once ? 1 : ceil_div(extent.items, extent.clusters));
-  return waits * tiling.row_tiles * (reader.norm_part == NormPart::apply ? 0.3 : 0.6);
+  return waits * reader.tiling.row_tiles * (stores_norm ? 0.6 : 0.3);
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
   const std::optional<Pair> alone = target.has_wgmma() ? pair_of(problem) : std::nullopt;
   if (!alone) return {};
   const Pair pair = folded(*alone, problem);
-  const std::vector<Tactic> writers = candidates(alone->writer, pair.writer, symbols, target);
+  const std::vector<Tactic> writers = candidates(pair.writer, pair.writer, symbols, target);
   std::vector<Tactic> all;
   for (const Tactic& reader : candidates(alone->reader, pair.reader, symbols, target)) {
-    const double reading = reader.cost + waiting(pair.reader, Tiling::of(reader), symbols, target);
+    const GemmConfig config = make_config(pair.reader, Tiling::of(reader), target).value();
+    const double reading = reader.cost + waiting(config, problem.links[kNorm].output >= 0, symbols);
     for (const Tactic& writer : writers) {
       Tactic& both = all.emplace_back();
       both.variant = writer.variant + "_then_" + reader.variant;
@@ -129,126 +126,80 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   return all;
 }
 
-struct Plans {
-  GemmConfig writer, reader;
-};
-
-Plans plans_of(const Problem& problem, const Tactic& tactic, const Target& target) {
-  const Pair pair = folded(pair_of(problem).value(), problem);
-  const auto config = [&](const Product& product, size_t place) {
-    return make_config(product, Tiling::of(tactic, place), target).value();
-  };
-  return {config(pair.writer, 0), config(pair.reader, 1)};
+/// How many blocks share each row of a GEMM's result.
+int blocks_along_row(const GemmConfig& config) {
+  return checked_int(ceil_div(config.gemm.columns().value(), config.tiling.columns) * config.tiling.split);
 }
 
-std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& target) {
-  const Plans configs = plans_of(problem, tactic, target);
-  std::vector<std::string> texts = sources_of(configs.writer);
-  texts.push_back(sources_of(configs.reader).at(0));
-  return texts;
-}
-
-/// The workspace holds the rows' sums, the rows themselves unless they are an output, and the writer's own.
-class PairKernel final : public WeightedKernel {
- public:
-  PairKernel(const KernelRequest& request, const Device& device) : links_(request.problem.links) {
-    Plans configs = plans_of(request.problem, request.tactic, device.target());
-    const Problem& norm = links_[kNorm].problem;
-    const auto& op = *norm.op.as<ops::Norm>();
-    const auto blocks_along_row = [&](const GemmConfig& config) {
-      return config.extent(request.symbols).column_tiles * config.tiling.split;
-    };
-    const int64_t length = norm.inputs[0].shape.back().value(), parts = blocks_along_row(configs.writer);
-    sums_bytes_ = configs.writer.rows * round_up(parts, 2) * 8;
-    rows_bytes_ = links_[kWriter].output < 0 ? configs.writer.rows * length * 2 : Dim(0);
-
-    const Affine affine = affine_of(norm, links_[kNorm].constants(request.constants));
-    std::vector<const Tensor*> constants = links_[kReader].constants(request.constants);
-    const Bound original = describe_layer(links_[kReader].problem).value().sources[0].weights;
-    const FoldedWeights weights = fold(affine, op.center, original, *constants[original.index]);
-    constants.insert(constants.end(), {&weights.weights, &weights.shift});
-    norm_.parts = static_cast<int>(parts), norm_.length = static_cast<int>(length), norm_.centers = op.center;
-    norm_.epsilon = static_cast<float>(op.epsilon), norm_.unscale = weights.unscale;
-    norm_.vectors_each = static_cast<int>(round_up(ceil_div(length / 8, blocks_along_row(configs.reader)), 4));
-    if (links_[kNorm].output >= 0) upload(affine, device);
-
-    const auto make = [&](GemmConfig& config, Constants known, std::span<const std::string_view> code) {
-      return make_kernel(std::move(config), {request.problem, request.tactic, known, code, request.symbols}, device);
-    };
-    writer_ =
-        make(configs.writer, links_[kWriter].constants(request.constants), request.code.first(request.code.size() - 1));
-    reader_ = make(configs.reader, constants, request.code.last(1));
-  }
-
-  bool packs(size_t input) const override {
-    for (size_t link = 0; link < links_.size(); ++link) {
-      const std::vector<Link::Source>& sources = links_[link].sources;
-      for (size_t i = 0; i < sources.size(); ++i) {
-        if (sources[i].is_link || sources[i].index != input) continue;
-        if (link == kNorm) return links_[kNorm].problem.inputs[i].constant;
-        return link == kWriter ? writer_->packs(i) : i == 1 || reader_->packs(i);
-      }
+/// Has the reader's weights folded when its kernel is made, which sets `norm->unscale`. Gives the norm's gains and
+/// shifts.
+BufferRef fold_into(KernelSpec& reader, const Problem& chain, const Bound& weights,
+                    const std::shared_ptr<NormArgs>& norm) {
+  const auto affine = std::make_shared<Affine>();
+  reader.derive_constants([link = chain.links[kNorm], weights, norm, affine](Constants constants) {
+    *affine = affine_of(link.problem, link.constants(constants));
+    const FoldedWeights folded = fold(*affine, norm->centers != 0, weights, *constants[weights.buffer.index]);
+    norm->unscale = folded.unscale;
+    return std::vector{folded.weights, folded.shift};
+  });
+  return reader.pack([affine](Constants, Symbols, Bytes& packed) {
+    const Tensor interleaved(DType::f32, {2 * std::ssize(affine->gain)});
+    for (size_t i = 0; i < affine->gain.size(); ++i) {
+      interleaved.as<float>()[i + i / 8 * 8] = affine->gain[i];
+      interleaved.as<float>()[i + i / 8 * 8 + 8] = affine->shift[i];
     }
-    return false;
-  }
+    append(packed, interleaved);
+  });
+}
 
-  size_t workspace_bytes(Symbols symbols) const override {
-    return aligned(sums_bytes_, symbols) + aligned(rows_bytes_, symbols) + writer_->workspace_bytes(symbols);
-  }
+/// The workspace holds the rows themselves unless they are an output, then their sums, and then the writer's own.
+KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& target) {
+  const auto aligned = [](const Dim& bytes) { return ceil_div(bytes, Dim(1024)) * 1024; };
+  const Pair alone = pair_of(problem).value();
+  const Bound& written = alone.writer.epilogue.output;
+  const BufferRef rows = written.buffer.is_link() ? BufferRef::workspace() : written.buffer;
+  const BufferRef sums = BufferRef::workspace(written.buffer.is_link() ? aligned(element_count(written.shape) * 2) : 0);
+  const BufferRef result = bound_operands(problem, kNorm).back().buffer;
+  const Pair pair = folded(alone, problem, rows);
+  GemmConfig writer = make_config(pair.writer, Tiling::of(tactic, 0), target).value();
+  GemmConfig reader = make_config(pair.reader, Tiling::of(tactic, 1), target).value();
+  writer.norm_part = NormPart::measure;
+  reader.norm_part = result.is_link() ? NormPart::apply : NormPart::apply_and_store;
 
-  ByteRange weights(const Launch& launch) const override { return writer_->weights(launch); }
+  const auto& op = *problem.links[kNorm].problem.op.as<ops::Norm>();
+  const int length = checked_int(written.shape.back().value());
+  const auto norm = std::make_shared<NormArgs>(
+      NormArgs{.parts = blocks_along_row(writer),
+               .length = length,
+               .centers = op.center,
+               .epsilon = static_cast<float>(op.epsilon),
+               .vectors_each = checked_int(round_up(ceil_div(length / 8, blocks_along_row(reader)), 4))});
+  const Dim sums_end = sums.byte_offset + aligned(writer.rows * round_up(norm->parts, 2) * 8);
+  const auto norm_args = [=](const LaunchContext& at) {
+    NormArgs args = *norm;
+    args.sums = reinterpret_cast<float*>(at.address(sums));
+    args.input = at.address(rows);
+    args.output = result.is_link() ? nullptr : at.address(result);
+    return args;
+  };
 
-  void launch(const Launch& launch) const override {
-    char* const spare_rows = static_cast<char*>(launch.workspace) + aligned(sums_bytes_, launch.symbols);
-    const auto output_of = [&](size_t link) -> void* {
-      return links_[link].output >= 0 ? launch.outputs[static_cast<size_t>(links_[link].output)] : spare_rows;
-    };
-    void* const rows = output_of(kWriter);
-    NormArgs norm = norm_;
-    norm.sums = static_cast<float*>(launch.workspace), norm.input = rows, norm.output = output_of(kNorm);
-    const auto run = [&](const ProductKernel& kernel, size_t link, const Surroundings& around) {
-      std::array<void*, kMostOperands> inputs = {};
-      std::ranges::transform(links_[link].sources, inputs.begin(), [&](const Link::Source& source) {
-        return source.is_link ? rows : launch.inputs[source.index];
-      });
-      void* const output = output_of(link);
-      Launch part = launch;
-      part.inputs = inputs, part.outputs = {&output, 1};
-      part.workspace = spare_rows + aligned(rows_bytes_, launch.symbols);
-      kernel.launch_amid(part, around);
-    };
-    // Each starts with the rows that the one before it wrote last, also from one pair to the next.
-    run(*writer_, kWriter, {reader_->weights(launch), true, norm});
-    run(*reader_, kReader, {next_weights(launch), false, norm});
-  }
-
- private:
-  static size_t aligned(const Dim& bytes, Symbols symbols) {
-    return static_cast<size_t>(round_up(bytes.eval(symbols), 1024));
-  }
-
-  void upload(const Affine& affine, const Device& device) {
-    std::vector<float> values(2 * affine.gain.size());
-    for (size_t i = 0; i < affine.gain.size(); ++i)
-      values[i + i / 8 * 8] = affine.gain[i], values[i + i / 8 * 8 + 8] = affine.shift[i];
-    affine_ = device.upload(values.data(), values.size() * sizeof(float));
-    norm_.affine = static_cast<const float*>(affine_.get());
-  }
-
-  std::vector<Link> links_;
-  Dim sums_bytes_, rows_bytes_;
-  NormArgs norm_ = {};
-  std::shared_ptr<void> affine_;
-  std::unique_ptr<ProductKernel> writer_, reader_;
-};
-
-std::unique_ptr<Kernel> kernel(const KernelRequest& request, const Device& device) {
-  return std::make_unique<PairKernel>(request, device);
+  // Each starts with the rows that the one before it wrote last, also from one pair to the next.
+  KernelSpecs specs = gemm_specs(std::move(writer), {sums_end, true});
+  specs.back().structure<NormArgs>("norm", "NormArgs", norm_args);
+  specs.back().use_workspace(sums_end);
+  KernelSpec& second = specs.emplace_back(gemm_specs(std::move(reader), {sums_end, false}).back());
+  const BufferRef affine = fold_into(second, problem, alone.reader.sources[0].weights, norm);
+  second.structure<NormArgs>("norm", "NormArgs", [=](const LaunchContext& at) {
+    NormArgs args = norm_args(at);
+    args.affine = reinterpret_cast<const float*>(at.address(affine));
+    return args;
+  });
+  return specs;
 }
 
 }  // namespace
 }  // namespace wgmma
 
-extern const Family wgmma_norms = {"wgmma_norm", wgmma::tactics, wgmma::sources, wgmma::kernel, nullptr, 3};
+extern const Family wgmma_norm_family = {"wgmma_norm", wgmma::tactics, wgmma::specs, 3};
 
 }  // namespace camshaft::core::cuda

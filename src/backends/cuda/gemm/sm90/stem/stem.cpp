@@ -1,14 +1,14 @@
 // The family of first layers: convolutions of a few channels in any layout, with the max pool that may follow.
-#include <fmt/core.h>
-
 #include <algorithm>
 
-#include "backends/cuda/codegen/expr_edits.h"
 #include "backends/cuda/codegen/print_expr.h"
 #include "backends/cuda/family.h"
+#include "backends/cuda/gemm/sm90/describe.h"
 #include "backends/cuda/gemm/sm90/pack.h"
 #include "backends/cuda/gemm/sm90/source.h"
+#include "backends/cuda/operands/tensors.h"
 #include "base/error.h"
+#include "ir/expr_edit.h"
 #include "ops/conv.h"
 
 namespace camshaft::core::cuda {
@@ -19,16 +19,17 @@ namespace {
 constexpr int64_t kMostSteps = 16;
 
 struct Stem {
-  Product product;
-  std::vector<Bound> per_column;
+  GemmDesc gemm;
+  /// What the epilogue and the prologue load, in order.
+  std::vector<Bound> per_column, per_channel;
   /// The convolution's, or the pool's.
   Bound output;
   /// The pool's padding, {across, down}.
   std::optional<std::array<int64_t, 2>> pool;
 
-  const Source& source() const { return product.sources[0]; }
-  const Slide& across() const { return (*source().window)[0]; }
-  const Slide& down() const { return (*source().window)[1]; }
+  const Source& source() const { return gemm.sources[0]; }
+  const WindowAxis& across() const { return source().window[0]; }
+  const WindowAxis& down() const { return source().window[1]; }
   /// The channels of a pixel in shared memory.
   int64_t padded_channels() const { return 8 / across().stride; }
   /// The channels' stride, 1 or -1, if each run of four pixels is aligned and holds nothing else. Otherwise 0.
@@ -74,29 +75,33 @@ bool absorb_pool(Stem& stem, const Problem& chain) {
   const auto is_small = [](const Dim& padding) { return padding == 0 || padding == 1; };
   if (pool.kind != ops::Pool::Kind::max || pool.taps != Ints{3, 3} || window.strides != Ints{2, 2} ||
       window.dilations != Ints{1, 1} || !is_small(window.before[0]) || !is_small(window.before[1]) ||
-      link.problem.epilogue.code().size() != 1 || stem.product.epilogue.is_stored || link.output < 0 ||
-      !link.reads(0, chain.links.size() - 2) || !(static_cast<const View&>(link.problem.inputs[0]) == stem.output)) {
+      link.problem.epilogue.code().size() != 1 || stem.gemm.epilogue.is_stored() || link.output < 0 ||
+      !link.reads(0, chain.links.size() - 2) ||
+      !(static_cast<const View&>(link.problem.inputs[0]) == stem.output.view())) {
     return false;
   }
   stem.pool = {window.before[1].value(), window.before[0].value()};
-  stem.output = {link.problem.outputs[0], static_cast<size_t>(link.output)};
+  stem.output = bound_operands(chain, chain.links.size() - 1).back();
   return true;
 }
 
 std::optional<Stem> describe_stem(const Problem& problem) {
   const bool pools = !problem.links.empty() && problem.links.back().problem.op.is<ops::Pool>();
-  const std::optional<Product> product = describe(problem, problem.links.size() - (pools ? 1 : 0), true);
-  if (!product || product->sources.size() > 1 || product->second_gemm || size_of(product->element) != 2)
-    return std::nullopt;
-  Stem stem{*product, {}, product->epilogue.output, std::nullopt};
+  const std::optional<GemmDesc> gemm = describe(problem, problem.links.size() - (pools ? 1 : 0), true);
+  if (!gemm || gemm->sources.size() > 1 || gemm->second_gemm || size_of(gemm->element) != 2) return std::nullopt;
+  Stem stem{*gemm, {}, {}, gemm->epilogue.output, std::nullopt};
   const Source& source = stem.source();
-  if (!source.window || source.groups > 1 || !has_known_weights(source) || stem.across().stride > 2 ||
+  if (source.window.empty() || source.groups > 1 || !source.has_known_weights() || stem.across().stride > 2 ||
       stem.across().dilation > 1 || stem.down().dilation > 1 || source.channels().value() > stem.padded_channels() ||
       stem.steps() > kMostSteps || (pools && !absorb_pool(stem, problem))) {
     return std::nullopt;
   }
-  for (const int64_t number : loaded_operands(product->epilogue.expr)) {
-    stem.per_column.push_back(product->epilogue.operands[static_cast<size_t>(number)]);
+  for (const int64_t number : loaded_operands(gemm->epilogue.expr)) {
+    stem.per_column.push_back(gemm->epilogue.operands[static_cast<size_t>(number)]);
+  }
+  if (gemm->prologue) {
+    for (const int64_t number : loaded_operands(gemm->prologue->expr))
+      stem.per_channel.push_back(gemm->prologue->operands[number]);
   }
   const DType stored = stem.output.dtype;
   const bool stores_pairs = (is_float(stored) ? size_of(stored) == 2 : stored == DType::i8 || stored == DType::u8) &&
@@ -108,7 +113,7 @@ std::optional<Stem> describe_stem(const Problem& problem) {
 /// Each thread's wgmma fragments. A fragment's two rows, 8 apart, are given two neighbouring output channels.
 void pack_fragments(const Stem& stem, Constants constants, Bytes& packed) {
   const Bound& weights = stem.source().weights;
-  const auto* from = static_cast<const uint16_t*>(address(constants[weights.index]->data(), weights, {}));
+  const auto* from = static_cast<const uint16_t*>(address(constants[weights.buffer.index]->data(), weights, {}));
   const Ints sizes = eval(weights.shape), strides = eval(weights.strides);
   std::vector<uint16_t> fragments(static_cast<size_t>(round_up(sizes[0], kStemChannels) * stem.steps() * 16));
   Ints at(4);
@@ -123,67 +128,6 @@ void pack_fragments(const Stem& stem, Constants constants, Bytes& packed) {
   const auto bytes = std::as_bytes(std::span(fragments));
   packed.insert(packed.end(), bytes.begin(), bytes.end());
 }
-
-class StemKernel final : public WeightedKernel {
- public:
-  StemKernel(Stem stem, const KernelRequest& request, const Device& device)
-      : stem_(std::move(stem)),
-        tile_(StemTile::of(request.tactic)),
-        function_(device.function(request.code[0], "wgmma_stem")) {
-    Bytes packed;
-    pack_fragments(stem_, request.constants, packed);
-    values_at_ = packed.size();
-    pack_column_values(stem_.per_column, stem_.product.columns().value(), request.constants, packed);
-    channel_values_at_ = packed.size();
-    if (const auto& prologue = stem_.product.prologue)
-      pack_column_values(prologue->per_channel, stem_.source().channels().value(), request.constants, packed);
-    constant_bytes_ = packed.size();
-    constants_ = device.upload(packed.data(), packed.size());
-  }
-
-  bool packs(size_t input) const override { return input != stem_.source().input.index; }
-  ByteRange weights(const Launch& /*launch*/) const override { return {constants_.get(), constant_bytes_}; }
-
-  void launch(const Launch& launch) const override {
-    const auto large = [&](const Dim& dim) { return dim.eval(launch.symbols); };
-    const auto small = [&](const Dim& dim) { return static_cast<int>(large(dim)); };
-    const Bound &input = stem_.source().input, &output = stem_.output;
-    StemArgs args{};
-    args.input = address(launch.inputs[input.index], input, launch.symbols);
-    args.image_stride = large(input.strides[0]), args.row_stride = large(input.strides[1]);
-    args.pixel_stride = large(input.strides[2]), args.channel_stride = large(input.strides[3]);
-    args.output = address(launch.outputs[output.index], output, launch.symbols);
-    args.output_image_stride = large(output.strides[0]), args.output_row_stride = large(output.strides[1]);
-    args.output_pixel_stride = large(output.strides[2]), args.columns = small(output.shape[3]);
-    for (size_t i = 0; i < 2; ++i) {
-      const Slide& slide = (*stem_.source().window)[i];
-      args.size[i] = small(input.shape[2 - i]), args.before[i] = small(slide.before);
-      args.convolved[i] = small(slide.outputs), args.stored[i] = small(output.shape[2 - i]);
-      args.pool_before[i] = stem_.pool ? small((*stem_.pool)[i]) : 0;
-    }
-    args.stride_down = small(stem_.down().stride);
-    args.weights = constants_.get();
-    const auto floats_at = [&](size_t offset) {
-      return reinterpret_cast<const float*>(static_cast<const char*>(constants_.get()) + offset);
-    };
-    args.column_values = floats_at(values_at_), args.channel_values = floats_at(channel_values_at_);
-    args.column_tiles = Divisor(ceil_div(args.columns, kStemChannels));
-    args.tiles_across = Divisor(ceil_div(args.stored[0], tile_.stored_width(stem_)));
-    args.tiles_down = Divisor(ceil_div(args.stored[1], tile_.rows));
-    args.tile_rows = small(tile_.rows), args.input_rows = small(tile_.input_rows(stem_));
-    args.next_weights = next_weights(launch);
-    const int64_t blocks =
-        large(output.shape[0]) * args.column_tiles.value * args.tiles_across.value * args.tiles_down.value;
-    enqueue(launch, function_, {{blocks, 1, 1}, kStemThreads, small(tile_.patch_bytes(stem_))}, args);
-  }
-
- private:
-  Stem stem_;
-  StemTile tile_;
-  Function function_;
-  std::shared_ptr<void> constants_;
-  size_t constant_bytes_ = 0, values_at_ = 0, channel_values_at_ = 0;
-};
 
 double estimate(const Stem& stem, const StemTile& tile, Symbols symbols, const Target& target) {
   const Ints shape = eval(stem.output.shape, symbols);
@@ -209,43 +153,79 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
           {"", fmt::format("{}x{}", rows, width), estimate(*stem, tile, symbols, target), false, {width, rows}});
     }
   }
-  std::stable_sort(all.begin(), all.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
-  all.resize(std::min<size_t>(all.size(), 5));
-  return all;
+  return cheapest(std::move(all), 5);
 }
 
-Stem stem_of(const Problem& problem) {
-  std::optional<Stem> stem = describe_stem(problem);
-  if (!stem) fail("this layer is not a convolution of a few channels");
-  return std::move(*stem);
+void declare_stem(KernelSpec& spec, const Stem& stem, const StemTile& tile) {
+  const GemmDesc& gemm = stem.gemm;
+  const Prologue prologue = gemm.prologue.value_or(Prologue{bare_acc(stem.source().input.dtype), {}});
+  spec.define_type("From", stem.source().input.dtype);
+  spec.define_type("Element", gemm.element);
+  spec.define_type("Result", stem.output.dtype);
+  spec.define("kWidth", tile.width);
+  spec.define("kStride", stem.across().stride);
+  spec.define("kChannels", stem.source().channels().value());
+  spec.define("kTapsDown", stem.down().taps);
+  spec.define("kTapsAcross", stem.across().taps);
+  spec.define("kStepsAcross", stem.steps_across());
+  spec.define("kColumnOperands", std::ssize(stem.per_column));
+  spec.define("kChannelOperands", std::ssize(stem.per_channel));
+  spec.define("kBlocks", tile.blocks_at_once(stem));
+  spec.define("kRun", stem.run());
+  spec.define("kInterleaving", stem.interleaving());
+  spec.define("kPools", stem.pool.has_value());
+  spec.define("kHasPrologue", gemm.prologue.has_value());
+  spec.declare_global(print_expr("Prologue", prologue.expr, maths_for(gemm.element)));
+  spec.declare_global(print_wgmma(gemm.element, gemm.element, static_cast<int>(tile.width), true));
+  spec.declare_global(print_maths("Maths", gemm.epilogue.expr));
 }
 
-std::vector<std::string> sources(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
-  const Stem stem = stem_of(problem);
+KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
+  const Stem stem = describe_stem(problem).value();
   const StemTile tile = StemTile::of(tactic);
-  const Prologue prologue = stem.product.prologue.value_or(Prologue{plain_acc(stem.source().input.dtype), {}});
-  return {fmt::format(
-      "#include \"primitives/common.cuh\"\nusing From = {};\nusing Element = {};\nusing Result = {};\n"
-      "constexpr int kWidth = {}, kStride = {}, kChannels = {}, kTapsDown = {}, kTapsAcross = {}, kStepsAcross = {};\n"
-      "constexpr int kColumnOperands = {}, kBlocks = {}, kRun = {};\nconstexpr bool kPools = {};\n"
-      "constexpr int kInterleaving = {}, kChannelOperands = {};\nconstexpr bool kHasPrologue = {};\n"
-      "{}{}{}#include \"gemm/sm90/stem/stem.cuh\"\n",
-      type_name(stem.source().input.dtype), type_name(stem.product.element), type_name(stem.output.dtype), tile.width,
-      stem.across().stride, stem.source().channels().value(), stem.down().taps, stem.across().taps, stem.steps_across(),
-      stem.per_column.size(), tile.blocks_at_once(stem), stem.run(), stem.pool.has_value(), stem.interleaving(),
-      prologue.per_channel.size(), stem.product.prologue.has_value(),
-      print_expr("Prologue", prologue.expr, maths_for(stem.product.element)),
-      print_wgmma(stem.product.element, stem.product.element, static_cast<int>(tile.width), true),
-      print_maths("Maths", stem.product.epilogue.expr))};
-}
-
-std::unique_ptr<Kernel> kernel(const KernelRequest& request, const Device& device) {
-  return std::make_unique<StemKernel>(stem_of(request.problem), request, device);
+  const Bound &input = stem.source().input, &output = stem.output;
+  KernelSpec spec("gemm/sm90/stem/stem.cuh", "gemm/sm90/epilogue.cuh");
+  declare_stem(spec, stem, tile);
+  spec.add("input", tensor(input));
+  spec.add("output", tensor(output));
+  const auto add_constants = [&](std::string_view name, const std::vector<Bound>& operands, const Dim& count) {
+    spec.pointer(name, "const f32", spec.pack([=](Constants constants, Symbols, Bytes& packed) {
+      pack_column_values(operands, count.value(), constants, packed);
+    }));
+  };
+  add_constants("column_values", stem.per_column, stem.gemm.columns());
+  add_constants("channel_values", stem.per_channel, stem.source().channels());
+  spec.pointer("weights", "const uint4", spec.pack([stem](Constants constants, Symbols, Bytes& packed) {
+    pack_fragments(stem, constants, packed);
+  }));
+  for (size_t i = 0; i < 2; ++i) {
+    Record axis;
+    axis.size("size", input.shape[2 - i]);
+    axis.size("before", stem.source().window[i].before);
+    axis.size("convolved", stem.source().window[i].outputs);
+    axis.size("stored", output.shape[2 - i]);
+    axis.size("pool_before", stem.pool ? (*stem.pool)[i] : 0);
+    spec.add(i == 0 ? "across" : "down", axis);
+  }
+  const Dim column_tiles = ceil_div(output.shape[3], Dim(kStemChannels));
+  const Dim tiles_across = ceil_div(output.shape[2], Dim(tile.stored_width(stem)));
+  const Dim tiles_down = ceil_div(output.shape[1], Dim(tile.rows));
+  spec.size("stride_down", stem.down().stride);
+  spec.size("columns", output.shape[3]);
+  spec.size("tile_rows", tile.rows);
+  spec.size("input_rows", tile.input_rows(stem));
+  spec.divisor("column_tiles", column_tiles);
+  spec.divisor("tiles_across", tiles_across);
+  spec.divisor("tiles_down", tiles_down);
+  add_prefetching(spec);
+  const Dim blocks = output.shape[0] * column_tiles * tiles_across * tiles_down;
+  spec.add_stage({"wgmma_stem", blocks, kStemThreads, checked_int(tile.patch_bytes(stem))});
+  return {spec};
 }
 
 }  // namespace
 }  // namespace wgmma
 
-extern const Family wgmma_stems = {"wgmma_stem", wgmma::tactics, wgmma::sources, wgmma::kernel, nullptr, 3};
+extern const Family wgmma_stem_family = {"wgmma_stem", wgmma::tactics, wgmma::specs, 3};
 
 }  // namespace camshaft::core::cuda

@@ -14,9 +14,6 @@
 //   Prologue        what is done to the image, with kChannelOperands constants, if kHasPrologue
 //   kChannels, kTapsDown, kTapsAcross, kStepsAcross, kPools, kColumnOperands, Maths, Result
 #pragma once
-#include "primitives/wgmma_ptx.cuh"
-//
-#include "gemm/sm90/args.cuh"
 
 using Padded = Vec<Element, 8 / kStride>;
 
@@ -30,7 +27,7 @@ constexpr u32 kLowestPair = is_same<Result, f16> ? 0xfc00fc00 : is_same<Result, 
 extern __shared__ __align__(128) Padded patch[];
 
 template <int... I>
-DEVICE Element prepare(const StemArgs& p, From value, int channel, bool is_inside, Sequence<I...>) {
+DEVICE Element prepare(const Parameters& p, From value, int channel, bool is_inside, Sequence<I...>) {
   if constexpr (kHasPrologue) {
     const f32 prepared = Prologue::apply(widen(value), __ldg(p.channel_values + I * kChunk + channel)...);
     return narrow<Element>(is_inside ? prepared : 0.f);
@@ -54,7 +51,7 @@ DEVICE void probe_pixel(u32& probe, const Padded& pixel) {
 
 /// Each thread reads runs of `kRun` pixels from each channel, several runs at a time.
 /// Gives whether the tensor cores may convolve the patch.
-DEVICE bool load_patch(const StemArgs& p, const From* image, int top, int left) {
+DEVICE bool load_patch(const Parameters& p, const From* image, int top, int left) {
   constexpr int kInFlight = kRun > 1 ? 2 : 8;
   constexpr int kRuns = (kPitch + 2 * (kRun - 1)) / kRun;
   const int runs = p.input_rows * kRuns, skipped = left & (kRun - 1);
@@ -65,16 +62,16 @@ DEVICE bool load_patch(const StemArgs& p, const From* image, int top, int left) 
     UNROLL
     for (int i = 0; i < kInFlight; ++i) {
       const u32 run = first + i * kStemThreads, down = top + run / kRuns, across = left - skipped + run % kRuns * kRun;
-      is_inside[i] = run < runs && down < p.size[1] && across < p.size[0];
+      is_inside[i] = run < runs && down < p.down.size && across < p.across.size;
       if (is_inside[i]) {
-        const From* pixel = image + int(down) * p.row_stride +
+        const From* pixel = image + int(down) * p.input.stride1 +
                             int(across) * (kInterleaving != 0 ? kChannels
                                            : kRun > 1         ? 1
-                                                              : p.pixel_stride) -
+                                                              : p.input.stride2) -
                             (kInterleaving < 0 ? kChannels - 1 : 0);
         UNROLL
         for (int c = 0; c < kChannels; ++c)
-          values[i][c] = load_vector<kRun>(pixel + c * (kInterleaving != 0 ? kRun : p.channel_stride));
+          values[i][c] = load_vector<kRun>(pixel + c * (kInterleaving != 0 ? kRun : p.input.stride3));
       }
     }
     UNROLL
@@ -114,10 +111,10 @@ struct Filter {
   u32 weights[kSteps][4];
   float2 constants[kColumnOperands + 1];
 
-  DEVICE void load(const StemArgs& p, int column_tile, int pair) {
+  DEVICE void load(const Parameters& p, int column_tile, int pair) {
     UNROLL
     for (int step = 0; step < kSteps; ++step) {
-      const uint4 w = static_cast<const uint4*>(p.weights)[(column_tile * kSteps + step) * kStemThreads + threadIdx.x];
+      const uint4 w = p.weights[(column_tile * kSteps + step) * kStemThreads + threadIdx.x];
       weights[step][0] = w.x, weights[step][1] = w.y, weights[step][2] = w.z, weights[step][3] = w.w;
     }
     UNROLL
@@ -180,11 +177,11 @@ struct Filter {
 };
 
 /// Pools one row across. `left` is the position of this thread's first pixel.
-DEVICE void pool_across(const StemArgs& p, u32 (&pixels)[kFragments][2], int left, u32 (&pooled)[kFragments]) {
+DEVICE void pool_across(const Parameters& p, u32 (&pixels)[kFragments][2], int left, u32 (&pooled)[kFragments]) {
   UNROLL
   for (int j = 0; j < kFragments; ++j) {
     UNROLL
-    for (int i = 0; i < 2; ++i) pixels[j][i] = u32(left + j * 8 + i) < p.convolved[0] ? pixels[j][i] : kLowestPair;
+    for (int i = 0; i < 2; ++i) pixels[j][i] = u32(left + j * 8 + i) < p.across.convolved ? pixels[j][i] : kLowestPair;
   }
   UNROLL
   for (int j = 0; j < kFragments; ++j) {
@@ -194,27 +191,27 @@ DEVICE void pool_across(const StemArgs& p, u32 (&pixels)[kFragments][2], int lef
   }
 }
 
-extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(const __grid_constant__ StemArgs p) {
+extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(const __grid_constant__ Parameters p) {
   int image = blockIdx.x;
   const int column_tile = p.column_tiles.split(image), left = p.tiles_across.split(image) * kStoredWidth;
-  const int top = p.tiles_down.split(image) * p.tile_rows, rows = min(p.tile_rows, p.stored[1] - top);
-  const int convolved_left = kPools ? 2 * left - p.pool_before[0] : left;
-  const int convolved_top = kPools ? 2 * top - p.pool_before[1] : top;
+  const int top = p.tiles_down.split(image) * p.tile_rows, rows = min(p.tile_rows, p.down.stored - top);
+  const int convolved_left = kPools ? 2 * left - p.across.pool_before : left;
+  const int convolved_top = kPools ? 2 * top - p.down.pool_before : top;
   const int quad = lane_index() % 4, pair = threadIdx.x / 4 * 2, column = column_tile * kStemChannels + pair;
   Filter filter;
   filter.load(p, column_tile, pair);
   if (threadIdx.x == 0) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
   begin_kernel();
   const bool is_finite_patch =
-      load_patch(p, static_cast<const From*>(p.input) + image * p.image_stride,
-                 convolved_top * p.stride_down - p.before[1], convolved_left * kStride - p.before[0]);
+      load_patch(p, p.input.data + image * p.input.stride0, convolved_top * p.stride_down - p.down.before,
+                 convolved_left * kStride - p.across.before);
 
-  const int width = column < p.columns ? min(kStoredWidth, p.stored[0] - left) : 0;
-  Result* const corner = static_cast<Result*>(p.output) + image * p.output_image_stride + top * p.output_row_stride +
-                         left * p.output_pixel_stride + column;
+  const int width = column < p.columns ? min(kStoredWidth, p.across.stored - left) : 0;
+  Result* const corner =
+      p.output.data + image * p.output.stride0 + top * p.output.stride1 + left * p.output.stride2 + column;
   const auto store = [&](int row, int across, u32 value) {
     using Pair = Choose<sizeof(Result) == 2, u32, u16>;
-    Result* const at = corner + row * p.output_row_stride + across * p.output_pixel_stride;
+    Result* const at = corner + row * p.output.stride1 + across * p.output.stride2;
     if (across < width) *reinterpret_cast<Pair*>(at) = sizeof(Result) == 2 ? value : permute_bytes(value, 0x20);
   };
   const int convolved_rows = kPools ? 2 * rows + 1 : rows;
@@ -225,7 +222,7 @@ extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(c
     if constexpr (kPools) {
       u32 pooled[kFragments];
       // A row outside the convolution's output is pooled as if all its pixels were.
-      pool_across(p, pixels, u32(convolved_top + row) < p.convolved[1] ? convolved_left + 2 * quad : -kWidth, pooled);
+      pool_across(p, pixels, u32(convolved_top + row) < p.down.convolved ? convolved_left + 2 * quad : -kWidth, pooled);
       UNROLL
       for (int j = 0; j < kFragments; ++j) {
         const u32 so_far = max_pair(best[j], pooled[j]);
@@ -245,7 +242,8 @@ extern "C" __global__ __launch_bounds__(kStemThreads, kBlocks) void wgmma_stem(c
     }
     return;
   }
-  const Element* const fragments = static_cast<const Element*>(p.weights) + column_tile * kSteps * kStemThreads * 8;
+  const Element* const fragments =
+      reinterpret_cast<const Element*>(p.weights) + column_tile * kSteps * kStemThreads * 8;
   ROLLED for (int row = 0; row < convolved_rows; ++row) {
     f32 acc[kWidth / 2];
     Filter::multiply_exactly(acc, row * p.stride_down, fragments);

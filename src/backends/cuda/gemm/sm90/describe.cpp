@@ -1,0 +1,164 @@
+#include "backends/cuda/gemm/sm90/describe.h"
+
+#include <algorithm>
+
+#include "backends/cuda/codegen/print_expr.h"
+#include "ir/expr_edit.h"
+
+namespace camshaft::core::cuda::wgmma {
+namespace {
+
+/// Makes the GEMM of a chain's second link read the input of its first, if that converts FP32 and does nothing else.
+std::optional<GemmDesc> with_cast_before(const Problem& chain) {
+  std::optional<GemmDesc> gemm = adapted(GemmDesc::of(chain, 1));
+  const Link& cast = chain.links[0];
+  const std::vector<Instruction>& code = cast.problem.epilogue.code();
+  if (!gemm || cast.output >= 0 || !chain.links[1].reads(0, 0) || cast.problem.inputs.size() != 1 || code.size() != 2 ||
+      code[1].opcode != Opcode::cast || size_of(gemm->element) != 2 || cast.problem.inputs[0].dtype != DType::f32) {
+    return std::nullopt;
+  }
+  Bound& input = gemm->sources[0].input;
+  const View &before = cast.problem.inputs[0], &after = cast.problem.outputs[0],
+             &read = chain.links[1].problem.inputs[0];
+  if (before.strides == after.strides) {
+    input.offset = input.offset - after.offset + before.offset;
+  } else if (read == after && input.view() == read) {
+    input.set_view(before);
+  } else {
+    return std::nullopt;
+  }
+  input.dtype = DType::f32;
+  input.buffer = BufferRef::of(cast.sources[0]);
+  return gemm;
+}
+
+bool changes_precision(const Expr& expr, Reg reg) {
+  return expr[reg].opcode == Opcode::cast && size_of(expr[reg].type) >= 2 && is_float(expr[reg].type);
+}
+
+/// The largest sum of which `term` is a plain term, and which alone uses it.
+Reg enclosing_sum(const Expr& expr, Reg term) {
+  for (;;) {
+    Reg user = -1;
+    int64_t uses = 0;
+    for (Reg reg = term + 1; reg <= expr.result(); ++reg) {
+      const int64_t count = std::count(expr[reg].args.begin(), expr[reg].args.end(), term);
+      if (count > 0) user = reg, uses += count;
+    }
+    if (uses != 1 || (expr[user].opcode != Opcode::add && !changes_precision(expr, user))) return term;
+    term = user;
+  }
+}
+
+/// The one instruction that `matches`, or -1.
+template <class Predicate>
+Reg only(const Expr& expr, const Predicate& matches) {
+  const std::vector<Instruction>& code = expr.code();
+  if (std::count_if(code.begin(), code.end(), matches) != 1) return -1;
+  return static_cast<Reg>(std::find_if(code.begin(), code.end(), matches) - code.begin());
+}
+
+bool is_plain(const GemmDesc& gemm) {
+  const Source& source = gemm.sources[0];
+  return gemm.batch_axes == 0 && source.groups == 1 && source.has_known_weights() && !gemm.second_gemm;
+}
+
+/// `outer`, with `inner` less its accumulator in place of the load `term`. The operands of `inner` move up by `shift`.
+Expr with_terms_of(const Expr& outer, Reg term, Expr inner, int64_t shift) {
+  // The terms alone are not rounded: a large bias may be there to cancel most of the product.
+  if (changes_precision(inner, inner.result())) inner.finish(inner[inner.result()].args[0]);
+  const auto terms = [&](Expr& merged) {
+    return merged.splice(inner, [&](const Instruction& leaf) {
+      return leaf.opcode == Opcode::acc ? merged.constant(leaf.type, -0.0)
+                                        : merged.load(leaf.integer + shift, leaf.type);
+    });
+  };
+  return transformed(outer, [&](Expr& merged, const Instruction& step, Reg position) {
+    const bool is_term = position == term || (step.opcode == Opcode::cast && outer[position].args[0] == term);
+    return is_term ? std::optional(merged.cast(terms(merged), step.type)) : std::nullopt;
+  });
+}
+
+/// f(b + x + (a + y)) becomes one product along both depths, when nothing else needs a + y.
+bool merge_sum(GemmDesc& first, GemmDesc second) {
+  if (first.epilogue.is_stored() || first.sources.size() != 1 || first.element != second.element ||
+      size_of(first.element) == 1)
+    return false;
+  const Expr &inner = first.epilogue.expr, &outer = second.epilogue.expr;
+  const auto is_acc = [](const Instruction& i) { return i.opcode == Opcode::acc; };
+  const auto is_first = [&](const Instruction& i) {
+    return i.opcode == Opcode::load &&
+           second.epilogue.operands[static_cast<size_t>(i.integer)].buffer == first.epilogue.output.buffer;
+  };
+  const Reg inner_acc = only(inner, is_acc), outer_acc = only(outer, is_acc), term = only(outer, is_first);
+  if (inner_acc < 0 || outer_acc < 0 || term < 0 || enclosing_sum(inner, inner_acc) != inner.result() ||
+      enclosing_sum(outer, outer_acc) != enclosing_sum(outer, term) ||
+      second.epilogue.operands[static_cast<size_t>(outer[term].integer)].view() != first.epilogue.output.view()) {
+    return false;
+  }
+  second.epilogue.expr = with_terms_of(outer, term, inner, std::ssize(second.epilogue.operands));
+  second.epilogue.operands.insert(second.epilogue.operands.end(), first.epilogue.operands.begin(),
+                                  first.epilogue.operands.end());
+  first.epilogue = second.epilogue;
+  first.sources.push_back(second.sources[0]);
+  return true;
+}
+
+bool append_second_gemm(GemmDesc& first, const GemmDesc& second) {
+  const Source& source = second.sources[0];
+  const std::optional<View> written = as_matrix(first.epilogue.output, 0), read = as_matrix(source.input, 0);
+  if (size_of(first.element) != size_of(second.element) || is_float(first.element) != is_float(second.element))
+    return false;
+  if (!source.window.empty() || !written || !(written == read)) return false;
+  first.second_gemm = {source, second.epilogue};
+  return true;
+}
+
+/// Whether it still needs the result of a link, which only the chain's own kernel could have.
+bool reads_a_link(const GemmDesc& gemm) {
+  const auto loads_a_link = [](const Epilogue& epilogue) {
+    return std::ranges::any_of(loaded_operands(epilogue.expr),
+                               [&](int64_t i) { return epilogue.operands[i].buffer.is_link(); });
+  };
+  const auto is_linked = [](const Source& source) {
+    return source.input.buffer.is_link() || source.weights.buffer.is_link();
+  };
+  return std::ranges::any_of(gemm.sources, is_linked) || loads_a_link(gemm.epilogue) ||
+         (gemm.second_gemm && loads_a_link(gemm.second_gemm->epilogue));
+}
+
+}  // namespace
+
+std::optional<GemmDesc> adapted(std::optional<GemmDesc> gemm) {
+  if (!gemm || !gemm->suits_tensor_cores() || !gemm->make_planar()) return std::nullopt;
+  Source& source = gemm->sources[0];
+  if (source.channels() == 0 || gemm->columns() == 0 || source.taps() == 0) return std::nullopt;
+  const Window& window = source.window;
+  for (size_t i = 0; i < window.size(); ++i) {
+    // Padding alone could give outputs from an empty image, which no tensor map describes.
+    const bool pads_a_window = (window[i].before + window[i].after).upper() >= window[i].span();
+    if (pads_a_window && source.input.shape[2 - i].lower() < 1) return std::nullopt;
+  }
+  if (window.empty() || source.taps() > 1 || is_padded(window)) return gemm;
+  const Shape sizes = {source.input.shape[0], window[1].outputs, window[0].outputs, source.input.shape[3]};
+  source.input.set_view(source.input.sliced({0, 0, 0, 0}, {1, window[1].stride, window[0].stride, 1}, sizes));
+  source.window.clear();
+  return gemm;
+}
+
+std::optional<GemmDesc> describe(const Problem& problem, size_t links, bool takes_prologue) {
+  if (problem.links.empty()) return adapted(GemmDesc::of(problem));
+  const size_t first = problem.links[0].problem.is_pointwise() ? 1 : 0;
+  if (first >= links) return std::nullopt;
+  std::optional<GemmDesc> gemm = first == 0 ? adapted(GemmDesc::of(problem, 0)) : with_cast_before(problem);
+  if (!gemm && takes_prologue) gemm = adapted(GemmDesc::of_preprocessed(problem));
+  for (size_t i = first + 1; gemm && i < links; ++i) {
+    const std::optional<GemmDesc> next = adapted(GemmDesc::of(problem, i));
+    if (!next || !is_plain(*gemm) || !is_plain(*next)) return std::nullopt;
+    const bool follows = problem.links[i].reads(0, i - 1);
+    if (!(follows ? append_second_gemm(*gemm, *next) : merge_sum(*gemm, *next))) return std::nullopt;
+  }
+  return gemm && !reads_a_link(*gemm) ? gemm : std::nullopt;
+}
+
+}  // namespace camshaft::core::cuda::wgmma

@@ -1,0 +1,34 @@
+// Scatter. Updates are (row, rival, slice): only rivals can share a target, and indices are the same across a slice.
+// With each row's rivals sorted by target, one thread applies all the updates of a target, in their order.
+#pragma once
+
+/// As `ops::Scatter::Combine`.
+enum Combine { kReplace, kAdd, kMultiply, kSmallest, kLargest };
+
+template <class T>
+DEVICE T combine(T x, T y) {
+  if (kCombine == kAdd) return op_add(x, y);
+  if (kCombine == kMultiply) return op_mul(x, y);
+  return kCombine == kSmallest ? op_min(x, y) : op_max(x, y);
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads) scatter(const Parameters p) {
+  begin_kernel();
+  Index row = thread_number();
+  if (row >= Index(p.count)) return;
+  const Index place = p.slice.split(row);
+  const Index last = p.rivals.value - 1;
+  Index rank = p.rivals.split(row);
+  const SortEntry* entries = p.sorted + row * p.rivals.value;
+  const u64 key = entries[rank].key;
+  if (key == kNoTarget) return;
+  auto* target = element(p.out, {row, 0, place}, Index(key));
+  const auto update = [&] { return *element(p.updates, {row, Index(entries[rank].position), place}); };
+  if (kCombine == kReplace) {
+    if (rank == last || entries[rank + 1].key != key) *target = update();
+  } else if (rank == 0 || entries[rank - 1].key != key) {
+    auto value = widen(*target);
+    for (; rank <= last && entries[rank].key == key; ++rank) value = combine(value, widen(update()));
+    *target = narrow<Parameters::out_type::Type>(value);
+  }
+}

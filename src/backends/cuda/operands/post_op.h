@@ -1,0 +1,22 @@
+#pragma once
+
+#include "backends/cuda/operands/tensors.h"
+
+namespace camshaft::core::cuda {
+
+/// A layer alone, or in a chain with maths on nothing but its result, such as quantising.
+struct PostOp {
+  /// Nothing for any other chain.
+  static std::optional<PostOp> of(const Problem& problem);
+
+  /// Adds what `store_with_tail` in operands/four_axes.cuh needs, with the two results under these views.
+  void describe(KernelSpec& spec, const Bound& head_output, const std::optional<Bound>& tail_output) const;
+
+  const Problem& head;
+  bool stores_head = true;
+  /// Its `acc` is the head's stored result.
+  Expr tail = {};
+  std::optional<Bound> output = {};
+};
+
+}  // namespace camshaft::core::cuda
