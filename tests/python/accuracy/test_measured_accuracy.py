@@ -13,8 +13,6 @@ from support import ROOT, gated_conv, parse, python, random, refusal, relative_e
 from support.lopsided import X, lopsided, right
 from support.stored import stored_model
 
-X[:, 0] *= 1e4
-
 
 def labelling():
     return lopsided("y = ArgMax<axis = 1, keepdims = 0>(s)", "int64[N] y")

@@ -4,6 +4,7 @@ from support import parse, random
 from support.judges import session
 
 X = random(200, 32)
+X[:, 0] *= 1e4
 
 
 def lopsided(tail="y = Identity(s)", outputs="float[N, 16] y"):
