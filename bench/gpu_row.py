@@ -103,8 +103,9 @@ def build(path: Path, inputs: Tensors, options: argparse.Namespace, **more: Any)
     )
 
 
-def build_beside_others(path: Path, inputs: Tensors, options: argparse.Namespace) -> camshaft.Engine:
-    """Compiles while others do, and takes the GPU when tuning starts."""
+@contextmanager
+def turn_to_tune(lock: Path) -> Iterator[Callable[[camshaft.Progress], None]]:
+    """A progress callback for a build that compiles while others do, and takes the GPU when tuning starts."""
     with ExitStack() as held:
         has_gpu = False
 
@@ -112,8 +113,13 @@ def build_beside_others(path: Path, inputs: Tensors, options: argparse.Namespace
             nonlocal has_gpu
             if step.phase == "tune" and not has_gpu:
                 has_gpu = True
-                held.enter_context(locked(options.lock, alone=True))
+                held.enter_context(locked(lock, alone=True))
 
+        yield progress
+
+
+def build_beside_others(path: Path, inputs: Tensors, options: argparse.Namespace) -> camshaft.Engine:
+    with turn_to_tune(options.lock) as progress:
         return build(path, inputs, options, progress=progress)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Protocol, TypeAlias
 
-from camshaft import _calibration, _checks, _core
+from camshaft import _calibration, _checks, _core, _frontends
 from camshaft._accuracy import Samples, read_samples
 from camshaft._core import Error
 from camshaft._engine import Engine
@@ -111,7 +111,7 @@ def _serialize(model: Any) -> bytes:
     if isinstance(model, Bytes):
         return bytes(model)
     if type(model).__name__ != "ModelProto":
-        _checks.refuse("model", "a path, ONNX bytes, an onnx.ModelProto or a camshaft.Graph", model)
+        _checks.refuse("model", "a path, ONNX bytes, an onnx.ModelProto, a camshaft.Graph or a PyTorch module", model)
     try:
         return bytes(model.SerializeToString())
     except Exception as error:
@@ -129,8 +129,9 @@ def _is_keras(model: object) -> bool:
 
 
 def build(
-    model: _checks.Path | Bytes | ModelProto | Graph,
+    model: _checks.Path | Bytes | ModelProto | Graph | Any,
     *,
+    example_inputs: Sequence[Any] | Mapping[str, Any] | None = None,
     device: str = "auto",
     precision: str = "fp32",
     io_precision: str | None = None,
@@ -157,7 +158,9 @@ def build(
     """Optimises a model and tunes it for one device.
 
     Args:
-        model: An ONNX file's path, its bytes, an `onnx.ModelProto`, a `Graph`, or a Keras model or its file.
+        model: An ONNX file's path, its bytes, an `onnx.ModelProto`, a `Graph`, a Keras model or its file, or
+            PyTorch's `nn.Module`, `ExportedProgram` or .pt2 file. Reading a .pt2 file trusts it.
+        example_inputs: For a module, a tuple of its arguments or a dict of its keyword arguments.
         device: "cpu", "cuda", "cuda:1", or "auto": $CAMSHAFT_DEVICE, else a GPU if there is one, else the CPU.
         precision: The type in which an FP32 model is computed. "fp32" is true FP32.
         io_precision: The type of floating-point inputs and outputs. By default they keep the model's.
@@ -204,6 +207,10 @@ def build(
         _checks.string("each name in layer_precisions", name): _checks.string("each layer's precision", each)
         for name, each in _checks.by_name("layer_precisions", layer_precisions or {}).items()
     }
+    given = [each for each in (options.shapes, *options.profiles) if each]
+    if imported := _frontends.import_model(model, _frontends.Request(example_inputs, given, options.images)):
+        model = imported.graph
+        options.shapes = options.shapes if given else dict(imported.shapes)
     if _is_keras(model):
         from camshaft import keras
 

@@ -40,7 +40,7 @@ def _main(
 @grouped
 def build(
     model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="An ONNX or Keras file, or a plan to tune for this device.")
+        Path, typer.Argument(metavar="MODEL", help="An ONNX, Keras or .pt2 file, or a plan to tune for this device.")
     ],
     settings: options.Settings,
     accuracy: options.Accuracy,

@@ -21,7 +21,7 @@ def _building(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Building", **settings)
 
 
-Source = Annotated[Path, typer.Argument(metavar="PLAN|MODEL", help="A plan, or an ONNX or Keras file to build first.")]
+Source = Annotated[Path, typer.Argument(metavar="PLAN|MODEL", help="A plan, or an ONNX, Keras or .pt2 file to build.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, for scripts.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the build's log.")]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where it runs.")]
