@@ -10,15 +10,15 @@
 
 namespace camshaft::core {
 
-/// Runs one variant of a plan on dense, aligned device buffers, and keeps a few recordings of each block for replay.
+/// Runs one profile of a plan on dense, aligned device buffers, and keeps a few recordings of each block for replay.
 class Executor {
  public:
   /// Gives the address for an output that is about to be written with `bytes` bytes.
   using OutputPlacer = std::function<void*(size_t output, size_t bytes)>;
-  /// Is given each call in place of launching it, with the layer's position among all of the variant's.
+  /// Is given each call in place of launching it, with the layer's position among all of the profile's.
   using Observer = std::function<void(size_t layer, const Call&)>;
 
-  /// Without `watch`, it skips the variant's checkpoints.
+  /// Without `watch`, it skips the profile's checkpoints.
   Executor(const Plan& plan, const ProfilePlan& profile_plan, Queue& queue, Arena& activations,
            OutputPlacer place_output, const OverflowWatch* watch = nullptr);
 

@@ -18,7 +18,7 @@ void check_input(const Port& port, const TensorView& tensor);
 void check_ranges(const std::vector<Port>& ports, const std::vector<Profile>& profiles,
                   std::span<const TensorView> inputs);
 
-/// Sets the input symbols from tensors that have passed `check_input`, and returns the first variant that holds them.
+/// Sets the input symbols from tensors that have passed `check_input`, and returns the first profile that holds them.
 size_t bind_symbols(const Plan& plan, std::span<const TensorView> inputs, std::span<int64_t> symbols);
 
 }  // namespace camshaft::core

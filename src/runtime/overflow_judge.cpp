@@ -48,10 +48,10 @@ double largest_finite(const Tensor& tensor) {
   return most;
 }
 
-[[noreturn]] void report(const ProfilePlan& variant, size_t culprit, const std::vector<Tensor>& inputs) {
-  const Program& program = variant.program;
+[[noreturn]] void report(const ProfilePlan& profile_plan, size_t culprit, const std::vector<Tensor>& inputs) {
+  const Program& program = profile_plan.program;
   const Layer& layer = program.layer(culprit);
-  const DType narrow = variant.guard.risks[culprit].overflows.value_or(DType::f16);
+  const DType narrow = profile_plan.guard.risks[culprit].overflows.value_or(DType::f16);
   const std::string type = fmt::format("{}, whose largest value is {:g}", name_of(narrow), largest(narrow));
   const std::string_view wider = narrow == DType::f16 ? "bf16 or fp32" : "fp32";
   for (const size_t id : layer.inputs) {
@@ -97,27 +97,27 @@ std::optional<std::vector<Tensor>> OverflowJudge::run_in_fp32(const std::vector<
 bool OverflowJudge::judge(const Suspicion& suspicion) {
   if (!suspicion.inputs) report_without_evidence();
   const std::vector<Tensor>& inputs = *suspicion.inputs;
-  const ProfilePlan& variant = plan_->profile_plans[suspicion.variant];
+  const ProfilePlan& profile_plan = plan_->profile_plans[suspicion.profile];
   // What the caller's own infinities and NaN trip is no overflow.
   const std::optional<std::vector<Tensor>> finite = made_finite(inputs);
-  const OverflowTrace trace = trace_overflow(plan_, suspicion.variant, finite.value_or(inputs));
+  const OverflowTrace trace = trace_overflow(plan_, suspicion.profile, finite.value_or(inputs));
   if (trace.finds.empty()) return false;
 
   const Find& prime = *std::max_element(trace.finds.begin(), trace.finds.end(), [](const Find& a, const Find& b) {
     return std::pair(a.cause, a.is_output) < std::pair(b.cause, b.is_output);
   });
-  const std::optional<DType> narrow = variant.guard.risks[prime.culprit].overflows;
+  const std::optional<DType> narrow = profile_plan.guard.risks[prime.culprit].overflows;
   // BF16 overflows with FP32, more often than not.
   if (prime.cause == Cause::overflow && prime.is_output && narrow == DType::f16 && !finite) {
-    report(variant, prime.culprit, inputs);
+    report(profile_plan, prime.culprit, inputs);
   }
   if (prime.cause != Cause::model) {
     const std::optional<std::vector<Tensor>> truth = run_in_fp32(inputs);
-    if (!truth && prime.cause == Cause::overflow) report(variant, prime.culprit, inputs);
+    if (!truth && prime.cause == Cause::overflow) report(profile_plan, prime.culprit, inputs);
     if (truth && to_ints(truth->back())[0] != 0) {
       const std::vector<Tensor> results = finite ? Session(plan_).replay(inputs) : trace.outputs;
       for (size_t i = 0; i < results.size(); ++i) {
-        if (differs(results[i], (*truth)[i], narrow.value_or(DType::f16))) report(variant, prime.culprit, inputs);
+        if (differs(results[i], (*truth)[i], narrow.value_or(DType::f16))) report(profile_plan, prime.culprit, inputs);
       }
       return false;
     }
@@ -125,8 +125,8 @@ bool OverflowJudge::judge(const Suspicion& suspicion) {
 
   bool has_muted = false;
   for (const Find& find : trace.finds) {
-    Suspects& earlier = false_alarms_[{suspicion.variant, find.checkpoint, find.scan}];
-    watch_.mute(suspicion.variant, find.checkpoint, find.scan, earlier & find.suspects);
+    Suspects& earlier = false_alarms_[{suspicion.profile, find.checkpoint, find.scan}];
+    watch_.mute(suspicion.profile, find.checkpoint, find.scan, earlier & find.suspects);
     has_muted = has_muted || (earlier & find.suspects) != 0;
     earlier |= find.suspects;
   }

@@ -29,7 +29,7 @@ class OverflowJudge {
   std::shared_ptr<const Plan> plan_;
   OverflowWatch& watch_;
   std::unique_ptr<Session> fp32_;
-  /// By variant, checkpoint and scan: what the model's own values have tripped it with.
+  /// By profile, checkpoint and scan: what the model's own values have tripped it with.
   std::map<std::tuple<size_t, size_t, size_t>, Suspects> false_alarms_;
 };
 

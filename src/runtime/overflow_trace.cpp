@@ -14,10 +14,10 @@ Suspects suspects_in(const Tensor& tensor, Suspects suspects, double limit = 0) 
 
 class Tracer {
  public:
-  Tracer(const Plan& plan, size_t variant)
+  Tracer(const Plan& plan, size_t profile)
       : backend_(*plan.backend),
-        program_(plan.profile_plans[variant].program),
-        guard_(plan.profile_plans[variant].guard),
+        program_(plan.profile_plans[profile].program),
+        guard_(plan.profile_plans[profile].guard),
         culprits_(program_.buffers.size()) {}
 
   void run_layer(size_t index, const Call& call) {
@@ -102,9 +102,9 @@ bool has_non_finite(const Tensor& tensor) {
   return can_be_infinite(tensor.dtype()) && suspects_in(tensor, kNonFinite) != 0;
 }
 
-OverflowTrace trace_overflow(const std::shared_ptr<const Plan>& plan, size_t variant,
+OverflowTrace trace_overflow(const std::shared_ptr<const Plan>& plan, size_t profile,
                              const std::vector<Tensor>& inputs) {
-  Tracer tracer(*plan, variant);
+  Tracer tracer(*plan, profile);
   std::vector<Tensor> outputs = Session(plan).replay(
       inputs, [&](size_t layer, const Call& call) { tracer.run_layer(layer, call); },
       [&](size_t checkpoint, const Launch& launch) { tracer.run_checkpoint(checkpoint, launch); });

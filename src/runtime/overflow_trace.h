@@ -28,7 +28,7 @@ struct OverflowTrace {
 
 /// Runs finite host inputs a layer at a time, and follows infinities and NaN from the layers that make them to the
 /// scans.
-OverflowTrace trace_overflow(const std::shared_ptr<const Plan>& plan, size_t variant,
+OverflowTrace trace_overflow(const std::shared_ptr<const Plan>& plan, size_t profile,
                              const std::vector<Tensor>& inputs);
 
 bool has_non_finite(const Tensor& tensor);

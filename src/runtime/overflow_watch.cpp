@@ -9,22 +9,22 @@ namespace camshaft::core {
 namespace {
 
 /// A scan's notes begin with these. The values of the input symbols follow.
-enum Note : uint8_t { kVariant, kEvidence, kFirstSymbol };
+enum Note : uint8_t { kProfile, kEvidence, kFirstSymbol };
 
 }  // namespace
 
 class OverflowWatch::CheckpointKernel final : public Kernel {
  public:
-  CheckpointKernel(OverflowWatch& watch, size_t variant, size_t checkpoint)
+  CheckpointKernel(OverflowWatch& watch, size_t profile, size_t checkpoint)
       : watch_(watch),
-        variant_(variant),
+        profile_(profile),
         checkpoint_(checkpoint),
-        scans_(watch.plan_.profile_plans[variant].guard.checkpoints[checkpoint].scans) {}
+        scans_(watch.plan_.profile_plans[profile].guard.checkpoints[checkpoint].scans) {}
 
   void launch(const Launch& launch) const override {
     if (watch_.probe_) return watch_.probe_(checkpoint_, launch);
-    if (watch_.device_ == nullptr) return watch_.scan_on_host(variant_, scans_, launch);
-    watch_.scan_on_device(variant_, scans_, launch);
+    if (watch_.device_ == nullptr) return watch_.scan_on_host(profile_, scans_, launch);
+    watch_.scan_on_device(profile_, scans_, launch);
   }
 
   void mute(size_t scan, Suspects suspects) {
@@ -34,7 +34,7 @@ class OverflowWatch::CheckpointKernel final : public Kernel {
 
  private:
   OverflowWatch& watch_;
-  size_t variant_, checkpoint_;
+  size_t profile_, checkpoint_;
   std::vector<Scan> scans_;
 };
 
@@ -46,9 +46,9 @@ OverflowWatch::OverflowWatch(const Plan& plan, Queue& queue)
       evidence_(*plan.backend, queue) {
   evidence_.defer_frees(true);
   bool is_guarded = false;
-  for (size_t variant = 0; variant < kernels_.size(); ++variant) {
-    for (size_t i = 0; i < plan.profile_plans[variant].guard.checkpoints.size(); ++i) {
-      kernels_[variant].push_back(std::make_unique<CheckpointKernel>(*this, variant, i));
+  for (size_t profile = 0; profile < kernels_.size(); ++profile) {
+    for (size_t i = 0; i < plan.profile_plans[profile].guard.checkpoints.size(); ++i) {
+      kernels_[profile].push_back(std::make_unique<CheckpointKernel>(*this, profile, i));
       is_guarded = true;
     }
   }
@@ -66,10 +66,10 @@ OverflowWatch::OverflowWatch(const Plan& plan, Queue& queue)
 
 OverflowWatch::~OverflowWatch() = default;
 
-const Kernel& OverflowWatch::kernel(size_t variant, size_t checkpoint) const { return *kernels_[variant][checkpoint]; }
+const Kernel& OverflowWatch::kernel(size_t profile, size_t checkpoint) const { return *kernels_[profile][checkpoint]; }
 
-void OverflowWatch::mute(size_t variant, size_t checkpoint, size_t scan, Suspects suspects) {
-  kernels_[variant][checkpoint]->mute(scan, suspects);
+void OverflowWatch::mute(size_t profile, size_t checkpoint, size_t scan, Suspects suspects) {
+  kernels_[profile][checkpoint]->mute(scan, suspects);
 }
 
 int64_t OverflowWatch::input_bytes(size_t input, Symbols symbols) const {
@@ -92,7 +92,7 @@ bool OverflowWatch::make_room(Symbols symbols) {
   return true;
 }
 
-void OverflowWatch::scan_on_host(size_t variant, std::span<const Scan> scans, const Launch& launch) {
+void OverflowWatch::scan_on_host(size_t profile, std::span<const Scan> scans, const Launch& launch) {
   bool is_tripped = false;
   for (size_t i = 0; i < scans.size() && !is_tripped && !host_suspicion_; ++i) {
     is_tripped = find_suspects(scan_range(scans[i], launch.inputs[i], launch.symbols)) != 0;
@@ -103,23 +103,23 @@ void OverflowWatch::scan_on_host(size_t variant, std::span<const Scan> scans, co
     void* data = launch.inputs[scans.size() + inputs.size()];
     inputs.push_back(Tensor::copy_of({port.type.dtype, eval(port.type.shape, launch.symbols), data}));
   }
-  host_suspicion_ = {variant, std::move(inputs)};
+  host_suspicion_ = {profile, std::move(inputs)};
 }
 
-void OverflowWatch::scan_on_device(size_t variant, std::span<const Scan> scans, const Launch& launch) {
+void OverflowWatch::scan_on_device(size_t profile, std::span<const Scan> scans, const Launch& launch) {
   std::array<ScanRange, Checkpoint::kMostScans> ranges;
   for (size_t i = 0; i < scans.size(); ++i) ranges[i] = scan_range(scans[i], launch.inputs[i], launch.symbols);
   for (size_t i = 0; i < saved_.size(); ++i) {
     saved_[i] = {launch.inputs[scans.size() + i], input_bytes(i, launch.symbols)};
   }
-  notes_[kVariant] = static_cast<int64_t>(variant);
+  notes_[kProfile] = static_cast<int64_t>(profile);
   notes_[kEvidence] = std::bit_cast<int64_t>(evidence_.address(0));
   for (size_t i = kFirstSymbol; i < notes_.size(); ++i) notes_[i] = launch.symbols[input_symbols_[i - kFirstSymbol]];
   device_->scan({std::span(ranges).first(scans.size()), saved_, evidence_.address(0), notes_});
 }
 
 Suspicion OverflowWatch::read_evidence(const Ints& notes) const {
-  Suspicion suspicion{static_cast<size_t>(notes[kVariant])};
+  Suspicion suspicion{static_cast<size_t>(notes[kProfile])};
   if (!saves_inputs_) return suspicion;
   Ints symbols(plan_.program().symbol_count);
   for (size_t i = 0; i < input_symbols_.size(); ++i) symbols[input_symbols_[i]] = notes[kFirstSymbol + i];

@@ -13,7 +13,7 @@ namespace camshaft::core {
 
 /// A run in which a scan found something.
 struct Suspicion {
-  size_t variant = 0;
+  size_t profile = 0;
   /// Copies on the host. They are missing for a model with too many inputs for the device to save.
   std::optional<std::vector<Tensor>> inputs;
 };
@@ -28,11 +28,11 @@ class OverflowWatch {
   ~OverflowWatch();
 
   /// Its inputs are each scan's buffer, and then the model's inputs.
-  const Kernel& kernel(size_t variant, size_t checkpoint) const;
+  const Kernel& kernel(size_t profile, size_t checkpoint) const;
   void set_probe(Probe probe) { probe_ = std::move(probe); }
   /// Stops a scan from looking for `suspects`, or for `kTooLarge`, doubles its limit. Recordings must then be made
   /// again.
-  void mute(size_t variant, size_t checkpoint, size_t scan, Suspects suspects);
+  void mute(size_t profile, size_t checkpoint, size_t scan, Suspects suspects);
 
   /// Makes room to save inputs of these sizes. If it returns true, recordings must be made again.
   bool make_room(Symbols symbols);
@@ -46,8 +46,8 @@ class OverflowWatch {
  private:
   class CheckpointKernel;
 
-  void scan_on_host(size_t variant, std::span<const Scan> scans, const Launch& launch);
-  void scan_on_device(size_t variant, std::span<const Scan> scans, const Launch& launch);
+  void scan_on_host(size_t profile, std::span<const Scan> scans, const Launch& launch);
+  void scan_on_device(size_t profile, std::span<const Scan> scans, const Launch& launch);
   int64_t input_bytes(size_t input, Symbols symbols) const;
   size_t evidence_bytes(Symbols symbols) const;
   Suspicion read_evidence(const Ints& notes) const;
@@ -56,7 +56,7 @@ class OverflowWatch {
   Queue& queue_;
   /// Null on the host.
   StreamQueue* device_;
-  std::vector<std::vector<std::unique_ptr<CheckpointKernel>>> kernels_;  // By variant.
+  std::vector<std::vector<std::unique_ptr<CheckpointKernel>>> kernels_;  // By profile.
   Probe probe_;
   std::optional<Suspicion> host_suspicion_;
 

@@ -107,8 +107,8 @@ std::unique_ptr<Kernel> make_plugin_kernel(const Problem& problem, const Backend
 std::vector<std::shared_ptr<void>> attach_plugins(const Plan& plan, const Queue& queue) {
   std::vector<std::shared_ptr<void>> attachments;
   std::set<const Kernel*> seen;
-  for (const auto& variant : plan.profile_plans) {
-    for (const auto& block : variant.layers) {
+  for (const auto& profile_plan : plan.profile_plans) {
+    for (const auto& block : profile_plan.layers) {
       for (const ReadyLayer& layer : block) {
         const auto* kernel = dynamic_cast<const CallersKernel*>(layer.kernel.get());
         if (kernel != nullptr && seen.insert(kernel).second) attachments.push_back(kernel->attach(queue));

@@ -94,7 +94,7 @@ class Session {
   Arena activations_, staging_;
   OverflowWatch watch_;
   OverflowJudge judge_;
-  std::vector<std::unique_ptr<Executor>> executors_;  // By variant.
+  std::vector<std::unique_ptr<Executor>> executors_;  // By profile.
   size_t profile_plan_ = 0, running_profile_plan_ = 0;
   Ints start_symbols_, symbols_;
   const Bindings* bindings_ = nullptr;

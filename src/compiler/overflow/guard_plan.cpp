@@ -94,7 +94,7 @@ class GuardPlanner {
   };
 
   /// A scan that is needed unless another reader carries the states on.
-  struct Wish {
+  struct CandidateScan {
     Scan scan;
     Taint hidden;
   };
@@ -223,7 +223,7 @@ class GuardPlanner {
       const Suspects suspects = inputs[k].facts.bounds.magnitude() > limit ? kTooLarge : 0;
       if (!can_scan(k) || (suspects == 0 && inputs[k].states == 0)) continue;
       const Scan scan{layer.inputs[k], layer.problem.inputs[k], suspects | suspects_of(inputs[k].states), limit, index};
-      wishes_.push_back({scan, 0});
+      candidate_scans_.push_back({scan, 0});
     }
     return within(limit);
   }
@@ -243,7 +243,7 @@ class GuardPlanner {
       const Reading& reading = passage.inputs[k];
       carried_[layer.inputs[k]] |= reading.carried;
       if (reading.hidden != 0)
-        wishes_.push_back({{layer.inputs[k], layer.problem.inputs[k], 0, 0, index}, reading.hidden});
+        candidate_scans_.push_back({{layer.inputs[k], layer.problem.inputs[k], 0, 0, index}, reading.hidden});
     }
     const std::vector<Link>& links = layer.problem.links;
     for (size_t i = 0; i < links.size(); ++i) {
@@ -267,7 +267,7 @@ class GuardPlanner {
 
   std::vector<Scan> needed_scans() const {
     std::vector<Scan> scans;
-    for (auto [scan, hidden] : wishes_) {
+    for (auto [scan, hidden] : candidate_scans_) {
       // A reader in one branch carries nothing when the other is taken.
       const Taint carried = has_branches() ? 0 : carried_[scan.buffer];
       const bool is_output = program_.buffers[scan.buffer].kind == Buffer::Kind::output;
@@ -294,7 +294,7 @@ class GuardPlanner {
   // By buffer.
   std::vector<std::optional<TensorState>> tensors_;
   std::vector<Taint> carried_;
-  std::vector<Wish> wishes_;
+  std::vector<CandidateScan> candidate_scans_;
 };
 
 }  // namespace

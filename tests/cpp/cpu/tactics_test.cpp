@@ -206,7 +206,7 @@ TEST_F(Cpu, ChainsOfNarrowTypes) {
   check({{}}, {{"cpu", "", "chain"}});
 }
 
-TEST_F(Cpu, QuantisingSeries) {
+TEST_F(Cpu, QuantisingRegisterChains) {
   using enum Opcode;
   const auto real = [&](Value steps, double zero, double scale) {
     return ops::apply(b, mul, ops::apply(b, sub, ops::cast(b, steps, f32), zero), scale);
@@ -229,7 +229,7 @@ TEST_F(Cpu, QuantisingSeries) {
   check();
 }
 
-TEST_F(Cpu, RandomSeries) {
+TEST_F(Cpu, RandomRegisterChains) {
   using enum Opcode;
   std::mt19937 random(1);
   const auto pick = [&]<class T>(std::initializer_list<T> options) {
@@ -254,7 +254,7 @@ TEST_F(Cpu, RandomSeries) {
   check();
 }
 
-TEST_F(Cpu, SeriesOnBytesThatAreAlreadyWidened) {
+TEST_F(Cpu, RegisterChainsOnBytesThatAreAlreadyWidened) {
   using enum Opcode;
   const Value steps = input(u8, {4, 64}, 0, 100);
   const Value doubled = ops::cast(b, ops::apply(b, add, {steps, steps}), f32);

@@ -142,7 +142,9 @@ class RandomNet {
     if (!shape[axis].is_static()) return x;
     const auto length = static_cast<double>(shape[axis].value());
     Ints from = passes::identity_order(shape.size()), index_shape(shape.size(), 1);
-    from[axis] = ops::kIndexed, shape[axis] = index_shape[axis] = between(1, 3);
+    from[axis] = ops::kIndexed;
+    index_shape[axis] = between(1, 3);
+    shape[axis] = index_shape[axis];
     const X indices = net.weights(index_shape, -length, length, DType::i64);
     const X updates = x.with(ops::Gather{from, shape}, {indices});
     if (chance(2)) return updates;

@@ -13,7 +13,7 @@ pytestmark = needs_gpu
 
 
 @pytest.mark.parametrize(("optimum", "side"), [(1, "+"), (64, "-")])
-def test_stand_ins_are_right_and_are_kept_in_the_plan(optimum, side):
+def test_bucket_tactics_are_right_and_are_kept_in_the_plan(optimum, side):
     body = "a = Conv<pads = [1, 1, 1, 1]>(x, u)  b = Relu(a)  c = Conv(b, v)  y = Add(c, x)"
     weights = {"u": random(256, 256, 3, 3) / 48, "v": random(256, 256, 1, 1) / 16}
     model = parse(f"(float[N, 256, 14, 14] x) => (float[N, 256, 14, 14] y) {{ {body} }}", **weights)

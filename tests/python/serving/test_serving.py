@@ -80,8 +80,9 @@ def test_answers_match_onnx_runtime(client, binary, compression):
     assert relative_error(result.as_numpy("y"), JUDGE.run(None, {"x": x})[0]) < 1e-5
 
 
-def test_the_manual_s_client(server, capsys):
-    (block,) = (block for block in code_blocks("docs/serving.md", "python") if "tritonclient" in block)
+@pytest.mark.parametrize("manual", ["docs", "tests/python/fixtures/release_0_1/manual"])
+def test_the_manual_s_client(server, capsys, manual):
+    (block,) = (block for block in code_blocks(f"{manual}/serving.md", "python") if "tritonclient" in block)
     exec(block, {})
     assert capsys.readouterr().out == "(1, 8, 32, 32)\n"
 
