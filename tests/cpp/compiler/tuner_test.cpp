@@ -26,9 +26,15 @@ struct Script {
   /// What each row adds, to both the estimate and the time.
   double per_row = 0;
   bool must_be_timed = false;
+  /// What it saves inside a program, by overlapping its neighbours.
+  double overlap = 0;
+  std::vector<std::string> parts = {};
 };
 
 double rows_at(Symbols symbols) { return symbols.empty() ? 1 : static_cast<double>(symbols[0]); }
+
+/// The milliseconds that the kernels launched so far would have taken.
+double scripted_clock = 0;
 
 /// Copies its input, which is what a running sum along an axis of size 1 comes to.
 struct ScriptedKernel final : Kernel {
@@ -37,6 +43,7 @@ struct ScriptedKernel final : Kernel {
 
   void launch(const Launch& launch) const override {
     *last_launched = script.name;
+    scripted_clock += script.milliseconds - script.overlap;
     const size_t bytes = static_cast<size_t>(rows_at(launch.symbols)) * 64 * sizeof(float);
     launch.queue->copy(launch.outputs[0], launch.inputs[0], script.right ? bytes : bytes / 2,
                        Queue::Direction::on_device);
@@ -44,6 +51,8 @@ struct ScriptedKernel final : Kernel {
 };
 
 struct ScriptedQueue final : HostQueue {
+  void start_timer() override { scripted_clock = 0; }
+  double stop_timer() override { return scripted_clock; }
   double measure(const Call& call) override {
     const Script& script = static_cast<const ScriptedKernel*>(call.kernel)->script;
     return script.milliseconds + script.per_row * rows_at(call.launch.symbols);
@@ -74,6 +83,7 @@ struct ScriptedBackend final : HostBackend {
                      problem.links.empty() && all.empty(),
                      {static_cast<int32_t>(all.size())}});
       all.back().must_be_timed = script.must_be_timed;
+      all.back().parts = script.parts;
     }
     return all;
   }
@@ -180,6 +190,33 @@ TEST_F(Tuner, AChainMustBeatItsLayers) {
   const Names names = choose();
   EXPECT_EQ(names.size(), 2U);
   EXPECT_EQ(std::count(names.begin(), names.end(), "chain"), 1);
+}
+
+TEST_F(Tuner, AChainTriesTheCombinationsWhosePartsDidBestAlone) {
+  backend->for_layers = {{"plain", 1, 9}, {"quick", 2, 3}};
+  const auto combining = [](std::string name, double estimate, double time, const std::string& part) {
+    return Script{.name = std::move(name), .estimate = estimate, .milliseconds = time, .parts = Names(2, part)};
+  };
+  backend->for_chains = {combining("first", 1, 5, "scripted/plain"), combining("second", 2, 5, "scripted/plain"),
+                         combining("displaced", 3, 1, "scripted/plain"), combining("winners", 4, 4, "scripted/quick")};
+  EXPECT_EQ(choose(), (Names{"winners", "quick"}));
+  tuning = {};
+  backend->for_chains[2].must_be_timed = true;
+  EXPECT_EQ(choose(), (Names{"displaced", "quick"}));
+}
+
+TEST_F(Tuner, OnAGpuACloseRunnerUpWinsIfItIsQuickerInsideTheModel) {
+  backend->for_layers = {{"plain", 9, 9}, {"alone", 1, 0.010}, {"close", 2, 0.011}, {"far", 3, 0.015}};
+  backend->for_layers[3].overlap = 0.014;
+  backend->acts_as_gpu = true;
+  EXPECT_EQ(choose(), Names(3, "alone"));
+  tuning = {};
+  backend->for_layers[2].overlap = 0.002;
+  options.timing_cache = std::make_shared<TimingCache>();
+  EXPECT_EQ(choose(), Names(3, "close"));
+  tuning = {};
+  backend->for_layers[2].overlap = 0;  // The cache holds the outcome.
+  EXPECT_EQ(choose(), Names(3, "close"));
 }
 
 TEST_F(Tuner, APlansChoicesStandUntilTheyAreGone) {
