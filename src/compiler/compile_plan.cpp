@@ -16,6 +16,7 @@
 #include "compiler/tune/selection.h"
 #include "ir/rewrite.h"
 #include "passes/fusion/fusion_diagnostics.h"
+#include "passes/pipeline.h"
 #include "passes/precision/tf32.h"
 #include "passes/precision/widen.h"
 
@@ -112,14 +113,18 @@ Graph own_weights(const Graph& graph) {
   });
 }
 
-Program lower_for(const Model& model, const Backend& backend, Origins origins) {
+Program lower_for(const Model& model, const Backend& backend, bool diagnoses) {
   const passes::Options options{
       model.precision, {}, model.disabled_passes, [](Severity, std::string_view) {}, [](size_t, size_t) {}};
   const auto keeps_whole = [&](const Op& op, std::span<const Type> inputs) { return backend.keeps_whole(op, inputs); };
-  const auto fuse = origins == Origins::nodes ? passes::fuse : passes::fuse_with_diagnostics;
-  const bool tf32 = model.precision == Precision::tf32;
-  if (tf32 && backend.is_host()) return lower(fuse(passes::round_to_tf32(model.graph), options, keeps_whole), false);
-  return lower(fuse(model.graph, options, keeps_whole), tf32);
+  // A GPU's products round to TF32 as they load. On the host, the graph does that.
+  const bool is_tf32 = model.precision == Precision::tf32;
+  const bool rounds_in_graph = is_tf32 && backend.is_host();
+  const Graph fused = rounds_in_graph ? passes::fuse(passes::round_to_tf32(model.graph), options, keeps_whole)
+                                      : passes::fuse(model.graph, options, keeps_whole);
+  passes::FusionDiagnostics diagnostics;
+  if (diagnoses) diagnostics = passes::diagnose_fusion(model.graph, fused, model.disabled_passes);
+  return lower(fused, is_tf32 && !rounds_in_graph, diagnostics);
 }
 
 std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, const Backends& backends,

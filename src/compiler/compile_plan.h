@@ -51,10 +51,7 @@ struct Backends {
 std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, const Backends& backends,
                                          const LoadOptions& options, Monitor& monitor);
 
-/// What layers carry as their origin: the model's nodes, or the reasons why they were fused no further.
-enum class Origins : uint8_t { nodes, diagnostics };
-
-/// The model as layers, before tuning.
-Program lower_for(const Model& model, const Backend& backend, Origins origins = Origins::nodes);
+/// The model as layers, before tuning. With `diagnoses`, each says why it was fused no further.
+Program lower_for(const Model& model, const Backend& backend, bool diagnoses = false);
 
 }  // namespace camshaft::core

@@ -32,14 +32,18 @@ LayerExplanation work_of(const Layer& layer, const Block& block, const ProfilePl
   return work;
 }
 
+void add_reason(LayerExplanation& layer, const std::string& reason) {
+  if (std::ranges::count(layer.declined, reason) == 0) layer.declined.push_back(reason);
+}
+
+/// An engine's program no longer shows the layers that its chains were made of, so the model is lowered again.
 class Explainer {
  public:
   Explainer(const Model& model, const ProfilePlan& profile_plan, const Backend& backend, const LoadOptions& options)
-      : model_(model),
-        profile_plan_(profile_plan),
+      : profile_plan_(profile_plan),
         backend_(backend),
         options_(options),
-        apart_(lower_for(model, backend, Origins::diagnostics)) {}
+        apart_(lower_for(model, backend, /*diagnoses=*/true)) {}
 
   Explanation run() {
     for (const Port& input : profile_plan_.program.inputs)
@@ -59,21 +63,14 @@ class Explainer {
       const std::vector<Link>& links = layer.problem.links;
       for (size_t k = 0; k < std::max<size_t>(links.size(), 1); ++k) {
         if (homes.size() == apart_.blocks[b].layers.size()) fail("fusing the model again gave other layers");
-        // A chain overcomes whatever kept its inner results apart.
-        if (links.empty() || links[k].output >= 0)
-          merge_origin(explained.declined, reasons_of(apart_.blocks[b].layers[homes.size()]));
+        const Layer& part = apart_.blocks[b].layers[homes.size()];
         homes.push_back(result_.layers.size() - 1);
+        // A chain overcomes whatever kept its inner results apart.
+        if (!links.empty() && links[k].output < 0) continue;
+        for (const std::string& reason : part.declined) add_reason(explained, reason);
       }
     }
     if (homes.size() != apart_.blocks[b].layers.size()) fail("fusing the model again gave other layers");
-  }
-
-  Origin reasons_of(const Layer& layer) const {
-    // Lowering names a last copy after its output.
-    const Buffer& result = apart_.buffers[layer.outputs[0]];
-    if (result.kind != Buffer::Kind::output || layer.origin != Origin{apart_.outputs[result.index].name})
-      return layer.origin;
-    return {"It is a copy to an output, whose value could not be written there in the first place."};
   }
 
   void add_chain(const Chain& chain) {
@@ -86,14 +83,12 @@ class Explainer {
       const bool takes_from_chain =
           last - first + 1 < chain.length || (chain.first > 0 && homes[chain.first - 1] == first) ||
           (chain.first + chain.length < homes.size() && homes[chain.first + chain.length] == last);
-      merge_origin(result_.layers[first].declined,
-                   {fmt::format("A {} kernel could join it with what follows, to layer {}, {}.", problem.kind(), last,
-                                why_unused(problem, takes_from_chain))});
+      add_reason(result_.layers[first], fmt::format("A {} kernel could join it with what follows, to layer {}, {}.",
+                                                    problem.kind(), last, why_unused(problem, takes_from_chain)));
     } else if (chain.length == 2) {
-      merge_origin(
-          result_.layers[first].declined,
-          {fmt::format("It is not joined with layer {}, because the device has no {} kernel for these operands.", last,
-                       problem.kind())});
+      add_reason(result_.layers[first],
+                 fmt::format("It is not joined with layer {}, because the device has no {} kernel for these operands.",
+                             last, problem.kind()));
     }
   }
 
@@ -116,7 +111,7 @@ class Explainer {
       Monitor monitor(options_);
       KernelMaker maker(backend_, options_.cache_dir);
       const TimingStore timings(options_);
-      ProfilePlan again{profile_plan_.profile, profile_plan_.tuning, lower_for(model_, backend_)};
+      ProfilePlan again{profile_plan_.profile, profile_plan_.tuning, apart_};
       rankings_ = tune(again, {backend_, maker, monitor, timings, options_.tune});
     }
     const auto found = rankings_->find(problem.digest());
@@ -124,7 +119,6 @@ class Explainer {
     return found->second[0].milliseconds * 1000;
   }
 
-  const Model& model_;
   const ProfilePlan& profile_plan_;
   const Backend& backend_;
   const LoadOptions& options_;

@@ -10,7 +10,6 @@
 #include "ops/reduce.h"
 #include "ops/views.h"
 #include "passes/bisection.h"
-#include "passes/fusion/fusion_diagnostics.h"
 #include "passes/passes.h"
 #include "passes/precision/targets.h"
 
@@ -148,17 +147,6 @@ Graph fuse(const Graph& portable, const Options& options, const KeepsWhole& keep
   Graph graph = decompose(portable, keeps_whole);
   size_t step = kStepsBeforeFusion;
   for (const Pass& pass : kFusion) run(++step, pass, graph, options);
-  return graph;
-}
-
-Graph fuse_with_diagnostics(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole) {
-  Graph graph = decompose(note_composites(portable), keeps_whole);
-  size_t step = kStepsBeforeFusion;
-  for (const Pass& pass : kFusion) {
-    ++step;
-    if (pass.run == fuse_elementwise) graph = diagnose_fusion(graph, is_enabled(step, pass, options));
-    run(step, pass, graph, options);
-  }
   return graph;
 }
 

@@ -31,6 +31,8 @@ struct Layer {
   /// The buffer behind each operand.
   std::vector<size_t> inputs, outputs;
   Origin origin;
+  /// A sentence for each fusion that it could not have. Most are there only if lowering is given diagnostics.
+  std::vector<std::string> declined = {};
 
   std::string name() const;
   bool is_empty(Symbols symbols) const;

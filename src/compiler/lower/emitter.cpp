@@ -99,7 +99,7 @@ void Emitter::layer(const Op& op, const std::vector<Place>& inputs, const std::v
   const Shape& result = outputs[0].view.shape;
   std::vector<Place> operands =
       anchor_operands(fused.anchor, {inputs.begin(), inputs.begin() + fused.anchor_inputs}, result);
-  Layer layer{.origin = origin};
+  Layer layer{.origin = origin, .declined = declined_};
   Problem& problem = layer.problem;
   problem.op = fused.anchor;
   problem.anchor_inputs = operands.size();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "runtime/program.h"
@@ -30,6 +31,10 @@ class Emitter {
   /// Adds the layer that computes `op`, which may be a Map or Fused.
   void layer(const Op& op, const std::vector<Place>& inputs, const std::vector<Place>& outputs, const Origin& origin);
   void copy(const Place& from, const Place& to, const Origin& origin);
+  /// Sets `Layer::declined` for the layers added from now on, and returns what it was.
+  std::vector<std::string> set_declined(std::vector<std::string> reasons) {
+    return std::exchange(declined_, std::move(reasons));
+  }
 
   /// The block being filled.
   Block& block() { return program_.blocks.back(); }
@@ -64,6 +69,7 @@ class Emitter {
   Program program_;
   bool allow_tf32_;
   int loop_depth_ = 0;
+  std::vector<std::string> declined_;
   std::vector<bool> defined_;
   std::map<std::tuple<const void*, DType, int64_t>, size_t> constants_;
 };

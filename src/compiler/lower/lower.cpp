@@ -21,16 +21,23 @@ constexpr int64_t kMostTrips = std::numeric_limits<int64_t>::max();
 /// Lowers one graph, or one body, into the emitter's current block and those after it.
 class Scope {
  public:
-  Scope(const Graph& graph, Emitter& emitter, const Places& inputs, const Places& outputs = {})
+  Scope(const Graph& graph, Emitter& emitter, const passes::FusionDiagnostics& diagnostics, const Places& inputs,
+        const Places& outputs = {})
       : graph_(graph),
         emitter_(emitter),
+        diagnostics_(diagnostics),
         first_own_buffer_(emitter.buffer_count()),
         placement_(plan_placement(graph, outputs, emitter)),
         places_(graph.value_count()),
         waiting_(graph.guards()) {
     for (size_t i = 0; i < inputs.size(); ++i) put(graph.inputs()[i].value, inputs[i]);
     flush_guards();
-    for (const Node& node : graph.nodes()) lower(node);
+    std::vector<std::string> of_outer_node = emitter.set_declined({});
+    for (const Node& node : graph.nodes()) {
+      if (diagnostics.contains(&node)) emitter.set_declined(diagnostics.at(&node));
+      lower(node);
+    }
+    emitter.set_declined(std::move(of_outer_node));
   }
 
   const Place& result(size_t i) const { return place(graph_.outputs()[i].value); }
@@ -246,7 +253,8 @@ class Scope {
     emitter_.block().falls_through = condition;
     for (const Subgraph& branch : {op.then_branch, op.else_branch}) {
       emitter_.next_block();
-      const Scope body(*branch, emitter_, captures(std::span(node.inputs).subspan(1), *branch, node.origin));
+      const Scope body(*branch, emitter_, diagnostics_,
+                       captures(std::span(node.inputs).subspan(1), *branch, node.origin));
       Places results;
       for (size_t i = 0; i < node.outputs.size(); ++i) results.push_back(body.result(i));
       pass(results, places(node.outputs), op.defines, node.origin);
@@ -282,7 +290,7 @@ class Scope {
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     const Places captured = captures(std::span(node.inputs).subspan(2 + carried_count), *op.body, origin);
     inputs.insert(inputs.end(), captured.begin(), captured.end());
-    Scope body(*op.body, emitter_, inputs);
+    Scope body(*op.body, emitter_, diagnostics_, inputs);
     const Dim again = body.scalar(op.body->outputs()[0].value, origin);
     for (size_t i = carried_count; i < node.outputs.size(); ++i)
       stack(body.result(i + 1), place(node.outputs[i]), trip, origin);
@@ -325,6 +333,7 @@ class Scope {
 
   const Graph& graph_;
   Emitter& emitter_;
+  const passes::FusionDiagnostics& diagnostics_;
   size_t first_own_buffer_;
   Placement placement_;
   Places places_;
@@ -334,13 +343,14 @@ class Scope {
 
 }  // namespace
 
-Program lower(const Graph& graph, bool allow_tf32) {
+Program lower(const Graph& graph, bool allow_tf32, const passes::FusionDiagnostics& diagnostics) {
   Emitter emitter(graph.symbol_count(), allow_tf32);
   Places inputs;
   Places outputs;
   for (const auto& [name, value] : graph.inputs()) inputs.push_back(emitter.input(name, graph.type(value)));
   for (const auto& [name, value] : graph.outputs()) outputs.push_back(emitter.output(name, graph.type(value)));
-  const Scope scope(graph, emitter, inputs, outputs);
+  const Scope scope(graph, emitter, diagnostics, inputs, outputs);
+  emitter.set_declined({"It is a copy to an output, whose value could not be written there in the first place."});
   for (size_t i = 0; i < outputs.size(); ++i) emitter.copy(scope.result(i), outputs[i], {graph.outputs()[i].name});
   return emitter.finish();
 }

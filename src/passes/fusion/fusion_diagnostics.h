@@ -1,17 +1,19 @@
-// Why fusion stopped where it did. Each reason is made a node's origin, in place of its names, so that fusing and
-// lowering carry it to the layer that it concerns, and drop it if the node comes to need no layer.
+// Why fusion stopped where it did, for `explain`.
 #pragma once
 
-#include "passes/pipeline.h"
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
 
 namespace camshaft::core::passes {
 
-/// What `fuse` gives, with reasons for origins.
-Graph fuse_with_diagnostics(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole);
+/// By node of a fused graph or its sub-graphs: a sentence for each fusion that it could not have. For a node that is
+/// usually free, such as a reshape, they say why it is a copy, and hold only if lowering makes it one.
+using FusionDiagnostics = std::map<const Node*, std::vector<std::string>>;
 
-/// Before `decompose`: clears the origins, and leaves a reason for the parts of each composite op to inherit.
-Graph note_composites(const Graph& graph);
-/// Before `fuse_elementwise`, which may be turned off.
-Graph diagnose_fusion(const Graph& graph, bool fuses_elementwise);
+/// `fused` is what `fuse` made of `portable`, with the passes in `disabled` turned off.
+FusionDiagnostics diagnose_fusion(const Graph& portable, const Graph& fused, const std::vector<std::string>& disabled);
 
 }  // namespace camshaft::core::passes

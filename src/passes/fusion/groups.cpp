@@ -31,7 +31,7 @@ struct Size {
 // The first partition finds every op that could be a group's anchor. Where there are several, as when two convolutions
 // are added, the second leaves each of them its own maths, such as its bias.
 Groups::Groups(const Graph& graph, const Uses& uses)
-    : graph_(graph), uses_(uses), root_(graph), anchor_(graph), owner_(graph), obstacle_(graph) {
+    : graph_(graph), uses_(uses), root_(graph), anchor_(graph), owner_(graph) {
   partition(false);
   choose_owners();
   partition(true);
@@ -44,12 +44,10 @@ void Groups::partition(bool by_owner) {
     const bool is_map = node->op.is<ops::Map>();
     if (!is_map && !ops::Fused::takes_epilogue(node->op)) continue;
     const Value value = node->outputs[0];
-    obstacle_[value] = Obstacle::none;
     Value group = group_of_readers(value);
-    if (group && by_owner && (owner_[value] || !is_map) && owner_[value] != owner_[group])
-      group = decline(value, Obstacle::other_anchor);
+    if (group && by_owner && (owner_[value] || !is_map) && owner_[value] != owner_[group]) group = {};
     if (is_map) {
-      if (group && !sizes[group].including(*node).allowed()) group = decline(value, Obstacle::too_large);
+      if (group && !sizes[group].including(*node).allowed()) group = {};
       if (!group) group = value;
       sizes[group] = sizes[group].including(*node);
       root_[value] = group;
@@ -60,20 +58,14 @@ void Groups::partition(bool by_owner) {
   }
 }
 
-Value Groups::decline(Value value, Obstacle why) {
-  obstacle_[value] = why;
-  return {};
-}
-
-Value Groups::group_of_readers(Value value) {
-  if (uses_.is_output(value)) return decline(value, Obstacle::is_output);
+Value Groups::group_of_readers(Value value) const {
+  if (uses_.is_output(value)) return {};
   Value group;
   for (const Node* reader : uses_.readers(value)) {
-    if (!reader->op.is<ops::Map>() || (group && group != root_[reader->outputs[0]]))
-      return decline(value, Obstacle::other_readers);
+    if (!reader->op.is<ops::Map>() || (group && group != root_[reader->outputs[0]])) return {};
     group = root_[reader->outputs[0]];
   }
-  return !group || graph_.type(group).shape == graph_.type(value).shape ? group : decline(value, Obstacle::broadcast);
+  return group && graph_.type(group).shape == graph_.type(value).shape ? group : Value{};
 }
 
 void Groups::choose_owners() {

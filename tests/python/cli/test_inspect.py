@@ -4,6 +4,7 @@ import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -65,6 +66,31 @@ def test_each_declined_fusion_has_its_reason():
         parse("(float[1, 8] x, float[4, 8] z) => (float[4, 8] y) { p = MatMul(x, w)  y = Mul(p, z) }", w=random(8, 8))
     )
     assert "turned off" in reasons(product_then("y = Tanh(p)"), disabled_passes=["fuse_elementwise"])
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("q = MatMul(x, w2)  y = Mul(p, q)", "fused into that op"),
+        ("q = CumSum(p, one)  y = Tanh(q)", "takes no epilogue"),
+        ("t = Tanh(x)  y = MatMul(t, w)", "does no maths on this operand"),
+        ("y = Identity(x)", "copy to an output"),
+        ("y = Concat<axis = 0>(x, p)", "part of a concatenation"),
+        ("t0 = Tanh(p) " + " ".join(f"t{i + 1} = Sin(t{i})" for i in range(70)) + " y = Cos(t70)", "64 instructions"),
+    ],
+)
+def test_the_rarer_reasons(body, words):
+    weights = {"w": random(8, 8), "w2": random(8, 8, seed=1), "one": np.int64(1)}
+    model = parse(f"(float[4, 8] x) => (float[A, B] y) {{ p = MatMul(x, w)  {body} }}", **weights)
+    assert words in reasons(model, disabled_passes=["merge_projections"])
+
+
+def test_the_parts_of_a_decomposed_op_say_so_and_its_neighbours_do_not():
+    body = "q = MatMul(x, x)  y = Attention(q, q, q)"
+    engine = camshaft.build(parse(f"(double[1, 1, 4, 4] x) => (double[1, 1, 4, 4] y) {{ {body} }}", 23), device="cpu")
+    first, *parts = ("part of the op attention" in " ".join(each.declined) for each in camshaft.explain(engine).layers)
+    assert not first
+    assert parts.count(True) >= 2
 
 
 def test_the_work_of_a_layer_is_counted():
