@@ -12,7 +12,7 @@ from camshaft.cli.bench import bench
 from camshaft.cli.check import check
 from camshaft.cli.convert import convert
 from camshaft.cli.groups import grouped
-from camshaft.cli.help import Command
+from camshaft.cli.help import Command, Group
 from camshaft.cli.inspect import inspect
 from camshaft.cli.run import run
 from camshaft.cli.saving import Saving
@@ -20,7 +20,9 @@ from camshaft.cli.serve import serve
 
 _CAPABILITIES = (121, 120, 110, 103, 100, 90, 89, 87, 86, 80, 75, 72, 70, 62, 61, 60, 53, 52, 50)
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -33,7 +35,7 @@ def _print_version(wanted: bool) -> None:
 def _main(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Compile ONNX models into fast engines for GPUs and CPUs, and run them."""
+    """Compile ONNX, PyTorch and Keras models into fast engines for GPUs and CPUs, and run them."""
 
 
 @app.command(cls=Command)

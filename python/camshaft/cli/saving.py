@@ -19,7 +19,7 @@ class Saving:
             "--output",
             "-o",
             metavar="PLAN",
-            help="Save the plan. `build` does so unasked, under the model's name, here.",
+            help="Save the plan. By default `build` saves it in this folder, under the model's name.",
         ),
     ] = None
     save_calibration_cache: options.SaveCalibrationCache = None

@@ -27,10 +27,17 @@ def test_help_shows_every_option_whole_in_80_columns(command, monkeypatch, name)
     monkeypatch.setenv("COLUMNS", "80")
     page = command(f"{name} --help")
     assert max(map(len, page.splitlines())) <= 80
-    assert not re.search(r"…|<(bool|str|int|float|path)", page)
+    assert not re.search(r"…|\{|<(bool|str|int|float|path)", page)
     words = set(re.findall(r"--[\w-]+", page))
     for parameter in COMMANDS[name].params:
         assert {each for each in (*parameter.opts, *parameter.secondary_opts) if each.startswith("--")} <= words
+
+
+def test_the_list_of_commands_cuts_no_summary(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    page = " ".join(command("--help").split())
+    for each in COMMANDS.values():
+        assert each.help.partition(".")[0] in page
 
 
 def timed_shapes(command, arguments):
