@@ -87,13 +87,7 @@ Memory memory_of(nb::handle array, const Borrower& borrower) {
 nb::object capsule_of(nb::handle array, Memory memory, Stream stream) {
   nb::object order = nb::none();
   if (memory == Memory::device) order = nb::int_(stream == 0 ? dlpack::kLegacyStream : stream);
-  const nb::object method = array.attr("__dlpack__");
-  try {
-    return method(nb::arg("stream") = order, nb::arg("max_version") = nb::make_tuple(1, 1));
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_TypeError)) throw;
-  }
-  return method(nb::arg("stream") = order);  // A maker from before DLPack had versions.
+  return nb::module_::import_("camshaft._arrays").attr("dlpack_capsule")(array, order);
 }
 
 const dlpack::Description& description_in(nb::handle capsule, const Borrower& borrower) {

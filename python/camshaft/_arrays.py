@@ -1,5 +1,7 @@
-"""NumPy's side of passing arrays. The extension calls these when the buffer protocol is not enough."""
+"""Python's side of passing arrays. The extension calls these when the buffer protocol is not enough."""
 
+import contextlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,18 @@ from camshaft._dtypes import FROM_ML_DTYPES
 
 def is_numpy(array: object) -> bool:
     return isinstance(array, np.ndarray | np.generic)
+
+
+def dlpack_capsule(array: Any, stream: int | None) -> object:
+    """`stream` is the CUDA stream that will read the array, or None for one on the host."""
+    torch: Any = sys.modules.get("torch")
+    is_torch_on_gpu = stream is not None and torch is not None and isinstance(array, torch.Tensor)
+    # PyTorch shares a tensor only while its GPU is the current one.
+    with torch.cuda.device_of(array) if is_torch_on_gpu else contextlib.nullcontext():
+        try:
+            return array.__dlpack__(stream=stream, max_version=(1, 1))
+        except TypeError:  # A library from before DLPack had versions.
+            return array.__dlpack__(stream=stream)
 
 
 def as_bits(array: NDArray[Any] | np.generic) -> tuple[NDArray[Any], bool] | None:
