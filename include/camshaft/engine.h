@@ -11,6 +11,7 @@
 
 #include "camshaft/device.h"
 #include "camshaft/info.h"
+#include "camshaft/metadata.h"
 #include "camshaft/options.h"
 #include "camshaft/tensor.h"
 
@@ -105,6 +106,8 @@ class CAMSHAFT_API Engine {
   /// As measured on the build's samples, and kept in the plan: a float's error is that of its worst sample. It is empty
   /// if there were no samples, or no lower precision.
   const Accuracy& accuracy() const;
+  /// The model's own, such as ONNX's `metadata_props`. The plan keeps it.
+  const Metadata& metadata() const;
   /// The tactic of each layer, as text to review, keep and pass back as `LoadOptions::tactics`.
   const std::string& tactics() const;
   /// The optimised, portable graph as text.

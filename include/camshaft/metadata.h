@@ -8,12 +8,11 @@
 
 namespace camshaft {
 
-class Engine;
 class Graph;
 
 using Metadata = std::map<std::string, std::string>;
 
+/// Adds an entry for `Engine::metadata` to give.
 CAMSHAFT_API void set_metadata(Graph& graph, const std::string& key, const std::string& text);
-CAMSHAFT_API const Metadata& metadata_of(const Engine& engine);
 
 }  // namespace camshaft

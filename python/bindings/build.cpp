@@ -23,6 +23,7 @@ struct Callbacks {
   /// What one of them raised, KeyboardInterrupt included. It stops the build, and is raised again after it.
   std::exception_ptr raised;
 
+  /// Calls one of them, and returns whether the build should go on.
   template <class Call>
   bool guard(const Call& call) {
     const nb::gil_scoped_acquire acquire;
@@ -111,9 +112,11 @@ BuildOptions options_of(nb::handle given) {
   return options;
 }
 
-/// Calls `make` without the GIL.
-SharedEngine make_engine(nb::handle given, const std::function<Engine(const BuildOptions&)>& make) {
-  const nb::object log = given.attr("log"), progress = given.attr("progress"), next_sample = given.attr("next_sample");
+/// Calls `work` without the GIL, with the package's `Options` and their callbacks.
+void with_options(nb::handle given, const std::function<void(const BuildOptions&)>& work) {
+  const nb::object log = given.attr("log");
+  const nb::object progress = given.attr("progress");
+  const nb::object next_sample = given.attr("next_sample");
   BuildOptions options = options_of(given);
   const auto callbacks = std::make_shared<Callbacks>(Callbacks{log, progress, next_sample});
   options.log = [callbacks](Severity severity, std::string_view message) {
@@ -134,25 +137,28 @@ SharedEngine make_engine(nb::handle given, const std::function<Engine(const Buil
     };
   }
 
-  std::optional<Engine> engine;
   std::exception_ptr failure;
   try {
     const Interruptible unlocked;
-    engine = make(options);
+    work(options);
   } catch (...) {
     failure = std::current_exception();
   }
-  if (const Callbacks last = std::exchange(*callbacks, {}); last.raised) failure = last.raised;
-  if (!engine || failure) std::rethrow_exception(failure);
-  return SharedEngine(std::move(*engine));
+  // What a callback raised is the cause of whatever the work then threw.
+  if (callbacks->raised) failure = callbacks->raised;
+  *callbacks = {};
+  if (failure) std::rethrow_exception(failure);
+}
+
+SharedEngine make_engine(nb::handle given, const std::function<Engine(const BuildOptions&)>& make) {
+  std::optional<Engine> engine;
+  with_options(given, [&](const BuildOptions& options) { engine = make(options); });
+  return SharedEngine(std::move(engine).value());  // NOLINT(bugprone-unchecked-optional-access)
 }
 
 nb::tuple explain_layers(const SharedEngine& engine, size_t profile, nb::handle options) {
   Explanation found;
-  make_engine(options, [&](const BuildOptions& o) {  // It may tune, so it needs a build's callbacks.
-    found = explain(engine.engine(), profile, o);
-    return engine.engine();
-  });
+  with_options(options, [&](const BuildOptions& o) { found = explain(engine.engine(), profile, o); });
   nb::list layers;
   for (const LayerExplanation& layer : found.layers)
     layers.append(nb::make_tuple(layer.precision, layer.flops, layer.work_is_known, layer.declined));

@@ -34,6 +34,12 @@ nb::dict describe_profile(const Profile& profile) {
   return ranges;
 }
 
+nb::dict describe_metadata(const Metadata& metadata) {
+  nb::dict entries;
+  for (const auto& [key, value] : metadata) entries[text(key)] = text(value);
+  return entries;
+}
+
 nb::bytes serialize(const SharedEngine& self) {
   std::string plan;
   {
@@ -100,6 +106,7 @@ void bind_engine(nb::module_& module) {
       .def("activation_bytes", [](Self self, size_t profile) { return self.engine().activation_bytes(profile); })
       .def("notes", [](Self self) { return each(self.engine().notes(), text); })
       .def("accuracy", [](Self self) { return describe_errors(self.engine(), self.engine().accuracy()); })
+      .def("metadata", [](Self self) { return describe_metadata(self.engine().metadata()); })
       .def("tactics", [](Self self) { return text(self.engine().tactics()); })
       .def("graph_text", [](Self self) { return text(self.engine().graph_text()); });
 }

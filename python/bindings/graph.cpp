@@ -101,7 +101,6 @@ void bind_graph(nb::module_& module) {
       .def("assign", [](Graph& graph, Value x, const nb::list& index,
                         Value value) { return graph.assign(x, index_of(index), value); })
       .def("info", [](const Graph& graph, Value x) { return describe(graph.info(x)); });
-  module.def("metadata_of", [](const SharedEngine& engine) { return metadata_of(engine.engine()); });
 }
 
 }  // namespace camshaft::python

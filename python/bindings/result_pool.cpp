@@ -47,8 +47,12 @@ DeviceArray ResultPool::allocate(DType dtype, const std::vector<int64_t>& shape,
 
 void ResultPool::give_back(Block block, bool is_shared) {
   std::unique_lock lock(mutex_);
-  retired_bytes_ += is_shared ? block.memory.bytes() : 0;
-  (is_shared ? retired_ : idle_).push_back(std::move(block));
+  if (is_shared) {
+    retired_bytes_ += block.memory.bytes();
+    retired_.push_back(std::move(block));
+  } else {
+    idle_.push_back(std::move(block));
+  }
   if (retired_bytes_ <= kMostKeptBytes) return;
   lock.unlock();
   trim();

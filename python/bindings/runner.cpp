@@ -40,7 +40,9 @@ bool overlap(const TensorView& a, const TensorView& b) {
   const auto range = [](const TensorView& view) {
     int64_t first = 0, last = view.strides.empty() ? count_of(view.shape) - 1 : 0;
     for (size_t axis = 0; axis < view.strides.size(); ++axis) {
-      (view.strides[axis] < 0 ? first : last) += view.strides[axis] * (view.shape[axis] - 1);
+      const int64_t reach = view.strides[axis] * (view.shape[axis] - 1);
+      first += std::min<int64_t>(reach, 0);
+      last += std::max<int64_t>(reach, 0);
     }
     const auto base = reinterpret_cast<intptr_t>(view.data);
     const auto width = static_cast<int64_t>(size_of(view.dtype));
@@ -132,7 +134,8 @@ void Runner::bind(const BorrowedInputs& inputs) {
 
 std::vector<Runner::Result> Runner::bind_results(const BorrowedInputs& inputs, const std::optional<nb::dict>& buffers,
                                                  std::optional<Stream> stream) {
-  // Such an engine may read an input to learn a shape, and only the run itself is ordered after the input's maker.
+  // An engine that cannot be captured may read an input to learn a shape, and only the run itself is ordered
+  // after the work that makes that input.
   const bool must_run_first = inputs.on_device && !engine_.capturable();
   const auto shape_of = [&](std::string_view name) {
     return must_run_first ? std::vector<int64_t>{-1} : context_.output_shape(name);

@@ -47,16 +47,17 @@ void bind_weights(nb::module_& module) {
   module.def(
       "recurrent_to_torch",
       [](uint8_t cell, nb::handle kernel, nb::handle recurrent, nb::handle bias) {
-        const auto [a, b, c, d] =
+        const auto [weight_ih, weight_hh, bias_ih, bias_hh] =
             weights::recurrent_to_torch(Cell{cell}, Given(kernel).view, Given(recurrent).view, Given(bias).if_any());
-        return nb::make_tuple(to_numpy(a), to_numpy(b), to_numpy(c), to_numpy(d));
+        return nb::make_tuple(to_numpy(weight_ih), to_numpy(weight_hh), to_numpy(bias_ih), to_numpy(bias_hh));
       },
       nb::arg(), nb::arg(), nb::arg(), none);
-  module.def("recurrent_to_tensorflow", [](uint8_t cell, nb::handle w, nb::handle r, nb::handle b, nb::handle c) {
-    const auto [kernel, recurrent, bias] =
-        weights::recurrent_to_tensorflow(Cell{cell}, Given(w).view, Given(r).view, Given(b).view, Given(c).view);
-    return nb::make_tuple(to_numpy(kernel), to_numpy(recurrent), to_numpy(bias));
-  });
+  module.def("recurrent_to_tensorflow",
+             [](uint8_t cell, nb::handle weight_ih, nb::handle weight_hh, nb::handle bias_ih, nb::handle bias_hh) {
+               const auto [kernel, recurrent, bias] = weights::recurrent_to_tensorflow(
+                   Cell{cell}, Given(weight_ih).view, Given(weight_hh).view, Given(bias_ih).view, Given(bias_hh).view);
+               return nb::make_tuple(to_numpy(kernel), to_numpy(recurrent), to_numpy(bias));
+             });
   module.def(
       "move_channels",
       [](nb::handle images, bool first, std::optional<bool> is_batch) {

@@ -2,11 +2,11 @@
 
 from camshaft._accuracy import CheckReport, LayerCheck, Sample, check
 from camshaft._batching import why_not_batchable
-from camshaft._build import build, load, pass_names
+from camshaft._build import build, pass_names
 from camshaft._calibration import read_calibration_cache, write_calibration_cache
 from camshaft._core import Cancelled, DeviceArray, Error
 from camshaft._core import version as _version
-from camshaft._engine import Context, Engine
+from camshaft._engine import Context, Engine, load
 from camshaft._explain import Explanation, LayerExplanation, explain
 from camshaft._graph import Graph
 from camshaft._images import Pixels

@@ -1,110 +1,21 @@
-"""Making engines from models and plans."""
+"""Making engines from models."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from camshaft import _calibration, _checks, _core, _frontends
 from camshaft._accuracy import Samples, read_samples
 from camshaft._core import Error
-from camshaft._engine import Engine
+from camshaft._engine import Bytes, Engine, compile_graph
 from camshaft._graph import Graph
-from camshaft._images import ImageOptions, Layouts, PixelsByInput, image_options
-from camshaft._info import Progress, ShapeRange
-
-Shapes: TypeAlias = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
-LogCallback: TypeAlias = Callable[[str, str], object]
-ProgressCallback: TypeAlias = Callable[[Progress], object]
-Bytes: TypeAlias = bytes | bytearray | memoryview
-
-_SEVERITIES = ("verbose", "info", "warning")
-_MOST_THREADS = 4096
+from camshaft._images import Layouts, PixelsByInput, image_options
+from camshaft._options import LogCallback, ProgressCallback, Shapes, load_options, profile
 
 
 class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...
-
-
-@dataclass
-class Options:
-    """Checked options, as the extension reads them."""
-
-    device: str
-    threads: int
-    tune: bool
-    tactics: str | None
-    cache_dir: bytes | None
-    allow_fallback: bool
-    log: Callable[[int, str], object]
-    progress: Callable[[str, int, int], bool]
-    precision: str = "fp32"
-    io_precision: str | None = None
-    shapes: dict[str, ShapeRange] = field(default_factory=dict)
-    profiles: list[dict[str, ShapeRange]] = field(default_factory=list)
-    images: ImageOptions = field(default_factory=image_options)
-    disabled_passes: list[str] = field(default_factory=list)
-    next_sample: Callable[[], object] | None = None
-    tolerance: float | None = None
-    calibration: int = 0
-    ranges: dict[str, float] = field(default_factory=dict)
-    layer_precisions: dict[str, str] = field(default_factory=dict)
-
-
-def _log_to_logging(severity: str, message: str) -> None:
-    import logging
-
-    level = {"verbose": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING}[severity]
-    logging.getLogger("camshaft").log(level, "%s", message)
-
-
-def _tactics(given: _checks.Path) -> str:
-    is_text = isinstance(given, str) and "\n" in given
-    return _checks.string("tactics", given) if is_text else _checks.text_in("tactics", given)
-
-
-def _load_options(
-    device: str,
-    threads: int | None,
-    tune: bool,
-    tactics: _checks.Path | None,
-    cache_dir: _checks.Path | None,
-    allow_fallback: bool,
-    log: LogCallback | None,
-    progress: ProgressCallback | None,
-) -> Options:
-    for name, callback in (("log", log), ("progress", progress)):
-        if callback is not None and not callable(callback):
-            _checks.refuse(name, "a function", callback)
-    return Options(
-        device=_checks.string("device", device),
-        threads=0 if threads is None else _checks.integer("threads", threads, 1, _MOST_THREADS),
-        tune=bool(tune),
-        tactics=None if tactics is None else _tactics(tactics),
-        cache_dir=None if cache_dir is None else _checks.path("cache_dir", cache_dir),
-        allow_fallback=bool(allow_fallback),
-        log=lambda severity, message: (log or _log_to_logging)(_SEVERITIES[severity], message),
-        # Python code even without a callback, because running it is what delivers Ctrl-C.
-        progress=lambda *step: progress is None or progress(Progress(*step)) is not False,
-    )
-
-
-def _shape_range(what: str, given: object) -> ShapeRange:
-    parts = _checks.items(what, given)
-    if not any(isinstance(part, Iterable) for part in parts):
-        parts = [parts] * 3
-    elif len(parts) != 3:
-        _checks.refuse(what, "one shape, or three: (min, opt, max)", given)
-    sizes = (tuple(_checks.integer(f"each size in {what}", n) for n in _checks.items(what, part)) for part in parts)
-    return ShapeRange(*sizes)
-
-
-def _profile(what: str, shapes: Shapes) -> dict[str, ShapeRange]:
-    return {
-        _checks.string(f"each name in {what}", name): _shape_range(f'{what}["{name}"]', given)
-        for name, given in _checks.by_name(what, shapes).items()
-    }
 
 
 def _serialize(model: Any) -> bytes:
@@ -118,14 +29,6 @@ def _serialize(model: Any) -> bytes:
         raise Error(
             f"the model cannot be serialised ({error}); save it with external data and pass its path"
         ) from error
-
-
-def _is_keras(model: object) -> bool:
-    if not isinstance(model, str | os.PathLike):
-        return _checks.is_keras_object(model)
-    path = os.fsdecode(_checks.path("model", model))
-    is_saved_model = os.path.basename(path) == "saved_model.pb" or os.path.exists(f"{path}/saved_model.pb")
-    return path.lower().endswith((".keras", ".h5", ".hdf5", ".json")) or is_saved_model
 
 
 def build(
@@ -187,11 +90,11 @@ def build(
         log: Called with "verbose", "info" or "warning" and a message. By default they go to the "camshaft" logger.
         progress: Called with a `Progress` now and then. Returning False stops the build with `Cancelled`.
     """
-    options = _load_options(device, threads, tune, tactics, cache_dir, allow_fallback, log, progress)
+    options = load_options(device, threads, tune, tactics, cache_dir, allow_fallback, log, progress)
     options.precision = _checks.string("precision", precision)
     options.io_precision = None if io_precision is None else _checks.string("io_precision", io_precision)
-    options.shapes = {} if shapes is None else _profile("shapes", shapes)
-    options.profiles = [_profile(f"profiles[{i}]", each) for i, each in enumerate(_checks.items("profiles", profiles))]
+    options.shapes = {} if shapes is None else profile("shapes", shapes)
+    options.profiles = [profile(f"profiles[{i}]", each) for i, each in enumerate(_checks.items("profiles", profiles))]
     options.images = image_options(input_layout, output_layout, model_layout, pixels)
     options.disabled_passes = [
         _checks.string("each disabled pass", name) for name in _checks.items("disabled_passes", disabled_passes)
@@ -211,37 +114,11 @@ def build(
     if imported := _frontends.import_model(model, _frontends.Request(example_inputs, given, options.images)):
         model = imported.graph
         options.shapes = options.shapes if given else dict(imported.shapes)
-    if _is_keras(model):
-        from camshaft import keras
-
-        model = keras.to_graph(model)
     if isinstance(model, Graph):
-        return Engine(_core.build_graph(model._native, options), threads, model._files)
+        return compile_graph(model, options)
     if isinstance(model, str | os.PathLike):
         return Engine(_core.build_file(_checks.path("model", model), options), threads)
     return Engine(_core.build_bytes(_serialize(model), options), threads)
-
-
-def load(
-    plan: _checks.Path | Bytes,
-    *,
-    device: str = "auto",
-    tune: bool = True,
-    tactics: _checks.Path | None = None,
-    threads: int | None = None,
-    cache_dir: _checks.Path | None = None,
-    allow_fallback: bool = True,
-    log: LogCallback | None = None,
-    progress: ProgressCallback | None = None,
-) -> Engine:
-    """Loads a plan from its path or bytes. One made for another device is tuned again, with a warning.
-
-    The options are those of `build`.
-    """
-    options = _load_options(device, threads, tune, tactics, cache_dir, allow_fallback, log, progress)
-    if isinstance(plan, Bytes):
-        return Engine(_core.load_bytes(bytes(plan), options), threads)
-    return Engine(_core.load_file(_checks.path("plan", plan), options), threads)
 
 
 def pass_names() -> list[str]:

@@ -36,6 +36,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def _stand_in(name: str) -> str:
+    """A type that NumPy knows the rules of."""
     return "float32" if name in FROM_ML_DTYPES else name
 
 
@@ -57,4 +58,6 @@ def of_quotient(name: str) -> str:
 
 
 def of_sum(name: str) -> str:
-    return name if is_float(name) else "uint64" if name.startswith("u") else "int64"
+    if is_float(name):
+        return name
+    return "uint64" if name.startswith("u") else "int64"

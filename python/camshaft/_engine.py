@@ -1,11 +1,14 @@
-"""Engines and their contexts."""
+"""Engines, their contexts, and loading them from plans."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from camshaft import _checks, _core, _output
+from camshaft._graph import Graph
 from camshaft._info import DeviceInfo, LayerInfo, ShapeRange, TensorInfo
+from camshaft._options import LogCallback, Options, ProgressCallback, load_options
 
+Bytes: TypeAlias = bytes | bytearray | memoryview
 Arrays: TypeAlias = Mapping[str, Any]
 """NumPy or DLPack arrays by name."""
 
@@ -75,8 +78,8 @@ class Engine:
 
     def __init__(self, native: _core.Engine, threads: int | None, files: Sequence[_checks.Path] = ()) -> None:
         self._native = native
-        self._files = files
-        self._threads = threads
+        self._files = files  # Those that a front end read, which `save` must not replace.
+        self._threads = threads  # For pickling.
 
     def run(self, inputs: Arrays) -> dict[str, Any]:
         """Runs the model, and returns its outputs in order. They are the caller's: no later run changes them.
@@ -143,6 +146,11 @@ class Engine:
         return self._native.accuracy()
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """The model's own, such as the class names in ONNX's `metadata_props`. A plan keeps it."""
+        return self._native.metadata()
+
+    @property
     def ranges(self) -> dict[str, float]:
         """The tensors' ranges that the build measured or was given, to pass back to `build`. A plan has none."""
         return _core.ranges_of(self._native)
@@ -178,7 +186,32 @@ class Engine:
         return _unpickle, (self.serialize(), device, self._threads)
 
 
-def _unpickle(plan: bytes, device: str, threads: int | None) -> Engine:
-    from camshaft._build import load
+def compile_graph(graph: Graph, options: Options) -> Engine:
+    """The last step of `build` for every front end, whose options have been checked already."""
+    return Engine(_core.build_graph(graph._native, options), options.threads or None, graph._files)
 
+
+def load(
+    plan: _checks.Path | Bytes,
+    *,
+    device: str = "auto",
+    tune: bool = True,
+    tactics: _checks.Path | None = None,
+    threads: int | None = None,
+    cache_dir: _checks.Path | None = None,
+    allow_fallback: bool = True,
+    log: LogCallback | None = None,
+    progress: ProgressCallback | None = None,
+) -> Engine:
+    """Loads a plan from its path or bytes. One made for another device is tuned again, with a warning.
+
+    The options are those of `build`.
+    """
+    options = load_options(device, threads, tune, tactics, cache_dir, allow_fallback, log, progress)
+    if isinstance(plan, Bytes):
+        return Engine(_core.load_bytes(bytes(plan), options), threads)
+    return Engine(_core.load_file(_checks.path("plan", plan), options), threads)
+
+
+def _unpickle(plan: bytes, device: str, threads: int | None) -> Engine:
     return load(plan, device=device, threads=threads)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from camshaft import _checks, _core
-from camshaft._build import ProgressCallback, _load_options
 from camshaft._engine import Engine
+from camshaft._options import ProgressCallback, load_options
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def explain(
     Where layers could have been one kernel and are not, it quotes the times of both: from the timing cache, else by
     tuning, or with `tune=False`, from the cost model.
     """
-    options = _load_options("auto", None, tune, None, cache_dir, True, None, progress)
+    options = load_options(tune=tune, cache_dir=cache_dir, progress=progress)
     shapes, layers = _core.explain(engine._native, engine._profile(profile), options)
     return Explanation(
         {info.name: tuple(shape) for info, shape in zip(engine.inputs, shapes, strict=True)},

@@ -46,7 +46,15 @@ def _is_pytorch(model: object) -> bool:
     return is_torch and not _checks.is_keras_object(model)
 
 
-_FRONT_ENDS = (FrontEnd(_is_pytorch, "camshaft.torch._frontend"),)
+def _is_keras(model: object) -> bool:
+    if not isinstance(model, str | os.PathLike):
+        return _checks.is_keras_object(model)
+    path = os.fsdecode(_checks.path("model", model))
+    is_saved_model = os.path.basename(path) == "saved_model.pb" or os.path.exists(f"{path}/saved_model.pb")
+    return path.lower().endswith((".keras", ".h5", ".hdf5", ".json")) or is_saved_model
+
+
+_FRONT_ENDS = (FrontEnd(_is_pytorch, "camshaft.torch._frontend"), FrontEnd(_is_keras, "camshaft.keras._frontend"))
 
 
 def import_model(model: object, request: Request) -> Imported | None:

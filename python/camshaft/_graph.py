@@ -144,7 +144,8 @@ class Graph:
         """`weight` is [outputs, inputs / groups, kernel...]."""
         x = self._value(x)
         dilations = _per_axis("dilation", dilation, x.ndim - 2)
-        window, (weight, bias) = self._window(x, stride, padding), self._like(x, weight, bias)
+        window = self._window(x, stride, padding)
+        weight, bias = self._like(x, weight, bias)
         return self._op1("Conv", x, weight, bias, dilations=dilations, group=groups, **window)
 
     def max_pool(
@@ -182,6 +183,7 @@ class Graph:
         return x
 
     def _op1(self, op_type: str, *inputs: Any, **attributes: Any) -> Value:
+        """`op`, for an operator with one result."""
         value: Value = self.op(op_type, *inputs, **attributes)
         return value
 
@@ -189,10 +191,12 @@ class Graph:
         return self._native.op(op_type, list(inputs), attributes, 1, "")[0]
 
     def _like(self, x: Value, *weights: Any) -> list[Any]:
+        """Each array as a constant of `x`'s type."""
         dtype = self._value(x).dtype
         return [w if w is None or isinstance(w, Value) else self.constant(w, dtype) for w in weights]
 
     def _promoted(self, *operands: Any) -> list[Value]:
+        """The operands in their common type, by NumPy's rules."""
         if not operands:
             raise Error("at least one value is needed")
         typed = [x if _is_number(x) else self._value(x) for x in operands]

@@ -36,7 +36,9 @@ class ImageOptions(NamedTuple):
 
 
 def _by_name(what: str, given: object, check: Callable[[str, Any], Any]) -> dict[str, Any]:
-    named = given if isinstance(given, Mapping) else {} if given is None else {"": given}
+    if given is None:
+        return {}
+    named = given if isinstance(given, Mapping) else {"": given}
     return {_checks.string(f"each name in {what}", name): check(what, each) for name, each in named.items()}
 
 

@@ -66,7 +66,8 @@ class Plugin:
         for what, function in ("kernel", kernel), ("shapes", shapes):
             if not callable(function):
                 _checks.refuse(what, "a function", function)
-        self.name, self._shapes = _checks.string("name", name), shapes
+        self.name = _checks.string("name", name)
+        self._shapes = shapes
         self._dtypes = None if dtypes is None else [_dtypes.name_of(dtype) for dtype in _checks.items("dtypes", dtypes)]
         _KERNELS[name] = kernel
         _core.register_kernel(name)

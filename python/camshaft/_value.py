@@ -68,9 +68,11 @@ class Value:
 
     @property
     def _native(self) -> _core.Value:
+        """A view is read again if its base has been assigned to since."""
         view = self._view
         if view is not None and (base := view.base._native) is not view.seen:
-            self._current, view.seen = view.read(base), base
+            self._current = view.read(base)
+            view.seen = base
         return self._current
 
     def _rebind(self, native: _core.Value) -> None:

@@ -38,9 +38,9 @@ std::shared_ptr<Backend> open_device(std::string_view name, const LoadOptions& o
 Backends open_backends(const LoadOptions& options, Monitor& monitor) {
   if (options.threads < 0) fail("threads is {}, but must be positive, or zero for all", options.threads);
   const char* preferred = std::getenv("CAMSHAFT_DEVICE");
-  const bool obeys = options.device == "auto" && preferred != nullptr && *preferred != '\0';
-  return {open_device(obeys ? std::string_view(preferred) : options.device, options, monitor),
-          reference::make_backend(), cpu::make_backend(options.threads)};
+  std::string_view name = options.device;
+  if (name == "auto" && preferred != nullptr && *preferred != '\0') name = preferred;
+  return {open_device(name, options, monitor), reference::make_backend(), cpu::make_backend(options.threads)};
 }
 
 }  // namespace core

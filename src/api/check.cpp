@@ -8,8 +8,12 @@ namespace camshaft {
 
 CheckReport check_report(const Engine& engine, const Sample& sample) {
   const core::Compiled& compiled = *engine.state().compiled;
-  if (!compiled.plan) core::fail("this engine is built on first use of each input value, so it has no layers to check");
-  if (compiled.source.changed())
+  if (compiled.specializer) {
+    const core::Specializer::Form form = compiled.specializer->form_for(sample);
+    const core::Specializer::Built built = compiled.specializer->build(form);
+    return core::check_layers(built.model, built.plan, form.graph, compiled.backends, sample);
+  }
+  if (compiled.mapped_plan.changed())
     core::fail("the plan that this engine was loaded from has been overwritten; load it again");
   const std::string why_missing = compiled.written.why_missing();
   const auto written = why_missing.empty() ? std::optional(compiled.written.read()) : std::nullopt;

@@ -34,6 +34,16 @@ void bind_input(Context::State& state, std::string_view name, const TensorView& 
   state.is_bound[index] = true;
 }
 
+void require_all_bound(const std::vector<core::Port>& ports, const std::vector<bool>& is_bound) {
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const core::Type& type = ports[i].type;
+    if (!is_bound[i])
+      missing.push_back(fmt::format("\"{}\" ({} {})", ports[i].name, name_of(type.dtype), to_string(type.shape)));
+  }
+  if (!missing.empty()) fail("missing input{}: {}", missing.size() > 1 ? "s" : "", core::join(missing));
+}
+
 size_t output_index(const Context::State& state, std::string_view name) {
   return core::find_port(state.compiled->output_ports, name, "output");
 }
@@ -49,23 +59,17 @@ Context::State::State(std::shared_ptr<const core::Compiled> engine)
 
 core::Session& Context::State::prepare(std::optional<void*> stream) {
   const std::vector<core::Port>& ports = compiled->input_ports;
-  if (std::find(is_bound.begin(), is_bound.end(), false) != is_bound.end()) {
-    std::vector<std::string> missing;
-    for (size_t i = 0; i < ports.size(); ++i) {
-      const core::Type& type = ports[i].type;
-      if (!is_bound[i])
-        missing.push_back(fmt::format("\"{}\" ({} {})", ports[i].name, name_of(type.dtype), to_string(type.shape)));
-    }
-    fail("missing input{}: {}", missing.size() > 1 ? "s" : "", core::join(missing));
-  }
+  require_all_bound(ports, is_bound);
   if (!compiled->specializer) return *session;
 
+  // The model is built on first use, so these inputs may need another plan than the last did.
   const core::Backend& backend = *compiled->backends.device;
-  const auto value_of = [&](const std::string& name) {
+  const auto value_of = [&](size_t position) {
     const std::unique_ptr<core::Queue> queue = backend.queue();
     const core::QueueScope scope(*queue, stream);
-    if (queue->capturing()) fail("the host must read input \"{}\", so this engine cannot be captured", name);
-    return core::download(backend, *queue, bindings.inputs[core::find_port(ports, name, "input")]);
+    if (queue->capturing())
+      fail("the host must read input \"{}\", so this engine cannot be captured", ports[position].name);
+    return core::download(backend, *queue, bindings.inputs[position]);
   };
   const std::shared_ptr<const core::Plan> plan = compiled->specializer->plan_for(bindings.inputs, value_of);
   if (plan->program().inputs.size() != ports.size() || plan->program().outputs.size() != bindings.outputs.size()) {

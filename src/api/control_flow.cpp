@@ -13,8 +13,6 @@ namespace {
 namespace onnx = core::onnx;
 using Values = std::vector<Value>;
 
-Graph::State& state_of(Graph& graph) { return const_cast<Graph::State&>(graph.state()); }
-
 onnx::Arrays arrays_of(const Values& values, core::GraphBuilder& builder) {
   onnx::Arrays arrays;
   for (const Value value : values) {
@@ -59,7 +57,7 @@ Values add_if(Graph& graph, Value condition, const Values& captures, const Branc
   Graph::State& state = state_of(graph);
   onnx::Body then_body(state.builder), else_body(state.builder);
   const auto fill = [&](onnx::Body& body, const Branch& branch) {
-    const Values results = branch(Inside(state, body, captures).captured);
+    const Values results = branch(Inside(state, body, captures).captured);  // The body is left again by the next line.
     return arrays_of(results, body.b);
   };
   const onnx::Arrays first = fill(then_body, if_true), second = fill(else_body, if_false);

@@ -9,7 +9,7 @@ namespace camshaft {
 namespace {
 
 void write(const core::Compiled& compiled, const std::function<void(std::string_view)>& sink) {
-  if (compiled.source.changed()) {
+  if (compiled.mapped_plan.changed()) {
     core::fail("the plan that this engine was loaded from has been overwritten, so its weights cannot be saved again");
   }
   core::write_plan(compiled.file, sink);
@@ -63,6 +63,7 @@ Precision Engine::precision() const { return state_->compiled->file.model.precis
 bool Engine::capturable() const { return state_->compiled->plan && state_->compiled->plan->capturable(); }
 const std::vector<std::string>& Engine::notes() const { return state_->compiled->notes; }
 const Accuracy& Engine::accuracy() const { return state_->compiled->file.accuracy; }
+const Metadata& Engine::metadata() const { return state_->compiled->file.metadata; }
 const std::string& Engine::tactics() const { return state_->compiled->file.tuning.tactics; }
 std::string Engine::graph_text() const { return state_->compiled->file.model.graph.str(); }
 
@@ -79,8 +80,9 @@ std::vector<int64_t> Engine::largest_shape(std::string_view output) const {
 
 size_t Engine::weight_bytes() const {
   const core::PlanFile& file = state_->compiled->file;
-  size_t total = core::weight_bytes(file.model.graph) + file.onnx.size();
-  for (const auto& [key, data] : file.external_data) total += data.bytes();
+  if (!file.deferred) return core::weight_bytes(file.model.graph);
+  size_t total = file.deferred->onnx.size();
+  for (const auto& [key, data] : file.deferred->external_data) total += data.bytes();
   return total;
 }
 
@@ -106,7 +108,7 @@ Explanation explain(const Engine& engine, size_t profile, const LoadOptions& opt
   const core::Compiled& compiled = *engine.state().compiled;
   const core::ProfilePlan* tuned = profile_plan(compiled, profile);
   if (tuned == nullptr)
-    core::fail("this engine is built on first use of each input value, so it has no layers to show");
+    core::fail("this engine is built on first use of each shape or value, so it has no layers to show");
   return core::explain(compiled.file.model, *tuned, *compiled.backends.device, options);
 }
 

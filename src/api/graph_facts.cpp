@@ -12,20 +12,20 @@ std::optional<std::vector<int64_t>> known_integers(const Graph& graph, Value val
 }
 
 void limit_size(Graph& graph, const std::string& name, int64_t most, int64_t least) {
-  auto& state = const_cast<Graph::State&>(graph.state());
+  Graph::State& state = state_of(graph);
   if (!state.named_sizes.contains(name)) state.named_sizes[name] = state.builder.symbol(name, least, most);
 }
 
 Value borrow_constant(Graph& graph, const TensorView& tensor) {
   if (tensor.memory != Memory::host || !tensor.strides.empty() || tensor.data == nullptr) return graph.constant(tensor);
-  auto& state = const_cast<Graph::State&>(graph.state());
+  Graph::State& state = state_of(graph);
   const std::string_view bytes(static_cast<const char*>(tensor.data),
                                core::product(tensor.shape) * size_of(tensor.dtype));
   return state.wrap(state.builder.constant(core::Blob::borrow(bytes).tensor(tensor.dtype, tensor.shape, bytes)));
 }
 
 Value read_size(Graph& graph, Value scalar, Value most) {
-  auto& state = const_cast<Graph::State&>(graph.state());
+  Graph::State& state = state_of(graph);
   core::GraphBuilder& b = state.builder;
   const core::Dim bound = core::ops::read_dims(b, state.unwrap(most), 0).at(0);
   const core::Dim size =

@@ -23,14 +23,19 @@ Selection::Selection(GraphBuilder& builder, Value x, const std::vector<Index>& i
   bool in_run = false;
   for (const Index& item : index) {
     const bool picks = std::holds_alternative<int64_t>(item) || std::holds_alternative<camshaft::Value>(item);
-    if (picks && !in_run) picked_axis_ = ++runs == 1 ? region_shape_.size() : 0;
+    if (picks && !in_run) {
+      picked_axis_ = runs == 0 ? region_shape_.size() : 0;
+      ++runs;
+    }
     in_run = picks;
 
     if (const auto* position = std::get_if<int64_t>(&item)) add_position(*position);
     if (const auto* array = std::get_if<camshaft::Value>(&item)) add_array(lookup_(*array));
     if (const auto* slice = std::get_if<Slice>(&item)) add_slice(*slice);
     if (std::holds_alternative<NewAxis>(item)) region_shape_.emplace_back(1);
-    for (size_t i = taken; std::holds_alternative<Ellipsis>(item) && i < x_shape_.size(); ++i) add_slice({});
+    if (std::holds_alternative<Ellipsis>(item)) {
+      for (size_t i = taken; i < x_shape_.size(); ++i) add_slice({});
+    }
   }
   while (sizes_.size() < x_shape_.size()) add_slice({});
 }

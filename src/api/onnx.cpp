@@ -110,7 +110,10 @@ struct OnnxImporter::State {
 };
 
 OnnxImporter::OnnxImporter(const OnnxModel& model, Graph& graph)
-    : state_(std::make_unique<State>(model.state_, const_cast<Graph::State&>(graph.state()))) {}
+    : state_(std::make_unique<State>(model.state_, state_of(graph))) {
+  const auto& metadata = model.state_->proto.metadata;
+  state_->graph.metadata.insert(metadata.begin(), metadata.end());
+}
 OnnxImporter::~OnnxImporter() = default;
 
 std::optional<Value> OnnxImporter::add_weight(const std::string& name) {

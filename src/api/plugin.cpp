@@ -32,7 +32,7 @@ void register_kernel(const std::string& type, std::function<void(const PluginCal
 std::vector<Value> add_plugin(Graph& graph, const std::string& type, std::string_view settings,
                               const std::vector<Value>& inputs, const std::vector<PluginOutput>& outputs,
                               const std::string& name) try {
-  auto& state = const_cast<Graph::State&>(graph.state());
+  Graph::State& state = state_of(graph);
   state.builder.set_origin({name.empty() ? fmt::format("{}_{}", type, state.operators++) : name});
   core::ops::Plugin op{as_tensor(type), as_tensor(settings)};
   for (const PluginOutput& output : outputs) {

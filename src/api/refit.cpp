@@ -15,7 +15,7 @@ using core::fail;
 
 Graph copy_of(const core::Graph& source, const std::map<std::string, Tensor>& weights) {
   Graph graph;
-  core::GraphBuilder& builder = const_cast<Graph::State&>(graph.state()).builder;
+  core::GraphBuilder& builder = state_of(graph).builder;
   builder = core::GraphBuilder(source.symbol_count());
   core::Values inputs;
   for (const auto& [name, value] : source.inputs()) {

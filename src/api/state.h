@@ -4,8 +4,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "api/specializer.h"
-#include "api/written_model.h"
+#include "api/deferred/specializer.h"
+#include "api/source/written_model.h"
 #include "camshaft/engine.h"
 #include "runtime/session.h"
 
@@ -16,15 +16,17 @@ namespace core {
 struct Compiled {
   PlanFile file;
   /// The mapped plan that the weights in `file` point into, if any.
-  Blob source;
+  Blob mapped_plan;
   /// The files that the model was read from, which its plan must not replace.
   std::vector<std::string> model_files;
   WrittenModel written;
   Backends backends;
-  /// One of the two.
+  /// Null for a model that is built on first use, which has a `specializer` instead.
   std::shared_ptr<const Plan> plan;
   std::unique_ptr<Specializer> specializer;
+  /// For checking and finding a caller's tensors. The outputs' have only their names.
   std::vector<Port> input_ports, output_ports;
+  /// The same, as the public API shows them.
   std::vector<TensorInfo> inputs, outputs;
   std::vector<std::string> notes;
   Ranges ranges;
@@ -35,6 +37,7 @@ struct Compiled {
 struct Engine::State {
   std::shared_ptr<const core::Compiled> compiled;
   std::mutex mutex;
+  /// The pool that `Engine::run` borrows from.
   std::vector<Context> idle;
 };
 

@@ -54,7 +54,8 @@ Ints flattened(const Ints& shape, int64_t features) {
 
 /// Turns each of PyTorch's four arrays, [gates * units, ...], from one order of gates to the other.
 void reorder_gates(Cell cell, const TorchCell& arrays) {
-  const int64_t gates = cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1, rows = gates * arrays.weight_hh.shape()[1];
+  const int64_t gates = cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1;
+  const int64_t rows = gates * arrays.weight_hh.shape()[1];
   for (const Tensor& array : {arrays.weight_ih, arrays.weight_hh, arrays.bias_ih, arrays.bias_hh}) {
     if (array.shape()[0] != rows)
       fail("each array of this layer must have {} gate entries, but one has {}", rows, array.shape()[0]);
@@ -101,7 +102,8 @@ Tensor to_torch(const TensorView& kernel, Kernel kind, const std::optional<Tenso
   if (kind != Kernel::depthwise) return Tensor::copy_of(moved(moved(kernel, last, 0), last, 1));
   const Tensor split = Tensor::copy_of(moved(moved(kernel, last, 0), last, 0));
   Ints shape = split.shape();
-  shape[0] = outputs, shape[1] = 1;
+  shape[0] = outputs;
+  shape[1] = 1;
   return split.reshaped(shape);
 }
 
@@ -114,7 +116,8 @@ Tensor to_tensorflow(const TensorView& kernel, Kernel kind, const std::optional<
   if (multiplier < 1 || kernel.shape[1] != 1 || kernel.shape[0] % multiplier != 0)
     fail("a depthwise kernel must be [channels * {}, 1, size...], but it is {}", multiplier, to_string(kernel.shape));
   Ints shape = converted.shape();
-  shape[last - 1] = kernel.shape[0] / multiplier, shape[last] = multiplier;
+  shape[last - 1] = kernel.shape[0] / multiplier;
+  shape[last] = multiplier;
   return converted.reshaped(shape);
 }
 

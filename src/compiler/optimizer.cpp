@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "compiler/accuracy/budget.h"
+#include "compiler/accuracy/tolerance.h"
 #include "compiler/profiles.h"
 #include "ir/rewrite.h"
 #include "ops/conv.h"
@@ -15,30 +16,8 @@
 namespace camshaft::core {
 namespace {
 
-/// Each trial runs the measured samples, so they are few unless the caller has asked for a tolerance on all.
-constexpr size_t kMostMeasuredSamples = 32, kMostMeasuredBytes = size_t{32} << 20;
-
 Precision next_wider(Precision precision) {
   return passes::is_eight_bit(precision) ? Precision::fp16 : Precision::fp32;
-}
-
-double tolerance_of(const BuildOptions& options) {
-  if (!options.tolerance)
-    return options.samples && passes::is_eight_bit(options.precision) ? kEightBitTolerance : INFINITY;
-  if (!(*options.tolerance > 0)) fail("the tolerance is {}, but must be positive", *options.tolerance);
-  if (std::isfinite(*options.tolerance) && !options.samples) fail("a tolerance needs samples to hold it on");
-  return *options.tolerance;
-}
-
-SampleSubset subset_for(const BuildOptions& options) {
-  if (options.tolerance && std::isfinite(*options.tolerance)) return {SIZE_MAX, SIZE_MAX};
-  return {kMostMeasuredSamples, kMostMeasuredBytes};
-}
-
-bool is_measured(const BuildOptions& options) {
-  const bool is_lowered =
-      options.precision != Precision::fp32 || options.io_precision || !options.layer_precisions.empty();
-  return options.samples && (is_lowered || options.tolerance);
 }
 
 /// The name under which ranges record that a layer was widened, so that a build from a calibration cache alone is as
@@ -76,15 +55,27 @@ std::map<std::string, Precision> widenings_in(const Ranges& ranges, const Graph&
 
 }  // namespace
 
-Optimizer::Optimizer(const BuildOptions& options, const Backends& backends, Monitor& monitor)
+void require_layers(const Graph& graph, const std::map<std::string, Precision>& layer_precisions) {
+  std::vector<std::string> names;
+  if (!layer_precisions.empty()) collect_names(graph, false, names);
+  for (const auto& [name, precision] : layer_precisions) {
+    if (std::find(names.begin(), names.end(), name) == names.end())
+      fail("a precision is given for \"{}\", but no node of the model that computes anything has that name", name);
+  }
+}
+
+Optimizer::Optimizer(const BuildOptions& options, const Backends& backends, Monitor& monitor, SampleUse sample_use)
     : options_(options),
+      sample_use_(sample_use),
+      range_options_(options),
       backends_(backends),
       monitor_(monitor),
       profiles_(profiles_of(options)),
       precision_(supported_precision()),
-      tolerance_(tolerance_of(options)),
-      subset_(subset_for(options)) {
-  require_valid(options.ranges);
+      tolerance_(sample_use == SampleUse::ranges_only ? INFINITY : tolerance_of(options)),
+      subset_(measured_subset(options)) {
+  require_valid_accuracy_options(options);
+  if (sample_use == SampleUse::accuracy_only) range_options_.samples = {};
 }
 
 Precision Optimizer::supported_precision() const {
@@ -127,18 +118,8 @@ Model Optimizer::narrowed(const Pins& more, bool quietly) {
   return model;
 }
 
-void Optimizer::for_each_sample(const std::function<void(const Sample&)>& visit) {
-  while (std::optional<Sample> sample = options_.samples()) {
-    monitor_.tick("calibrate", subset_.offered(), 0);
-    if (sample->name.empty()) sample->name = std::to_string(subset_.offered());
-    visit(*sample);
-    subset_.offer(*sample);
-  }
-  if (subset_.offered() == 0) fail("there are no samples; give at least one");
-}
-
 void Optimizer::prepare_meter() {
-  if (subset_.offered() == 0) for_each_sample([](const Sample&) {});
+  if (subset_.offered() == 0) for_each_sample(options_, subset_, monitor_, [](const Sample&) {});
   meter_.emplace(subset_.kept(), in_fp32(structure_), backends_, options_, monitor_);
   if (meter_->unmeasured().empty()) return;
   monitor_.log(Severity::warning, "these outputs depend on unseeded random numbers, so their error is not measured: " +
@@ -186,25 +167,19 @@ Optimizer::Pins Optimizer::hold_tolerance(const Model& all_narrow) {
   }
 }
 
-Model Optimizer::optimize(Graph graph, ResultNames results) {
+Model Optimizer::optimize(Graph graph, const ResultNames& results) {
   if (graph.outputs().empty()) fail("the model has no outputs; mark at least one");
-  std::vector<std::string> names;
-  if (!options_.layer_precisions.empty()) collect_names(graph, false, names);
-  for (const auto& [name, precision] : options_.layer_precisions) {
-    if (std::find(names.begin(), names.end(), name) == names.end())
-      fail("a precision is given for \"{}\", but no node of the model that computes anything has that name", name);
-  }
   graph = apply_profiles(graph, profiles_);
   const auto tick = [&](size_t done, size_t total) { monitor_.tick("optimise", done, total); };
-  const Graph imported = RangeFinder::needs_names(options_) ? graph : Graph();
+  const Graph imported = RangeFinder::needs_names(range_options_) ? graph : Graph();
   structure_ = passes::optimize_structure(std::move(graph),
                                           {precision_, options_.io_precision, options_.disabled_passes, {}, tick});
-  range_finder_.emplace(imported, structure_, std::move(results), precision_, options_, backends_,
-                        [this](const auto& visit) { for_each_sample(visit); });
+  range_finder_.emplace(imported, structure_, results, precision_, range_options_, backends_,
+                        [this](const auto& visit) { for_each_sample(options_, subset_, monitor_, visit); });
   if (passes::is_eight_bit(precision_)) widened_ = widenings_in(options_.ranges, structure_);
   const bool has_tolerance = std::isfinite(tolerance_);
   Model model = narrowed({}, has_tolerance);
-  if (is_measured(options_)) prepare_meter();
+  if (is_measured(options_) && sample_use_ != SampleUse::ranges_only) prepare_meter();
   if (has_tolerance) {
     for (const auto& [layer, precision] : hold_tolerance(model)) widened_[layer] = precision;
     model = {};  // So that two sets of weights are not held at once.
@@ -225,27 +200,7 @@ Ranges Optimizer::ranges() const {
 Accuracy Optimizer::measure(const std::shared_ptr<const Plan>& plan) {
   if (!meter_) return {};
   const Measurement measurement = meter_->measure(SampleRunner(plan));
-  if (measurement.errors.empty()) return {};
-  if (!measurement.failure.empty()) monitor_.log(Severity::warning, "the engine fails on " + measurement.failure);
-  const double reached = measurement.worst();
-  const size_t count = meter_->sample_count();
-  const std::string result =
-      fmt::format("the error on {}{} samples is at most {:.3g}", count,
-                  count < subset_.offered() ? fmt::format(" of the {}", subset_.offered()) : "", reached);
-  if (std::isinf(tolerance_)) {
-    monitor_.note(result);
-  } else if (reached <= tolerance_) {
-    monitor_.note(fmt::format("{}, within the tolerance {:g}", result, tolerance_));
-  } else if (!options_.tolerance && reached <= 2 * tolerance_) {
-    // One close label that a tuned tactic tips should not end a build whose caller set no limit.
-    monitor_.log(Severity::warning,
-                 fmt::format("{}, over the default tolerance {:g}, which the untuned engine held", result, tolerance_));
-  } else {
-    fail(
-        "the finished engine's error is {:.3g}, over the tolerance {:g}, which its untuned form held. Build with "
-        "tuning off, or with a lower tolerance",
-        reached, tolerance_);
-  }
+  judge_accuracy(measurement, meter_->sample_count(), subset_.offered(), options_, monitor_);
   return measurement.errors;
 }
 

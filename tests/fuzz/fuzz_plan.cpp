@@ -15,7 +15,7 @@ void read(std::string_view bytes) {
     std::memcpy(&plan[length - sizeof digest], &digest, sizeof digest);
   }
   const PlanFile file = read_plan(Blob::borrow(plan), "the plan");
-  if (file.onnx.empty()) compile_and_run(file.model, file.tuning);
+  if (!file.deferred) compile_and_run(file.model, file.tuning);
 }
 
 }  // namespace camshaft::core::fuzz

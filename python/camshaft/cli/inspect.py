@@ -26,6 +26,12 @@ def _print_profiles(engine: camshaft.Engine) -> None:
         report.table((">profile", "input", "min", "opt", "max"), rows)
 
 
+def _print_metadata(engine: camshaft.Engine) -> None:
+    if engine.metadata:
+        report.line()
+        report.table(("metadata", ""), engine.metadata.items())
+
+
 def _write_page(page: Path, sources: list[Path], engines: list[camshaft.Engine], profile: int, tune: bool) -> None:
     names = [source.name for source in sources]
     titles = names if len(set(names)) == len(names) else map(str, sources)
@@ -73,6 +79,7 @@ def inspect(
         return
     report.summary(engine, profile)
     _print_profiles(engine)
+    _print_metadata(engine)
     report.line()
     report.table(
         ("kind", "tactic", "result", ">tuned ms", ">nodes", "layer"),

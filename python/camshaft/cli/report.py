@@ -73,7 +73,7 @@ def shape(sizes: Sequence[int | str]) -> str:
 
 
 def facts(engine: camshaft.Engine, profile: int = 0) -> dict[str, Any]:
-    names = ("device", "precision", "inputs", "outputs", "profiles", "capturable", "weight_bytes", "notes")
+    names = ("device", "precision", "inputs", "outputs", "profiles", "capturable", "weight_bytes", "notes", "metadata")
     measured = {"activation_bytes": engine.activation_bytes(profile), "accuracy": engine.accuracy}
     return {name: getattr(engine, name) for name in names} | measured
 

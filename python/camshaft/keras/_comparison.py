@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from camshaft import _checks, _output
-from camshaft._build import build
+from camshaft._engine import compile_graph
+from camshaft._options import load_options
 from camshaft.keras._description import Layer, leaves
 from camshaft.keras._lowering import Lowered
 from camshaft.keras._network import Tensor
@@ -105,7 +106,8 @@ def _run_reference(lowered: Lowered, tensors: list[Tensor], inputs: list[Array])
     graph = lowered.network.graph
     for index, y in enumerate(tensors):
         graph.output(f"compared/{index}", y.value)
-    return list(build(graph, device="reference").run(dict(zip(lowered.inputs, inputs, strict=True))).values())
+    engine = compile_graph(graph, load_options(device="reference"))
+    return list(engine.run(dict(zip(lowered.inputs, inputs, strict=True))).values())
 
 
 def _difference(name: str, kind: str, expected: Array, actual: Array, order: tuple[int, ...]) -> LayerDifference:

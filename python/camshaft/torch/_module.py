@@ -11,7 +11,7 @@ from camshaft.torch._signature import METADATA_KEY, Signature, Tree, assembler
 
 
 def _signature_of(engine: Engine) -> Signature:
-    if text := _core.metadata_of(engine._native).get(METADATA_KEY):
+    if text := engine.metadata.get(METADATA_KEY):
         return Signature.from_json(text)
     inputs, outputs = [each.name for each in engine.inputs], [{"tensor": each.name} for each in engine.outputs]
     several: Tree = {"kind": "tuple", "keys": list(range(len(outputs))), "items": outputs}

@@ -183,7 +183,7 @@ std::optional<std::vector<Tensor>> outputs_of(std::shared_ptr<const Plan> plan, 
 
 CheckReport check_layers(const Model& model, const std::shared_ptr<const Plan>& plan,
                          const std::optional<Graph>& written, const Backends& backends, const Sample& sample) {
-  const std::vector<Tensor> inputs = inputs_for(*plan, sample);
+  const std::vector<Tensor> inputs = inputs_for(plan->program().inputs, sample);
   Ints symbols;
   const ProfilePlan& profile_plan = plan->profile_plans[variant_for(*plan, inputs, symbols)];
   const std::optional<Graph> bounded = written ? std::optional(apply_profiles(*written, model.profiles)) : std::nullopt;

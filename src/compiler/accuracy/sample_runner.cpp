@@ -42,8 +42,7 @@ void require_usable(const std::string& name, const Tensor& tensor) {
 SampleRunner::SampleRunner(const Model& model, const Backends& backends, const LoadOptions& options)
     : session_(untimed_plan(model, backends, options)) {}
 
-std::vector<Tensor> inputs_for(const Plan& plan, const Sample& sample) {
-  const std::vector<Port>& ports = plan.program().inputs;
+std::vector<Tensor> inputs_for(const std::vector<Port>& ports, const Sample& sample) {
   const bool is_bare = ports.size() == 1 && sample.inputs.size() == 1 && sample.inputs.contains("");
   for (const auto& [name, tensor] : sample.inputs) find_port(ports, is_bare ? ports[0].name : name, "input");
   std::vector<Tensor> inputs;
@@ -62,7 +61,7 @@ std::vector<Tensor> inputs_for(const Plan& plan, const Sample& sample) {
 }
 
 std::vector<Tensor> SampleRunner::run(const Sample& sample) try {
-  const std::vector<Tensor> inputs = inputs_for(session_.plan(), sample);
+  const std::vector<Tensor> inputs = inputs_for(session_.plan().program().inputs, sample);
   Bindings bindings{{}, std::vector<OutputBuffer>(session_.plan().program().outputs.size())};
   for (const Tensor& input : inputs) bindings.inputs.push_back(input.view());
   session_.run(bindings);

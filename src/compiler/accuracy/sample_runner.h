@@ -23,7 +23,7 @@ class SampleRunner {
   Session session_;
 };
 
-/// The sample's tensors as `SampleRunner` passes them, in the plan's order.
-std::vector<Tensor> inputs_for(const Plan& plan, const Sample& sample);
+/// The sample's tensors as `SampleRunner` passes them, in the order of `ports`.
+std::vector<Tensor> inputs_for(const std::vector<Port>& ports, const Sample& sample);
 
 }  // namespace camshaft::core

@@ -221,9 +221,10 @@ PlanFile decode(const Blob& blob, const Header& header) {
   const size_t start = std::min(aligned(sizeof header + header.manifest_bytes), end);
   const std::string_view weights = blob.bytes().substr(start, end - start);
   if (sections.contains("onnx")) {
-    plan.onnx = sections["onnx"];
-    if (sections.contains("io_precision")) plan.io_precision = precision_named(sections["io_precision"]);
-    plan.external_data = decode_external_data(ByteReader(sections["external_data"]), blob, weights);
+    DeferredModel& model = plan.deferred.emplace(DeferredModel{std::string(sections["onnx"])});
+    model.external_data = decode_external_data(ByteReader(sections["external_data"]), blob, weights);
+    if (sections.contains("io_precision")) model.io_precision = precision_named(sections["io_precision"]);
+    if (sections.contains("deferred_options")) decode_deferred_options(ByteReader(sections["deferred_options"]), model);
     return plan;
   }
   ByteReader in(sections["graph"]);
@@ -250,17 +251,18 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
   };
   section("options", encode_options(plan.model));
   if (!plan.metadata.empty()) section("metadata", encode_metadata(plan.metadata));
-  if (plan.onnx.empty()) {
+  if (!plan.deferred) {
     section("graph", encode_graph(plan.model.graph, weights));
     section("tuning", encode_tuning(plan.tuning));
     const bool is_narrowed = plan.model.is_narrowed;
     if (is_narrowed != may_use_halves(plan.model.precision)) section("narrowed", is_narrowed ? "yes" : "no");
-    section("accuracy", encode_accuracy(plan.accuracy));
   } else {
-    section("onnx", plan.onnx);
-    section("external_data", encode_external_data(plan.external_data, weights));
-    if (plan.io_precision) section("io_precision", name_of(*plan.io_precision));
+    section("onnx", plan.deferred->onnx);
+    section("external_data", encode_external_data(plan.deferred->external_data, weights));
+    if (plan.deferred->io_precision) section("io_precision", name_of(*plan.deferred->io_precision));
+    section("deferred_options", encode_deferred_options(*plan.deferred));
   }
+  section("accuracy", encode_accuracy(plan.accuracy));
 
   const size_t manifest_bytes = manifest.bytes().size();
   Header header{

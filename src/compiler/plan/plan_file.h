@@ -6,20 +6,16 @@
 
 #include "base/file.h"
 #include "camshaft/engine.h"
-#include "camshaft/metadata.h"
 #include "compiler/compile_plan.h"
+#include "compiler/plan/deferred_model.h"
 
 namespace camshaft::core {
 
 struct PlanFile {
   Model model;
   Tuning tuning;
-  /// In place of a graph, the ONNX bytes of a model whose structure depends on the values of its inputs.
-  std::string onnx = {};
-  /// For those bytes, what has yet to be applied.
-  std::optional<Precision> io_precision = {};
-  /// And copies of the bytes that they keep in other files, under the importer's keys.
-  std::map<std::string, Tensor> external_data = {};
+  /// If it is set, `model` has no graph and `tuning` is empty.
+  std::optional<DeferredModel> deferred = {};
   Accuracy accuracy = {};
   Metadata metadata = {};
 };

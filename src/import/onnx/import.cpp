@@ -189,6 +189,19 @@ Graph import_model(const Blob& model, const ImportOptions& options) {
   });
 }
 
+Graph import_known_part(const Blob& model, const ImportOptions& options) {
+  const ModelProto proto = parse(model, options);
+  return naming_model(options, [&] {
+    Import import(proto, model, options);
+    GraphBuilder b;
+    try {
+      Scope(import, b).run(proto.graph, add_inputs(b, proto.graph, options));
+    } catch (const NeedsValues&) {  // NOLINT(bugprone-empty-catch): all the other nodes have been converted by now.
+    }
+    return Graph(b.graph());
+  });
+}
+
 ExternalData copy_external_data(const Blob& model, const ImportOptions& options) {
   const ModelProto proto = parse(model, options);
   return naming_model(options, [&] {
@@ -211,6 +224,20 @@ std::set<std::string> external_files(const Blob& model, const ImportOptions& opt
 std::vector<TensorInfo> declared_inputs(const Blob& model, const ImportOptions& options) {
   const ModelProto proto = parse(model, options);
   return naming_model(options, [&] { return inputs_of(proto.graph, options); });
+}
+
+std::map<std::string, std::string> declared_metadata(const Blob& model, const ImportOptions& options) {
+  const ModelProto proto = parse(model, options);
+  return {proto.metadata.begin(), proto.metadata.end()};
+}
+
+std::vector<std::string> node_names(const Blob& model, const ImportOptions& options) {
+  const ModelProto proto = parse(model, options);
+  std::vector<std::string> names;
+  for (const NodeProto& node : proto.graph.nodes) {
+    if (!node.outputs.empty()) names.emplace_back(node.name.empty() ? node.outputs[0] : node.name);
+  }
+  return names;
 }
 
 std::map<std::string, std::string> result_names(const Blob& model, const ImportOptions& options) {

@@ -1,4 +1,4 @@
-// What can be told of a model without converting any node.
+// What can be told of a model without converting all its nodes.
 #pragma once
 
 #include <unordered_set>
@@ -10,6 +10,15 @@ namespace camshaft::core::onnx {
 
 /// The inputs of `declared_interface`, for which the outputs need declare nothing.
 std::vector<TensorInfo> declared_inputs(const Blob& model, const ImportOptions& options);
+
+/// The model's `metadata_props`.
+std::map<std::string, std::string> declared_metadata(const Blob& model, const ImportOptions& options);
+
+/// What the nodes of the main graph are called. One inside them is called "<outer>/<inner>".
+std::vector<std::string> node_names(const Blob& model, const ImportOptions& options);
+
+/// The inputs, and the nodes that can be converted without what `NeedsValues` would ask for. It has no outputs.
+Graph import_known_part(const Blob& model, const ImportOptions& options);
 
 /// Adds the names that a node or its sub-graphs read.
 void add_names_read(const NodeProto& node, std::unordered_set<std::string_view>& names);

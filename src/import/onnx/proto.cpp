@@ -318,6 +318,11 @@ ModelProto parse_model(std::string_view bytes) try {
       case 8:
         parse_opset(f.bytes(), model.opsets);
         break;
+      case 14: {
+        const std::string_view entry = f.bytes();
+        model.metadata[field_of(entry, 1).value_or("")] = field_of(entry, 2).value_or("");
+        break;
+      }
       case 25:
         model.functions.push_back(parse_function(f.bytes()));
         break;

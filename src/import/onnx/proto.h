@@ -84,6 +84,7 @@ struct ModelProto {
   GraphProto graph;
   Opsets opsets;
   std::vector<FunctionProto> functions;
+  std::map<std::string_view, std::string_view> metadata;
 };
 
 /// Throws unless the bytes hold a model.

@@ -24,57 +24,51 @@ struct Image {
 };
 
 template <class Setting>
-const Setting* setting_for(const PerImage<Setting>& settings, const std::string& name, size_t rank) {
-  auto entry = settings.find(name);
-  if (entry == settings.end() && rank >= 4) entry = settings.find("");
-  return entry != settings.end() ? &entry->second : nullptr;
-}
-
-template <class Setting>
-void check_names(const Graph& graph, const std::vector<NamedValue>& ports, const PerImage<Setting>& settings,
-                 std::string_view option, std::string_view role) {
+void require_ports(const std::map<std::string, Shape>& ports, const PerImage<Setting>& settings,
+                   std::string_view option, std::string_view role) {
   std::vector<std::string> listed;
-  for (const auto& [name, value] : ports)
-    listed.push_back(fmt::format("\"{}\" {}", name, to_string(graph.type(value).shape)));
-  for (const auto& entry : settings) {
-    const std::string& name = entry.first;
-    const auto is_meant = [&](const NamedValue& port) {
-      return name.empty() ? graph.type(port.value).rank() >= 4 : port.name == name;
-    };
-    if (std::any_of(ports.begin(), ports.end(), is_meant)) continue;
-    if (name.empty())
+  for (const auto& [name, shape] : ports) listed.push_back(fmt::format("\"{}\" {}", name, to_string(shape)));
+  const bool has_image = std::ranges::any_of(ports, [](const auto& port) { return port.second.size() >= 4; });
+  for (const auto& [name, setting] : settings) {
+    if (name.empty() && !has_image) {
       fail("{} finds no {} of four or more axes among {}. Give it by name for one of three", option, role,
            join(listed));
-    fail("{} names \"{}\", which is no {}; the model has {}", option, name, role, join(listed));
+    }
+    if (!name.empty() && !ports.contains(name))
+      fail("{} names \"{}\", which is no {}; the model has {}", option, name, role, join(listed));
   }
 }
 
+PortShapes shapes_of(const Graph& graph) {
+  PortShapes shapes;
+  for (const auto& [name, value] : graph.inputs()) shapes.inputs[name] = graph.type(value).shape;
+  for (const auto& [name, value] : graph.outputs()) shapes.outputs[name] = graph.type(value).shape;
+  return shapes;
+}
+
+/// Works out what the options ask of each of a graph's ports.
 class Interface {
  public:
-  Interface(const Graph& graph, const ImageOptions& images, bool sizes_are_guessed = false)
-      : graph_(graph), images_(images), channel_axes_(channel_axes(graph)), sizes_are_guessed_(sizes_are_guessed) {
-    std::vector<NamedValue> ports = graph.inputs();
-    ports.insert(ports.end(), graph.outputs().begin(), graph.outputs().end());
-    check_names(graph, graph.inputs(), images.input_layout, "the input layout", "input");
-    check_names(graph, graph.inputs(), images.pixels, "the preprocessing", "input");
-    check_names(graph, graph.outputs(), images.output_layout, "the output layout", "output");
-    check_names(graph, ports, images.model_layout, "the model layout", "input or output");
-  }
+  Interface(const Graph& graph, const ImageOptions& images, PortShapes shapes)
+      : graph_(graph), images_(images), channel_axes_(channel_axes(graph)), shapes_(std::move(shapes)) {}
 
   Image input(const NamedValue& port) const {
-    return image(port, images_.input_layout, setting_for(images_.pixels, port.name, graph_.type(port.value).rank()));
+    const Pixels* pixels = setting_for(images_.pixels, port.name, graph_.type(port.value).rank());
+    return image(port, shapes_.inputs.at(port.name), images_.input_layout, pixels);
   }
-  Image output(const NamedValue& port) const { return image(port, images_.output_layout, nullptr); }
+  Image output(const NamedValue& port) const {
+    return image(port, shapes_.outputs.at(port.name), images_.output_layout, nullptr);
+  }
 
  private:
-  Image image(const NamedValue& port, const PerImage<Layout>& layouts, const Pixels* pixels) const {
+  Image image(const NamedValue& port, const Shape& shape, const PerImage<Layout>& layouts, const Pixels* pixels) const {
     const size_t rank = graph_.type(port.value).rank();
     Image image{passes::identity_order(rank), 0, pixels};
     const Layout* wanted = setting_for(layouts, port.name, rank);
     const bool is_by_channel =
         pixels != nullptr && (pixels->reverse_channels || pixels->mean.size() != 1 || pixels->std.size() != 1);
     if (wanted == nullptr && !is_by_channel) return image;
-    const Layout own = model_layout(port);
+    const Layout own = model_layout(port, shape);
     image.channel_axis = own == Layout::nchw ? 1 : rank - 1;
     if (wanted != nullptr && *wanted != own) {
       Ints& order = image.order;
@@ -83,14 +77,15 @@ class Interface {
     return image;
   }
 
-  Layout model_layout(const NamedValue& port) const {
-    const Shape& shape = graph_.type(port.value).shape;
-    if (shape.size() < 3) fail("\"{}\" has shape {}, too few axes for a batch of images", port.name, to_string(shape));
-    if (const Layout* given = setting_for(images_.model_layout, port.name, shape.size())) return *given;
+  Layout model_layout(const NamedValue& port, const Shape& shape) const {
+    const Type& type = graph_.type(port.value);
+    if (type.rank() < 3)
+      fail("\"{}\" has shape {}, too few axes for a batch of images", port.name, to_string(type.shape));
+    if (const Layout* given = setting_for(images_.model_layout, port.name, type.rank())) return *given;
     const std::optional<size_t> axis = channel_axes_[port.value.index()];
-    if (axis == 1 || axis == shape.size() - 1) return axis == 1 ? Layout::nchw : Layout::nhwc;
+    if (axis == 1 || axis == type.rank() - 1) return axis == 1 ? Layout::nchw : Layout::nhwc;
     const auto is_few = [](const Dim& size) { return size.is_static() && size.value() <= 4; };
-    if (!axis && !sizes_are_guessed_ && shape.size() >= 4 && is_few(shape[1]) != is_few(shape.back()))
+    if (!axis && shape.size() >= 4 && is_few(shape[1]) != is_few(shape.back()))
       return is_few(shape[1]) ? Layout::nchw : Layout::nhwc;
     fail(
         "neither the layers nor the shape {} show whether \"{}\" has its channels first or last. Give the model "
@@ -101,7 +96,7 @@ class Interface {
   const Graph& graph_;
   const ImageOptions& images_;
   std::vector<std::optional<size_t>> channel_axes_;
-  bool sizes_are_guessed_;
+  PortShapes shapes_;
 };
 
 /// What the pixels of each channel are multiplied by, and what is then added.
@@ -147,8 +142,19 @@ bool changes_nothing(const ImageOptions& images) {
   return images.input_layout.empty() && images.output_layout.empty() && images.pixels.empty();
 }
 
-GraphBuilder with_images(const Graph& graph, const ImageOptions& images) {
-  const Interface interface(graph, images);
+void require_image_ports(const ImageOptions& images, const PortShapes& ports) {
+  require_ports(ports.inputs, images.input_layout, "the input layout", "input");
+  require_ports(ports.inputs, images.pixels, "the preprocessing", "input");
+  require_ports(ports.outputs, images.output_layout, "the output layout", "output");
+  std::map<std::string, Shape> both = ports.inputs;
+  both.insert(ports.outputs.begin(), ports.outputs.end());
+  require_ports(both, images.model_layout, "the model layout", "input or output");
+}
+
+GraphBuilder with_images(const Graph& graph, const ImageOptions& images, const std::optional<PortShapes>& declared) {
+  const PortShapes shapes = declared.value_or(shapes_of(graph));
+  require_image_ports(images, shapes);
+  const Interface interface(graph, images, shapes);
   GraphBuilder b(graph.symbol_count());
   Values inputs;
   for (const NamedValue& port : graph.inputs()) {
@@ -173,16 +179,14 @@ GraphBuilder with_images(const Graph& graph, const ImageOptions& images) {
   return b;
 }
 
-std::map<std::string, Ints> in_model_layout(std::map<std::string, Ints> sizes, const Graph& graph,
-                                            const ImageOptions& images, bool sizes_are_guessed) {
-  const Interface interface(graph, images, sizes_are_guessed);
+std::map<std::string, Ints> input_axis_orders(const Graph& graph, const ImageOptions& images) {
+  const Interface interface(graph, images, shapes_of(graph));
+  std::map<std::string, Ints> orders;
   for (const NamedValue& port : graph.inputs()) {
-    const Ints order = interface.input(port).order;
-    const auto entry = sizes.find(port.name);
-    if (entry != sizes.end() && entry->second.size() == order.size())
-      entry->second = passes::permuted(entry->second, ops::inverse_order(order));
+    if (setting_for(images.input_layout, port.name, graph.type(port.value).rank()) != nullptr)
+      orders[port.name] = interface.input(port).order;
   }
-  return sizes;
+  return orders;
 }
 
 }  // namespace camshaft::core

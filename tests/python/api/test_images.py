@@ -100,10 +100,9 @@ def test_a_model_whose_structure_needs_its_sizes(layout):
     model = parse(f"(float[1, C, H, W] x) => (float[1, 2, 1, ?] y) {{ {body} }}", w=random(2, 3, 2, 2))
     x = random(1, 3, 5, 7)
     given = x.transpose(0, 2, 3, 1) if layout == "nhwc" else x
-    engine = camshaft.build(model, input_layout=layout, shapes={"x": given.shape}, tune=False)
-    assert relative_error(engine.run({"x": given})["y"], judge(model, x=x)) < 1e-5
-    with refusal("layouts and preprocessing cannot apply", "Fix the shapes"):
-        camshaft.build(model, input_layout=layout)
+    for shapes in ({"x": given.shape}, None):
+        engine = camshaft.build(model, input_layout=layout, shapes=shapes, tune=False)
+        assert relative_error(engine.run({"x": given})["y"], judge(model, x=x)) < 1e-5
 
 
 def test_a_layout_is_never_guessed():

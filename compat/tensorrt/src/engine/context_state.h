@@ -225,7 +225,7 @@ class ContextState {
     const auto holds_batch = [&](const Slot& slot) {
       return slot.binding.is_input && !slot.dims.empty() && (slot.dims[0] >= batch || slot.dims[0] < 0);
     };
-    const bool is_declared = !metadata_of(plan.engine()).contains(kUndeclaredBatch);
+    const bool is_declared = !plan.engine().metadata().contains(kUndeclaredBatch);
     if (is_declared && std::any_of(slots.begin(), slots.end(), holds_batch)) return;
     fail(
         "the batch size is {}, but the engine has no implicit batch, and its inputs hold no such batch. Set the "

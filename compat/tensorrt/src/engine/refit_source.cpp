@@ -80,7 +80,7 @@ Engine RefitSource::rebuild(const Engine& earlier, const Reporter& reporter) con
   options.tune = options_.tune;
   options.profiles = earlier.profiles();
   Graph graph = filled_in(deserialize_graph(*graph_), weights);
-  for (const auto& [key, text] : metadata_of(earlier)) set_metadata(graph, key, text);
+  for (const auto& [key, text] : earlier.metadata()) set_metadata(graph, key, text);
   return camshaft::rebuild(earlier, graph, options);
 }
 

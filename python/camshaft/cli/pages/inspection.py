@@ -85,7 +85,8 @@ def _overview(survey: Survey) -> Markup:
         "Weights": report.size(engine.weight_bytes),
         "Activations": report.size(engine.activation_bytes(survey.profile)),
     }
-    return tag("section", tag("h2", survey.title), _terms(terms), _bullets("Reading this page", guide))
+    metadata = _bullets("Metadata", [f"{key}: {text}" for key, text in engine.metadata.items()])
+    return tag("section", tag("h2", survey.title), _terms(terms), metadata, _bullets("Reading this page", guide))
 
 
 def _facts(survey: Survey) -> list[Markup]:

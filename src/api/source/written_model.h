@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
-#include "camshaft/images.h"
-#include "import/onnx/import.h"
+#include "ir/graph.h"
 
 namespace camshaft::core {
 
@@ -14,9 +14,13 @@ class WrittenModel {
  public:
   /// For a loaded plan, which has none.
   WrittenModel();
-  explicit WrittenModel(const Graph& graph);
-  /// `path` is empty if `bytes` are not a file's.
-  WrittenModel(const Blob& bytes, const std::string& path, onnx::ImportOptions import, const ImageOptions& images);
+  /// `read` is right for as long as `files` stay as they are now.
+  WrittenModel(const std::vector<std::string>& files, std::function<Graph()> read);
+
+  /// Whether an engine keeps a model of that size that was given in memory.
+  static bool keeps(size_t bytes);
+  /// For one that it does not keep.
+  static WrittenModel too_large();
 
   /// Why it cannot be read now, or "".
   std::string why_missing() const { return why_missing_(); }
@@ -26,8 +30,5 @@ class WrittenModel {
   std::function<std::string()> why_missing_;
   std::function<Graph()> read_;
 };
-
-/// The model's graph, wrapped as `images` asks.
-Graph import_with_images(const Blob& model, const onnx::ImportOptions& import, const ImageOptions& images);
 
 }  // namespace camshaft::core
