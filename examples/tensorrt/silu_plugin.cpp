@@ -63,7 +63,11 @@ class Silu : public IPluginV2DynamicExt {
   int32_t enqueue(PluginTensorDesc const* in, PluginTensorDesc const*, void const* const* x, void* const* y, void*,
                   cudaStream_t stream) noexcept override {
     int64_t const count = in->dims.d[0] * in->dims.d[1] * in->dims.d[2];
-    in->type == DataType::kHALF ? silu<half>(x[0], y[0], count, stream) : silu<float>(x[0], y[0], count, stream);
+    if (in->type == DataType::kHALF) {
+      silu<half>(x[0], y[0], count, stream);
+    } else {
+      silu<float>(x[0], y[0], count, stream);
+    }
     return 0;
   }
 };
@@ -127,5 +131,9 @@ void run(ILogger& logger, char const* path) {
 int main(int count, char** arguments) {
   require(count == 3);
   Logger logger(ILogger::Severity::kVERBOSE);
-  std::string(arguments[1]) == "build" ? build(logger, arguments[2]) : run(logger, arguments[2]);
+  if (std::string(arguments[1]) == "build") {
+    build(logger, arguments[2]);
+  } else {
+    run(logger, arguments[2]);
+  }
 }

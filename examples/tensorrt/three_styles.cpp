@@ -81,7 +81,11 @@ int main(int count, char** arguments) {
   for (int const style : {8, 10, 11}) {
     std::shared_ptr<float> const x = shared_floats(9), y = shared_floats(8);
     std::iota(x.get(), x.get() + 9, 0.0F);
-    style == 8 ? run_as_8(logger, wts, x.get(), y.get()) : run_as_10_or_11(style == 11, logger, wts, x.get(), y.get());
+    if (style == 8) {
+      run_as_8(logger, wts, x.get(), y.get());
+    } else {
+      run_as_10_or_11(style == 11, logger, wts, x.get(), y.get());
+    }
     std::cout << style << ":";
     for (int i = 0; i < 8; ++i) std::cout << " " << y.get()[i];
     std::cout << "\n";

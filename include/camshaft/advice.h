@@ -1,4 +1,4 @@
-// What seems to have happened to an array of the wrong shape, for layers of software that check shapes themselves.
+// Diagnoses of wrongly shaped arrays, for bindings and wrappers that check shapes themselves.
 #pragma once
 
 #include <cstdint>

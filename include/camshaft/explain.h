@@ -10,7 +10,7 @@
 namespace camshaft {
 
 struct LayerExplanation {
-  /// The type that its products multiply in ("float16", "tf32", "int8"), or for other layers that of the result.
+  /// The type that it multiplies in ("float16", "tf32", "int8"), or if it has no GEMM, the type of its result.
   std::string precision;
   /// The operations of its matrix products and convolutions at the tuning shapes, by the type that they multiply in.
   std::map<std::string, double> flops;
@@ -34,7 +34,7 @@ CAMSHAFT_API Explanation explain(const Engine& engine, size_t profile = 0, const
 /// The shape of each input at which a profile was tuned. Empty for an engine that is built on first use.
 CAMSHAFT_API std::vector<std::vector<int64_t>> tuning_shapes(const Engine& engine, size_t profile = 0);
 
-/// The most operations a second that a GPU ("cuda:0") can do in dense products, by `LayerExplanation::precision`.
+/// The most operations a second that a GPU ("cuda:0") can do in dense GEMMs, by `LayerExplanation::precision`.
 /// They are calculated from its multiprocessors and top clock. Empty for any other device.
 CAMSHAFT_API std::map<std::string, double> peak_flops(const std::string& device);
 

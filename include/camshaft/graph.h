@@ -66,7 +66,7 @@ class CAMSHAFT_API Graph {
   /// It is done in place when nothing else needs `x`, and never changes a caller's input.
   Value assign(Value x, const std::vector<Index>& index, Value value);
   Value assign(Value x, const std::vector<Index>& index, double value);
-  /// `x[index] += value` and its kin. `type` is an ONNX operator of two inputs, such as "Add".
+  /// `x[index] += value` and the like. `type` is an ONNX operator of two inputs, such as "Add".
   Value update(Value x, const std::vector<Index>& index, const std::string& type, Value value);
 
   TensorInfo info(Value value) const;

@@ -1,4 +1,4 @@
-// What a graph knows of itself, for layers of software that are built on it.
+// Queries and constraints on a `Graph`, for front ends that are built on it.
 #pragma once
 
 #include <optional>

@@ -39,7 +39,7 @@ struct ImageOptions {
 /// The same model, taking and giving images as `images` says.
 CAMSHAFT_API Graph with_images(const Graph& graph, const ImageOptions& images);
 
-/// As their namesakes in engine.h. The shapes and samples in `options` are those of the new inputs.
+/// As `build` in engine.h. The shapes and samples in `options` are those of the new inputs.
 CAMSHAFT_API Engine build(const std::string& path, const BuildOptions& options, const ImageOptions& images);
 CAMSHAFT_API Engine build(std::span<const std::byte> onnx, const BuildOptions& options, const std::string& folder,
                           const ImageOptions& images);

@@ -74,7 +74,7 @@ using Samples = std::function<std::optional<Sample>()>;
 /// How an INT8 tensor's range is chosen. `best` takes whichever of the others gives it the least error.
 enum class Calibration : uint8_t { best, entropy, min_max, percentile };
 
-/// The magnitude that the last 8-bit step stands for, by tensor name. In a `Graph`, a tensor has its node's name.
+/// The magnitude that the largest quantised value stands for, by tensor name. In a `Graph`, that is its node's name.
 using Ranges = std::map<std::string, double>;
 
 struct BuildOptions : LoadOptions {
@@ -88,7 +88,8 @@ struct BuildOptions : LoadOptions {
   std::vector<std::string> disabled_passes = {};
   /// Calibration data, which int8 and fp8 need, and the data that `tolerance` is held on.
   Samples samples = {};
-  /// The most ||y - y32|| / ||y32|| that any floating-point output may show on any sample. Layers are widened to fit.
+  /// The most error, as `Accuracy` defines it, that any output may show on the samples. Layers are widened to fit.
+  /// Unset, int8 and fp8 hold 0.1 on a bounded subset of the samples. Infinity widens nothing.
   std::optional<double> tolerance = {};
   Calibration calibration = Calibration::best;
   /// Precisions for single layers, by the model's node names.

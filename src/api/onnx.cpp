@@ -60,7 +60,8 @@ OnnxNode OnnxModel::State::describe(const onnx::NodeProto& node, const std::set<
   }
   for (const onnx::AttributeProto& attribute : node.attributes) {
     if (attribute.graph) continue;
-    Attribute& value = info.attributes[std::string(attribute.name)] = attribute.integers;
+    Attribute& value = info.attributes[std::string(attribute.name)];
+    value = attribute.integers;
     if (!attribute.reals.empty()) value = attribute.reals;
     if (!attribute.strings.empty())
       value = std::vector<std::string>(attribute.strings.begin(), attribute.strings.end());
@@ -138,7 +139,10 @@ std::vector<std::optional<Value>> OnnxImporter::add_node(size_t index, const std
   onnx::Items items;
   for (size_t i = 0; i < names.size(); ++i) {
     items.push_back(inputs[i] ? onnx::Array(s.graph.builder, s.graph.unwrap(*inputs[i])) : s.hidden[names[i]]);
-    if (i < node.inputs.size()) node.inputs[i] = names[i] = fmt::format("{}#{}", names[i], i);
+    if (i < node.inputs.size()) {
+      names[i] = fmt::format("{}#{}", names[i], i);
+      node.inputs[i] = names[i];
+    }
     graph.inputs.push_back({names[i]});
   }
   for (const std::string_view output : node.outputs) graph.outputs.push_back({output});

@@ -36,7 +36,10 @@ void Difference::add(DType dtype, const void* actual, const void* expected, size
       error_ += error * error;
       norm_ += want[i] * want[i];
       ++count_;
-      if (error > worst_error_) worst_error_ = error, worst_size_ = std::abs(want[i]);
+      if (error > worst_error_) {
+        worst_error_ = error;
+        worst_size_ = std::abs(want[i]);
+      }
     }
   }
 }

@@ -23,7 +23,8 @@ int usable_threads() {
 }
 
 void parallel_jobs(size_t count, const std::function<void(size_t)>& work, const std::function<void(size_t)>& tick) {
-  if (count <= 1 && !tick) return count == 1 ? work(0) : void();
+  if (count == 0) return;
+  if (count == 1 && !tick) return work(0);
   std::mutex mutex;
   std::condition_variable progressed;
   size_t started = 0;

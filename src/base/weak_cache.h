@@ -22,7 +22,10 @@ class WeakCache {
     const std::shared_ptr<void> made = make();
     lock.lock();
     std::shared_ptr<void> kept = entries_[digest].lock();  // Another thread may have been quicker.
-    if (!kept) entries_[digest] = kept = made;
+    if (!kept) {
+      kept = made;
+      entries_[digest] = made;
+    }
     if (entries_.size() > 2 * held_at_last_sweep_) {
       std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
       held_at_last_sweep_ = entries_.size();

@@ -13,7 +13,7 @@ namespace {
 
 void add_products(const Problem& problem, Symbols symbols, std::map<std::string, double>& flops) {
   for (const Link& link : problem.links) add_products(link.problem, symbols, flops);
-  if (!passes::is_product(problem.op) && !problem.op.is<ops::Attention>()) return;
+  if (!passes::is_gemm(problem.op) && !problem.op.is<ops::Attention>()) return;
   const DType type = problem.inputs[1].dtype == DType::u8 ? DType::i8 : problem.inputs[1].dtype;
   flops[type == DType::f32 && problem.allow_tf32 ? "tf32" : std::string(name_of(type))] += problem.flops(symbols);
 }

@@ -72,7 +72,8 @@ std::vector<Profile> profiles_of(const BuildOptions& options) {
 std::map<std::string, Ints> fixed_sizes(const std::vector<Profile>& profiles) {
   std::map<std::string, Ints> fixed;
   for (const auto& [name, first] : profiles.front()) {
-    Ints& sizes = fixed[name] = first.min;
+    Ints& sizes = fixed[name];
+    sizes = first.min;
     for (const Profile& profile : profiles) {
       const auto entry = profile.find(name);
       const bool comparable = entry != profile.end() && entry->second.min.size() == sizes.size();

@@ -147,7 +147,8 @@ std::optional<FromDims> fold_formulas(const GraphBuilder& builder, const std::ma
   }
   const Ints shape = eval(types[0].shape);
   std::optional<Shape> values = op.on_dims(formulas, shape);
-  // A longer one is left to a kernel, whose result is a fresh symbol, before the ops that use it make it too long.
+  // A long formula is left to a kernel, whose result is a fresh symbol. Later ops could otherwise push it over the
+  // limit.
   const auto is_short = [](const Dim& value) { return DimAlgebra::atoms(value) <= 512; };
   if (!values || !std::all_of(values->begin(), values->end(), is_short)) return {};
   return FromDims{types[0].dtype, shape, std::move(*values)};
@@ -239,7 +240,10 @@ std::optional<Tensor> GraphBuilder::evaluate(Value value) const {
     const Node* node = g.producer(pending.back());
     pending.pop_back();
     if (!needed.insert(node).second) continue;
-    for (const Value input : node->inputs) ++readers[input], pending.push_back(input);
+    for (const Value input : node->inputs) {
+      ++readers[input];
+      pending.push_back(input);
+    }
   }
   int64_t most = kMostEvaluatedGrowth;
   for (const Node* node : needed) {
@@ -288,7 +292,8 @@ Graph GraphBuilder::finish() const {
   Values moved(full.value_count());
   const auto define = [&](Value old, int32_t node) {
     result.values_.push_back({full.type(old), node});
-    return moved[old.index()] = {static_cast<int32_t>(result.values_.size()) - 1};
+    moved[old.index()] = {static_cast<int32_t>(result.values_.size()) - 1};
+    return moved[old.index()];
   };
   for (const auto& [name, value] : full.inputs_) result.inputs_.push_back({name, define(value, -1)});
   for (size_t i = 0; i < full.nodes_.size(); ++i) {

@@ -357,7 +357,7 @@ Dim operator*(const Dim& a, const Dim& b) {
   std::vector<Term> terms;
   const std::vector<Term> left = DimAlgebra::terms(a);
   const std::vector<Term> right = DimAlgebra::terms(b);
-  // Before the products are made, with room for like ones to merge.
+  // Checked before multiplying out, with slack for like terms that will merge.
   require_small(atoms_in(left) * std::ssize(right) + atoms_in(right) * std::ssize(left) <= 16 * kMostAtoms);
   for (const Term& x : left) {
     for (const Term& y : right) {

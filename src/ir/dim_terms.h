@@ -25,7 +25,7 @@ struct Atom {
   Shape args;
   int64_t lower = 0, upper = 0;
   uint64_t hash = 0;
-  /// Of the formula written out. Atoms share their arguments, so a few can stand for very many.
+  /// The nesting and length of the formula written out. Atoms share arguments, so a few can stand for very many.
   int64_t depth = 0, atoms = 1;
 };
 using AtomPtr = std::shared_ptr<const Atom>;

@@ -42,7 +42,11 @@ void Encoder::shape(const Shape& shape) {
   out_.count(shape.size());
   for (const Dim& size : shape) {
     out_.integer(size.is_static() ? 0 : 1);
-    size.is_static() ? out_.integer(size.value()) : size.write(out_, names_);
+    if (size.is_static()) {
+      out_.integer(size.value());
+    } else {
+      size.write(out_, names_);
+    }
   }
 }
 

@@ -133,11 +133,18 @@ void compute(const Expr& expr, const Instruction& instruction, const std::vector
   for (size_t i = 0; i < count; ++i) {
     if (opcode == Opcode::select) {
       const Column& chosen = a.integers[i] != 0 ? b : columns[instruction.args[2]];
-      is_float(type) ? void(out.reals[i] = chosen.reals[i]) : void(out.integers[i] = chosen.integers[i]);
+      if (is_float(type)) {
+        out.reals[i] = chosen.reals[i];
+      } else {
+        out.integers[i] = chosen.integers[i];
+      }
     } else if (is_float(from)) {
       const double value = opcode == Opcode::cast ? a.reals[i] : real_result(opcode, a.reals[i], b.reals[i]);
-      is_float(type) ? void(out.reals[i] = round_to(rounding, value))
-                     : void(out.integers[i] = truncate_to(type, value));
+      if (is_float(type)) {
+        out.reals[i] = round_to(rounding, value);
+      } else {
+        out.integers[i] = truncate_to(type, value);
+      }
     } else if (is_float(type)) {
       out.reals[i] = round_to(type, static_cast<double>(wide(a.integers[i])));
     } else {

@@ -10,8 +10,12 @@ namespace {
 
 using Rule = OpcodeInfo::Rule;
 
+constexpr bool is_costly(Opcode opcode, Rule rule) {
+  return rule == Rule::real && opcode != Opcode::floor && opcode != Opcode::ceil && opcode != Opcode::round;
+}
+
 constexpr OpcodeInfo kOpcodes[] = {
-#define CAMSHAFT_ROW(name, arity, rule) {Opcode::name, #name, arity, Rule::rule},
+#define CAMSHAFT_ROW(name, arity, rule) {Opcode::name, #name, arity, Rule::rule, is_costly(Opcode::name, Rule::rule)},
     CAMSHAFT_OPCODES(CAMSHAFT_ROW)
 #undef CAMSHAFT_ROW
 };

@@ -45,6 +45,8 @@ struct OpcodeInfo {
   std::string_view name;
   int arity;
   Rule rule;
+  /// It takes many instructions, or a special function unit.
+  bool is_costly;
 };
 std::span<const OpcodeInfo> opcodes();
 const OpcodeInfo& info(Opcode opcode);

@@ -17,10 +17,20 @@ struct FieldCallbacks final : FieldVisitor {
   void operator()(std::string_view /*name*/, double& /*value*/) override {}
   void operator()(std::string_view /*name*/, Tensor& /*value*/) override {}
   void operator()(std::string_view /*name*/, Expr& /*value*/) override {}
-  void operator()(std::string_view /*name*/, Shape& value) override { shapes ? shapes(value) : void(); }
-  void operator()(std::string_view /*name*/, Subgraph& value) override { subgraphs ? subgraphs(value) : void(); }
+  void operator()(std::string_view /*name*/, Shape& value) override {
+    if (shapes) shapes(value);
+  }
+  void operator()(std::string_view /*name*/, Subgraph& value) override {
+    if (subgraphs) subgraphs(value);
+  }
   void operator()(std::string_view /*name*/, Op& value) override {
-    if (value) changes ? void(value = value.transformed(*this)) : value.inspect(*this);
+    if (value) {
+      if (changes) {
+        value = value.transformed(*this);
+      } else {
+        value.inspect(*this);
+      }
+    }
   }
 };
 

@@ -65,7 +65,10 @@ void FieldVisitor::operator()(std::string_view name, Types& value) {
   constexpr int64_t kMostTypes = 1 << 16;
   Types types = value;
   types.resize(bounded(name, std::ssize(types), kMostTypes));
-  for (Type& type : types) (*this)("dtype", type.dtype), (*this)("shape", type.shape);
+  for (Type& type : types) {
+    (*this)("dtype", type.dtype);
+    (*this)("shape", type.shape);
+  }
   if (types != value) value = std::move(types);
 }
 

@@ -92,8 +92,7 @@ class TypeContext {
   std::vector<Guard> guards_;
 };
 
-/// What an op's reference loop sees: dense host tensors. Outputs arrive zeroed, and may be wider than the type rule
-/// said.
+/// What a reference loop sees: dense host tensors. Outputs arrive zeroed, and may be wider than the type rule said.
 struct Evaluation {
   std::span<const Tensor> in;
   std::span<const Tensor> out;
@@ -210,7 +209,11 @@ struct FromDims {
   Ints shape;
   Shape values;
 
-  void fields(FieldVisitor& f) { f("dtype", dtype), f("shape", shape), f("values", values); }
+  void fields(FieldVisitor& f) {
+    f("dtype", dtype);
+    f("shape", shape);
+    f("values", values);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
 };

@@ -17,7 +17,7 @@ struct Rewriter {
   /// What stands for a value of `source` whose node has been visited.
   Value operator[](Value old) const { return replacements[old.index()]; }
   Values operator[](const Values& old) const;
-  /// Credits the nodes added from now on to `node` as well as to the one being visited.
+  /// Adds `node`'s origin to that of the nodes added from now on, for a rule that replaces `node` too.
   void absorb(const Node& node);
 };
 

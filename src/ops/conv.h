@@ -12,7 +12,10 @@ struct Window {
 
   size_t rank() const { return strides.size(); }
   void fields(FieldVisitor& f) {
-    f("strides", strides), f("dilations", dilations), f("before", before), f("after", after);
+    f("strides", strides);
+    f("dilations", dilations);
+    f("before", before);
+    f("after", after);
   }
 };
 
@@ -22,7 +25,10 @@ struct Conv {
   Window window;
   int64_t groups = 1;
 
-  void fields(FieldVisitor& f) { window.fields(f), f("groups", groups); }
+  void fields(FieldVisitor& f) {
+    window.fields(f);
+    f("groups", groups);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
 };
@@ -34,7 +40,10 @@ struct ConvTranspose {
   Window window;
   int64_t groups = 1;
 
-  void fields(FieldVisitor& f) { window.fields(f), f("groups", groups); }
+  void fields(FieldVisitor& f) {
+    window.fields(f);
+    f("groups", groups);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
 };
@@ -51,7 +60,10 @@ struct Pool {
   bool ceil_mode = false;
 
   void fields(FieldVisitor& f) {
-    f("kind", kind, Kind::mean_with_padding), f("taps", taps), window.fields(f), f("ceil_mode", ceil_mode);
+    f("kind", kind, Kind::mean_with_padding);
+    f("taps", taps);
+    window.fields(f);
+    f("ceil_mode", ceil_mode);
   }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;

@@ -35,7 +35,10 @@ struct If {
   Shape defines;
 
   void fields(FieldVisitor& f) {
-    f("then", then_branch), f("else", else_branch), f("results", results), f("defines", defines);
+    f("then", then_branch);
+    f("else", else_branch);
+    f("results", results);
+    f("defines", defines);
   }
   Types infer(TypeContext& c) const;
 };
@@ -53,7 +56,12 @@ struct Loop {
   Dim trips;
   Shape defines;
 
-  void fields(FieldVisitor& f) { f("body", body), f("carried", carried), f("trips", trips), f("defines", defines); }
+  void fields(FieldVisitor& f) {
+    f("body", body);
+    f("carried", carried);
+    f("trips", trips);
+    f("defines", defines);
+  }
   Types infer(TypeContext& c) const;
 };
 

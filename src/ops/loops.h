@@ -34,7 +34,7 @@ inline Ints broadcast_strides(const Ints& shape) {
   return strides;
 }
 
-/// How a reference loop carries integers: arithmetic wraps, and `Less` knows the sign.
+/// How a reference loop carries integers: arithmetic wraps, and `Order` knows the sign.
 using Word = uint64_t;
 
 template <class T>
@@ -54,7 +54,11 @@ void write(const Tensor& tensor, const std::vector<T>& values) {
 /// Calls `body(T{})`, where T is the type that carries `dtype`: double or `Word`.
 template <class Body>
 void with_carrier(DType dtype, const Body& body) {
-  is_float(dtype) ? body(double{}) : body(Word{});
+  if (is_float(dtype)) {
+    body(double{});
+  } else {
+    body(Word{});
+  }
 }
 
 /// The order of one element type's carried values.

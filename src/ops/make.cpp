@@ -78,7 +78,7 @@ Shape read_dims(GraphBuilder& b, Value x, int64_t min, int64_t max) {
   const int64_t count = element_count(b.shape(x)).value();
   constexpr int64_t kMostReads = 1024;
   if (count > kMostReads) fail("{} is too long for a list of sizes", b.type(x).str());
-  // Where the range is left open, INT64_MAX and its kin mean "to the end", and so may be clamped.
+  // Where the range is left open, values such as INT64_MAX mean "to the end", and so may be clamped.
   const Value flat = map(b, {reshape(b, x, {count})}, [&](Expr& e, std::span<const Reg> in) {
     Reg value = e.cast(in[0], DType::i64);
     if (min == -kUnbounded) value = e.apply(Opcode::max, value, e.integer(DType::i64, min));

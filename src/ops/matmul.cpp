@@ -132,7 +132,10 @@ void Attention::reference(const Evaluation& e) const {
       peak = Order{}.extreme(peak, scores[j], true);
     }
     double sum = 0;
-    for (double& score : scores) sum += score = std::exp(score - peak);
+    for (double& score : scores) {
+      score = std::exp(score - peak);
+      sum += score;
+    }
     const bool is_zeroed = (zero_masked_rows && peak == -INFINITY) || (zero_nan_rows && std::isnan(sum));
     for (int64_t j = 0; j < keys; ++j) {
       const double weight = is_zeroed ? 0 : scores[j] / sum;

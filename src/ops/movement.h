@@ -20,17 +20,23 @@ struct Assign {
   CAMSHAFT_OP("assign");
   Shape starts, steps;
 
-  void fields(FieldVisitor& f) { f("starts", starts), f("steps", steps); }
+  void fields(FieldVisitor& f) {
+    f("starts", starts);
+    f("steps", steps);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
 };
 
-/// (x, scalar): x surrounded by the scalar. Amounts are not negative. Whole for passes, and always decomposed after.
+/// (x, scalar): x surrounded by the scalar. Amounts are not negative. Passes see it, but no back end does.
 struct Pad {
   CAMSHAFT_OP("pad");
   Shape before, after;
 
-  void fields(FieldVisitor& f) { f("before", before), f("after", after); }
+  void fields(FieldVisitor& f) {
+    f("before", before);
+    f("after", after);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
   Values decompose(GraphBuilder& b, const Values& in) const;
@@ -47,7 +53,10 @@ struct Gather {
   Ints from;
   Shape shape;
 
-  void fields(FieldVisitor& f) { f("from", from), f("shape", shape); }
+  void fields(FieldVisitor& f) {
+    f("from", from);
+    f("shape", shape);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
   std::optional<Shape> on_dims(std::span<const DimTensor> in, const Ints& result) const;
@@ -61,7 +70,10 @@ struct Scatter {
   Ints from;
   Combine combine = Combine::replace;
 
-  void fields(FieldVisitor& f) { f("from", from), f("combine", combine, Combine::max); }
+  void fields(FieldVisitor& f) {
+    f("from", from);
+    f("combine", combine, Combine::max);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
 };

@@ -6,7 +6,9 @@
 namespace camshaft::core::ops {
 
 void Plugin::fields(FieldVisitor& f) {
-  f("type", type), f("settings", settings), f("results", results);
+  f("type", type);
+  f("settings", settings);
+  f("results", results);
   // Those just read from a plan point into its bytes, which may not last.
   for (Tensor* bytes : {&type, &settings}) {
     if (is_borrowed(*bytes)) *bytes = owned(*bytes);

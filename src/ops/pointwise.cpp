@@ -69,7 +69,7 @@ std::optional<Dim> formula(const Expr& expr, const Instruction& instruction, con
   // clang-format on
 }
 
-/// Whether `type` holds the value without wrapping. Models keep sizes in int32, which is taken at their word.
+/// Whether `type` holds the value without wrapping. A dynamic size that a model keeps in int32 is assumed to fit.
 bool holds(DType type, const Dim& value) {
   if (is_float(type)) return !is_narrow_float(type);
   if (type == DType::i64 || (type == DType::i32 && !value.is_static())) return true;

@@ -15,7 +15,7 @@ struct Map {
   std::optional<Shape> on_dims(std::span<const DimTensor> in, const Ints& shape) const;
 };
 
-/// An op with elementwise maths on either side, as the fusion passes leave it. `load i` reads input i in both.
+/// An op, the anchor, with elementwise maths fused on either side. In both expressions, `load i` reads input i.
 ///  - The first `anchor_inputs` inputs are the anchor's.
 ///  - `prologue`, if any, stands in for the anchor's input 0, whose shape is that of input 0. Its loads fit that shape.
 ///  - `epilogue`, if any, gives the result from `acc`, which has the anchor's result type. Its loads fit the result.
@@ -29,7 +29,10 @@ struct Fused {
   static bool takes_prologue(const Op& op);
   static bool takes_epilogue(const Op& op);
   void fields(FieldVisitor& f) {
-    f("anchor", anchor), f("anchor_inputs", anchor_inputs), f("prologue", prologue), f("epilogue", epilogue);
+    f("anchor", anchor);
+    f("anchor_inputs", anchor_inputs);
+    f("prologue", prologue);
+    f("epilogue", epilogue);
   }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;

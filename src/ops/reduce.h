@@ -13,7 +13,10 @@ struct Reduce {
   Kind kind = Kind::sum;
   Ints axes;
 
-  void fields(FieldVisitor& f) { f("kind", kind, Kind::max), f("axes", axes); }
+  void fields(FieldVisitor& f) {
+    f("kind", kind, Kind::max);
+    f("axes", axes);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
   std::optional<Shape> on_dims(std::span<const DimTensor> in, const Ints& result) const;
@@ -25,7 +28,11 @@ struct ArgReduce {
   int64_t axis = 0;
   bool largest = true, last = false;
 
-  void fields(FieldVisitor& f) { f("axis", axis), f("largest", largest), f("last", last); }
+  void fields(FieldVisitor& f) {
+    f("axis", axis);
+    f("largest", largest);
+    f("last", last);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
 };
@@ -37,7 +44,10 @@ struct Cumulative {
   bool exclusive = false, reverse = false, product = false;
 
   void fields(FieldVisitor& f) {
-    f("axis", axis), f("exclusive", exclusive), f("reverse", reverse), f("product", product);
+    f("axis", axis);
+    f("exclusive", exclusive);
+    f("reverse", reverse);
+    f("product", product);
   }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
@@ -50,7 +60,11 @@ struct TopK {
   Dim k;
   bool largest = true;
 
-  void fields(FieldVisitor& f) { f("axis", axis), f("k", k), f("largest", largest); }
+  void fields(FieldVisitor& f) {
+    f("axis", axis);
+    f("k", k);
+    f("largest", largest);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
 };
@@ -60,7 +74,10 @@ struct Softmax {
   Ints axes;
   bool log = false;
 
-  void fields(FieldVisitor& f) { f("axes", axes), f("log", log); }
+  void fields(FieldVisitor& f) {
+    f("axes", axes);
+    f("log", log);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
 };
@@ -73,7 +90,11 @@ struct Norm {
   double epsilon = 1e-5;
   bool center = true;
 
-  void fields(FieldVisitor& f) { f("axes", axes), f("epsilon", epsilon), f("center", center); }
+  void fields(FieldVisitor& f) {
+    f("axes", axes);
+    f("epsilon", epsilon);
+    f("center", center);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
 };

@@ -27,9 +27,8 @@ struct NonMaxSuppression {
   void reference(const Evaluation& e) const;
 };
 
-/// Finds the distinct rows of [n,m], in sorted order or in order of appearance. It gives three int64 [n] vectors: where
-/// each first appears (then zeros), which of them each row is, and how often each appears (then zeros); and their
-/// count.
+/// Finds the distinct rows of [n,m], sorted or in order of appearance. It gives three int64 [n] vectors and a count:
+/// where each first appears (then zeros), which of them each row is, and how often each appears (then zeros).
 struct Unique {
   CAMSHAFT_OP("unique");
   bool sorted = true;

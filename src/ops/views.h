@@ -43,7 +43,11 @@ struct Slice {
   CAMSHAFT_OP("slice");
   Shape starts, steps, sizes;
 
-  void fields(FieldVisitor& f) { f("starts", starts), f("steps", steps), f("sizes", sizes); }
+  void fields(FieldVisitor& f) {
+    f("starts", starts);
+    f("steps", steps);
+    f("sizes", sizes);
+  }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;
   std::optional<Shape> on_dims(std::span<const DimTensor> in, const Ints& result) const;

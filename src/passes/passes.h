@@ -30,20 +30,20 @@ Graph choose_layout(const Graph& graph);
 Graph arrange_concats(const Graph& graph);
 /// Makes a Pad part of the convolution or pooling that reads it, where the result is the same.
 Graph fold_pads(const Graph& graph);
-/// Makes a batch of products with one matrix into one product of rank 2.
+/// Makes a batched MatMul with one matrix of weights into a MatMul of rank 2.
 Graph flatten_linears(const Graph& graph);
-/// Gives a batched product the two batch axes that an operand had before a copy merged them.
+/// Gives a batched GEMM the two batch axes that an operand had before a copy merged them.
 Graph split_batches(const Graph& graph);
-/// Folds per-channel scales and shifts, such as batch norm, into the weights and bias of the product before them.
+/// Folds per-channel scales and shifts, such as batch norm, into the weights and bias of the GEMM before them.
 Graph fold_scales(const Graph& graph);
 /// Makes the linear layers that read one input, such as Q, K and V, into slices of one layer.
 Graph merge_projections(const Graph& graph);
 /// Turns convolutions over three axes into ones over two.
 Graph flatten_volumes(const Graph& graph);
-/// Turns products of dequantised operands, as in models with Q/DQ nodes, into products of their 8-bit steps.
+/// Turns GEMMs of dequantised operands, as in models with Q/DQ nodes, into GEMMs of the quantised values.
 Graph integer_products(const Graph& graph);
 
-/// Turns the products that are to be int8 or fp8 into those. `targets` must have measured this graph.
+/// Quantises the GEMMs that are to be int8 or fp8. `targets` must have measured this graph.
 Graph quantize(const Graph& graph, const Targets& targets);
 /// Gives FP32 values, and the graph's inputs and outputs, the floating-point types that `targets` asks for.
 Graph apply_precision(const Graph& graph, const Targets& targets);

@@ -14,11 +14,12 @@ namespace camshaft::core::passes {
 /// What a tensor held over the samples.
 struct Range {
   double largest = 0;
-  /// The calibrated magnitude that the last 8-bit step stands for.
+  /// The calibrated magnitude that the largest quantised value stands for.
   double clip = 0;
   /// Proved for all inputs, and not merely seen on the samples.
   bool non_negative = false;
-  /// The least, over the items of all samples, of an item's largest magnitude. Items of zeros are left out.
+  /// For finding underflow: each batch item's largest magnitude, at its least over all samples. Items of zeros are left
+  /// out.
   double faintest = INFINITY;
 };
 
@@ -32,9 +33,9 @@ struct Options {
   /// Measures values of the graph given to `optimize_precision`. Unset without samples or given ranges. It is called at
   /// most once a run, and with the same values whatever the pins.
   std::function<std::vector<std::optional<Range>>(const Values&)> measure = {};
-  /// By source node name. A product whose origin holds the name computes in that precision; other nodes store in it.
+  /// By source node name. A GEMM whose origin holds the name computes in that precision; other nodes store in it.
   std::map<std::string, Precision> pins = {};
-  /// Gives what values held on made-up inputs, by their origins. It stands in where samples do not reach.
+  /// Gives the values' ranges on synthetic inputs, by their origins. It covers what the samples do not.
   std::function<std::map<Origin, Range>()> probe = {};
 };
 

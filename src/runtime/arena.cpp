@@ -38,7 +38,8 @@ void Arena::borrow(std::span<std::byte> memory) {
     if (pinned_) outgrown_.push_back(region.memory);
   }
   regions_.clear();
-  borrowed_ = unused_ = memory;
+  borrowed_ = memory;
+  unused_ = memory;
   ++generation_;
 }
 

@@ -139,7 +139,8 @@ void Executor::repoint(size_t index, Replay& replay) {
   size_t updated = SIZE_MAX;
   for (const PortUse& use : state.port_uses) {
     if (use.call == updated || replay.ports[use.port] == ports_[use.port]) continue;
-    recording->update(updated = use.call, state.calls[use.call]);
+    updated = use.call;
+    recording->update(use.call, state.calls[use.call]);
   }
   replay.ports = ports_;
   replay.recording = std::move(recording);
@@ -198,7 +199,11 @@ void Executor::prepare(size_t index) {
     const std::span<void*> inputs(state.pointers.data() + next, layer.inputs.size());
     const std::span<void*> outputs(inputs.data() + inputs.size(), layer.outputs.size());
     for (size_t k = 0; k < inputs.size(); ++k) {
-      kernel.packs(k) ? void(state.pointers[next++] = nullptr) : point_at(layer.inputs[k]);
+      if (kernel.packs(k)) {
+        state.pointers[next++] = nullptr;
+      } else {
+        point_at(layer.inputs[k]);
+      }
     }
     for (const size_t id : layer.outputs) point_at(id);
     state.calls.push_back({&kernel,

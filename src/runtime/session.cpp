@@ -104,7 +104,11 @@ void* Session::stage_input(size_t index, const TensorView& tensor) {
   void* staged = staging_.reserve(index, bytes);
   if (bytes == 0) return staged;
   if (backend_.is_host() || tensor.memory == Memory::device) {
-    dense ? queue_->copy(staged, tensor.data, bytes, Direction::on_device) : queue_->densify(staged, tensor);
+    if (dense) {
+      queue_->copy(staged, tensor.data, bytes, Direction::on_device);
+    } else {
+      queue_->densify(staged, tensor);
+    }
     return staged;
   }
   if (queue_->capturing()) {
@@ -139,7 +143,8 @@ void* Session::place_output(size_t output, size_t bytes) {
     if (element_count(ports[i].type.shape).eval(symbols_) == 0) continue;
     fail("the buffers of outputs \"{}\" and \"{}\" overlap", port.name, ports[i].name);
   }
-  return placed_[output] = direct ? buffer.data : staging_.reserve(inputs_.size() + output, bytes);
+  placed_[output] = direct ? buffer.data : staging_.reserve(inputs_.size() + output, bytes);
+  return placed_[output];
 }
 
 void Session::forget_recordings() {

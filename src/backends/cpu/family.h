@@ -40,8 +40,8 @@ struct Family {
 // clang-format off
 #define CAMSHAFT_CPU_FAMILIES(X) \
   X(pointwise) X(sequence) X(gemm) X(int8) X(bf16) X(winograd) X(depthwise) X(conv_transpose) X(pooling) \
-  X(normalise) X(reduce) X(attention) X(gather) X(scatter) X(non_zero) X(ordering) X(bit_cast) X(suppress) \
-  X(entropy) X(chain)
+  X(normalise) X(reduce) X(attention) X(gather) X(scatter) X(non_zero) X(ordering) X(bit_cast) X(non_max_suppression) \
+  X(random_seed) X(chain)
 // clang-format on
 
 #define CAMSHAFT_DECLARE(name) extern const Family name##_family;
@@ -52,7 +52,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const KernelRequest&
   return std::make_unique<K>(machine, request);
 }
 
-/// The one tactic of an op that only streams its operands.
+/// The only tactic of an op that is bound by memory traffic.
 inline Offers streaming_offer(const Problem& problem, Symbols symbols) {
   return {{"plain", problem.bytes(symbols) / Machine::cache_bytes(), true}};
 }

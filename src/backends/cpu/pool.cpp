@@ -59,7 +59,7 @@ struct alignas(kCacheLine) Share {
   int slot, slots;
 };
 
-/// Does the share's own tasks, then helps with the others, which lie beside it in one array.
+/// Runs the share's own tasks, and then steals from the other shares, which lie beside it in one array.
 void work_from(Share& own) {
   const int slot = own.slot, slots = own.slots;
   Share* shares = &own - slot;
@@ -99,7 +99,11 @@ struct alignas(2 * kCacheLine) Worker {
     uintptr_t expected = offered;
     if (mailbox.load(std::memory_order_acquire) == offered && mailbox.compare_exchange_strong(expected, kIdle)) return;
     for (int spins = 0; mailbox.load(std::memory_order_acquire) == (offered | kTaken); ++spins) {
-      spins < kSpinsBeforeYield ? relax() : std::this_thread::yield();
+      if (spins < kSpinsBeforeYield) {
+        relax();
+      } else {
+        std::this_thread::yield();
+      }
     }
   }
 
@@ -161,8 +165,10 @@ struct Pool {
   void grow(int threads) {
     const std::lock_guard lock(growth);
     wanted = std::max(wanted.load(), threads);
-    for (int index = size; index < threads - 1; size = ++index) {
-      Worker* worker = workers[index] = new Worker;
+    for (; size < threads - 1; ++size) {
+      const int index = size;
+      auto* worker = new Worker;
+      workers[index] = worker;
       try {
         std::thread([this, worker, index] { serve(*worker, index); }).detach();
       } catch (const std::system_error&) {

@@ -16,7 +16,7 @@ std::string why_no_device();
 
 /// Throws, saying why, if that GPU cannot be used.
 std::shared_ptr<Backend> make_backend(int ordinal);
-/// As `camshaft::peak_flops`.
+/// Implements `camshaft::peak_flops`.
 std::map<std::string, double> peak_flops(const std::string& device);
 
 /// Needs NVRTC and no GPU: it lists tactics and compiles them for a compute capability such as 90, and runs nothing.

@@ -14,9 +14,9 @@ struct Family {
   std::vector<Tactic> (*tactics)(const Problem& problem, Symbols symbols, const Target& target) = nullptr;
   /// The kernels that a tactic launches, in order.
   KernelSpecs (*specs)(const Problem& problem, const Tactic& tactic, const Target& target) = nullptr;
-  /// The most layers in a chain that it may take.
+  /// The most consecutive layers that it may fuse into one kernel, as a chain.
   size_t longest_chain = 1;
-  /// Optional. As `Backend::keeps_whole`.
+  /// Optional. Whether it has a kernel for a composite op, which then is not decomposed: `Backend::keeps_whole`.
   bool (*keeps_whole)(const Op& op, std::span<const Type> inputs, const Target& target) = nullptr;
   /// Makes the kernel from the specs. The device's context is current.
   std::unique_ptr<Kernel> (*kernel)(KernelSpecs specs, const KernelRequest& request,
@@ -35,7 +35,7 @@ double streaming_cost(const Problem& problem, Symbols symbols, const Target& tar
 /// Keeps the `count` cheapest of `tactics` that have different variants.
 std::vector<Tactic> cheapest(std::vector<Tactic> tactics, size_t count);
 
-/// A tactic whose knobs are the struct `knobs`, which holds only `int`s.
+/// A tactic that stores its tuning parameters, `knobs`: a struct of nothing but `int`s.
 template <class Knobs>
 Tactic tactic_with(const Knobs& knobs, std::string variant, double cost, bool trusted = false) {
   static_assert(sizeof(Knobs) <= sizeof(Tactic::knobs));

@@ -21,9 +21,9 @@ double share_that_differs(const Tensor& actual, const Tensor& right) {
   return differing == 0 ? 0 : static_cast<double>(differing) / static_cast<double>(right.size());
 }
 
-bool draws_entropy(const Node& node) {
+bool draws_random_numbers(const Node& node) {
   for (const Subgraph& body : subgraphs_of(node.op)) {
-    if (std::any_of(body->nodes().begin(), body->nodes().end(), draws_entropy)) return true;
+    if (std::any_of(body->nodes().begin(), body->nodes().end(), draws_random_numbers)) return true;
   }
   return node.op.is<ops::RandomSeed>();
 }
@@ -44,7 +44,7 @@ std::vector<bool> random_outputs(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     const bool reads_random =
         std::any_of(node.inputs.begin(), node.inputs.end(), [&](Value input) { return is_random[input.index()]; });
-    for (const Value output : node.outputs) is_random[output.index()] = reads_random || draws_entropy(node);
+    for (const Value output : node.outputs) is_random[output.index()] = reads_random || draws_random_numbers(node);
   }
   std::vector<bool> by_output;
   for (const NamedValue& output : graph.outputs()) by_output.push_back(is_random[output.value.index()]);

@@ -11,8 +11,8 @@ Budget spend_budget(size_t layers, double tolerance,
                     const std::function<double(const std::vector<bool>&)>& error_with) {
   std::map<std::vector<bool>, double> known;
   const auto error_of = [&](const std::vector<bool>& widened) {
-    const auto found = known.find(widened);
-    return found != known.end() ? found->second : known[widened] = error_with(widened);
+    if (!known.contains(widened)) known.emplace(widened, error_with(widened));
+    return known.at(widened);
   };
   Budget budget{false, 0, std::vector<bool>(layers), std::vector<double>(layers)};
   if (error_of(budget.widened) > tolerance) budget.widened.flip();

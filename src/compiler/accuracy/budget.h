@@ -14,8 +14,8 @@ struct Budget {
   std::vector<double> error_if_narrow;
 };
 
-/// Finds few layers to widen so that `error_with` is at most `tolerance`. No one of them could be narrowed when it was
-/// last tried. A few guilty layers among n are found in a small multiple of log n trials each.
+/// Finds a small set of layers to keep in a wider type, so that `error_with` is at most `tolerance`. None of them could
+/// be narrowed when it was last tried. It bisects, so each sensitive layer among n costs about log n trials.
 Budget spend_budget(size_t layers, double tolerance,
                     const std::function<double(const std::vector<bool>& widened)>& error_with);
 

@@ -14,7 +14,7 @@ constexpr uint32_t kInfinityBits = 0x7F800000;
 size_t bin_of(double magnitude) { return std::bit_cast<uint32_t>(static_cast<float>(magnitude)) >> kBinShift; }
 double start_of(size_t bin) { return std::bit_cast<float>(static_cast<uint32_t>(bin << kBinShift)); }
 
-/// How far `kept`, with `clipped` more in its last bin, is from itself merged into `levels` bins and spread out again.
+/// The KL divergence of `kept`, with `clipped` added to its last bin, from itself quantised to `levels` bins.
 double divergence(std::span<const double> kept, double clipped, size_t levels) {
   const double inside = std::accumulate(kept.begin(), kept.end(), 0.0);
   double sum = 0;

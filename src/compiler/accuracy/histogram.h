@@ -15,7 +15,7 @@ class Histogram {
 
   /// Of the finite values.
   double largest() const { return largest_; }
-  /// The magnitude that the last of `levels` evenly spaced steps should stand for.
+  /// The clipping threshold: the magnitude that the largest of `levels` quantised values should stand for.
   double threshold(Calibration method, int levels) const;
 
  private:

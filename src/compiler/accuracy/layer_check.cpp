@@ -26,7 +26,7 @@ namespace {
 /// Is given a layer's position, the layer, which of its outputs this is, and that output's value.
 using Watcher = std::function<void(size_t, const Layer&, size_t, const Tensor&)>;
 
-size_t variant_for(const Plan& plan, const std::vector<Tensor>& inputs, Ints& symbols) {
+size_t profile_index_for(const Plan& plan, const std::vector<Tensor>& inputs, Ints& symbols) {
   std::vector<TensorView> views;
   for (const Tensor& input : inputs) views.push_back(input.view());
   symbols.resize(plan.program().symbol_count);
@@ -35,7 +35,7 @@ size_t variant_for(const Plan& plan, const std::vector<Tensor>& inputs, Ints& sy
 
 void watch(const Plan& plan, const std::vector<Tensor>& inputs, const Watcher& watcher) {
   Ints symbols;
-  const ProfilePlan& profile_plan = plan.profile_plans[variant_for(plan, inputs, symbols)];
+  const ProfilePlan& profile_plan = plan.profile_plans[profile_index_for(plan, inputs, symbols)];
   ProgramRunner runner(plan, profile_plan, inputs);
   std::vector<const Layer*> layers;
   for (const Block& block : profile_plan.program.blocks) {
@@ -63,7 +63,7 @@ std::string place_of(const Layer& layer, size_t output) {
                      to_string(operand.strides));
 }
 
-/// The same for a layer's result whatever its type: the model's last node in it, and its shape.
+/// A key for a layer's result that does not depend on its type: its shape, and the model's last node in it.
 std::string meaning_of(const Layer& layer, const Tensor& value) {
   return layer.origin.empty() ? "" : to_string(value.shape()) + layer.origin.back();
 }
@@ -94,17 +94,17 @@ Expectations expectations(const Plan& own_layers, const Plan* unquantized, const
   return expected;
 }
 
-/// The relative error of steps whose scale is not known, at the scale that fits best.
-double error_of_steps(const std::vector<double>& steps, const std::vector<double>& right) {
-  double cross = 0, steps_norm = 0, right_norm = 0;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    if (!std::isfinite(steps[i]) || !std::isfinite(right[i])) continue;
-    cross += steps[i] * right[i];
-    steps_norm += steps[i] * steps[i];
+/// The relative error of quantised values whose scale is not known, at the scale that fits best.
+double error_at_best_scale(const std::vector<double>& quantized, const std::vector<double>& right) {
+  double cross = 0, quantized_norm = 0, right_norm = 0;
+  for (size_t i = 0; i < quantized.size(); ++i) {
+    if (!std::isfinite(quantized[i]) || !std::isfinite(right[i])) continue;
+    cross += quantized[i] * right[i];
+    quantized_norm += quantized[i] * quantized[i];
     right_norm += right[i] * right[i];
   }
   if (right_norm == 0) return 0;
-  return cross <= 0 ? 1 : std::sqrt(std::max(0.0, 1 - cross / steps_norm * cross / right_norm));
+  return cross <= 0 ? 1 : std::sqrt(std::max(0.0, 1 - cross / quantized_norm * cross / right_norm));
 }
 
 void compare(const Tensor& actual, const Expected& expected, LayerCheck& check) {
@@ -120,14 +120,15 @@ void compare(const Tensor& actual, const Expected& expected, LayerCheck& check) 
   }
   const std::vector<double> got = to_doubles(actual);
   for (size_t i = 0; i < got.size(); ++i) check.non_finite += !std::isfinite(got[i]) && std::isfinite(want[i]) ? 1 : 0;
-  // Steps stand for floats, so one that is rounded the other way is not wholly wrong.
-  const bool is_steps = size_of(actual.dtype()) == 1 && actual.dtype() != DType::boolean;
+  // Quantised values stand for floats, so one that is rounded the other way counts as close, not as wrong.
+  const bool is_quantized = size_of(actual.dtype()) == 1 && actual.dtype() != DType::boolean;
   check.error =
-      std::max(check.error, error_of(actual, is_steps ? convert(expected.value, DType::f32) : expected.value));
+      std::max(check.error, error_of(actual, is_quantized ? convert(expected.value, DType::f32) : expected.value));
   if (!expected.unquantized) return;
   const Tensor& right = *expected.unquantized;
-  const bool is_scaled = is_steps || !is_float(actual.dtype());
-  check.error = std::max(check.error, is_scaled ? error_of_steps(got, to_doubles(right)) : error_of(actual, right));
+  const bool is_scaled = is_quantized || !is_float(actual.dtype());
+  check.error =
+      std::max(check.error, is_scaled ? error_at_best_scale(got, to_doubles(right)) : error_of(actual, right));
 }
 
 std::shared_ptr<const Plan> plan_as_written(const Graph& graph, const Profile& profile, const Backends& backends) {
@@ -185,7 +186,7 @@ CheckReport check_layers(const Model& model, const std::shared_ptr<const Plan>& 
                          const std::optional<Graph>& written, const Backends& backends, const Sample& sample) {
   const std::vector<Tensor> inputs = inputs_for(plan->program().inputs, sample);
   Ints symbols;
-  const ProfilePlan& profile_plan = plan->profile_plans[variant_for(*plan, inputs, symbols)];
+  const ProfilePlan& profile_plan = plan->profile_plans[profile_index_for(*plan, inputs, symbols)];
   const std::optional<Graph> bounded = written ? std::optional(apply_profiles(*written, model.profiles)) : std::nullopt;
 
   // These are the device's layers and buffers before chains were merged.

@@ -33,8 +33,8 @@ Graph exposing(const Graph& graph, const Values& values) {
   return builder.finish();
 }
 
-/// The least, along the first axis, of the largest magnitudes that are not zero. A few numbers alone may all be small
-/// by chance, so short items are taken together.
+/// Each batch item's largest magnitude, at its least over the items that are not all zero. A few numbers may all be
+/// small by chance, so short items are taken together.
 double faintest_item(const Tensor& tensor) {
   constexpr int64_t kShortestItem = 8;
   if (tensor.size() == 0) return INFINITY;
@@ -97,7 +97,7 @@ std::vector<passes::Range> RangeFinder::calibrate(const Values& values, const pa
     });
   });
   parallel_jobs(ranges.size(), [&](size_t i) {
-    // Only integer steps get finer when outliers are clipped.
+    // Clipping outliers makes integers finer, but does nothing for FP8.
     const Calibration method = precision_ == Precision::int8 ? options_.calibration : Calibration::min_max;
     passes::Range& range = ranges[i];
     range.largest = histograms[i].largest();
@@ -114,7 +114,7 @@ std::vector<std::optional<passes::Range>> RangeFinder::find(const Values& values
   for (size_t i = 0; i < values.size(); ++i) {
     std::optional<passes::Range>& range = ranges[i];
     const std::optional<double> given = names_->find(options_.ranges, values[i]);
-    // A bound on more than the value is the last resort.
+    // The range of a larger tensor that holds the value is the last resort.
     const std::optional<double> clip = given   ? given
                                        : range ? range->clip
                                                : names_->find_bound(options_.ranges, values[i]);

@@ -1,6 +1,6 @@
-// Passes keep each node's origin in running order, so a model's node has its result in the last op that credits it,
-// provided that the op credits no later node and gives as many elements. A wrong name would clip a tensor silently, so
-// doubt means no name.
+// An op credits the model's nodes that are in its origin, which passes keep in running order. So a node's result is
+// that of the last op that credits it, if the op credits no later node and gives as many elements. A wrong name would
+// silently clip a tensor, so a value gets none where there is doubt.
 #include "compiler/accuracy/tensor_names.h"
 
 #include <algorithm>

@@ -114,7 +114,8 @@ class Cutter {
     int64_t& items = shape[passes::is_weight(graph_, node_.inputs[0]) ? columns : rows];
     items = std::min(items, kMostRows);
     Ints left = cut_down(shape), right = left;
-    left[columns] = right[rows] = std::max(actual(0)[columns], actual(1)[rows]);
+    right[rows] = std::max(actual(0)[columns], actual(1)[rows]);
+    left[columns] = right[rows];
     fit_broadcast(0, left);
     fit_broadcast(1, right);
     return op;

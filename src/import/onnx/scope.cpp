@@ -168,14 +168,16 @@ Item Scope::find(std::string_view name) {
   if (name.empty()) return Item();
   if (const auto known = items_.find(name); known != items_.end()) return known->second;
   if (const auto tensor = initializers_.find(name); tensor != initializers_.end()) {
-    return items_[name] = read(*tensor->second);
+    items_[name] = read(*tensor->second);
+    return items_[name];
   }
   if (parent_ == nullptr || !sees_parent_) fail("nothing defines \"{}\"", name);
   Item item = parent_->find(name);
   if (body_ != nullptr) {
     for (Array& array : item.arrays) array = body_->capture(array);
   }
-  return items_[name] = item;
+  items_[name] = item;
+  return items_[name];
 }
 
 Items Scope::run(const GraphProto& graph, const Items& inputs) {
@@ -380,7 +382,11 @@ void Scope::collect_sources(Value value, Sources& sources) const {
     if (!seen.contains(input.value)) continue;
     if (body_ != nullptr) {
       const Value source = body_->source_of(input.value);
-      source ? parent_->collect_sources(source, sources) : void(sources.others = true);
+      if (source) {
+        parent_->collect_sources(source, sources);
+      } else {
+        sources.others = true;
+      }
       continue;
     }
     // A list of axes may have a dynamic length, but an array of data is not worth a plan for each of its values.

@@ -11,7 +11,7 @@
 namespace camshaft::core::passes {
 namespace {
 
-/// Larger numbers could overflow when they are multiplied, and are no index.
+/// Larger numbers could overflow when they are multiplied, and cannot be indices anyway.
 bool is_moderate(const Dim& x) { return x.lower() >= -kUnbounded && x.upper() <= kUnbounded; }
 
 View uniform(const Shape& shape, const Dim& value) { return {shape, Shape(shape.size()), value}; }

@@ -26,7 +26,7 @@ std::optional<Reg> computed(Expr& e, const Instruction& instruction) {
                                   : e.integer(result.dtype(), to_ints(result)[0]);
 }
 
-/// For a commutative opcode, the argument beside the constant `number`.
+/// If one argument of a commutative opcode is the constant `number`, the other one.
 std::optional<Reg> beside(const Expr& e, const Instruction& instruction, int number) {
   if (is_number(e, instruction.args[1], number)) return instruction.args[0];
   if (is_number(e, instruction.args[0], number)) return instruction.args[1];

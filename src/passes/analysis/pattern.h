@@ -6,7 +6,8 @@
 
 namespace camshaft::core::passes {
 
-/// Elementwise maths as one tree, however it is divided among Maps, so that a pattern is written once.
+/// A node in the expression tree of elementwise maths. It looks through the boundaries between Maps, so that a pattern
+/// matches however the model divides it.
 class Term {
  public:
   Term(const Graph& graph, Value value);
@@ -55,7 +56,7 @@ std::optional<Scaled> as_scaled(const Term& term);
 /// operand itself where there is no maths. The result has rank `rank`, and is not broadcast.
 Value emit_map(GraphBuilder& b, const Expr& expr, const Values& operands, size_t rank);
 
-/// Credits the nodes added from now on to those that computed `last` from `inputs`, earliest first.
+/// Gives the nodes added from now on the origins of those that computed `last` from `inputs`, earliest first.
 void credit_pattern(Rewriter& r, const Node& last, const Values& inputs);
 
 }  // namespace camshaft::core::passes

@@ -1,10 +1,12 @@
-// Follows where each tensor keeps the batch's rows. An op with no rule here counts as mixing them.
+// Proves that a model treats the items of a batch, its rows, independently, by tracking where each tensor has them. An
+// op with no rule here counts as mixing them.
 #include "passes/analysis/row_independence.h"
 
 #include <algorithm>
 #include <map>
 
 #include "base/error.h"
+#include "ir/fields.h"
 #include "ir/rewrite.h"
 #include "ops/conv.h"
 #include "ops/dynamic.h"
@@ -165,18 +167,11 @@ class Proof {
 
   /// Every formula among the op's attributes.
   Shape size_attributes() const {
-    struct Collector final : FieldVisitor {
-      Shape sizes;
-      void operator()(std::string_view, Shape& more) override { sizes.insert(sizes.end(), more.begin(), more.end()); }
-      void operator()(std::string_view, Op& inner) override { inner.inspect(*this); }
-      void operator()(std::string_view, int64_t&) override {}
-      void operator()(std::string_view, double&) override {}
-      void operator()(std::string_view, Tensor&) override {}
-      void operator()(std::string_view, Expr&) override {}
-      void operator()(std::string_view, Subgraph&) override {}
-    } collector;
+    Shape sizes;
+    FieldCallbacks collector;
+    collector.shapes = [&](const Shape& more) { sizes.insert(sizes.end(), more.begin(), more.end()); };
     node_->op.inspect(collector);
-    return collector.sizes;
+    return sizes;
   }
 
   Fact elementwise(const ops::Map& map) const {
@@ -333,7 +328,7 @@ class Proof {
   Rows attended(const ops::Attention& attention) const {
     constexpr int64_t kQueryAxis = 2;
     const std::optional<Rows>& q = fact(0).rows;
-    if (q && q->axis == kQueryAxis && !fact(1).rows && !fact(2).rows) {  // Each row asks of the same keys.
+    if (q && q->axis == kQueryAxis && !fact(1).rows && !fact(2).rows) {  // All rows' queries share the keys.
       require(!attention.causal, kReadsPosition);
       if (node_->inputs.size() > 3) require(fact(3).rows ? fact(3).rows->same_place(*q) : shape(3)[kQueryAxis] == 1);
       return *q;

@@ -4,7 +4,7 @@
 
 namespace camshaft::core::passes {
 
-/// Which values cannot hold a negative number, whatever the inputs. Those get all 255 steps of an unsigned byte.
+/// Which values cannot hold a negative number, whatever the inputs. Those can be quantised to uint8.
 PerValue<bool> never_negative(const Graph& graph);
 
 }  // namespace camshaft::core::passes

@@ -63,7 +63,8 @@ std::optional<Refinement> refine(const Shape& from, const Shape& to) {
       if (piece == 0 || !exact_div(left, piece) || result.sizes.size() == kMaxRank) return std::nullopt;
       result.runs.back().push_back(std::ssize(result.sizes));
       result.sizes.push_back(piece);
-      wanted = *exact_div(wanted, piece), left = *exact_div(left, piece);
+      wanted = *exact_div(wanted, piece);
+      left = *exact_div(left, piece);
     } while (wanted != 1);
   }
   return element_count(result.sizes) == element_count(from) ? std::optional(result) : std::nullopt;
@@ -80,7 +81,8 @@ Value sliced(GraphBuilder& b, ops::Slice slice, Value x) {
     for (size_t i = 0; i < std::min(parts.size(), kMostParts) && start.lower() >= 0; ++i) {
       const Dim& size = b.graph().type(parts[i]).shape[axis];
       if (is_at_most(start + span, size) == 1) {
-        slice.starts[axis] = start, x = parts[i];
+        slice.starts[axis] = start;
+        x = parts[i];
         break;
       }
       start = start - size;
@@ -102,7 +104,11 @@ Value unbroadcast(GraphBuilder& b, Value x, int steps) {
   ops::Slice slice = *op.as<ops::Slice>();
   const Shape shape = b.shape(small);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) slice.starts[axis] = 0, slice.steps[axis] = 1, slice.sizes[axis] = 1;
+    if (shape[axis] == 1) {
+      slice.starts[axis] = 0;
+      slice.steps[axis] = 1;
+      slice.sizes[axis] = 1;
+    }
   }
   return viewed(b, slice, small);
 }

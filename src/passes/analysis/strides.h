@@ -28,8 +28,7 @@ bool is_copying_reshape(const Graph& graph, Value value);
 /// the last copy. Axes of size 1 are never transposed.
 Value reshaped(GraphBuilder& b, Value x, const Shape& shape);
 Value transposed(GraphBuilder& b, Value x, const Ints& order);
-/// A transpose or broadcast of a reshape that copies, as one reshape that copies. Nothing where the axes do not line
-/// up.
+/// Merges a transpose or broadcast into the copying reshape that made `copy`. Nothing if the axes do not line up.
 std::optional<Value> viewed_in_copy(GraphBuilder& b, const Op& view, Value copy);
 /// Repeats a view op on `x`. A slice that lies within one part of a concatenation reads that part.
 Value viewed(GraphBuilder& b, const Op& view, Value x);

@@ -26,7 +26,7 @@ PerValue<int> depths(const Graph& graph) {
   return depth;
 }
 
-bool is_product(const Op& op) { return op.is<ops::MatMul>() || op.is<ops::Conv>() || op.is<ops::ConvTranspose>(); }
+bool is_gemm(const Op& op) { return op.is<ops::MatMul>() || op.is<ops::Conv>() || op.is<ops::ConvTranspose>(); }
 
 bool every_window_meets_input(const ops::Pool& pool, const Shape& input) {
   for (size_t i = 0; i < pool.window.rank(); ++i) {

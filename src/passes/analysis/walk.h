@@ -16,7 +16,10 @@ Graph rewrite_with(const Graph& graph, const Arguments&... arguments) {
   std::map<const Graph*, size_t> visited;
   return rewrite(graph, [&](Rewriter& r, const Node& node) {
     Values result = passes.try_emplace(&r.source, r, arguments...).first->second(node);
-    if (++visited[&r.source] == r.source.nodes().size()) passes.erase(&r.source), visited.erase(&r.source);
+    if (++visited[&r.source] == r.source.nodes().size()) {
+      passes.erase(&r.source);
+      visited.erase(&r.source);
+    }
     return result;
   });
 }
@@ -43,8 +46,8 @@ class PerValue {
 /// For each value, the most ops other than views and elementwise maths on a path that leads to it.
 PerValue<int> depths(const Graph& graph);
 
-/// Whether the op is a matrix product or a convolution.
-bool is_product(const Op& op);
+/// Whether the op is a MatMul or a convolution. The passes call both GEMMs.
+bool is_gemm(const Op& op);
 /// Whether it is certain that no window lies in the padding alone.
 bool every_window_meets_input(const ops::Pool& pool, const Shape& input);
 

@@ -34,7 +34,9 @@ class Splice {
  private:
   Reg visit(Value value) {
     if (const auto known = registers_.find(value); known != registers_.end()) return known->second;
-    return registers_[value] = compute(value);
+    const Reg result = compute(value);
+    registers_[value] = result;
+    return result;
   }
 
   Reg compute(Value value) {
@@ -64,7 +66,7 @@ class FuseElementwise {
  public:
   explicit FuseElementwise(Rewriter& r) : r_(r), groups_(r.source, r.uses) {}
 
-  // The nodes inside a group are copied as well, and dropped for want of readers.
+  // The nodes inside a group are copied as well, and are dropped afterwards because nothing reads them.
   Values operator()(const Node& node) {
     if (node.outputs.size() != 1 || !groups_.is_stored(node.outputs[0])) return {};
     if (!node.op.is<ops::Map>()) return ops::Fused::takes_prologue(node.op) ? fused(node, nullptr) : Values{};

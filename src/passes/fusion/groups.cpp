@@ -80,8 +80,9 @@ void Groups::choose_owners() {
     }
     // The end of the longest path wins, so that a shortcut is ready before the main branch adds it.
     for (Value input : node.inputs) {
-      const Value rival = is_stored(input) ? Value{} : owner_[input];
-      if (rival && (!owner || std::pair(depth[rival], rival) > std::pair(depth[owner], owner))) owner = rival;
+      const Value candidate = is_stored(input) ? Value{} : owner_[input];
+      if (candidate && (!owner || std::pair(depth[candidate], candidate) > std::pair(depth[owner], owner)))
+        owner = candidate;
     }
   }
 }

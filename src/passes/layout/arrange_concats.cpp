@@ -12,7 +12,7 @@
 namespace camshaft::core::passes {
 namespace {
 
-/// Each part costs a launch once maths is divided among them.
+/// Maths that is done part by part costs a launch for each part.
 constexpr size_t kMostParts = 4;
 
 class Concats {
@@ -43,12 +43,12 @@ class Concats {
                return true;
              const Node* node = r_.source.producer(strided.root);
              return node != nullptr && r_.uses.sole_reader(part) != nullptr &&
-                    r_.uses.sole_reader(strided.root) != nullptr && (node->op.is<ops::Map>() || is_product(node->op));
+                    r_.uses.sole_reader(strided.root) != nullptr && (node->op.is<ops::Map>() || is_gemm(node->op));
            });
   }
 
   /// Joins slices that lie side by side in one tensor.
-  Values without_seams(int64_t axis, const Values& parts) {
+  Values with_adjacent_slices_merged(int64_t axis, const Values& parts) {
     Values result;
     for (Value part : parts) {
       const Graph& graph = b_.graph();
@@ -59,7 +59,8 @@ class Concats {
         ops::Slice both = *left;
         both.starts[axis] = left->starts[axis] + left->sizes[axis] * left->steps[axis];
         if (both.starts == right->starts && both.steps == right->steps) {
-          both.starts[axis] = left->starts[axis], both.sizes[axis] = left->sizes[axis] + right->sizes[axis];
+          both.starts[axis] = left->starts[axis];
+          both.sizes[axis] = left->sizes[axis] + right->sizes[axis];
           result.back() = viewed(b_, both, graph.producer(part)->inputs[0]);
           continue;
         }
@@ -71,10 +72,12 @@ class Concats {
 
   /// A list that grows by one part at a time, as in DenseNet, becomes nested joins, which all share one buffer.
   Value join(int64_t axis, const Values& all) {
-    Values parts = without_seams(axis, all);
+    Values parts = with_adjacent_slices_merged(axis, all);
     const auto earlier = joined_.find({axis, Values(all.begin(), all.end() - 1)});
     if (earlier != joined_.end()) parts = {earlier->second, all.back()};
-    return joined_[{axis, all}] = ops::concat(b_, parts, axis);
+    const Value result = ops::concat(b_, parts, axis);
+    joined_[{axis, all}] = result;
+    return result;
   }
 
   /// The axis and parts of a divisible value.
@@ -114,11 +117,13 @@ class Concats {
   Value piece(Value operand, int64_t axis, const Dim& start, const Dim& size) {
     ops::Slice slice{Shape(b_.rank(operand), 0), Shape(b_.rank(operand), 1), b_.shape(operand)};
     if (slice.sizes[axis] == 1) return operand;
-    slice.starts[axis] = start, slice.sizes[axis] = size;
+    slice.starts[axis] = start;
+    slice.sizes[axis] = size;
     return viewed(b_, slice, operand);
   }
 
-  /// Joins along two axes in turn, as a roll makes, then copy each element once.
+  /// Slices each part in place of the whole, so that concatenations along two axes in turn, as in a roll, copy each
+  /// element only once.
   Value divide_slice(const Node& node) {
     const auto found = parts_of(node.inputs[0]);
     const auto& readers = r_.uses.readers(node.inputs[0]);

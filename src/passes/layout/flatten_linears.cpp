@@ -78,11 +78,11 @@ Values flatten(Rewriter& r, const Node& node) {
   const RowOrder rows = choose_rows(r, node);
   Ints order = rows.order;
   order.push_back(std::ssize(order));
-  const Dim depth = r.source.type(node.inputs[0]).shape.back();
-  const Value x = transposed(b, reshaped(b, r[node.inputs[0]], appended(rows.axes, depth)), order);
-  const Value product =
-      b.add1(node.op, {reshaped(b, x, {element_count(rows.axes), depth}), reshaped(b, r[node.inputs[1]], matrix)});
-  const Value split = reshaped(b, product, appended(permuted(rows.axes, rows.order), matrix[1]));
+  const Dim k_size = r.source.type(node.inputs[0]).shape.back();
+  const Value x = transposed(b, reshaped(b, r[node.inputs[0]], appended(rows.axes, k_size)), order);
+  const Value gemm =
+      b.add1(node.op, {reshaped(b, x, {element_count(rows.axes), k_size}), reshaped(b, r[node.inputs[1]], matrix)});
+  const Value split = reshaped(b, gemm, appended(permuted(rows.axes, rows.order), matrix[1]));
   return {reshaped(b, transposed(b, split, ops::inverse_order(order)), r.source.type(node.outputs[0]).shape)};
 }
 

@@ -15,7 +15,10 @@ constexpr int64_t kMostCopies = 3, kMostTaps = 8;
 
 ops::Window without_axis(ops::Window window, size_t axis) {
   const auto drop = [&](auto& list) { list.erase(list.begin() + static_cast<ptrdiff_t>(axis)); };
-  drop(window.strides), drop(window.dilations), drop(window.before), drop(window.after);
+  drop(window.strides);
+  drop(window.dilations);
+  drop(window.before);
+  drop(window.after);
   return window;
 }
 

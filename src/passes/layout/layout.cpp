@@ -74,7 +74,7 @@ void reorder_indices(const ops::Gather& gather, const Order& order, Values& inpu
 class Layout {
  public:
   explicit Layout(Rewriter& r) : r_(r), b_(r.builder), wanted_(r.source) {
-    for (auto node = r.source.nodes().rbegin(); node != r.source.nodes().rend(); ++node) pass_wish_up(*node);
+    for (auto node = r.source.nodes().rbegin(); node != r.source.nodes().rend(); ++node) propagate_wanted_order(*node);
   }
 
   Values operator()(const Node& node) {
@@ -93,7 +93,8 @@ class Layout {
   }
 
  private:
-  void pass_wish_up(const Node& node) {
+  /// Tells the node's inputs the order that a convolution or pooling downstream wants.
+  void propagate_wanted_order(const Node& node) {
     if (node.inputs.empty() || node.outputs.size() != 1) return;
     if (node.op.is<ops::Conv>() || node.op.is<ops::ConvTranspose>() || node.op.is<ops::Pool>()) {
       wanted_[node.inputs[0]] = identity_order(r_.source.type(node.inputs[0]).rank());
@@ -152,7 +153,10 @@ class Layout {
       const Shape& shape = b_.graph().type(input).shape;
       if (shape.size() != rank || b_.is_known(input)) continue;
       const int64_t axes = std::ssize(shape) - std::count(shape.begin(), shape.end(), Dim(1));
-      if (axes > most_axes) order = stored_order(input), most_axes = axes;
+      if (axes > most_axes) {
+        order = stored_order(input);
+        most_axes = axes;
+      }
       if (axes == most_axes && order != stored_order(input)) order.clear();
     }
     return order;

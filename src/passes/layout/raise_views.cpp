@@ -33,7 +33,8 @@ class RaiseViews {
   }
 
  private:
-  /// A product's epilogue is slowed by more operands than it had.
+  /// Whether the reader can absorb more maths. A group with an anchor is left alone: more operands would slow its
+  /// epilogue.
   bool can_take_maths(Value value) const {
     const Node* reader = r_.uses.sole_reader(value);
     if (reader == nullptr || is_empty(r_.source.type(value).shape)) return false;
@@ -45,14 +46,20 @@ class RaiseViews {
   /// `value`, or the maths that makes it, as the views leave it. Nothing if an operand would have to be copied.
   Value raise(Value value) {
     if (const auto known = raised_.find(value); known != raised_.end()) return known->second;
-    if (groups_.root(value) != root_) return raised_[value] = viewed_operand(r_[value]);
+    const Value result = groups_.root(value) == root_ ? raise_map(value) : viewed_operand(r_[value]);
+    raised_[value] = result;
+    return result;
+  }
+
+  Value raise_map(Value value) {
     const Node& map = *r_.source.producer(value);
     Values operands;
     for (Value input : map.inputs) {
-      if (!operands.emplace_back(raise(input))) return {};
+      operands.push_back(raise(input));
+      if (!operands.back()) return {};
     }
     b_.set_origin(map.origin);
-    return raised_[value] = b_.add1(map.op, operands);
+    return b_.add1(map.op, operands);
   }
 
   Value viewed_operand(Value operand) {

@@ -15,7 +15,7 @@ constexpr size_t kMostViews = 8;
 enum class Producer : uint8_t {
   stored,   ///< Something that is written to memory whatever happens.
   fusible,  ///< An op that can take its readers' maths into its own kernel.
-  product,  ///< Likewise, but its fast kernels need operands that are contiguous in the last axis.
+  gemm,     ///< Likewise, but its fast kernels need operands that are contiguous in the last axis.
 };
 
 class SinkViews {
@@ -49,7 +49,7 @@ class SinkViews {
 
   Producer classify(const Node& node) const {
     if (is_rearrangement(node.op)) return producer_[node.inputs[0]];
-    if (is_product(node.op)) return Producer::product;
+    if (is_gemm(node.op)) return Producer::gemm;
     if (!node.op.is<ops::Map>()) return ops::Fused::takes_epilogue(node.op) ? Producer::fusible : Producer::stored;
     const std::optional<size_t> main = main_input(node);
     return main ? std::max(Producer::fusible, producer_[node.inputs[*main]]) : Producer::fusible;
@@ -59,7 +59,7 @@ class SinkViews {
   std::optional<size_t> main_input(const Node& node) const {
     const Shape& shape = r_.source.type(node.outputs[0]).shape;
     const auto merit = [&](Value v) {
-      return std::tuple(producer_[v] != Producer::stored, producer_[v] == Producer::product, depth_[v]);
+      return std::tuple(producer_[v] != Producer::stored, producer_[v] == Producer::gemm, depth_[v]);
     };
     std::optional<size_t> best;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -74,7 +74,7 @@ class SinkViews {
     const Node* node = b_.graph().producer(operands[main]);
     if (node == nullptr || !is_rearrangement(node->op)) {
       const bool fuses = passed && producer != Producer::stored && !b_.is_known(operands[main]) &&
-                         (producer != Producer::product || contiguous_rows(operands));
+                         (producer != Producer::gemm || contiguous_rows(operands));
       return fuses ? b_.add1(map, operands) : Value{};
     }
     const Op view = node->op;

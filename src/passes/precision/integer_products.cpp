@@ -1,4 +1,4 @@
-// A product of dequantised operands is a product of their 8-bit steps, less the zero point times the weights' sums,
+// A GEMM of dequantised operands is the GEMM of their quantised values, less the zero point times the weights' sums,
 // times the two scales.
 #include <algorithm>
 
@@ -20,9 +20,9 @@ constexpr int kMostViews = 6;
 /// Longer sums of 8-bit products could overflow int32.
 constexpr int64_t kLongestSum = 1 << 16;
 
-/// (steps - zero) * scale, in the new graph. The last two may be missing, and otherwise fit the steps.
+/// (quantized - zero) * scale, in the new graph. The last two may be missing, and otherwise broadcast to the first.
 struct Dequantized {
-  Value steps, zero, scale;
+  Value quantized, zero, scale;
 };
 
 bool is_byte_cast(const Term& term) {
@@ -41,15 +41,16 @@ bool is_zero_point(const Term& term, const GraphBuilder& b, Value emitted) {
 
 /// After a ReLU, quantisers write int8 with the zero point -128, which is uint8 with none and needs no padding copy.
 /// Nothing if other maths reads the int8 form, as both would then be stored.
-Value as_unsigned(Rewriter& r, const Term& steps, Value dequantized) {
-  if (steps.type() != DType::i8 || !steps.is(Opcode::cast) || !steps[0].is(Opcode::add) || !steps[0][1].is(-128.0) ||
-      !steps[0][0].is(Opcode::round) || !steps.value() || r.uses.sole_reader(steps.value()) == nullptr) {
+Value as_unsigned(Rewriter& r, const Term& quantized, Value dequantized) {
+  if (quantized.type() != DType::i8 || !quantized.is(Opcode::cast) || !quantized[0].is(Opcode::add) ||
+      !quantized[0][1].is(-128.0) || !quantized[0][0].is(Opcode::round) || !quantized.value() ||
+      r.uses.sole_reader(quantized.value()) == nullptr) {
     return {};
   }
   const auto& readers = r.uses.readers(dequantized);
   const bool shared =
       std::any_of(readers.begin(), readers.end(), [](const Node* node) { return node->op.is<ops::Map>(); });
-  return shared || r.uses.is_output(dequantized) ? Value{} : ops::cast(r.builder, steps[0][0].emit(r), DType::u8);
+  return shared || r.uses.is_output(dequantized) ? Value{} : ops::cast(r.builder, quantized[0][0].emit(r), DType::u8);
 }
 
 std::optional<Dequantized> parse_maths(Rewriter& r, Value value) {
@@ -57,11 +58,17 @@ std::optional<Dequantized> parse_maths(Rewriter& r, Value value) {
   if (term.is(Opcode::cast) && is_narrow_float(term.type()) && term[0].type() == DType::f32) term = term[0];
   if (term.type() != DType::f32 && term.type() != DType::i32) return std::nullopt;
   std::optional<Term> scale, zero;
-  if (term.is(Opcode::mul) && is_float(term.type())) scale = term[1], term = term[0];
-  if (term.is(Opcode::sub)) zero = term[1], term = term[0];
+  if (term.is(Opcode::mul) && is_float(term.type())) {
+    scale = term[1];
+    term = term[0];
+  }
+  if (term.is(Opcode::sub)) {
+    zero = term[1];
+    term = term[0];
+  }
   if (!is_byte_cast(term) || (is_float(term[0].type()) && !is_float(term.type()))) return std::nullopt;
-  if (const Value steps = zero && zero->is(-128.0) ? as_unsigned(r, term[0], value) : Value{}) {
-    return Dequantized{steps, {}, scale ? scale->emit(r) : Value{}};
+  if (const Value quantized = zero && zero->is(-128.0) ? as_unsigned(r, term[0], value) : Value{}) {
+    return Dequantized{quantized, {}, scale ? scale->emit(r) : Value{}};
   }
   Dequantized result{term[0].emit(r), zero && !zero->is(0.0) ? zero->emit(r) : Value{},
                      scale ? scale->emit(r) : Value{}};
@@ -74,11 +81,11 @@ std::optional<Dequantized> parse(Rewriter& r, Value value, int views = kMostView
   const Node* node = r.source.producer(value);
   if (node == nullptr || !is_rearrangement(node->op)) {
     const std::optional<Dequantized> x = parse_maths(r, value);
-    return x && b.shape(x->steps) == r.source.type(value).shape ? x : std::nullopt;
+    return x && b.shape(x->quantized) == r.source.type(value).shape ? x : std::nullopt;
   }
   std::optional<Dequantized> x = views > 0 ? parse(r, node->inputs[0], views - 1) : std::nullopt;
   if (!x) return std::nullopt;
-  for (Value* part : {&x->steps, &x->zero, &x->scale}) {
+  for (Value* part : {&x->quantized, &x->zero, &x->scale}) {
     if (!*part) continue;
     const std::optional<Value> moved =
         node->op.is<ops::Transpose>()
@@ -96,54 +103,58 @@ bool is_along(const GraphBuilder& b, Value parameter, std::optional<size_t> axis
 }
 
 struct Centred {
-  Tensor steps;  ///< The weights less their zero points, as int8.
-  Ints sums;     ///< By output channel.
+  Tensor quantized;  ///< The weights less their zero points, as int8.
+  Ints sums;         ///< By output channel.
 };
 
 /// Nothing where they do not fit int8.
 std::optional<Centred> centre(const GraphBuilder& b, const Dequantized& weights, size_t axis) {
   const std::optional<Tensor> zero = weights.zero ? b.evaluate(weights.zero) : Tensor(DType::i32, {});
   if (!zero) return std::nullopt;
-  const Tensor source = weight_of(b.graph(), weights.steps);
+  const Tensor source = weight_of(b.graph(), weights.quantized);
   const Ints zeros = to_ints(convert(*zero, DType::i32));
   const int64_t channels = source.shape()[axis], run = dense_strides(source.shape())[axis];
   if (source.size() / channels > kLongestSum) return std::nullopt;
   Centred result{Tensor(DType::i8, source.shape()), Ints(channels)};
   const uint8_t* in = source.as<const uint8_t>().data();
-  int8_t* out = result.steps.as<int8_t>().data();
+  int8_t* out = result.quantized.as<int8_t>().data();
   const int sign_bit = source.dtype() == DType::i8 ? 128 : 0;
   for (int64_t at = 0, channel = 0; at < source.size(); channel = channel + 1 < channels ? channel + 1 : 0) {
     const int64_t offset = sign_bit + zeros[zeros.size() > 1 ? channel : 0];
     for (const int64_t end = at + run; at < end; ++at) {
-      const int64_t step = (in[at] ^ sign_bit) - offset;
-      if (step < -128 || step > 127) return std::nullopt;
-      out[at] = static_cast<int8_t>(step);
-      result.sums[channel] += step;
+      const int64_t centred_weight = (in[at] ^ sign_bit) - offset;
+      if (centred_weight < -128 || centred_weight > 127) return std::nullopt;
+      out[at] = static_cast<int8_t>(centred_weight);
+      result.sums[channel] += centred_weight;
     }
   }
   return result;
 }
 
-/// Whether the zero point is one of the steps' own values, so that padding can hold it.
+/// Whether the quantised type can hold the zero point, so that the input can be padded with it.
 bool can_pad(const GraphBuilder& b, const Dequantized& x, const ops::Window& window) {
   const std::optional<Tensor> known = b.evaluate(x.zero);
   const auto is_natural = [](const Dim& amount) { return amount.lower() >= 0; };
-  return known && to_doubles(convert(*known, b.dtype(x.steps))) == to_doubles(*known) &&
+  return known && to_doubles(convert(*known, b.dtype(x.quantized))) == to_doubles(*known) &&
          std::all_of(window.before.begin(), window.before.end(), is_natural) &&
          std::all_of(window.after.begin(), window.after.end(), is_natural);
 }
 
-/// A convolution pads with step zero, so it is given its input already padded with the zero point.
+/// A convolution pads with 0, but the quantised value of zero is the zero point. So this pads its input beforehand.
 bool pad_with_zero_point(GraphBuilder& b, Op& op, Dequantized& x) {
   const auto* conv = op.as<ops::Conv>();
   if (conv == nullptr) return true;
   ops::Conv bare = *conv;
-  bare.window.before = bare.window.after = Shape(bare.window.rank(), 0);
+  bare.window.before = Shape(bare.window.rank(), 0);
+  bare.window.after = bare.window.before;
   if (conv->window.before == bare.window.before && conv->window.after == bare.window.after) return true;
   if (!can_pad(b, x, conv->window)) return false;
   ops::Pad pad{conv->window.before, conv->window.after};
-  for (Shape* amounts : {&pad.before, &pad.after}) amounts->insert(amounts->begin(), 0), amounts->push_back(0);
-  x.steps = b.add1(pad, {x.steps, reshaped(b, ops::cast(b, x.zero, b.dtype(x.steps)), {})});
+  for (Shape* amounts : {&pad.before, &pad.after}) {
+    amounts->insert(amounts->begin(), 0);
+    amounts->push_back(0);
+  }
+  x.quantized = b.add1(pad, {x.quantized, reshaped(b, ops::cast(b, x.zero, b.dtype(x.quantized)), {})});
   op = bare;
   return true;
 }
@@ -157,26 +168,27 @@ Value integer_sums(GraphBuilder& b, Op op, Dequantized x, const Dequantized& wei
   const std::optional<Centred> centred = centre(b, weights, axis);
   if (x.zero && is_all_zero(b, x.zero)) x.zero = {};
   if (!centred || (x.zero && !pad_with_zero_point(b, op, x))) return {};
-  const Value sums = b.add1(op, {x.steps, b.constant(centred->steps)});
+  const Value sums = b.add1(op, {x.quantized, b.constant(centred->quantized)});
   if (!x.zero) return sums;
   const Value totals = b.constant(tensor_of_ints(DType::i32, {std::ssize(centred->sums)}, centred->sums));
   return ops::apply(b, Opcode::sub, {sums, ops::apply(b, Opcode::mul, {totals, ops::cast(b, x.zero, DType::i32)})});
 }
 
-Value product_of_steps(Rewriter& r, const Node& node) {
+Value quantized_gemm(Rewriter& r, const Node& node) {
   GraphBuilder& b = r.builder;
   const std::optional<Dequantized> weights = parse(r, node.inputs[1]);
   const std::optional<Dequantized> x = weights ? parse(r, node.inputs[0]) : std::nullopt;
-  if (!x || !is_weight(b.graph(), weights->steps) || is_empty(b.shape(weights->steps))) return {};
-  const Shape shape = b.shape(weights->steps);
+  if (!x || !is_weight(b.graph(), weights->quantized) || is_empty(b.shape(weights->quantized))) return {};
+  const Shape shape = b.shape(weights->quantized);
   const size_t axis = node.op.is<ops::Conv>() ? 0 : shape.size() - 1;
-  const bool floats = is_float(b.dtype(x->steps));
+  const bool floats = is_float(b.dtype(x->quantized));
   if (!is_along(b, x->zero) || !is_along(b, x->scale) || !is_along(b, weights->zero, axis) ||
-      !is_along(b, weights->scale, axis) || floats != is_float(b.dtype(weights->steps)) ||
+      !is_along(b, weights->scale, axis) || floats != is_float(b.dtype(weights->quantized)) ||
       (axis > 0 && element_count(shape) != shape[axis - 1] * shape[axis])) {
     return {};
   }
-  Value result = floats ? b.add1(node.op, {x->steps, weights->steps}) : integer_sums(b, node.op, *x, *weights, axis);
+  Value result =
+      floats ? b.add1(node.op, {x->quantized, weights->quantized}) : integer_sums(b, node.op, *x, *weights, axis);
   if (!result) return {};
   Value scale = weights->scale ? reshaped(b, weights->scale, {b.shape(weights->scale)[axis]}) : x->scale;
   if (weights->scale && x->scale) scale = ops::apply(b, Opcode::mul, {scale, x->scale});
@@ -184,23 +196,23 @@ Value product_of_steps(Rewriter& r, const Node& node) {
   return ops::cast(b, result, r.source.type(node.outputs[0]).dtype);
 }
 
-/// The largest step stands for the largest value, when the scale is positive.
-Value pool_of_steps(Rewriter& r, const Node& node) {
+/// With a positive scale, a max pool can work on the quantised values.
+Value quantized_pool(Rewriter& r, const Node& node) {
   GraphBuilder& b = r.builder;
   const ops::Pool& pool = *node.op.as<ops::Pool>();
   const std::optional<Dequantized> x = pool.kind == ops::Pool::Kind::max ? parse(r, node.inputs[0]) : std::nullopt;
-  if (!x || !x->scale || is_float(b.dtype(x->steps)) || !is_along(b, x->zero) || !is_along(b, x->scale)) return {};
+  if (!x || !x->scale || is_float(b.dtype(x->quantized)) || !is_along(b, x->zero) || !is_along(b, x->scale)) return {};
   const std::optional<Tensor> scale = b.evaluate(x->scale);
-  if (!scale || !(to_doubles(*scale)[0] > 0) || !every_window_meets_input(pool, b.shape(x->steps))) return {};
-  Value result = ops::cast(b, b.add1(pool, {x->steps}), DType::f32);
+  if (!scale || !(to_doubles(*scale)[0] > 0) || !every_window_meets_input(pool, b.shape(x->quantized))) return {};
+  Value result = ops::cast(b, b.add1(pool, {x->quantized}), DType::f32);
   if (x->zero) result = ops::apply(b, Opcode::sub, {result, x->zero});
   return ops::cast(b, ops::apply(b, Opcode::mul, {result, x->scale}), r.source.type(node.outputs[0]).dtype);
 }
 
 Values convert_node(Rewriter& r, const Node& node) {
   Value result;
-  if (node.op.is<ops::MatMul>() || node.op.is<ops::Conv>()) result = product_of_steps(r, node);
-  if (node.op.is<ops::Pool>()) result = pool_of_steps(r, node);
+  if (node.op.is<ops::MatMul>() || node.op.is<ops::Conv>()) result = quantized_gemm(r, node);
+  if (node.op.is<ops::Pool>()) result = quantized_pool(r, node);
   return result ? Values{result} : Values{};
 }
 

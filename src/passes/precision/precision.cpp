@@ -1,5 +1,6 @@
-// Products and attention run in the narrow type, and the activations between them are stored in it. Elementwise maths
-// stays FP32, with casts where it loads and stores, which fuse into its neighbours. Only FP32 values change.
+// GEMMs and attention run in the narrow type, FP16 or BF16, and the activations between them are stored in it.
+// Elementwise maths stays FP32, with casts where it loads and stores, which fuse into its neighbours. Only FP32 values
+// change.
 #include <algorithm>
 
 #include "base/error.h"
@@ -51,7 +52,7 @@ class Narrowing {
         state_(graph) {}
 
   Graph run() {
-    convert_product_weights();
+    convert_gemm_weights();
     for (const NamedValue& input : graph_.inputs()) {
       state_[input.value].value = b_.input(input.name, {interface_type(input.value), graph_.type(input.value).shape});
     }
@@ -74,7 +75,7 @@ class Narrowing {
   struct State {
     Value value;                              ///< In the new graph, in any type.
     std::optional<DType> pin;                 ///< The type that it is to be stored in.
-    bool from_narrow = false, grows = false;  ///< Of the maths so far in a group of Maps.
+    bool from_narrow = false, grows = false;  ///< For a group of Maps so far: it reads a narrow input; it may overflow.
   };
 
   DType interface_type(Value value) const {
@@ -88,9 +89,10 @@ class Narrowing {
   Value as(Value value, DType type) { return ops::cast(b_, state_[value].value, type); }
   Value as_declared(Value value) { return as(value, graph_.type(value).dtype); }
 
-  DType product_type(const Node& node) const { return Targets::float_type(targets_.precision(node)); }
+  DType gemm_type(const Node& node) const { return Targets::float_type(targets_.precision(node)); }
 
-  /// A pin on any node of a fused layer, other than its product, decides the type of the layer's result.
+  /// A pin is a precision that the user set for one node. On any node of a fused layer but its GEMM, it decides the
+  /// type of the layer's result.
   void note_pin(const Node& node) {
     const std::optional<Precision> pin = targets_.pin(node);
     if (!pin || is_eight_bit(*pin) || multiplied_inputs(node.op) > 0 || ops::is_view(node.op)) return;
@@ -117,20 +119,20 @@ class Narrowing {
   }
 
   /// These are most of a model's bytes, so they are converted on all threads before the walk.
-  void convert_product_weights() {
+  void convert_gemm_weights() {
     std::vector<std::pair<Value, DType>> weights;
     for (const Node& node : graph_.nodes()) {
-      if (!is_product(node.op) || !runs_narrow(node) || facts_[node.inputs[0]].must_stay_wide()) continue;
-      const std::pair key(trace(graph_, node.inputs[1]).root, product_type(node));
+      if (!is_gemm(node.op) || !runs_narrow(node) || facts_[node.inputs[0]].must_stay_wide()) continue;
+      const std::pair key(trace(graph_, node.inputs[1]).root, gemm_type(node));
       if (is_weight(graph_, key.first) && converted_.try_emplace(key).second) weights.push_back(key);
     }
     parallel_jobs(weights.size(),
                   [&](size_t i) { converted_.at(weights[i]) = converted(weights[i].first, weights[i].second); });
   }
 
-  bool runs_narrow(const Node& product) const {
-    return graph_.type(product.inputs[0]).dtype == DType::f32 && product_type(product) != DType::f32 &&
-           !facts_[product.outputs[0]].fragility.needs_wide_product;
+  bool runs_narrow(const Node& gemm) const {
+    return graph_.type(gemm.inputs[0]).dtype == DType::f32 && gemm_type(gemm) != DType::f32 &&
+           !facts_[gemm.outputs[0]].fragility.needs_wide_gemm;
   }
 
   /// Converts what is stored, and keeps the views, so that tied weights stay tied. Nothing if it does not fit.
@@ -171,7 +173,7 @@ class Narrowing {
   Values convert_node(const Node& node) {
     if (node.op.is<ops::Map>()) return {convert_map(node)};
     if (ops::is_view(node.op)) return b_.add(node.op, {state_[node.inputs[0]].value});
-    if (multiplied_inputs(node.op) > 0) return convert_product(node);
+    if (multiplied_inputs(node.op) > 0) return convert_gemm(node);
     if (node.inputs.empty() || !may_narrow(node.inputs[0])) return as_written(node);
     if (const size_t moved = moved_inputs(node)) {
       const std::optional<Values> inputs =
@@ -181,10 +183,10 @@ class Narrowing {
     return is_narrowed(node.inputs[0]) ? convert_row_op(node) : as_written(node);
   }
 
-  Values convert_product(const Node& node) {
-    if (graph_.type(node.inputs[0]).dtype != DType::f32 || product_type(node) == DType::f32) return as_written(node);
+  Values convert_gemm(const Node& node) {
+    if (graph_.type(node.inputs[0]).dtype != DType::f32 || gemm_type(node) == DType::f32) return as_written(node);
     const auto inputs =
-        runs_narrow(node) ? narrowed_inputs(node, multiplied_inputs(node.op), product_type(node)) : std::nullopt;
+        runs_narrow(node) ? narrowed_inputs(node, multiplied_inputs(node.op), gemm_type(node)) : std::nullopt;
     if (inputs) return b_.add(node.op, *inputs);
     report_wide(node);
     return as_written(node);
@@ -192,7 +194,7 @@ class Narrowing {
 
   void report_wide(const Node& node) {
     if (!log_) return;
-    const DType type = product_type(node);
+    const DType type = gemm_type(node);
     const std::string layer =
         fmt::format("{} \"{}\" stays in float32", node.op.name(), node.origin.empty() ? "" : node.origin[0]);
     if (facts_[node.outputs[0]].pinned) return log_(Severity::info, layer + ": the model casts its input to that");
@@ -212,11 +214,11 @@ class Narrowing {
     const std::span parts(node.inputs.data(), moved);
     if (std::all_of(parts.begin(), parts.end(), [&](Value v) { return is_known(v); })) {
       // A table of embeddings. Other maths on constants has yet to fold, and is converted where it is read.
-      return node.op.is<ops::Gather>() && facts.leads_to_product && !facts.huge;
+      return node.op.is<ops::Gather>() && facts.leads_to_gemm && !facts.huge;
     }
-    if (moved > 1 && facts.feeds_product && !facts.read_wide) return true;
+    if (moved > 1 && facts.feeds_gemm && !facts.read_wide) return true;
     return std::all_of(parts.begin(), parts.end(), [&](Value v) { return is_narrowed(v) || is_known(v); }) &&
-           (moved == 1 || facts.leads_to_product);
+           (moved == 1 || facts.leads_to_gemm);
   }
 
   /// These ops accumulate in FP32 whatever they read, but a sum may not fit the narrow type.
@@ -227,7 +229,7 @@ class Narrowing {
                          node.op.is<ops::Norm>() || node.op.is<ops::ArgReduce>() || node.op.is<ops::TopK>();
     if (!bounded) return as_written(node);
     Values results = b_.add(node.op, {state_[node.inputs[0]].value});
-    if (is_mean && !facts_[node.outputs[0]].feeds_product) results[0] = ops::cast(b_, results[0], DType::f32);
+    if (is_mean && !facts_[node.outputs[0]].feeds_gemm) results[0] = ops::cast(b_, results[0], DType::f32);
     return results;
   }
 
@@ -235,10 +237,10 @@ class Narrowing {
     const PrecisionFacts& facts = facts_[result];
     if (!may_narrow(result) || !groups_.is_stored(result) || state_[result].pin) return false;
     if (facts.must_stay_wide() || facts.is_stored_wide() || facts.read_wide) return false;
-    if (facts.feeds_product) return true;
+    if (facts.feeds_gemm) return true;
     const Node* reader = uses_.sole_reader(result);
     const bool is_summed = reader != nullptr && accumulates(reader->op) && !groups_.anchor(result);
-    return facts.leads_to_product && state_[result].from_narrow && !state_[result].grows && !is_summed;
+    return facts.leads_to_gemm && state_[result].from_narrow && !state_[result].grows && !is_summed;
   }
 
   bool is_large_weight(Value value) const {

@@ -20,7 +20,7 @@ using Facts = PerValue<PrecisionFacts>;
 
 bool is_byte(DType type) { return size_of(type) == 1 && type != DType::boolean; }
 
-void look_ahead(const Graph& graph, const Node& node, const Targets& targets, Facts& facts) {
+void note_readers(const Graph& graph, const Node& node, const Targets& targets, Facts& facts) {
   PrecisionFacts results;
   bool quantizes = false;
   for (Value output : node.outputs) {
@@ -30,11 +30,11 @@ void look_ahead(const Graph& graph, const Node& node, const Targets& targets, Fa
   }
   const size_t multiplied = multiplied_inputs(node.op), moved = quantizes ? node.inputs.size() : moved_inputs(node);
   const bool is_wide = multiplied > 0 && (Targets::float_type(targets.precision(node)) != targets.narrow() ||
-                                          results.fragility.needs_wide_product);
+                                          results.fragility.needs_wide_gemm);
   for (size_t i = 0; i < (multiplied > 0 ? multiplied : node.inputs.size()); ++i) {
     PrecisionFacts& input = facts[node.inputs[i]];
-    input.feeds_product |= (multiplied > 0 && !is_wide) || (i < moved && results.feeds_product);
-    input.leads_to_product |= multiplied > 0 ? !is_wide : results.leads_to_product;
+    input.feeds_gemm |= (multiplied > 0 && !is_wide) || (i < moved && results.feeds_gemm);
+    input.leads_to_gemm |= multiplied > 0 ? !is_wide : results.leads_to_gemm;
     input.read_wide |= is_wide || ((is_rearrangement(node.op) || node.op.is<ops::Pool>()) && results.read_wide);
   }
 }
@@ -70,25 +70,25 @@ bool widens_computed_value(const Graph& graph, const Node& map, const Instructio
 void describe_map(const Graph& graph, const Node& node, double limit, const Facts& facts, PrecisionFacts& result) {
   const Expr& expr = node.op.as<ops::Map>()->expr;
   result.huge |= passes_huge_constant(expr, limit);
-  bool counts = false, measures = false;
+  bool has_integers = false, has_reals = false;
   for (Value input : node.inputs) {
     const DType type = graph.type(input).dtype;
     if (is_quantized(graph, input)) {
-      measures = true;
+      has_reals = true;
     } else if (facts[input].counted || (is_integer(type) && size_of(type) > 1)) {
-      counts = true;
+      has_integers = true;
     } else if (is_float(type) && graph.constant(trace(graph, input).root) == nullptr) {
-      measures = true;
+      has_reals = true;
     }
   }
   for (const Instruction& instruction : expr.code()) {
-    measures |= instruction.opcode == Opcode::sin || instruction.opcode == Opcode::cos;
+    has_reals |= instruction.opcode == Opcode::sin || instruction.opcode == Opcode::cos;
     result.pinned |= widens_computed_value(graph, node, instruction);
   }
-  result.counted = counts && !measures;
+  result.counted = has_integers && !has_reals;
 }
 
-void look_back(const Graph& graph, const Node& node, const Targets& targets, Facts& facts) {
+void note_inputs(const Graph& graph, const Node& node, const Targets& targets, Facts& facts) {
   // A few masks may be added together.
   const double limit = largest(targets.narrow() == DType::f32 ? DType::f16 : targets.narrow()) / 4;
   const bool bounds = multiplied_inputs(node.op) > 0 || node.op.is<ops::Softmax>() || node.op.is<ops::Norm>();
@@ -103,7 +103,7 @@ void look_back(const Graph& graph, const Node& node, const Targets& targets, Fac
       result.pinned |= facts[input].pinned;
     }
     if (node.op.is<ops::Map>()) describe_map(graph, node, limit, facts, result);
-    // The weights of products are measured when they are converted, so that they are read once.
+    // The weights of GEMMs are measured when they are converted, so that they are read once.
     if (const Tensor* constant = graph.constant(output); constant != nullptr && constant->size() <= (1 << 20)) {
       result.huge = largest_magnitude(*constant) > limit;
     }
@@ -115,16 +115,15 @@ void look_back(const Graph& graph, const Node& node, const Targets& targets, Fac
 Facts precision_facts(const Graph& graph, const Targets& targets, bool narrow_outputs) {
   Facts facts(graph);
   for (const NamedValue& output : graph.outputs()) {
-    facts[output.value] = {
-        .feeds_product = narrow_outputs, .leads_to_product = narrow_outputs, .read_wide = !narrow_outputs};
+    facts[output.value] = {.feeds_gemm = narrow_outputs, .leads_to_gemm = narrow_outputs, .read_wide = !narrow_outputs};
   }
   for (const NamedValue& input : graph.inputs())
     facts[input.value].out_of_range = targets.is_out_of_range({input.name});
   const PerValue<Fragility> fragility = find_fragility(graph);
   for (Value value{0}; value.index() < graph.value_count(); ++value.id) facts[value].fragility = fragility[value];
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node)
-    look_ahead(graph, *node, targets, facts);
-  for (const Node& node : graph.nodes()) look_back(graph, node, targets, facts);
+    note_readers(graph, *node, targets, facts);
+  for (const Node& node : graph.nodes()) note_inputs(graph, node, targets, facts);
   return facts;
 }
 
@@ -134,7 +133,7 @@ bool is_quantized(const Graph& graph, Value value) {
   if (node != nullptr && type == DType::i32 && node->op.is<ops::Map>() && !node->inputs.empty()) {
     node = graph.producer(trace(graph, node->inputs[0]).root);  // Past the correction for a zero point.
   }
-  return node != nullptr && is_product(node->op) && is_byte(graph.type(node->inputs[0]).dtype);
+  return node != nullptr && is_gemm(node->op) && is_byte(graph.type(node->inputs[0]).dtype);
 }
 
 size_t moved_inputs(const Node& node) {
@@ -142,7 +141,7 @@ size_t moved_inputs(const Node& node) {
   return ops::is_view(node.op) || node.op.is<ops::Gather>() || node.op.is<ops::Pool>() ? 1 : 0;
 }
 
-size_t multiplied_inputs(const Op& op) { return is_product(op) ? 2 : op.is<ops::Attention>() ? 3 : 0; }
+size_t multiplied_inputs(const Op& op) { return is_gemm(op) ? 2 : op.is<ops::Attention>() ? 3 : 0; }
 
 double largest_magnitude(std::span<const float> values) {
   // As integers, magnitudes keep their order and the loop needs no branch.

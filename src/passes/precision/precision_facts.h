@@ -8,32 +8,32 @@ namespace camshaft::core::passes {
 
 /// What is known, without samples, about whether an FP32 value can and should be stored in a narrow float.
 struct PrecisionFacts {
-  /// A product or attention reads it, or reads a rearrangement, concatenation, gather or pooling of it.
-  bool feeds_product = false;
-  /// It flows into a product or attention through floating-point ops.
-  bool leads_to_product = false;
-  /// It, or a view of it, leaves the graph in a wider type or is read by a product that is pinned to one.
+  /// A GEMM or attention reads it, or reads a rearrangement, concatenation, gather or pooling of it.
+  bool feeds_gemm = false;
+  /// It flows into a GEMM or attention through floating-point ops.
+  bool leads_to_gemm = false;
+  /// It, or a view of it, leaves the graph in a wider type or is read by a GEMM that is pinned to one.
   bool read_wide = false;
   /// When it was measured, it came near either end of the narrow type's range.
   bool out_of_range = false;
   /// It may hold a constant too large for the narrow type, as masks do.
   bool huge = false;
-  /// It is computed from integers alone, as positions are, which a narrow float cannot count far.
+  /// It is computed from integers alone, as positions are. A narrow float holds only small integers exactly.
   bool counted = false;
   /// It comes from the model's own cast up from a narrow float that it computed.
   bool pinned = false;
   Fragility fragility = {};
 
-  /// Even as the operand of a product.
+  /// Whether it must stay FP32 even as the operand of a GEMM.
   bool must_stay_wide() const { return out_of_range || huge || counted || pinned || fragility.is_power; }
-  /// A product may still read a narrow copy.
+  /// Whether it is stored in FP32, though a GEMM may read a narrow copy.
   bool is_stored_wide() const { return out_of_range || fragility.is_power || fragility.is_sensitive; }
 };
 
 /// `narrow_outputs` says that the graph's outputs will have the narrow type.
 PerValue<PrecisionFacts> precision_facts(const Graph& graph, const Targets& targets, bool narrow_outputs);
 
-/// Whether it holds the sums of an 8-bit product.
+/// Whether it holds the sums of an 8-bit GEMM.
 bool is_quantized(const Graph& graph, Value value);
 /// How many of the op's first inputs hold elements that it only moves or pools. Zero for other ops.
 size_t moved_inputs(const Node& node);

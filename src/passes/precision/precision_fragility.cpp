@@ -1,5 +1,5 @@
-// A walk forwards finds what each value may hold, and one backwards what its readers need of it. Both stop early
-// enough that the bulk of a network keeps its narrow products, whatever its first and last few nodes do.
+// A forward walk finds what each value may hold, and a backward walk how much precision its readers need. Both give up
+// after a few GEMMs, so that the bulk of a network stays in 16 bits whatever its first and last nodes do.
 #include "passes/precision/precision_fragility.h"
 
 #include <algorithm>
@@ -16,10 +16,11 @@
 namespace camshaft::core::passes {
 namespace {
 
-/// So many products from the inputs are a front end, such as a filter, a Fourier transform and a mel bank.
-constexpr int kFrontEndProducts = 3;
-/// A power is followed through so many products. By then the weights have had their say in its size.
-constexpr int kPowerProducts = 2;
+/// This many GEMMs from the inputs count as a signal-processing front end, such as a filter, a Fourier transform and a
+/// mel filter bank.
+constexpr int kFrontEndGemms = 3;
+/// A square or higher power counts as out of range for this many GEMMs, after which the weights have rescaled it.
+constexpr int kPowerGemms = 2;
 /// Adding a constant of up to this size to a score costs it little precision.
 constexpr double kMildConstant = 64;
 /// With at least this much added to it, the argument of a logarithm is safely far from zero.
@@ -28,33 +29,33 @@ constexpr double kLogOffset = 0.5;
 struct Contents {
   /// It grows with the model's inputs: no norm or bounded function lies between.
   bool is_signal = false;
-  /// For a power of a signal, the products that it is still followed through.
+  /// For a power of such a value, how many more GEMMs it counts as out of range for.
   int power = 0;
   /// A mask, or some other tensor of unknown size, has been added to it.
   bool is_masked = false;
   /// For a constant, its largest magnitude.
   std::optional<double> bound = {};
-  /// The most products on a path to it.
-  int products = 0;
+  /// The most GEMMs on a path to it.
+  int gemms = 0;
 
   void merge(const Contents& other) {
     is_signal |= other.is_signal;
     power = std::max(power, other.power);
     is_masked |= other.is_masked;
-    products = std::max(products, other.products);
+    gemms = std::max(gemms, other.gemms);
   }
   bool is_mild() const { return bound && *bound <= kMildConstant; }
 };
 
-/// Each includes those before it.
+/// How much of a value's computation must stay in FP32. Each level includes those before it.
 enum class Need : uint8_t {
   nothing,
   /// It is stored unrounded.
   storage,
-  /// So are the operands of a product that makes it, if that is in the front end.
+  /// So are the operands of a GEMM that makes it, if that is in the front end.
   front_end,
-  /// And of the nearest matrix product, wherever that is.
-  product,
+  /// And so are those of the nearest MatMul, wherever that is.
+  gemm,
 };
 
 bool is_bounded(Opcode opcode) {
@@ -104,15 +105,15 @@ class Analysis {
     const Contents& a = registers[instruction.args[0]];
     const Contents& b = registers[instruction.args[info(opcode).arity - 1]];
     const bool is_clipped = opcode == min && (a.is_mild() || b.is_mild());
-    if (is_bounded(opcode) || is_clipped || (opcode == div && b.is_signal)) return {.products = result.products};
+    if (is_bounded(opcode) || is_clipped || (opcode == div && b.is_signal)) return {.gemms = result.gemms};
     if (opcode == cast) result.bound = a.bound;
     if (opcode == select || ((opcode == add || opcode == sub) && !a.is_mild() && !b.is_mild())) result.is_masked = true;
 
-    // An exponent that is not a number here is taken to make a power, or to undo one, as in generalised pooling.
+    // An exponent that is not a constant is assumed to make a power, or to undo one, as in generalised mean pooling.
     const Instruction& exponent = expr[instruction.args[info(opcode).arity - 1]];
     const bool raises = opcode == pow && (exponent.opcode == constant ? exponent.real > 1 : a.power == 0);
     if (raises || is_square(map, expr, instruction)) {
-      result.power = a.is_signal ? kPowerProducts : 0;
+      result.power = a.is_signal ? kPowerGemms : 0;
     } else if (opcode == sqrt || opcode == pow) {
       result.power = 0;
     }
@@ -143,9 +144,9 @@ class Analysis {
     result.is_masked &= moved > 0;
     if (multiplied_inputs(op) > 0) {
       result.power = std::max(result.power - 1, 0);
-      ++result.products;
+      ++result.gemms;
     }
-    return op.is<ops::Norm>() || op.is<ops::Softmax>() ? Contents{.products = result.products} : result;
+    return op.is<ops::Norm>() || op.is<ops::Softmax>() ? Contents{.gemms = result.gemms} : result;
   }
 
   /// What an instruction needs of its argument `i`, when `need` is needed of its result.
@@ -161,7 +162,7 @@ class Analysis {
       case sin:
       case cos:
       case tan:
-        return Need::product;
+        return Need::gemm;
       case div:
         return i == 1 ? kept : need;
       case pow:
@@ -215,11 +216,11 @@ class Analysis {
     }
   }
 
-  void pass_through_product(const Node& node, Need need) {
+  void pass_through_gemm(const Node& node, Need need) {
     const Value result = node.outputs[0];
-    const bool is_front_end = need >= Need::front_end && contents_[result].products <= kFrontEndProducts;
-    if (!is_front_end && (need != Need::product || !node.op.is<ops::MatMul>())) return;
-    facts_[result].needs_wide_product = true;
+    const bool is_front_end = need >= Need::front_end && contents_[result].gemms <= kFrontEndGemms;
+    if (!is_front_end && (need != Need::gemm || !node.op.is<ops::MatMul>())) return;
+    facts_[result].needs_wide_gemm = true;
     for (const Value input : node.inputs) require(input, Need::front_end);
   }
 
@@ -234,7 +235,7 @@ class Analysis {
     }
     if (node.outputs.empty() || node.inputs.empty()) return;
     const Need need = needs_[node.outputs[0]];
-    if (is_product(op)) return pass_through_product(node, need);
+    if (is_gemm(op)) return pass_through_gemm(node, need);
     if (op.is<ops::Softmax>() || (op.is<ops::Attention>() && node.inputs.size() > 3)) {
       if (contents_[node.inputs.back()].is_masked) require(node.inputs.back(), Need::storage);
     } else if (op.is<ops::Reduce>()) {

@@ -27,7 +27,7 @@ constexpr int64_t kFewestChannels = 8;
 constexpr int64_t kLongestSum = 1 << 16;
 
 struct QuantizedWeights {
-  Tensor steps;
+  Tensor quantized;
   std::vector<double> scales;
 };
 
@@ -54,21 +54,21 @@ std::optional<QuantizedWeights> quantize_weights(const Tensor& weights, bool by_
     result.scales.push_back(1.0 / factor);
   }
   if (type == DType::i8) {
-    int8_t* out = result.steps.as<int8_t>().data();
+    int8_t* out = result.quantized.as<int8_t>().data();
     for_each([&](int64_t at, int64_t channel, float value) {
       out[at] = static_cast<int8_t>(std::lrint(value * factors[channel]));
     });
   } else {
-    float* out = result.steps.as<float>().data();
+    float* out = result.quantized.as<float>().data();
     for_each([&](int64_t at, int64_t channel, float value) { out[at] = value * factors[channel]; });
-    result.steps = convert(result.steps, type);
+    result.quantized = convert(result.quantized, type);
   }
   evict(weights);
   return result;
 }
 
-/// Whether the op gives the same on 8-bit steps as on the values that they stand for.
-bool keeps_steps(const Op& op) {
+/// Whether the op gives the same on quantised values as on the real ones, so that it can share its input's scale.
+bool keeps_scale(const Op& op) {
   const auto* pool = op.as<ops::Pool>();
   return ops::is_view(op) || (pool != nullptr && pool->kind == ops::Pool::Kind::max);
 }
@@ -81,7 +81,7 @@ class Quantizer {
       : r_(r), b_(r.builder), targets_(*targets), state_(r.source) {
     // Bodies of If and Loop have no measurements.
     if (&r.source != measured) return;
-    find_carriers();
+    find_scale_sources();
     prepare_weights();
     find_readers();
     find_shortcuts();
@@ -89,31 +89,31 @@ class Quantizer {
 
   Values operator()(const Node& node) {
     if (node.outputs.size() != 1) return {};
-    if (state_[node.outputs[0]].weights) return {quantized_product(node)};
-    const bool reads_steps = node.op.is<ops::Map>() &&
-                             std::any_of(node.inputs.begin(), node.inputs.end(), [&](Value v) { return is_shared(v); });
-    return reads_steps ? Values{map_on_steps(node)} : Values{};
+    if (state_[node.outputs[0]].weights) return {quantized_gemm(node)};
+    const bool reads_quantized = node.op.is<ops::Map>() && std::any_of(node.inputs.begin(), node.inputs.end(),
+                                                                       [&](Value v) { return is_shared(v); });
+    return reads_quantized ? Values{map_on_quantized(node)} : Values{};
   }
 
  private:
   struct State {
-    Value carrier;  ///< The measured value that this one is a view or a max pooling of.
+    Value scale_source;  ///< The measured value whose scale it shares, being a view or max pooling of it.
     int distance = 0;
-    std::optional<QuantizedWeights> weights;  ///< For the result of a product that is quantised.
-    /// Of a carrier: who reads it and the values that it carries.
+    std::optional<QuantizedWeights> weights;  ///< For the result of a GEMM that is quantised.
+    /// For a scale source: what reads it, or the values that share its scale.
     bool read_by_int8_conv = false, read_as_float = false;
     bool is_shortcut = false;
   };
 
-  struct Steps {
+  struct Quantized {
     Value value;
     double scale;
   };
 
-  /// Whether the value was measured, or given a range, and its source's steps would fit it badly.
+  /// Whether the value has a range of its own, which its source's scale would fit badly.
   bool has_own_range(Value value, Value source) const {
     const std::optional<Range>&own = targets_.range(value), &shared = targets_.range(source);
-    // Sharing steps saves a layer, which is worth one bit.
+    // Sharing a scale saves a requantising layer, which is worth one bit.
     constexpr double kLeast = 0.5, kMost = 1.25;
     if (!own || !is_usable(*own)) return false;
     if (!shared || own->clip < kLeast * shared->clip) return true;
@@ -121,15 +121,16 @@ class Quantizer {
     return own->clip > kMost * shared->clip && r_.source.made_by<ops::Pool>(value) == nullptr;
   }
 
-  void find_carriers() {
+  void find_scale_sources() {
     constexpr int kFarthest = 8;
-    for (const NamedValue& input : r_.source.inputs()) state_[input.value].carrier = input.value;
+    for (const NamedValue& input : r_.source.inputs()) state_[input.value].scale_source = input.value;
     for (const Node& node : r_.source.nodes()) {
-      for (Value output : node.outputs) state_[output].carrier = output;
-      if (!keeps_steps(node.op) || state_[node.inputs[0]].distance == kFarthest) continue;
-      const Value carrier = state_[node.inputs[0]].carrier;
-      if (has_own_range(node.outputs[0], carrier) || (node.op.is<ops::Pool>() && !targets_.range(carrier))) continue;
-      state_[node.outputs[0]].carrier = carrier;
+      for (Value output : node.outputs) state_[output].scale_source = output;
+      if (!keeps_scale(node.op) || state_[node.inputs[0]].distance == kFarthest) continue;
+      const Value scale_source = state_[node.inputs[0]].scale_source;
+      if (has_own_range(node.outputs[0], scale_source) || (node.op.is<ops::Pool>() && !targets_.range(scale_source)))
+        continue;
+      state_[node.outputs[0]].scale_source = scale_source;
       state_[node.outputs[0]].distance = state_[node.inputs[0]].distance + 1;
     }
   }
@@ -141,8 +142,7 @@ class Quantizer {
     const Type& weights = r_.source.type(node.inputs[1]);
     const PrecisionFacts& input = facts[node.inputs[0]];
     if (weights.dtype != DType::f32 || !is_weight(r_.source, node.inputs[1]) || is_empty(weights.shape) || input.huge ||
-        input.counted || input.pinned || input.fragility.is_power ||
-        facts[node.outputs[0]].fragility.needs_wide_product) {
+        input.counted || input.pinned || input.fragility.is_power || facts[node.outputs[0]].fragility.needs_wide_gemm) {
       return false;
     }
     const Ints shape = eval(weights.shape);
@@ -154,24 +154,27 @@ class Quantizer {
     constexpr size_t kMostListed = 8;
     const size_t count = names.size();
     if (count == 0 || !targets_.options().log) return;
-    if (count > kMostListed) names.resize(kMostListed), names.push_back(fmt::format("{} more", count - kMostListed));
+    if (count > kMostListed) {
+      names.resize(kMostListed);
+      names.push_back(fmt::format("{} more", count - kMostListed));
+    }
     targets_.options().log(Severity::warning,
                            "these layers stay floats, as their inputs have no range: " + join(names));
   }
 
   void prepare_weights() {
     const PerValue<PrecisionFacts> facts = precision_facts(r_.source, targets_, false);
-    std::vector<const Node*> products;
+    std::vector<const Node*> gemms;
     std::vector<std::string> unranged;
     for (const Node& node : r_.source.nodes()) {
       if (!suits(node, facts)) continue;
-      const std::optional<Range>& range = targets_.range(state_[node.inputs[0]].carrier);
-      if (range && is_usable(*range)) products.push_back(&node);
+      const std::optional<Range>& range = targets_.range(state_[node.inputs[0]].scale_source);
+      if (range && is_usable(*range)) gemms.push_back(&node);
       if (!range && !node.origin.empty() && !is_weight(r_.source, node.inputs[0])) unranged.push_back(node.origin[0]);
     }
     report_unranged(unranged);
-    parallel_jobs(products.size(), [&](size_t i) {
-      const Node& node = *products[i];
+    parallel_jobs(gemms.size(), [&](size_t i) {
+      const Node& node = *gemms[i];
       const DType type = targets_.precision(node) == Precision::int8 ? DType::i8 : DType::f8e4m3;
       state_[node.outputs[0]].weights =
           quantize_weights(weight_of(r_.source, node.inputs[1]), node.op.is<ops::Conv>(), type);
@@ -179,14 +182,14 @@ class Quantizer {
   }
 
   void find_readers() {
-    for (const NamedValue& output : r_.source.outputs()) state_[state_[output.value].carrier].read_as_float = true;
+    for (const NamedValue& output : r_.source.outputs()) state_[state_[output.value].scale_source].read_as_float = true;
     for (const Node& node : r_.source.nodes()) {
       for (Value input : node.inputs) {
-        State& carrier = state_[state_[input].carrier];
+        State& scale_source = state_[state_[input].scale_source];
         if (node.op.is<ops::Conv>() && state_[node.outputs[0]].weights) {
-          carrier.read_by_int8_conv = true;
-        } else if (!node.op.is<ops::Map>() && !(keeps_steps(node.op) && state_[node.outputs[0]].distance > 0)) {
-          carrier.read_as_float = true;
+          scale_source.read_by_int8_conv = true;
+        } else if (!node.op.is<ops::Map>() && !(keeps_scale(node.op) && state_[node.outputs[0]].distance > 0)) {
+          scale_source.read_as_float = true;
         }
       }
     }
@@ -217,52 +220,53 @@ class Quantizer {
   /// residual stream has outliers that 8 bits would lose, so it stays a float.
   bool is_shared(Value value) const {
     if (state_[value].is_shortcut) return true;
-    const Value carrier = state_[value].carrier;
-    return carrier && state_[carrier].read_by_int8_conv && !state_[carrier].read_as_float &&
-           r_.source.producer(carrier) != nullptr;
+    const Value scale_source = state_[value].scale_source;
+    return scale_source && state_[scale_source].read_by_int8_conv && !state_[scale_source].read_as_float &&
+           r_.source.producer(scale_source) != nullptr;
   }
 
-  Steps steps_of(Value value, bool as_float) {
-    const Value carrier = state_[value].carrier;
+  Quantized quantized_form(Value value, bool as_float) {
+    const Value scale_source = state_[value].scale_source;
     const Node* node = r_.source.producer(value);
     // An input is quantised after its transposes, so that the one copy also changes its layout.
-    const bool is_input = r_.source.producer(carrier) == nullptr;
-    if (value != carrier && !is_input && !(as_float && node->op.is<ops::Pool>())) {
-      Steps steps = steps_of(node->inputs[0], as_float);
+    const bool is_input = r_.source.producer(scale_source) == nullptr;
+    if (value != scale_source && !is_input && !(as_float && node->op.is<ops::Pool>())) {
+      const Quantized input = quantized_form(node->inputs[0], as_float);
       b_.set_origin(node->origin);
-      return {b_.add1(node->op, {steps.value}), steps.scale};
+      return {b_.add1(node->op, {input.value}), input.scale};
     }
-    const Range& range = *targets_.range(carrier);
+    const Range& range = *targets_.range(scale_source);
     const DType type = as_float ? DType::f8e4m3 : range.non_negative ? DType::u8 : DType::i8;
     const double scale = range.clip / largest(type);
     if (!is_input) b_.set_origin(node->origin);
     return {ops::map(b_, {r_[value]},
                      [&](Expr& e, std::span<const Reg> in) {
-                       const Reg steps = e.apply(Opcode::mul, in[0], e.constant(DType::f32, 1 / scale));
-                       return e.cast(as_float ? steps : e.apply(Opcode::round, steps), type);
+                       const Reg scaled = e.apply(Opcode::mul, in[0], e.constant(DType::f32, 1 / scale));
+                       return e.cast(as_float ? scaled : e.apply(Opcode::round, scaled), type);
                      }),
             scale};
   }
 
-  Value quantized_product(const Node& node) {
+  Value quantized_gemm(const Node& node) {
     QuantizedWeights weights = *std::exchange(state_[node.outputs[0]].weights, std::nullopt);
-    const Steps x = steps_of(node.inputs[0], is_float(weights.steps.dtype()));
+    const Quantized x = quantized_form(node.inputs[0], is_float(weights.quantized.dtype()));
     for (double& scale : weights.scales) scale *= x.scale;
     b_.set_origin(node.origin);
-    const Value sums = b_.add1(node.op, {x.value, b_.constant(weights.steps)});
+    const Value sums = b_.add1(node.op, {x.value, b_.constant(weights.quantized)});
     const Value scales = b_.constant(tensor_of_doubles(DType::f32, {std::ssize(weights.scales)}, weights.scales));
     return ops::map(b_, {sums, scales}, [](Expr& e, std::span<const Reg> in) {
       return e.apply(Opcode::mul, e.cast(in[0], DType::f32), in[1]);
     });
   }
 
-  Value map_on_steps(const Node& node) {
+  Value map_on_quantized(const Node& node) {
     Values operands = r_[node.inputs];
     std::vector<double> scales(operands.size());
     for (size_t i = 0; i < operands.size(); ++i) {
       if (!is_shared(node.inputs[i])) continue;
-      const Steps steps = steps_of(node.inputs[i], false);
-      operands[i] = steps.value, scales[i] = steps.scale;
+      const Quantized quantized = quantized_form(node.inputs[i], false);
+      operands[i] = quantized.value;
+      scales[i] = quantized.scale;
     }
     Expr e;
     e.finish(e.splice(node.op.as<ops::Map>()->expr, [&](const Instruction& load) {

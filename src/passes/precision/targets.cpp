@@ -57,7 +57,8 @@ void Targets::measure(const Graph& graph) {
   for (const auto& [value, origin] : activations) values.push_back(value);
   const std::vector<std::optional<Range>> ranges = options_.measure(values);
   for (size_t i = 0; i < values.size(); ++i) {
-    const std::optional<Range>& range = ranges_[values[i]] = ranges.at(i);
+    const std::optional<Range>& range = ranges.at(i);
+    ranges_[values[i]] = range;
     if (narrow() != DType::f16 || !range || graph.made_by<ops::Slice>(values[i]) != nullptr) continue;
     if (range->largest > largest(DType::f16) / kRoomBeyondSamples) {
       keep_wide(activations[i].second, fmt::format("it reached {:g} on the samples", range->largest));

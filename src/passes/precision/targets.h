@@ -19,7 +19,7 @@ class Targets {
   /// The type of whatever is neither pinned nor quantised.
   DType narrow() const { return float_type(options_.precision); }
   bool quantizes() const;
-  /// The widest pin among the node's sources.
+  /// The widest precision that the user set for any of the model's nodes that this one came from.
   std::optional<Precision> pin(const Node& node) const;
   Precision precision(const Node& node) const { return pin(node).value_or(options_.precision); }
   /// Of a value of the measured graph.

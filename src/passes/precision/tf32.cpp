@@ -24,7 +24,7 @@ bool is_depthwise(const Graph& graph, const Node& node) {
 
 Graph round_to_tf32(const Graph& graph) {
   return fold_constants(rewrite(graph, [](Rewriter& r, const Node& node) -> Values {
-    if (!is_product(node.op) || r.source.type(node.inputs[0]).dtype != DType::f32 || is_depthwise(r.source, node))
+    if (!is_gemm(node.op) || r.source.type(node.inputs[0]).dtype != DType::f32 || is_depthwise(r.source, node))
       return {};
     Values inputs = r[node.inputs];
     for (Value& operand : std::span(inputs).first(2)) operand = ops::map(r.builder, {operand}, high_part);

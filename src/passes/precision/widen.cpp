@@ -80,8 +80,8 @@ Graph widened_graph(const Graph& graph, bool with_flag) {
   return b.finish();
 }
 
-struct Census {
-  bool has_halves = false, has_half_product = false, has_fp32_product = false;
+struct TypesInUse {
+  bool has_halves = false, has_half_gemm = false, has_fp32_gemm = false;
 
   void add(const Graph& graph) {
     for (const Node& node : graph.nodes()) {
@@ -91,8 +91,8 @@ struct Census {
       const DType dtype = graph.type(node.outputs[0]).dtype;
       const bool multiplies =
           op.is<ops::MatMul>() || op.is<ops::Conv>() || op.is<ops::ConvTranspose>() || op.is<ops::Attention>();
-      has_half_product = has_half_product || (multiplies && is_half(dtype));
-      has_fp32_product = has_fp32_product || (multiplies && dtype == DType::f32);
+      has_half_gemm = has_half_gemm || (multiplies && is_half(dtype));
+      has_fp32_gemm = has_fp32_gemm || (multiplies && dtype == DType::f32);
       has_halves = has_halves || is_half(dtype);
     }
   }
@@ -103,9 +103,9 @@ struct Census {
 Graph widen(const Graph& graph) { return widened_graph(graph, true); }
 
 bool computes_in_halves(const Graph& graph) {
-  Census census;
-  census.add(graph);
-  return census.has_half_product || (census.has_halves && !census.has_fp32_product);
+  TypesInUse types;
+  types.add(graph);
+  return types.has_half_gemm || (types.has_halves && !types.has_fp32_gemm);
 }
 
 }  // namespace camshaft::core::passes

@@ -8,7 +8,7 @@ namespace camshaft::core::passes {
 /// false if every finite value would have fitted its narrow type. It throws for ops whose meaning depends on the type.
 Graph widen(const Graph& graph);
 
-/// Whether the graph as written works in FP16 or BF16: its products do, or it has only other such maths.
+/// Whether the graph as written works in FP16 or BF16: its GEMMs do, or it has only other such maths.
 bool computes_in_halves(const Graph& graph);
 
 }  // namespace camshaft::core::passes

@@ -19,7 +19,7 @@ constexpr double kHighestSharedLevel = -1e28;
 
 /// scale * (q k^T) + bias, or the bias alone where that is at most the mask level.
 struct Scores {
-  const Node* product = nullptr;
+  const Node* matmul = nullptr;
   double scale = 1;
   Value bias;  ///< In the new graph.
   bool has_sums = false;
@@ -53,27 +53,27 @@ class Matcher {
     if (!softmax || batch_of(weights) != batch_of(shape(node.outputs[0]))) return {};
     const std::optional<Scores> scores = parse(softmax->input(0), kMostSteps);
     if (!scores || scores->is_ambiguous()) return {};
-    const Node& product = *scores->product;
-    const Shape& products = shape(product.outputs[0]);
+    const Node& matmul = *scores->matmul;
+    const Shape& score_shape = shape(matmul.outputs[0]);
     const DType type = r_.source.type(node.inputs[1]).dtype;
-    if (!same_matrices(products, weights) || element_count(products) != element_count(weights) || is_empty(weights) ||
-        !is_attention_type(type) || r_.source.type(product.inputs[0]).dtype != type) {
+    if (!same_matrices(score_shape, weights) || element_count(score_shape) != element_count(weights) ||
+        is_empty(weights) || !is_attention_type(type) || r_.source.type(matmul.inputs[0]).dtype != type) {
       return {};
     }
 
     op_.scale = scores->scale;
     op_.mask_level = scores->mask_level.value_or(kUnset);
-    Value q = unscaled(product.inputs[0], kMostSteps), k = unscaled(product.inputs[1], kMostSteps);
+    Value q = unscaled(matmul.inputs[0], kMostSteps), k = unscaled(matmul.inputs[1], kMostSteps);
     if (!(op_.scale > 0) || !std::isnormal(static_cast<float>(op_.scale))) return {};
-    k = transposed(b_, k, matrix_transpose_order(products.size()));
-    const Shape heads = choose_heads(batch_of(products), {q, k, r_[node.inputs[1]]});
-    Values inputs = {by_head(q, products, heads), by_head(k, products, heads),
+    k = transposed(b_, k, matrix_transpose_order(score_shape.size()));
+    const Shape heads = choose_heads(batch_of(score_shape), {q, k, r_[node.inputs[1]]});
+    Values inputs = {by_head(q, score_shape, heads), by_head(k, score_shape, heads),
                      by_head(r_[node.inputs[1]], weights, heads)};
     share_groups(inputs[1], inputs[2]);
     if (scores->bias) {
-      inputs.push_back(reshape_bias(scores->bias, shape(softmax->value()), with_batch(heads, products)));
+      inputs.push_back(reshape_bias(scores->bias, shape(softmax->value()), with_batch(heads, score_shape)));
     }
-    others_.insert(others_.end(), {product.inputs[0], product.inputs[1], node.inputs[1]});
+    others_.insert(others_.end(), {matmul.inputs[0], matmul.inputs[1], node.inputs[1]});
     credit_pattern(r_, node, others_);
     return reshaped(b_, b_.add1(op_, inputs), shape(node.outputs[0]));
   }

@@ -37,7 +37,7 @@ Term as_matrix(const Graph& graph, const Term& term) {
   return unsqueezes ? term.input(0) : term;
 }
 
-/// Whether a progression counts along one axis alone: the last, or the one before it.
+/// Whether an affine index counts along one axis alone: the last, or the one before it.
 bool counts_along(const std::optional<View>& range, size_t from_end) {
   if (!range || range->rank() < 2) return false;
   Shape steps(range->rank());

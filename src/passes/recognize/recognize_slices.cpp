@@ -164,7 +164,8 @@ Values from_concat(GraphBuilder& b, int64_t axis, const Values& parts, const Sha
     const Value source = cut_from(b.graph(), part, starts, shape);
     const Dim size = b.shape(part)[axis];
     if (source && (!whole || whole == source)) {
-      whole = source, kept = kept + size;
+      whole = source;
+      kept = kept + size;
     } else {
       edits.emplace_back(part, starts);
     }

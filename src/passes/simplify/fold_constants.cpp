@@ -12,10 +12,11 @@ namespace {
 
 /// A result may have this many elements however small its inputs are: enough for a causal mask of 1024 tokens.
 constexpr int64_t kMostGrowth = int64_t{1} << 20;
-/// One pass may add this many elements to the model. On the way it may make so many more for each of the model's own.
+/// One pass may add this many elements to the model. Its intermediate results may have that many, and
+/// `kMostMadePerWeight` more for each of the model's own.
 constexpr int64_t kMostAdded = int64_t{1} << 24, kMostMadePerWeight = 8;
 
-/// In elements.
+/// What is left of those two budgets, in elements.
 struct Room {
   int64_t to_add = kMostAdded, to_make = kMostAdded;
 };

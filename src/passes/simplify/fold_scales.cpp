@@ -64,13 +64,13 @@ std::optional<Affine> combine(Opcode opcode, const Affine& x, const Affine& y) {
   return std::nullopt;
 }
 
-/// Follows each FP32 product through the per-channel maths after it.
+/// Follows each FP32 GEMM through the per-channel maths after it.
 class FoldScales {
  public:
   explicit FoldScales(Rewriter& r) : r_(r), b_(r.builder), chains_(r.source) {}
 
   Values operator()(const Node& node) {
-    if (is_product(node.op)) start(node);
+    if (is_gemm(node.op)) start(node);
     if (!node.op.is<ops::Map>()) return {};
     const auto x =
         std::find_if(node.inputs.begin(), node.inputs.end(), [&](Value v) { return chains_[v].has_value(); });
@@ -90,7 +90,7 @@ class FoldScales {
   static constexpr int kLongestChain = 16;
 
   struct Chain {
-    const Node* product;
+    const Node* gemm;
     Affine affine;
     Origin origin;
     int length = 0;
@@ -114,7 +114,7 @@ class FoldScales {
     return Affine{{}, Channels(values.data(), count)};
   }
 
-  /// What the Map makes of `x`, if that is still affine in the product.
+  /// What the Map makes of `x`, if that is still affine in the GEMM.
   std::optional<Affine> follow(const Node& map, Value x, const Affine& so_far) const {
     if (r_.source.type(map.outputs[0]) != r_.source.type(x)) return std::nullopt;
     const size_t count = so_far.shift.size();
@@ -145,8 +145,8 @@ class FoldScales {
   }
 
   /// Scaling weights that something else reads would store them twice.
-  bool owns_weights(const Node& product) const {
-    const Value weights = product.inputs[1];
+  bool owns_weights(const Node& gemm) const {
+    const Value weights = gemm.inputs[1];
     return r_.source.type(weights).dtype == DType::f32 && is_weight(r_.source, weights) &&
            r_.uses.sole_reader(weights) != nullptr && r_.uses.sole_reader(trace(r_.source, weights).root) != nullptr;
   }
@@ -156,7 +156,7 @@ class FoldScales {
     const double most = std::abs(*chain.affine.scale).max();
     if (most <= 1) return true;
     if (!chain.largest_weight) {
-      const Tensor weights = weight_of(r_.source, trace(r_.source, chain.product->inputs[1]).root);
+      const Tensor weights = weight_of(r_.source, trace(r_.source, chain.gemm->inputs[1]).root);
       float largest = 0;
       for (const float weight : weights.as<const float>()) largest = std::max(largest, std::abs(weight));
       chain.largest_weight = largest;
@@ -165,18 +165,17 @@ class FoldScales {
   }
 
   Value emit(Chain& chain) {
-    const Node& product = *chain.product;
-    Values inputs = r_[product.inputs];
+    const Node& gemm = *chain.gemm;
+    Values inputs = r_[gemm.inputs];
     const size_t rank = b_.rank(inputs[1]);
     const bool scales = !all_equal(*chain.affine.scale, 1);
-    if (scales && (!owns_weights(product) || !is_moderate(*chain.affine.scale) || !scaled_weights_fit(chain)))
-      return {};
+    if (scales && (!owns_weights(gemm) || !is_moderate(*chain.affine.scale) || !scaled_weights_fit(chain))) return {};
     b_.set_origin(chain.origin);
-    Value result = r_[product.outputs[0]];
+    Value result = r_[gemm.outputs[0]];
     if (scales) {
-      const Value scale = vector_along(*chain.affine.scale, product.op.is<ops::MatMul>() ? rank - 1 : 0, rank);
+      const Value scale = vector_along(*chain.affine.scale, gemm.op.is<ops::MatMul>() ? rank - 1 : 0, rank);
       inputs[1] = ops::apply(b_, Opcode::mul, {inputs[1], scale});
-      result = b_.add1(product.op, inputs);
+      result = b_.add1(gemm.op, inputs);
     }
     if (all_equal(chain.affine.shift, 0)) return result;
     return ops::apply(b_, Opcode::add, {result, vector_along(chain.affine.shift, rank - 1, rank)});

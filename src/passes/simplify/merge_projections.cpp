@@ -19,7 +19,7 @@ constexpr size_t kMostMerged = 16;
 
 /// x * weights + bias.
 struct Projection {
-  const Node* product;
+  const Node* gemm;
   const Node* last;  ///< The addition of the bias, if there is one.
   Value bias;
   int64_t width;
@@ -66,7 +66,7 @@ class MergeProjections {
     if (is_empty(weights)) return std::nullopt;
     Projection projection{&node, &node, {}, weights[1].value()};
     take_bias(projection);
-    // Further maths is better left in the product's own epilogue, and an output would have to be copied.
+    // Further maths is better left in the GEMM's own epilogue, and an output would have to be copied.
     const Value result = projection.last->outputs[0];
     const auto& readers = r_.uses.readers(result);
     const bool only_maps =
@@ -75,14 +75,17 @@ class MergeProjections {
   }
 
   void take_bias(Projection& projection) const {
-    const Value product = projection.product->outputs[0];
-    const Node* reader = r_.uses.sole_reader(product);
+    const Value gemm = projection.gemm->outputs[0];
+    const Node* reader = r_.uses.sole_reader(gemm);
     if (reader == nullptr || !reader->op.is<ops::Map>()) return;
     const Term sum(r_.source, reader->outputs[0]);
     for (size_t i = 0; i < 2 && sum.is(Opcode::add); ++i) {
       const Value bias = sum[1 - i].value();
-      if (sum[i].value() != product || !bias || !is_weight(r_.source, bias)) continue;
-      if (r_.source.type(bias).shape == Shape{1, projection.width}) projection.last = reader, projection.bias = bias;
+      if (sum[i].value() != gemm || !bias || !is_weight(r_.source, bias)) continue;
+      if (r_.source.type(bias).shape == Shape{1, projection.width}) {
+        projection.last = reader;
+        projection.bias = bias;
+      }
     }
   }
 
@@ -95,21 +98,21 @@ class MergeProjections {
   }
 
   Value merge(const std::vector<Projection>& members) {
-    const Node& first = *members[0].product;
+    const Node& first = *members[0].gemm;
     const DType type = r_.source.type(first.outputs[0]).dtype;
     Origin origin;
     Values weights, biases;
     for (const Projection& member : members) {
-      merge_origin(origin, member.product->origin);
+      merge_origin(origin, member.gemm->origin);
       merge_origin(origin, member.last->origin);
-      weights.push_back(copy_weight(b_, r_.source, member.product->inputs[1]));
+      weights.push_back(copy_weight(b_, r_.source, member.gemm->inputs[1]));
       biases.push_back(member.bias ? copy_weight(b_, r_.source, member.bias)
                                    : b_.constant(Tensor(type, {1, member.width})));
     }
     b_.set_origin(std::move(origin));
-    const Value product = b_.add1(first.op, {r_[first.inputs[0]], side_by_side(weights)});
-    if (std::none_of(members.begin(), members.end(), [](const Projection& p) { return bool{p.bias}; })) return product;
-    return ops::apply(b_, Opcode::add, {product, ops::concat(b_, biases, 1)});
+    const Value gemm = b_.add1(first.op, {r_[first.inputs[0]], side_by_side(weights)});
+    if (std::none_of(members.begin(), members.end(), [](const Projection& p) { return bool{p.bias}; })) return gemm;
+    return ops::apply(b_, Opcode::add, {gemm, ops::concat(b_, biases, 1)});
   }
 
   Rewriter& r_;

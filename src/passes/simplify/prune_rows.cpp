@@ -74,7 +74,7 @@ class PruneRows {
     for (auto node = r.source.nodes().rbegin(); node != r.source.nodes().rend(); ++node) plan(*node);
   }
 
-  // What replaces a pruned value is its rows alone, which is all that any reader asks for.
+  // A pruned value is replaced by the wanted rows alone, since no reader asks for any others.
   Values operator()(const Node& node) {
     if (node.outputs.size() != 1) return {};
     const State& result = state_[node.outputs[0]];
@@ -103,7 +103,9 @@ class PruneRows {
   void plan(const Node& node) {
     Needs needs;
     if (node.outputs.size() == 1 && state_[node.outputs[0]].rows) {
-      needs = state_[node.outputs[0]].needs = needs_of(node, *state_[node.outputs[0]].rows);
+      State& state = state_[node.outputs[0]];
+      state.needs = needs_of(node, *state.rows);
+      needs = state.needs;
     }
     if (const auto* slice = node.op.as<ops::Slice>(); slice != nullptr && needs.empty()) {
       needs = {rows_of(*slice, shape(node.inputs[0]))};

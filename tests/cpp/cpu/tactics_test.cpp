@@ -244,10 +244,11 @@ TEST_F(Cpu, RandomRegisterChains) {
     for (int step = 0; step < 10; ++step) {
       const Value other = seen[random() % seen.size()];
       const Value scaled = ops::apply(b, mul, ops::apply(b, sub, ops::cast(b, steps, f32), step), 0.25);
-      seen.push_back(x = pick({ops::apply(b, pick({add, sub, max}), pick({Values{x, other}, Values{other, x}})),
-                               ops::apply(b, pick({add, sub, mul, div, min, max}), x, pick({-1.5, 0.75, 40.0})),
-                               ops::apply(b, pick({round, relu, abs}), {x}), ops::apply(b, add, {scaled, x}),
-                               ops::cast(b, ops::cast(b, x, pick({u8, i8, bf16, f16, i32})), f32)}));
+      x = pick({ops::apply(b, pick({add, sub, max}), pick({Values{x, other}, Values{other, x}})),
+                ops::apply(b, pick({add, sub, mul, div, min, max}), x, pick({-1.5, 0.75, 40.0})),
+                ops::apply(b, pick({round, relu, abs}), {x}), ops::apply(b, add, {scaled, x}),
+                ops::cast(b, ops::cast(b, x, pick({u8, i8, bf16, f16, i32})), f32)});
+      seen.push_back(x);
     }
     output(ops::cast(b, ops::apply(b, add, {x, seen[0]}), pick({f32, u8, i8, bf16, f16})));
   }

@@ -13,7 +13,7 @@ std::string products(const std::vector<X>& outputs) {
   std::string types;
   for (const Node& node : graph.nodes()) {
     const auto* fused = node.op.as<ops::Fused>();
-    if (!passes::is_product(fused != nullptr ? fused->anchor : node.op)) continue;
+    if (!passes::is_gemm(fused != nullptr ? fused->anchor : node.op)) continue;
     types += std::string(types.empty() ? "" : " ") + std::string(short_name(graph.type(node.inputs[0]).dtype));
   }
   return types;

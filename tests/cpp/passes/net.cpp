@@ -176,7 +176,8 @@ void calibrate(passes::Options& options, const Graph& graph, const std::vector<T
     for (const Tensor& tensor : run_reference(b.finish(), inputs)) {
       passes::Range& range = *ranges.emplace_back(passes::Range{0, 0, true});
       for (const double x : to_doubles(tensor)) {
-        range.clip = range.largest = std::max(range.largest, std::abs(x));
+        range.largest = std::max(range.largest, std::abs(x));
+        range.clip = range.largest;
         range.non_negative &= x >= 0;
       }
     }

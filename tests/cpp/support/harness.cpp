@@ -101,7 +101,11 @@ class Checker {
           fmt::format("{} on {}: {}", item.tactic.name(), backend_.device().architecture, item.layer->problem.str()));
       try {
         CodeTable code;
-        runs_ ? run(item) : maker_.collect({&item.layer->problem, &item.tactic}, code);
+        if (runs_) {
+          run(item);
+        } else {
+          maker_.collect({&item.layer->problem, &item.tactic}, code);
+        }
       } catch (const Error& error) {
         ADD_FAILURE() << error.what();
       }

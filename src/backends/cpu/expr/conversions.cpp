@@ -65,7 +65,10 @@ Loop from_carrier(DType to) {
 /// Short rows are common, and a call for each would cost more than its bytes.
 void copy_bytes(const std::byte* source, std::byte* target, int64_t count) {
   constexpr int64_t kPiece = 32;
-  if (count > 8 * kPiece || count % kPiece != 0) return void(std::memmove(target, source, count));
+  if (count > 8 * kPiece || count % kPiece != 0) {
+    std::memmove(target, source, count);
+    return;
+  }
   for (int64_t i = 0; i < count; i += kPiece) {
     std::array<std::byte, kPiece> piece;
     std::memcpy(&piece, source + i, kPiece);
@@ -110,7 +113,10 @@ Loop conversion_loop(const Simd& simd, DType from, DType to) {
 void copy_block(const Simd& simd, int64_t width, int64_t rows, int64_t columns, Strided source, Strided target) {
   const auto floats = [](std::byte* data) { return reinterpret_cast<float*>(data); };
   if (source.column_stride == 1 && target.column_stride == 1 && columns > 3) {
-    if (source.row_stride == columns && target.row_stride == columns) columns *= rows, rows = 1;
+    if (source.row_stride == columns && target.row_stride == columns) {
+      columns *= rows;
+      rows = 1;
+    }
     for (int64_t r = 0; r < rows; ++r) {
       copy_bytes(source.data + r * source.row_stride * width, target.data + r * target.row_stride * width,
                  columns * width);

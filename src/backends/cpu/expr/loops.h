@@ -1,4 +1,4 @@
-// The interpreter's loops for every type. Arithmetic is done in one of five carrier types.
+// The interpreter's loops for every type. Each type is computed in one of five types, called its carrier.
 #pragma once
 
 #include <cmath>

@@ -49,11 +49,6 @@ Expr load_expr(int64_t operand, DType type, std::optional<DType> as) {
   return expr.finish(as && as != type ? expr.cast(value, *as) : value);
 }
 
-Expr acc_expr(DType type) {
-  Expr expr;
-  return expr.finish(expr.acc(type));
-}
-
 Mapper::Mapper(const Simd& simd, const Expr& expr, std::span<const Operand> inputs, const Operand* output,
                const Shape& shape, const Axes& axes)
     : program_(simd, expr, output != nullptr ? output->dtype : carrier(expr.type())),

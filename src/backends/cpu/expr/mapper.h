@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backends/cpu/expr/program.h"
+#include "ir/expr_edit.h"
 #include "runtime/backend.h"
 
 namespace camshaft::core::cpu {
@@ -31,7 +32,6 @@ struct Matrix {
 };
 
 Expr load_expr(int64_t operand, DType type, std::optional<DType> as = {});
-Expr acc_expr(DType type);
 
 class Mapper {
  public:
@@ -83,7 +83,7 @@ class Mapper {
   Mapper(const Simd& simd, const Expr& expr, std::span<const Operand> inputs, const Operand* output, const Shape& shape,
          const Axes& axes);
 
-  /// A source or the result, with its axes in order. It has no view if it is the `Matrix`.
+  /// A source or the result, with its row axes first. It has no view if it is the `Matrix`.
   struct Place {
     std::optional<View> view;
     int64_t width = 0;

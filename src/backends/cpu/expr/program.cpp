@@ -20,7 +20,7 @@ bool may_overflow(Opcode opcode) {
 
 }  // namespace
 
-/// Emits steps whose slots are step numbers, then gives them registers.
+/// Compiles in two passes: it emits steps that refer to each other by number, and then allocates their registers.
 class ProgramCompiler {
  public:
   ProgramCompiler(Program& program, const Expr& expr) : program_(program), expr_(expr), values_(expr.code().size()) {}
@@ -29,11 +29,11 @@ class ProgramCompiler {
     const std::vector<std::optional<RegisterChain>> found = find_register_chains(expr_);
     // Leaves are emitted at their first use, which keeps few registers alive.
     for (Reg reg = 0; reg <= expr_.result(); ++reg) {
-      if (const std::optional<RegisterChain>& register_chain = found[reg]) {
+      if (const std::optional<RegisterChain>& chain = found[reg]) {
         const DType type = reg == expr_.result() && is_float(result) && is_register_chain_storage(result)
                                ? result
                                : carrier(expr_[reg].type);
-        if (!register_chain->members.empty()) values_[reg] = emit(*register_chain, type);
+        if (!chain->members.empty()) values_[reg] = emit(*chain, type);
       } else if (info(expr_[reg].opcode).arity > 0) {
         values_[reg] = emit(expr_[reg]);
       }
@@ -54,23 +54,22 @@ class ProgramCompiler {
   };
 
   /// The result has `type`, unless the register chain ends in a cast.
-  Held emit(const RegisterChain& register_chain, DType type) {
+  Held emit(const RegisterChain& chain, DType type) {
     using Kind = Action::Kind;
     std::vector<Action> actions = {{.kind = Kind::load, .operand = 0}};
-    actions.insert(actions.end(), register_chain.actions.begin(), register_chain.actions.end());
-    std::vector<Held> inputs(register_chain.operands.size());
+    actions.insert(actions.end(), chain.actions.begin(), chain.actions.end());
+    std::vector<Held> inputs(chain.operands.size());
     for (Action& action : actions) {
       if (action.operand < 0) continue;
-      const Reg reg = register_chain.operands[action.operand];
+      const Reg reg = chain.operands[action.operand];
       const bool converts = action.kind == Kind::load || action.kind == Kind::add_scaled;
-      Held& input = inputs[action.operand] =
-          converts && is_register_chain_storage(value(reg).type) ? value(reg) : carried(reg);
+      Held& input = inputs[action.operand];
+      input = converts && is_register_chain_storage(value(reg).type) ? value(reg) : carried(reg);
       if (input.type != expr_[reg].type && is_integer(input.type)) input = converted(input, DType::f32);
       action.type = input.type;
     }
     Action store{.kind = Kind::store, .type = type};
-    if (expr_[register_chain.members[0]].type != DType::f32 &&
-        expr_[register_chain.members[0]].opcode == Opcode::cast) {
+    if (expr_[chain.members[0]].type != DType::f32 && expr_[chain.members[0]].opcode == Opcode::cast) {
       store.type = actions.back().type;
       actions.pop_back();
       store.rounds = is_integer(store.type) && actions.back().kind == Kind::round;
@@ -98,7 +97,10 @@ class ProgramCompiler {
     if (values_[reg].step < 0) values_[reg] = emit(expr_[reg]);
     return values_[reg];
   }
-  Held carried(Reg reg) { return values_[reg] = converted(value(reg), carrier(expr_[reg].type)); }
+  Held carried(Reg reg) {
+    values_[reg] = converted(value(reg), carrier(expr_[reg].type));
+    return values_[reg];
+  }
 
   Held fetch(int64_t operand, DType type) {
     program_.sources_.push_back(operand);
@@ -217,10 +219,14 @@ void Program::compute(const Step& step, const Block* blocks, int64_t rows, int64
   std::array<Block, kMaxLoopInputs> inputs;
   bool gapless = out.pitch == columns * step.out.width;
   for (int32_t k = 0; k < step.arity; ++k) {
-    const Block& in = inputs[k] = blocks[step.in[k].index];
+    const Block& in = blocks[step.in[k].index];
+    inputs[k] = in;
     gapless &= in.mask != 0 ? in.pitch == columns * step.in[k].width : in.pitch == 0;
   }
-  if (gapless) columns *= rows, rows = 1;
+  if (gapless) {
+    columns *= rows;
+    rows = 1;
+  }
   step.loop({out, inputs.data(), rows, columns, step.from, step.to, step.actions.data()});
 }
 
@@ -232,7 +238,8 @@ void Program::run(const Strided* sources, Strided result, int64_t rows, int64_t 
   alignas(Block) std::byte uninitialised[sizeof(Block) * kMaxRegisters];
   auto* blocks = reinterpret_cast<Block*>(uninitialised);
   for (const Step& step : steps_) {
-    Block& out = blocks[step.out.index] = {registers + step.out.index * register_bytes_, columns * step.out.width};
+    Block& out = blocks[step.out.index];
+    out = {registers + step.out.index * register_bytes_, columns * step.out.width};
     if (step.kind == Step::Kind::fetch) {
       out = fetch(sources[step.item], out, step.out.width, rows, columns);
     } else if (step.kind == Step::Kind::constant) {

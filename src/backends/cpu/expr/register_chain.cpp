@@ -17,14 +17,14 @@ bool is_byte(DType type) { return type == DType::u8 || type == DType::i8; }
 class Matcher {
  public:
   Matcher(const Expr& expr, const std::vector<int>& reads, Reg last) : expr_(expr), reads_(reads), at_(last) {
-    register_chain_.operands.push_back(-1);
-    while ((at_ == last || reads[at_] == 1) && register_chain_.operands.size() < kMaxLoopInputs && step_back()) {
+    chain_.operands.push_back(-1);
+    while ((at_ == last || reads[at_] == 1) && chain_.operands.size() < kMaxLoopInputs && step_back()) {
     }
-    register_chain_.operands[0] = at_;
-    std::reverse(register_chain_.actions.begin(), register_chain_.actions.end());
+    chain_.operands[0] = at_;
+    std::reverse(chain_.actions.begin(), chain_.actions.end());
   }
 
-  const RegisterChain& register_chain() const { return register_chain_; }
+  const RegisterChain& chain() const { return chain_; }
 
  private:
   /// `(operand - zero) * scale`, where the operand is stored narrow.
@@ -59,14 +59,14 @@ class Matcher {
 
   /// Makes the current instruction a member, and goes on to its argument `side`.
   bool take(int side, std::optional<Action> action) {
-    if (action) register_chain_.actions.push_back(*action);
-    at_ = expr_[register_chain_.members.emplace_back(at_)].args[side];
+    if (action) chain_.actions.push_back(*action);
+    at_ = expr_[chain_.members.emplace_back(at_)].args[side];
     return true;
   }
 
   int8_t operand(Reg reg) {
-    register_chain_.operands.push_back(reg);
-    return static_cast<int8_t>(register_chain_.operands.size() - 1);
+    chain_.operands.push_back(reg);
+    return static_cast<int8_t>(chain_.operands.size() - 1);
   }
 
   bool take_binary(Kind kind, bool commutes) {
@@ -76,7 +76,7 @@ class Matcher {
     const int side = commutes && is_aside(args[0]) && !is_aside(args[1]) ? 1 : 0;
     const Reg other = args[1 - side];
     if (const std::optional<Scaled> scaled = adds ? as_scaled(other) : std::nullopt) {
-      register_chain_.members.insert(register_chain_.members.end(), scaled->members.begin(), scaled->members.end());
+      chain_.members.insert(chain_.members.end(), scaled->members.begin(), scaled->members.end());
       return take(side, Action{.kind = Kind::add_scaled,
                                .operand = operand(scaled->operand),
                                .constant = scaled->scale,
@@ -109,7 +109,7 @@ class Matcher {
   bool step_back() {
     const Instruction& instruction = expr_[at_];
     if (instruction.opcode == Opcode::cast) return take_cast(expr_[instruction.args[0]].type, instruction.type);
-    if (instruction.type == DType::i32 && !register_chain_.members.empty()) {
+    if (instruction.type == DType::i32 && !chain_.members.empty()) {
       if (instruction.opcode == Opcode::add) return take_binary(Kind::add_integer, true);
       return instruction.opcode == Opcode::sub && take_binary(Kind::sub_integer, false);
     }
@@ -139,7 +139,7 @@ class Matcher {
   const Expr& expr_;
   const std::vector<int>& reads_;
   Reg at_;
-  RegisterChain register_chain_;
+  RegisterChain chain_;
 };
 
 }  // namespace
@@ -153,9 +153,8 @@ std::vector<std::optional<RegisterChain>> find_register_chains(const Expr& expr)
   for (Reg reg = expr.result(); reg >= 0; --reg) {
     if (found[reg]) continue;
     const Matcher matcher(expr, reads, reg);
-    if (matcher.register_chain().members.size() < 2) continue;
-    for (const Reg member : matcher.register_chain().members)
-      found[member] = member == reg ? matcher.register_chain() : RegisterChain{};
+    if (matcher.chain().members.size() < 2) continue;
+    for (const Reg member : matcher.chain().members) found[member] = member == reg ? matcher.chain() : RegisterChain{};
   }
   return found;
 }

@@ -8,7 +8,8 @@
 
 namespace camshaft::core::cpu {
 
-/// Instructions that each change one running value.
+/// Consecutive cheap instructions that each update one running value, such as a requantisation. The interpreter keeps
+/// that value in vector registers, with no trip through memory between them.
 struct RegisterChain {
   /// The first is the value that it starts from.
   std::vector<Reg> operands;
@@ -17,7 +18,7 @@ struct RegisterChain {
   std::vector<Reg> members;
 };
 
-/// For each register: the register chain that ends there, an empty one if it lies inside another, or nothing.
+/// For each instruction: the chain that ends there, an empty chain if it lies inside one, or nothing.
 std::vector<std::optional<RegisterChain>> find_register_chains(const Expr& expr);
 
 /// Whether a register chain can load and store `type`, other than as its carrier.

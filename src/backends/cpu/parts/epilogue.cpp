@@ -30,7 +30,8 @@ Problem with_real_sums(Problem problem) {
   problem.epilogue =
       transformed(original, [&](Expr& copy, const Instruction& step, Reg position) -> std::optional<Reg> {
         if (step.opcode == Opcode::acc) return copy.cast(copy.acc(DType::f32), step.type);
-        // An empty pooling window gives -infinity, which only the cast makes the least byte.
+        // A cast straight back to FP32 can skip the integer, except in pooling: an empty window gives -infinity, which
+        // must saturate to the least integer.
         const bool is_undone = step.opcode == Opcode::cast && step.type == DType::f32 &&
                                original[original[position].args[0]].opcode == Opcode::acc &&
                                !problem.op.is<ops::Pool>();

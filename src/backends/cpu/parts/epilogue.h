@@ -8,7 +8,7 @@
 
 namespace camshaft::core::cpu {
 
-/// `problem` with an epilogue that starts from FP32, for kernels that compute small integers exactly in that.
+/// `problem` with an epilogue whose `acc` is FP32, for kernels that compute small integers exactly as floats.
 Problem with_real_sums(Problem problem);
 
 class Epilogue {
@@ -16,7 +16,7 @@ class Epilogue {
   /// Without `in_registers`, kernels get an empty `TileEpilogue`.
   Epilogue(const Simd& simd, const Problem& problem, bool in_registers);
 
-  /// Whether kernels write to the output itself, and need no scratch memory.
+  /// Whether kernels write their sums straight to the output, and so need no scratch memory.
   bool is_direct() const { return pitch_.has_value(); }
   bool adds_residual() const { return residual_.has_value(); }
   bool interprets() const { return rest_.has_value(); }

@@ -17,7 +17,7 @@ void plain_tile(const Tile& tile, int64_t first, int64_t end) {
     const T* b = static_cast<const T*>(tile.b);
     for (int64_t tap = 0; tap < tile.taps; ++tap) {
       const T* a = static_cast<const T*>(tile.a[tap * tile.tap_pitch + r]) + tile.a_offset;
-      for (int64_t k = 0; k < tile.depth; ++k, b += kPlainLanes) {
+      for (int64_t k = 0; k < tile.k_size; ++k, b += kPlainLanes) {
 #pragma GCC unroll 8
         for (int j = 0; j < kPlainLanes; ++j) sums[j] += a[k] * b[j];
       }
@@ -44,51 +44,51 @@ TileEpilogue shifted(TileEpilogue tile_epilogue, int64_t column) {
   return tile_epilogue;
 }
 
-/// A stretch of the depth: whole taps, or part of one.
-struct DepthBlock {
+/// A cache block of K: some whole taps, or part of one.
+struct KBlock {
   int64_t tap = 0, taps = 0, step = 0, steps = 0;
 };
 
-/// Cuts taps of `depth` steps into even blocks of about `most` steps.
-class DepthBlocks {
+/// Cuts K, which is `taps` times `k_size`, into even blocks of about `most`.
+class KBlocks {
  public:
-  DepthBlocks(int64_t taps, int64_t depth, int64_t most) : taps_(taps), depth_(depth), taps_each_(taps), each_(depth) {
-    if (depth > most) {
+  KBlocks(int64_t taps, int64_t k_size, int64_t most) : taps_(taps), k_size_(k_size), taps_each_(taps), each_(k_size) {
+    if (k_size > most) {
       taps_each_ = 1;
-      each_ = round_up(ceil_div(depth, ceil_div(depth, most)), 16);
-    } else if (taps * depth > most) {
-      taps_each_ = ceil_div(taps, ceil_div(taps, most / depth));
+      each_ = round_up(ceil_div(k_size, ceil_div(k_size, most)), 16);
+    } else if (taps * k_size > most) {
+      taps_each_ = ceil_div(taps, ceil_div(taps, most / k_size));
     }
   }
 
-  DepthBlock first() const { return at(0, 0); }
+  KBlock first() const { return at(0, 0); }
   /// After the last, a block with no taps.
-  DepthBlock after(const DepthBlock& block) const {
-    return block.step + each_ < depth_ ? at(block.tap, block.step + each_) : at(block.tap + block.taps, 0);
+  KBlock after(const KBlock& block) const {
+    return block.step + each_ < k_size_ ? at(block.tap, block.step + each_) : at(block.tap + block.taps, 0);
   }
 
  private:
-  DepthBlock at(int64_t tap, int64_t step) const {
-    return {tap, std::min(taps_each_, taps_ - tap), step, std::min(each_, depth_ - step)};
+  KBlock at(int64_t tap, int64_t step) const {
+    return {tap, std::min(taps_each_, taps_ - tap), step, std::min(each_, k_size_ - step)};
   }
 
-  int64_t taps_, depth_, taps_each_, each_;
+  int64_t taps_, k_size_, taps_each_, each_;
 };
 
-/// Keeps a very long FP32 sum accurate, by moving it to FP64 every few blocks of the depth.
+/// Keeps a very long FP32 sum accurate, by moving it to FP64 every few blocks of K.
 class LongSums {
  public:
   static constexpr int64_t kBlocksEach = 64;
 
-  LongSums(const Product& product, int64_t columns) : product_(product), columns_(columns) {}
+  LongSums(const GemmArgs& args, int64_t columns) : args_(args), columns_(columns) {}
 
-  /// Comes before each block of the depth but the first.
+  /// Comes before each block of K but the first.
   void before_block(bool is_last) {
     const bool is_due = ++blocks_ % kBlocksEach == 0;
     if (!is_due && (!is_last || totals_.empty())) return;
-    totals_.resize(product_.rows * columns_);
-    for (int64_t r = 0; r < product_.rows; ++r) {
-      float* sums = static_cast<float*>(product_.c) + r * product_.c_pitch;
+    totals_.resize(args_.rows * columns_);
+    for (int64_t r = 0; r < args_.rows; ++r) {
+      float* sums = static_cast<float*>(args_.c) + r * args_.c_pitch;
       double* totals = &totals_[r * columns_];
       for (int64_t i = 0; i < columns_; ++i) {
         totals[i] += sums[i];
@@ -98,7 +98,7 @@ class LongSums {
   }
 
  private:
-  const Product& product_;
+  const GemmArgs& args_;
   int64_t columns_, blocks_ = 0;
   std::vector<double> totals_;
 };
@@ -109,17 +109,17 @@ void Panels::pack(const Mapper::Bound& source, int64_t first_row, int64_t index,
                   int64_t element_width) const {
   const Panel panel = (*this)[index];
   std::byte* start = static_cast<std::byte*>(packed) + panel.offset * element_width;
-  if (panel.padded != panel.columns) std::memset(start, 0, depth * panel.padded * element_width);
-  source.run({first_row, depth, panel.column, panel.columns}, {start, panel.padded});
+  if (panel.padded != panel.columns) std::memset(start, 0, k_size * panel.padded * element_width);
+  source.run({first_row, k_size, panel.column, panel.columns}, {start, panel.padded});
 }
 
 int usual_vectors(const Simd& simd) { return simd.tiles.tile[kMaxTileRows - 1][3] != nullptr ? 4 : 2; }
 
-Gemm::Gemm(const Simd& simd, DType type, int vectors, int64_t depth_block)
-    : Gemm(loops_for(simd, type), width_of(carrier(type)), carrier(type) == DType::f32 ? vectors : 1, depth_block) {}
+Gemm::Gemm(const Simd& simd, DType type, int vectors, int64_t k_block)
+    : Gemm(loops_for(simd, type), width_of(carrier(type)), carrier(type) == DType::f32 ? vectors : 1, k_block) {}
 
-Gemm::Gemm(const TileLoops& loops, int64_t width, int vectors, int64_t depth_block)
-    : loops_(&loops), width_(width), lanes_(loops.lanes), vectors_(vectors), depth_block_(depth_block) {
+Gemm::Gemm(const TileLoops& loops, int64_t width, int vectors, int64_t k_block)
+    : loops_(&loops), width_(width), lanes_(loops.lanes), vectors_(vectors), k_block_(k_block) {
   for (const auto& row : loops.tile) {
     for (int v = 0; v < kMaxTileVectors; ++v) tile_rows_[v] += row[v] != nullptr ? 1 : 0;
   }
@@ -133,46 +133,50 @@ Sweep Gemm::sweep(int64_t rows, int64_t vectors) const {
           (rows - (height - 1) * count) * height, rows, count};
 }
 
-void Gemm::multiply(const Product& product, const Panels& panels) const {
-  if (product.first_panel == product.end_panel || product.rows == 0) return;
-  const DepthBlocks blocks(product.taps, product.depth, depth_block_);
-  const auto weights = [&](const Panels::Panel& panel, const DepthBlock& block) {
-    const int64_t step = product.first_step + block.tap * product.depth + block.step;
-    return static_cast<const std::byte*>(product.b) + (panel.offset + step * panel.padded) * width_;
+void Gemm::multiply(const GemmArgs& args, const Panels& panels) const {
+  if (args.first_panel == args.end_panel || args.rows == 0) return;
+  const KBlocks blocks(args.taps, args.k_size, k_block_);
+  const auto weights = [&](const Panels::Panel& panel, const KBlock& block) {
+    const int64_t step = args.first_step + block.tap * args.k_size + block.step;
+    return static_cast<const std::byte*>(args.b) + (panel.offset + step * panel.padded) * width_;
   };
-  const Panels::Panel first = panels[product.first_panel];
-  const Sweep full = sweep(product.rows, vectors_);
+  const Panels::Panel first = panels[args.first_panel];
+  const Sweep full = sweep(args.rows, vectors_);
   const int64_t prefetch_step = std::min<int64_t>(64, ceil_div(panels.width * width_, full.tiles));
-  LongSums long_sums(product, panels[product.end_panel].column - first.column);
-  DepthBlock block = blocks.first();
+  LongSums long_sums(args, panels[args.end_panel].column - first.column);
+  KBlock block = blocks.first();
   do {
-    const DepthBlock next_block = blocks.after(block);
+    const KBlock next_block = blocks.after(block);
     const bool is_last = next_block.taps == 0;
     const bool is_first = block.tap == 0 && block.step == 0;
     if (!is_first && loops_->has_fp32_sums) long_sums.before_block(is_last);
     Panels::Panel panel = first;
-    for (int64_t index = product.first_panel; index < product.end_panel; ++index) {
+    for (int64_t index = args.first_panel; index < args.end_panel; ++index) {
       // Weights mostly come from memory, so each sweep fetches those of the next one.
       const Panels::Panel next = panels[index + 1];
-      const std::byte* ahead = index + 1 < product.end_panel ? weights(next, block)
-                               : is_last                     ? weights(next, blocks.first())
-                                                             : weights(first, next_block);
+      const std::byte* ahead = index + 1 < args.end_panel ? weights(next, block)
+                               : is_last                  ? weights(next, blocks.first())
+                                                          : weights(first, next_block);
       const int64_t column = panel.column - first.column;
-      Tile tile{.a = product.a + block.tap * product.rows,
+      Tile tile{.a = args.a + block.tap * args.rows,
                 .taps = block.taps,
-                .tap_pitch = product.rows,
-                .a_offset = panel.group * product.depth + block.step,
-                .depth = block.steps,
+                .tap_pitch = args.rows,
+                .a_offset = panel.group * args.k_size + block.step,
+                .k_size = block.steps,
                 .b = weights(panel, block),
-                .c = static_cast<std::byte*>(product.c) + column * width_,
-                .c_pitch = product.c_pitch,
+                .c = static_cast<std::byte*>(args.c) + column * width_,
+                .c_pitch = args.c_pitch,
                 .columns = panel.columns,
-                .accumulate = product.accumulate || !is_first,
+                .accumulate = args.accumulate || !is_first,
                 .is_cold = true,
-                .tile_epilogue = is_last ? shifted(product.tile_epilogue, column) : TileEpilogue{},
+                .tile_epilogue = is_last ? shifted(args.tile_epilogue, column) : TileEpilogue{},
                 .prefetch = ahead,
                 .prefetch_step = prefetch_step};
-      panel.padded == panels.width ? full(tile) : sweep(product.rows, panel.padded / lanes_)(tile);
+      if (panel.padded == panels.width) {
+        full(tile);
+      } else {
+        sweep(args.rows, panel.padded / lanes_)(tile);
+      }
       panel = next;
     }
     block = next_block;
@@ -188,8 +192,8 @@ double Gemm::effort(int64_t rows, const Panels& panels) const {
     // A step is bound by its multiplications, its loads, or the latency of one sum.
     const double step = std::max({height * vectors, height + vectors + 1, 8.0});
     const double overhead = 30 + 3 * height * vectors;
-    const auto blocks = static_cast<double>(ceil_div(std::max<int64_t>(panels.depth, 1), depth_block_));
-    return count * static_cast<double>(lanes_) * (step * static_cast<double>(panels.depth) + overhead * blocks);
+    const auto blocks = static_cast<double>(ceil_div(std::max<int64_t>(panels.k_size, 1), k_block_));
+    return count * static_cast<double>(lanes_) * (step * static_cast<double>(panels.k_size) + overhead * blocks);
   };
   const int64_t last = panels.per_group() - 1;
   return static_cast<double>(panels.groups) *
@@ -222,7 +226,10 @@ Split choose_split(const Machine& machine, int64_t batches, int64_t rows, int64_
     for (int64_t across = 1; across < 2 * each; across *= 2) {
       const int64_t panel_blocks = std::min({across, each, count});
       const Split split{std::min(ceil_div(each, panel_blocks), rows), panel_blocks};
-      if (const double time = time_of(split); time < least) least = time, best = split;
+      if (const double time = time_of(split); time < least) {
+        least = time;
+        best = split;
+      }
     }
   }
   return best;

@@ -1,4 +1,4 @@
-// One thread's matrix product of pointed-to rows with packed panels, blocked for the caches.
+// One thread's indirect GEMM, blocked for the caches. A is a list of pointers to rows, and B is packed in panels.
 #pragma once
 
 #include "backends/cpu/expr/mapper.h"
@@ -6,10 +6,10 @@
 
 namespace camshaft::core::cpu {
 
-/// A right-hand matrix cut into panels of columns. Each is stored [depth][its columns, padded to whole vectors].
-/// The columns come in groups, which no panel straddles.
+/// The B operand, cut into panels of columns. Each is stored as [K][its columns, padded to whole vectors]. The columns
+/// come in groups, which no panel straddles.
 struct Panels {
-  int64_t groups = 1, group_columns = 0, depth = 0;
+  int64_t groups = 1, group_columns = 0, k_size = 0;
   int64_t width = 1, lanes = 1;
 
   struct Panel {
@@ -18,25 +18,25 @@ struct Panels {
 
   int64_t per_group() const { return ceil_div(group_columns, width); }
   int64_t count() const { return groups * per_group(); }
-  int64_t elements() const { return groups * round_up(group_columns, lanes) * depth; }
+  int64_t elements() const { return groups * round_up(group_columns, lanes) * k_size; }
   /// At `count()`, the column and offset are the ends.
   Panel operator[](int64_t index) const {
     const int64_t group = groups == 1 && index * width < group_columns ? 0 : index / per_group();
     const int64_t within = (group == 0 ? index : index - group * per_group()) * width;
     const int64_t columns = std::min(width, group_columns - within), pad = lanes - 1;
     return {group, group * group_columns + within, columns, (columns + pad) & ~pad,
-            (group * ((group_columns + pad) & ~pad) + within) * depth};
+            (group * ((group_columns + pad) & ~pad) + within) * k_size};
   }
 
   /// Packs one panel from the rows of `source` that start at `first_row`.
   void pack(const Mapper::Bound& source, int64_t first_row, int64_t index, void* packed, int64_t element_width) const;
 };
 
-/// Some rows times some panels. Pitches count elements.
-struct Product {
-  /// For tap t and row r, `a[t * rows + r]` points at `depth` elements for each group.
+/// One call of `Gemm::multiply`: some rows of A times some panels of B. Pitches count elements.
+struct GemmArgs {
+  /// For tap t and row r, `a[t * rows + r]` points at `k_size` elements for each group.
   const void* const* a = nullptr;
-  int64_t rows = 0, taps = 1, depth = 0;
+  int64_t rows = 0, taps = 1, k_size = 0;
   const void* b = nullptr;
   int64_t first_panel = 0, end_panel = 0;
   int64_t first_step = 0;  ///< The row of the panels at which the first tap starts.
@@ -47,7 +47,7 @@ struct Product {
   bool accumulate = false;
 };
 
-/// The tiles that cover some rows: tall ones, then ones that are a row shorter, since a very short tile is slow.
+/// The microkernel calls that cover some rows: tall tiles, then ones a row shorter, since a very short tile is slow.
 struct Sweep {
   TileLoop tall, shorter;
   int64_t split, rows, tiles;
@@ -60,10 +60,10 @@ struct Sweep {
 
 class Gemm {
  public:
-  /// For elements of the carrier of `type`, in panels of `vectors` vectors, `depth_block` steps at a time.
-  Gemm(const Simd& simd, DType type, int vectors, int64_t depth_block);
+  /// For elements of the carrier of `type`, in panels of `vectors` vectors, with K in blocks of `k_block`.
+  Gemm(const Simd& simd, DType type, int vectors, int64_t k_block);
   /// With given loops, for elements of `width` bytes.
-  Gemm(const TileLoops& loops, int64_t width, int vectors, int64_t depth_block);
+  Gemm(const TileLoops& loops, int64_t width, int vectors, int64_t k_block);
   /// With the blocking that suits most shapes.
   Gemm(const Simd& simd, DType type);
 
@@ -71,29 +71,29 @@ class Gemm {
   const TileLoops& loops() const { return *loops_; }
   /// Rows are best taken in multiples of this.
   int64_t tile_rows() const { return std::max(tile_rows_[vectors_ - 1], loops_->row_grain); }
-  Panels panels(int64_t groups, int64_t group_columns, int64_t depth) const {
-    return {groups, group_columns, depth, vectors_ * lanes_, lanes_};
+  Panels panels(int64_t groups, int64_t group_columns, int64_t k_size) const {
+    return {groups, group_columns, k_size, vectors_ * lanes_, lanes_};
   }
 
-  /// The order of each element's sum depends on the depth block alone, not on how rows and panels are shared out.
-  void multiply(const Product& product, const Panels& panels) const;
+  /// The order of each sum depends on `k_block` alone, so results do not depend on how threads share the work.
+  void multiply(const GemmArgs& args, const Panels& panels) const;
   /// For `rows` rows of a panel `vectors` wide.
   Sweep sweep(int64_t rows, int64_t vectors) const;
-  /// The time of a product, in units of one peak-rate multiplication and addition of single elements.
+  /// The estimated time, in units of one scalar multiply-add at the peak rate.
   double effort(int64_t rows, const Panels& panels) const;
 
  private:
   int64_t tiles(int64_t rows, int64_t vectors) const { return ceil_div(rows, tile_rows_[vectors - 1]); }
 
   const TileLoops* loops_;
-  int64_t width_, lanes_, vectors_, depth_block_;
+  int64_t width_, lanes_, vectors_, k_block_;
   std::array<int32_t, kMaxTileVectors> tile_rows_ = {};  // By vectors - 1.
 };
 
 /// The default number of vectors in a panel.
 int usual_vectors(const Simd& simd);
 
-/// How threads share a product: each batch is cut into blocks of rows by blocks of panels.
+/// How threads share a GEMM: each batch is cut into blocks of rows by blocks of panels.
 struct Split {
   int64_t row_blocks = 1, panel_blocks = 1;
 };

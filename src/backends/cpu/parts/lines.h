@@ -38,7 +38,7 @@ class Lines {
   }
 
   size_t workspace_bytes(Symbols symbols) const {
-    Carver workspace;
+    BumpAllocator workspace;
     cut(workspace, reader_.rows(symbols), reader_.columns(symbols));
     return workspace.used();
   }
@@ -48,7 +48,7 @@ class Lines {
   void for_each(const Launch& launch, const Work& work) const {
     const Mapper::Bound reader(reader_, launch);
     const int64_t count = reader.rows(), length = reader.columns();
-    Carver workspace(launch.workspace);
+    BumpAllocator workspace(launch.workspace);
     const auto [lines, spare] = cut(workspace, count, length);
     const int64_t each = std::max(least_lines(count), kTaskElements / std::max<int64_t>(length, 1));
     parallel_for(threads_, ceil_div(count, each), [&, lines = lines, spare = spare](int64_t task, int slot) {
@@ -65,7 +65,7 @@ class Lines {
   /// Lines that interleave in memory are read together.
   int64_t least_lines(int64_t count) const { return std::clamp<int64_t>(ceil_div(count, threads_), 1, least_lines_); }
 
-  std::pair<Slots, Slots> cut(Carver& workspace, int64_t count, int64_t length) const {
+  std::pair<Slots, Slots> cut(BumpAllocator& workspace, int64_t count, int64_t length) const {
     const int64_t elements = std::max(kTaskElements, least_lines(count) * length);
     return {Slots(workspace, threads_, elements * width_), Slots(workspace, threads_, elements * spare_width_)};
   }

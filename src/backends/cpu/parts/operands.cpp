@@ -99,7 +99,7 @@ Staged::Staged(const Machine& machine, const Problem& problem, size_t index, Nee
   copier_ = pointwise_mapper(machine.simd, copy, problem.inputs, operand_, symbols);
 }
 
-std::byte* Staged::locate(const Launch& launch, Carver& workspace) const {
+std::byte* Staged::locate(const Launch& launch, BumpAllocator& workspace) const {
   const int64_t width = width_of(operand_.dtype);
   if (copier_) return workspace.take(count_.eval(launch.symbols) * width);
   if (launch.inputs.empty()) return nullptr;
@@ -119,14 +119,14 @@ Packed::Packed(const Machine& machine, const KernelRequest& request, size_t inde
       reader_(reader_of(machine.simd, request.problem.inputs, index, view, axes, as)) {
   const Tensor* constant = index < request.constants.size() ? request.constants[index] : nullptr;
   if (constant == nullptr || !is_fixed(view)) return;
-  const int64_t batches = panels.depth > 0 ? reader_.rows(request.symbols) / panels.depth : 0;
+  const int64_t batches = panels.k_size > 0 ? reader_.rows(request.symbols) / panels.k_size : 0;
   memory_ = allocate_host(batches * panels.elements() * width_);
   std::vector<void*> inputs(request.problem.inputs.size());
   inputs[index] = constant->data();
   pack(inputs, request.symbols, panels, static_cast<std::byte*>(memory_.get()));
 }
 
-std::byte* Packed::locate(const Panels& panels, int64_t batches, Carver& workspace) const {
+std::byte* Packed::locate(const Panels& panels, int64_t batches, BumpAllocator& workspace) const {
   return memory_ ? static_cast<std::byte*>(memory_.get()) : workspace.take(batches * panels.elements() * width_);
 }
 
@@ -137,18 +137,18 @@ void Packed::fill(const Launch& launch, const Panels& panels, std::byte* locatio
 void Packed::pack(std::span<void* const> inputs, Symbols symbols, const Panels& panels, std::byte* location) const {
   if (panels.elements() == 0) return;
   const Mapper::Bound source(reader_, inputs, nullptr, symbols);
-  const int64_t count = panels.count(), total = source.rows() / panels.depth * count;
-  const int64_t each = ceil_div(8192, panels.depth * panels.width);
+  const int64_t count = panels.count(), total = source.rows() / panels.k_size * count;
+  const int64_t each = ceil_div(8192, panels.k_size * panels.width);
   parallel_for(threads_, ceil_div(total, each), [&](int64_t task, int /*slot*/) {
     for (int64_t i = task * each; i < std::min(total, (task + 1) * each); ++i) {
       const int64_t batch = i / count;
-      panels.pack(source, batch * panels.depth, i % count, location + batch * panels.elements() * width_, width_);
+      panels.pack(source, batch * panels.k_size, i % count, location + batch * panels.elements() * width_, width_);
     }
   });
 }
 
 Factors::Bound::Bound(const Factors& factors, const Launch& launch, const Panels& panels, int64_t batches,
-                      Carver& workspace)
+                      BumpAllocator& workspace)
     : factors_(factors),
       launch_(launch),
       panels_(panels),

@@ -17,8 +17,8 @@ std::optional<Dim> even_pitch(const View& view);
 Mapper pointwise_mapper(const Simd& simd, const Expr& expr, std::span<const Operand> inputs, const Operand& output,
                         Symbols symbols);
 
-/// An input with adjacent columns, of its carrier type or that given `as`: as it is, or else as a dense copy in the
-/// workspace.
+/// An input whose last axis is contiguous, in its carrier type or in `as`. One that is not so already is copied to the
+/// workspace at each launch.
 class Staged {
  public:
   enum class Need : uint8_t { adjacent_columns, even_rows };
@@ -29,7 +29,7 @@ class Staged {
   const Operand& operand() const { return operand_; }
   bool copies() const { return copier_.has_value(); }
   /// Where its first element is, or will be after `fill`.
-  std::byte* locate(const Launch& launch, Carver& workspace) const;
+  std::byte* locate(const Launch& launch, BumpAllocator& workspace) const;
   void fill(const Launch& launch, std::byte* location) const;
 
  private:
@@ -40,7 +40,7 @@ class Staged {
   std::optional<Mapper> copier_;
 };
 
-/// A right-hand matrix, or a batch of them, in panels: packed once if it is constant, else at each launch.
+/// A B operand, or a batch of them, in panels: packed once if it is constant, else at each launch.
 class Packed {
  public:
   /// `view` stands in for input `index`. The rows of its `axes` are the batches' rows, one after another.
@@ -50,7 +50,7 @@ class Packed {
 
   /// Whether the kernel has no more use for that input.
   bool replaces(size_t index) const { return index == index_ && memory_ != nullptr && !is_in_epilogue_; }
-  std::byte* locate(const Panels& panels, int64_t batches, Carver& workspace) const;
+  std::byte* locate(const Panels& panels, int64_t batches, BumpAllocator& workspace) const;
   void fill(const Launch& launch, const Panels& panels, std::byte* location) const;
 
  private:
@@ -64,7 +64,7 @@ class Packed {
   std::shared_ptr<void> memory_;
 };
 
-/// The first two inputs of a product or convolution.
+/// The A and B operands of a MatMul or convolution.
 struct Factors {
   Staged input;
   Packed weights;
@@ -72,7 +72,8 @@ struct Factors {
   /// Where they are in one launch.
   class Bound {
    public:
-    Bound(const Factors& factors, const Launch& launch, const Panels& panels, int64_t batches, Carver& workspace);
+    Bound(const Factors& factors, const Launch& launch, const Panels& panels, int64_t batches,
+          BumpAllocator& workspace);
 
     /// Makes the copies that are needed.
     void fill() const;

@@ -16,12 +16,12 @@ class SizedKernel : public Base {
   explicit SizedKernel(const Arguments&... arguments) : setup_(arguments...) {}
 
   void launch(const Launch& launch) const override {
-    Carver workspace(launch.workspace);
+    BumpAllocator workspace(launch.workspace);
     Run(setup_, launch, workspace).execute();
   }
 
   size_t workspace_bytes(Symbols symbols) const override {
-    Carver workspace;
+    BumpAllocator workspace;
     const Launch launch{.symbols = symbols};
     [[maybe_unused]] const Run run(setup_, launch, workspace);
     return workspace.used();
@@ -37,7 +37,8 @@ class SizedKernel : public Base {
   Setup setup_;
 };
 
-/// A kernel whose output pixels can also be computed a run at a time, as a link of a chain.
+/// A kernel that can also compute any range of its output pixels, which lets tactics/chain.cpp interleave it with
+/// others.
 class PixelKernel : public Kernel {
  public:
   /// Fills what all threads share. It comes before `compute`.
@@ -53,12 +54,12 @@ class SizedPixelKernel : public SizedKernel<Setup, Run, PixelKernel> {
   using SizedKernel<Setup, Run, PixelKernel>::SizedKernel;
 
   void prepare(const Launch& launch) const override {
-    Carver workspace(launch.workspace);
+    BumpAllocator workspace(launch.workspace);
     Run(this->setup_, launch, workspace).prepare();
   }
 
   void compute(const Launch& launch, int64_t first_pixel, int64_t end_pixel, int slot) const override {
-    Carver workspace(launch.workspace);
+    BumpAllocator workspace(launch.workspace);
     Run(this->setup_, launch, workspace).compute({this->setup_.epilogue, launch}, first_pixel, end_pixel, slot);
   }
 };

@@ -46,8 +46,14 @@ struct Geometry {
     for (; s.pixel < end; s.pixel += s.count, s.x = 0) {
       s.count = std::min(x.out - s.x, end - s.pixel);
       visit(s);
-      if (++s.y == y.out) s.y = 0, ++s.z;
-      if (s.z == z.out) s.z = 0, ++s.image;
+      if (++s.y == y.out) {
+        s.y = 0;
+        ++s.z;
+      }
+      if (s.z == z.out) {
+        s.z = 0;
+        ++s.image;
+      }
     }
   }
 
@@ -69,7 +75,7 @@ struct Geometry {
 /// The taps of convolution weights [K, taps..., C / groups].
 inline std::span<const Dim> taps_of(const Shape& weights) { return std::span(weights).subspan(1, weights.size() - 2); }
 
-/// Whether it takes the largest of some bytes, which FP32 loops can do.
+/// Whether it is a max pool of 8-bit integers, which the FP32 loops can do exactly.
 bool pools_bytes(const Problem& problem);
 
 /// The output pixels in each task of a window op that costs `effort` vector operations for each pixel.

@@ -8,10 +8,11 @@
 
 namespace camshaft::core::cpu {
 
-/// Deals out consecutive pieces of a workspace. Without one it only counts, so one function can both size and cut it.
-class Carver {
+/// A bump allocator over a workspace. Given none, it only counts, so one function can both size a workspace and divide
+/// it.
+class BumpAllocator {
  public:
-  explicit Carver(void* base = nullptr) : base_(reinterpret_cast<uintptr_t>(base)) {}
+  explicit BumpAllocator(void* base = nullptr) : base_(reinterpret_cast<uintptr_t>(base)) {}
 
   template <class T = std::byte>
   T* take(int64_t count) {
@@ -29,16 +30,16 @@ class Carver {
   size_t used_ = 0;
 };
 
-/// An equal piece of a workspace for each of the pool's slots.
+/// Per-thread scratch memory: an equal piece of a workspace for each `slot` that `parallel_for` passes.
 class Slots {
  public:
   Slots() = default;
-  Slots(Carver& workspace, int threads, size_t bytes_each)
+  Slots(BumpAllocator& workspace, int threads, size_t bytes_each)
       : pitch_(round_up(static_cast<int64_t>(bytes_each), 128)), first_(workspace.take(pitch_ * threads)) {}
-  /// With room in each for what `cut(carver)` takes.
-  template <std::invocable<Carver&> Cut>
-  Slots(Carver& workspace, int threads, const Cut& cut) {
-    Carver sizer;
+  /// With room in each for what `cut(allocator)` takes.
+  template <std::invocable<BumpAllocator&> Cut>
+  Slots(BumpAllocator& workspace, int threads, const Cut& cut) {
+    BumpAllocator sizer;
     cut(sizer);
     *this = Slots(workspace, threads, sizer.used());
   }

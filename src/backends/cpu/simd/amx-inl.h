@@ -1,5 +1,5 @@
-// Products of gathered rows on Intel's matrix unit. Registers 0 to 3 hold two by two blocks of 16x16 sums, 4 and 5 hold
-// rows, and 6 and 7 weights.
+// GEMM microkernels for Intel AMX, on gathered rows. Tile registers 0 to 3 hold two by two blocks of 16x16 sums, 4 and
+// 5 hold A, and 6 and 7 hold B.
 #if defined(CAMSHAFT_AMX_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef CAMSHAFT_AMX_INL_H
 #undef CAMSHAFT_AMX_INL_H
@@ -56,9 +56,17 @@ HWY_INLINE void multiply_add() {
 
 template <class T, int kHeight, int kWidth>
 HWY_INLINE void add_steps(const float* a, int64_t a_pitch, const float* b) {
-  load<4>(a, a_pitch), load<6>(b, kWidth * kSide), multiply_add<T, 0, 0>();
-  if (kWidth > 1) load<7>(b + kSide, kWidth * kSide), multiply_add<T, 0, 1>();
-  if (kHeight > 1) load<5>(a + kSide * a_pitch, a_pitch), multiply_add<T, 1, 0>();
+  load<4>(a, a_pitch);
+  load<6>(b, kWidth * kSide);
+  multiply_add<T, 0, 0>();
+  if (kWidth > 1) {
+    load<7>(b + kSide, kWidth * kSide);
+    multiply_add<T, 0, 1>();
+  }
+  if (kHeight > 1) {
+    load<5>(a + kSide * a_pitch, a_pitch);
+    multiply_add<T, 1, 0>();
+  }
   if (kHeight > 1 && kWidth > 1) multiply_add<T, 1, 1>();
 }
 
@@ -67,11 +75,14 @@ template <class T, int kHeight, int kWidth>
 HWY_INLINE void multiply_rows(const Tile& tile, int64_t row, int64_t rows, const float* tail, int64_t prefetches) {
   constexpr int64_t kColumns = kWidth * kSide;
   const auto *a = static_cast<const float*>(tile.a[row]), *b = static_cast<const float*>(tile.b);
-  const int64_t depth = tile.depth, pitch = gathered_pitch(depth, 1);
+  const int64_t k_size = tile.k_size, pitch = gathered_pitch(k_size, 1);
   const std::byte* ahead = tile.prefetch;
-  clear<0>(), clear<1>(), clear<2>(), clear<3>();
-  for (int64_t k = 0; k < depth; k += kSide) {
-    add_steps<T, kHeight, kWidth>(a + k, pitch, k + kSide <= depth ? b + k * kColumns : tail);
+  clear<0>();
+  clear<1>();
+  clear<2>();
+  clear<3>();
+  for (int64_t k = 0; k < k_size; k += kSide) {
+    add_steps<T, kHeight, kWidth>(a + k, pitch, k + kSide <= k_size ? b + k * kColumns : tail);
     for (int64_t i = 0; i < prefetches; ++i, ahead += 64) __builtin_prefetch(ahead, 0, 2);
   }
   tile.prefetch = ahead;
@@ -91,15 +102,18 @@ HWY_INLINE void multiply_rows(const Tile& tile, int64_t row, int64_t rows, const
 template <class T, int kWidth>
 void multiply(const Tile& tile, int64_t first, int64_t end) {
   HWY_ALIGN float tail[kSide * kWidth * kSide];
-  if (const int64_t rest = tile.depth % kSide * kWidth * kSide; rest > 0) {
+  if (const int64_t rest = tile.k_size % kSide * kWidth * kSide; rest > 0) {
     __builtin_memset(tail, 0, sizeof(tail));
-    __builtin_memcpy(tail, static_cast<const float*>(tile.b) + tile.depth * kWidth * kSide - rest, rest * 4);
+    __builtin_memcpy(tail, static_cast<const float*>(tile.b) + tile.k_size * kWidth * kSide - rest, rest * 4);
   }
   const int64_t prefetches = kSide * kWidth / ((end - first - 1) / (2 * kSide) + 1);
   for (int64_t row = first; row < end; row += 2 * kSide) {
     const int64_t rows = HWY_MIN(end - row, 2 * kSide);
-    rows > kSide ? multiply_rows<T, 2, kWidth>(tile, row, rows, tail, prefetches)
-                 : multiply_rows<T, 1, kWidth>(tile, row, rows, tail, prefetches);
+    if (rows > kSide) {
+      multiply_rows<T, 2, kWidth>(tile, row, rows, tail, prefetches);
+    } else {
+      multiply_rows<T, 1, kWidth>(tile, row, rows, tail, prefetches);
+    }
   }
 }
 

@@ -46,8 +46,11 @@ HWY_INLINE void store_halves(V x, Fp16* target, int64_t count = kLanes) {
   store(x, singles);
   convert(DType::f32, singles, DType::f16, halves, kLanes);
 #endif
-  HWY_LIKELY(count == kLanes) ? __builtin_memcpy(target, halves, sizeof(halves))
-                              : __builtin_memcpy(target, halves, count * sizeof(Fp16));
+  if (HWY_LIKELY(count == kLanes)) {
+    __builtin_memcpy(target, halves, sizeof(halves));
+  } else {
+    __builtin_memcpy(target, halves, count * sizeof(Fp16));
+  }
 }
 
 template <class T>
@@ -113,8 +116,11 @@ template <class T>
 HWY_INLINE void store_narrow(I x, T* target, int64_t count = kLanes) {
 #if HWY_TARGET == HWY_AVX3
   const auto mask = static_cast<__mmask16>((1U << count) - 1);
-  sizeof(T) == 1 ? _mm_mask_storeu_epi8(target, mask, _mm512_cvtepi32_epi8(x.raw))
-                 : _mm256_mask_storeu_epi16(target, mask, _mm512_cvtepi32_epi16(x.raw));
+  if (sizeof(T) == 1) {
+    _mm_mask_storeu_epi8(target, mask, _mm512_cvtepi32_epi8(x.raw));
+  } else {
+    _mm256_mask_storeu_epi16(target, mask, _mm512_cvtepi32_epi16(x.raw));
+  }
 #else
   if (HWY_LIKELY(count == kLanes)) return hn::StoreU(hn::DemoteTo(kNarrow<T>, x), kNarrow<T>, target);
   T padded[kLanes];

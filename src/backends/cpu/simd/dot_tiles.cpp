@@ -1,5 +1,5 @@
-// x86's dot products, where each 4-byte word holds several steps of the depth. They are in assembly since Highway 1.0
-// lacks them, and compilers spill sums around the intrinsics.
+// GEMM microkernels on x86's dot-product instructions, for which each 4-byte word holds two or four values along K.
+// They are in assembly since Highway 1.0 lacks them, and compilers spill sums around the intrinsics.
 #include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::core::cpu::CAMSHAFT_ISA {
 namespace {
 
-struct Pairs : Integers {
+struct Int16Dot : Integers {
   static constexpr int kSpareRegisters = 1;
   static HWY_INLINE V multiply_add(V x, V weights, V sum) {
     V products;
@@ -24,7 +24,7 @@ struct Pairs : Integers {
   }
 };
 
-struct Quads : Integers {
+struct VnniDot : Integers {
   static HWY_INLINE V multiply_add(V x, V weights, V sum) {
 #if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(weights.raw));
@@ -35,16 +35,17 @@ struct Quads : Integers {
   }
 };
 
-struct RaisedQuads : Quads {
+/// VNNI wants unsigned activations, so this adds 128 to signed ones. The epilogue takes the excess off again.
+struct SignedVnniDot : VnniDot {
   static constexpr int kSpareRegisters = 1;
   static HWY_INLINE V spread(float x) { return hn::Xor(splat(x), as_reals(hn::Set(di, ~0x7f7f7f7f))); }
 };
 
-/// Without VNNI, the products of two neighbouring bytes are summed in int16, with saturation. None can occur where the
-/// two activations' magnitudes add up to no more than half their type's range, and few real ones do. So a word that
-/// has a larger pair is cut in halves: one stays in the row, and the other is listed after it, to be multiplied apart.
+/// INT8 without VNNI. `vpmaddubsw` sums two neighbouring products in int16, with saturation. It cannot saturate if the
+/// two activations' magnitudes add up to at most half their type's range, as nearly all do. A word with a larger pair
+/// is split in two halves: one stays in the row, and the other is listed after it and multiplied separately.
 template <bool kSigned>
-struct GuardedQuads : Integers {
+struct GuardedByteDot : Integers {
   static constexpr int kSpareRegisters = 2;
 
   struct Half {
@@ -67,7 +68,7 @@ struct GuardedQuads : Integers {
 
   template <int kVectors>
   static HWY_INLINE void complete_row(const float* row, const Tile& tile, V (&sums)[kVectors]) {
-    const auto* header = reinterpret_cast<const Header*>(row + padded_depth(tile.depth));
+    const auto* header = reinterpret_cast<const Header*>(row + padded_k_size(tile.k_size));
     const auto* half = reinterpret_cast<const Half*>(header + 1);
     for (const Half* end = half + header->halves; half < end; ++half) {
       const float* b = static_cast<const float*>(tile.b) + half->step * (kVectors * kLanes);
@@ -80,14 +81,14 @@ struct GuardedQuads : Integers {
     }
   }
 
-  static HWY_INLINE void guard(float* row, int64_t depth) {
+  static HWY_INLINE void guard(float* row, int64_t k_size) {
     constexpr hn::ScalableTag<int16_t> dh;
-    auto* header = reinterpret_cast<Header*>(row + depth);
+    auto* header = reinterpret_cast<Header*>(row + k_size);
     auto* halves = reinterpret_cast<Half*>(header + 1);
     const V ones = as_reals(hn::Set(di, 0x01010101));
     int32_t count = 0;
     V total = hn::Zero(df);
-    for (int64_t step = 0; step < depth; step += kLanes) {
+    for (int64_t step = 0; step < k_size; step += kLanes) {
       const V x = load(row + step);
       if (kSigned) total = multiply_add(x, ones, total);
       // Products of opposite signs partly cancel, so the pair's sum is what counts.
@@ -115,22 +116,22 @@ struct GuardedQuads : Integers {
 
   static void gather(const Gathering& rows) {
     gather_rows(rows);
-    const int64_t depth = padded_depth(rows.taps * rows.depth);
-    for (int64_t r = 0; r < rows.rows; ++r) guard(rows.target + r * rows.pitch, depth);
+    const int64_t k_size = padded_k_size(rows.taps * rows.k_size);
+    for (int64_t r = 0; r < rows.rows; ++r) guard(rows.target + r * rows.pitch, k_size);
   }
 };
 
 template <bool kSigned>
 constexpr TileLoops kGuardedLoops = [] {
-  TileLoops loops = kTileLoops<GuardedQuads<kSigned>>;
-  loops.gather = GuardedQuads<kSigned>::gather;
+  TileLoops loops = kTileLoops<GuardedByteDot<kSigned>>;
+  loops.gather = GuardedByteDot<kSigned>::gather;
   loops.gathered_copies = 3;
   loops.speed = 1.0 / 3;
   return loops;
 }();
 
 #if HWY_TARGET == HWY_AVX3
-struct Halves : Reals {
+struct Bf16Dot : Reals {
   static HWY_INLINE V multiply_add(V x, V weights, V sum) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(weights.raw));
     return sum;
@@ -142,12 +143,12 @@ struct Halves : Reals {
 
 extern const WinogradLoops integer_winograd_loops;
 extern const DotLoops dot_loops = {
-    .pairs = &kTileLoops<Pairs>,
+    .pairs = &kTileLoops<Int16Dot>,
     .pair_winograd = &integer_winograd_loops,
     .guarded = {&kGuardedLoops<false>, &kGuardedLoops<true>},
-    .vnni = {&kTileLoops<Quads>, &kTileLoops<RaisedQuads>},
+    .vnni = {&kTileLoops<VnniDot>, &kTileLoops<SignedVnniDot>},
 #if HWY_TARGET == HWY_AVX3
-    .halves = &kTileLoops<Halves>,
+    .halves = &kTileLoops<Bf16Dot>,
     .amx = {&kAmxLoops<uint8_t>, &kAmxLoops<int8_t>},
     .amx_halves = &kAmxLoops<uint16_t>,
 #endif

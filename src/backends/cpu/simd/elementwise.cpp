@@ -266,11 +266,13 @@ float exp_and_sum(const float* x, float shift, float* out, int64_t count) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
     const V y = bounded_exp(load(x + i) - by);
-    store(y, out + i), total += y;
+    store(y, out + i);
+    total += y;
   }
   if (i < count) {
     const V y = hn::IfThenElseZero(hn::FirstN(df, count - i), bounded_exp(load_first(x + i, count - i) - by));
-    store_first(y, out + i, count - i), total += y;
+    store_first(y, out + i, count - i);
+    total += y;
   }
   return count <= 1024 ? sum_of(total) : sum(out, count);  // One running sum would lose accuracy in a long row.
 }

@@ -111,7 +111,8 @@ HWY_INLINE V softplus(V x) { return at_least(x, splat(0)) + hn::Log1p(df, bounde
 HWY_INLINE V patched(V x, V fast, float low, float high, float (*exact)(float)) {
   if (HWY_LIKELY(hn::AllTrue(df, hn::And(x >= splat(low), x <= splat(high))))) return fast;
   float in[kLanes], out[kLanes];
-  store(x, in), store(fast, out);
+  store(x, in);
+  store(fast, out);
   for (int64_t i = 0; i < kLanes; ++i) {
     if (!(in[i] >= low && in[i] <= high)) out[i] = exact(in[i]);
   }

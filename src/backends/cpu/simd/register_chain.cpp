@@ -1,5 +1,4 @@
-// Interprets a register chain of cheap instructions on values that stay in registers. Each dispatch serves many
-// vectors.
+// Interprets a register chain (expr/register_chain.h). Each dispatch of an action serves many vectors.
 #include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -26,7 +25,11 @@ class Batch {
     });
     while ((++action)->kind != Action::Kind::store) apply(*action);
     with_type(action->type, [&]<class T>(T) HWY_ATTR CAMSHAFT_INLINE {
-      sizeof(T) == 1 && action->rounds ? store_all<T, true>() : store_all<T, false>();
+      if (sizeof(T) == 1 && action->rounds) {
+        store_all<T, true>();
+      } else {
+        store_all<T, false>();
+      }
     });
   }
 
@@ -106,7 +109,8 @@ class Batch {
           if constexpr (std::is_same_v<T, Fp16>) {
             map([](V x) HWY_ATTR {
               Fp16 halves[kLanes];
-              return store_halves(x, halves), load_halves(halves);
+              store_halves(x, halves);
+              return load_halves(halves);
             });
           }
           if constexpr (std::is_same_v<T, uint16_t>)
@@ -125,7 +129,11 @@ class Batch {
       if constexpr (sizeof(T) == 4) {
         CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
           const bool is_whole = kVectors > 1 || count_ == kLanes;
-          is_whole ? store(x_[r][v], target + v * kLanes) : store_first(x_[r][v], target, count_);
+          if (is_whole) {
+            store(x_[r][v], target + v * kLanes);
+          } else {
+            store_first(x_[r][v], target, count_);
+          }
         }
       } else if constexpr (std::is_same_v<T, Fp16>) {
         CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {

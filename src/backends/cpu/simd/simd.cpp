@@ -44,12 +44,13 @@ bool may_use_amx() {
          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 
-/// Adds a vector width, after each of its extensions that the processor has. Each includes those that follow it.
+/// Adds the instruction sets of one vector width, best first: each extension that the processor has, and then the base.
 void add_levels(std::vector<Simd>& found, Simd simd, std::string_view vnni, bool has_vnni, bool has_bf16 = false) {
   const auto add = [&](std::string_view name) { found.emplace_back(simd).name = name; };
   simd.dots.halves_speed = __builtin_cpu_is("intel") ? 0.55 : 1.5;
   if (has_vnni && has_bf16 && may_use_amx()) add("avx512_amx");
-  simd.dots.amx = {}, simd.dots.amx_halves = nullptr;
+  simd.dots.amx = {};
+  simd.dots.amx_halves = nullptr;
   if (has_vnni && has_bf16) add("avx512_bf16");
   simd.dots.halves = nullptr;
   if (has_vnni) add(vnni);

@@ -95,11 +95,11 @@ struct TileEpilogue {
   float low = 0, high = 0;
 };
 
-/// Some rows by one panel of columns of a matrix product. Pitches and offsets count elements.
-/// Row r sums, over taps t and steps k, `a[t * tap_pitch + r][a_offset + k]` times the next row of `b`.
+/// A GEMM microkernel's arguments: some rows by one panel of columns. Pitches and offsets count elements. Row r sums,
+/// over taps t and k below `k_size`, `a[t * tap_pitch + r][a_offset + k]` times the next row of `b`.
 struct Tile {
   const void* const* a;
-  int64_t taps, tap_pitch, a_offset, depth;
+  int64_t taps, tap_pitch, a_offset, k_size;
   const void* b;  ///< Rows of whole vectors, with no gaps.
   void* c;
   int64_t c_pitch;
@@ -116,46 +116,46 @@ using TileLoop = void (*)(const Tile&, int64_t first, int64_t end);
 
 constexpr int kMaxTileRows = 6, kMaxTileVectors = 4;
 
-/// Rows of words to copy to one place, each with its taps joined and then zeros up to its `padded_depth`.
+/// Rows of A to copy into one block. Each gets its taps side by side, and then zeros up to `padded_k_size`.
 struct Gathering {
   const void* const* a;  ///< As in a `Tile` whose tap pitch is `rows`.
-  int64_t rows, taps, depth;
+  int64_t rows, taps, k_size;
   float* target;
   int64_t pitch;
 };
-constexpr int64_t padded_depth(int64_t depth) { return (depth + 15) & ~15; }
+constexpr int64_t padded_k_size(int64_t k_size) { return (k_size + 15) & ~15; }
 /// An odd number of cache lines, so that rows do not compete for one set.
-constexpr int64_t gathered_pitch(int64_t depth, int64_t copies) {
-  return (padded_depth(depth) * copies + (copies > 1 ? 16 : 0)) | 16;
+constexpr int64_t gathered_pitch(int64_t k_size, int64_t copies) {
+  return (padded_k_size(k_size) * copies + (copies > 1 ? 16 : 0)) | 16;
 }
 
 struct TileLoops {
   int lanes;
   /// By rows - 1 and vectors - 1. Null where the registers do not suffice.
   TileLoop tile[kMaxTileRows][kMaxTileVectors];
-  /// Where it is set, tiles take only rows that this has just gathered on their thread, with their whole depth at once.
+  /// If it is set, the tiles take only rows that it has just gathered on the same thread, and all of K at once.
   void (*gather)(const Gathering&) = nullptr;
-  int gathered_copies = 0;  ///< The room that a gathered row needs, as a multiple of its depth.
+  int gathered_copies = 0;  ///< The room that a gathered row needs, as a multiple of its length.
   int row_grain = 1;        ///< Tiles may read gathered rows up to a multiple of this.
-  double speed = 1;         ///< Roughly how many steps they take in the time of an FP32 one.
+  double speed = 1;         ///< Their speed in words of K, relative to the FP32 tiles.
   bool has_fp32_sums = false;
 };
 
-/// Tiles whose elements are four bytes, with int32 sums. The weights in `b` are signed.
+/// Tiles whose elements are four 8-bit integers along K, with int32 sums. The weights in `b` are signed.
 struct ByteLoops {
   const TileLoops *unsigned_a = nullptr, *signed_a = nullptr;
 };
 
 struct WinogradLoops;
 
-/// Tiles whose elements are words of several steps. With int32 sums, a `TileEpilogue` adds int32 and never clamps.
-/// Each is null where the processor lacks it.
+/// Tiles whose elements are 4-byte words of several values along K. Each is null where the processor lacks it. With
+/// int32 sums, a `TileEpilogue` adds int32 and never clamps.
 struct DotLoops {
   const TileLoops* pairs = nullptr;  ///< Two int16.
   /// For pairs that hold bytes. It is exact while the true sums are below `kLargestWinogradSum` in magnitude.
   const WinogradLoops* pair_winograd = nullptr;
-  ByteLoops guarded = {};             ///< For signed `a`, it needs the weights raised by 128.
-  ByteLoops vnni = {};                ///< It raises signed `a` by 128.
+  ByteLoops guarded = {};             ///< Bytes without VNNI. For signed `a`, add 128 to the weights.
+  ByteLoops vnni = {};                ///< It adds 128 to signed `a`.
   const TileLoops* halves = nullptr;  ///< Two BF16.
   double halves_speed = 0;            ///< Its peak rate, as a multiple of FP32's.
   ByteLoops amx = {};
@@ -166,8 +166,8 @@ constexpr int64_t kLargestWinogradSum = 1 << 25;
 /// The output pixels that a depthwise strip computes at once.
 constexpr int64_t kStripPixels = 7;
 
-/// Neighbouring output pixels of a convolution whose groups keep their width, which divides a vector's. It covers all
-/// channels, of which there is at least a vector.
+/// Neighbouring output pixels of a grouped convolution whose groups have as many outputs as inputs, a number that
+/// divides a vector's lanes. It covers all channels, of which there is at least a vector.
 struct Strip {
   /// For each row of taps, its input pixels from left to right: (kStripPixels - 1) * stride + width of them.
   const float* const* pixels;
@@ -210,7 +210,8 @@ struct WindowLoops {
   StripLoop (*strip)(int64_t width, int64_t stride, int64_t group);
   SlabLoop slab[2];  ///< By the stride along a row, less one.
   /// The maximum (NaN passes through), and the sum, each times the scale.
-  void (*pool_max)(const Windows&), (*pool_sum)(const Windows&);
+  void (*pool_max)(const Windows&);
+  void (*pool_sum)(const Windows&);
 };
 
 /// Winograd's F(4x4, 3x3) turns a 6x6 patch and the taps into 36 points, whose products give 4x4 outputs.

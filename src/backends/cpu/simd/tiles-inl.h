@@ -1,4 +1,4 @@
-// The register-blocked matrix product, for any arithmetic on 4-byte elements.
+// The register-blocked GEMM microkernel, for any arithmetic on 4-byte elements.
 #if defined(CAMSHAFT_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef CAMSHAFT_TILES_INL_H
 #undef CAMSHAFT_TILES_INL_H
@@ -21,21 +21,25 @@ HWY_NOINLINE void store_ragged(const Tile& tile, int64_t first, int64_t rows, co
       V sum = load(sums + column);
       if (tile.accumulate) sum = Arithmetic::add(sum, load_first(c, count));
       sum = apply_first<Arithmetic>(tile.tile_epilogue, row, column, sum, count);
-      count == kLanes ? store(sum, c) : store_first(sum, c, count);
+      if (count == kLanes) {
+        store(sum, c);
+      } else {
+        store_first(sum, c, count);
+      }
     }
   }
 }
 
 inline void gather_rows(const Gathering& original) {
   const Gathering rows = original;  // A copy, which the stores cannot alias.
-  const int64_t whole = rows.depth / kLanes * kLanes, depth = rows.taps * rows.depth, padded = padded_depth(depth);
+  const int64_t whole = rows.k_size / kLanes * kLanes, k_size = rows.taps * rows.k_size, padded = padded_k_size(k_size);
   for (int64_t r = 0; r < rows.rows; ++r) {
     float* target = rows.target + r * rows.pitch;
-    for (int64_t k = depth / kLanes * kLanes; k < padded; k += kLanes) store(hn::Zero(df), target + k);
-    for (int64_t tap = 0; tap < rows.taps; ++tap, target += rows.depth) {
+    for (int64_t k = k_size / kLanes * kLanes; k < padded; k += kLanes) store(hn::Zero(df), target + k);
+    for (int64_t tap = 0; tap < rows.taps; ++tap, target += rows.k_size) {
       const auto* source = static_cast<const float*>(rows.a[tap * rows.rows + r]);
       for (int64_t k = 0; k < whole; k += kLanes) store(load(source + k), target + k);
-      if (const int64_t rest = rows.depth - whole; rest > 0) {
+      if (const int64_t rest = rows.k_size - whole; rest > 0) {
         store_first(load_first(source + whole, rest), target + whole, rest);
       }
     }
@@ -105,10 +109,11 @@ void multiply(const Tile& tile, int64_t first, int64_t end) {
       const float* a[kRows];
       CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) a[r] = static_cast<const float*>(pointers[r]);
       const int64_t step = opaque(tile.prefetch_step);
-      for (int64_t k = opaque(tile.a_offset), stop = k + tile.depth; k < stop; ++k) {
+      for (int64_t k = opaque(tile.a_offset), stop = k + tile.k_size; k < stop; ++k) {
         __builtin_prefetch(ahead, 0, 2);
         add_step<Arithmetic>(a, k, b, sums);
-        b = opaque(b + kVectors * kLanes), ahead = opaque(ahead + step);
+        b = opaque(b + kVectors * kLanes);
+        ahead = opaque(ahead + step);
       }
     }
     if constexpr (requires { Arithmetic::gather; }) {

@@ -1,4 +1,4 @@
-// The register-blocked FP32 matrix product, which also serves convolution and attention.
+// The FP32 GEMM microkernels, which also serve convolution and attention.
 #include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -90,7 +90,7 @@ struct Reals {
   static HWY_INLINE V multiply_add(V x, V weights, V sum) { return hn::MulAdd(x, weights, sum); }
 };
 
-/// That of int32 sums, which travel as floats' bits.
+/// The arithmetic of int32 sums, which are held as the bits of float vectors.
 struct Integers {
   static constexpr bool kClamps = false;
   static constexpr int kSpareRegisters = 0;
@@ -125,7 +125,7 @@ HWY_INLINE void apply(const TileEpilogue& tile_epilogue, int64_t row, int64_t co
   }
 }
 
-/// Finishes and stores the first `count` of some rows of one vector. `out` is at row 0 and column 0.
+/// Applies the epilogue to the first `count` of `kRows` vectors, and stores them. `out` is at row 0 and column 0.
 template <int kRows>
 HWY_INLINE void finish_and_store(const TileEpilogue& tile_epilogue, int64_t row, int64_t column, V (&sums)[kRows][1],
                                  int64_t count, float* out, int64_t pitch) {

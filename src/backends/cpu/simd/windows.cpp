@@ -87,7 +87,10 @@ class Columns {
   }
 
   HWY_INLINE void advance() {
-    CAMSHAFT_UNROLL for (int y = 0; y < kRows; ++y) x_[y] = load(next_[y]), next_[y] = opaque(next_[y] + step_[y]);
+    CAMSHAFT_UNROLL for (int y = 0; y < kRows; ++y) {
+      x_[y] = load(next_[y]);
+      next_[y] = opaque(next_[y] + step_[y]);
+    }
   }
   /// Adds the column's three rows from `y` on.
   HWY_INLINE V add_to(V sum, int y, const V (&taps)[3]) const {
@@ -129,14 +132,25 @@ HWY_INLINE void convolve_rows(const Slab& slab, const Filter& filter, int64_t ro
     out += slab.out_pitch;
   };
   CAMSHAFT_UNROLL for (V& sum : one) sum = filter.bias;
-  if (slab.left == 0) columns.advance(), take_left();
-  columns.advance(), take_middle();
+  if (slab.left == 0) {
+    columns.advance();
+    take_left();
+  }
+  columns.advance();
+  take_middle();
   for (int64_t x = slab.columns; x > 1; --x) {
     finish(true);
-    if (kStride == 2) take_left(), columns.advance();
+    if (kStride == 2) {
+      take_left();
+      columns.advance();
+    }
     take_middle();
   }
-  slab.left + (slab.columns - 1) * kStride + 2 < slab.width ? finish(true) : finish(false);
+  if (slab.left + (slab.columns - 1) * kStride + 2 < slab.width) {
+    finish(true);
+  } else {
+    finish(false);
+  }
 }
 
 template <int kStride>

@@ -15,7 +15,7 @@ constexpr int64_t kMostQueries = 48, kLeastQueries = 12, kScoreElements = 32768;
 /// A scale that shrinks is applied to the queries, so that a score that fits never overflows on the way.
 bool scales_queries(const ops::Attention& op) { return std::abs(op.scale) <= 1; }
 
-/// The scaled scores with the bias, computed where the products lie.
+/// Scales the scores and adds the bias, in place.
 Mapper bias_adder(const Simd& simd, const Problem& problem) {
   Expr expr;
   const ops::Attention& op = *problem.op.as<ops::Attention>();
@@ -42,7 +42,7 @@ struct Setup {
         queries(Mapper::reader(on.simd, problem.inputs, 0, Axes::last_of(4))),
         keys(Mapper::reader(on.simd, problem.inputs, 1, Axes::along({2}, 4))),
         values(Mapper::reader(on.simd, problem.inputs, 2, Axes::last_of(4))),
-        writer(Mapper::writer(on.simd, acc_expr(problem.outputs[0].dtype), {}, problem.outputs[0], Axes::last_of(4))) {
+        writer(Mapper::writer(on.simd, bare_acc(problem.outputs[0].dtype), {}, problem.outputs[0], Axes::last_of(4))) {
     if (problem.inputs.size() > 3) bias = bias_adder(on.simd, problem);
   }
 
@@ -56,7 +56,7 @@ struct Setup {
 
 class Run {
  public:
-  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+  Run(const Setup& setup, const Launch& launch, BumpAllocator& workspace)
       : setup_(setup),
         launch_(launch),
         groups_(setup.value_shape[0].eval(launch.symbols) * setup.value_shape[1].eval(launch.symbols)),
@@ -66,7 +66,7 @@ class Run {
         value_panels_(setup.gemm.panels(1, setup.value_shape[3].eval(launch.symbols), keys_)),
         pitch_(round_up(keys_, kMaxLanes)),
         block_(std::clamp(kScoreElements / std::max<int64_t>(pitch_, 1) / 12 * 12, kLeastQueries, kMostQueries)) {
-    slots_ = Slots(workspace, setup.machine.threads, [&](Carver& memory) { cut_scratch(memory); });
+    slots_ = Slots(workspace, setup.machine.threads, [&](BumpAllocator& memory) { cut_scratch(memory); });
   }
 
   void execute() const {
@@ -81,10 +81,11 @@ class Run {
     std::array<int64_t, kMaxThreads> packed;
     std::fill_n(packed.begin(), threads, -1);
     parallel_for(threads, groups_ * blocks, [&](int64_t task, int slot) {
-      Carver carver(slots_[slot]);
-      const Scratch scratch = cut_scratch(carver);
+      BumpAllocator allocator(slots_[slot]);
+      const Scratch scratch = cut_scratch(allocator);
       const int64_t group = task / blocks, first = task % blocks * each;
-      if (packed[slot] != group) pack(operands, packed[slot] = group, scratch);
+      if (packed[slot] != group) pack(operands, group, scratch);
+      packed[slot] = group;
       attend(operands, group * rows + first, std::min(each, rows - first), scratch);
     });
   }
@@ -98,16 +99,16 @@ class Run {
     float *keys, *values, *queries, *scores, *results;
   };
 
-  Scratch cut_scratch(Carver& memory) const {
+  Scratch cut_scratch(BumpAllocator& memory) const {
     return {memory.take<float>(key_panels_.elements()), memory.take<float>(value_panels_.elements()),
-            memory.take<float>(kMostQueries * key_panels_.depth),
+            memory.take<float>(kMostQueries * key_panels_.k_size),
             memory.take<float>(std::max(kScoreElements, kLeastQueries * pitch_)),
             memory.take<float>(kMostQueries * value_panels_.group_columns)};
   }
 
   void pack(const Operands& operands, int64_t group, const Scratch& scratch) const {
     for (int64_t i = 0; i < key_panels_.count(); ++i) {
-      key_panels_.pack(operands.keys, group * key_panels_.depth, i, scratch.keys, sizeof(float));
+      key_panels_.pack(operands.keys, group * key_panels_.k_size, i, scratch.keys, sizeof(float));
     }
     for (int64_t i = 0; i < value_panels_.count(); ++i) {
       value_panels_.pack(operands.values, group * keys_, i, scratch.values, sizeof(float));
@@ -118,13 +119,13 @@ class Run {
     return setup_.op.causal ? std::clamp<int64_t>(row % queries_ + keys_ - queries_ + 1, 0, keys_) : keys_;
   }
 
-  void multiply(Matrix a, int64_t rows, int64_t depth, const float* b, const Panels& panels, int64_t columns,
+  void multiply(Matrix a, int64_t rows, int64_t k_size, const float* b, const Panels& panels, int64_t columns,
                 Matrix c) const {
     std::array<const void*, kMostQueries> pointers;
     for (int64_t r = 0; r < rows; ++r) pointers[r] = static_cast<const float*>(a.data) + r * a.pitch;
     setup_.gemm.multiply({.a = pointers.data(),
                           .rows = rows,
-                          .depth = depth,
+                          .k_size = k_size,
                           .b = b,
                           .end_panel = ceil_div(columns, panels.width),
                           .c = c.data,
@@ -133,15 +134,15 @@ class Run {
   }
 
   void attend(const Operands& operands, int64_t first, int64_t rows, const Scratch& scratch) const {
-    const int64_t depth = key_panels_.depth, width = value_panels_.group_columns;
+    const int64_t k_size = key_panels_.k_size, width = value_panels_.group_columns;
     int64_t keys = 0;
     for (int64_t r = 0; r < rows; ++r) keys = std::max(keys, visible_keys(first + r));
-    const Matrix queries{scratch.queries, depth}, scores{scratch.scores, pitch_}, results{scratch.results, width};
-    operands.queries.run({first, rows, 0, depth}, queries);
+    const Matrix queries{scratch.queries, k_size}, scores{scratch.scores, pitch_}, results{scratch.results, width};
+    operands.queries.run({first, rows, 0, k_size}, queries);
     const ElementwiseLoops& loops = setup_.machine.simd.elementwise;
     const auto scale = static_cast<float>(setup_.op.scale);
-    if (scales_queries(setup_.op)) loops.rescale(scratch.queries, 0, scale, scratch.queries, rows * depth);
-    multiply(queries, rows, depth, scratch.keys, key_panels_, keys, scores);
+    if (scales_queries(setup_.op)) loops.rescale(scratch.queries, 0, scale, scratch.queries, rows * k_size);
+    multiply(queries, rows, k_size, scratch.keys, key_panels_, keys, scores);
 
     if (operands.bias) {
       operands.bias->run({first, rows, 0, keys}, scores);

@@ -57,12 +57,13 @@ std::vector<Link> with_wide_bands(std::vector<Link> links) {
     if (reader.inputs[0].dtype == DType::f32) continue;
     writer.epilogue.finish(writer.epilogue.cast(writer.epilogue.result(), DType::f32));
     reader = with_real_sums(reader);
-    writer.outputs[0].dtype = reader.inputs[0].dtype = DType::f32;
+    writer.outputs[0].dtype = DType::f32;
+    reader.inputs[0].dtype = DType::f32;
   }
   return links;
 }
 
-/// Its rows are the few channels, so that vectors run along the pixels.
+/// An image's preprocessing. Its mapper has the few channels as rows, so that vectors run along the pixels.
 class PreprocessingKernel : public PixelKernel {
  public:
   PreprocessingKernel(const Machine& machine, const Problem& link)
@@ -118,7 +119,7 @@ std::vector<Stage> stages_of(const Problem& chain) {
   return stages;
 }
 
-/// The cheapest tactic for a link. Those of a window give a `PixelKernel`.
+/// The cheapest tactic for a link. For a convolution or pooling, its kernel is a `PixelKernel`.
 std::pair<const Family*, Offer> link_tactic(const Machine& machine, const Problem& link, Symbols symbols) {
   std::pair<const Family*, Offer> best;
   for (const Family* candidate : {&gemm_family, &depthwise_family, &pooling_family, &pointwise_family}) {
@@ -170,7 +171,7 @@ struct Setup {
 
 class Run {
  public:
-  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+  Run(const Setup& setup, const Launch& launch, BumpAllocator& workspace)
       : setup_(setup), launch_(launch), last_(setup.stages.size() - 1) {
     const auto bytes = band_bytes(setup.stages, setup.band, launch.symbols);
     for (size_t i = 0; i <= last_; ++i) {
@@ -193,7 +194,8 @@ class Run {
       const int64_t image = task / bands, band = task % bands;
       Strip& strip = states[slot];
       if (strip.image != image || strip.band > band) strip.held = {};
-      strip.image = image, strip.band = band;
+      strip.image = image;
+      strip.band = band;
       compute(strip, last_, {part_start(rows, bands, band), part_start(rows, bands, band + 1)},
               static_cast<std::byte*>(launch_.outputs[0]));
     });
@@ -268,7 +270,7 @@ Offers offers(const Machine& machine, const Problem& chain, Symbols symbols) {
   int64_t weight_bytes = 0, strip_rows = ceil_div(rows, strips);
   for (size_t i = stages.size(); i-- > 0;) {
     const Problem& link = chain.links[i].problem;
-    if (!winograd_family.offers(machine, link, symbols).empty()) return {};  // That gains more.
+    if (!winograd_family.offers(machine, link, symbols).empty()) return {};  // Winograd gains more.
     const int64_t height = std::max<int64_t>(1, stages[i].output[1].eval(symbols));
     const double repeats = static_cast<double>(std::min(strip_rows, height) * strips) / static_cast<double>(height);
     work += link_tactic(machine, link, symbols).second.work * std::max(repeats, 1.0);

@@ -1,5 +1,5 @@
 // Transposed convolution. Within a stretch of an output row, each tap adds to evenly spaced pixels from consecutive
-// input pixels, which is one small matrix product. No zero is ever multiplied.
+// input pixels, which is one small GEMM. No zero is ever multiplied.
 #include <cstring>
 
 #include "backends/cpu/parts/epilogue.h"
@@ -11,8 +11,8 @@
 namespace camshaft::core::cpu {
 namespace {
 
-/// A task has about this many rows in each product, and at most this many output pixels and columns.
-constexpr int64_t kProductRows = 48, kMostPixels = 384, kMostColumns = 128;
+/// A task has about this many rows in each GEMM, and at most this many output pixels and columns.
+constexpr int64_t kGemmRows = 48, kMostPixels = 384, kMostColumns = 128;
 
 struct Setup {
   Setup(const Machine& on, const KernelRequest& request)
@@ -20,20 +20,20 @@ struct Setup {
         op(*request.problem.op.as<ops::ConvTranspose>()),
         weights(request.problem.inputs[1].shape),
         output(request.problem.outputs[0].shape),
-        depth(element_count(std::span(weights).subspan(1))),
+        k_size(element_count(std::span(weights).subspan(1))),
         gemm(on.simd, request.problem.inputs[0].dtype),
         factors{{on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols},
                 {on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels(request.symbols)}},
         epilogue(on.simd, request.problem, false) {}
 
   Panels panels(Symbols symbols) const {
-    return gemm.panels(op.groups, weights[0].eval(symbols) / op.groups, depth.eval(symbols));
+    return gemm.panels(op.groups, weights[0].eval(symbols) / op.groups, k_size.eval(symbols));
   }
 
   Machine machine;
   ops::ConvTranspose op;
   Shape weights, output;
-  Dim depth;
+  Dim k_size;
   Gemm gemm;
   Factors factors;
   Epilogue epilogue;
@@ -47,7 +47,7 @@ int64_t origin(const Geometry::Axis& axis, int64_t position, int64_t tap) {
 
 class Run {
  public:
-  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+  Run(const Setup& setup, const Launch& launch, BumpAllocator& workspace)
       : setup_(setup),
         launch_(launch),
         geometry_(setup.op.window, taps_of(setup.weights), setup.factors.input.operand(), setup.output, launch.symbols),
@@ -61,7 +61,7 @@ class Run {
     factors_.fill();
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
     const int64_t length = geometry_.x.out,
-                  parts = ceil_div(length, std::min(kMostPixels, kProductRows * geometry_.x.stride));
+                  parts = ceil_div(length, std::min(kMostPixels, kGemmRows * geometry_.x.stride));
     const int64_t stretches = geometry_.pixels() / length * parts, panels_each = kMostColumns / panels_.width;
     parallel_for(setup_.machine.threads, stretches * ceil_div(panels_.count(), panels_each),
                  [&](int64_t task, int slot) {
@@ -91,27 +91,28 @@ class Run {
       const std::byte* row =
           factors_.input() + (segment.image * g.image_pitch + z * g.z.pitch + y * g.y.pitch) * width_;
       for (int64_t tap = 0; tap < g.x.taps; ++tap) {
-        Product product{.depth = g.channels / setup_.op.groups, .b = factors_.weights(), .accumulate = true};
-        product.first_panel = first_panel, product.end_panel = end_panel;
-        product.first_step = (tap_row * g.x.taps + tap) * product.depth;
-        add_tap(product, row, segment, tap, target);
+        GemmArgs args{.k_size = g.channels / setup_.op.groups, .b = factors_.weights(), .accumulate = true};
+        args.first_panel = first_panel;
+        args.end_panel = end_panel;
+        args.first_step = (tap_row * g.x.taps + tap) * args.k_size;
+        add_tap(args, row, segment, tap, target);
       }
     }
     epilogue.complete(region, target);
   }
 
-  void add_tap(Product& product, const std::byte* row, const Geometry::Segment& segment, int64_t tap,
+  void add_tap(GemmArgs& args, const std::byte* row, const Geometry::Segment& segment, int64_t tap,
                Matrix target) const {
     const Geometry::Axis& x = geometry_.x;
     const int64_t first = ceil_div(std::max<int64_t>(segment.x - x.source(0, tap), 0), x.stride);
     std::array<const void*, kMostPixels> pointers;
     for (int64_t i = first; i < x.in && x.source(i, tap) < segment.x + segment.count; ++i) {
-      pointers[product.rows++] = row + i * x.pitch * width_;
+      pointers[args.rows++] = row + i * x.pitch * width_;
     }
-    product.a = pointers.data();
-    product.c = static_cast<std::byte*>(target.data) + (x.source(first, tap) - segment.x) * target.pitch * width_;
-    product.c_pitch = target.pitch * x.stride;
-    setup_.gemm.multiply(product, panels_);
+    args.a = pointers.data();
+    args.c = static_cast<std::byte*>(target.data) + (x.source(first, tap) - segment.x) * target.pitch * width_;
+    args.c_pitch = target.pitch * x.stride;
+    setup_.gemm.multiply(args, panels_);
   }
 
   const Setup& setup_;

@@ -1,5 +1,5 @@
-// Convolutions whose groups have as many input as output channels, and fit several to a vector, a strip of pixels at a
-// time.
+// Depthwise and finely grouped convolutions, a strip of pixels at a time. A group has as many outputs as inputs, and
+// one or more groups fill a vector.
 #include <cstring>
 
 #include "backends/cpu/parts/epilogue.h"
@@ -33,7 +33,10 @@ struct Setup {
         width(taps_of(weights).back().value()),
         loop(window.dilations.back() == 1 ? on.simd.windows.strip(width, window.strides.back(), group) : nullptr) {
     // Without a loop for whole rows of taps, each tap is a row.
-    if (loop == nullptr || width == 1) width = 1, loop = on.simd.windows.strip(1, 1, group);
+    if (loop == nullptr || width == 1) {
+      width = 1;
+      loop = on.simd.windows.strip(1, 1, group);
+    }
     if (request.tactic.knobs[0] != 0) slab_loop = on.simd.windows.slab[window.strides.back() - 1];
   }
 
@@ -54,14 +57,14 @@ struct Setup {
 
 class Run {
  public:
-  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+  Run(const Setup& setup, const Launch& launch, BumpAllocator& workspace)
       : setup_(setup),
         launch_(launch),
         geometry_(setup.window, taps_of(setup.weights), setup.factors.input.operand(), setup.output, launch.symbols),
         panels_{1, geometry_.channels, geometry_.taps() * setup.group, geometry_.channels, 1},
         inputs_(setup.width == 1 ? kStripPixels : (kStripPixels - 1) * geometry_.x.stride + setup.width),
         factors_(setup.factors, launch, panels_, 1, workspace) {
-    slots_ = Slots(workspace, setup.machine.threads, [&](Carver& memory) { cut_scratch(memory); });
+    slots_ = Slots(workspace, setup.machine.threads, [&](BumpAllocator& memory) { cut_scratch(memory); });
   }
 
   void prepare() const { factors_.fill(); }
@@ -78,8 +81,8 @@ class Run {
   }
 
   void compute(const Epilogue::Bound& epilogue, int64_t first, int64_t end, int slot) const {
-    Carver carver(slots_[slot]);
-    const Scratch scratch = cut_scratch(carver);
+    BumpAllocator allocator(slots_[slot]);
+    const Scratch scratch = cut_scratch(allocator);
     if (setup_.slab_loop != nullptr) return compute_slabs(epilogue, first, end, scratch.sums);
     std::fill_n(scratch.zeros, geometry_.channels, 0.0F);
     geometry_.for_segments(first, end, [&](const Geometry::Segment& segment) {
@@ -144,9 +147,9 @@ class Run {
     }
   }
 
-  Scratch cut_scratch(Carver& memory) const {
+  Scratch cut_scratch(BumpAllocator& memory) const {
     const int64_t tap_rows = geometry_.taps() / setup_.width, channels = geometry_.channels;
-    // A slab's bound, unlike its size, grows with the image.
+    // A bound on the slab's size. Unlike the size itself it grows with the image, so the workspace suits smaller ones.
     const int64_t sums =
         setup_.slab_loop != nullptr ? kSlabElements + 2 * geometry_.x.out * channels : kBatchPixels * channels;
     return {memory.take<const float*>(tap_rows * inputs_), memory.take<const float*>(tap_rows),

@@ -1,5 +1,5 @@
-// Products and convolutions of 8-bit integers and BF16. Neighbouring steps of the depth share a 4-byte word, which
-// makes the problem an int32 one with a shorter depth and another multiplication.
+// INT8 and BF16 GEMMs and convolutions. Neighbours along K share a 4-byte word, so the problem becomes an int32 one
+// with a shorter K, whose multiplication is a dot-product instruction. tactics/gemm.cpp runs that.
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -15,10 +15,10 @@ namespace {
 
 constexpr size_t kMostInputs = 32;
 
-/// One operand as words along its depth: as it lies if that is possible, else through a copy.
+/// One operand as words along K: in place if its layout allows, else through a copy.
 class PackedOperand {
  public:
-  /// The depth is `axis`, which holds `groups` runs, each padded to whole words. `part` is the type within a word.
+  /// K is `axis`, which holds `groups` runs, each padded to whole words. `part` is the type within a word.
   PackedOperand(const Machine& machine, const Operand& operand, size_t axis, int64_t groups, DType part,
                 Symbols symbols)
       : threads_(machine.threads), words_{operand, DType::i32, operand.constant} {
@@ -28,7 +28,7 @@ class PackedOperand {
     is_padded_ = !run.divisible_by(parts);
     if (part == operand.dtype && !is_padded_ && !operand.constant && use_in_place(operand, axis, parts)) return;
 
-    // The copy is dense with the depth innermost, and does not repeat what is broadcast.
+    // The copy is dense with K innermost, and does not repeat what is broadcast.
     Operand source = operand, target{operand, part};
     Dim count = words_.shape[axis];
     for (size_t i = operand.rank(); i-- > 0;) {
@@ -39,7 +39,8 @@ class PackedOperand {
       count = count * source.shape[i];
     }
     words_.strides[axis] = words_.shape[axis] == 1 ? 0 : 1;
-    words_.offset = target.offset = 0;
+    words_.offset = 0;
+    target.offset = 0;
     bytes_ = count * 4;
     source.shape[axis] = run;
     target.strides[axis] = 1;
@@ -107,23 +108,23 @@ GemmKnobs vector_knobs(const Machine& machine) { return {usual_vectors(machine.s
 
 /// Whether no bytes could make a sum that is too large for Winograd. Each column's weights are adjacent.
 bool suits_winograd(std::span<const int16_t> weights, int64_t columns, DType input) {
-  const size_t depth = weights.size() / columns;
-  for (; !weights.empty(); weights = weights.subspan(depth)) {
+  const size_t k_size = weights.size() / columns;
+  for (; !weights.empty(); weights = weights.subspan(k_size)) {
     int64_t above = 0, below = 0;
-    for (const int16_t weight : weights.first(depth)) (weight > 0 ? above : below) += std::abs(weight);
+    for (const int16_t weight : weights.first(k_size)) (weight > 0 ? above : below) += std::abs(weight);
     if ((input == DType::u8 ? 255 * std::max(above, below) : 128 * (above + below)) >= kLargestWinogradSum)
       return false;
   }
   return true;
 }
 
-class WordKernel : public Kernel {
+class DotGemmKernel : public Kernel {
  public:
-  WordKernel(const Machine& machine, const KernelRequest& request)
-      : WordKernel(machine, request, request.problem, static_cast<Method>(request.tactic.knobs.back())) {}
+  DotGemmKernel(const Machine& machine, const KernelRequest& request)
+      : DotGemmKernel(machine, request, request.problem, static_cast<Method>(request.tactic.knobs.back())) {}
 
   size_t workspace_bytes(Symbols symbols) const override {
-    Carver workspace;
+    BumpAllocator workspace;
     cut(workspace, symbols);
     return workspace.used() + inner_->workspace_bytes(symbols);
   }
@@ -131,7 +132,7 @@ class WordKernel : public Kernel {
   bool packs(size_t input) const override { return input == 1 && packs_weights_; }
 
   void launch(const Launch& launch) const override {
-    Carver workspace(launch.workspace);
+    BumpAllocator workspace(launch.workspace);
     const auto [input, weights] = cut(workspace, launch.symbols);
     std::array<void*, kMostInputs + 1> inputs;
     std::copy(launch.inputs.begin(), launch.inputs.end(), inputs.begin());
@@ -149,7 +150,7 @@ class WordKernel : public Kernel {
     return method == Method::pairs || method == Method::winograd ? DType::i16 : operand.dtype;
   }
 
-  WordKernel(const Machine& machine, const KernelRequest& request, const Problem& problem, Method method)
+  DotGemmKernel(const Machine& machine, const KernelRequest& request, const Problem& problem, Method method)
       : input_(machine, problem.inputs[0], problem.inputs[0].rank() - 1, groups_of(problem.op),
                part_of(method, problem.inputs[0]), request.symbols),
         weights_(machine, problem.inputs[1], problem.inputs[1].rank() - (problem.op.is<ops::Conv>() ? 1 : 2), 1,
@@ -178,19 +179,19 @@ class WordKernel : public Kernel {
       }
       tactic.knobs = vector_knobs(machine).list();
     }
-    if (!inner_) inner_ = make_word_gemm(machine, inner, *loops_of(machine.simd.dots, method, type));
+    if (!inner_) inner_ = make_dot_gemm(machine, inner, *loops_of(machine.simd.dots, method, type));
     packs_weights_ = inner_->packs(1);
   }
 
-  /// Has the epilogue take off 128 times each column's sum of weights.
+  /// VNNI adds 128 to signed activations, so this has the epilogue subtract 128 times each column's sum of weights.
   void correct(Problem& words, std::span<const int8_t> weights) {
     const Shape& shape = words.outputs[0].shape;
     const size_t column_axis = words.op.is<ops::Conv>() ? 0 : shape.size() - 1;
     const int64_t columns = shape.back().value(), pitch = 4 * words.inputs[1].strides[column_axis].value();
-    const int64_t depth = pitch != 0 ? pitch : std::ssize(weights);
+    const int64_t k_size = pitch != 0 ? pitch : std::ssize(weights);
     for (int64_t column = 0; column < columns; ++column) {
       const int8_t* first = weights.data() + column * pitch;
-      corrections_.push_back(static_cast<int32_t>(-128 * std::accumulate(first, first + depth, int64_t{0})));
+      corrections_.push_back(static_cast<int32_t>(-128 * std::accumulate(first, first + k_size, int64_t{0})));
     }
     View view{shape, Shape(shape.size()), 0};
     view.strides.back() = columns > 1 ? 1 : 0;
@@ -202,7 +203,7 @@ class WordKernel : public Kernel {
     words.inputs.push_back({view, DType::i32});
   }
 
-  std::pair<std::byte*, std::byte*> cut(Carver& workspace, Symbols symbols) const {
+  std::pair<std::byte*, std::byte*> cut(BumpAllocator& workspace, Symbols symbols) const {
     return {workspace.take(input_.bytes(symbols)), workspace.take(packs_weights_ ? 0 : weights_.bytes(symbols))};
   }
 
@@ -215,7 +216,7 @@ class WordKernel : public Kernel {
 bool fits_words(const Problem& problem) {
   if (!problem.op.is<ops::MatMul>() && !problem.op.is<ops::Conv>()) return false;
   if (problem.inputs.size() > kMostInputs || problem.epilogue.loads(0) || problem.epilogue.loads(1)) return false;
-  // Weights that repeat along the depth would not be summed in full.
+  // Weights that are broadcast along K would not be summed in full.
   const Operand& weights = problem.inputs[1];
   for (size_t axis = problem.op.is<ops::Conv>() ? 0 : weights.rank() - 2; axis < weights.rank(); ++axis) {
     if (weights.strides[axis] == 0 && weights.shape[axis] != 1) return false;
@@ -230,9 +231,9 @@ bool has_zero_point(const Problem& problem) {
                      [](const Instruction& step) { return step.opcode == Opcode::sub && step.type == DType::i32; });
 }
 
-class Offerer {
+class OfferList {
  public:
-  Offerer(const Machine& machine, const Problem& problem, Symbols symbols)
+  OfferList(const Machine& machine, const Problem& problem, Symbols symbols)
       : machine_(machine), problem_(problem), symbols_(symbols) {}
 
   /// `speed` is its peak rate, as a multiple of FP32's.
@@ -241,7 +242,7 @@ class Offerer {
     if (loops == nullptr) return;
     if (loops->gather != nullptr) {
       if (groups_of(problem_.op) != 1 || problem_.inputs[0].shape.back().lower() == 0) return;
-      knobs.depth_block = std::numeric_limits<int32_t>::max();
+      knobs.k_block = std::numeric_limits<int32_t>::max();
     }
     // Narrow groups fill only part of each vector.
     const int64_t columns = problem_.outputs[0].shape.back().eval(symbols_) / groups_of(problem_.op);
@@ -276,43 +277,44 @@ Offers int8_offers(const Machine& machine, const Problem& problem, Symbols symbo
   if (dots.pairs == nullptr || !fits_words(problem)) return {};
   const Operand &input = problem.inputs[0], &weights = problem.inputs[1];
   if (!is_integer(input.dtype) || size_of(input.dtype) != 1) return {};
-  // With signed activations one side is raised by 128, which needs weights that are known and serve all batches.
+  // Signed activations need 128 added to one operand, and so constant weights that all batches share.
   const bool is_shared = problem.op.is<ops::Conv>() || std::all_of(weights.strides.begin(), weights.strides.end() - 2,
                                                                    [](const Dim& stride) { return stride == 0; });
   const bool takes_quads = weights.dtype == DType::i8 && (input.dtype == DType::u8 || (is_fixed(weights) && is_shared));
   const GemmKnobs knobs = vector_knobs(machine);
-  Offerer offerer(machine, problem, symbols);
-  if (weights.dtype == DType::i8) offerer.add_amx(12);
+  OfferList list(machine, problem, symbols);
+  if (weights.dtype == DType::i8) list.add_amx(12);
   if (takes_quads && dots.vnni.unsigned_a != nullptr) {
-    offerer.add(Method::vnni, "quads", 3, knobs);
-    return offerer.offers();
+    list.add(Method::vnni, "quads", 3, knobs);
+    return list.offers();
   }
-  offerer.add(Method::pairs, "pairs", 1.1, knobs);
-  if (takes_quads) offerer.add(Method::guarded, "guarded", has_zero_point(problem) ? 1 : 1.3, knobs);
+  list.add(Method::pairs, "pairs", 1.1, knobs);
+  if (takes_quads) list.add(Method::guarded, "guarded", has_zero_point(problem) ? 1 : 1.3, knobs);
   if (problem.op.is<ops::Conv>() && is_fixed(weights) && weights.shape.back().divisible_by(2)) {
     for (Offer& offer : winograd_offers(machine, problem, floor_div(weights.shape.back(), 2), symbols)) {
-      offer.variant = "winograd_" + offer.variant, offer.work *= 1.5;
-      offerer.add(Method::winograd, std::move(offer));
+      offer.variant = "winograd_" + offer.variant;
+      offer.work *= 1.5;
+      list.add(Method::winograd, std::move(offer));
     }
   }
-  return offerer.offers();
+  return list.offers();
 }
 
 Offers bf16_offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   if (!fits_words(problem) || problem.inputs[0].dtype != DType::bf16 || problem.inputs[1].dtype != DType::bf16) {
     return {};
   }
-  Offerer offerer(machine, problem, symbols);
-  // AMX keeps one running sum for the whole depth, which loses accuracy when that is very long.
-  constexpr int64_t kDeepestForAmx = 1 << 18;
-  if (problem.inputs[0].shape.back().upper() <= kDeepestForAmx) offerer.add_amx(6);
-  offerer.add(Method::halves, "pairs", machine.simd.dots.halves_speed, vector_knobs(machine));
-  return offerer.offers();
+  OfferList list(machine, problem, symbols);
+  // AMX keeps one running sum for all of K, which loses accuracy when that is very long.
+  constexpr int64_t kMostKForAmx = 1 << 18;
+  if (problem.inputs[0].shape.back().upper() <= kMostKForAmx) list.add_amx(6);
+  list.add(Method::halves, "pairs", machine.simd.dots.halves_speed, vector_knobs(machine));
+  return list.offers();
 }
 
 }  // namespace
 
-const Family int8_family = {"int8", int8_offers, make_kernel<WordKernel>};
-const Family bf16_family = {"bf16", bf16_offers, make_kernel<WordKernel>};
+const Family int8_family = {"int8", int8_offers, make_kernel<DotGemmKernel>};
+const Family bf16_family = {"bf16", bf16_offers, make_kernel<DotGemmKernel>};
 
 }  // namespace camshaft::core::cpu

@@ -1,5 +1,5 @@
-// Matrix products and convolutions of any type, as one product of pointed-to rows with packed weights.
-// A convolution has a pointer for each output pixel and tap, so its input is never unfolded.
+// MatMul and convolution of any type, as an indirect GEMM with packed weights. A convolution has a pointer for each
+// output pixel and tap, so it needs no im2col.
 #include "backends/cpu/tactics/gemm.h"
 
 #include <cstring>
@@ -18,21 +18,21 @@ namespace {
 /// With fewer channels than this, a row of taps is read as one run.
 constexpr int64_t kFewChannels = 32;
 
-/// What matrix products and convolutions have in common.
-struct Form {
-  explicit Form(const Problem& problem)
+/// A MatMul or convolution as a GEMM.
+struct GemmShape {
+  explicit GemmShape(const Problem& problem)
       : op(problem.op), conv(op.as<ops::Conv>()), weights(problem.inputs[1]), output(problem.outputs[0].shape) {
     const size_t rank = weights.rank();
     const Dim all_rows = element_count(std::span(output).first(rank - 1));
     if (conv != nullptr) {
       weight_axes = Axes::along({0}, rank);
       groups = conv->groups;
-      depth = element_count(std::span(weights.shape).subspan(1));
+      k_size = element_count(std::span(weights.shape).subspan(1));
       rows = all_rows;
       return;
     }
     weight_axes = Axes::last_of(rank);
-    depth = weights.shape[rank - 2];
+    k_size = weights.shape[rank - 2];
     const bool is_shared =
         std::all_of(weights.strides.begin(), weights.strides.end() - 2, [](const Dim& stride) { return stride == 0; });
     if (is_shared) std::fill(weights.shape.begin(), weights.shape.end() - 2, 1);
@@ -41,7 +41,7 @@ struct Form {
   }
 
   Panels panels(const Gemm& gemm, Symbols symbols) const {
-    return gemm.panels(groups, output.back().eval(symbols) / groups, depth.eval(symbols));
+    return gemm.panels(groups, output.back().eval(symbols) / groups, k_size.eval(symbols));
   }
 
   Op op;
@@ -50,16 +50,16 @@ struct Form {
   Axes weight_axes;
   Shape output;
   int64_t groups = 1;
-  Dim batches = 1, rows, depth;  ///< Each batch has its own weights, and `rows` rows.
+  Dim batches = 1, rows, k_size;  ///< Each batch has its own weights, and `rows` rows.
 };
 
-struct Setup : Form {
+struct Setup : GemmShape {
   Setup(const Machine& on, const KernelRequest& request, const TileLoops* loops = nullptr)
-      : Form(request.problem),
+      : GemmShape(request.problem),
         machine(on),
         knobs(GemmKnobs::of(request.tactic)),
-        gemm(loops != nullptr ? Gemm(*loops, 4, knobs.vectors, knobs.depth_block)
-                              : Gemm(on.simd, request.problem.inputs[0].dtype, knobs.vectors, knobs.depth_block)),
+        gemm(loops != nullptr ? Gemm(*loops, 4, knobs.vectors, knobs.k_block)
+                              : Gemm(on.simd, request.problem.inputs[0].dtype, knobs.vectors, knobs.k_block)),
         factors{{on, request.problem, 0, conv != nullptr ? Staged::Need::adjacent_columns : Staged::Need::even_rows,
                  request.symbols},
                 {on, request, 1, weights, weight_axes, panels(gemm, request.symbols)}},
@@ -93,14 +93,14 @@ struct Setup : Form {
 
 class Run {
  public:
-  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+  Run(const Setup& setup, const Launch& launch, BumpAllocator& workspace)
       : setup_(setup),
         launch_(launch),
         panels_(setup.panels(setup.gemm, launch.symbols)),
         width_(setup.gemm.element_width()),
         batches_(setup.batches.eval(launch.symbols)),
         rows_(setup.rows.eval(launch.symbols)),
-        depth_(panels_.depth),
+        k_size_(panels_.k_size),
         factors_(setup.factors, launch, panels_, batches_, workspace) {
     if (setup.row_pitch) {
       row_pitch_ = setup.row_pitch->eval(launch.symbols);
@@ -108,9 +108,9 @@ class Run {
       geometry_ = {setup.conv->window, taps_of(setup.weights.shape), setup.factors.input.operand(), setup.output,
                    launch.symbols};
       taps_ = setup.merges_taps ? geometry_.tap_rows() : geometry_.taps();
-      depth_ = setup.merges_taps ? geometry_.x.taps * geometry_.channels : geometry_.channels / setup.groups;
+      k_size_ = setup.merges_taps ? geometry_.x.taps * geometry_.channels : geometry_.channels / setup.groups;
     }
-    slots_ = Slots(workspace, setup.machine.threads, [&](Carver& memory) { cut_scratch(memory); });
+    slots_ = Slots(workspace, setup.machine.threads, [&](BumpAllocator& memory) { cut_scratch(memory); });
   }
 
   void prepare() const { factors_.fill(); }
@@ -118,7 +118,7 @@ class Run {
   void execute() const {
     prepare();
     const Epilogue::Bound epilogue(setup_.epilogue, launch_);
-    const int64_t row_bytes = (setup_.row_pitch ? depth_ : geometry_.channels * geometry_.y.taps) * width_;
+    const int64_t row_bytes = (setup_.row_pitch ? k_size_ : geometry_.channels * geometry_.y.taps) * width_;
     const Split split = choose_split(setup_.machine, batches_, rows_, row_bytes, panels_, &setup_.gemm.loops());
     const int64_t blocks = split.row_blocks * split.panel_blocks, grain = setup_.gemm.tile_rows();
     // Each thread's share of the tasks is a slice of the larger operand.
@@ -144,41 +144,43 @@ class Run {
     float* gathered;
   };
 
-  int64_t zero_bytes() const { return setup_.row_pitch ? 0 : depth_ * setup_.groups * width_; }
+  int64_t zero_bytes() const { return setup_.row_pitch ? 0 : k_size_ * setup_.groups * width_; }
 
-  Scratch cut_scratch(Carver& memory) const {
+  Scratch cut_scratch(BumpAllocator& memory) const {
     const TileLoops& loops = setup_.gemm.loops();
     const int64_t rows = round_up(std::min<int64_t>(rows_, setup_.knobs.row_block), setup_.gemm.tile_rows());
     return {
         memory.take<const void*>(rows * taps_), memory.take(zero_bytes()),
-        memory.take(setup_.merges_taps ? rows * panels_.depth * width_ : 0),
+        memory.take(setup_.merges_taps ? rows * panels_.k_size * width_ : 0),
         memory.take(setup_.epilogue.is_direct() ? 0 : rows * setup_.knobs.column_block * width_),
-        memory.take<float>(loops.gather != nullptr ? rows * gathered_pitch(panels_.depth, loops.gathered_copies) : 0)};
+        memory.take<float>(loops.gather != nullptr ? rows * gathered_pitch(panels_.k_size, loops.gathered_copies) : 0)};
   }
 
   void multiply(const Epilogue::Bound& epilogue, int64_t batch, int64_t first_row, int64_t end_row, int64_t first_panel,
                 int64_t end_panel, std::byte* memory) const {
-    Carver carver(memory);
-    const Scratch scratch = cut_scratch(carver);
+    BumpAllocator allocator(memory);
+    const Scratch scratch = cut_scratch(allocator);
     std::memset(scratch.zeros, 0, zero_bytes());
     const int64_t grain = setup_.gemm.tile_rows(), count = end_row - first_row;
     const int64_t row_blocks = ceil_div(count, setup_.knobs.row_block);
     const int64_t panel_blocks = ceil_div(end_panel - first_panel, setup_.knobs.column_block / panels_.width);
     const bool gathers = setup_.gemm.loops().gather != nullptr;
-    Product product{.a = scratch.pointers, .taps = gathers ? 1 : taps_, .depth = gathers ? panels_.depth : depth_};
-    product.b = factors_.weights() + batch * panels_.elements() * width_;
-    for (int64_t i = 0, row = first_row; i < row_blocks; ++i, row += product.rows) {
-      product.rows = std::min(round_up(ceil_div(end_row - row, row_blocks - i), grain), end_row - row);
-      point_at_rows(batch * rows_ + row, product.rows, scratch);
-      if (gathers) gather(product.rows, scratch);
+    GemmArgs args{.a = scratch.pointers, .taps = gathers ? 1 : taps_, .k_size = gathers ? panels_.k_size : k_size_};
+    args.b = factors_.weights() + batch * panels_.elements() * width_;
+    for (int64_t i = 0, row = first_row; i < row_blocks; ++i, row += args.rows) {
+      args.rows = std::min(round_up(ceil_div(end_row - row, row_blocks - i), grain), end_row - row);
+      point_at_rows(batch * rows_ + row, args.rows, scratch);
+      if (gathers) gather(args.rows, scratch);
       for (int64_t j = 0; j < panel_blocks; ++j) {
-        product.first_panel = first_panel + part_start(end_panel - first_panel, panel_blocks, j);
-        product.end_panel = first_panel + part_start(end_panel - first_panel, panel_blocks, j + 1);
-        const int64_t column = panels_[product.first_panel].column;
-        const Region region{batch * rows_ + row, product.rows, column, panels_[product.end_panel].column - column};
+        args.first_panel = first_panel + part_start(end_panel - first_panel, panel_blocks, j);
+        args.end_panel = first_panel + part_start(end_panel - first_panel, panel_blocks, j + 1);
+        const int64_t column = panels_[args.first_panel].column;
+        const Region region{batch * rows_ + row, args.rows, column, panels_[args.end_panel].column - column};
         const Epilogue::Target target = epilogue.target(region, scratch.sums);
-        product.c = target.data, product.c_pitch = target.pitch, product.tile_epilogue = target.tile_epilogue;
-        setup_.gemm.multiply(product, panels_);
+        args.c = target.data;
+        args.c_pitch = target.pitch;
+        args.tile_epilogue = target.tile_epilogue;
+        setup_.gemm.multiply(args, panels_);
         epilogue.complete(region, target);
       }
     }
@@ -187,8 +189,8 @@ class Run {
   /// Copies the rows that are pointed at, and points at the copies.
   void gather(int64_t rows, const Scratch& scratch) const {
     const TileLoops& loops = setup_.gemm.loops();
-    const int64_t pitch = gathered_pitch(panels_.depth, loops.gathered_copies);
-    loops.gather({scratch.pointers, rows, taps_, depth_, scratch.gathered, pitch});
+    const int64_t pitch = gathered_pitch(panels_.k_size, loops.gathered_copies);
+    loops.gather({scratch.pointers, rows, taps_, k_size_, scratch.gathered, pitch});
     for (int64_t r = 0; r < rows; ++r) scratch.pointers[r] = scratch.gathered + r * pitch;
   }
 
@@ -243,22 +245,22 @@ class Run {
   const Launch& launch_;
   Panels panels_;
   Geometry geometry_;
-  int64_t width_, batches_, rows_, taps_ = 1, depth_, row_pitch_ = 0;
+  int64_t width_, batches_, rows_, taps_ = 1, k_size_, row_pitch_ = 0;
   Factors::Bound factors_;
   Slots slots_;
 };
 
 Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   if (!problem.op.is<ops::MatMul>() && !problem.op.is<ops::Conv>()) return {};
-  const Form form(problem);
+  const GemmShape shape(problem);
   const DType type = problem.inputs[0].dtype;
-  const int64_t rows = form.rows.eval(symbols);
+  const int64_t rows = shape.rows.eval(symbols);
   const double traffic = problem.bytes(symbols) / Machine::cache_bytes();
   const auto offer = [&](GemmKnobs knobs, double penalty) {
-    const Gemm gemm(machine.simd, type, knobs.vectors, knobs.depth_block);
+    const Gemm gemm(machine.simd, type, knobs.vectors, knobs.k_block);
     const double effort =
-        gemm.effort(rows, form.panels(gemm, symbols)) * static_cast<double>(form.batches.eval(symbols));
-    return Offer{fmt::format("{}x{}_k{}", knobs.row_block, knobs.vectors * machine.simd.lanes(), knobs.depth_block),
+        gemm.effort(rows, shape.panels(gemm, symbols)) * static_cast<double>(shape.batches.eval(symbols));
+    return Offer{fmt::format("{}x{}_k{}", knobs.row_block, knobs.vectors * machine.simd.lanes(), knobs.k_block),
                  (2 * effort / machine.flops() + traffic / 2) * penalty, false, knobs.list()};
   };
 
@@ -269,7 +271,7 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   if (carrier(type) != DType::f32) return result;
 
   // Weights that stay in the second-level cache can be swept for every few rows, which streams the activations.
-  const bool weights_stay = form.depth.eval(symbols) * form.output.back().eval(symbols) * 4 <= (256 << 10);
+  const bool weights_stay = shape.k_size.eval(symbols) * shape.output.back().eval(symbols) * 4 <= (256 << 10);
   result.push_back(offer({usual, 144, 512, 1}, 1));
   result.push_back(offer({3, 144, 512, 1}, 1.01));
   if (weights_stay && rows > 48) result.push_back(offer({usual, 48, 512, 1}, 1.02));
@@ -278,7 +280,7 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_word_gemm(const Machine& machine, const KernelRequest& request, const TileLoops& loops) {
+std::unique_ptr<Kernel> make_dot_gemm(const Machine& machine, const KernelRequest& request, const TileLoops& loops) {
   return std::make_unique<SizedPixelKernel<Setup, Run>>(machine, request, &loops);
 }
 

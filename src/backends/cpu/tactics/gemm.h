@@ -1,4 +1,4 @@
-// The products and convolutions that other tactics build on.
+// The GEMM and Winograd kernels that other tactics build on.
 #pragma once
 
 #include "backends/cpu/family.h"
@@ -6,18 +6,18 @@
 namespace camshaft::core::cpu {
 
 struct GemmKnobs {
-  int32_t vectors, row_block, depth_block, in_registers;
+  int32_t vectors, row_block, k_block, in_registers;
   /// The most columns whose sums are in flight at once, so that they stay in the cache until the epilogue.
   int32_t column_block = 384;
 
   static GemmKnobs of(const Tactic& tactic) {
     return {tactic.knobs[0], tactic.knobs[1], tactic.knobs[2], tactic.knobs[3], tactic.knobs[4]};
   }
-  decltype(Tactic::knobs) list() const { return {vectors, row_block, depth_block, in_registers, column_block}; }
+  decltype(Tactic::knobs) list() const { return {vectors, row_block, k_block, in_registers, column_block}; }
 };
 
-/// The kernel for an int32 matrix product or convolution whose elements `loops` multiply in their own way.
-std::unique_ptr<Kernel> make_word_gemm(const Machine& machine, const KernelRequest& request, const TileLoops& loops);
+/// The kernel for a MatMul or convolution of 4-byte words, on which `loops` use a dot-product instruction.
+std::unique_ptr<Kernel> make_dot_gemm(const Machine& machine, const KernelRequest& request, const TileLoops& loops);
 
 /// Winograd's tactics for a convolution, if its input had `channels` elements in each pixel.
 Offers winograd_offers(const Machine& machine, const Problem& problem, const Dim& channels, Symbols symbols);

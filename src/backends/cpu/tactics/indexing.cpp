@@ -1,4 +1,5 @@
-// Gather and Scatter. Both walk a plain tensor, the result or the updates, beside the data that the indices address.
+// Gather and Scatter. Both walk through the "plain" tensor, which is a gather's result or a scatter's updates, and find
+// each element's place in the data from the indices.
 #include <atomic>
 #include <cstring>
 
@@ -72,7 +73,10 @@ class Walker {
     std::atomic<bool> is_faulty = !has_data_;
     parallel_for(threads, has_data_ ? tasks : 0, [&](int64_t task, int /*slot*/) {
       Position begin = {}, end = shape_;
-      if (axis < rank_) begin[axis] = size * task / tasks, end[axis] = size * (task + 1) / tasks;
+      if (axis < rank_) {
+        begin[axis] = size * task / tasks;
+        end[axis] = size * (task + 1) / tasks;
+      }
       if (walk(begin, end, move).layer != 0) is_faulty = true;
     });
     if (!is_faulty || launch.fault == nullptr || launch.fault->layer != 0) return;

@@ -67,7 +67,7 @@ class OrderingKernel : public Kernel {
         lines_(machine, request.problem, {axis_of(op_)}, op_.is<ops::Cumulative>() ? 0 : 4 * sizeof(int64_t)) {
     for (const Operand& output : request.problem.outputs) {
       const Axes axes = Axes::along({axis_of(op_)}, output.rank());
-      writers_.push_back(Mapper::writer(machine.simd, acc_expr(output.dtype), {}, output, axes));
+      writers_.push_back(Mapper::writer(machine.simd, bare_acc(output.dtype), {}, output, axes));
     }
   }
 
@@ -101,7 +101,10 @@ class OrderingKernel : public Kernel {
     for (int64_t i = 0; i < length; ++i) ranks[i] = {sort_key(x[i]) ^ flip, i};
     sort_first(ranks, k, length);
     auto* values = reinterpret_cast<T*>(ranks + length);
-    for (int64_t i = 0; i < k; ++i) values[i] = x[positions[i] = ranks[i].position];
+    for (int64_t i = 0; i < k; ++i) {
+      positions[i] = ranks[i].position;
+      values[i] = x[positions[i]];
+    }
     std::copy_n(values, k, x);
   }
 

@@ -64,7 +64,7 @@ int64_t padded_taps(const Geometry::Axis& axis, int64_t position) {
 
 class Run {
  public:
-  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+  Run(const Setup& setup, const Launch& launch, BumpAllocator& workspace)
       : setup_(setup),
         launch_(launch),
         geometry_(setup.op.window, setup.taps, setup.input.operand(), setup.output, launch.symbols),

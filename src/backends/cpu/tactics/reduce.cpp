@@ -53,7 +53,7 @@ struct Setup {
 
 class Run {
  public:
-  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+  Run(const Setup& setup, const Launch& launch, BumpAllocator& workspace)
       : setup_(setup),
         launch_(launch),
         width_(width_of(carrier(setup.type))),
@@ -91,7 +91,11 @@ class Run {
   void fold_rows(std::byte* data, int64_t pitch, int64_t rows, int64_t columns) const {
     for (int64_t half = rows / 2; half > 0; rows -= half, half = rows / 2) {
       const Block low{data, pitch * width_}, high{data + (rows - half) * pitch * width_, pitch * width_};
-      pitch == columns ? combine(low, high, 1, half * columns) : combine(low, high, half, columns);
+      if (pitch == columns) {
+        combine(low, high, 1, half * columns);
+      } else {
+        combine(low, high, half, columns);
+      }
     }
   }
 
@@ -122,7 +126,11 @@ class Run {
         reader.run({first, lines, at, length}, {block, length});
         fold_columns(block, lines, length);
       }
-      at == start ? void(std::memcpy(results, block, lines * width_)) : combine({results, 0}, {block, 0}, 1, lines);
+      if (at == start) {
+        std::memcpy(results, block, lines * width_);
+      } else {
+        combine({results, 0}, {block, 0}, 1, lines);
+      }
     }
   }
 

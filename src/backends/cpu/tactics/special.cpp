@@ -66,7 +66,8 @@ class NonZeroKernel : public DirectKernel {
       starts[part + 1] = count;
     });
     std::partial_sum(starts.begin(), starts.begin() + parts + 1, starts.begin());
-    const int64_t total = output<int64_t>(launch, 1)() = starts[parts];
+    const int64_t total = starts[parts];
+    output<int64_t>(launch, 1)() = total;
     parallel_for(threads_, parts, [&](int64_t part, int /*slot*/) {
       const int64_t first = length * part / parts, end = length * (part + 1) / parts, last = starts[part + 1];
       for (int64_t i = first, next = starts[part]; next < last; next += mask(i++) != 0) positions(next) = i;
@@ -75,7 +76,7 @@ class NonZeroKernel : public DirectKernel {
   }
 };
 
-class SuppressKernel : public DirectKernel {
+class NonMaxSuppressionKernel : public DirectKernel {
  public:
   using DirectKernel::DirectKernel;
 
@@ -115,14 +116,15 @@ class SuppressKernel : public DirectKernel {
   };
 };
 
-class EntropyKernel : public DirectKernel {
+class RandomSeedKernel : public DirectKernel {
  public:
   using DirectKernel::DirectKernel;
 
   void launch(const Launch& launch) const override {
     // The clock tells apart processes that were forked with the same state.
     const auto now = static_cast<uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
-    output<uint64_t>(launch, 0)() = (state_ += kOddStep) + now * kOddStep;
+    const uint64_t state = state_.fetch_add(kOddStep) + kOddStep;
+    output<uint64_t>(launch, 0)() = state + now * kOddStep;
   }
 
  private:
@@ -140,8 +142,9 @@ std::unique_ptr<Kernel> make_bit_cast(const Machine& machine, const KernelReques
 }  // namespace
 
 const Family non_zero_family = {"non_zero", offer_for<ops::NonZero>, make_kernel<NonZeroKernel>};
-const Family suppress_family = {"suppress", offer_for<ops::NonMaxSuppression>, make_kernel<SuppressKernel>};
-const Family entropy_family = {"entropy", offer_for<ops::RandomSeed>, make_kernel<EntropyKernel>};
+const Family non_max_suppression_family = {"suppress", offer_for<ops::NonMaxSuppression>,
+                                           make_kernel<NonMaxSuppressionKernel>};
+const Family random_seed_family = {"entropy", offer_for<ops::RandomSeed>, make_kernel<RandomSeedKernel>};
 const Family bit_cast_family = {"bit_cast", offer_for<ops::BitCast>, make_bit_cast};
 
 }  // namespace camshaft::core::cpu

@@ -1,7 +1,7 @@
 // 3x3 convolution in a quarter of the multiplications, by Winograd's F(4x4, 3x3).
 // Transformed weights would be four times as large, and streaming them from memory costs more than making them. So they
 // are made as needed, a cache-sized piece at a time, from packed weights of the original size.
-// Each output takes rounding errors from its whole 6x6 patch, so an uneven patch is convolved directly instead.
+// Each output takes rounding errors from its whole 6x6 patch, so one of very uneven magnitudes is convolved directly.
 #include <cmath>
 
 #include "backends/cpu/parts/epilogue.h"
@@ -31,7 +31,8 @@ bool works_apart(int64_t blocks, int64_t threads) { return blocks >= 2 * threads
 
 using Pixels = std::array<const float*, kPoints>;
 
-/// A patch usually has 4 times a window's sum of squares. At this ratio, the error is 32 times the usual one.
+/// A patch's sum of squares is usually 4 times that of one of its 3x3 windows. At this ratio the window's error is 32
+/// times the usual one, and beyond it the patch counts as uneven.
 constexpr float kMostEnergyRatio = 4096;
 
 /// Whether each of the first `rows` by `columns` windows has a sum of squares of at least `least`.
@@ -92,7 +93,7 @@ struct Setup {
 
 class Run {
  public:
-  Run(const Setup& setup, const Launch& launch, Carver& workspace)
+  Run(const Setup& setup, const Launch& launch, BumpAllocator& workspace)
       : setup_(setup),
         launch_(launch),
         loops_(setup.loops),
@@ -227,7 +228,7 @@ class Run {
     auto* transformed = reinterpret_cast<float*>(scratch_[slot]);
     float* products = transformed + kSide * weight_pitch_;
     const int64_t column = setup_.panels[first_panel].column, columns = setup_.panels[end_panel].column - column;
-    // Sums that wait are laid out as an image of all the patches side by side.
+    // Sums that wait for the epilogue are laid out as one image of all the patches side by side.
     const bool is_direct = setup_.epilogue.is_direct();
     auto* sums = reinterpret_cast<float*>(sums_[slot]);
     for (int64_t index = first_panel; index < end_panel; ++index) {
@@ -263,7 +264,7 @@ class Run {
     for (int64_t y = 0; y < to.rows; ++y) {
       for (int64_t tap = 0; tap < kTaps; ++tap)
         std::copy_n(&pixels[(y + tap / 3) * kSide + tap % 3], kOutputs, &rows[tap * kOutputs]);
-      Tile tile{.a = rows.data(), .taps = kTaps, .tap_pitch = kOutputs, .depth = kGroup};
+      Tile tile{.a = rows.data(), .taps = kTaps, .tap_pitch = kOutputs, .k_size = kGroup};
       tile.c = to.data + y * to.image_width * to.pitch;
       tile.c_pitch = to.pitch;
       tile.columns = panel.columns;
@@ -293,11 +294,11 @@ class Run {
     tile.prefetch = reinterpret_cast<const std::byte*>(taps + kTaps * channels * panel.columns);
     tile.prefetch_step = ceil_div(kTaps * panel.columns * 4, kPoints * sweep.tiles);
     for (int64_t c = 0; c < channels; c += chunk_) {
-      tile.depth = std::min(chunk_, channels - c);
+      tile.k_size = std::min(chunk_, channels - c);
       tile.accumulate = c > 0;
       for (int64_t point = 0; point < kPoints; ++point) {
         if (point % kSide == 0) {
-          loops_.weights(taps + c * kTaps * panel.columns, tile.depth / kGroup, kGroup * panel.columns, point / kSide,
+          loops_.weights(taps + c * kTaps * panel.columns, tile.k_size / kGroup, kGroup * panel.columns, point / kSide,
                          transformed, weight_pitch_);
         }
 
@@ -356,7 +357,10 @@ double estimate(const Machine& machine, const Knobs& knobs, int64_t patches, int
   const Gemm gemm(machine.simd, DType::f32, knobs.vectors, knobs.channel_block);
   const Panels panels = gemm.panels(1, columns, channels);
   int64_t blocks = ceil_div(patches, knobs.patch_block), tasks = blocks * panels.count();
-  if (works_apart(blocks, threads)) tasks = blocks = std::min(patches, round_up(blocks, threads));
+  if (works_apart(blocks, threads)) {
+    blocks = std::min(patches, round_up(blocks, threads));
+    tasks = blocks;
+  }
   const int64_t rows = ceil_div(patches, blocks);
   const double block = kPoints * gemm.effort(rows, panels) + weight_effort * static_cast<double>(channels * columns) +
                        output_effort * static_cast<double>(rows * columns) +
@@ -380,7 +384,7 @@ std::unique_ptr<Kernel> kernel(const Machine& machine, const KernelRequest& requ
 Offers winograd_offers(const Machine& machine, const Problem& problem, const Dim& channels, Symbols symbols) {
   if (!applies(machine, problem, channels)) return {};
   const Ints output = eval(problem.outputs[0].shape, symbols);
-  const int64_t depth = channels.value(), columns = output[3];
+  const int64_t k_size = channels.value(), columns = output[3];
   const int64_t patches =
       std::max<int64_t>(1, output[0] * ceil_div(output[1], kOutputs) * ceil_div(output[2], kOutputs));
   Offers result;
@@ -390,9 +394,9 @@ Offers winograd_offers(const Machine& machine, const Problem& problem, const Dim
     for (int vectors = 1; vectors <= kMaxTileVectors && machine.simd.tiles.tile[0][vectors - 1] != nullptr; ++vectors) {
       for (const int block : {6, 12, 24, 36, 60}) {
         const Knobs knobs{vectors, block, chunk};
-        alone = std::min(alone, estimate(machine, knobs, patches, depth, columns, 1));
+        alone = std::min(alone, estimate(machine, knobs, patches, k_size, columns, 1));
         shapes.push_back({fmt::format("{}x{}_k{}", block, vectors * machine.simd.lanes(), chunk),
-                          estimate(machine, knobs, patches, depth, columns, machine.threads),
+                          estimate(machine, knobs, patches, k_size, columns, machine.threads),
                           false,
                           {vectors, block, chunk}});
         if (block >= patches) break;

@@ -70,7 +70,9 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32) attention(const Parame
       }
       const f32 next = fmaxf(largest[r], across_lanes<32>(score, Largest())), base = next == lowest<f32>() ? 0.f : next;
       const f32 shrink = expf(largest[r] - base), weight = expf(score - base);
-      largest[r] = next, total[r] = total[r] * shrink + weight, weights[first_row + r][lane] = weight;
+      largest[r] = next;
+      total[r] = total[r] * shrink + weight;
+      weights[first_row + r][lane] = weight;
       UNROLL
       for (f32& x : out[r]) x *= shrink;
       shrunk[r] *= shrink;

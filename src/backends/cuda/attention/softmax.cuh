@@ -130,14 +130,19 @@ DEVICE void update_softmax(Running& sums, Scores& scores, int live) {
         if (j > 1 && j / 2 * 16 >= live) break;
         UNROLL
         for (int i = 2 * half; i < 2 * half + 2; ++i) {
-          const f32 weight = scores[t][j][i] = weight_of(scores[t][j][i], scale, base);
+          const f32 weight = weight_of(scores[t][j][i], scale, base);
+          scores[t][j][i] = weight;
           // The product takes rounded weights. Over few keys that does not average out, so the total takes them too.
           total += kFewKeys ? widen(narrow<T>(weight)) : weight;
         }
       }
-      sums.largest[t][half] = largest, sums.total[t][half] = total;
+      sums.largest[t][half] = largest;
+      sums.total[t][half] = total;
       UNROLL
-      for (auto& out : sums.out[t]) out[2 * half] *= shrink, out[2 * half + 1] *= shrink;
+      for (auto& out : sums.out[t]) {
+        out[2 * half] *= shrink;
+        out[2 * half + 1] *= shrink;
+      }
     }
   }
 }

@@ -123,7 +123,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) attentio
   Place place;
   // The last queries first: under a causal mask they take longest.
   place.first_query = (query_blocks - 1 - take_index(index, query_blocks)) * kBlockQueries;
-  place.head = take_index(index, p.heads), place.batch = int(index);
+  place.head = take_index(index, p.heads);
+  place.batch = int(index);
   const int group = place.head / p.heads_per_group, first_query = place.first_query + query_warp * kWarpQueries;
   const int steps = max(1, tiles_of(keys_seen(p, place.first_query + kBlockQueries - 1), kStepKeys));
   const u32 stages = shared_address(shared), queries = stages + kStages * kStageBytes;
@@ -146,7 +147,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) attentio
 
   Running sums = {};
   UNROLL
-  for (auto& largest : sums.largest) largest[0] = largest[1] = lowest<f32>();
+  for (auto& largest : sums.largest) {
+    largest[0] = lowest<f32>();
+    largest[1] = lowest<f32>();
+  }
   const u32 my_queries = queries + query_warp * kWarpQueries * QueryRows::kPitch + left_offset(QueryRows::kPitch);
   SpilledRunning spilled;
   ROLLED for (int step = 0; step < steps; ++step) {
@@ -156,7 +160,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) attentio
     const int live = team_query < p.queries ? keys_seen(p, team_query + kTeamQueries - 1) - first_key : 0;
     Biases biases;
     if (kHasBias && live > 0) load_biases(biases, p, {place.batch, place.head, query, key});
-    step == 0 ? await_copies<kStages - 1>() : await_copies<kStages - 1 - kRefillsLate>();
+    if (step == 0) {
+      await_copies<kStages - 1>();
+    } else {
+      await_copies<kStages - 1 - kRefillsLate>();
+    }
     publish_copies();
     __syncthreads();
     if (kRefillsLate && step > 0) {

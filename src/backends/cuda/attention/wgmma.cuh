@@ -50,15 +50,15 @@ DEVICE void multiply_keys(Scores& scores, u32 queries, u32 keys, int /*live*/) {
   u32 a[kDepthTiles][4];
   UNROLL
   for (int d = 0; d < kDepthTiles; ++d) load_matrices(a[d], queries + d * 32);
-  warpgroup::begin_products();
+  warpgroup::wgmma_fence();
   UNROLL
   for (int d = 0; d < kDepthTiles; ++d) {
     UNROLL
     for (int j = 0; j < kKeys; j += 64)
       multiply_panel<false>(scores[0] + j / 8, a[d], keys + KeyRows::offset(j, 2 * d), d > 0);
   }
-  warpgroup::commit_products();
-  warpgroup::wait_for_products<0>();
+  warpgroup::wgmma_commit();
+  warpgroup::wgmma_wait<0>();
   pin_all(scores[0]);
 }
 
@@ -74,15 +74,15 @@ DEVICE void add_values(Running& sums, const Scores& weights, u32 values, int liv
     }
   }
   pin_all(sums.out[0]);
-  warpgroup::begin_products();
+  warpgroup::wgmma_fence();
   UNROLL
   for (int j = 0; j < kKeys / 16; ++j) {
     UNROLL
     for (int d = 0; d < kValueDepth / 8; d += 8)
       multiply_panel<true>(sums.out[0] + d, a[j], values + ValueRows::offset(j * 16, d), true);
   }
-  warpgroup::commit_products();
-  warpgroup::wait_for_products<0>();
+  warpgroup::wgmma_commit();
+  warpgroup::wgmma_wait<0>();
   pin_all(sums.out[0]);
 }
 

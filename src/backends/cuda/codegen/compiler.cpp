@@ -95,7 +95,7 @@ const Nvrtc& nvrtc_for(int capability) {
   for (const std::string& path : candidates()) {
     Nvrtc nvrtc;
     const std::string problem = load(path, capability, nvrtc);
-    if (problem.empty()) return loaded[capability] = nvrtc;
+    if (problem.empty()) return loaded.emplace(capability, nvrtc).first->second;
     if (tried.find(problem) == std::string::npos) tried += fmt::format("\n  {} {}", path, problem);
   }
   const bool needs_12 = capability < 75 || (driver().problem.empty() && driver().version < 13000);

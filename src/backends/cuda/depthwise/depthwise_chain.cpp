@@ -17,7 +17,8 @@ bool is_pointwise(const Planar& layer) {
          !is_padded(layer.window);
 }
 
-/// Whether its groups keep their size, and are either several to 8 channels or a few times 8.
+/// Whether it can be the middle layer: each group has as many outputs as inputs, a number that divides 8 or that 8
+/// divides.
 bool is_filter(const Planar& layer) {
   const int64_t channels = layer.weights().shape[0].value(), group = layer.weights().shape[3].value();
   return layer.groups > 1 && channels == layer.groups * group && channels % 8 == 0 && layer.taps() <= kMaxTaps &&
@@ -29,10 +30,10 @@ const Problem& layer_at(const Problem& problem, size_t index) {
   return problem.links.empty() ? problem : problem.links[index].problem;
 }
 
-/// Writes the right operands of 16x16 tiles as [depth tile][column tile][lane], in the order of the lanes' registers.
+/// Packs a B operand for mma.sync as 16x16 tiles, [K tile][column tile][lane], in the order of each lane's registers.
 template <class Weight>
-void pack_fragments(uint16_t* to, int depth, int columns, Weight weight) {
-  for (int d = 0; d < depth; d += 16) {
+void pack_fragments(uint16_t* to, int k_size, int columns, Weight weight) {
+  for (int d = 0; d < k_size; d += 16) {
     for (int c = 0; c < columns; c += 16) {
       for (int i = 0; i < 256; ++i) {
         const int lane = i / 8, word = i / 2 % 4;
@@ -42,7 +43,7 @@ void pack_fragments(uint16_t* to, int depth, int columns, Weight weight) {
   }
 }
 
-/// The rows of an epilogue's constants over all channels.
+/// An epilogue's per-channel constants, a row for each: the bias, and then what its maths loads.
 std::vector<std::vector<double>> constant_rows(const ChannelEpilogue& epilogue, int channels, Constants constants) {
   const auto row = [&](Bound operand) {
     operand.shape = {1, 1, 1, channels};
@@ -53,7 +54,8 @@ std::vector<std::vector<double>> constant_rows(const ChannelEpilogue& epilogue, 
   return rows;
 }
 
-/// The table of taps that `filter_segments` in the kernel reads: rows of `words`, each of two input channels.
+/// The layout of the filter's weights for `filter_segments` in the kernel. A row has a word for each tap, and a word
+/// holds the weights of two input channels.
 struct TapTable {
   int group, pieces, pairs, words;
 

@@ -11,7 +11,7 @@ struct ChannelEpilogue {
 
   /// The struct that `Activation` in depthwise/inverted_residual.cuh takes.
   std::string declaration(std::string_view name) const;
-  /// The bias, and then what `maths` loads.
+  /// The number of per-channel constants: the bias, and those that `maths` loads.
   int rows() const { return 1 + static_cast<int>(loads.size()); }
 
   std::optional<Bound> bias;
@@ -20,7 +20,8 @@ struct ChannelEpilogue {
   std::optional<double> low, high;
 };
 
-/// Operands name the chain's buffers.
+/// An optional 1x1 expansion, the grouped filter and an optional 1x1 projection, as in a MobileNet block. The channels
+/// between them are the hidden channels.
 struct DepthwiseChain {
   /// Byte offsets in the packed constants of `channels` hidden channels. The expansion's weights come first.
   struct Chunk {

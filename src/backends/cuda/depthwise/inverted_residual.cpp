@@ -17,34 +17,37 @@ struct Knobs {
   int rows, columns, chunk, warps, split, stages;
 };
 
-/// What one step asks of a multiprocessor, in cycles.
-struct Load {
+/// The cycles that one chunk of channels takes on a multiprocessor's tensor cores, shared memory and issue slots.
+struct Cycles {
   double tensor = 0, shared = 0, issue = 0;
   double path = 0;  ///< The time of the busiest warp, were it alone.
 
   double busy() const { return 0.6 * std::max({tensor, shared, issue}) + 0.4 * (tensor + shared + issue); }
   double weight() const { return busy() + path; }
-  Load operator+(const Load& o) const { return {tensor + o.tensor, shared + o.shared, issue + o.issue, path + o.path}; }
+  Cycles operator+(const Cycles& o) const {
+    return {tensor + o.tensor, shared + o.shared, issue + o.issue, path + o.path};
+  }
 };
 
 /// One of the kernel's three phases, with its work shared among warps in one way.
 struct Phase {
-  int choice = 1;  ///< Warps along a product's rows, or the rows of a strip.
+  int choice = 1;  ///< Warps along a GEMM's rows, or the rows of a strip.
   int registers = 0;
-  Load load;
+  Cycles load;
 };
 
-/// Sizes are in tiles of 16. `finish` is the instructions for each pair of results.
-Phase best_product(int row_tiles, int column_tiles, int depth_tiles, int warps, double finish) {
+/// The best way to share a 1x1 convolution among warps. Sizes are in tiles of 16, and `finish` is the epilogue's
+/// instructions for each pair of results.
+Phase best_gemm(int row_tiles, int column_tiles, int k_tiles, int warps, double finish) {
   std::optional<Phase> best;
   for (int row_warps = 1; row_warps <= warps; ++row_warps) {
     if (warps % row_warps != 0) continue;
     const int rows = tiles(row_tiles, row_warps), columns = tiles(column_tiles, warps / row_warps);
     const int active = std::min(row_warps, row_tiles) * std::min(warps / row_warps, column_tiles);
-    const double products = 2. * rows * columns * depth_tiles, loads = (rows + columns) * depth_tiles;
-    const double pairs = finish > 0 ? 4 * rows * columns : 0, instructions = products + loads + pairs * finish + 10;
-    const Load load{tiles(active, 4) * products * 6.4, active * (4 * loads + pairs), active * instructions / 4,
-                    100 + std::max(products * 8, depth_tiles * 33.) + 3 * (instructions - products)};
+    const double mmas = 2. * rows * columns * k_tiles, loads = (rows + columns) * k_tiles;
+    const double pairs = finish > 0 ? 4 * rows * columns : 0, instructions = mmas + loads + pairs * finish + 10;
+    const Cycles load{tiles(active, 4) * mmas * 6.4, active * (4 * loads + pairs), active * instructions / 4,
+                      100 + std::max(mmas * 8, k_tiles * 33.) + 3 * (instructions - mmas)};
     if (!best || load.weight() < best->load.weight())
       best = {row_warps, 8 * rows * columns + (finish > 0 ? 6 : 4) * rows, load};
   }
@@ -63,17 +66,16 @@ Phase best_filter(const DepthwiseChain& chain, const Knobs& knobs) {
   const int pieces = tiles(chain.group_channels(), 8), taps = static_cast<int>(filter.taps()) * pieces;
   for (int strip = 1; strip <= std::min(knobs.rows, 8); ++strip) {
     const int items = tiles(tiles(knobs.rows, strip) * tiles(knobs.columns, 8), 2) * knobs.chunk / 8;
-    const double products = strip * taps * 0.6, loads = span(filter.down(), strip) * filter.across().taps * pieces / 2.;
+    const double mmas = strip * taps * 0.6, loads = span(filter.down(), strip) * filter.across().taps * pieces / 2.;
     const double others = loads + 2 * strip * finish_instructions(chain.filter_epilogue) + taps + 20;
-    const Load load{tiles(items, 4) * products * 6.4, items * (4 * loads + 2 * strip + taps),
-                    items * (products + others) / 4,
-                    tiles(items, knobs.warps) * (100 + std::max(products * 8, taps * 18.) + 3 * others)};
+    const Cycles load{tiles(items, 4) * mmas * 6.4, items * (4 * loads + 2 * strip + taps), items * (mmas + others) / 4,
+                      tiles(items, knobs.warps) * (100 + std::max(mmas * 8, taps * 18.) + 3 * others)};
     if (!best || load.weight() < best->load.weight()) best = {strip, 4 * strip + taps / pieces + 16, load};
   }
   return best.value();
 }
 
-/// All that follows from a chain and the knobs.
+/// The shared-memory layout, the warps' work and the occupancy that follow from a chain and its knobs.
 struct SharedLayout {
   SharedLayout(const DepthwiseChain& chain, const Knobs& knobs, const Target& target);
 
@@ -90,14 +92,13 @@ SharedLayout::SharedLayout(const DepthwiseChain& chain, const Knobs& knobs, cons
   const int span_columns = span(window.across(), knobs.columns), pixels = knobs.rows * knobs.columns;
   input_rows = static_cast<int>(std::clamp<int64_t>(window.x().shape[1].upper(), 1, span(window.down(), knobs.rows)));
   input_columns = static_cast<int>(std::clamp<int64_t>(window.x().shape[2].upper(), 1, span_columns));
-  const int input_tiles = tiles(input_rows * input_columns, 16), depth_tiles = tiles(chain.input_channels(), 16);
+  const int input_tiles = tiles(input_rows * input_columns, 16), k_tiles = tiles(chain.input_channels(), 16);
   const int output_tiles = tiles(chain.output_channels(), 16);
   if (chain.expand) {
-    expand = best_product(input_tiles, knobs.chunk / 16, depth_tiles, knobs.warps,
-                          finish_instructions(chain.expand_epilogue));
+    expand = best_gemm(input_tiles, knobs.chunk / 16, k_tiles, knobs.warps, finish_instructions(chain.expand_epilogue));
   }
   filter = best_filter(chain, knobs);
-  if (chain.project) project = best_product(tiles(pixels, 16), output_tiles, knobs.chunk / 16, knobs.warps, 0);
+  if (chain.project) project = best_gemm(tiles(pixels, 16), output_tiles, knobs.chunk / 16, knobs.warps, 0);
 
   const int pitch = knobs.chunk * 2 + 16;
   // The last strip may read past the rows that matter.
@@ -105,7 +106,7 @@ SharedLayout::SharedLayout(const DepthwiseChain& chain, const Knobs& knobs, cons
                            static_cast<int>(round_up(span_columns, window.across().stride)) * pitch;
   stage_bytes = chunk.bytes + (chain.expand ? 0 : hidden_bytes);
   inputs_at = knobs.stages * stage_bytes;
-  hidden_at = inputs_at + (chain.expand ? input_tiles * 16 * (depth_tiles * 32 + 16) : 0);
+  hidden_at = inputs_at + (chain.expand ? input_tiles * 16 * (k_tiles * 32 + 16) : 0);
   filtered_at = hidden_at + (chain.expand ? hidden_bytes : 0);
   const int end = filtered_at + tiles(pixels, 16) * 16 * pitch;
   const int parts_bytes =
@@ -126,7 +127,7 @@ double cost_of(const DepthwiseChain& chain, const Knobs& knobs, const SharedLayo
                const Target& target) {
   const int64_t blocks = out[0] * ceil_div(out[1], knobs.rows) * ceil_div(out[2], knobs.columns) * knobs.split;
   const int steps = tiles(tiles(chain.hidden_channels(), knobs.chunk), knobs.split);
-  const Load step = layout.expand.load + layout.filter.load + layout.project.load;
+  const Cycles step = layout.expand.load + layout.filter.load + layout.project.load;
   const double outputs = 4. * knobs.rows * knobs.columns * chain.output_channels();
   const double moved = layout.hidden_at - layout.inputs_at + outputs;
   // Large clusters leave some multiprocessors unused.

@@ -16,17 +16,19 @@ constexpr int kSpanRows = (kTileRows - 1) * kStrideRows + (kTapRows - 1) * kDila
 constexpr int kSpanColumns = (kTileColumns - 1) * kStrideColumns + (kTapColumns - 1) * kDilationColumns + 1;
 constexpr int kPhaseColumns = tiles_of(kSpanColumns, kStrideColumns), kHiddenColumns = kPhaseColumns * kStrideColumns;
 
-/// Columns are sorted by their remainder modulo the stride, so that a tap reads neighbouring rows of shared memory.
+/// A pixel's byte offset in `hidden`. Columns are sorted by their remainder modulo the stride, so that a tap reads
+/// neighbouring rows of shared memory.
 constexpr DEVICE int hidden_offset(int row, int column) {
   return (row * kHiddenColumns + column % kStrideColumns * kPhaseColumns + column / kStrideColumns) * kPitch;
 }
 
-/// Where a block works. `top` and `left` are the input position of its first tap, which may lie in the padding.
+/// Where a block works. `top` and `left` are the input position of its first tap, which may lie in the padding. `rank`
+/// is its place among the kSplit blocks of its tile.
 struct Place {
   int image, row, column, top, left, rank;
 };
 
-/// How warps share a product of `kRowTiles` by `kColumnTiles` tiles of 16x16.
+/// How warps share a GEMM of `kRowTiles` by `kColumnTiles` tiles of 16x16.
 template <int kRowTiles, int kColumnTiles, int kRowWarps>
 struct WarpTiling {
   static constexpr int kColumnWarps = kWarps / kRowWarps;
@@ -40,12 +42,12 @@ struct WarpTiling {
   DEVICE bool has_row(int i) const { return (i + 1) * kRowWarps <= kRowTiles || row(i) < kRowTiles; }
   DEVICE bool has_column(int j) const { return (j + 1) * kColumnWarps <= kColumnTiles || column(j) < kColumnTiles; }
 
-  /// `weights` holds each lane's fragments as [depth tile][column tile][lane].
-  template <int kDepthTiles, int kLeftPitch>
+  /// `weights` holds each lane's fragments as [K tile][column tile][lane].
+  template <int kTilesAlongK, int kLeftPitch>
   DEVICE void multiply(Sums& sums, u32 left, const char* weights) const {
     if (!has_row(0) || !has_column(0)) return;
     UNROLL
-    for (int d = 0; d < kDepthTiles; ++d) {
+    for (int d = 0; d < kTilesAlongK; ++d) {
       // Tiles past the edge repeat the first: that is quicker than branching around them.
       u32 a[kRows][4];
       UNROLL
@@ -58,7 +60,8 @@ struct WarpTiling {
             ((const uint4*)weights)[(d * kColumnTiles + column(has_column(j) ? j : 0)) * 32 + threadIdx.x % 32];
         UNROLL
         for (int i = 0; i < kRows; ++i) {
-          warp_mma<T>(sums[i][2 * j], a[i], b.x, b.y), warp_mma<T>(sums[i][2 * j + 1], a[i], b.z, b.w);
+          warp_mma<T>(sums[i][2 * j], a[i], b.x, b.y);
+          warp_mma<T>(sums[i][2 * j + 1], a[i], b.z, b.w);
         }
       }
     }
@@ -78,7 +81,12 @@ struct Activation {
       values[i] = *(const float2*)(constants + (i * kChunk + first_channel + threadIdx.x % 4 * 2) * 4);
     }
   }
-  DEVICE void start(f32 (&sums)[4]) const { sums[0] = sums[2] = values[0].x, sums[1] = sums[3] = values[0].y; }
+  DEVICE void start(f32 (&sums)[4]) const {
+    sums[0] = values[0].x;
+    sums[1] = values[0].y;
+    sums[2] = values[0].x;
+    sums[3] = values[0].y;
+  }
 
   template <int... I>
   DEVICE u32 apply(const f32* pair, Sequence<I...>) const {
@@ -99,7 +107,7 @@ struct Activation {
   }
 };
 
-/// Step 1. It covers kInputRows x kInputColumns pixels, starting inside the image.
+/// Step 1, the 1x1 expansion. It covers kInputRows x kInputColumns pixels, starting inside the image.
 struct Expansion : WarpTiling<tiles_of(kInputRows* kInputColumns, 16), kChunk / 16, kExpandRowWarps> {
   int targets[kRows][2];  ///< Offsets in `hidden`, or -1.
 
@@ -152,7 +160,7 @@ struct Expansion : WarpTiling<tiles_of(kInputRows* kInputColumns, 16), kChunk / 
   }
 };
 
-/// Stands in for step 1 where the hidden tensor is the input. Channels past the end repeat the last 8, as weights do.
+/// Replaces step 1 when there is no expansion. Channels past the end repeat the last 8, as the packed weights do.
 DEVICE void fetch_hidden(u32 hidden, const Parameters& p, const Place& place, int first_channel) {
   share_tile<kSpanRows * kSpanColumns, kChunk / 8, kThreads>(threadIdx.x, [&](u32 pixel, int piece) {
     const int y = pixel / kSpanColumns, x = pixel % kSpanColumns;
@@ -182,7 +190,11 @@ DEVICE void add_taps(f32 (&sums)[kStripRows][4], u32 from, const Vec<u32, kTapWo
     for (int y = 0; y < kStripSpan; y += 2) {
       u32 a[4];
       const u32 address = from + hidden_offset(y, x * kDilationColumns);
-      y + 1 < kStripSpan ? load_matrices(a, address) : load_two_matrices(a, address);
+      if (y + 1 < kStripSpan) {
+        load_matrices(a, address);
+      } else {
+        load_two_matrices(a, address);
+      }
       UNROLL
       for (int r = 0; r < kStripRows; ++r) {
         const int upper = tap_row(y, r), lower = tap_row(y + 1, r);
@@ -204,9 +216,9 @@ constexpr bool kZerosMaySpread = kGroupChannels < 8 && !(kExpands && kProjects &
 /// Whether the projection's zero weights for channels past the end may meet an infinity.
 constexpr bool kSpareChannelsMaySpread = kProjects && kHiddenChannels % kChunk != 0 && !FilterLayer::kIsBounded;
 
-/// Whether a bad value may have spread to this lane's sums for one segment, whose first row is `y`. It would reach all
-/// channels of every window that holds it, so one channel of enough windows to cover the strip shows it.
-DEVICE bool may_be_spoiled(const f32 (&sums)[kStripRows][4], int half, int y) {
+/// Whether an infinity or NaN may have spread to this lane's sums for one segment, whose first row is `y`. It would
+/// reach every channel of each window that holds it, so it is enough to probe one channel of a few windows.
+DEVICE bool may_have_spread(const f32 (&sums)[kStripRows][4], int half, int y) {
   constexpr bool kWindowsCover = kDilationRows == 1 && kTapRows >= kStrideRows && kTileRows % kStripRows == 0;
   constexpr int kEvery = kWindowsCover ? kTapRows / kStrideRows : 1;
   f32 probe = 0;
@@ -217,7 +229,8 @@ DEVICE bool may_be_spoiled(const f32 (&sums)[kStripRows][4], int half, int y) {
   return !is_finite(probe);
 }
 
-/// Adds to this lane's two channels of one pixel, without the tensor cores and so from their own groups alone.
+/// The slow path for such sums. It filters this lane's two channels of one pixel with scalar arithmetic, so that no
+/// other group's inputs take part.
 DEVICE void filter_own_groups(f32 (&pair)[4], const char* hidden, const char* chunk, int y, int x, int first_channel) {
   constexpr int kPairs = tiles_of(kGroupChannels, 2);
   ROLLED for (int i = 0; i < kTapRows * kTapColumns * kGroupChannels; ++i) {
@@ -236,7 +249,7 @@ DEVICE void filter_own_groups(f32 (&pair)[4], const char* hidden, const char* ch
   }
 }
 
-/// `is_spare` marks channels past the end.
+/// Filters 8 channels of two segments. `is_spare` says that the channels lie past the last real one.
 DEVICE void filter_segments(char* filtered, const char* hidden, const char* chunk, int first_segment, int first_channel,
                             bool is_spare) {
   const int lane = threadIdx.x % 32;
@@ -272,7 +285,7 @@ DEVICE void filter_segments(char* filtered, const char* hidden, const char* chun
       if (x < kTileColumns && y + r < kTileRows) *(u32*)(to + r * kTileColumns * kPitch) = pair;
     }
     if constexpr (kZerosMaySpread) {
-      if (!may_be_spoiled(sums, half, y) || x >= kTileColumns || (kSpareChannelsMaySpread && is_spare)) continue;
+      if (!may_have_spread(sums, half, y) || x >= kTileColumns || (kSpareChannelsMaySpread && is_spare)) continue;
       ROLLED for (int r = 0; r < min(kStripRows, kTileRows - y); ++r) {
         f32 exact[4];
         activation.start(exact);
@@ -290,7 +303,7 @@ DEVICE bool locate(const Parameters& p, const Place& place, u32 pixel, int chann
   return pixel < kPixels && at.i1 < p.rows && at.i2 < p.columns;
 }
 
-/// Stands in for step 3 where the filtered tensor is the output.
+/// Replaces step 3 when there is no projection.
 template <class Out>
 DEVICE void store_filtered(const Out& out, const char* filtered, const Parameters& p, const Place& place,
                            int first_channel) {
@@ -303,7 +316,7 @@ DEVICE void store_filtered(const Out& out, const char* filtered, const Parameter
   });
 }
 
-/// Step 3.
+/// Step 3, the 1x1 projection. Each of the kSplit blocks has partial sums of all pixels, and owns some pixels' totals.
 struct Projection : WarpTiling<tiles_of(kPixels, 16), tiles_of(kOutputChannels, 16), kProjectRowWarps> {
   static constexpr int kOwned = tiles_of(kPixels, kSplit), kSumPitch = tiles_of(kOutputChannels, 16) * 16 + 8;
   static constexpr int kPieces = kOutputChannels / kOutputWidth, kItems = tiles_of(kOwned * kPieces, kThreads);
@@ -354,6 +367,7 @@ struct Projection : WarpTiling<tiles_of(kPixels, 16), tiles_of(kOutputChannels, 
     if constexpr (kClustered) {
       asm volatile("barrier.cluster.wait;" ::: "memory");  // All of the cluster has started.
       send(parts, place.rank);
+      // Not relaxed: every block's remote stores must land before their owner reads them or leaves.
       asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
     } else {
       __syncthreads();  // `parts` takes the place of everything else.
@@ -381,8 +395,10 @@ extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlo
   Place place;
   place.rank = take_index(index, kSplit);
   place.column = take_index(index, tiles_of(p.columns, kTileColumns)) * kTileColumns;
-  place.row = take_index(index, tiles_of(p.rows, kTileRows)) * kTileRows, place.image = int(index);
-  place.top = place.row * kStrideRows - p.top, place.left = place.column * kStrideColumns - p.left;
+  place.row = take_index(index, tiles_of(p.rows, kTileRows)) * kTileRows;
+  place.image = int(index);
+  place.top = place.row * kStrideRows - p.top;
+  place.left = place.column * kStrideColumns - p.left;
   if constexpr (kClustered) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 
   constexpr int kChunks = tiles_of(kHiddenChannels, kChunk), kMostSteps = tiles_of(kChunks, kSplit);
@@ -421,8 +437,10 @@ extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlo
     if (kExpands) expansion.run(hidden_of(step), shared_address(shared + kInputsAt), chunk);
     if (kExpands || step > 0) __syncthreads();
     if (step > 0) {
-      if (kStages < kMostSteps && step - 1 + kStages < steps)
-        fetch_weights(step - 1 + kStages), fetch_activations(step - 1 + kStages);
+      if (kStages < kMostSteps && step - 1 + kStages < steps) {
+        fetch_weights(step - 1 + kStages);
+        fetch_activations(step - 1 + kStages);
+      }
       commit_copies();
     }
     share_out<tiles_of(kSegments, 2) * (kChunk / 8), kWarps>(warp, [&](u32 item) {

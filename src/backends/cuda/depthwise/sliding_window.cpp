@@ -14,7 +14,7 @@ using Kind = ops::Pool::Kind;
 
 constexpr int kThreads = 128;
 constexpr int64_t kMaxTapColumns = 64, kMaxSpan = 160, kMaxUnrolledTaps = 49;
-/// More would need a compensated sum.
+/// A larger window would need a compensated sum to stay accurate.
 constexpr int64_t kMaxTaps = 4096;
 
 struct Tile {
@@ -56,7 +56,7 @@ std::optional<double> cost_of(const Problem& problem, const Planar& planar, cons
   if (registers > 160 || outputs * taps * tile.width > 3000 || std::max(span_rows, span_columns) > kMaxSpan)
     return std::nullopt;
 
-  // In instructions of one thread. Narrow loads use the first-level cache no less than wide ones.
+  // The instructions of one thread. A narrow load occupies L1 for as long as a wide one.
   const double work = 60 + passes * ((loads + weights) * (tile.width + 4) + outputs * taps * tile.width) +
                       outputs * (3 * tile.width + 4);
   const double threads = static_cast<double>(tile.count(planar).eval(symbols));

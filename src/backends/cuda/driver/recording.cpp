@@ -69,7 +69,8 @@ class GraphRecording final : public Recording, private LaunchSink {
     if (last_ != nullptr && overlap) {
       check(cu.GraphAddDependencies(graph_.get(), &last_, &added, &kProgrammaticEdge, 1), "linking a graph");
     }
-    current_->nodes.push_back(last_ = added);
+    last_ = added;
+    current_->nodes.push_back(added);
   }
 
   GpuQueue& queue_;

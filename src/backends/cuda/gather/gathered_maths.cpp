@@ -11,10 +11,10 @@ namespace {
 
 constexpr size_t kAxes = 4;
 constexpr int kThreads = 256;
-/// Every result recomputes all that it depends on.
+/// Each output element recomputes all that it depends on, so the cost can explode. This bounds one thread's share.
 constexpr double kMostInstructions = 4000;
 
-/// The links, with all axes in the memory order of the last one's result.
+/// A chain as one expression tree, with every operand's axes put in the memory order of the chain's result.
 class Tree {
  public:
   static std::optional<Tree> of(const Problem& problem) {

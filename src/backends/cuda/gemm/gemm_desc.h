@@ -1,15 +1,16 @@
-// The one description of a matrix product or a convolution, from which every GEMM family starts.
+// The description of a MatMul or convolution as a GEMM, from which every GEMM family starts. Rows are M, columns are N,
+// and K runs over the taps and the channels.
 #pragma once
 
 #include "backends/cuda/operands/window.h"
 
 namespace camshaft::core::cuda {
 
-/// The two operands of one product.
+/// The A and B operands of one GEMM.
 struct Source {
   /// [image, spatial axes..., channel] when there is a window, else [batches..., rows..., channel].
   Bound input;
-  /// [batches..., column, taps..., channel of the group]. A matrix product has two axes of one tap.
+  /// [batches..., column, taps..., channel of the group]. A MatMul has two tap axes of size 1.
   Bound weights;
   Window window = {};
   int64_t groups = 1;
@@ -25,11 +26,11 @@ struct Source {
 struct Prologue {
   /// Its `acc` is the input.
   Expr expr;
-  /// By the number that `expr` loads.
+  /// Indexed by the operand numbers in `expr`'s loads.
   std::vector<Bound> operands;
 };
 
-/// A product whose input is another one's finished rows.
+/// The second of two back-to-back GEMMs. Its input is the first one's result, after the epilogue.
 struct SecondGemm {
   Source source;
   Epilogue epilogue;
@@ -43,22 +44,23 @@ struct GemmDesc {
   /// A chain's first two links, if they are an image's preprocessing and its convolution.
   static std::optional<GemmDesc> of_preprocessed(const Problem& chain);
 
-  /// Gives a window over one axis a second. False for a window that the tensor-core kernels do not slide.
+  /// Turns a 1-D convolution into a 2-D one. False for what tensor-core kernels cannot take: three spatial axes, a
+  /// transposed convolution, or weights of dynamic size.
   bool make_planar();
   /// Whether tensor cores multiply these types.
   bool suits_tensor_cores() const;
 
   Dim batches() const;
-  /// In each batch.
+  /// The rows of each batch.
   Dim rows() const;
   const Dim& columns() const { return epilogue.columns(); }
 
-  /// The type in which the input is multiplied. One that a chain casts or preprocesses is stored in another.
+  /// The type in which the input is multiplied. It is stored in another if a cast or preprocessing has been fused in.
   DType element = DType::f16;
   bool allow_tf32 = false;
   /// The output's leading axes, along which the weights differ. Its other axes but the last are rows.
   size_t batch_axes = 0;
-  /// The products of two sources are summed.
+  /// With two sources, the result is the sum of their GEMMs.
   std::vector<Source> sources;
   Epilogue epilogue;
   std::optional<Prologue> prologue = {};

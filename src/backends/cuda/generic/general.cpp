@@ -6,7 +6,7 @@
 namespace camshaft::core::cuda {
 namespace {
 
-/// Leaves room for a tile or grid to overshoot.
+/// The limit for 32-bit indices. It leaves room for a tile or grid to overshoot.
 constexpr int64_t kMostNarrowIndex = int64_t{1} << 30;
 
 /// A bound on the elements between an operand's first and any other.

@@ -31,7 +31,7 @@ KernelSpec thread_each_spec(const std::string& skeleton, const Problem& problem,
 /// Adds `epilogue` and `out`, which `store_result` needs.
 void add_result(Record& record, const Epilogue& epilogue, const Layout& layout);
 
-/// The list for an op that has one tactic.
+/// The tactics of an op that has only one.
 std::vector<Tactic> only_tactic(const Problem& problem, Symbols symbols, const Target& target);
 
 }  // namespace camshaft::core::cuda

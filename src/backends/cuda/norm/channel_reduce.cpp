@@ -35,7 +35,7 @@ struct Channels {
   /// How many blocks share one tile's pixels.
   Dim parts(const Knobs& knobs) const {
     if (knobs.parts > 0) return knobs.parts;
-    // A wide group takes long to merge, so each of its parts must be worth more.
+    // Merging a wide group's parts is slow, so each part must have more pixels to pay for it.
     const Dim worthwhile = floor_div(pixels(), ceil_div(group, 16) * (kThreads / knobs.lanes * kBatch));
     return max(min(min(ceil_div(Dim(knobs.wanted_blocks), tiles(knobs)), worthwhile), kMostParts), 1);
   }

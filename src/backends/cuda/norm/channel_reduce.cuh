@@ -8,7 +8,7 @@
 
 constexpr int kSlices = kThreads / kLanes, kBlockChannels = kLanes * kWidth;
 
-/// What is known of some elements. For a norm, `value` is their mean and `squares` their summed squared deviations.
+/// A partial reduction. For a norm it is Welford's: `value` is the mean, and `squares` the summed squared deviations.
 struct alignas(16) Summary {
   f32 value = kLargest ? lowest<f32>() : kSmallest ? highest<f32>() : 0.f, squares = 0, count = 0;
 
@@ -16,7 +16,9 @@ struct alignas(16) Summary {
   DEVICE void add(f32 x, f32 share) {
     if (kNorm) {
       const f32 deviation = x - value;
-      value += deviation * share, squares += deviation * (x - value), count += 1;
+      value += deviation * share;
+      squares += deviation * (x - value);
+      count += 1;
     } else {
       value = kLargest ? op_max(value, x) : kSmallest ? op_min(value, x) : value + x;
     }
@@ -25,7 +27,9 @@ struct alignas(16) Summary {
   DEVICE void merge(const Summary& other) {
     if (!kNorm) return add(other.value, 0);
     const f32 gap = other.value - value, share = other.count * fast_reciprocal(fmaxf(count + other.count, 1.f));
-    value += gap * share, squares += other.squares + gap * share * count * gap, count += other.count;
+    value += gap * share;
+    squares += other.squares + gap * share * count * gap;
+    count += other.count;
   }
 };
 
@@ -38,7 +42,8 @@ struct Place {
     first_channel = take_index(index, tiles_of(p.channels, kBlockChannels)) * kBlockChannels;
     part = take_index(index, p.parts);
     image = int(index);
-    channel = first_channel + threadIdx.x % kLanes * kWidth, slice = threadIdx.x / kLanes;
+    channel = first_channel + threadIdx.x % kLanes * kWidth;
+    slice = threadIdx.x / kLanes;
   }
 
   /// Calls `body(at, x)` with the prologue's results at each of this thread's pixels, with several loads in flight.
@@ -82,7 +87,8 @@ DEVICE float2* statistics_of(const Parameters& p, int image, int channel) {
 
 DEVICE void store_reduced(const Parameters& p, At at, Parameters::epilogue_type::Values<1> values, f32 value) {
   const f32 result[] = {kMean ? value / f32(p.pixels) : value};
-  p.epilogue.load_early(values, at), p.epilogue.load_late(values, at);
+  p.epilogue.load_early(values, at);
+  p.epilogue.load_late(values, at);
   store_result(p.epilogue, values, p.out, at, result);
 }
 

@@ -42,16 +42,19 @@ struct Pieces {
   }
 };
 
-/// Each leaves the row so that its results are `x * factor + shift`.
+/// What `normalise` and `softmax` return. Each also changes the row, so that the results are `x * factor + shift`.
 struct Affine {
   f32 factor, shift;
 };
 
 DEVICE Affine normalise(Pieces& row, int length) {
   const f32 share = 1.f / f32(length);
-  // Dividing leaves a constant row with no deviation at all.
+  // Dividing, rather than multiplying by `share`, leaves a constant row with no deviation at all.
   const f32 mean = kCenter ? row.fold<0>(0.f, Sum(), [](f32 x) { return x; }) / f32(length) : 0.f;
-  const f32 squares = row.fold<1>(0.f, Sum(), [&](f32& x) { return x -= mean, x * x; });
+  const f32 squares = row.fold<1>(0.f, Sum(), [&](f32& x) {
+    x -= mean;
+    return x * x;
+  });
   return {rsqrtf(squares * share + kEpsilon), -0.f};
 }
 
@@ -84,7 +87,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) register_rows(const Param
   UNROLL
   for (int item = 0; item < kItems; ++item) {
     if (!row.held[item]) continue;
-    p.prologue.load_early(before[item], at(item)), p.prologue.load_late(before[item], at(item));
+    p.prologue.load_early(before[item], at(item));
+    p.prologue.load_late(before[item], at(item));
     if (kLoadsEarly) p.epilogue.load_late(after[item], at(item));
   }
   UNROLL
@@ -98,7 +102,10 @@ extern "C" __global__ void __launch_bounds__(kThreads) register_rows(const Param
   UNROLL
   for (int item = 0; item < kItems; ++item) {
     if (!row.held[item]) continue;
-    if (!kLoadsEarly) p.epilogue.load_early(after[item], at(item)), p.epilogue.load_late(after[item], at(item));
+    if (!kLoadsEarly) {
+      p.epilogue.load_early(after[item], at(item));
+      p.epilogue.load_late(after[item], at(item));
+    }
     Wide<Result> results[kWidth];
     UNROLL
     for (int i = 0; i < kWidth; ++i)

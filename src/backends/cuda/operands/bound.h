@@ -18,7 +18,7 @@ struct BufferRef {
     input,
     output,
     workspace,
-    /// The kernel's own copy of some constants.
+    /// The kernel's own copy of some constants, in the layout that it wants.
     packed,
     /// The result of a chain's link `index`, which has no buffer until the family gives it one.
     link
@@ -34,6 +34,7 @@ struct BufferRef {
   bool operator==(const BufferRef&) const = default;
 };
 
+/// An operand, bound to the buffer that holds it.
 struct Bound : Operand {
   BufferRef buffer;
 
@@ -47,13 +48,13 @@ Bound bound_output(const Problem& problem, size_t index = 0);
 std::vector<Bound> bound_operands(const Problem& problem);
 /// The same for one link of a chain, with the chain's buffers.
 std::vector<Bound> bound_operands(const Problem& chain, size_t link);
-/// Whether only the last link's result is stored, and each link reads of the others only the one before it: as its
-/// input 0 alone, and just as that was written.
+/// Whether the chain is a straight line. Only the last link's result is stored, and each link reads the one before it
+/// and no other, as its input 0 alone and with the strides that it was written with.
 bool is_pipeline(const Problem& chain);
 
 /// Elementwise maths, the operands that it loads and the tensor that it writes. All have the same axes.
 struct Epilogue {
-  /// The layer's own. One that takes none gets `acc` alone.
+  /// The layer's own epilogue, which is a bare `acc` if it has none.
   static Epilogue of(const Problem& problem) { return of(problem, bound_operands(problem)); }
   static Epilogue of(const Problem& problem, std::vector<Bound> operands);
 
@@ -63,7 +64,7 @@ struct Epilogue {
   bool is_stored() const { return !output.buffer.is_link(); }
 
   Expr expr;
-  /// By the number that `expr` loads.
+  /// Indexed by the operand numbers in `expr`'s loads.
   std::vector<Bound> operands;
   Bound output;
 };

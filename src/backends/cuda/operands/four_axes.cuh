@@ -1,5 +1,5 @@
-// How the kernels that are specialised on their layer reach tensors and maths. operands/tensors.h generates the
-// structs.
+// Tensor access and elementwise maths for the kernels that have their layer's sizes compiled in. operands/tensors.h
+// generates the structs.
 //
 // A tensor has `Type`, `data`, `stride0` to `stride3`, and `kWidth`: how many neighbours on its last axis can be moved
 // as one piece. One with fewer than four axes takes the last indices.
@@ -84,7 +84,7 @@ DEVICE void store_result(const Epilogue& epilogue, const Values& values, const T
   store<N>(out, at, narrow_all<typename Tensor::Type>(results));
 }
 
-/// Stores a layer's results, and what the maths after it makes of them. See operands/post_op.h.
+/// Stores a layer's results, and those of the elementwise layer fused after it, its tail. See operands/post_op.h.
 template <int N, class Arguments, class Type>
 DEVICE void store_with_tail(const Arguments& p, At at, const Vec<Type, N>& values) {
   if constexpr (Arguments::stores_head) store<N>(p.out, at, values);
@@ -96,7 +96,7 @@ DEVICE void store_with_tail(const Arguments& p, At at, const Vec<Type, N>& value
   }
 }
 
-/// Ends the part of a kernel that may overlap the one before it.
+/// Prefetches the next layer's weights, and waits for the previous kernel. Only constants may be read before it.
 template <class Arguments>
 DEVICE void await_inputs(const Arguments& p) {
   if (threadIdx.x == 0) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
@@ -123,7 +123,7 @@ DEVICE f32 across_lanes(f32 x, Combine combine) {
 struct Sum {
   DEVICE f32 operator()(f32 x, f32 y) const { return x + y; }
 };
-/// Passes over NaN.
+/// It ignores NaN.
 struct Largest {
   DEVICE f32 operator()(f32 x, f32 y) const { return fmaxf(x, y); }
 };

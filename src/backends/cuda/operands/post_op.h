@@ -4,7 +4,7 @@
 
 namespace camshaft::core::cuda {
 
-/// A layer alone, or in a chain with maths on nothing but its result, such as quantising.
+/// A layer, the head, with any elementwise layer after it that reads nothing else, such as quantisation: the tail.
 struct PostOp {
   /// Nothing for any other chain.
   static std::optional<PostOp> of(const Problem& problem);
@@ -14,7 +14,7 @@ struct PostOp {
 
   const Problem& head;
   bool stores_head = true;
-  /// Its `acc` is the head's stored result.
+  /// Its `acc` is the head's result, rounded to the head's output type.
   Expr tail = {};
   std::optional<Bound> output = {};
 };

@@ -33,8 +33,7 @@ Record expression_over(const Expr& expr, Maths maths, std::span<const Bound> ope
   return record;
 }
 
-/// Adds the method `offsetN`, which turns a position in group N into an offset, and the sizes and strides that it
-/// needs.
+/// Adds the method `offsetN`, which turns a position in group N into an offset, with its sizes and strides.
 void add_offset_method(Record& record, size_t group, const View& axes) {
   std::string steps;
   for (size_t axis = axes.rank(); axis-- > 0;) {

@@ -11,7 +11,7 @@ namespace camshaft::core::cuda {
 /// The spec of a kernel that addresses its tensors so, and that starts with `await_inputs`.
 KernelSpec four_axes_spec(std::string skeleton);
 Record tensor(const Bound& operand);
-/// `operands` are by the number that `expr` loads.
+/// `operands` is indexed by the operand numbers in `expr`'s loads.
 Record expression(const Expr& expr, Maths maths, std::span<const Bound> operands);
 /// The same for maths whose result is stored in its own type.
 Record stored_expression(const Expr& expr, std::span<const Bound> operands);

@@ -4,8 +4,9 @@
 #include "primitives/sums.cuh"
 #include "primitives/types.cuh"
 
-// A kernel may start before the one ahead of it has ended. Every block must wait before it reads an activation or
-// writes anything global. Never read activations through `__ldg` or `const __restrict__`: those may move above it.
+// With programmatic dependent launch, a kernel may start before the previous one has ended. Every block must call this
+// before it reads an activation or writes global memory. Never read activations through `__ldg` or `const
+// __restrict__`: the compiler may move those loads above the wait.
 DEVICE void wait_for_producers() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -72,7 +73,8 @@ struct FaultReport {
   DEVICE Index checked(i64 index, i64 size) const {
     if (index >= -size && index < size) return Index(index < 0 ? index + size : index);
     if (fault != nullptr && fault[0] == 0) {
-      fault[1] = index, fault[2] = size;
+      fault[1] = index;
+      fault[2] = size;
       __threadfence_system();
       fault[0] = layer;
     }

@@ -21,8 +21,8 @@ struct CompensatedSum {
   }
 };
 
-/// The outer level of `N` sums that a kernel keeps in registers. The kernel spills them here every so many terms, and
-/// restores them at the end if it spilled. It lives in local memory, so that it costs the inner loop no registers.
+/// Compensated totals behind `N` accumulators. A kernel spills its accumulators here every so many terms, and restores
+/// them at the end if it spilled. It lives in local memory, so that it costs the inner loop no registers.
 template <class T, int N>
 class SpilledSums {
  public:

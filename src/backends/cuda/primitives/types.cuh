@@ -3,6 +3,7 @@
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+/// For loops whose unrolled code would cost more to fetch than it saves.
 #define ROLLED _Pragma("unroll 1")
 
 using i8 = signed char;

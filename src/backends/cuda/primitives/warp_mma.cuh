@@ -1,11 +1,11 @@
 // The warp-wide tensor-core instructions of capability 8.0 and later, and the copies that feed them.
 //
 // Lane l of a 16x8 accumulator holds rows l / 4 (elements 0 and 1) and l / 4 + 8 (2 and 3), at columns 2 * (l % 4) and
-// the next. Rounded in pairs, two neighbouring accumulators are the 16x16 left operand of another product.
+// the next. Rounded in pairs, two neighbouring accumulators are the 16x16 A operand of another MMA.
 #pragma once
 #include "operands/four_axes.cuh"
 
-/// acc += a b, for a 16-row `a` and an 8-column `b` that are 32 bytes deep. FP32 operands are read as TF32.
+/// acc += a b, for a 16-row `a` and an 8-column `b` with 32 bytes of K. FP32 operands are read as TF32.
 template <class Type, class = Type>
 DEVICE void warp_mma(f32 (&acc)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #define MMA(shape_and_types)                                                                                     \
@@ -38,7 +38,7 @@ DEVICE void warp_mma(i32 (&acc)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #undef MMA
 }
 
-/// The same on 16-bit floats that are half as deep.
+/// The same on 16-bit floats with half as much K.
 template <class Type>
 DEVICE void warp_mma_half(f32 (&acc)[4], u32 a0, u32 a1, u32 b) {
 #define MMA(types)                                                                                             \
@@ -72,7 +72,7 @@ DEVICE void load_matrices_transposed(u32 (&to)[4], u32 address) {
 }
 
 /// This lane's offset for loading a left operand from rows `pitch` bytes apart. It also suits a right operand of two
-/// 8-column halves that is stored depth by depth and loaded transposed.
+/// 8-column halves that is stored row by row, as [K][column], and loaded transposed.
 DEVICE u32 left_offset(int pitch) { return threadIdx.x % 16 * pitch + threadIdx.x % 32 / 16 * 16; }
 /// The same for a right operand of two 8-column halves, stored column by column.
 DEVICE u32 right_offset(int pitch) {

@@ -2,7 +2,7 @@
 #pragma once
 #include "primitives/common.cuh"
 
-/// For loops of a run-time length, whose unrolled code would cost more to fetch than it saves.
+/// Converts between element types, through the wide type.
 
 template <class To, class From>
 DEVICE To convert(From x) {
@@ -61,9 +61,14 @@ DEVICE bool elect_one() {
   return elected != 0;
 }
 
+/// It is relaxed, so it does not order this thread's earlier writes or signals to other blocks. A block must therefore
+/// wait on its own mbarriers for all that its peers send it before it leaves.
 DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-DEVICE void sync_cluster() { arrive_in_cluster(), wait_for_cluster(); }
+DEVICE void sync_cluster() {
+  arrive_in_cluster();
+  wait_for_cluster();
+}
 
 /// The same place in another block of the cluster.
 DEVICE u32 in_block(u32 address, u32 rank) {
@@ -174,18 +179,18 @@ DEVICE void store_matrices(u32 to, const u32 (&from)[4]) {
                : "memory");
 }
 
-/// Describes rows of `kRowBytes`, swizzled as TMA leaves them. Adding `bytes / 16` moves its start, to any row: the
-/// swizzle goes by address. Rows of 16 bytes are not swizzled, and each goes on into the next.
+/// The wgmma descriptor for rows of `kRowBytes`, swizzled as TMA leaves them. The swizzle goes by address, so adding
+/// `bytes / 16` moves it to any row. Rows of 16 bytes are not swizzled, and each runs on into the next.
 template <int kRowBytes>
 DEVICE u64 swizzled_operand(u32 address) {
   constexpr u64 kMode = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : kRowBytes == 32 ? 3 : 0;
   return (address & 0x3ffff) >> 4 | 1ull << 16 | u64(8 * kRowBytes / 16) << 32 | kMode << 62;
 }
 
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kPending>
-DEVICE void wait_for_products() {
+DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 /// Keeps the compiler from moving uses of accumulators across the wait for them.

@@ -57,7 +57,10 @@ Results attention(Call& c) {
   };
   Array q = heads(0, "q_num_heads");
   Array k = heads(1, "kv_num_heads"), v = heads(2, "kv_num_heads");
-  if (c.has(4) || c.has(5)) k = concat({c[4], k}, 2), v = concat({c[5], v}, 2);
+  if (c.has(4) || c.has(5)) {
+    k = concat({c[4], k}, 2);
+    v = concat({c[5], v}, 2);
+  }
   const double scale = read_scale(c, q), softcap = c.real("softcap", 0);
   const int64_t shown = c.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) fail("qk_matmul_output_mode must be from 0 to 3, but is {}", shown);

@@ -259,7 +259,8 @@ Array convolve(Call& c, const Array& x, const Array& weights, const Array& fill)
   if (fill && (window.before != none || window.after != none)) {
     image = image.through(ops::Pad{joined(joined({0}, window.before), {0}), joined(joined({0}, window.after), {0})},
                           {fill});
-    window.before = window.after = none;
+    window.before = none;
+    window.after = none;
   }
   return image.through(ops::Conv{window, c.positive("group", 1)}, {weights.channels_last()});
 }

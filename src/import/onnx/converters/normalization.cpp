@@ -36,7 +36,8 @@ Results batch_normalization(Call& c) {
     const Array batch_mean = x.wide().mean(axes).flatten(), batch_spread = variance(x.wide(), axes).flatten();
     results.push_back((mean * momentum + batch_mean * (1 - momentum)).cast(c[3].dtype()));
     results.push_back((spread * momentum + batch_spread * (1 - momentum)).cast(c[4].dtype()));
-    mean = batch_mean, spread = batch_spread;
+    mean = batch_mean;
+    spread = batch_spread;
   }
   const Array scale = c[1].cast(wide) / sqrt(spread + c.real("epsilon", kDefaultEpsilon));
   results[0] = scale_and_shift(x, per_channel(scale, x), per_channel(c[2].cast(wide) - mean * scale, x));

@@ -120,7 +120,11 @@ std::vector<Axis> read_axes(Call& c, const Settings& s) {
   std::vector<Axis> axes;
   for (int64_t i = 0; i < count; ++i) {
     Axis& a = axes.emplace_back(Axis{x.axis(listed[i]), x.size(listed[i])});
-    sizes ? size_to(c, a, targets[i]) : scale_by(c, a, element(scales, i));
+    if (sizes) {
+      size_to(c, a, targets[i]);
+    } else {
+      scale_by(c, a, element(scales, i));
+    }
     a.crop_start = s.crops() && crop ? element(crop, i) : real_size(c.b, 0);
     a.crop_end = s.crops() && crop ? element(crop, count + i) : real_size(c.b, 1);
   }

@@ -137,7 +137,9 @@ Results slice(Call& c) {
     const bool may_undershoot = steps[i].lower() < 0 && starts[i].lower() < -1;
     const Dim start = may_undershoot ? max(starts[i], -x.size(axis)) : starts[i];
     const ops::Range range = ops::python_range(x.size(axis), start, ends[i], steps[i]);
-    first[axis] = range.start, step[axis] = range.step, sizes[axis] = range.size;
+    first[axis] = range.start;
+    step[axis] = range.step;
+    sizes[axis] = range.size;
   }
   return Array(c.b, ops::slice(c.b, x.value(), first, step, sizes));
 }

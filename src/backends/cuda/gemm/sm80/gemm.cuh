@@ -56,7 +56,8 @@ template <class Arguments>
 DEVICE A left_element(const Arguments& p, At at) {
   if constexpr (kPreprocesses) {
     Parameters::prologue_type::Values<1> values;
-    p.prologue.load_early(values, at), p.prologue.load_late(values, at);
+    p.prologue.load_early(values, at);
+    p.prologue.load_late(values, at);
     return narrow<A>(p.prologue.apply(widen(*element(p.a, at)), values, 0));
   } else {
     return *element(p.a, at);
@@ -173,7 +174,8 @@ DEVICE void fetch_right(u32 to, const Parameters& p, const Place& place, int ste
     } else {
       store_shared(cell, gather([&](At at) { return *element(p.b, at); },
                                 [&](int i, At& at) {
-                                  at = first, at.i3 += i;
+                                  at = first;
+                                  at.i3 += i;
                                   return at.i2 < p.group_columns && at.i3 < p.depth;
                                 }));
     }
@@ -194,7 +196,8 @@ struct Warp {
 
   DEVICE Warp() {
     u32 index = __shfl_sync(~0u, threadIdx.x / 32, 0);
-    row = take_index(index, kRowWarps) * kWarpRows, column = take_index(index, kColumnWarps) * kWarpColumns;
+    row = take_index(index, kRowWarps) * kWarpRows;
+    column = take_index(index, kColumnWarps) * kWarpColumns;
     slice = take_index(index, kDepthWarps);
   }
 
@@ -287,7 +290,8 @@ DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Plac
 
   const auto row_of = [&](int item) { return item * kTurnRows + int(threadIdx.x / kRuns); };
   const auto find = [&](int item, At& at) {
-    at = place.locate(p, row_of(item)), at.i3 = channel;
+    at = place.locate(p, row_of(item));
+    at.i3 = channel;
     return has_columns && row_of(item) < kRows && place.row + row_of(item) < p.batch_rows;
   };
   const auto load_batch = [&](int first) {
@@ -328,7 +332,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
   Place place;
   place.column = take_index(index, tiles_of(p.group_columns, kColumns)) * kColumns;
   place.group = take_index(index, p.groups);
-  place.row = take_index(index, tiles_of(p.batch_rows, kRows)) * kRows, place.batch = int(index);
+  place.row = take_index(index, tiles_of(p.batch_rows, kRows)) * kRows;
+  place.batch = int(index);
   const int steps = tiles_of(p.depth, kStepDepth);
   const u32 ring = shared_address(shared);
   const LeftLoader left(p, place);
@@ -351,15 +356,22 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
   ROLLED for (int step = 0, stage = 0, spare = kStages - 1; step < steps; ++step) {
     if (kLongSums && step > 0 && step % kSpillSteps == 0) spilled.spill(sums[0][0], step == kSpillSteps);
     const auto await = [] { await_copies<kStages - 2>(); };
-    kHasPrologue ? left.transform(shared + stage * kStageBytes, p, step, await) : await();
+    if (kHasPrologue) {
+      left.transform(shared + stage * kStageBytes, p, step, await);
+    } else {
+      await();
+    }
     __syncthreads();
     warp.multiply(sums, ring + stage * kStageBytes, [&] {
       const int ahead = step + kStages - 1;
-      if (ahead < steps)
-        left.fetch(ring + spare * kStageBytes, p, ahead), fetch_right(right_of(spare), p, place, ahead);
+      if (ahead < steps) {
+        left.fetch(ring + spare * kStageBytes, p, ahead);
+        fetch_right(right_of(spare), p, place, ahead);
+      }
       commit_copies();
     });
-    spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
+    spare = stage;
+    stage = stage + 1 == kStages ? 0 : stage + 1;
   }
   if (kLongSums && steps > kSpillSteps) spilled.restore(sums[0][0]);
   finish(sums, (Acc*)shared, p, place, warp);

@@ -46,7 +46,7 @@ std::optional<InputAccess> windowed_access(const GemmDesc& gemm, const Source& s
   if (source.groups > 1) return std::nullopt;
   access = {InputAccess::Copy::unfolded,
             padded_rows({1, gemm.rows(), source.channels() * source.taps()}, gemm.element)};
-  if (input.strides[2] == 1) access.depth_order = {2, 0, 1};
+  if (input.strides[2] == 1) access.k_order = {2, 0, 1};
   return access;
 }
 
@@ -79,27 +79,31 @@ std::optional<Bound> as_stageable(Bound operand, size_t batch_axes) {
   return operand;
 }
 
-/// It shares a slot with the result, and an integer arrives as FP32.
+/// Whether TMA can bring the operand into the shared-memory slot that the result then overwrites. The two need one
+/// width, and an integer is delivered as FP32, so the epilogue may only cast it to that.
 bool can_be_residual(const Epilogue& epilogue, int64_t number) {
   const DType dtype = epilogue.operands[static_cast<size_t>(number)].dtype;
   if (size_of(dtype) != size_of(epilogue.output.dtype)) return false;
   const Expr& expr = epilogue.expr;
-  const auto is_it = [&](Reg reg) {
+  const auto is_operand = [&](Reg reg) {
     return reg >= 0 && expr[reg].opcode == Opcode::load && expr[reg].integer == number;
   };
-  const auto is_content = [&](const Instruction& user) {
-    return std::none_of(user.args.begin(), user.args.end(), is_it) ||
+  const auto only_widens_it = [&](const Instruction& user) {
+    return std::none_of(user.args.begin(), user.args.end(), is_operand) ||
            (user.opcode == Opcode::cast && user.type == DType::f32);
   };
-  return is_float(dtype) || (!is_it(expr.result()) && std::all_of(expr.code().begin(), expr.code().end(), is_content));
+  return is_float(dtype) ||
+         (!is_operand(expr.result()) && std::all_of(expr.code().begin(), expr.code().end(), only_widens_it));
 }
 
-/// A run is a word in a slot. Stored directly it is 8 bytes if it can be, so that four lanes write a whole sector.
+/// Chooses how many neighbouring columns a thread holds. Staged, they fill 4 bytes. Stored directly, they fill 8 if
+/// they can, so that four lanes write a whole 32-byte sector.
 void choose_run(OutputAccess& access, bool is_staged, int block_columns) {
   const auto width = static_cast<int>(size_of(access.output.dtype));
   for (int run = (is_staged ? 4 : 8) / width; run >= 2 && run * width >= 4; run /= 2) {
     if (is_staged || (block_columns % (4 * run) == 0 && moves_in_vectors(access.output, run))) {
-      access.run = run, access.stores_runs = true;
+      access.run = run;
+      access.stores_runs = true;
       return;
     }
   }
@@ -123,7 +127,8 @@ std::optional<InputAccess> input_access(const GemmDesc& gemm, const Source& sour
       pixels.shape.push_back(input.shape.back());
       pixels.strides.push_back(input.strides.back());
       InputAccess access{InputAccess::Copy::none, pixels};
-      access.window[0].outputs = pixels.shape[2], access.window[1].outputs = pixels.shape[1];
+      access.window[0].outputs = pixels.shape[2];
+      access.window[1].outputs = pixels.shape[1];
       if (is_mappable(pixels, input.dtype)) return access;
     }
   }
@@ -155,11 +160,13 @@ std::optional<OutputAccess> output_access(const Epilogue& epilogue, size_t batch
   OutputAccess access;
   for (const int64_t number : loaded_operands(epilogue.expr)) {
     const Bound& operand = epilogue.operands[static_cast<size_t>(number)];
+    const bool may_stage = is_staged && !access.residual && can_be_residual(epilogue, number);
+    const std::optional<Bound> staged = may_stage ? as_stageable(operand, batch_axes) : std::nullopt;
     if (is_per_column(operand)) {
       access.kinds.push_back(Kind::per_column);
       access.per_column.push_back(operand);
-    } else if (is_staged && !access.residual && can_be_residual(epilogue, number) &&
-               (access.residual = as_stageable(operand, batch_axes))) {
+    } else if (staged) {
+      access.residual = staged;
       access.kinds.push_back(Kind::residual);
     } else {
       access.kinds.push_back(Kind::strided);

@@ -1,4 +1,4 @@
-// How the product kernel reaches each of its operands, given their strides.
+// How the GEMM kernel reaches each of its operands, given their strides.
 #pragma once
 
 #include "backends/cuda/gemm/gemm_desc.h"
@@ -10,19 +10,19 @@ namespace camshaft::core::cuda::wgmma {
 struct InputAccess {
   enum class Copy : uint8_t {
     none,
-    /// Into the workspace first, with padded rows.
+    /// It is first copied to the workspace, with rows padded to TMA's alignment.
     padded,
-    /// Into the workspace first, with each whole window as a row.
+    /// It is first copied to the workspace, with each whole window as a row: an explicit im2col.
     unfolded
   };
 
   Copy copy = Copy::none;
-  /// Of the input or its copy: [batch, row, channel], or [image, down, across, channel] for im2col.
+  /// What TMA loads, the input or its copy: [batch, row, channel], or [image, down, across, channel] for im2col.
   View loaded;
-  /// What im2col slides over `loaded`.
+  /// The window that TMA's im2col mode slides over `loaded`.
   Window window = Window(2);
   /// The weights' last three axes, in the order in which an unfolded row has them.
-  std::array<size_t, 3> depth_order = {0, 1, 2};
+  std::array<size_t, 3> k_order = {0, 1, 2};
 
   bool is_im2col() const { return loaded.rank() == 4; }
   int64_t taps() const { return taps_of(window); }
@@ -30,11 +30,12 @@ struct InputAccess {
 
 std::optional<InputAccess> input_access(const GemmDesc& gemm, const Source& source);
 
-/// The flat padded list of pixels through which a halo tactic goes. Each row's padding also serves the next row.
+/// A halo tactic loads pixels once for all taps. It sees the padded images as one flat list of pixels, in which each
+/// tap is a fixed shift. The padding after one row also serves as that before the next.
 struct HaloGrid {
   int64_t width = 0;
   Dim height;
-  /// How far the last tap is from the first.
+  /// How many pixels of the list lie between the first tap and the last.
   int64_t reach = 0;
 };
 
@@ -53,12 +54,13 @@ struct OutputAccess {
   /// As [batch, row, column] when staged. Otherwise it has, like each strided operand, the axes `row_sizes`.
   Bound output;
   Shape row_sizes;
-  /// The neighbouring columns that a thread holds, and whether it stores them as one.
+  /// How many neighbouring columns a thread holds, and whether it stores them as one vector.
   int run = 2;
   bool stores_runs = false;
 };
 
-/// Nothing when the kernel cannot do it in that way. A block finishes `block_columns` of each tile.
+/// Nothing if the operands' strides or types rule it out. A staged epilogue goes through shared memory and TMA. A block
+/// runs the epilogue on `block_columns` of each tile.
 std::optional<OutputAccess> output_access(const Epilogue& epilogue, size_t batch_axes, bool is_staged, bool has_halo,
                                           int block_columns = kChunk);
 

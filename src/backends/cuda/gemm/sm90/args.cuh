@@ -8,14 +8,14 @@ constexpr int kBarrierBytes = 1024;
 /// A staged epilogue moves its output in squares of this size, each through one slot of shared memory.
 constexpr int kChunk = 64;
 
-/// wgmma gives each of four lanes two columns in every eight. Weights are packed in an order that makes a lane's
-/// columns runs of `run` neighbours instead. This is where a column goes.
+/// Where a column goes in the packed weights. wgmma gives each of four lanes two columns in every eight, and this order
+/// makes a lane's columns runs of `run` neighbours instead, which it can store as vectors.
 constexpr int packed_column(int column, int run) {
   const int within = column % (4 * run);
   return column - within + within % run / 2 * 8 + within / run * 2 + within % 2;
 }
 
-/// Where the left operand's rows come from. Pairs are {across, down}.
+/// How TMA loads the A operand. Pairs are {across, down}.
 struct SourceArgs {
   TensorMap map;
   Divisor width, height;  ///< The grid of pixels that rows count through.
@@ -30,7 +30,7 @@ struct StridedArgs {
   long long row_strides[kMaxRowAxes], column_stride;
 };
 
-/// A kernel declares only as many strided operands as it has, and takes that much of the host's full-length copy.
+/// An epilogue's operands. The host fills in the longest form, and a kernel takes the prefix that its `kStrided` needs.
 template <int kStrided>
 struct OutputArgs {
   TensorMap map, residual;
@@ -43,15 +43,15 @@ struct OutputArgs {
 };
 
 struct GemmArgs {
-  /// [batch][step][padded column][depth], swizzled as shared memory wants it.
+  /// [batch][step][padded column][K of one step], swizzled as shared memory wants it.
   const char *weights, *second_gemm_weights;
   ByteRange next_weights;
   Divisor column_tiles, row_tiles, group_columns;
   int group_channels;
-  /// An item is a cluster's tile. With a second GEMM it is `parts` tiles, which span all columns.
+  /// A work item is one cluster's output tile. With a second GEMM it is `parts` tiles, which span all columns.
   int items, parts, padded_columns;
-  /// An item loads the left operand `loads` times. With a halo, each load serves a step of weights for each tap, and
-  /// the shifts, in units of 16 bytes, lead to the next tap and from the end of a row of taps to the next row.
+  /// A work item loads the A operand `loads` times. With a halo, each load serves every tap. The shifts, in units of 16
+  /// bytes, then lead to the next tap, and from the end of a row of taps to the next row.
   int loads, taps_down, shift_across, shift_down;
   int pieces, piece_rows;  ///< The TMA boxes that make up one load.
   int input_stages, weight_stages, slots;
@@ -59,11 +59,12 @@ struct GemmArgs {
   int weights_are_constant, weights_stay, is_reversed;
 };
 
-/// What a product does for a norm of the rows that it writes or reads. See gemm/sm90/norm/norm.cuh.
+/// A GEMM's role in a fused norm: it sums the rows that it writes, or normalises those that it reads, and may also
+/// store the norm's result. See gemm/sm90/norm/norm.cuh.
 enum class NormPart { none, measure, apply, apply_and_store };
 
 struct NormArgs {
-  /// For each row, the sum and the sum of squares of each of its `parts`, of which there is room for an even number.
+  /// For each row, the sum and the sum of squares of each of its `parts`, padded to an even number of parts.
   float* sums;
   int parts, length, centers;
   /// The weights are held multiplied by a power of two, and `unscale` undoes that.
@@ -75,7 +76,7 @@ struct NormArgs {
   const float* affine;  ///< [vector][8 gains, then 8 shifts].
 };
 
-constexpr int kMaxGatherAxes = 6, kGatherDepthAxes = 3, kGatherThreads = 256;
+constexpr int kMaxGatherAxes = 6, kGatherKAxes = 3, kGatherThreads = 256;
 
 /// A step along this axis moves `stride` elements, which is `down` and `across` pixels in the image.
 struct GatherAxis {
@@ -84,13 +85,13 @@ struct GatherAxis {
   int down, across;
 };
 
-/// Axes are innermost first.
+/// The copy that gemm/sm90/gather.cuh makes. Axes are innermost first.
 struct GatherArgs {
   /// Where the first row starts, in elements. Padding makes it negative.
   long long start;
-  GatherAxis row_axes[kMaxGatherAxes], depth_axes[kGatherDepthAxes];
-  Divisor rows, vectors;  ///< A row is written as this many 16-byte vectors, with zeros after `depth` elements.
-  int row_rank, depth;
+  GatherAxis row_axes[kMaxGatherAxes], k_axes[kGatherKAxes];
+  Divisor rows, vectors;  ///< A row is written as this many 16-byte vectors, with zeros after `k_size` elements.
+  int row_rank, k_size;
   int top, left, height, width;
   int reads_vectors, rows_are_inner;
   /// When `row_bytes` is not zero, rows are [batch][tap][column] and go to the layout of `GemmArgs::weights`.

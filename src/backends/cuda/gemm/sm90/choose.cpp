@@ -25,7 +25,7 @@ constexpr TileShape kLargeTiles[] = {
     {Form::cooperative, 1, 64, 2},  {Form::single, 1, 128, 2},      {Form::single, 1, 64, 2},
     {Form::ping_pong, 4, 32, 1},    {Form::ping_pong, 4, 16, 1}};
 
-/// For layers with too few tiles to fill the GPU. They store directly, and may split the depth.
+/// For layers with too few tiles to fill the GPU. They store directly, and may use split-K.
 constexpr TileShape kSmallTiles[] = {
     {Form::single, 1, 16, 2},      {Form::single, 1, 32, 2},      {Form::single, 1, 48, 2},
     {Form::single, 1, 64, 2},      {Form::single, 1, 96, 2},      {Form::single, 1, 128, 2},
@@ -72,16 +72,17 @@ class CostModel {
     if (extent_.items == 0) return kLaunchCost;
     // Work on different units overlaps, but never perfectly, so this is a smooth maximum.
     double sum = 0;
-    for (const double clocks : {computing(), loading_each(), loading_all(), waiting(), streaming()})
+    for (const double clocks :
+         {compute_clocks(), block_load_clocks(), l2_load_clocks(), latency_clocks(), dram_clocks()})
       sum += std::pow(clocks, 4);
-    return kLaunchCost + copying() + (overhead() + std::pow(sum, 0.25)) / kClocksPerMicrosecond;
+    return kLaunchCost + copy_microseconds() + (overhead() + std::pow(sum, 0.25)) / kClocksPerMicrosecond;
   }
 
  private:
   static constexpr double kClocksPerMicrosecond = 1750;
 
   double rounds() const { return real(ceil_div(extent_.items, extent_.clusters)); }
-  /// On the busiest multiprocessor.
+  /// The tiles that the busiest multiprocessor computes.
   double tiles_each() const {
     const bool shares = tiling_.split > 1 || tiling_.blocks > 1;
     return real(extent_.parts) *
@@ -96,26 +97,27 @@ class CostModel {
                                : 0;
   }
 
-  /// One tile's epilogue.
-  double finishing() const {
+  /// The clocks of one tile's epilogue.
+  double epilogue_clocks() const {
     double each = (tiling_.is_staged != 0 ? 3.5 : 4.8) + (config_.output.residual ? 1.3 : 0) +
                   6.8 * real(std::ssize(config_.output.strided));
     for (const Instruction& instruction : config_.gemm.epilogue.expr.code()) {
-      if (info(instruction.opcode).rule == OpcodeInfo::Rule::real) each += 2;
+      if (info(instruction.opcode).is_costly) each += 2;
     }
     const double columns = real(tiling_.columns) / tiling_.split + config_.second_gemm_columns / real(extent_.parts);
     return tiling_.row_tiles * columns * each * (tiling_.form == Form::cooperative ? 1.42 : 1);
   }
 
-  double computing() const {
+  double compute_clocks() const {
     // An instruction reads both operands from shared memory, which bounds narrow tiles.
     const double step =
         tiling_.rows() * config_.row_bytes / 2048.0 * std::max(tiling_.columns / 2, 16 + tiling_.columns / 4) + 4;
-    const double following = area() * config_.second_gemm_columns / 2048;
-    const double busy = tiles_each() * (steps_ * step + following);
+    const double second_gemm = area() * config_.second_gemm_columns / 2048;
+    const double busy = tiles_each() * (steps_ * step + second_gemm);
     const double lanes = tiling_.form == Form::ping_pong || tiling_.blocks > 1 ? 2 : 1;
     const double serial =
-        std::ceil(tiles_each() / lanes) * (steps_ * std::max(step, 169.0) + following + finishing()) - finishing();
+        std::ceil(tiles_each() / lanes) * (steps_ * std::max(step, 169.0) + second_gemm + epilogue_clocks()) -
+        epilogue_clocks();
     // A long run at full power lowers the clock.
     return (std::max(busy, serial) + tiles_each() * 200) * (busy > 20000 ? 1.07 : 1) * (config_.halo ? 1.08 : 1);
   }
@@ -134,21 +136,21 @@ class CostModel {
            real(tiling_.rows() * second_gemm_traffic() * 2 / extent_.parts);
   }
 
-  double loading_each() const {
+  double block_load_clocks() const {
     const double early = std::min(weight_bytes(), real(config_.weight_stages) * tiling_.columns * config_.row_bytes);
     return (tiles_each() * traffic(1) - (tiling_.blocks > 1 ? early / 4 : 0)) / 142;
   }
-  double loading_all() const {
+  double l2_load_clocks() const {
     return real(extent_.items * tiling_.cluster() * extent_.parts) * traffic(tiling_.multicast) / 8800;
   }
-  /// Each lap of the input ring takes a trip to L2.
-  double waiting() const { return real(extent_.parts * loads_) * rounds() / config_.input_stages * 1060; }
+  /// Latency: each lap of the input stages waits for one round trip to L2.
+  double latency_clocks() const { return real(extent_.parts * loads_) * rounds() / config_.input_stages * 1060; }
 
   double input_bytes(size_t source) const {
     return real(product(eval(config_.inputs[source].loaded.shape, symbols_)) * config_.element_bytes());
   }
 
-  double streaming() const {
+  double dram_clocks() const {
     const int64_t passes = (config_.gemm.epilogue.is_stored() ? 1 : 0) + (config_.output.residual ? 1 : 0) +
                            std::ssize(config_.output.strided);
     double bytes = real(extent_.batches * config_.gemm.rows().eval(symbols_) *
@@ -159,8 +161,8 @@ class CostModel {
   }
 
   double overhead() const {
-    double clocks =
-        finishing() + (tiling_.blocks == 1 ? 200 : 0) + tiling_.is_staged * 170 + (tiling_.multicast > 1 ? 530 : 0);
+    double clocks = epilogue_clocks() + (tiling_.blocks == 1 ? 200 : 0) + tiling_.is_staged * 170 +
+                    (tiling_.multicast > 1 ? 530 : 0);
     if (tiling_.split == 1) return clocks;
     const double sent = real(std::min<int64_t>(tiling_.rows(), 2 * extent_.rows)) * tiling_.columns * 4;
     // Clusters cannot fill every multiprocessor, so a nearly full grid doubles up on some.
@@ -168,8 +170,8 @@ class CostModel {
            (blocks_ * 7 > target_.multiprocessors * 6 ? 800 : 0);
   }
 
-  /// The microseconds of the launches that come first.
-  double copying() const {
+  /// The microseconds of the launches that first copy operands which TMA cannot read.
+  double copy_microseconds() const {
     const auto copy = [&](double bytes) { return kLaunchCost + 3 * bytes / target_.bytes_per_microsecond; };
     const double weights = real(extent_.batches * extent_.steps * extent_.columns * config_.row_bytes);
     return (config_.inputs[0].copy != InputAccess::Copy::none ? copy(input_bytes(0)) : 0) +
@@ -185,8 +187,8 @@ class CostModel {
   double steps_;
 };
 
-/// Tilings with equal features share their strengths and weaknesses.
-int features(const Tiling& tiling) {
+/// A number for the tiling's kind: its schedule, staging, halo, multicast and split-K, but not its sizes.
+int kind_of(const Tiling& tiling) {
   return (((static_cast<int>(tiling.form) * 2 + tiling.is_staged) * 2 + tiling.has_halo) * 2 + tiling.multicast - 1) *
              2 +
          (tiling.split > 1);
@@ -216,8 +218,9 @@ std::vector<Tactic> choose_tactics(const GemmDesc& gemm, Symbols symbols, const 
   std::vector<Tactic> chosen;
   std::set<int> seen;
   for (Tactic& tactic : all) {
-    const bool is_first_of_its_kind = seen.insert(features(Tiling::of(tactic))).second;
-    // The cost model ranks tilings of one kind well, and kinds badly. Each one timed is a compilation, though.
+    const bool is_first_of_its_kind = seen.insert(kind_of(Tiling::of(tactic))).second;
+    // The cost model ranks tilings well within a kind and badly across kinds, so the best of each kind is timed. Each
+    // costs a compilation, so those far behind are not forced.
     tactic.must_be_timed = is_first_of_its_kind && tactic.cost <= kMostTimedCost * cheapest;
     if (is_first_of_its_kind || chosen.size() < kCheapest) chosen.push_back(std::move(tactic));
   }

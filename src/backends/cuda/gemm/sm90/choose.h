@@ -1,4 +1,4 @@
-// Which tilings of a product are worth timing.
+// Which tilings of a GEMM are worth timing.
 #pragma once
 
 #include "backends/cuda/family.h"
@@ -6,7 +6,7 @@
 
 namespace camshaft::core::cuda::wgmma {
 
-/// The cheapest few by the cost model, and the cheapest with each feature, in order of cost.
+/// The cheapest few by the cost model, and the cheapest of each kind, in order of cost.
 std::vector<Tactic> choose_tactics(const GemmDesc& gemm, Symbols symbols, const Target& target);
 
 }  // namespace camshaft::core::cuda::wgmma

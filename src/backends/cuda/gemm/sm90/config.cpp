@@ -12,27 +12,27 @@ namespace {
 
 constexpr int kReservedSharedBytes = 1024;
 constexpr int kLongestBox = 256;
-/// What one tiling takes of a tactic.
+/// How many of a tactic's knobs one tiling takes.
 constexpr size_t kKnobs = 6;
 static_assert(2 * kKnobs <= std::tuple_size_v<decltype(Tactic::knobs)>);
 
-/// The channels that the groups under a tile span, for the tile where that is most.
-Dim tile_depth(const GemmConfig& config, const Source& source, const InputAccess& access) {
+/// The K that one tile covers for each tap. With groups, it is the most channels that any tile's groups span.
+Dim k_size_of_tile(const GemmConfig& config, const Source& source, const InputAccess& access) {
   if (access.copy == InputAccess::Copy::unfolded) return source.channels() * source.taps();
   if (source.groups == 1) return source.channels();
   const int64_t columns = config.gemm.columns().value(), group_columns = columns / source.groups;
-  int64_t depth = 0;
+  int64_t k_size = 0;
   for (int64_t first = 0; first < columns; first += config.tiling.columns) {
     const int64_t groups = ceil_div(std::min(first + config.tiling.columns, columns), group_columns);
-    depth = std::max(depth, groups * source.channels().value() - config.first_channel(first));
+    k_size = std::max(k_size, groups * source.channels().value() - config.first_channel(first));
   }
-  return depth;
+  return k_size;
 }
 
-/// Narrow steps waste less on padding, and cost more for each byte.
+/// The bytes of K in one mainloop step. Narrow steps waste less on padding, and cost more for each byte.
 int choose_row_bytes(const GemmConfig& config) {
-  if (config.depths.size() > 1 || !config.depths[0].is_static()) return 128;
-  const int64_t bytes = config.depths[0].value() * config.element_bytes();
+  if (config.k_sizes.size() > 1 || !config.k_sizes[0].is_static()) return 128;
+  const int64_t bytes = config.k_sizes[0].value() * config.element_bytes();
   if (bytes <= 32) return 32;
   return bytes <= 64 || (config.inputs[0].taps() > 1 && round_up(bytes, 64) * 4 <= round_up(bytes, 128) * 3) ? 64 : 128;
 }
@@ -42,7 +42,7 @@ bool mixes_float_groups(const GemmConfig& config) {
   const Source& source = config.gemm.sources[0];
   if (source.groups == 1 || !is_float(config.gemm.element)) return false;
   const int64_t group_columns = config.gemm.columns().value() / source.groups;
-  return group_columns % config.tiling.columns != 0 || !source.channels().divisible_by(config.step_depth());
+  return group_columns % config.tiling.columns != 0 || !source.channels().divisible_by(config.tile_k());
 }
 
 bool choose_access(GemmConfig& config) {
@@ -52,11 +52,12 @@ bool choose_access(GemmConfig& config) {
     std::optional<InputAccess> access = input_access(gemm, source);
     if (!access || (gemm.sources.size() > 1 && access->copy != InputAccess::Copy::none)) return false;
     if (source.groups > 1 && !source.has_known_weights()) return false;
-    config.depths.push_back(tile_depth(config, source, *access));
+    config.k_sizes.push_back(k_size_of_tile(config, source, *access));
     config.inputs.push_back(std::move(*access));
   }
   if (gemm.batch_axes + 3 > kMaxGatherAxes) return false;
-  config.batches = gemm.batches(), config.rows = gemm.rows();
+  config.batches = gemm.batches();
+  config.rows = gemm.rows();
   if (tiling.has_halo != 0) {
     config.halo = halo_grid(config.inputs[0]);
     if (!config.halo || config.inputs.size() > 1) return false;
@@ -78,7 +79,7 @@ bool choose_second_gemm(GemmConfig& config) {
          config.element_bytes() <= 2;
 }
 
-/// Where the even share of registers is too few for the accumulators, the helper warps give theirs up.
+/// If an even share of registers is too few for the accumulators, the producer warps give theirs up by `setmaxnreg`.
 bool share_registers(GemmConfig& config) {
   const Tiling& tiling = config.tiling;
   const int groups = tiling.groups(),
@@ -87,9 +88,12 @@ bool share_registers(GemmConfig& config) {
     return std::min(255, static_cast<int>(512 / ceil_div(warps * tiling.blocks, 4)) / 8 * 8);
   };
   const int warps = 4 * groups + 2 + (tiling.is_staged != 0 ? groups : 0);
-  config.threads = 32 * warps, config.registers = even_share(warps);
+  config.threads = 32 * warps;
+  config.registers = even_share(warps);
   if (groups == 2 && tiling.blocks == 1 && accumulators + 48 > config.registers) {
-    config.threads = 384, config.helper_registers = 40, config.registers = 232;
+    config.threads = 384;
+    config.producer_registers = 40;
+    config.registers = 232;
   }
   return accumulators + (config.second_gemm ? 56 : 40) <= config.registers;
 }
@@ -99,7 +103,7 @@ struct BufferBytes {
   int inputs = 0, weights = 0, chunk = 0, column_values = 0, sums = 0;
 };
 
-/// Also cuts a load into TMA boxes.
+/// It also cuts a load into TMA boxes.
 std::optional<BufferBytes> size_buffers(GemmConfig& config) {
   const Tiling& tiling = config.tiling;
   const int64_t rows = tiling.rows() + (config.halo ? config.halo->reach : 0);
@@ -123,14 +127,14 @@ std::optional<BufferBytes> size_buffers(GemmConfig& config) {
 /// The most loads that a tile takes, at any symbol values.
 int64_t most_loads(const GemmConfig& config) {
   int64_t loads = 0;
-  for (size_t i = 0; i < config.depths.size(); ++i) {
-    const int64_t blocks = ceil_div(std::clamp<int64_t>(config.depths[i].upper(), 1, INT32_MAX), config.step_depth());
+  for (size_t i = 0; i < config.k_sizes.size(); ++i) {
+    const int64_t blocks = ceil_div(std::clamp<int64_t>(config.k_sizes[i].upper(), 1, INT32_MAX), config.tile_k());
     loads += blocks * config.inputs[i].taps() / config.taps_per_load();
   }
   return loads;
 }
 
-/// Deals `room` bytes out to the slots and the two rings.
+/// Divides `room` bytes of shared memory among the epilogue's slots, the input stages and the weight stages.
 bool count_buffers(GemmConfig& config, const BufferBytes& bytes, int room) {
   const Tiling& tiling = config.tiling;
   const int64_t loads = ceil_div(most_loads(config), tiling.split), taps = config.taps_per_load();
@@ -141,7 +145,7 @@ bool count_buffers(GemmConfig& config, const BufferBytes& bytes, int room) {
   const int64_t most_inputs = std::min<int64_t>(kMaxInputStages, tiling.split > 1 ? loads : ahead);
   const int64_t most_weights =
       std::min<int64_t>(kMaxWeightStages, std::max<int64_t>(steps, tiling.multicast > 1 ? 4 : 1));
-  // A short product is bound by its epilogue's traffic, and needs its slots before a deep ring.
+  // A GEMM with little K is bound by its epilogue's traffic, so it gets slots before more stages.
   const bool is_short = loads <= 4;
   const int slots_ahead = config.output.residual && is_short ? (32 << 10) / bytes.chunk : 2;
   const int most_slots =
@@ -149,26 +153,30 @@ bool count_buffers(GemmConfig& config, const BufferBytes& bytes, int room) {
   const int slot_bytes = tiling.groups() * (bytes.chunk + bytes.column_values);
 
   config.slots = tiling.is_staged * 2;
-  config.input_stages = most_inputs > 1 ? 2 : 1, config.weight_stages = most_weights > 1 ? 2 : 1;
+  config.input_stages = most_inputs > 1 ? 2 : 1;
+  config.weight_stages = most_weights > 1 ? 2 : 1;
   room -= config.slots * slot_bytes + config.input_stages * bytes.inputs + config.weight_stages * bytes.weights;
   if (room < 0) return false;
   const auto grow = [&](int& count, int each, int64_t most) {
     const bool can = count < most && each <= room;
-    if (can) ++count, room -= each;
+    if (can) {
+      ++count;
+      room -= each;
+    }
     return can;
   };
-  const auto grow_rings = [&](int64_t depth) {
+  const auto grow_rings = [&](int64_t stages) {
     for (bool grew = true; grew;) {
       grew = false;
       for (int64_t tap = 0; tap < taps; ++tap)
-        grew |= grow(config.weight_stages, bytes.weights, std::min(most_weights, depth * taps));
-      grew |= grow(config.input_stages, bytes.inputs, std::min(most_inputs, depth));
+        grew |= grow(config.weight_stages, bytes.weights, std::min(most_weights, stages * taps));
+      grew |= grow(config.input_stages, bytes.inputs, std::min(most_inputs, stages));
     }
   };
   grow_rings(is_short ? 3 : 4);
   for (int slot = 0; slot < most_slots; ++slot) grow(config.slots, slot_bytes, most_slots);
   grow_rings(kMaxWeightStages);
-  config.holds_weights = config.weight_stages == steps && config.depths[0].is_static() && tiling.multicast == 1;
+  config.holds_weights = config.weight_stages == steps && config.k_sizes[0].is_static() && tiling.multicast == 1;
   return true;
 }
 
@@ -219,22 +227,24 @@ int64_t GemmConfig::first_channel(int64_t column) const {
 
 Extent GemmConfig::extent(Symbols symbols) const {
   Extent e;
-  e.batches = batches.eval(symbols), e.rows = rows.eval(symbols), e.columns = gemm.columns().eval(symbols);
+  e.batches = batches.eval(symbols);
+  e.rows = rows.eval(symbols);
+  e.columns = gemm.columns().eval(symbols);
   e.row_tiles = ceil_div(e.rows, int64_t{tiling.rows()} * tiling.multicast);
   e.column_tiles = ceil_div(e.columns, tiling.columns);
   e.padded_columns = e.column_tiles * tiling.columns;
   if (second_gemm) std::swap(e.parts, e.column_tiles);
   e.items = e.batches * e.row_tiles * e.column_tiles;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    e.channel_blocks[i] = ceil_div(std::max<int64_t>(depths[i].eval(symbols), 1), step_depth());
+    e.channel_blocks[i] = ceil_div(std::max<int64_t>(k_sizes[i].eval(symbols), 1), tile_k());
     // Each block of a split needs a load, if only of zeros.
-    if (!depths[i].is_static()) e.channel_blocks[i] = std::max<int64_t>(e.channel_blocks[i], tiling.split);
+    if (!k_sizes[i].is_static()) e.channel_blocks[i] = std::max<int64_t>(e.channel_blocks[i], tiling.split);
     e.source_loads[i] = e.channel_blocks[i] * inputs[i].taps() / taps_per_load();
     e.loads += e.source_loads[i];
   }
   e.steps = e.loads * taps_per_load();
   e.clusters = tiling.split > 1 ? e.items : std::min(e.items, resident_clusters);
-  // A block that stays in one column of tiles keeps its weights, which is worth a few idle multiprocessors.
+  // A block that stays in one column of tiles never reloads its weights, which is worth a few idle multiprocessors.
   const int64_t even = e.column_tiles > 0 ? e.clusters / e.column_tiles * e.column_tiles : 0;
   if (holds_weights && even > 0 && ceil_div(e.items, even) * 16 <= ceil_div(e.items, e.clusters) * 17)
     e.clusters = even;
@@ -243,11 +253,12 @@ Extent GemmConfig::extent(Symbols symbols) const {
 
 std::optional<GemmConfig> make_config(const GemmDesc& gemm, const Tiling& tiling, const Target& target) {
   GemmConfig config;
-  config.gemm = gemm, config.tiling = tiling;
+  config.gemm = gemm;
+  config.tiling = tiling;
   if (!choose_access(config) || (gemm.second_gemm && !choose_second_gemm(config))) return std::nullopt;
   config.row_bytes = choose_row_bytes(config);
   if (mixes_float_groups(config) || most_loads(config) < tiling.split) return std::nullopt;
-  const int64_t longest_sum = most_loads(config) / tiling.split * config.taps_per_load() * config.step_depth();
+  const int64_t longest_sum = most_loads(config) / tiling.split * config.taps_per_load() * config.tile_k();
   config.has_long_sums = is_float(gemm.element) && longest_sum > kLongestTensorCoreSum;
   config.resident_clusters = target.multiprocessors * tiling.blocks / tiling.cluster();
   if (!share_registers(config) || !share_memory(config, target)) return std::nullopt;

@@ -1,4 +1,4 @@
-// One way to tile a product, and what follows from it. gemm/sm90/gemm.cuh explains the terms.
+// One way to tile a GEMM, and what follows from it. gemm/sm90/gemm.cuh explains the terms.
 #pragma once
 
 #include <string>
@@ -11,6 +11,7 @@ namespace camshaft::core::cuda::wgmma {
 
 /// The choices that make a tactic, and that its code is compiled for.
 struct Tiling {
+  /// The consumer warpgroups: one, two that share each tile, or two that take tiles in turn.
   enum class Form : int32_t { single, cooperative, ping_pong };
 
   Form form = Form::single;
@@ -24,7 +25,7 @@ struct Tiling {
   int cluster() const { return split * multicast; }
   bool operator==(const Tiling&) const = default;
   std::string name() const;
-  /// A tactic's knobs have two places, for chains of two launches.
+  /// A tactic has room for two tilings, for a chain of two launches. `place` is 0 or 1.
   void store(Tactic& tactic, size_t place = 0) const;
   static Tiling of(const Tactic& tactic, size_t place = 0);
 };
@@ -39,7 +40,7 @@ struct Extent {
   int64_t clusters = 0;
 };
 
-/// A product with its tiling. It holds for all symbol values.
+/// A GEMM with its tiling. It holds for all symbol values.
 struct GemmConfig {
   GemmDesc gemm;
   Tiling tiling;
@@ -49,23 +50,23 @@ struct GemmConfig {
   std::optional<OutputAccess> second_gemm;
   std::optional<HaloGrid> halo;
   Dim batches, rows;
-  /// For each source, the channels that one tile reads.
-  std::vector<Dim> depths;
+  /// For each source, the K that one tile covers for each tap.
+  std::vector<Dim> k_sizes;
   int row_bytes = 128, second_gemm_columns = 0;
-  int threads = 0, registers = 0, helper_registers = 0;
+  int threads = 0, registers = 0, producer_registers = 0;
 
   int pieces = 1, piece_rows = 0;
   int input_stages = 0, weight_stages = 0, slots = 0;
-  /// The weight ring holds all of a tile's weights.
+  /// The weight stages hold all of a tile's weights at once.
   bool holds_weights = false;
-  /// A block's share of the depth may be too long for the tensor cores to sum in one go.
+  /// A block's share of K may be too long for the tensor cores to sum accurately in one go.
   bool has_long_sums = false;
   int inputs_at = 0, weights_at = 0, column_values_at = 0, shared_bytes = 0;
   int64_t resident_clusters = 0;
 
   int element_bytes() const { return static_cast<int>(size_of(gemm.element)); }
   int second_gemm_row_bytes() const { return kChunk * element_bytes(); }
-  int step_depth() const { return row_bytes / element_bytes(); }
+  int tile_k() const { return row_bytes / element_bytes(); }
   int64_t taps_per_load() const { return halo ? inputs[0].taps() : 1; }
   /// The first input channel that the tile at `column` loads. Only groups make it more than zero.
   int64_t first_channel(int64_t column) const;
@@ -73,7 +74,7 @@ struct GemmConfig {
   Extent extent(Symbols symbols) const;
 };
 
-/// Nothing when the tiling does not suit the product, or does not fit the GPU.
+/// Nothing when the tiling does not suit the GEMM, or does not fit the GPU.
 std::optional<GemmConfig> make_config(const GemmDesc& gemm, const Tiling& tiling, const Target& target);
 
 }  // namespace camshaft::core::cuda::wgmma

@@ -36,14 +36,17 @@ bool changes_precision(const Expr& expr, Reg reg) {
   return expr[reg].opcode == Opcode::cast && size_of(expr[reg].type) >= 2 && is_float(expr[reg].type);
 }
 
-/// The largest sum of which `term` is a plain term, and which alone uses it.
+/// The outermost sum that has `term` as a plain addend, with no other reader on the way.
 Reg enclosing_sum(const Expr& expr, Reg term) {
   for (;;) {
     Reg user = -1;
     int64_t uses = 0;
     for (Reg reg = term + 1; reg <= expr.result(); ++reg) {
       const int64_t count = std::count(expr[reg].args.begin(), expr[reg].args.end(), term);
-      if (count > 0) user = reg, uses += count;
+      if (count > 0) {
+        user = reg;
+        uses += count;
+      }
     }
     if (uses != 1 || (expr[user].opcode != Opcode::add && !changes_precision(expr, user))) return term;
     term = user;
@@ -63,9 +66,10 @@ bool is_plain(const GemmDesc& gemm) {
   return gemm.batch_axes == 0 && source.groups == 1 && source.has_known_weights() && !gemm.second_gemm;
 }
 
-/// `outer`, with `inner` less its accumulator in place of the load `term`. The operands of `inner` move up by `shift`.
+/// `outer`, with the addends of `inner`, such as its bias, in place of the load `term`. The operand numbers of `inner`
+/// go up by `shift`.
 Expr with_terms_of(const Expr& outer, Reg term, Expr inner, int64_t shift) {
-  // The terms alone are not rounded: a large bias may be there to cancel most of the product.
+  // The terms alone are not rounded: a large bias may be there to cancel most of the sum.
   if (changes_precision(inner, inner.result())) inner.finish(inner[inner.result()].args[0]);
   const auto terms = [&](Expr& merged) {
     return merged.splice(inner, [&](const Instruction& leaf) {
@@ -79,7 +83,8 @@ Expr with_terms_of(const Expr& outer, Reg term, Expr inner, int64_t shift) {
   });
 }
 
-/// f(b + x + (a + y)) becomes one product along both depths, when nothing else needs a + y.
+/// Merges f(b + x + (a + y)), where a and b are GEMMs, into one GEMM over both their K ranges, if nothing else needs a
+/// + y. This fuses a ResNet's shortcut convolution.
 bool merge_sum(GemmDesc& first, GemmDesc second) {
   if (first.epilogue.is_stored() || first.sources.size() != 1 || first.element != second.element ||
       size_of(first.element) == 1)
@@ -114,7 +119,7 @@ bool append_second_gemm(GemmDesc& first, const GemmDesc& second) {
   return true;
 }
 
-/// Whether it still needs the result of a link, which only the chain's own kernel could have.
+/// Whether it still reads one of the chain's intermediate results, which are never stored.
 bool reads_a_link(const GemmDesc& gemm) {
   const auto loads_a_link = [](const Epilogue& epilogue) {
     return std::ranges::any_of(loaded_operands(epilogue.expr),

@@ -5,11 +5,12 @@
 
 namespace camshaft::core::cuda::wgmma {
 
-/// `gemm` if wgmma takes it, with a window over two axes, or with none if it has one tap and no padding.
+/// `gemm` in the form that the wgmma kernels take, or nothing. A convolution becomes 2-D, or a plain GEMM if it has one
+/// tap and no padding.
 std::optional<GemmDesc> adapted(std::optional<GemmDesc> gemm);
 
-/// A layer, or the first `links` layers of a chain: a cast and its reader, a sum of two products, a product that reads
-/// the one before it, or these in that order. With `takes_prologue`, preprocessing may stand in the cast's place.
+/// Describes a layer, or the first `links` layers of a chain. A chain may have, in this order: a cast of the input, a
+/// sum of two GEMMs, and a back-to-back GEMM. With `takes_prologue`, image preprocessing may replace the cast.
 std::optional<GemmDesc> describe(const Problem& problem, size_t links, bool takes_prologue = false);
 
 }  // namespace camshaft::core::cuda::wgmma

@@ -1,12 +1,11 @@
-// How accumulators meet an epilogue's operands. A thread holds fragments of four values: two neighbouring columns in
-// each of two rows, eight rows apart.
+// The epilogue of the wgmma kernels. A thread holds its accumulators as fragments of four values: two neighbouring
+// columns in each of two rows, eight rows apart.
 #pragma once
 #include "primitives/wgmma_ptx.cuh"
 //
 #include "gemm/sm90/args.cuh"
 
-/// A row of the output, as a position on each row axis. One that is out of range stands at the origin, so it can be
-/// read.
+/// A row of the output, as a position on each row axis. One out of range is moved to the origin, to be safe to read.
 struct Row {
   int index[kMaxRowAxes] = {};
   bool is_valid = false;
@@ -20,7 +19,7 @@ struct Row {
   }
 };
 
-/// Where a fragment lies, and what the kernel has at hand for it.
+/// Where a fragment lies, and the operands that the kernel has already loaded for it.
 struct Place {
   const Row* rows;
   int column;
@@ -43,8 +42,8 @@ struct PerColumn {
   DEVICE f32 value(int i) const { return i % 2 ? pair.y : pair.x; }
 };
 
-/// A matrix that TMA brings into the slot that the result will leave by.
-/// It gives integers as FP32, by instructions that are quicker than those which the compiler picks for bytes.
+/// A residual, which TMA loads into the slot that the result then overwrites. Integers are given as FP32, by
+/// instructions that are quicker than those which the compiler picks for bytes.
 template <class T>
 struct Residual {
   const u32* words;
@@ -52,14 +51,15 @@ struct Residual {
 
   template <class Args>
   DEVICE void fetch(const Args&, const Place& at) {
-    words = at.residual, first = at.element;
+    words = at.residual;
+    first = at.element;
   }
   DEVICE f32 value(int i) const {
     const u32 word = words[i / 2], element = first + i % 2;
     if constexpr (is_float<T>) {
       return widen(T{Bits<T>(word >> element * 8 * sizeof(T))});
     } else {
-      // In the last byte of 2^23, a biased byte is a whole number that a subtraction leaves exactly.
+      // With the biased byte as the low mantissa bits of 2^23, one exact subtraction gives its value.
       constexpr bool kSigned = is_signed_integer<T>;
       return as<f32>(__byte_perm(kSigned ? word ^ 0x80808080 : word, 0x4b000000, 0x7650 + element)) -
              (kSigned ? 8388736.f : 8388608.f);
@@ -121,7 +121,7 @@ struct Fragment : Form, Operands... {
     return (j / kEach * 4 + lane_index() % 4) * Form::kRun + j % kEach * 2;
   }
 
-  /// One of the two rows of the fragments that make up a run.
+  /// Runs the epilogue on one of the two rows of the fragments that make up a run of columns.
   template <class Sum>
   static DEVICE void finish_run(const Fragment* run, const Sum* acc, int half, Value (&values)[Form::kRun]) {
     UNROLL
@@ -135,7 +135,7 @@ struct Fragment : Form, Operands... {
   }
 };
 
-/// Finishes `kCount` fragments side by side, and stores them straight from registers.
+/// Runs the epilogue on `kCount` fragments side by side, and stores them straight from registers.
 template <class Output, int kCount>
 struct DirectStrip {
   using Result = typename Output::Result;
@@ -161,7 +161,7 @@ struct DirectStrip {
     }
   }
 
-  /// `sums` sees each run of results.
+  /// The results are also added to `sums`, for a fused norm.
   template <class Sum, class Sums>
   DEVICE void store(const typename Output::Args& args, const Sum* acc, Sums& sums) const {
     UNROLL
@@ -205,11 +205,12 @@ struct DirectStrip {
   }
 };
 
-/// A chunk's results as the register operands of wgmma, each 32 bytes deep.
+/// A chunk's results as wgmma's A operands in registers, each with 32 bytes of K, for a back-to-back GEMM.
 template <class Output>
 using PackedChunk = u32[2 * sizeof(typename Output::Result)][4];
 
-/// Finishes a warpgroup's 64 by 64 chunk into a slot, in TMA's swizzled layout. The slot holds the residual, if any.
+/// Runs the epilogue on a warpgroup's 64 by 64 chunk, and writes it to a slot in TMA's swizzled layout. Beforehand, the
+/// slot holds the residual, if there is one.
 template <class Output, class Sum, class Sums>
 DEVICE void finish_chunk(const typename Output::Args& args, const Sum* acc, const Row (&rows)[2], int column, u32 slot,
                          const f32* column_values, PackedChunk<Output>& packed, Sums& sums) {

@@ -10,12 +10,14 @@ struct Cursor {
 
   DEVICE void move(const GatherAxis& axis, int& index) {
     const int steps = axis.size.split(index);
-    offset += steps * axis.stride, down += steps * axis.down, across += steps * axis.across;
+    offset += steps * axis.stride;
+    down += steps * axis.down;
+    across += steps * axis.across;
   }
-  DEVICE Cursor at_depth(const GatherArgs& p, int depth) const {
+  DEVICE Cursor at_k(const GatherArgs& p, int k) const {
     Cursor moved = *this;
     UNROLL
-    for (int axis = 0; axis < kGatherDepthAxes; ++axis) moved.move(p.depth_axes[axis], depth);
+    for (int axis = 0; axis < kGatherKAxes; ++axis) moved.move(p.k_axes[axis], k);
     return moved;
   }
 };
@@ -44,12 +46,12 @@ extern "C" __global__ __launch_bounds__(kGatherThreads) void wgmma_gather(
   if (!p.reads_vectors) {
     UNROLL
     for (int i = 0; i < kWidth; ++i) {
-      const int depth = vector * kWidth + i;
-      const Cursor at = start.at_depth(p, depth);
-      if (depth < p.depth && u32(at.down) < p.height && u32(at.across) < p.width) values.at[i] = from[at.offset];
+      const int k = vector * kWidth + i;
+      const Cursor at = start.at_k(p, k);
+      if (k < p.k_size && u32(at.down) < p.height && u32(at.across) < p.width) values.at[i] = from[at.offset];
     }
-  } else if (vector * kWidth < p.depth) {
-    values = load_vector<kWidth>(from + start.at_depth(p, vector * kWidth).offset);
+  } else if (vector * kWidth < p.k_size) {
+    values = load_vector<kWidth>(from + start.at_k(p, vector * kWidth).offset);
   }
   Vec<Element, kWidth> result;
   UNROLL

@@ -1,44 +1,46 @@
-// Matrix products and convolutions on Hopper's tensor cores.
+// Persistent, warp-specialised GEMM and implicit-GEMM convolution on Hopper's tensor cores.
 //
-// Two warps feed two rings of shared memory by TMA, one with input rows and one with weights. One or two warpgroups
-// multiply, and go on from tile to tile. source.cpp declares these, and kernel.cpp the `Parameters`:
+// Two producer warps fill two rings of shared-memory stages by TMA, one with input rows (A) and one with weights (B).
+// One or two consumer warpgroups multiply them, tile after tile. source.cpp declares these, and kernel.cpp
+// `Parameters`:
 //
 //   Element, Sum      the input's type and the accumulators', with `wgmma` overloads for them
-//   kGroups           the warpgroups that multiply, each kRowTiles * 64 rows by kColumns
-//   kPingPong         they take whole tiles in turn, so that one finishes while the other multiplies
-//   kRowBytes         the depth of one step
+//   kGroups           the consumer warpgroups, each kRowTiles * 64 rows by kColumns
+//   kPingPong         they take whole tiles in turn, so that one's epilogue overlaps the other's mainloop
+//   kRowBytes         the bytes of K in one mainloop step
 //   kStaged           results leave through shared memory and TMA, rather than straight from registers
-//   kSplit            the blocks of a cluster that share a tile's depth, and then each finish some of its columns
+//   kSplit            split-K: the blocks of a cluster that share a tile, and then each store some of its columns
 //   kMulticast        the blocks of a cluster that share weights
 //   kHalo             pixels are loaded once, as a flat padded list, and each tap starts further along it
 //   kTapsAcross       with a halo, else 1
-//   kSources          2 sums two products
-//   kSecondGemmColumns  the width of a second product, which takes the finished tile from registers as its input
-//   kLongSums         the depth may be too long for the tensor cores to sum in one go
-//   kNormPart         its part in a norm before or after it
-//   First, Second     the epilogues of the product and of its second GEMM, as `Fragment` types
-//   kThreads, kBlocks, kHelperRegisters, kRegisters, CLUSTER_SIZE
+//   kSources          2 for a sum of two GEMMs
+//   kSecondGemmColumns  the N of a back-to-back GEMM, whose A operand is this one's result, in registers
+//   kLongSums         K may be too long for the tensor cores to sum accurately in one go
+//   kNormPart         its role in a fused norm before or after it
+//   First, Second     the epilogues of the GEMM and of the back-to-back one, as `Fragment` types
+//   kThreads, kBlocks, kProducerRegisters, kRegisters, CLUSTER_SIZE
 #pragma once
 #include "gemm/sm90/norm/norm.cuh"
 #include "gemm/sm90/pipeline.cuh"
 
 using Accumulators = Sum[kRowTiles][kColumns / 2];
-/// Sums that a thread has worked out by itself, for each of its rows. They live in local memory.
-using RowProducts = f32[2 * kRowTiles][kColumns / 4];
+/// For a fused norm: the sums of a thread's nearly flat rows, made without the tensor cores. They live in local memory.
+using FlatRowSums = f32[2 * kRowTiles][kColumns / 4];
 
-/// A warpgroup that multiplies and finishes tiles.
+/// A warpgroup that runs the mainloop and the epilogue.
 template <class Norm>
 struct Consumer {
   const GemmArgs& p;
   const Norm& norm;
   const int group;
-  RowProducts& flat_rows;
+  FlatRowSums& flat_rows;
   Ring inputs = input_ring(p), weights = weight_ring(p), slots = slot_ring(p, group);
   f32 row_factors[kRowTiles][2];
 
-  /// The first of this thread's two.
+  /// The first of this thread's two rows.
   DEVICE int row_in(Tile tile, int row_tile) const {
-    return tile.row + (group % kTeam * kRowTiles + row_tile) * 64 + threadIdx.x % 128 / 32 * 16 + lane_index() / 4;
+    return tile.row + (group % kGroupsPerTile * kRowTiles + row_tile) * 64 + threadIdx.x % 128 / 32 * 16 +
+           lane_index() / 4;
   }
   /// Which of the blocks along a row this is.
   static DEVICE int part_of(Tile tile) { return u32(tile.column) / kColumns * kSplit + blockIdx.x % kSplit; }
@@ -61,10 +63,10 @@ struct Consumer {
     }
   }
 
-  /// A stage is released one step late, when the products that read it are known to have ended.
-  /// A small tile's step takes as long as its instructions take to issue, so the loop is kept short.
+  /// The mainloop. A stage is released one step late, when the wgmmas that read it are known to have ended. With a
+  /// small tile it is bound by instruction issue, so it is kept short.
   DEVICE void multiply_loads(Accumulators& acc, int loads, bool ends_tile) {
-    // Left undefined, they would keep their registers from one tile to the next, and the norm's work would spill.
+    // Uninitialised accumulators would stay live from one tile to the next, and the norm's code would spill.
     if constexpr (kNormPart != NormPart::none) {
       UNROLL
       for (auto& row_tile : acc) {
@@ -74,7 +76,7 @@ struct Consumer {
     }
     Barrier used_inputs{}, used_weights{};
     ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
-      u64 a = inputs.operand<kRowBytes>() + group % kTeam * kRowTiles * 4 * kRowBytes;
+      u64 a = inputs.operand<kRowBytes>() + group % kGroupsPerTile * kRowTiles * 4 * kRowBytes;
       inputs.wait_until_full();
       ROLLED for (int down = 0; down < (kHalo ? p.taps_down : 1); ++down, a += p.shift_down) {
         UNROLL
@@ -82,15 +84,15 @@ struct Consumer {
           const u64 b = weights.operand<kRowBytes>();
           const bool is_first = across == 0 && (load | down) == 0;
           weights.wait_until_full();
-          begin_products();
+          wgmma_fence();
           UNROLL
           for (int k = 0; k < kRowBytes / 32; ++k) {
             UNROLL
             for (int t = 0; t < kRowTiles; ++t)
               wgmma(acc[t], a + (t * 4 * kRowBytes + k * 2), b + k * 2, k > 0 || !is_first);
           }
-          commit_products();
-          wait_for_products<1>();
+          wgmma_commit();
+          wgmma_wait<1>();
           if (!is_first) release_weights(used_weights);
           if (!is_first && across == 0 && down == 0) release(used_inputs);
           used_weights = weights.empty();
@@ -99,7 +101,7 @@ struct Consumer {
       used_inputs = inputs.empty();
     }
     if (kPingPong && ends_tile) release(barrier(kTurn + (group ^ 1)));
-    wait_for_products<0>();
+    wgmma_wait<0>();
     UNROLL
     for (int t = 0; t < kRowTiles; ++t) pin(acc[t]);
     release_weights(used_weights);
@@ -108,7 +110,7 @@ struct Consumer {
 
   DEVICE void multiply(Accumulators& acc, int loads) {
     if constexpr (kLongSums) {
-      constexpr int kSpillLoads = 4096 / kDepth;
+      constexpr int kSpillLoads = 4096 / kTileK;
       SpilledSums<Sum, kRowTiles * kColumns / 2> spilled;
       ROLLED for (int done = 0;; done += kSpillLoads) {
         const bool ends_tile = loads - done <= kSpillLoads;
@@ -131,21 +133,21 @@ struct Consumer {
     return bits;
   }
 
-  /// Fills `flat_rows` with this block's share of the depth, for those rows. It runs while no accumulator is live.
+  /// Fills `flat_rows` for those rows, over this block's share of K. It runs while no accumulator is live.
   DEVICE void multiply_flat_rows(Tile tile, int row_count) {
     const u32 bits = flat_row_bits();
     ROLLED for (int i = 0; bits >> i != 0; ++i) {
       if ((bits >> i & 1) == 0) continue;
       const StoredRow<Element> stored{norm, min(row_in(tile, i / 2) + i % 2 * 8, row_count - 1)};
       const f32 mean = stored.mean();
-      const int end = min(first_load(p, 1) * kDepth, norm.length);
+      const int end = min(first_load(p, 1) * kTileK, norm.length);
       ROLLED for (int j = 0; j < kColumns / 4; ++j) {
         const u32 column_start = (tile.column + j / 2 * 8 + lane_index() % 4 * 2 + j % 2) * kRowBytes;
         const u32 swizzle = column_start >> 3 & (kRowBytes - 16);
         f32 sum = 0;
-        ROLLED for (int k = first_load(p, 0) * kDepth; k < end; ++k) {
-          const char* const step = p.weights + i64(k / kDepth) * p.padded_columns * kRowBytes;
-          const Element weight = *(const Element*)(step + column_start + (k % kDepth * sizeof(Element) ^ swizzle));
+        ROLLED for (int k = first_load(p, 0) * kTileK; k < end; ++k) {
+          const char* const step = p.weights + i64(k / kTileK) * p.padded_columns * kRowBytes;
+          const Element weight = *(const Element*)(step + column_start + (k % kTileK * sizeof(Element) ^ swizzle));
           sum = fmaf(widen(stored.data()[k]) - mean, widen(weight), sum);
         }
         flat_rows[i][j] = sum;
@@ -173,7 +175,8 @@ struct Consumer {
     }
   }
 
-  /// Finishes 64 rows of `kCount * 2` columns through the slots. `use` sees each chunk's packed result.
+  /// Runs the epilogue on 64 rows of `kCount * 2` columns, through the slots. `use` is given each chunk's packed
+  /// result.
   template <class Output, int kCount, class Use>
   DEVICE void finish_staged(const typename Output::Args& args, Sum (&acc)[kCount], Tile tile, int row_tile, Use use) {
     Row rows[2];
@@ -208,12 +211,12 @@ struct Consumer {
       multiply(acc, p.loads);
       finish_staged<First>(first, acc[0], {tile.batch, tile.row, part * kColumns}, 0, [&](int chunk, auto& packed) {
         weights.wait_until_full();
-        begin_products();
+        wgmma_fence();
         UNROLL
         for (int k = 0; k < kSecondGemmRowBytes / 32; ++k)
           wgmma(sums, packed[k], weights.operand<kSecondGemmRowBytes>() + k * 2, chunk + k > 0 || part > 0);
-        commit_products();
-        wait_for_products<0>();
+        wgmma_commit();
+        wgmma_wait<0>();
         pin(sums);
         release_weights(weights.empty());
         weights.advance();
@@ -222,11 +225,11 @@ struct Consumer {
     finish_staged<Output>(second, sums, tile, 0, [](int, auto&) {});
   }
 
-  /// The threads that hold some of a tile's rows. They are the first ones.
+  /// How many threads hold any of a tile's first `rows` rows. They are the lowest-numbered ones.
   static DEVICE int threads_with_rows(int rows) { return rows / 16 * 32 + min(rows % 16, 8) * 4; }
 
-  /// Sends each fragment to the block that owns its columns, and sums those received in a fixed order.
-  /// Sending is slow, so it leaves out what stays in this block and what lies past the last row.
+  /// The split-K reduction. It sends each fragment to the block that owns its columns, and adds up those received in a
+  /// fixed order. Sending is slow, so it leaves out what stays in this block and what lies past the last row.
   template <int kOwned>
   DEVICE void sum_over_cluster(Sum (&acc)[kColumns / 2], int senders) const {
     using Four = Vec<Sum, 4>;
@@ -288,7 +291,7 @@ struct Consumer {
     }
   }
 
-  /// `Output` is `First`. As a parameter, it keeps the forms that are not used from being compiled.
+  /// `Output` is always `First`. It is a template parameter so that `if constexpr` discards the unused branches.
   template <class Output, class SecondGemm>
   DEVICE void run(const typename Output::Args& first, const SecondGemm& second) {
     if constexpr (kStoresNorm) prefetch_affine(norm);
@@ -316,7 +319,8 @@ struct Consumer {
         run_direct<Output>(first, tile_of(p, item));
       }
       if constexpr (kSplit > 1) {
-        wait_for_cluster();  // No block leaves with its sums still on their way.
+        // Each peer arrives once it has received its sums, so none of ours is in flight when this block leaves.
+        wait_for_cluster();
         break;
       }
     }
@@ -328,8 +332,8 @@ DEVICE void prefetch_second_map(const Absent&) {}
 DEVICE void prefetch_second_map(const SourceArgs& source) { prefetch_map(source.map); }
 
 template <class Shortcut, class SecondGemm>
-DEVICE void help(int warp, const GemmArgs& p, const SourceArgs& source, const Shortcut& shortcut,
-                 const First::Args& first, const SecondGemm& second) {
+DEVICE void run_producer_warp(int warp, const GemmArgs& p, const SourceArgs& source, const Shortcut& shortcut,
+                              const First::Args& first, const SecondGemm& second) {
   if (warp == 0) load_inputs(p, source, shortcut);
   if (warp == 1) load_weights(p);
   if constexpr (kStaged) {
@@ -347,16 +351,16 @@ extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads,
   }
   init_barriers(p, warp);
   if (warp >= 4 * kGroups) {
-    if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kHelperRegisters));
-    help(warp - 4 * kGroups, p, args.source, args.shortcut, args.first, args.second);
+    if constexpr (kProducerRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
+    run_producer_warp(warp - 4 * kGroups, p, args.source, args.shortcut, args.first, args.second);
     __syncwarp();
     if (kMulticast > 1) sync_cluster();
   } else {
-    if constexpr (kHelperRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-    RowProducts flat_rows;
+    if constexpr (kProducerRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+    FlatRowSums flat_rows;
     Consumer<decltype(args.norm)>{p, args.norm, kGroups > 1 ? warp / 4 : 0, flat_rows}.run<First>(args.first,
                                                                                                   args.second);
-    // No block leaves with its signals still on their way: each loader arrives only once it has them all.
+    // A peer may still signal this block's barriers. Its loader arrives here only after the drain in `load_weights`.
     if (kMulticast > 1) sync_cluster();
   }
 }

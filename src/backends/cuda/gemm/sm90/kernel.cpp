@@ -10,7 +10,7 @@ namespace camshaft::core::cuda::wgmma {
 namespace {
 
 using FullOutputArgs = OutputArgs<kMaxStrided>;
-/// The specs' launch rules share it, and loading the GEMM tells it how many clusters the GPU holds.
+/// Shared by the specs' callbacks. Loading the kernel updates it with how many clusters the GPU can hold.
 using SharedConfig = std::shared_ptr<GemmConfig>;
 
 MappedTensor mapped(const View& view, DType dtype, const void* data, Symbols symbols, int row_bytes) {
@@ -35,7 +35,7 @@ StridedArgs strided_args(const Bound& operand, const LaunchContext& at) {
   return args;
 }
 
-/// All but the weights' addresses and the direction.
+/// The caller adds the weights' addresses and `is_reversed`.
 GemmArgs gemm_args(const GemmConfig& config, const LaunchContext& at) {
   const Extent extent = config.extent(at.symbols);
   checked_int(extent.batches * extent.rows);
@@ -76,12 +76,12 @@ SourceArgs source_args(const GemmConfig& config, size_t index, const void* data,
   const InputAccess& access = config.inputs[index];
   MappedTensor tensor = mapped(access.loaded, config.gemm.element, data, symbols, config.row_bytes);
   tensor.rounds_to_tf32 = true;
-  const auto depth = static_cast<uint32_t>(config.step_depth());
+  const auto tile_k = static_cast<uint32_t>(config.tile_k());
   const auto rows = static_cast<uint32_t>(config.piece_rows);
   SourceArgs args{};
   args.loads = checked_int(config.extent(symbols).source_loads[index]);
   if (!access.is_im2col()) {
-    args.map = tiled_map(tensor, {depth, rows, 1});
+    args.map = tiled_map(tensor, {tile_k, rows, 1});
     return args;
   }
   std::array<int, 3> lower = {}, upper = {};
@@ -96,7 +96,7 @@ SourceArgs source_args(const GemmConfig& config, size_t index, const void* data,
     lower[i] = -before;
     upper[i] = config.halo ? std::max(before, after) - before : checked_int(after + 1 - axis.span());
   }
-  args.map = im2col_map(tensor, lower, upper, depth, rows);
+  args.map = im2col_map(tensor, lower, upper, tile_k, rows);
   args.is_im2col = 1;
   args.width = Divisor(config.halo ? config.halo->width : access.window[0].outputs.eval(symbols));
   args.height = Divisor((config.halo ? config.halo->height : access.window[1].outputs).eval(symbols));
@@ -105,7 +105,7 @@ SourceArgs source_args(const GemmConfig& config, size_t index, const void* data,
   return args;
 }
 
-/// All but the per-column values' address.
+/// The caller adds `column_values`.
 FullOutputArgs output_args(const GemmConfig& config, const Epilogue& epilogue, const OutputAccess& access,
                            const LaunchContext& at) {
   FullOutputArgs args{};

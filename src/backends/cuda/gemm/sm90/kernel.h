@@ -14,8 +14,8 @@ struct Placement {
   std::optional<bool> is_reversed = {};
 };
 
-/// The copies of any operands that TMA cannot read, and last the GEMM. If that has a part in a norm, the caller adds
-/// its member `norm`.
+/// The launches: a copy of each operand that TMA cannot read, and last the GEMM. If that has a role in a fused norm,
+/// the caller adds its argument `norm`.
 KernelSpecs gemm_specs(GemmConfig config, const Placement& placement = {});
 
 }  // namespace camshaft::core::cuda::wgmma

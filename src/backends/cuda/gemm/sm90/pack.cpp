@@ -28,7 +28,7 @@ Ints offsets_along(const View& view, std::span<const size_t> axes) {
 
 uint8_t for_tensor_cores(uint8_t byte) { return byte; }
 uint16_t for_tensor_cores(uint16_t half) { return half; }
-/// They would cut FP32 off at TF32's last bit, which shrinks every product a little.
+/// Tensor cores truncate FP32 to TF32, which biases every sum towards zero. Adding half of TF32's last bit rounds it.
 uint32_t for_tensor_cores(uint32_t single) {
   constexpr uint32_t kExponent = 0x7f800000, kHalfOfLastBit = 0x1000;
   return ((single + kHalfOfLastBit) & kExponent) == kExponent || (single & kExponent) == kExponent
@@ -40,8 +40,8 @@ uint32_t for_tensor_cores(uint32_t single) {
 struct WeightTable {
   const void* data = nullptr;
   int run = 2;
-  Ints batches, columns, taps, depth;
-  /// For each column, where its depth starts among the channels that its tile loads.
+  Ints batches, columns, taps, k_offsets;
+  /// For each column, where its group's channels start among those that its tile loads.
   Ints starts;
 
   WeightTable(const Bound& weights, const InputAccess& access, const OutputAccess& output, Constants constants)
@@ -53,10 +53,10 @@ struct WeightTable {
     batches = offsets_along(weights, axes);
     columns = offsets_along(weights, std::array{column});
     axes.clear();
-    for (const size_t axis : access.depth_order) axes.push_back(column + 1 + axis);
+    for (const size_t axis : access.k_order) axes.push_back(column + 1 + axis);
     const size_t tap_axes = access.copy == InputAccess::Copy::unfolded ? 0 : 2;
     taps = offsets_along(weights, std::span(axes).first(tap_axes));
-    depth = offsets_along(weights, std::span(axes).subspan(tap_axes));
+    k_offsets = offsets_along(weights, std::span(axes).subspan(tap_axes));
     starts.resize(columns.size());
   }
 
@@ -68,11 +68,11 @@ struct WeightTable {
       const int64_t row_start = int64_t{packed_column(static_cast<int>(column), run)} * row_bytes;
       const T* from = static_cast<const T*>(data) + offset + columns[column];
       const int64_t shift = first - starts[column];
-      const int64_t end = std::min(width, static_cast<int64_t>(depth.size()) - shift);
+      const int64_t end = std::min(width, static_cast<int64_t>(k_offsets.size()) - shift);
       const int64_t swizzle = (row_start >> 3 & (row_bytes - 16)) / static_cast<int64_t>(sizeof(T));
       T* row = reinterpret_cast<T*>(to + row_start);
       for (int64_t i = std::max<int64_t>(0, -shift); i < end; ++i) {
-        row[i ^ swizzle] = for_tensor_cores(from[depth[static_cast<size_t>(i + shift)]]);
+        row[i ^ swizzle] = for_tensor_cores(from[k_offsets[static_cast<size_t>(i + shift)]]);
       }
     }
   }
@@ -103,23 +103,25 @@ GatherAxis gather_axis(const View& view, size_t axis, Symbols symbols) {
 void add_row_axis(GatherArgs& args, const GatherAxis& axis) { args.row_axes[args.row_rank++] = axis; }
 
 /// Counts the rows, and chooses how threads read them.
-void finish_gather(GatherArgs& args, int64_t offset, DType element, int64_t depth, int64_t padded_depth) {
+void finish_gather(GatherArgs& args, int64_t offset, DType element, int64_t k_size, int64_t padded_k_size) {
   const auto vector = static_cast<int64_t>(16 / size_of(element));
   const std::span<const GatherAxis> row_axes(args.row_axes, static_cast<size_t>(args.row_rank));
   int64_t rows = 1;
   for (const GatherAxis& axis : row_axes) rows *= axis.size.value;
-  args.rows = Divisor(rows), args.vectors = Divisor(padded_depth / vector), args.depth = static_cast<int>(depth);
-  const GatherAxis& inner = args.depth_axes[0];
+  args.rows = Divisor(rows);
+  args.vectors = Divisor(padded_k_size / vector);
+  args.k_size = static_cast<int>(k_size);
+  const GatherAxis& inner = args.k_axes[0];
   const auto is_aligned = [&](const GatherAxis& axis) { return axis.stride % vector == 0; };
-  args.reads_vectors = inner.stride == 1 && inner.size.value % vector == 0 && is_aligned(args.depth_axes[1]) &&
-                       is_aligned(args.depth_axes[2]) && std::all_of(row_axes.begin(), row_axes.end(), is_aligned) &&
+  args.reads_vectors = inner.stride == 1 && inner.size.value % vector == 0 && is_aligned(args.k_axes[1]) &&
+                       is_aligned(args.k_axes[2]) && std::all_of(row_axes.begin(), row_axes.end(), is_aligned) &&
                        (offset + args.start) % vector == 0;
   args.rows_are_inner = std::abs(row_axes[0].stride) < std::abs(inner.stride);
 }
 
 void unfold(GatherArgs& args, const Source& source, const InputAccess& access, Symbols symbols) {
   const Bound& input = source.input;
-  std::array<GatherAxis, 3> depth = {{{}, {}, gather_axis(input, 3, symbols)}};
+  std::array<GatherAxis, 3> k_axes = {{{}, {}, gather_axis(input, 3, symbols)}};
   for (size_t i = 0; i < 2; ++i) {
     const WindowAxis& axis = source.window[i];
     const int64_t stride = input.strides[2 - i].eval(symbols), before = axis.before.eval(symbols);
@@ -128,13 +130,13 @@ void unfold(GatherArgs& args, const Source& source, const InputAccess& access, S
                         static_cast<int>(i == 0 ? pixels : 0)};
     };
     add_row_axis(args, moving(axis.outputs.eval(symbols), axis.stride));
-    depth[1 - i] = moving(axis.taps, axis.dilation);
+    k_axes[1 - i] = moving(axis.taps, axis.dilation);
     (i == 0 ? args.left : args.top) = static_cast<int>(-before);
     (i == 0 ? args.width : args.height) = static_cast<int>(input.shape[2 - i].eval(symbols));
     args.start -= before * stride;
   }
   add_row_axis(args, gather_axis(input, 0, symbols));
-  for (size_t i = 0; i < 3; ++i) args.depth_axes[i] = depth[access.depth_order[2 - i]];
+  for (size_t i = 0; i < 3; ++i) args.k_axes[i] = k_axes[access.k_order[2 - i]];
 }
 
 }  // namespace
@@ -183,10 +185,10 @@ GatherArgs gather_input(const GemmConfig& config, const View& rows, Symbols symb
     unfold(args, source, access, symbols);
   } else {
     for (size_t axis = rows.rank(); axis-- > 0;) add_row_axis(args, gather_axis(rows, axis, symbols));
-    args.depth_axes[0] = gather_axis(source.input, source.input.rank() - 1, symbols);
+    args.k_axes[0] = gather_axis(source.input, source.input.rank() - 1, symbols);
   }
-  const int64_t depth = source.input.shape.back().eval(symbols) * (unfolds ? source.taps() : 1);
-  finish_gather(args, source.input.offset.eval(symbols), config.gemm.element, depth,
+  const int64_t k_size = source.input.shape.back().eval(symbols) * (unfolds ? source.taps() : 1);
+  finish_gather(args, source.input.offset.eval(symbols), config.gemm.element, k_size,
                 access.loaded.shape.back().eval(symbols));
   if (unfolds && is_padded(source.window)) args.reads_vectors = 0;
   return args;
@@ -201,18 +203,20 @@ GatherArgs gather_weights(const GemmConfig& config, Symbols symbols) {
   GatherArgs args{.height = 1, .width = 1};
   add_row_axis(args, axis(column));
   if (access.copy == InputAccess::Copy::unfolded) {
-    for (size_t i = 0; i < 3; ++i) args.depth_axes[i] = axis(column + 1 + access.depth_order[2 - i]);
+    for (size_t i = 0; i < 3; ++i) args.k_axes[i] = axis(column + 1 + access.k_order[2 - i]);
   } else {
-    args.depth_axes[0] = axis(column + 3);
+    args.k_axes[0] = axis(column + 3);
     add_row_axis(args, axis(column + 2));
     add_row_axis(args, axis(column + 1));
   }
   for (size_t batch = column; batch-- > 0;) add_row_axis(args, axis(batch));
-  finish_gather(args, weights.offset.eval(symbols), config.gemm.element, config.depths[0].eval(symbols),
-                extent.channel_blocks[0] * config.step_depth());
-  args.columns = Divisor(extent.columns), args.taps = Divisor(access.taps());
+  finish_gather(args, weights.offset.eval(symbols), config.gemm.element, config.k_sizes[0].eval(symbols),
+                extent.channel_blocks[0] * config.tile_k());
+  args.columns = Divisor(extent.columns);
+  args.taps = Divisor(access.taps());
   args.run = config.output.run;
-  args.row_bytes = config.row_bytes, args.padded_columns = static_cast<int>(extent.padded_columns);
+  args.row_bytes = config.row_bytes;
+  args.padded_columns = static_cast<int>(extent.padded_columns);
   return args;
 }
 

@@ -1,4 +1,4 @@
-// Puts operands into the layouts that the product kernel loads: constants on the host, and the rest by a launch.
+// Puts operands into the layouts that the GEMM kernel loads: constants on the host, and the rest by a launch.
 #pragma once
 
 #include "backends/cuda/gemm/sm90/args.h"

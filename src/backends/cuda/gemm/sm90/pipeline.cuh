@@ -1,14 +1,14 @@
-// The product kernel's shared memory, its order of work, and the warps that move data for it.
-// It needs the generated constants that gemm/sm90/gemm.cuh lists.
+// The GEMM kernel's shared memory, its tile scheduler and its producer warps. It needs the generated constants that
+// gemm/sm90/gemm.cuh lists.
 #pragma once
 #include "gemm/sm90/epilogue.cuh"
 
 constexpr bool kHasSecondGemm = kSecondGemmColumns > 0;
 constexpr int kCluster = kSplit * kMulticast;
 /// The warpgroups that share one tile.
-constexpr int kTeam = kPingPong ? 1 : kGroups;
-constexpr int kRows = kTeam * kRowTiles * 64;
-constexpr int kDepth = kRowBytes / sizeof(Element);
+constexpr int kGroupsPerTile = kPingPong ? 1 : kGroups;
+constexpr int kRows = kGroupsPerTile * kRowTiles * 64;
+constexpr int kTileK = kRowBytes / sizeof(Element);
 constexpr int kSecondGemmRowBytes = kChunk * sizeof(Element);
 constexpr int kWeightBytes = kColumns * kRowBytes, kSecondGemmBytes = kSecondGemmColumns * kSecondGemmRowBytes;
 constexpr int kWeightStageBytes = kWeightBytes > kSecondGemmBytes ? kWeightBytes : kSecondGemmBytes;
@@ -38,14 +38,14 @@ DEVICE void init_range(int first, int count, int arrivals) {
   ROLLED for (int i = 0; i < count; ++i) barrier(first + i).init(arrivals);
 }
 
-/// One thread fills a buffer, and each warp that reads it says when it has done.
-/// A warp sets up one barrier at a time, so the kinds are shared out among warps.
+/// A "full" barrier expects the one thread that loads, and an "empty" barrier each warp that reads. A warp initialises
+/// one barrier at a time, so the kinds are shared out among warps.
 DEVICE void init_barriers(const GemmArgs& p, int warp) {
   if (elect_one()) {
     if (warp == 0) init_range(kInputFull, p.input_stages, 1);
-    if (warp == 1) init_range(kInputEmpty, p.input_stages, 4 * kTeam);
+    if (warp == 1) init_range(kInputEmpty, p.input_stages, 4 * kGroupsPerTile);
     if (warp == 2) init_range(kWeightFull, p.weight_stages, 1);
-    if (warp == 3) init_range(kWeightEmpty, p.weight_stages, 4 * kTeam * kMulticast);
+    if (warp == 3) init_range(kWeightEmpty, p.weight_stages, 4 * kGroupsPerTile * kMulticast);
     if (warp == 4 && kSplit > 1) init_range(kSumsArrived, 1, 1);
     if (warp == 4 && kPingPong) init_range(kTurn, 2, 4);
     if (kStaged && warp >= 5 && warp < 5 + kGroups) {
@@ -58,7 +58,7 @@ DEVICE void init_barriers(const GemmArgs& p, int warp) {
   if (kCluster > 1) sync_cluster();
 }
 
-/// A place in a ring of buffers, each with a barrier that says it is full and one that says it is empty.
+/// A position in a ring of pipeline stages, each of which has a "full" and an "empty" barrier.
 struct Ring {
   u32 first, stage_bytes;
   Barrier fulls, empties;
@@ -76,7 +76,11 @@ struct Ring {
   /// It does not wait on the first lap.
   DEVICE void wait_until_empty() const { empty().wait(parity ^ 1); }
   DEVICE void advance() {
-    if (++stage == stages) stage = 0, parity ^= 1;
+    ++stage;
+    if (stage == stages) {
+      stage = 0;
+      parity ^= 1;
+    }
   }
   DEVICE void skip(u32 count) {
     const u32 laps = (stage + count) / stages;
@@ -93,7 +97,7 @@ DEVICE Ring weight_ring(const GemmArgs& p) {
   return {shared_address(shared_memory) + p.weights_at, kWeightStageBytes, barrier(kWeightFull), barrier(kWeightEmpty),
           p.weight_stages};
 }
-/// A slot is "full" when it is free and holds the epilogue's operands, and "empty" when its result is ready to store.
+/// The epilogue's slots. One is "full" when its operands have been loaded, and "empty" when its result can be stored.
 DEVICE Ring slot_ring(const GemmArgs& p, int group) {
   return {shared_address(shared_memory) + kBarrierBytes + group * p.slots * kSlotBytes, kSlotBytes,
           barrier(kSlotFree + group * kMaxSlots), barrier(kSlotReady + group * kMaxSlots), p.slots};
@@ -115,7 +119,7 @@ DEVICE int first_item() { return blockIdx.x / kCluster; }
 DEVICE int item_stride() { return gridDim.x / kCluster; }
 DEVICE int part_count(const GemmArgs& p) { return kHasSecondGemm ? p.parts : 1; }
 DEVICE int taps_per_load(const GemmArgs& p) { return kHalo ? p.taps_down * kTapsAcross : 1; }
-/// This block's share of the depth is the loads from `first_load(p, 0)` up to `first_load(p, 1)`.
+/// Under split-K, this block takes the loads from `first_load(p, 0)` up to `first_load(p, 1)`.
 DEVICE int first_load(const GemmArgs& p, int next) { return u32(blockIdx.x % kSplit + next) * p.loads / kSplit; }
 
 DEVICE Tile tile_of(const GemmArgs& p, int item) {
@@ -129,15 +133,15 @@ DEVICE Pixel first_pixel(const SourceArgs& source, int row) {
   return {across * source.stride[0] - source.before[0], down * source.stride[1] - source.before[1], row};
 }
 
-/// Loads `begin` up to `end` of one source. They go through the taps of one block of channels, then of the next.
+/// Issues loads `begin` up to `end` of one source. They go through the taps of one block of channels, then the next.
 DEVICE void load_source(const GemmArgs& p, const SourceArgs& source, Ring& ring, Tile tile, int begin, int end) {
   const Pixel pixel = first_pixel(source, tile.row);
   int block = begin;
   int across = source.taps_across.split(block), down = source.taps_down.split(block);
-  int channel = block * kDepth + (p.group_columns.divide(tile.column) * p.group_channels & -int(16 / sizeof(Element)));
+  int channel = block * kTileK + (p.group_columns.divide(tile.column) * p.group_channels & -int(16 / sizeof(Element)));
   ROLLED for (int load = begin; load < end; ++load, ring.advance()) {
     ring.wait_until_empty();
-    // It waits in the loop, so that all the setting up is done by then.
+    // Waiting for the previous kernel here lets all the set-up overlap it.
     if (load == begin) wait_for_producers();
     if (elect_one()) {
       ring.full().arrive_expecting(p.pieces * p.piece_rows * kRowBytes);
@@ -153,12 +157,18 @@ DEVICE void load_source(const GemmArgs& p, const SourceArgs& source, Ring& ring,
                     first_pixel(source, tile.row + row), 0, 0);
       }
     }
-    if (++across == int(source.taps_across.value)) across = 0, ++down;
-    if (down == int(source.taps_down.value)) down = 0, channel += kDepth;
+    if (++across == int(source.taps_across.value)) {
+      across = 0;
+      ++down;
+    }
+    if (down == int(source.taps_down.value)) {
+      down = 0;
+      channel += kTileK;
+    }
   }
 }
 
-/// One warp's role. A second source continues the first along the depth.
+/// The warp that loads A. A second source continues the first along K.
 template <class Shortcut>
 DEVICE void load_inputs(const GemmArgs& p, const SourceArgs& source, const Shortcut& shortcut) {
   Ring ring = input_ring(p);
@@ -188,7 +198,7 @@ DEVICE void load_weight_stage(Ring& ring, const char* from, u32 bytes, bool is_t
   ring.advance();
 }
 
-/// One warp's role. Constant weights fill the ring while the kernel before this one is still running.
+/// The warp that loads B. Constant weights fill the ring while the previous kernel is still running.
 DEVICE void load_weights(const GemmArgs& p) {
   if (!p.weights_are_constant) wait_for_producers();
   Ring ring = weight_ring(p);
@@ -209,7 +219,8 @@ DEVICE void load_weights(const GemmArgs& p) {
       }
     }
   }
-  // A relaxed cluster barrier can overtake the peer's last releases, which fault if this block has left when they land.
+  // A block may leave its cluster only after all that its peers send it has landed, since a write to a block that has
+  // left is a fault. The cluster barrier is relaxed, and can overtake their last releases, so drain them here.
   ROLLED for (int stage = 0; kMulticast > 1 && stage < ring.stages; ++stage, ring.advance()) ring.wait_until_empty();
 }
 
@@ -225,13 +236,16 @@ struct ChunkWalk {
   DEVICE bool is_second_gemm() const { return kHasSecondGemm && index >= own_chunks(); }
   DEVICE Tile corner() const {
     Tile at = tile_of(p, item);
-    at.row += group % kTeam * kRowTiles * 64 + (kHasSecondGemm ? 0 : index / kChunksAcross * 64);
+    at.row += group % kGroupsPerTile * kRowTiles * 64 + (kHasSecondGemm ? 0 : index / kChunksAcross * 64);
     at.column += kChunk * (is_second_gemm() ? index - own_chunks() : kHasSecondGemm ? index : index % kChunksAcross);
     return at;
   }
   DEVICE void advance() {
     slots.advance();
-    if (++index == own_chunks() + kSecondGemmColumns / kChunk) index = 0, item += kGroups / kTeam * item_stride();
+    if (++index == own_chunks() + kSecondGemmColumns / kChunk) {
+      index = 0;
+      item += kGroups / kGroupsPerTile * item_stride();
+    }
   }
 };
 
@@ -250,7 +264,7 @@ DEVICE void fill_slot(const ChunkWalk& walk, const typename Output::Args& args) 
   }
 }
 
-/// One thread's role: it stores a warpgroup's chunks, and refills each slot for a later chunk once it has been read.
+/// The thread that stores one warpgroup's chunks by TMA, and then refills each slot with a later chunk's operands.
 template <class SecondGemm>
 DEVICE void move_chunks(const GemmArgs& p, int group, const First::Args& first, const SecondGemm& second) {
   ChunkWalk filling{p, group}, storing{p, group};

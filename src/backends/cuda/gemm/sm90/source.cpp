@@ -10,7 +10,8 @@
 namespace camshaft::core::cuda::wgmma {
 namespace {
 
-/// `expr` before it rounds to nearest and casts to 8 bits, with those of its last clamps that saturating does not do.
+/// If `expr` ends by rounding and casting to an 8-bit integer, the part before that, which a saturating store
+/// completes. Clamps that are tighter than the type's range are kept.
 std::optional<Expr> before_rounding(Expr expr) {
   const Instruction cast = expr[expr.result()];
   if (cast.opcode != Opcode::cast || (cast.type != DType::i8 && cast.type != DType::u8) ||
@@ -142,7 +143,7 @@ void declare_gemm(KernelSpec& spec, const GemmConfig& config) {
   spec.define("kThreads", config.threads);
   spec.define("kBlocks", tiling.blocks);
   spec.define("kRegisters", config.registers);
-  spec.define("kHelperRegisters", config.helper_registers);
+  spec.define("kProducerRegisters", config.producer_registers);
   spec.declare_global(
       fmt::format("constexpr NormPart kNormPart = NormPart({});\n", static_cast<int>(config.norm_part)));
   spec.declare_global(cluster_macro(tiling.cluster()));

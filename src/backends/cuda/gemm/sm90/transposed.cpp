@@ -9,7 +9,9 @@ constexpr int64_t kMostPhases = 16;
 
 void slice_axis(Operand& operand, size_t axis, int64_t start, int64_t step, const Dim& size) {
   Shape starts(operand.rank(), 0), steps(operand.rank(), 1), sizes = operand.shape;
-  starts[axis] = start, steps[axis] = step, sizes[axis] = size;
+  starts[axis] = start;
+  steps[axis] = step;
+  sizes[axis] = size;
   static_cast<View&>(operand) = operand.sliced(starts, steps, sizes);
 }
 

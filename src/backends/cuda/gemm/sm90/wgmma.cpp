@@ -1,4 +1,4 @@
-// The families of matrix products, convolutions and transposed convolutions on Hopper's tensor cores.
+// The families of GEMMs, convolutions and transposed convolutions on Hopper's tensor cores.
 #include <algorithm>
 
 #include "backends/cuda/gemm/sm90/choose.h"
@@ -18,7 +18,7 @@ std::optional<GemmConfig> config_of(const Problem& problem, const Tactic& tactic
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
   const std::optional<GemmDesc> gemm = target.has_wgmma() ? describe(problem, problem.links.size()) : std::nullopt;
-  // Depthwise convolutions have too little depth for tensor cores.
+  // A depthwise convolution's K is too small for tensor cores.
   if (!gemm || (gemm->sources[0].groups > 1 && gemm->sources[0].channels() == 1)) return {};
   return choose_tactics(*gemm, symbols, target);
 }

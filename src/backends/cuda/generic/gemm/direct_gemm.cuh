@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) direct_gemm(const Paramet
   const auto right_row = right.row(batch, column);
   CompensatedSum<Acc> sum = {};
 #pragma unroll 3
-  for (Index k = 0; k < Index(p.depth); k += Left::width) {
+  for (Index k = 0; k < Index(p.k_size); k += Left::width) {
     Vec<Left::Element, Left::width> a = {};
     Vec<Right::Element, Left::width> b;
     left.load(left_row, k, a);

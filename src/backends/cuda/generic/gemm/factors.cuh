@@ -1,5 +1,5 @@
-// How the general GEMM reads a factor, which is a matrix of (batch, row, depth). `row` does the part of the addressing
-// that does not depend on the depth, and `load` gives false where a window meets no input.
+// How the general GEMM reads its A or B operand, a factor, as a matrix of (batch, row, K). `row` does the part of the
+// addressing that does not depend on K, and `load` gives false in a convolution's padding.
 #pragma once
 #include "operands/grouped_axes.cuh"
 
@@ -14,14 +14,14 @@ struct Matrix {
     Index offset;
   };
   DEVICE Row row(Index batch, Index row) const { return {tensor.offset0(batch) + tensor.offset1(row)}; }
-  DEVICE bool load(const Row& row, Index depth, Vec<Element, width>& loaded) const {
-    loaded = ::load<width>(tensor, {0, 0, depth}, row.offset);
+  DEVICE bool load(const Row& row, Index k, Vec<Element, width>& loaded) const {
+    loaded = ::load<width>(tensor, {0, 0, k}, row.offset);
     return true;
   }
 };
 
-/// The windows of an image as a factor: (group, output pixel, tap and channel). `width` channels are contiguous.
-/// With kHasPrologue, the image passes through maths of the channel as it is read. Padding stays zero.
+/// An implicit im2col of an image: (group, output pixel, tap and channel). `width` channels are contiguous. With
+/// kHasPrologue, the image passes through per-channel maths as it is read. Padding stays zero.
 template <class Image>
 struct Patches {
   using Element = Choose<Image::kHasPrologue, f32, typename Image::Type>;
@@ -45,15 +45,15 @@ struct Patches {
     return row;
   }
 
-  DEVICE bool load(const Row& row, Index depth, Vec<Element, width>& loaded) const {
-    using Offset = Wrapping<Index>;  // That of a tap outside may overflow.
-    const Index channel = image.channels.split(depth);
+  DEVICE bool load(const Row& row, Index k, Vec<Element, width>& loaded) const {
+    using Offset = Wrapping<Index>;  // A tap in the padding may overflow it.
+    const Index channel = image.channels.split(k);
     Offset offset = row.offset + channel * Index(image.channel_stride);
     bool inside = true;
     UNROLL
     for (int i = 0; i < kAxes; ++i) {
       const auto& axis = image.axes[i];
-      const Index reach = (i + 1 == kAxes ? depth : axis.taps.split(depth)) * Index(axis.dilation);
+      const Index reach = (i + 1 == kAxes ? k : axis.taps.split(k)) * Index(axis.dilation);
       Index position = Image::kTransposed ? row.origin[i] - reach : row.origin[i] + reach;
       if constexpr (Image::kTransposed) inside &= position >= 0 && axis.step.split(position) == 0;
       inside &= Offset(position) < Offset(axis.size);

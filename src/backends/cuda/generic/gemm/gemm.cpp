@@ -11,7 +11,7 @@
 namespace camshaft::core::cuda {
 namespace {
 
-constexpr int kTileDepth = 16, kQuad = 4;
+constexpr int kTileK = 16, kQuad = 4;
 constexpr int64_t kLongestPlainSum = 4608;
 
 void split_axis(View& view, size_t axis, const Dim& outer, const Dim& inner) {
@@ -22,15 +22,15 @@ void split_axis(View& view, size_t axis, const Dim& outer, const Dim& inner) {
   view.strides[axis + 1] = inner == 1 ? Dim(0) : stride;
 }
 
-/// How a factor is read: in vectors along depth, or along rows.
+/// How an operand is read: in vectors of `width` along K, or else along its rows.
 struct Reading {
-  bool along_depth = true;
+  bool is_k_major = true;
   int width = 1;
 };
 
 Reading best_reading(const Operand& factor, const std::vector<Ints>& groups) {
-  const bool along_depth = !has_fastest_axis(factor, groups[1]);
-  return {along_depth, widest_vector(factor, {groups, along_depth ? 2U : 1U}, kQuad)};
+  const bool is_k_major = !has_fastest_axis(factor, groups[1]);
+  return {is_k_major, widest_vector(factor, {groups, is_k_major ? 2U : 1U}, kQuad)};
 }
 
 /// A GEMM with its axes in the groups that the kernels count by. A convolution's groups are its batches.
@@ -58,7 +58,7 @@ struct GroupedGemm {
   Dim batches() const { return positions(gemm.epilogue.output, out[0]); }
   Dim rows() const { return positions(gemm.epilogue.output, out[1]); }
   Dim columns() const { return positions(gemm.epilogue.output, out[2]); }
-  Dim depth() const { return positions(weights(), right[2]); }
+  Dim k_size() const { return positions(weights(), right[2]); }
   Dim results() const { return element_count(gemm.epilogue.output.shape); }
   DType result() const { return ops::product_type(gemm.element, weights().dtype); }
   Layout out_layout() const { return {out, 2, columns().divisible_by(kQuad) ? kQuad : 1}; }
@@ -68,25 +68,25 @@ struct GroupedGemm {
     return {true, dividing_power(patches->channels, patches->widest_vector(gemm.prologue ? 1 : kQuad))};
   }
 
-  /// Adds the factors, and what says how to sum over one of `parts` parts of the depth.
+  /// Adds the A and B operands, and the constants for summing over one of `parts` slices of K.
   void add_factors(KernelSpec& spec, Reading left_way, Reading right_way, int parts) const {
     spec.include("generic/gemm/factors.cuh");
     spec.declare_global(fmt::format("template <class T> using LeftFactor = {}<T>;\n", patches ? "Patches" : "Matrix"));
     spec.define_type("Result", result());
-    spec.define("kLong", is_float(result()) && depth().upper() / parts > kLongestPlainSum);
+    spec.define("kLong", is_float(result()) && k_size().upper() / parts > kLongestPlainSum);
     Record left = patches ? patches->record(left_way.width, gemm.prologue.has_value())
-                          : tensor(input(), {out, left_way.along_depth ? 2U : 1U, left_way.width});
+                          : tensor(input(), {out, left_way.is_k_major ? 2U : 1U, left_way.width});
     if (gemm.prologue)
       left.add("prologue", expression(gemm.prologue->expr, Maths::exact, gemm.prologue->operands, {{Ints{3}}}));
     spec.add("left", left);
-    spec.add("right", tensor(weights(), {right, right_way.along_depth ? 2U : 1U, right_way.width}));
-    spec.integer("depth", depth());
+    spec.add("right", tensor(weights(), {right, right_way.is_k_major ? 2U : 1U, right_way.width}));
+    spec.integer("k_size", k_size());
   }
 
   GemmDesc gemm;
-  /// The output's (batch, row, column), which are also a plain input's (batch, row, depth).
+  /// The output's (batch, row, column), which are also a plain input's (batch, row, K).
   std::vector<Ints> out;
-  /// The weights' (batch, column, depth).
+  /// The weights' (batch, column, K).
   std::vector<Ints> right;
   std::optional<Patches> patches;
 };
@@ -102,12 +102,12 @@ std::optional<GroupedGemm> grouped_gemm_of(const Problem& problem) {
 
 struct Tile {
   int rows, columns, row_quads, column_quads;
-  /// The share of the GPU's FP32 peak that it reaches on a large product.
+  /// The share of the GPU's FP32 peak that it reaches on a large GEMM.
   double efficiency;
 
   int threads() const { return rows * columns / (row_quads * column_quads * kQuad * kQuad); }
 };
-/// The first is the plain one.
+/// The first serves the trusted tactic, and tensors that need 64-bit offsets.
 constexpr Tile kTiles[] = {{64, 64, 1, 1, 0.5},   {128, 128, 2, 2, 0.67}, {128, 64, 2, 2, 0.66},
                            {64, 128, 2, 2, 0.67}, {128, 64, 2, 1, 0.61},  {64, 64, 2, 1, 0.61},
                            {128, 32, 1, 1, 0.46}, {32, 64, 1, 1, 0.46},   {16, 64, 1, 1, 0.32}};
@@ -144,8 +144,8 @@ KernelSpec tiled_spec(const GroupedGemm& gemm, const Tile& tile, int parts, bool
   spec.define("kTileColumns", tile.columns);
   spec.define("kRowQuads", tile.row_quads);
   spec.define("kColumnQuads", tile.column_quads);
-  spec.define("kLeftAlongDepth", left.along_depth);
-  spec.define("kRightAlongDepth", right.along_depth);
+  spec.define("kLeftIsKMajor", left.is_k_major);
+  spec.define("kRightIsKMajor", right.is_k_major);
   // Zero leaves the number of registers to the compiler.
   spec.define("kResidentBlocks", tile.row_quads * tile.column_quads == 1 ? 0 : tile.threads() > 128 ? 2 : 3);
   gemm.add_factors(spec, left, right, parts);
@@ -159,7 +159,7 @@ KernelSpec tiled_spec(const GroupedGemm& gemm, const Tile& tile, int parts, bool
   }
   spec.integer("rows", gemm.rows());
   spec.integer("columns", gemm.columns());
-  spec.integer("part_depth", ceil_div(gemm.depth(), Dim(parts * kTileDepth)) * kTileDepth);
+  spec.integer("part_k_size", ceil_div(gemm.k_size(), Dim(parts * kTileK)) * kTileK);
   spec.divisor("column_tiles", column_tiles);
   spec.divisor("row_tiles", row_tiles);
   spec.divisor("batches", gemm.batches());
@@ -168,7 +168,7 @@ KernelSpec tiled_spec(const GroupedGemm& gemm, const Tile& tile, int parts, bool
 
 KernelSpec direct_spec(const GroupedGemm& gemm, bool is_narrow) {
   const Reading left = gemm.left_reading();
-  const Reading reading{true, left.along_depth ? left.width : 1};
+  const Reading reading{true, left.is_k_major ? left.width : 1};
   KernelSpec spec =
       general_spec("generic/gemm/direct_gemm.cuh", is_narrow, ceil_div(gemm.results(), Dim(kGeneralThreads)));
   gemm.add_factors(spec, reading, reading, 1);
@@ -196,7 +196,7 @@ KernelSpecs gemm_specs(const Problem& problem, const Tactic& tactic, const Targe
 }
 
 struct Sizes {
-  int64_t batches, rows, columns, depth;
+  int64_t batches, rows, columns, k_size;
 
   double results() const { return static_cast<double>(batches * rows * columns); }
   int64_t tiles(const Tile& tile) const {
@@ -207,10 +207,10 @@ struct Sizes {
 /// The microseconds of arithmetic on the busiest multiprocessor, which needs about eight warps to hide its waits.
 double tiled_cost(const Sizes& sizes, const Tile& tile, int parts, const Target& target) {
   const auto blocks = static_cast<double>(ceil_div(sizes.tiles(tile) * parts, target.multiprocessors));
-  const auto depth = static_cast<double>(round_up(ceil_div(sizes.depth, parts), kTileDepth) + 2 * kTileDepth);
+  const auto k_size = static_cast<double>(round_up(ceil_div(sizes.k_size, parts), kTileK) + 2 * kTileK);
   const double peak = target.fp32_flops_per_microsecond / target.multiprocessors;
-  const double busy = blocks * 2 * tile.rows * tile.columns * depth / (peak * tile.efficiency);
-  const double waiting = depth / kTileDepth * 0.45;
+  const double busy = blocks * 2 * tile.rows * tile.columns * k_size / (peak * tile.efficiency);
+  const double waiting = k_size / kTileK * 0.45;
   const double summing = parts > 1 ? kLaunchCost + sizes.results() * parts * 8 / target.bytes_per_microsecond : 0;
   return std::hypot(busy, waiting) + summing;
 }
@@ -219,7 +219,7 @@ std::vector<Tactic> gemm_tactics(const Problem& problem, Symbols symbols, const 
   const std::optional<GroupedGemm> gemm = grouped_gemm_of(problem);
   if (!gemm) return {};
   const Sizes sizes{gemm->batches().eval(symbols), gemm->rows().eval(symbols), gemm->columns().eval(symbols),
-                    gemm->depth().eval(symbols)};
+                    gemm->k_size().eval(symbols)};
   const double memory = streaming_cost(problem, symbols, target, 1);
   const auto tiled = [&](int index, int parts) {
     const Tile& tile = kTiles[index];
@@ -232,21 +232,21 @@ std::vector<Tactic> gemm_tactics(const Problem& problem, Symbols symbols, const 
   Tactic plain = tiled(0, 1);
   if (sizes.columns <= 8) {
     const double each = sizes.results() * 60 / target.fp32_flops_per_microsecond + 0.05;
-    plain = tactic_with(Knobs{kDirect, 1}, "direct", memory + each * static_cast<double>(sizes.depth));
+    plain = tactic_with(Knobs{kDirect, 1}, "direct", memory + each * static_cast<double>(sizes.k_size));
   }
   plain.trusted = problem.links.empty();
 
   // Large tiles of 8-byte sums would not fit in registers or shared memory.
   const int tile_count = size_of(gemm->result()) == 8 ? 1 : static_cast<int>(std::size(kTiles));
-  std::vector<Tactic> rivals;
+  std::vector<Tactic> candidates;
   for (int index = 0; index < tile_count; ++index) {
     const auto cost_with = [&](int parts) { return tiled_cost(sizes, kTiles[index], parts, target); };
     const Tactic best =
         tiled(index, std::ranges::min({1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 512, 1024}, {}, cost_with));
-    if (best.variant != plain.variant && best.cost < 1.3 * plain.cost) rivals.push_back(best);
+    if (best.variant != plain.variant && best.cost < 1.3 * plain.cost) candidates.push_back(best);
   }
   // Tensor cores take most narrow types, so those are not worth much compiling.
-  std::vector<Tactic> tactics = cheapest(std::move(rivals), gemm->gemm.element == DType::f32 ? 5 : 1);
+  std::vector<Tactic> tactics = cheapest(std::move(candidates), gemm->gemm.element == DType::f32 ? 5 : 1);
   tactics.insert(tactics.begin(), plain);
   return tactics;
 }

@@ -7,7 +7,7 @@
 namespace camshaft::core::cuda {
 namespace {
 
-/// Of a pooling's image and output: (pixel, channel).
+/// The (pixel, channel) layout of a pooling's input or output.
 Layout by_pixel(const View& view, int width = 1) {
   const size_t last = view.rank() - 1;
   return {{axis_range(0, last), axis_range(last, last + 1)}, 1, width};

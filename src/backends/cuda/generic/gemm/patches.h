@@ -12,13 +12,13 @@ struct Patches {
   Window window;
   /// By spatial axis, outermost first. They may be dynamic.
   Shape taps;
-  /// In a group.
+  /// The channels of one group.
   Dim channels;
   bool is_transposed = false;
 
-  /// The widest vector of the image's channels, up to `most`, that lies in line.
+  /// The widest aligned, contiguous vector of the image's channels, up to `most`.
   int widest_vector(int most) const;
-  /// Makes room for the positions of taps in the padding.
+  /// Extends `range` to the positions of taps in the padding.
   void include_in(IndexRange& range) const;
   /// The caller adds `prologue` if `has_prologue`.
   Record record(int width, bool has_prologue = false) const;

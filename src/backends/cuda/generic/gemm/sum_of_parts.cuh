@@ -1,4 +1,4 @@
-// Adds up the dense partial results of tiled_gemm.cuh, in a fixed order.
+// The split-K reduction: it adds up the dense partial results of tiled_gemm.cuh, in a fixed order.
 #pragma once
 
 extern "C" __global__ void __launch_bounds__(kThreads) sum_of_parts(const Parameters p) {

@@ -1,20 +1,20 @@
 // GEMM on ordinary ALUs. A block computes a tile, and a thread kRowQuads by kColumnQuads squares of 4 by 4.
 //
-// With the depth in several parts, the result's batches are numbered by part and then batch, and sum_of_parts.cuh
-// follows. With kLong, a part may be too deep for a plain sum.
+// Under split-K, the result's batches are numbered by part and then batch, and sum_of_parts.cuh follows. With kLong, a
+// part may be too long for one running sum to be accurate.
 #pragma once
 
 using Acc = Wrapping<Wide<Result>>;
 using Sums = Acc[kRowQuads * 4][kColumnQuads * 4];
 constexpr int kDown = kTileRows / kRowQuads / 4, kAcross = kTileColumns / kColumnQuads / 4;
-constexpr int kTileDepth = 16;
+constexpr int kTileK = 16;
 
-/// One thread's share in moving a factor's tiles to shared memory. Its vectors run along depth, or else along rows.
-template <class Factor, int kRows, bool kAlongDepth>
-struct TileMover {
-  static constexpr int kWidth = Factor::width, kSlots = kRows * kTileDepth / kWidth;
-  static constexpr int kRounds = (kSlots + kThreads - 1) / kThreads, kRun = (kAlongDepth ? kTileDepth : kRows) / kWidth;
-  using Tile = Acc[kTileDepth][kRows + 4];
+/// One thread's share in copying an operand's tiles to shared memory. Its vectors run along K, or else along rows.
+template <class Factor, int kRows, bool kIsKMajor>
+struct TileLoader {
+  static constexpr int kWidth = Factor::width, kSlots = kRows * kTileK / kWidth;
+  static constexpr int kRounds = (kSlots + kThreads - 1) / kThreads, kRun = (kIsKMajor ? kTileK : kRows) / kWidth;
+  using Tile = Acc[kTileK][kRows + 4];
   using Elements = Vec<typename Factor::Element, kWidth>;
 
   typename Factor::Row rows[kRounds];
@@ -24,21 +24,21 @@ struct TileMover {
   static DEVICE u32 slot(int round) {
     return kSlots < kThreads ? threadIdx.x % kSlots : round * kThreads + threadIdx.x;
   }
-  static DEVICE int row_of(int round) { return kAlongDepth ? slot(round) / kRun : slot(round) % kRun * kWidth; }
-  static DEVICE int depth_of(int round) { return kAlongDepth ? slot(round) % kRun * kWidth : slot(round) / kRun; }
+  static DEVICE int row_of(int round) { return kIsKMajor ? slot(round) / kRun : slot(round) % kRun * kWidth; }
+  static DEVICE int k_of(int round) { return kIsKMajor ? slot(round) % kRun * kWidth : slot(round) / kRun; }
 
   /// Rows past the end repeat the last ones, and their results are dropped.
-  DEVICE TileMover(const Factor& factor, Index batch, Index first_row, Index row_count) {
-    const Index last = row_count - (kAlongDepth ? 1 : kWidth);
+  DEVICE TileLoader(const Factor& factor, Index batch, Index first_row, Index row_count) {
+    const Index last = row_count - (kIsKMajor ? 1 : kWidth);
     UNROLL
     for (int round = 0; round < kRounds; ++round) rows[round] = factor.row(batch, min(first_row + row_of(round), last));
   }
 
-  DEVICE void fetch(const Factor& factor, Index first_depth, Index end) {
+  DEVICE void fetch(const Factor& factor, Index first_k, Index end) {
     UNROLL
     for (int round = 0; round < kRounds; ++round) {
       held[round] = {};
-      if (first_depth + depth_of(round) < end) factor.load(rows[round], first_depth + depth_of(round), held[round]);
+      if (first_k + k_of(round) < end) factor.load(rows[round], first_k + k_of(round), held[round]);
     }
   }
 
@@ -47,8 +47,7 @@ struct TileMover {
     for (int round = 0; round < kRounds; ++round) {
       UNROLL
       for (int e = 0; e < kWidth; ++e) {
-        tile[depth_of(round) + (kAlongDepth ? e : 0)][row_of(round) + (kAlongDepth ? 0 : e)] =
-            Acc(widen(held[round].at[e]));
+        tile[k_of(round) + (kIsKMajor ? e : 0)][row_of(round) + (kIsKMajor ? 0 : e)] = Acc(widen(held[round].at[e]));
       }
     }
   }
@@ -56,8 +55,8 @@ struct TileMover {
 
 using Left = LeftFactor<Parameters::left_type>;
 using Right = Matrix<Parameters::right_type>;
-using LeftMover = TileMover<Left, kTileRows, kLeftAlongDepth>;
-using RightMover = TileMover<Right, kTileColumns, kRightAlongDepth>;
+using LeftLoader = TileLoader<Left, kTileRows, kLeftIsKMajor>;
+using RightLoader = TileLoader<Right, kTileColumns, kRightIsKMajor>;
 
 DEVICE void accumulate(Sums& acc, const Acc* left, const Acc* right) {
   Vec<Acc, 4> a[kRowQuads], b[kColumnQuads];
@@ -89,16 +88,16 @@ DEVICE void store_sums(const Sums& acc, const Parameters& p, At corner) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) tiled_gemm(const Parameters p) {
-  __shared__ __align__(16) LeftMover::Tile left_tiles[2];
-  __shared__ __align__(16) RightMover::Tile right_tiles[2];
+  __shared__ __align__(16) LeftLoader::Tile left_tiles[2];
+  __shared__ __align__(16) RightLoader::Tile right_tiles[2];
   begin_kernel();
   Index block = blockIdx.x;
   const Index first_column = p.column_tiles.split(block) * kTileColumns;
   const Index first_row = p.row_tiles.split(block) * kTileRows;
   const Index out_batch = block;
   const Index batch = p.batches.split(block);
-  const Index begin = block * Index(p.part_depth);
-  const Index end = min(begin + Index(p.part_depth), Index(p.depth));
+  const Index begin = block * Index(p.part_k_size);
+  const Index end = min(begin + Index(p.part_k_size), Index(p.k_size));
   // A warp covers 4 by 8 squares, so that each of its reads from shared memory takes one step.
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int column = (warp % (kAcross / 8) * 8 + lane % 8) * 4;
@@ -106,25 +105,25 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) tiled_ge
 
   const Left left{p.left};
   const Right right{p.right};
-  LeftMover left_mover(left, batch, first_row, p.rows);
-  RightMover right_mover(right, batch, first_column, p.columns);
-  left_mover.fetch(left, begin, end);
-  right_mover.fetch(right, begin, end);
+  LeftLoader left_loader(left, batch, first_row, p.rows);
+  RightLoader right_loader(right, batch, first_column, p.columns);
+  left_loader.fetch(left, begin, end);
+  right_loader.fetch(right, begin, end);
   Sums acc = {};
-  constexpr int kSpillDepth = 512;
+  constexpr int kSpillK = 512;
   SpilledSums<Acc, kRowQuads * kColumnQuads * 16> spilled;
   int side = 0;
-  for (Index k = begin; k < end; k += kTileDepth) {
-    if (kLong && k > begin && (k - begin) % kSpillDepth == 0) spilled.spill(acc[0], k - begin == kSpillDepth);
-    left_mover.put(left_tiles[side]);
-    right_mover.put(right_tiles[side]);
+  for (Index k = begin; k < end; k += kTileK) {
+    if (kLong && k > begin && (k - begin) % kSpillK == 0) spilled.spill(acc[0], k - begin == kSpillK);
+    left_loader.put(left_tiles[side]);
+    right_loader.put(right_tiles[side]);
     __syncthreads();
-    left_mover.fetch(left, k + kTileDepth, end);
-    right_mover.fetch(right, k + kTileDepth, end);
+    left_loader.fetch(left, k + kTileK, end);
+    right_loader.fetch(right, k + kTileK, end);
     UNROLL
-    for (int d = 0; d < kTileDepth; ++d) accumulate(acc, &left_tiles[side][d][row], &right_tiles[side][d][column]);
+    for (int d = 0; d < kTileK; ++d) accumulate(acc, &left_tiles[side][d][row], &right_tiles[side][d][column]);
     side ^= 1;
   }
-  if (kLong && end - begin > kSpillDepth) spilled.restore(acc[0]);
+  if (kLong && end - begin > kSpillK) spilled.restore(acc[0]);
   store_sums(acc, p, {out_batch, first_row + row, first_column + column});
 }

@@ -1,4 +1,4 @@
-// Gather. `data` has the result's axes, with the strides of the data's axes that follow them. `indices` add the rest.
+// Gather. `data` has the result's axes, with the strides of those that no index addresses. `indices` add the rest.
 #pragma once
 
 extern "C" __global__ void __launch_bounds__(kThreads) gather(const Parameters p) {

@@ -9,8 +9,8 @@
 namespace camshaft::core::cuda {
 namespace {
 
-/// `data` over the axes of `shape`, with the strides of its axes that follow those. Indices add the rest.
-Bound followed(const Bound& data, const Ints& from, const Shape& shape) {
+/// `data` as a view of `shape`, with only the strides of the axes that no index addresses. The indices add the rest.
+Bound unindexed_view(const Bound& data, const Ints& from, const Shape& shape) {
   Bound result = data;
   result.set_view({shape, Shape(shape.size(), 0), data.offset});
   for (size_t axis = 0; axis < from.size(); ++axis) {
@@ -20,8 +20,8 @@ Bound followed(const Bound& data, const Ints& from, const Shape& shape) {
   return result;
 }
 
-/// The index inputs, which are the layer's from `first` on. Its method `add_offset(at, offset)` adds what they address
-/// in `data`, and gives false if an indexed axis is empty, so that there is nothing to clamp a bad index to.
+/// The layer's index inputs, from `first` on, as a struct. Its `add_offset(at, offset)` adds what they address in
+/// `data`, and gives false if an indexed axis is empty, so that there is nothing to clamp a bad index to.
 Record index_list(const Problem& problem, size_t first, const Operand& data, const Ints& from, const Layout& layout) {
   Record list;
   list.fault_report("faults");
@@ -42,7 +42,7 @@ Record index_list(const Problem& problem, size_t first, const Operand& data, con
   return list;
 }
 
-/// The widest vector that one set of indices addresses in line.
+/// The widest contiguous vector whose elements all have the same indices.
 int gather_width(const Problem& problem, const Operand& source, Layout layout) {
   const Operand& data = problem.inputs[0];
   const Ints& from = problem.op.as<ops::Gather>()->from;
@@ -62,7 +62,7 @@ KernelSpec gather_spec(const Problem& problem) {
   const Ints& from = problem.op.as<ops::Gather>()->from;
   const Bound data = bound_input(problem, 0);
   const Bound output = as_bits(bound_output(problem));
-  const Bound source = as_bits(followed(data, from, output.shape));
+  const Bound source = as_bits(unindexed_view(data, from, output.shape));
   const Layout scalar{{in_memory_order(output, axis_range(0, output.rank()))}};
   const Layout vector{scalar.groups, 0, gather_width(problem, source, scalar)};
   const Dim count = element_count(output.shape);
@@ -74,7 +74,7 @@ KernelSpec gather_spec(const Problem& problem) {
   return spec;
 }
 
-/// The axes of the updates as (row, rival, slice). See scatter.cuh.
+/// The axes of the updates as (row, candidate, slice). See scatter.cuh.
 Layout scatter_layout(const Problem& problem, const Ints& from) {
   Layout layout{{{}, {}, {}}};
   for (const int64_t axis : axis_range(0, problem.inputs[1].rank())) {
@@ -92,11 +92,11 @@ KernelSpecs scatter_specs(const Problem& problem) {
   const Bound updates = moves ? as_bits(bound_input(problem, 1)) : bound_input(problem, 1);
   const Bound output = moves ? as_bits(bound_output(problem)) : bound_output(problem);
   const Layout layout = scatter_layout(problem, scatter.from);
-  const Dim rivals = positions(updates, layout.groups[1]);
+  const Dim candidates = positions(updates, layout.groups[1]);
   const Dim slice = positions(updates, layout.groups[2]);
   const Dim count = element_count(updates.shape);
   // With an empty slice there is nothing to do, and no index is wrong.
-  Sort sort{positions(updates, layout.groups[0]) * min(slice, 1), rivals, rivals};
+  Sort sort{positions(updates, layout.groups[0]) * min(slice, 1), candidates, candidates};
   sort.keys = index_list(problem, 2, output, scatter.from, layout);
   sort.keys.declare("DEVICE u64 key(At at) const { return target_key(*this, at); }\n");
   KernelSpecs specs = sort.specs(problem);
@@ -106,10 +106,10 @@ KernelSpecs scatter_specs(const Problem& problem) {
   spec.define("kCombine", static_cast<int>(scatter.combine));
   add_sorted(spec);
   spec.add("updates", tensor(updates, layout));
-  spec.add("out", tensor(followed(output, scatter.from, updates.shape), layout));
+  spec.add("out", tensor(unindexed_view(output, scatter.from, updates.shape), layout));
   spec.integer("count", count);
   spec.divisor("slice", slice);
-  spec.divisor("rivals", rivals);
+  spec.divisor("candidates", candidates);
   return specs;
 }
 

@@ -1,5 +1,6 @@
-// Scatter. Updates are (row, rival, slice): only rivals can share a target, and indices are the same across a slice.
-// With each row's rivals sorted by target, one thread applies all the updates of a target, in their order.
+// A deterministic Scatter, with no atomics. Updates are numbered (row, candidate, slice): two can share a target only
+// if they differ in the candidate alone, and the indices are the same across a slice. Each row's candidates have been
+// sorted by target, so one thread applies all of a target's updates, in their order.
 #pragma once
 
 /// As `ops::Scatter::Combine`.
@@ -17,9 +18,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) scatter(const Parameters 
   Index row = thread_number();
   if (row >= Index(p.count)) return;
   const Index place = p.slice.split(row);
-  const Index last = p.rivals.value - 1;
-  Index rank = p.rivals.split(row);
-  const SortEntry* entries = p.sorted + row * p.rivals.value;
+  const Index last = p.candidates.value - 1;
+  Index rank = p.candidates.split(row);
+  const SortEntry* entries = p.sorted + row * p.candidates.value;
   const u64 key = entries[rank].key;
   if (key == kNoTarget) return;
   auto* target = element(p.out, {row, 0, place}, Index(key));

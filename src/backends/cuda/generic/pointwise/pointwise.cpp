@@ -33,7 +33,7 @@ Layout flat(const Epilogue& maths, int width) { return {{axis_range(0, maths.out
 
 int lanes_in_16_bytes(const Operand& operand) { return static_cast<int>(16 / size_of(operand.dtype)); }
 
-/// Enough elements to fill 16 bytes of the narrowest operand, or as many of those as some operand has in line.
+/// Enough elements to fill 16 bytes of the narrowest operand, or as many of those as some operand has contiguous.
 int best_width(Epilogue maths) {
   const Layout layout = flat(maths, 1);
   int width = 1;

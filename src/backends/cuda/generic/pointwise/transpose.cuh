@@ -1,5 +1,5 @@
-// Turns tiles round in shared memory: `in` is read along rows and `out` written along columns. The epilogue's `acc` is
-// the input.
+// Transposes tiles through shared memory. `in` is read along rows, and is the epilogue's `acc`. `out` is written along
+// columns.
 #pragma once
 
 extern "C" __global__ void __launch_bounds__(kThreads) transpose(const Parameters p) {

@@ -1,4 +1,4 @@
-// Reduce, ArgReduce, Softmax and Norm along any axes, and products with a vector, which are sums along one.
+// Reduce, ArgReduce, Softmax and Norm along any axes, and GEMV, which is a sum along K.
 #include <algorithm>
 #include <bit>
 
@@ -11,10 +11,10 @@
 namespace camshaft::core::cuda {
 namespace {
 
-/// No statistic is larger.
+/// The size of the largest struct in statistics.cuh.
 constexpr int64_t kStatisticBytes = 24;
 
-/// What an op gathers along which axes. See statistics.cuh.
+/// Which struct of statistics.cuh an op accumulates, and along which axes.
 struct Statistic {
   std::string name;
   std::string arguments;  ///< The template's, after the element type.
@@ -40,7 +40,7 @@ std::optional<Statistic> statistic_of(const Problem& problem) {
   return std::nullopt;
 }
 
-/// Rows and their elements, each in the input's memory order, with vectors along whichever is in line.
+/// Rows and their elements, each in the input's memory order, with vectors along whichever is contiguous.
 Layout layout_of(const Operand& input, const Statistic& statistic, int width) {
   const Ints kept = other_axes(input, statistic.axes);
   return {{in_memory_order(input, kept), in_memory_order(input, statistic.axes)},
@@ -56,19 +56,19 @@ struct Knobs {
   int lead;
 };
 
-/// A matrix product as the sum over [..., M, K, N] of its factors' products. Any other layer stays as it is.
+/// A MatMul as a Reduce over the K of [..., M, K, N], with a prologue that multiplies. Other layers stay as they are.
 Problem as_reduction(Problem problem) {
   if (!problem.op.is<ops::MatMul>()) return problem;
-  const size_t depth = problem.outputs[0].rank() - 1;
+  const size_t k_axis = problem.outputs[0].rank() - 1;
   Operand &left = problem.inputs[0], &right = problem.inputs[1];
-  insert_axis(left, depth + 1, right.shape.back());
-  insert_axis(right, depth - 1, left.shape[depth - 1]);
-  for (Operand& operand : std::span(problem.inputs).subspan(2)) insert_axis(operand, depth, 1);
-  insert_axis(problem.outputs[0], depth, 1);
+  insert_axis(left, k_axis + 1, right.shape.back());
+  insert_axis(right, k_axis - 1, left.shape[k_axis - 1]);
+  for (Operand& operand : std::span(problem.inputs).subspan(2)) insert_axis(operand, k_axis, 1);
+  insert_axis(problem.outputs[0], k_axis, 1);
   Expr& product = problem.prologue;
   const Reg first = product.load(0, left.dtype);
   product.finish(product.apply(Opcode::mul, first, product.load(1, right.dtype)));
-  problem.op = ops::Reduce{ops::Reduce::Kind::sum, {static_cast<int64_t>(depth)}};
+  problem.op = ops::Reduce{ops::Reduce::Kind::sum, {static_cast<int64_t>(k_axis)}};
   return problem;
 }
 
@@ -89,17 +89,17 @@ struct Rows {
         count(floor_div(positions(input, layout.groups[0]), across ? width : 1)),
         length(floor_div(positions(input, layout.groups[1]), across ? 1 : width)) {}
 
-  /// Neighbouring threads must read neighbouring memory: a stretch of one row, or else of several.
-  int64_t in_line() const { return 32 / power_of_two(width, 1, 4); }
-  int64_t most_lanes() const { return across ? kGeneralThreads / in_line() : kGeneralThreads; }
+  /// How many threads must read neighbouring memory for their loads to coalesce.
+  int64_t coalescing_lanes() const { return 32 / power_of_two(width, 1, 4); }
+  int64_t most_lanes() const { return across ? kGeneralThreads / coalescing_lanes() : kGeneralThreads; }
 
   /// About enough threads to fill the GPU, each with at least a few vectors to read.
   Split balanced(Symbols symbols, int multiprocessors) const {
     const int64_t rows = std::max<int64_t>(count.eval(symbols), 1);
     const int64_t vectors = length.eval(symbols);
     const int64_t sharers = ceil_div(int64_t{1024} * multiprocessors, rows);
-    const int64_t least =
-        across ? power_of_two(kGeneralThreads / rows, 1, kGeneralThreads) : power_of_two(vectors, 1, in_line());
+    const int64_t least = across ? power_of_two(kGeneralThreads / rows, 1, kGeneralThreads)
+                                 : power_of_two(vectors, 1, coalescing_lanes());
     const int lanes = power_of_two(std::min(sharers, vectors / 2), least, std::max(most_lanes(), least));
     if (vectors <= kLeastToSplit * lanes) return {lanes, 1};
     return {lanes, power_of_two(std::min(sharers, vectors / 4) / lanes, 1, 512)};
@@ -209,7 +209,7 @@ std::vector<Tactic> reduction_tactics(const Problem& problem, Symbols symbols, c
   return tactics;
 }
 
-/// Tiles would spend nearly all their arithmetic on padding here.
+/// GEMV as a reduction. A tiled GEMM would spend nearly all its arithmetic on padding.
 std::vector<Tactic> matrix_vector_tactics(const Problem& problem, Symbols symbols, const Target& target) {
   if (!problem.op.is<ops::MatMul>()) return {};
   const Operand &left = problem.inputs[0], &right = problem.inputs[1];

@@ -1,4 +1,4 @@
-// Gathers a `Statistic` of each row, and stores its total or maps the row by it.
+// Accumulates a `Statistic` of each row. Then it stores the total, or for Softmax and Norm, rescales the row by it.
 //
 // `lanes` threads share a row. With kAcross, neighbouring threads and a vector's elements take neighbouring rows.
 // A long row is also shared among `parts` blocks: one launch writes each part's statistic, and the next, with kMerges,
@@ -46,7 +46,7 @@ DEVICE void merge_partials(Statistics& statistics, const Parameters& p, Index ro
   }
 }
 
-/// Leaves every lane with the statistics of all.
+/// An all-reduce over the lanes of a row.
 DEVICE void share(Statistics& statistics, const Parameters& p) {
   __shared__ Statistic exchange[kRowsEach][kThreads];
   constexpr int kUnrolled = kLanes > 0 ? 8 : 1;

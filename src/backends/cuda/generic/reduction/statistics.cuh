@@ -1,4 +1,4 @@
-// What Reduce, ArgReduce, Softmax and Norm gather of each row, where a row is the reduced axes.
+// What Reduce, ArgReduce, Softmax and Norm accumulate for each row, where a row is the reduced axes.
 //
 // A statistic has `none`, `add` and `merge`. Then either `total` gives the row's one result, or `mapper` gives a
 // function of each element.
@@ -45,7 +45,7 @@ struct Extreme {
   DEVICE i64 total(Index) const { return max(position, Index(0)); }
 };
 
-/// The largest element, and the sum of exp(x - largest).
+/// Online softmax: the largest element, and the sum of exp(x - largest).
 template <class T, bool kLog, bool kFast>
 struct Exponentials {
   static constexpr bool kMaps = true;
@@ -69,7 +69,7 @@ struct Exponentials {
   }
 };
 
-/// The mean and the squared deviations from it, updated so that a large mean cancels nothing.
+/// Welford's running mean and sum of squared deviations, which a large mean does not make inaccurate.
 template <class T, bool kCenter>
 struct Moments {
   static constexpr bool kMaps = true;
@@ -80,7 +80,10 @@ struct Moments {
   static DEVICE Moments none() { return {}; }
   DEVICE void add(T x, Index) {
     const T deviation = x - mean;
-    if (kCenter) count += 1, mean += deviation * (count == 1 ? T(1) : reciprocal(count));
+    if (kCenter) {
+      count += 1;
+      mean += deviation * (count == 1 ? T(1) : reciprocal(count));
+    }
     squares += deviation * (x - mean);
   }
   DEVICE void merge(const Moments& other) {

@@ -1,5 +1,4 @@
-// Sorts runs of `run_length` entries, a power of two. A block holds two entries for each thread, so perhaps many short
-// rows.
+// Sorts runs of `run_length` entries, a power of two. A block holds two entries a thread, which may be many short rows.
 #pragma once
 
 DEVICE At locate(const Parameters& p, int slot) {

@@ -1,5 +1,5 @@
-// NonMaxSuppression. A block for each group takes its boxes a thread each, and keeps the first survivor until there is
-// none.
+// NonMaxSuppression, with a block for each group and a thread for each box. The block keeps the first box that is still
+// alive, suppresses those that it overlaps, and repeats.
 #pragma once
 
 struct Box {

@@ -1,4 +1,5 @@
-// A product, a norm of its rows and a product of that, in two launches (gemm/sm90/norm/norm.cuh).
+// GEMM, layer or RMS norm, GEMM, as two launches (gemm/sm90/norm/norm.cuh). The first GEMM is called the writer of the
+// rows, and the second their reader.
 #include <algorithm>
 
 #include "backends/cuda/gemm/sm90/choose.h"
@@ -35,7 +36,7 @@ bool is_foldable(const Link& link) {
          is_whole_matrix(x, x) && is_whole_matrix(layer.outputs[0], x) && is_affine(layer);
 }
 
-/// Whether it needs the norm's result, and its own weights, for the product and nothing else.
+/// Whether the norm's result and the weights are the reader's A and B operands, and are used for nothing else.
 bool only_multiplies(const Link& reader) {
   for (size_t input = 1; input < reader.sources.size(); ++input) {
     if (reader.reads(input, kNorm)) return false;
@@ -59,8 +60,8 @@ std::optional<Pair> pair_of(const Problem& chain) {
   return Pair{*writer, *reader};
 }
 
-/// Makes the reader multiply the writer's raw `rows` by the folded weights, and add their shift. Those two follow the
-/// chain's inputs.
+/// Makes the reader multiply the writer's unnormalised `rows` by the folded weights, and add their shift. Those two
+/// constants are numbered after the chain's inputs.
 Pair folded(Pair pair, const Problem& chain, const BufferRef& rows = BufferRef::workspace()) {
   Epilogue& epilogue = pair.reader.epilogue;
   Source& source = pair.reader.sources[0];
@@ -84,7 +85,7 @@ Pair folded(Pair pair, const Problem& chain, const BufferRef& rows = BufferRef::
   return pair;
 }
 
-/// The cheapest tactics that `alone` has, and that also suit it with its part in the norm.
+/// The cheapest tactics of the plain GEMM `alone` that also suit `with_part`, its form in the fused norm.
 std::vector<Tactic> candidates(const GemmDesc& alone, const GemmDesc& with_part, Symbols symbols,
                                const Target& target) {
   constexpr size_t kMost = 6;
@@ -131,8 +132,8 @@ int blocks_along_row(const GemmConfig& config) {
   return checked_int(ceil_div(config.gemm.columns().value(), config.tiling.columns) * config.tiling.split);
 }
 
-/// Has the reader's weights folded when its kernel is made, which sets `norm->unscale`. Gives the norm's gains and
-/// shifts.
+/// Arranges to fold the norm into the reader's weights when its kernel is made, which sets `norm->unscale`. Returns the
+/// buffer of the norm's gains and shifts.
 BufferRef fold_into(KernelSpec& reader, const Problem& chain, const Bound& weights,
                     const std::shared_ptr<NormArgs>& norm) {
   const auto affine = std::make_shared<Affine>();
@@ -183,7 +184,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
     return args;
   };
 
-  // Each starts with the rows that the one before it wrote last, also from one pair to the next.
+  // The two launches go through the rows in opposite directions, so each starts on rows that are still in L2.
   KernelSpecs specs = gemm_specs(std::move(writer), {sums_end, true});
   specs.back().structure<NormArgs>("norm", "NormArgs", norm_args);
   specs.back().use_workspace(sums_end);

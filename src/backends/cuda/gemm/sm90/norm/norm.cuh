@@ -1,9 +1,9 @@
-// A norm of rows, done by the two products around it.
+// A layer or RMS norm, fused into the GEMMs before and after it.
 //
-// The first adds up its part of each row as it finishes it. The second multiplies the raw rows by weights that hold the
-// norm's gain and centring, and scales each row of accumulators by the inverse deviation. A row that is nearly flat is
-// centred and multiplied apart, without the tensor cores.
-// A thread has two rows, eight apart, and shares them with three neighbouring lanes.
+// The first GEMM's epilogue sums each row's values and their squares. The second GEMM multiplies the unnormalised rows
+// by weights that hold the norm's gain and centring, and scales each row of accumulators by the inverse deviation. That
+// is inaccurate for a nearly flat row, whose mean dwarfs its deviation, so such a row is centred and multiplied without
+// the tensor cores. A thread has two rows, eight apart, and shares them with three neighbouring lanes.
 #pragma once
 #include "gemm/sm90/epilogue.cuh"
 
@@ -18,7 +18,10 @@ struct RowSums {
     if constexpr (kMeasuresRows) {
       UNROLL
       for (const f32 value : values) {
-        if (are_inside) of_row[half].x += value, of_row[half].y = fmaf(value, value, of_row[half].y);
+        if (are_inside) {
+          of_row[half].x += value;
+          of_row[half].y = fmaf(value, value, of_row[half].y);
+        }
       }
     }
   }
@@ -27,8 +30,10 @@ struct RowSums {
     UNROLL
     for (float2& sums : of_row) {
       UNROLL
-      for (int distance = 1; distance < 4; distance *= 2)
-        sums.x += __shfl_xor_sync(~0u, sums.x, distance), sums.y += __shfl_xor_sync(~0u, sums.y, distance);
+      for (int distance = 1; distance < 4; distance *= 2) {
+        sums.x += __shfl_xor_sync(~0u, sums.x, distance);
+        sums.y += __shfl_xor_sync(~0u, sums.y, distance);
+      }
     }
   }
 
@@ -57,8 +62,10 @@ struct RowSums {
         if (pair < pairs) batch[i] = reinterpret_cast<const float4*>(norm.sums)[i64(rows[i % 2]) * pairs + pair];
       }
       UNROLL
-      for (int i = 0; i < 2 * kBatch; ++i)
-        of_row[i % 2].x += batch[i].x + batch[i].z, of_row[i % 2].y += batch[i].y + batch[i].w;
+      for (int i = 0; i < 2 * kBatch; ++i) {
+        of_row[i % 2].x += batch[i].x + batch[i].z;
+        of_row[i % 2].y += batch[i].y + batch[i].w;
+      }
     }
     add_across_lanes();
   }
@@ -138,8 +145,8 @@ DEVICE void prefetch_affine(const NormArgs& norm) {
   if (threadIdx.x * 16 < norm.length) asm volatile("prefetch.global.L2 [%0];" ::"l"(norm.affine + threadIdx.x * 32));
 }
 
-/// What to multiply the two rows' accumulators by, negated for a row that is nearly flat. With `kStoresNorm`, it also
-/// stores their `part` of the norm's result.
+/// Sets the factors for the two rows' accumulators. A negative one marks a nearly flat row. With `kStoresNorm`, it also
+/// stores this block's `part` of the normalised rows.
 template <class T>
 DEVICE void apply_norm(const NormArgs& norm, int first_row, int row_count, int part, f32 (&factors)[2]) {
   const int rows[2] = {min(first_row, row_count - 1), min(first_row + 8, row_count - 1)};
@@ -156,7 +163,8 @@ DEVICE void apply_norm(const NormArgs& norm, int first_row, int row_count, int p
     for (int half = 0; half < 2; ++half) {
       if (first_row + half * 8 < row_count) piece.store(norm, half, rows[half], vector, statistics[half]);
     }
-    if ((vector += 4) < end) piece.load(norm, rows, vector);
+    vector += 4;
+    if (vector < end) piece.load(norm, rows, vector);
   }
   __syncwarp();
   UNROLL

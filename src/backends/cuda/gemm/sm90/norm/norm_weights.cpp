@@ -32,8 +32,8 @@ double value_at(const Problem& norm, Constants constants, int64_t column, double
   return values.back();
 }
 
-/// Rounds to `bits` significant bits. Each weight leans up to one step against the error of those above it,
-/// so that a column which summed to zero still does, and a row's mean cancels however large it is.
+/// Rounds to `bits` significant bits, with error diffusion down each column: a weight moves by up to one unit in the
+/// last place against the error so far. So a centred column still sums to zero, and cancels a row's mean however large.
 void round_keeping_sums(std::span<float> weights, size_t columns, int bits) {
   const float splitter = std::ldexp(1.F, 24 - bits) + 1, step = std::ldexp(1.F, -bits);
   std::vector<float> errors(columns);
@@ -103,19 +103,20 @@ Affine affine_of(const Problem& norm, Constants constants) {
 
 FoldedWeights fold(const Affine& affine, bool centers, const Operand& weights, const Tensor& buffer) {
   const auto columns = static_cast<size_t>(weights.shape[0].value());
-  const size_t depth = affine.gain.size();
+  const size_t k_size = affine.gain.size();
   const Tensor wide = convert(buffer, DType::f32);
   const int64_t across = weights.strides[0].value(), down = weights.strides[3].value();
-  const Tensor folded(DType::f32, {static_cast<int64_t>(depth), static_cast<int64_t>(columns)});
+  const Tensor folded(DType::f32, {static_cast<int64_t>(k_size), static_cast<int64_t>(columns)});
   const std::span<float> values = folded.as<float>();
   std::vector<double> sums(columns), shifts(columns);
   float most = 0;
-  for (size_t row = 0; row < depth; ++row) {
+  for (size_t row = 0; row < k_size; ++row) {
     const float* from = wide.as<float>().data() + weights.offset.value() + static_cast<int64_t>(row) * down;
     for (size_t column = 0; column < columns; ++column) {
       const float weight = from[static_cast<int64_t>(column) * across], gained = weight * affine.gain[row];
       values[row * columns + column] = gained;
-      sums[column] += gained, shifts[column] += double{weight} * affine.shift[row];
+      sums[column] += gained;
+      shifts[column] += double{weight} * affine.shift[row];
       if (std::isfinite(gained)) most = std::max(most, std::abs(gained));
     }
   }
@@ -125,7 +126,7 @@ FoldedWeights fold(const Affine& affine, bool centers, const Operand& weights, c
   const float scale = std::ldexp(1.F, std::clamp(13 - exponent, -60, 60));
   std::vector<float> means(columns);
   for (size_t column = 0; centers && column < columns; ++column)
-    means[column] = static_cast<float>(sums[column] / static_cast<double>(depth));
+    means[column] = static_cast<float>(sums[column] / static_cast<double>(k_size));
   for (size_t start = 0; start < values.size(); start += columns) {
     for (size_t column = 0; column < columns; ++column)
       values[start + column] = (values[start + column] - means[column]) * scale;

@@ -1,4 +1,4 @@
-// Moving a norm's gain, shift and centring into the weights of the product that reads it.
+// Moving a norm's gain, shift and centring into the weights of the GEMM that reads it.
 #pragma once
 
 #include <vector>
@@ -21,12 +21,12 @@ Affine affine_of(const Problem& norm, Constants constants);
 
 /// With these, norm(x) W is (x weights) * unscale / deviation(x) + shift.
 struct FoldedWeights {
-  Tensor weights;  ///< [depth, column], in W's type.
+  Tensor weights;  ///< [K, column], in W's type.
   Tensor shift;    ///< [column], in FP32.
   float unscale = 1;
 };
 
-/// `weights` is [column, 1, 1, depth], in a 16-bit float.
+/// `weights` is [column, 1, 1, K], in a 16-bit float.
 FoldedWeights fold(const Affine& affine, bool centers, const Operand& weights, const Tensor& buffer);
 
 }  // namespace camshaft::core::cuda::wgmma

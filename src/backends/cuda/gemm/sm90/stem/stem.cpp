@@ -1,4 +1,4 @@
-// The family of first layers: convolutions of a few channels in any layout, with the max pool that may follow.
+// A network's stem: a convolution of a few channels in any layout, with the max pool that may follow.
 #include <algorithm>
 
 #include "backends/cuda/codegen/print_expr.h"
@@ -15,14 +15,14 @@ namespace camshaft::core::cuda {
 namespace wgmma {
 namespace {
 
-/// The weights stay in registers, four for each step.
+/// Steps of 16 along K. The weights stay in registers, and each step takes four.
 constexpr int64_t kMostSteps = 16;
 
 struct Stem {
   GemmDesc gemm;
   /// What the epilogue and the prologue load, in order.
   std::vector<Bound> per_column, per_channel;
-  /// The convolution's, or the pool's.
+  /// The pool's result if there is one, and otherwise the convolution's.
   Bound output;
   /// The pool's padding, {across, down}.
   std::optional<std::array<int64_t, 2>> pool;
@@ -32,7 +32,8 @@ struct Stem {
   const WindowAxis& down() const { return source().window[1]; }
   /// The channels of a pixel in shared memory.
   int64_t padded_channels() const { return 8 / across().stride; }
-  /// The channels' stride, 1 or -1, if each run of four pixels is aligned and holds nothing else. Otherwise 0.
+  /// For interleaved pixels such as RGB or BGR, the channels' stride, 1 or -1. It is 0 unless each run of four pixels
+  /// is aligned and holds nothing else.
   int64_t interleaving() const {
     const View& input = source().input;
     const Dim &channels = input.shape[3], &step = input.strides[3];
@@ -118,10 +119,10 @@ void pack_fragments(const Stem& stem, Constants constants, Bytes& packed) {
   std::vector<uint16_t> fragments(static_cast<size_t>(round_up(sizes[0], kStemChannels) * stem.steps() * 16));
   Ints at(4);
   do {
-    const int64_t column = at[0], depth = at[2] * stem.padded_channels() + at[3];
-    const int64_t step = column / kStemChannels * stem.steps() + at[1] * stem.steps_across() + depth / 16;
-    const int64_t thread = column % kStemChannels / 2 * 4 + depth % 8 / 2;
-    const int64_t half = depth % 16 / 8 * 4 + column % 2 * 2 + depth % 2;
+    const int64_t column = at[0], k = at[2] * stem.padded_channels() + at[3];
+    const int64_t step = column / kStemChannels * stem.steps() + at[1] * stem.steps_across() + k / 16;
+    const int64_t thread = column % kStemChannels / 2 * 4 + k % 8 / 2;
+    const int64_t half = k % 16 / 8 * 4 + column % 2 * 2 + k % 2;
     fragments[static_cast<size_t>((step * kStemThreads + thread) * 8 + half)] =
         from[at[0] * strides[0] + at[1] * strides[1] + at[2] * strides[2] + at[3] * strides[3]];
   } while (core::advance(at, sizes));

@@ -115,7 +115,10 @@ struct Filter {
     UNROLL
     for (int step = 0; step < kSteps; ++step) {
       const uint4 w = p.weights[(column_tile * kSteps + step) * kStemThreads + threadIdx.x];
-      weights[step][0] = w.x, weights[step][1] = w.y, weights[step][2] = w.z, weights[step][3] = w.w;
+      weights[step][0] = w.x;
+      weights[step][1] = w.y;
+      weights[step][2] = w.z;
+      weights[step][3] = w.w;
     }
     UNROLL
     for (int i = 0; i < kColumnOperands; ++i) {
@@ -132,7 +135,7 @@ struct Filter {
                          is_signed_integer<Result> ? 0x9180 : 0x4140);
   }
 
-  /// What `multiply` gives, from each window's own taps alone. `fragments` are the weights of this tile of channels.
+  /// The slow path of `multiply`, which reads only each window's own taps. `fragments` are this tile's weights.
   static DEVICE void multiply_exactly(f32 (&acc)[kWidth / 2], int patch_row, const Element* fragments) {
     f32 sums[kWidth / 2];
     ROLLED for (int i = 0; i < kWidth / 2; ++i) {
@@ -143,9 +146,9 @@ struct Filter {
         const int across = term / kChannels % kTapsAcross;
         const int down = term / (kChannels * kTapsAcross);
         // The layout of `pack_fragments` on the host.
-        const int depth = across * (8 / kStride) + channel;
-        const int thread = (down * kStepsAcross + depth / 16) * kStemThreads + threadIdx.x / 4 * 4 + depth % 8 / 2;
-        const f32 weight = widen(fragments[thread * 8 + depth % 16 / 8 * 4 + i / 2 % 2 * 2 + depth % 2]);
+        const int k = across * (8 / kStride) + channel;
+        const int thread = (down * kStepsAcross + k / 16) * kStemThreads + threadIdx.x / 4 * 4 + k % 8 / 2;
+        const f32 weight = widen(fragments[thread * 8 + k % 16 / 8 * 4 + i / 2 % 2 * 2 + k % 2]);
         sum = fmaf(widen(patch[(patch_row + down) * kPitch + pixel * kStride + across].at[channel]), weight, sum);
       }
       sums[i] = sum;
@@ -156,17 +159,17 @@ struct Filter {
 
   DEVICE void multiply(f32 (&acc)[kWidth / 2], int patch_row) const {
     const u64 windows = swizzled_operand<16>(shared_address(patch + patch_row * kPitch));
-    begin_products();
+    wgmma_fence();
     UNROLL
     for (int step = 0; step < kSteps; ++step) {
       wgmma(acc, weights[step], windows + (step / kStepsAcross * kPitchBytes / 16 + step % kStepsAcross * 2), step > 0);
     }
-    commit_products();
-    wait_for_products<0>();
+    wgmma_commit();
+    wgmma_wait<0>();
     pin(acc);
   }
 
-  /// Gives both channels of two neighbouring pixels in every eight.
+  /// Runs the epilogue. A thread gets both its channels of two neighbouring pixels in every eight.
   DEVICE void finish_row(const f32 (&acc)[kWidth / 2], u32 (&pixels)[kFragments][2]) const {
     UNROLL
     for (int j = 0; j < kFragments; ++j) {
