@@ -20,7 +20,7 @@ def half_module(model: Model) -> torch.nn.Module:
     return copy.deepcopy(model.module).to("cuda", torch.half, memory_format=layout)
 
 
-def compiled(module: torch.nn.Module, inputs: list[torch.Tensor]) -> Forward:
+def compiled(module: torch.nn.Module, inputs: list[torch.Tensor], mode: str | None = None) -> Forward:
     """Compiled for `inputs`, with its weights frozen into constants, so that batch norms fold away."""
     # Tracing reads this setting too, so it has no effect as one of torch.compile's options.
     torch._inductor.config.freezing = True
@@ -31,7 +31,7 @@ def compiled(module: torch.nn.Module, inputs: list[torch.Tensor]) -> Forward:
         kept_inputs.extend(kept)
         return graph, kept
 
-    forward = torch.compile(module, dynamic=False)
+    forward = torch.compile(module, dynamic=False, mode=mode)
     with mock.patch.object(freezing, "freeze", watched_freeze):
         forward(*inputs)
     if not 0 < len(kept_inputs) < len(list(module.parameters())) // 2:

@@ -134,6 +134,22 @@ def test_weights_that_numpy_shares_are_compared_on_each_call():
         assert_agree(fast, net, x)
 
 
+def test_weights_in_a_mapped_file_are_watched_without_being_read(tmp_path, monkeypatch):
+    with torch.device("cpu"):
+        net, x = network(), torch.randn(4, 8)
+    torch.save(net.state_dict(), tmp_path / "weights.pt")
+    net.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    fast = Compiled(net)
+    with torch.inference_mode():
+        first = fast(x)
+        with monkeypatch.context() as patch:
+            patch.delattr("camshaft.torch._compile.weights._digest")
+            assert error_of(fast(x), first) == 0
+        net[0].weight.data.add_(1)
+        assert error_of(fast(x), net(x)) < 1e-5
+    assert fast.engines == 2
+
+
 def test_weights_that_keep_changing_do_not_rebuild_without_end():
     net, x = network(), torch.randn(4, 8)
     fast = Compiled(net)

@@ -37,9 +37,11 @@ def _weight_positions(module: fx.GraphModule) -> list[int]:
     """Of the inputs that belong to modules, have fixed shapes, and are not changed by the graph."""
     facts = torch._guards.TracingContext.get().fw_metadata
     examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+    if facts is None or len(facts.input_info) != len(examples):
+        return []  # A subclass has been unpacked, so the facts are about other positions.
     return [
         i
-        for i in (facts.static_input_indices if facts is not None else ())
+        for i in facts.static_input_indices
         if isinstance(examples[i], torch.Tensor)
         and all(isinstance(size, int) for size in examples[i].shape)
         and not facts.input_info[i].mutates_data
@@ -64,7 +66,7 @@ def backend(
     def compile_graph(traced: fx.GraphModule, inputs: Sequence[Any]) -> CompiledGraph:
         # Where two inputs are one tensor, or a subclass has been unpacked, the positions have moved.
         is_aligned = len(inputs) == len(example_inputs)
-        return CompiledGraph(traced, *(_weight_positions(traced), names) if is_aligned else ([], {}), settings)
+        return CompiledGraph(traced, _weight_positions(traced), names if is_aligned else {}, settings)
 
     try:
         with decomposing() as table:

@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import weakref
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
@@ -21,8 +22,30 @@ _marks: "weakref.WeakKeyDictionary[torch.UntypedStorage, int]" = weakref.WeakKey
 _latest = 0
 
 
+def _private_file_mappings() -> list[range]:
+    """The addresses at which files are mapped such that a write stays in this process."""
+    rows = (line.split() for line in Path("/proc/self/maps").read_bytes().splitlines())
+    spans = (span.split(b"-") for span, access, _, _, inode, *_ in rows if access.endswith(b"p") and int(inode))
+    return [range(int(start, 16), int(stop, 16)) for start, stop in spans]
+
+
+def _move_out_of_files(weights: Sequence[torch.Tensor]) -> None:
+    """Checkpoints are often mapped, and such storage cannot be marked. So those weights get memory of their own."""
+    foreign = [weight for weight in weights if weight.is_cpu and not weight.untyped_storage().resizable()]
+    mappings = _private_file_mappings() if foreign else []
+    copies: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
+    for weight in foreign:
+        if any(_address(weight) in mapping for mapping in mappings):
+            storage = weight.untyped_storage()
+            if storage not in copies:
+                copies[storage] = storage.clone()
+            with torch.inference_mode(weight.is_inference()):
+                empty = weight.data.new_empty(0)
+                weight.data = empty.set_(copies[storage], weight.storage_offset(), weight.shape, weight.stride())
+
+
 def _mark(tensor: torch.Tensor) -> int | None:
-    """None where others can write unseen: memory that NumPy, a file or another process shares."""
+    """None where others can write unseen: memory that NumPy or another process shares."""
     global _latest
     storage = tensor.untyped_storage()
     if not storage.resizable() or (tensor.is_cpu and storage.is_shared()):
@@ -43,6 +66,7 @@ class Watch:
     """It keeps no weight alive."""
 
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        _move_out_of_files(weights)
         self._digests = [_digest(weight) for weight in weights]
         self._note(weights)
 
