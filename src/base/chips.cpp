@@ -8,7 +8,7 @@ namespace {
 
 using enum Chip::Feature;
 constexpr unsigned kVolta = kFastFp16 | kFastInt8 | kFp16TensorCores;
-constexpr unsigned kTuring = kVolta | kInt8TensorCores;
+constexpr unsigned kTuring = kVolta | kInt8TensorCores | kTuringMma;
 constexpr unsigned kAmpere = kTuring | kAmpereMma;
 constexpr unsigned kAda = kAmpere | kFp8;
 constexpr unsigned kBlackwell = kAda | kDependentLaunch;
@@ -22,8 +22,8 @@ constexpr Chip kChips[] = {
     {61,   kFastInt8,                        128,  256,   0,    48,  96,   30,   3, 0.35, 12},    // P40
     {62,   kFastFp16,                        128,  256,   0,    48,  64,    2,   1, 0.06,  0.7},  // Jetson TX2
     {70,   kVolta,                            64,  512,   0,    96,  96,   80,   6, 0.9,  14},    // V100
-    {72,   kTuring | kDla,                    64,  512,   0,    96,  96,    8,   1, 0.14,  1.4},  // Jetson Xavier
-    {75,   kTuring,                           64,  512,   0,    64,  64,   40,   4, 0.3,   8},    // T4
+    {72,   kVolta | kInt8TensorCores | kDla,  64,  512,   0,    96,  96,    8,   1, 0.14,  1.4},  // Jetson Xavier
+    {75,   kTuring,                           64,  512,   6,    64,  64,   40,   4, 0.3,   8},    // T4
     {80,   kAmpere,                           64, 1024, 2.2,   163, 164,  108,  40, 1.5,  19},    // A100
     {86,   kAmpere,                          128,  512,   6,    99, 100,   84,   6, 0.9,  36},    // RTX 3090 Ti
     {87,   kAmpere | kDla,                   128, 1024,   6,   163, 164,   16,   4, 0.2,   5},    // Jetson Orin

@@ -20,6 +20,8 @@ struct Chip {
     kClusters = 128,
     kWgmma = 256,
     kDla = 512,
+    /// `ldmatrix`, and `mma.sync` for FP16 and INT8.
+    kTuringMma = 1024,
   };
 
   int capability;  ///< 90 for sm_90.

@@ -75,8 +75,8 @@ class GpuBackend final : public Backend {
     for (const KernelSpec& spec : family_of(tactic).specs(problem, tactic, target_)) texts.push_back(spec.source());
     return texts;
   }
-  std::string compile(const std::string& source) const override { return cuda::compile(source, target_.chip); }
-  std::string compiler() const override { return compiler_name(target_.chip); }
+  std::string compile(const std::string& source) const override { return cuda::compile(source, target_); }
+  std::string compiler() const override { return compiler_name(target_); }
 
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
     const Device::Scope scope(gpu());
@@ -122,7 +122,7 @@ std::shared_ptr<Backend> make_backend(int ordinal) {
 
 std::shared_ptr<Backend> make_compile_only_backend(int capability) {
   const Target target(capability);
-  DeviceInfo info{"cuda", "no GPU", fmt::format("sm_{}", capability), target.multiprocessors};
+  DeviceInfo info{"cuda", "no GPU", fmt::format("sm_{}", target.chip.capability), target.multiprocessors};
   return std::make_shared<GpuBackend>(std::move(info), target, nullptr);
 }
 

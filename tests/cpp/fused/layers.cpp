@@ -30,9 +30,10 @@ Value Layers::pointwise(Value x, int64_t channels) { return conv(x, channels, {1
 
 Case Layers::finish(Value y, const std::string& implementation, std::vector<Ints> symbols) {
   b.output("y", y);
-  return {.graph = b.finish(),
-          .symbols = std::move(symbols),
-          .expects = {{"cuda", "sm_8", implementation}, {"cuda", "sm_9", implementation}}};
+  Case test{.graph = b.finish(), .symbols = std::move(symbols), .expects = {{"cuda", "sm_9", implementation}}};
+  test.expects.push_back({"cuda", dtype_ == DType::f8e4m3 ? "sm_89" : "sm_8", implementation});
+  if (dtype_ == DType::f16 || dtype_ == DType::i8) test.expects.push_back({"cuda", "sm_75", implementation});
+  return test;
 }
 
 ops::Window same_window(int64_t taps, int64_t stride, int64_t dilation) {

@@ -11,8 +11,12 @@ namespace {
 /// On Hopper the family is offered only where it can beat wgmma, so these tests turn that off.
 class MmaProduct : public testing::Test {
  protected:
-  void SetUp() override { setenv("CAMSHAFT_CUDA_PORTABLE", "1", 1); }
-  void TearDown() override { setenv("CAMSHAFT_CUDA_PORTABLE", was_forced_ ? "1" : "0", 1); }
+  void SetUp() override {
+    if (!was_forced_) setenv("CAMSHAFT_CUDA_PORTABLE", "1", 1);
+  }
+  void TearDown() override {
+    if (!was_forced_) unsetenv("CAMSHAFT_CUDA_PORTABLE");
+  }
 
  private:
   bool was_forced_ = cuda::is_portable_forced();
@@ -29,6 +33,20 @@ TEST_F(MmaProduct, LargeTiles) {
   Layers g(DType::bf16);
   const Value x = g.input({g.b.symbol("rows", 1), 56});
   g.check(ops::matmul(g.b, x, g.weights({56, 512})), "mma_product", {{3000}, {129}});
+}
+
+// With little shared memory, such tiles leave in several rounds.
+TEST_F(MmaProduct, LargestTilesWithResidual) {
+  Layers g(DType::f16);
+  const Dim rows = g.b.symbol("rows", 1);
+  const Value y = g.add_bias(ops::matmul(g.b, g.input({rows, 104}), g.weights({104, 1000})));
+  g.check(g.add(y, g.input({rows, 1000})), "mma_product", {{4200}, {70}});
+}
+
+TEST_F(MmaProduct, Fp8) {
+  Layers g(DType::f8e4m3);
+  const Value hidden = ops::cast(g.b, g.conv(g.input({1, 9, 9, 48}), 64, {3, 3}, same_window(3), 4), DType::f8e4m3);
+  g.check(ops::cast(g.b, ops::matmul(g.b, hidden, g.weights({64, 40})), DType::f16), "mma_product");
 }
 
 TEST_F(MmaProduct, OddSizes) {

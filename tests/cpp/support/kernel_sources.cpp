@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// No tensor-core kernels, mma.sync, and wgmma.
+/// Turing's mma.sync, Ampere's, and wgmma.
 constexpr int kCapabilities[] = {75, 80, 90};
 
 void write(const fs::path& path, std::string_view text) {

@@ -11,6 +11,7 @@
 namespace camshaft::core::cuda {
 namespace {
 
+/// The largest head size.
 constexpr int64_t kMaxDepth = 256;
 
 bool takes_attention(const Op& op, std::span<const Type> inputs, const Target& /*target*/) {
@@ -43,7 +44,7 @@ struct Sizes {
         value_depth(static_cast<int>(problem.inputs[2].shape[3].value())) {}
 };
 
-/// What the two skeletons share.
+/// What the tensor-core kernels and the plain one share.
 KernelSpec common_spec(const PostOp& layer, std::string skeleton) {
   const Problem& problem = layer.head;
   const auto& attention = *problem.op.as<ops::Attention>();
@@ -149,7 +150,9 @@ std::vector<Tactic> mma_tactics(const Problem& whole, Symbols symbols, const Tar
   const std::optional<PostOp> layer = PostOp::of(whole);
   if (!layer) return {};
   const Problem& problem = layer->head;
-  if (!target.has_mma() || !takes(problem, target) || !is_16_bit_float(problem.inputs[0].dtype)) return {};
+  if (!takes(problem, target)) return {};
+  const DType element = problem.inputs[0].dtype;
+  if (!is_16_bit_float(element) || !target.has_mma(element)) return {};
   const Sizes sizes(problem);
   const int64_t queries = std::max<int64_t>(sizes.queries.eval(symbols), 1), keys = sizes.keys.eval(symbols);
   constexpr Tiling kTilings[] = {{4, 1, 1, 64, 2},    {8, 1, 1, 64, 2},     {4, 1, 2, 64, 2},    {8, 1, 2, 64, 2},
@@ -165,6 +168,8 @@ std::vector<Tactic> mma_tactics(const Problem& whole, Symbols symbols, const Tar
     const int64_t warps = ceil_div(queries, 16 * tiling.tiles);
     tiling.query_warps = static_cast<int>(
         round_up(ceil_div(warps, ceil_div(warps, tiling.query_warps)), tiling.uses_wgmma != 0 ? 4 : 1));
+    // Without asynchronous copies a second stage hides nothing, and other blocks do.
+    if (!target.has_async_copies()) tiling.stages = 1;
     tiling.stages = static_cast<int>(
         std::clamp<int64_t>(ceil_div(std::min(sizes.keys.upper(), kUnbounded), tiling.step_keys()), 1, tiling.stages));
     if (tiling.resident_blocks(problem, target) == 0) continue;

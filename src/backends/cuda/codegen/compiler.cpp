@@ -115,8 +115,8 @@ std::string fetch(Handle program, int (*get_size)(Handle, size_t*), int (*get)(H
 
 }  // namespace
 
-std::string compile(const std::string& source, const Chip& chip) {
-  const Nvrtc& nvrtc = nvrtc_for(chip.capability);
+std::string compile(const std::string& source, const Target& target) {
+  const Nvrtc& nvrtc = nvrtc_for(target.real_capability);
   std::vector<const char*> names, texts;
   for (const EmbeddedFile& file : embedded_files()) {
     names.push_back(file.name);
@@ -129,19 +129,20 @@ std::string compile(const std::string& source, const Chip& chip) {
   }
   const std::unique_ptr<Handle, int (*)(Handle*)> owner(&program, nvrtc.DestroyProgram);
 
-  const std::string architecture = "-arch=" + chip.architecture();
-  std::vector<const char*> options = {architecture.c_str(), "-std=c++17", "-default-device"};
+  const std::string architecture = "-arch=" + chip_with(target.real_capability).architecture();
+  const std::string instructions = fmt::format("-DCAMSHAFT_ARCH={}", target.chip.capability * 10);
+  std::vector<const char*> options = {architecture.c_str(), instructions.c_str(), "-std=c++17", "-default-device"};
   if (nvrtc.at_least(12, 4)) options.push_back("--minimal");
   if (nvrtc.at_least(12, 9)) options.push_back("--no-cache");  // The builder has its own.
   if (nvrtc.CompileProgram(program, static_cast<int>(options.size()), options.data()) != 0) {
-    fail("a kernel did not compile for sm_{}, which is a bug in Camshaft:\n{}\nIts source is:\n{}", chip.capability,
-         fetch(program, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog).c_str(), source);
+    fail("a kernel did not compile for sm_{}, which is a bug in Camshaft:\n{}\nIts source is:\n{}",
+         target.real_capability, fetch(program, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog).c_str(), source);
   }
   return fetch(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN);
 }
 
-std::string compiler_name(const Chip& chip) {
-  const Nvrtc& nvrtc = nvrtc_for(chip.capability);
+std::string compiler_name(const Target& target) {
+  const Nvrtc& nvrtc = nvrtc_for(target.real_capability);
   return fmt::format("nvrtc {}.{}", nvrtc.major, nvrtc.minor);
 }
 

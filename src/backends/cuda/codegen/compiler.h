@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "base/chips.h"
+#include "backends/cuda/target.h"
 
 namespace camshaft::core::cuda {
 
 /// Machine code for `source`, which may include the `embedded_files`. Errors carry the compiler's log.
-std::string compile(const std::string& source, const Chip& chip);
+std::string compile(const std::string& source, const Target& target);
 /// "nvrtc 13.0". Throws, saying what to install, if there is none that suits the capability and the driver.
-std::string compiler_name(const Chip& chip);
+std::string compiler_name(const Target& target);
 
 }  // namespace camshaft::core::cuda

@@ -199,8 +199,8 @@ bool is_worth_trying(const DepthwiseChain& chain) {
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  if (!target.has_mma()) return {};
   const std::optional<DepthwiseChain> chain = DepthwiseChain::of(problem);
+  if (chain && !target.has_mma(chain->filter.x().dtype)) return {};
   if (!chain || !is_worth_trying(*chain) || span(chain->filter.down(), 1) > 32 || span(chain->filter.across(), 1) > 32)
     return {};
   Ints out = eval(chain->filter.out().shape, symbols);

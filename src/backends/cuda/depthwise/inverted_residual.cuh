@@ -96,7 +96,14 @@ struct Activation {
   DEVICE u32 finish(const f32* pair) const {
     u32 packed = apply(pair, Indices<kLoads>());
     const u32 low = narrow_pair<T>(Layer::kLow, Layer::kLow), high = narrow_pair<T>(Layer::kHigh, Layer::kHigh);
-    if constexpr (is_same<T, f16>) {
+    if constexpr (CAMSHAFT_ARCH < 800) {
+      const auto clamped = [](f32 x) {
+        if (Layer::kHasLow) x = op_max(x, f32(Layer::kLow));
+        return Layer::kHasHigh ? op_min(x, f32(Layer::kHigh)) : x;
+      };
+      const auto halves = as<Vec<T, 2>>(packed);
+      packed = narrow_pair<T>(clamped(widen(halves.at[0])), clamped(widen(halves.at[1])));
+    } else if constexpr (is_same<T, f16>) {
       if (Layer::kHasLow) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(packed) : "r"(low));
       if (Layer::kHasHigh) asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(packed) : "r"(high));
     } else {

@@ -1,6 +1,7 @@
 #include "backends/cuda/driver/device.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <mutex>
 
@@ -31,8 +32,10 @@ Target target_of(int handle) {
   Target target(query(capability_major) * 10 + query(capability_minor));
   target.fp32_flops_per_microsecond *= static_cast<double>(query(multiprocessors)) / target.multiprocessors;
   target.multiprocessors = query(multiprocessors);
-  target.shared_per_block = query(shared_per_block);
-  target.shared_per_multiprocessor = query(shared_per_multiprocessor);
+  const bool is_held = target.chip.capability != target.real_capability;
+  target.shared_per_block = std::min(query(shared_per_block), is_held ? target.shared_per_block : INT_MAX);
+  target.shared_per_multiprocessor =
+      std::min(query(shared_per_multiprocessor), is_held ? target.shared_per_multiprocessor : INT_MAX);
   target.l2_bytes = static_cast<size_t>(query(l2_bytes));
   return target;
 }
@@ -87,7 +90,7 @@ DeviceInfo Device::describe(int ordinal) {
   DeviceInfo info{fmt::format("cuda:{}", ordinal), name, fmt::format("sm_{}", target.chip.capability),
                   target.multiprocessors, memory};
   info.features = fast_features(std::clamp(target.chip.capability, 50, 129));
-  if (target.has_mma()) info.features.emplace_back("mma");
+  if (target.has_mma(DType::f16)) info.features.emplace_back("mma");
   if (target.has_wgmma()) info.features.emplace_back("wgmma");
   if (target.has_dependent_launch()) info.features.emplace_back("dependent-launch");
   return info;
@@ -101,7 +104,7 @@ std::map<std::string, double> Device::peak_flops(int ordinal) {
       2e3 * attribute_of(handle_of(ordinal), DeviceAttribute::clock_kilohertz) * target.multiprocessors;
   const double fp16 = chip.fp16_rate * scale;
   std::map<std::string, double> rates = {{"float32", chip.fp32_rate * scale}, {"float16", fp16}, {"int8", 2 * fp16}};
-  if (target.has_mma()) rates.insert({{"bfloat16", fp16}, {"tf32", fp16 / 2}});
+  if (target.has_mma(DType::bf16)) rates.insert({{"bfloat16", fp16}, {"tf32", fp16 / 2}});
   if (chip.has(Chip::kFp8)) rates.insert({{"float8_e4m3fn", 2 * fp16}, {"float8_e5m2", 2 * fp16}});
   return rates;
 }

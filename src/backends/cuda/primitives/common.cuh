@@ -8,14 +8,14 @@
 // before it reads an activation or writes global memory. Never read activations through `__ldg` or `const
 // __restrict__`: the compiler may move those loads above the wait.
 DEVICE void wait_for_producers() {
-#if __CUDA_ARCH__ >= 900
+#if CAMSHAFT_ARCH >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 /// Once every block has called this or ended, the next kernel may start, and run up to its own wait.
 DEVICE void launch_dependents() {
-#if __CUDA_ARCH__ >= 900
+#if CAMSHAFT_ARCH >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
@@ -33,7 +33,7 @@ struct ByteRange {
 
 /// Starts fetching part `part` of `parts` into L2. One thread of each block calls it.
 DEVICE void prefetch_to_l2(ByteRange range, u32 part, u32 parts) {
-#if __CUDA_ARCH__ >= 900
+#if CAMSHAFT_ARCH >= 900
   const u32 bytes = u32(range.bytes) & ~15u, share = (bytes / parts + 256) & ~255u, first = part * share;
   if (first < bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(range.data + first),

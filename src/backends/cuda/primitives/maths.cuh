@@ -31,7 +31,7 @@ UNARY(abs, x < T(0) ? op_neg(x) : x)
 UNARY(sign, x > T(0) ? T(1) : x < T(0) ? T(-1) : x)
 DEVICE f32 op_abs(f32 x) { return fabsf(x); }
 DEVICE f64 op_abs(f64 x) { return fabs(x); }
-#if __CUDA_ARCH__ >= 800
+#if CAMSHAFT_ARCH >= 800
 DEVICE f32 op_min(f32 x, f32 y) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }
 DEVICE f32 op_max(f32 x, f32 y) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }
 #endif
@@ -105,7 +105,7 @@ APPROXIMATE(exp2, "ex2.approx.ftz")
 APPROXIMATE(reciprocal, "rcp.approx.ftz")
 APPROXIMATE(sqrt, "sqrt.approx")
 APPROXIMATE(rsqrt, "rsqrt.approx")
-#if __CUDA_ARCH__ >= 750
+#if CAMSHAFT_ARCH >= 750
 APPROXIMATE(tanh, "tanh.approx")
 #else
 DEVICE f32 fast_tanh(f32 x) { return tanhf(x); }

@@ -1,6 +1,8 @@
 // Element types and conversions. A tensor holds a type `T`, and arithmetic is carried in `Wide<T>`.
 #pragma once
 
+// CAMSHAFT_ARCH stands for `__CUDA_ARCH__` everywhere. It is lower where a GPU is held to an older chip's instructions.
+
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 /// For loops whose unrolled code would cost more to fetch than it saves.
@@ -129,14 +131,14 @@ DEVICE T narrow(Wide<T> x) {
     return y;
   } else if constexpr (is_same<T, bf16>) {
     bf16 y;
-#if __CUDA_ARCH__ >= 800
+#if CAMSHAFT_ARCH >= 800
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y.bits) : "f"(x));
 #else
     y.bits = x != x ? 0x7fff : (as<u32>(x) + 0x7fff + (as<u32>(x) >> 16 & 1)) >> 16;
 #endif
     return y;
   } else if constexpr (is_same<T, f8e4m3>) {
-#if __CUDA_ARCH__ >= 890
+#if CAMSHAFT_ARCH >= 890
     u16 pair;
     // The other half must be zero: where results are packed into words, the compiler does not mask it off.
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(x));
@@ -154,7 +156,7 @@ DEVICE T narrow(Wide<T> x) {
 /// Two 16-bit floats in a register, `low` first in memory.
 template <class T>
 DEVICE u32 narrow_pair(f32 low, f32 high) {
-#if __CUDA_ARCH__ >= 800
+#if CAMSHAFT_ARCH >= 800
   u32 pair;
   if constexpr (is_same<T, f16>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -1,44 +1,11 @@
-// The warp-wide tensor-core instructions of capability 8.0 and later, and the copies that feed them.
+// The warp-wide tensor-core instructions of capability 7.5 and later.
 //
 // Lane l of a 16x8 accumulator holds rows l / 4 (elements 0 and 1) and l / 4 + 8 (2 and 3), at columns 2 * (l % 4) and
 // the next. Rounded in pairs, two neighbouring accumulators are the 16x16 A operand of another MMA.
 #pragma once
-#include "operands/four_axes.cuh"
+#include "primitives/shared_copies.cuh"
 
-/// acc += a b, for a 16-row `a` and an 8-column `b` with 32 bytes of K. FP32 operands are read as TF32.
-template <class Type, class = Type>
-DEVICE void warp_mma(f32 (&acc)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#define MMA(shape_and_types)                                                                                     \
-  asm("mma.sync.aligned." shape_and_types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])                                                   \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (is_same<Type, f16>) {
-    MMA("m16n8k16.row.col.f32.f16.f16");
-  } else if constexpr (is_same<Type, bf16>) {
-    MMA("m16n8k16.row.col.f32.bf16.bf16");
-  } else {
-    MMA("m16n8k8.row.col.f32.tf32.tf32");
-  }
-#undef MMA
-}
-
-/// The same on 8-bit integers.
-template <class Left, class Right>
-DEVICE void warp_mma(i32 (&acc)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#define MMA(types)                                             \
-  asm("mma.sync.aligned.m16n8k32.row.col.s32." types           \
-      ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "    \
-      "{%0, %1, %2, %3};"                                      \
-      : "+r"(acc[0]), "+r"(acc[1]), "+r"(acc[2]), "+r"(acc[3]) \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (is_same<Left, i8> && is_same<Right, i8>) MMA("s8.s8");
-  if constexpr (is_same<Left, i8> && is_same<Right, u8>) MMA("s8.u8");
-  if constexpr (is_same<Left, u8> && is_same<Right, i8>) MMA("u8.s8");
-  if constexpr (is_same<Left, u8> && is_same<Right, u8>) MMA("u8.u8");
-#undef MMA
-}
-
-/// The same on 16-bit floats with half as much K.
+/// acc += a b, for a 16-row `a` and an 8-column `b` of 16-bit floats with 16 bytes of K.
 template <class Type>
 DEVICE void warp_mma_half(f32 (&acc)[4], u32 a0, u32 a1, u32 b) {
 #define MMA(types)                                                                                             \
@@ -47,6 +14,62 @@ DEVICE void warp_mma_half(f32 (&acc)[4], u32 a0, u32 a1, u32 b) {
       : "r"(a0), "r"(a1), "r"(b))
   if constexpr (is_same<Type, f16>) MMA("f16.f16");
   if constexpr (is_same<Type, bf16>) MMA("bf16.bf16");
+#undef MMA
+}
+
+/// The same with 32 bytes of K, for any float type. FP32 operands are read as TF32.
+template <class Type, class = Type>
+DEVICE void warp_mma(f32 (&acc)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#define MMA(sums, shape_and_types)                                                                               \
+  asm("mma.sync.aligned." shape_and_types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                               \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (CAMSHAFT_ARCH < 800) {
+    warp_mma_half<Type>(acc, a[0], a[1], b0);
+    warp_mma_half<Type>(acc, a[2], a[3], b1);
+  } else if constexpr (is_same<Type, f16>) {
+    MMA(acc, "m16n8k16.row.col.f32.f16.f16");
+  } else if constexpr (is_same<Type, bf16>) {
+    MMA(acc, "m16n8k16.row.col.f32.bf16.bf16");
+  } else if constexpr (is_same<Type, f8e4m3>) {
+    // FP8 tensor cores keep fewer bits of a running sum than FP32 has, so it is kept outside them.
+    f32 part[4] = {};
+    MMA(part, "m16n8k32.row.col.f32.e4m3.e4m3");
+    UNROLL
+    for (int i = 0; i < 4; ++i) acc[i] += part[i];
+  } else {
+    MMA(acc, "m16n8k8.row.col.f32.tf32.tf32");
+  }
+#undef MMA
+}
+
+/// The same on 8-bit integers. Turing's instruction takes 8 rows and 16 bytes of K, so it needs four.
+template <class Left, class Right>
+DEVICE void warp_mma(i32 (&acc)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if CAMSHAFT_ARCH >= 800
+#define MMA(types)                                             \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." types           \
+      ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "    \
+      "{%0, %1, %2, %3};"                                      \
+      : "+r"(acc[0]), "+r"(acc[1]), "+r"(acc[2]), "+r"(acc[3]) \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#else
+#define MMA(types)                                                                         \
+  UNROLL                                                                                   \
+  for (int i = 0; i < 4; ++i)                                                              \
+  asm("mma.sync.aligned.m8n8k16.row.col.s32." types ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+      : "+r"(acc[i % 2 * 2]), "+r"(acc[i % 2 * 2 + 1])                                     \
+      : "r"(a[i]), "r"(i < 2 ? b0 : b1))
+#endif
+  if constexpr (is_same<Left, i8> && is_same<Right, i8>) {
+    MMA("s8.s8");
+  } else if constexpr (is_same<Left, i8>) {
+    MMA("s8.u8");
+  } else if constexpr (is_same<Right, i8>) {
+    MMA("u8.s8");
+  } else {
+    MMA("u8.u8");
+  }
 #undef MMA
 }
 
@@ -77,39 +100,6 @@ DEVICE u32 left_offset(int pitch) { return threadIdx.x % 16 * pitch + threadIdx.
 /// The same for a right operand of two 8-column halves, stored column by column.
 DEVICE u32 right_offset(int pitch) {
   return (threadIdx.x % 8 + threadIdx.x % 32 / 16 * 8) * pitch + threadIdx.x / 8 % 2 * 16;
-}
-
-/// Starts copying `kBytes` to shared memory, or zeros unless `valid`.
-template <int kBytes = 16>
-DEVICE void copy_async(u32 to, const void* from, bool valid = true) {
-  const int read = valid ? kBytes : 0;
-  if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(read) : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes), "r"(read)
-                 : "memory");
-  }
-}
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-/// Waits for all of this thread's groups of copies but the last `kPending`.
-template <int kPending>
-DEVICE void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
-
-DEVICE void store_shared(u32 to, uint4 v) {
-  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
-}
-
-/// `copy_async` of 16 bytes of a tensor, which are gathered at once where they are not one piece.
-template <class Tensor>
-DEVICE void copy_to_shared(u32 to, const Tensor& tensor, At at, bool valid) {
-  constexpr int kCount = 16 / sizeof(typename Tensor::Type);
-  if constexpr (Tensor::kWidth == kCount) {
-    copy_async(to, element(tensor, at), valid);
-  } else {
-    store_shared(to, valid ? as<uint4>(load<kCount>(tensor, at)) : uint4{});
-  }
 }
 
 /// Calls `body(i)` for each i below `kCount`, spread over `kWorkers` threads of which this is `worker`.

@@ -1,4 +1,4 @@
-// Matrix products and convolutions for capability 8.0 and later (gemm/sm80/gemm.cuh).
+// GEMMs and convolutions with `mma.sync`, for capability 7.5 and later (gemm/sm80/gemm.cuh).
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -109,7 +109,7 @@ std::optional<MmaGemm> mma_gemm_of(const Problem& problem) {
   std::optional<GemmDesc> described = is_pair ? GemmDesc::of_preprocessed(problem) : GemmDesc::of(problem);
   const bool preprocesses = is_pair && described;
   if (is_pair && !preprocesses) described = with_maths_before(problem);
-  if (!described || !described->suits_tensor_cores() || described->element == DType::f8e4m3) return std::nullopt;
+  if (!described || !described->suits_tensor_cores()) return std::nullopt;
   MmaGemm gemm{std::move(*described)};
   gemm.preprocesses = preprocesses;
   const bool fits = gemm.source().window.empty() ? arrange_matmul(gemm) : arrange_conv(gemm);
@@ -124,15 +124,24 @@ struct Tiling {
   int stage_bytes(const MmaGemm& gemm) const {
     return rows * step_bytes + (gemm.depth_major ? step_bytes / 2 * (columns * 2 + 16) : columns * step_bytes);
   }
-  int shared_bytes(const MmaGemm& gemm) const {
-    return std::max(stages * stage_bytes(gemm), depth_warps * rows * (columns + 8) * 4);
+  /// The ring of stages is reused for the sums, which pass through it in `rounds` parts.
+  int shared_bytes(const MmaGemm& gemm, int rounds) const {
+    return std::max(stages * stage_bytes(gemm), depth_warps * rows / rounds * (columns + 8) * 4);
   }
-  int resident(const MmaGemm& gemm, const Target& target) const {
+  int resident(const MmaGemm& gemm, const Target& target, int rounds) const {
     const int warp_rows = rows / row_warps, warp_columns = columns / column_warps;
-    const int registers = std::max(warp_rows * warp_columns / 32 + (warp_rows + warp_columns) / 2 + 16, 64) +
-                          (gemm.is_gathered() ? 48 : 16) +
-                          (!gemm.prologue ? 0 : 16 + rows * step_bytes / threads() / 2);
-    return target.resident_blocks(threads(), std::min(registers, 255), shared_bytes(gemm));
+    int registers = std::max(warp_rows * warp_columns / 32 + (warp_rows + warp_columns) / 2 + 16, 64);
+    registers += gemm.is_gathered() ? 48 : 16;
+    if (gemm.prologue) registers += 16 + rows * step_bytes / threads() / 2;
+    if (!target.has_async_copies()) registers += stage_bytes(gemm) / threads() / 4;
+    return target.resident_blocks(threads(), std::min(registers, 255), shared_bytes(gemm, rounds));
+  }
+  int resident(const MmaGemm& gemm, const Target& target) const { return resident(gemm, target, row_warps); }
+  /// The fewest rounds that leave room for as many blocks as any number would.
+  int epilogue_rounds(const MmaGemm& gemm, const Target& target) const {
+    int rounds = 1;
+    while (resident(gemm, target, rounds) < resident(gemm, target)) rounds *= 2;
+    return rounds;
   }
   Dim blocks(const MmaGemm& gemm) const {
     return gemm.batches() * gemm.groups() * ceil_div(gemm.rows(), rows) * ceil_div(gemm.group_columns(), columns);
@@ -173,20 +182,23 @@ bool can_beat_wgmma(const MmaGemm& gemm, Symbols symbols) {
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  if (!target.has_mma()) return {};
   const std::optional<MmaGemm> gemm = mma_gemm_of(problem);
-  if (!gemm || (target.has_wgmma() && !can_beat_wgmma(*gemm, symbols))) return {};
-  constexpr Tiling kTilings[] = {
+  if (!gemm || !target.has_mma(gemm->element) || (target.has_wgmma() && !can_beat_wgmma(*gemm, symbols))) return {};
+  std::vector<Tiling> tilings = {
       {128, 128, 2, 2, 1, 128, 3}, {64, 128, 2, 2, 1, 64, 4}, {128, 128, 2, 2, 1, 64, 4}, {128, 128, 2, 4, 1, 128, 3},
       {128, 64, 2, 2, 1, 128, 3},  {128, 64, 2, 2, 1, 64, 4}, {64, 128, 2, 2, 1, 128, 3}, {64, 64, 2, 2, 1, 128, 4},
       {64, 64, 2, 2, 1, 64, 3},    {128, 32, 4, 1, 1, 64, 3}, {128, 16, 4, 1, 1, 64, 3},  {64, 32, 4, 1, 1, 64, 4},
       {64, 32, 2, 1, 4, 256, 4},   {32, 64, 1, 2, 4, 256, 4}, {32, 32, 2, 1, 2, 128, 4},  {32, 32, 1, 1, 8, 256, 5},
       {16, 32, 1, 1, 8, 512, 4},   {16, 16, 1, 1, 8, 512, 6}, {32, 16, 1, 1, 8, 512, 4}};
+  // For GPUs whose large GEMMs run here, most of which have little shared memory.
+  if (!target.has_wgmma())
+    tilings.insert(tilings.end(), {{128, 128, 2, 2, 1, 64, 3}, {256, 128, 4, 2, 1, 64, 3}, {128, 256, 2, 4, 1, 64, 3}});
   const int64_t most_bytes = std::min(gemm->depth().upper(), kUnbounded) * gemm->element_bytes();
   std::vector<Tactic> tactics;
-  for (Tiling tiling : kTilings) {
-    tiling.stages =
-        static_cast<int>(std::clamp<int64_t>(ceil_div(most_bytes, tiling.step_bytes) + 1, 2, tiling.stages));
+  for (Tiling tiling : tilings) {
+    // Copies that pass through registers are only ever one step ahead.
+    const int most_stages = target.has_async_copies() ? tiling.stages : 2;
+    tiling.stages = static_cast<int>(std::clamp<int64_t>(ceil_div(most_bytes, tiling.step_bytes) + 1, 2, most_stages));
     if (tiling.resident(*gemm, target) == 0) continue;
     const std::string variant = fmt::format("{}x{}x{}_w{}x{}x{}_s{}", tiling.rows, tiling.columns, tiling.step_bytes,
                                             tiling.row_warps, tiling.column_warps, tiling.depth_warps, tiling.stages);
@@ -231,6 +243,8 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   spec.define("kStepBytes", tiling.step_bytes);
   spec.define("kStages", tiling.stages);
   spec.define("kResidentBlocks", tiling.resident(gemm, target));
+  const int rounds = tiling.epilogue_rounds(gemm, target);
+  spec.define("kEpilogueRounds", rounds);
   spec.define("kMergedGroups", gemm.merged);
   spec.define("kLongSums", is_float(gemm.element) && gemm.depth().upper() > kLongestTensorCoreSum);
   spec.define("kPacked", gemm.packed);
@@ -261,7 +275,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
     if (gemm.packed) append(packed, pack(gemm, tiling, constants));
   });
   spec.pointer("weights", "const char", weights);
-  spec.add_stage({"mma_gemm", tiling.blocks(gemm), tiling.threads(), tiling.shared_bytes(gemm)});
+  spec.add_stage({"mma_gemm", tiling.blocks(gemm), tiling.threads(), tiling.shared_bytes(gemm, rounds)});
   return {spec};
 }
 

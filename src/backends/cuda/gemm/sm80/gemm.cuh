@@ -1,13 +1,13 @@
-// Matrix products and convolutions on the warp-wide tensor-core instructions.
+// GEMMs and implicit-GEMM convolutions on the warp-wide tensor-core instructions (`mma.sync`).
 //
-// Both are out[row][column] = sum over depth of a[row][depth] b[column][depth], once for each batch and group. A row is
-// a position on the output's first three axes, and a convolution's depth runs over taps and then channels.
-// A block of kRowWarps x kColumnWarps x kDepthWarps warps computes one tile, from a ring of kStages steps of depth.
+// Both are out[row][column] = sum over K of a[row][K] b[column][K], once for each batch and group. The code calls K the
+// depth. A row is a position on the output's first three axes, and a convolution's K runs over taps and then channels.
+// A block of kRowWarps x kColumnWarps x kDepthWarps warps computes one tile, from a ring of kStages steps of K.
 // gemm/sm80/gemm.cpp defines the constants and `Parameters`.
 #pragma once
 #include "primitives/warp_mma.cuh"
 
-using Acc = Choose<sizeof(A) == 1, i32, f32>;
+using Acc = Choose<is_float<A>, f32, i32>;
 
 constexpr int kThreads = 32 * kRowWarps * kColumnWarps * kDepthWarps;
 constexpr int kWarpRows = kRows / kRowWarps, kWarpColumns = kColumns / kColumnWarps;
@@ -17,6 +17,11 @@ constexpr int kDepthPitch = kColumns * 2 + 16;
 constexpr int kStageBytes = kRows * kStepBytes + (kDepthMajor ? kStepDepth * kDepthPitch : kColumns * kStepBytes);
 /// Rows that the block copies at a time. A thread keeps its piece.
 constexpr int kPassRows = kThreads / kPieces;
+
+constexpr int kPasses = tiles_of(kRows, kPassRows);
+/// A thread's copies for one step. A left operand that is gathered needs none.
+using LeftCopies = PendingCopies<(kLeftBytes < 4 ? 16 : kLeftBytes), (kLeftBytes < 4 ? 1 : kPasses * 16 / kLeftBytes)>;
+using RightCopies = PendingCopies<16, tiles_of(kColumns* kPieces, kThreads)>;
 
 using Sums = Acc[kWarpRows / 16][kWarpColumns / 8][4];
 
@@ -75,7 +80,7 @@ class LeftLoader {
     }
   }
 
-  DEVICE void fetch(u32 stage, const Parameters& p, int step) const {
+  DEVICE void fetch(LeftCopies& copies, u32 stage, const Parameters& p, int step) const {
     const int row = threadIdx.x / kPieces, depth = step * kStepDepth + threadIdx.x % kPieces * kPieceSize;
     UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -90,8 +95,9 @@ class LeftLoader {
         for (int byte = 0; byte < 16; byte += kLeftBytes) {
           const int first = depth + byte / int(sizeof(A));
           const At tap = tap_at(p, first);
-          copy_async<kLeftBytes>(to + byte, starts_[pass] + (element(p.a, tap) - p.a.data),
-                                 (p.depth % kStepDepth == 0 || first < p.depth) && inside(tap));
+          const bool valid = (p.depth % kStepDepth == 0 || first < p.depth) && inside(tap);
+          copies.start((pass * 16 + byte) / kLeftBytes, to + byte, starts_[pass] + (element(p.a, tap) - p.a.data),
+                       valid);
         }
       } else {
         store_shared(to, gather([&](At at) { return left_element(p, at); },
@@ -132,8 +138,6 @@ class LeftLoader {
   }
 
  private:
-  static constexpr int kPasses = tiles_of(kRows, kPassRows);
-
   /// How far `depth` lies from a window's corner.
   DEVICE At tap_at(const Parameters& p, u32 depth) const {
     if (kTapRows * kTapColumns == 1) return {0, 0, 0, first_channel_ + int(depth)};
@@ -154,12 +158,14 @@ DEVICE const char* packed_weights(const Parameters& p, const Place& place, int s
 }
 
 /// Unless it is packed, `b` is a tensor whose last two axes are column and depth, or with kDepthMajor depth and column.
-DEVICE void fetch_right(u32 to, const Parameters& p, const Place& place, int step) {
+DEVICE void fetch_right(RightCopies& copies, u32 to, const Parameters& p, const Place& place, int step) {
+  int slot = 0;
   const At batch = place.locate(p, 0);
   if constexpr (kDepthMajor) {
     share_tile<kStepDepth, kColumns / 8, kThreads>(threadIdx.x, [&](int depth, int piece) {
       const At at = {batch.i0, batch.i1, step * kStepDepth + depth, place.column + piece * 8};
-      copy_async(to + depth * kDepthPitch + piece * 16, element(p.b, at), at.i2 < p.depth && at.i3 < p.group_columns);
+      copies.start(slot++, to + depth * kDepthPitch + piece * 16, element(p.b, at),
+                   at.i2 < p.depth && at.i3 < p.group_columns);
     });
     return;
   }
@@ -168,9 +174,9 @@ DEVICE void fetch_right(u32 to, const Parameters& p, const Place& place, int ste
     const u32 cell = to + swizzled(threadIdx.x / kPieces, piece) + (column - threadIdx.x / kPieces) * kStepBytes;
     const At first = {batch.i0, batch.i1, place.column + column, step * kStepDepth + piece * kPieceSize};
     if constexpr (kPacked) {
-      copy_async(cell, packed + (column * kStepBytes + piece * 16));
+      copies.start(slot++, cell, packed + (column * kStepBytes + piece * 16));
     } else if constexpr (decltype(p.b)::kWidth == kPieceSize) {
-      copy_async(cell, element(p.b, first), first.i2 < p.group_columns && first.i3 < p.depth);
+      copies.start(slot++, cell, element(p.b, first), first.i2 < p.group_columns && first.i3 < p.depth);
     } else {
       store_shared(cell, gather([&](At at) { return *element(p.b, at); },
                                 [&](int i, At& at) {
@@ -276,10 +282,12 @@ DEVICE void recompute_nans(Acc (&total)[kOutputWidth], const Parameters& p, cons
   }
 }
 
-/// Sums pass through shared memory as [depth slice][row][column], so that the epilogue moves whole pieces.
+/// Sums pass through shared memory as [depth slice][row][column], so that the epilogue moves whole pieces. They take
+/// kEpilogueRounds rounds, each for some of the row warps, where a whole tile would need more room than the ring.
 DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Place& place, const Warp& warp) {
   constexpr int kPitch = kColumns + 8, kRuns = kColumns / kOutputWidth, kTurnRows = kThreads / kRuns;
-  constexpr int kItems = tiles_of(kRows, kTurnRows), kBatch = kItems < 4 ? kItems : 4;
+  constexpr int kRoundRows = kRows / kEpilogueRounds;
+  constexpr int kItems = tiles_of(kRoundRows, kTurnRows), kBatch = kItems < 4 ? kItems : 4;
   const int lane = threadIdx.x % 32, column = threadIdx.x % kRuns * kOutputWidth;
   const int channel = place.group * p.group_columns + place.column + column;
   const bool has_columns = place.column + column < p.group_columns;
@@ -289,39 +297,46 @@ DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Plac
   for (auto& each : values) each = values[0];
 
   const auto row_of = [&](int item) { return item * kTurnRows + int(threadIdx.x / kRuns); };
-  const auto find = [&](int item, At& at) {
-    at = place.locate(p, row_of(item));
-    at.i3 = channel;
-    return has_columns && row_of(item) < kRows && place.row + row_of(item) < p.batch_rows;
-  };
-  const auto load_batch = [&](int first) {
-    At at;
-    UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      if (find(first + i, at)) p.epilogue.load_late(values[i], at);
-    }
-  };
-  load_batch(0);
-  __syncthreads();
-  Acc* const mine = parts + (warp.slice * kRows + warp.row + lane / 4) * kPitch + warp.column + lane % 4 * 2;
   UNROLL
-  for (int i = 0; i < kWarpRows / 8; ++i) {
-    UNROLL
-    for (int j = 0; j < kWarpColumns / 8; ++j) {
-      *(Vec<Acc, 2>*)(mine + i * 8 * kPitch + j * 8) = {sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
-    }
-  }
-  __syncthreads();
-  _Pragma("unroll 1") for (int first = 0; first < kItems; first += kBatch) {
-    if (first > 0) load_batch(first);
-    UNROLL
-    for (int i = 0; i < kBatch; ++i) {
+  for (int first_row = 0; first_row < kRows; first_row += kRoundRows) {
+    const auto find = [&](int item, At& at) {
+      const int tile_row = first_row + row_of(item);
+      at = place.locate(p, tile_row);
+      at.i3 = channel;
+      return has_columns && row_of(item) < kRoundRows && place.row + tile_row < p.batch_rows;
+    };
+    const auto load_batch = [&](int first) {
       At at;
-      if (!find(first + i, at)) continue;
-      Acc total[kOutputWidth];
-      sum_parts<kDepthWarps>(total, parts + row_of(first + i) * kPitch + column, kRows * kPitch);
-      if constexpr (kMergedGroups > 1 && is_float<A>) recompute_nans(total, p, place, at, column);
-      store_result(p.epilogue, values[i], p.out, at, total);
+      UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (find(first + i, at)) p.epilogue.load_late(values[i], at);
+      }
+    };
+    load_batch(0);
+    __syncthreads();
+    if (kEpilogueRounds == 1 || u32(warp.row - first_row) < kRoundRows) {
+      const int row = warp.slice * kRoundRows + warp.row - first_row + lane / 4;
+      Acc* const mine = parts + row * kPitch + warp.column + lane % 4 * 2;
+      UNROLL
+      for (int i = 0; i < kWarpRows / 8; ++i) {
+        UNROLL
+        for (int j = 0; j < kWarpColumns / 8; ++j) {
+          *(Vec<Acc, 2>*)(mine + i * 8 * kPitch + j * 8) = {sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
+        }
+      }
+    }
+    __syncthreads();
+    ROLLED for (int first = 0; first < kItems; first += kBatch) {
+      if (first > 0) load_batch(first);
+      UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        At at;
+        if (!find(first + i, at)) continue;
+        Acc total[kOutputWidth];
+        sum_parts<kDepthWarps>(total, parts + row_of(first + i) * kPitch + column, kRoundRows * kPitch);
+        if constexpr (kMergedGroups > 1 && is_float<A>) recompute_nans(total, p, place, at, column);
+        store_result(p.epilogue, values[i], p.out, at, total);
+      }
     }
   }
 }
@@ -340,13 +355,21 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
   const Warp warp;
 
   const auto right_of = [&](int stage) { return ring + stage * kStageBytes + kRows * kStepBytes; };
+  const auto fetch_first_right = [&](int step) {
+    RightCopies copies;
+    fetch_right(copies, right_of(step), p, place, step);
+    copies.finish();
+  };
+  // Weights do not depend on the previous kernel, so they are fetched before waiting for it.
   if (kPacked) {
-    for (int step = 0; step < min(kStages - 1, steps); ++step) fetch_right(right_of(step), p, place, step);
+    for (int step = 0; step < min(kStages - 1, steps); ++step) fetch_first_right(step);
   }
   await_inputs(p);
   for (int step = 0; step < kStages - 1; ++step) {
-    if (step < steps) left.fetch(ring + step * kStageBytes, p, step);
-    if (step < steps && !kPacked) fetch_right(right_of(step), p, place, step);
+    LeftCopies copies;
+    if (step < steps) left.fetch(copies, ring + step * kStageBytes, p, step);
+    if (step < steps && !kPacked) fetch_first_right(step);
+    copies.finish();
     commit_copies();
   }
 
@@ -362,14 +385,18 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
       await();
     }
     __syncthreads();
+    LeftCopies left_copies;
+    RightCopies right_copies;
     warp.multiply(sums, ring + stage * kStageBytes, [&] {
       const int ahead = step + kStages - 1;
       if (ahead < steps) {
-        left.fetch(ring + spare * kStageBytes, p, ahead);
-        fetch_right(right_of(spare), p, place, ahead);
+        left.fetch(left_copies, ring + spare * kStageBytes, p, ahead);
+        fetch_right(right_copies, right_of(spare), p, place, ahead);
       }
       commit_copies();
     });
+    left_copies.finish();
+    right_copies.finish();
     spare = stage;
     stage = stage + 1 == kStages ? 0 : stage + 1;
   }
