@@ -83,6 +83,7 @@ TEST(OlderChips, AGpuCanBeHeldToAnOlderChip) {
 
 // Without a GPU the other tests compile one tactic of a family, and this one has a skeleton of its own.
 TEST(FusedHopper, AttentionCompilesWithWgmma) {
+  if (cuda::is_portable_forced()) GTEST_SKIP() << "CAMSHAFT_CUDA_PORTABLE turns wgmma off";
   const std::shared_ptr<Backend> backend = cuda::make_compile_only_backend(90);
   Layers g(DType::f16);
   const Value heads = g.input({8, 8, 512, 64});

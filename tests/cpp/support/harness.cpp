@@ -271,9 +271,8 @@ class Checker {
     std::string text;
     size_t count = 0;
     for (size_t i = 0; i < got.size(); ++i) {
-      if (got[i] == want[i] || std::abs(got[i] - want[i]) <= limit * (std::abs(want[i]) + 0.1) ||
-          (std::isnan(got[i]) && std::isnan(want[i])))
-        continue;
+      const bool is_close = std::isfinite(want[i]) && std::abs(got[i] - want[i]) <= limit * (std::abs(want[i]) + 0.1);
+      if (is_close || got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]))) continue;
       if (++count <= 4) text += fmt::format("; [{}] is {:g}, not {:g}", i, got[i], want[i]);
     }
     return fmt::format("{}; {} of {} differ", text, count, got.size());
