@@ -63,6 +63,10 @@ def test_samples_with_gpu_tensors(page):
     run_blocks(page, blocks)
 
 
+def test_the_first_sample_is_one_that_the_pytorch_tests_run():
+    assert code_blocks("README.md", "python")[0] in code_blocks("docs/pytorch.md", "python")
+
+
 def test_the_reference_lists_every_build_option():
     page = (ROOT / "docs/reference/build-options.md").read_text()
     _, *options = inspect.signature(camshaft.build).parameters
