@@ -16,7 +16,7 @@ namespace {
 /// batch to batch.
 struct MmaGemm : GemmDesc {
   bool packed = true;         ///< The right operand is one constant matrix for each group.
-  bool depth_major = false;   ///< The right operand is [.., depth, column] rather than [.., column, depth].
+  bool n_major = false;       ///< The right operand is [.., K, column] rather than [.., column, K].
   bool preprocesses = false;  ///< The prologue reads an image of another type.
   /// Neighbouring small groups that are computed as one, with zeros between them.
   int64_t merged = 1;
@@ -28,7 +28,7 @@ struct MmaGemm : GemmDesc {
   int64_t element_bytes() const { return static_cast<int64_t>(size_of(element)); }
   int64_t groups() const { return source().groups / merged; }
   Dim channels() const { return floor_div(source().input.shape[3], groups()); }
-  Dim depth() const { return channels() * source().taps(); }
+  Dim k_size() const { return channels() * source().taps(); }
   Dim group_columns() const { return floor_div(columns(), groups()); }
   /// How much of the left operand one instruction can copy.
   int left_bytes() const {
@@ -64,8 +64,8 @@ bool arrange_matmul(MmaGemm& gemm) {
                    weights.shape.back(), shape.back()};
   batches.strides[2] = weights.strides.back();
   batches.strides[3] = weights.strides[gemm.batch_axes];
-  gemm.depth_major = is_16_bit_float(batches.dtype) && vector_width(batches) == 8;
-  if (!gemm.depth_major) batches.set_view(batches.transposed(Ints{0, 1, 3, 2}));
+  gemm.n_major = is_16_bit_float(batches.dtype) && vector_width(batches) == 8;
+  if (!gemm.n_major) batches.set_view(batches.transposed(Ints{0, 1, 3, 2}));
   source.weights = batches;
   gemm.batch_axes = gemm.is_batched() ? 2 : 0;
   return true;
@@ -118,15 +118,15 @@ std::optional<MmaGemm> mma_gemm_of(const Problem& problem) {
 
 /// The constants of the kernel.
 struct Tiling {
-  int rows, columns, row_warps, column_warps, depth_warps, step_bytes, stages;
+  int rows, columns, row_warps, column_warps, split_k_warps, step_bytes, stages;
 
-  int threads() const { return 32 * row_warps * column_warps * depth_warps; }
+  int threads() const { return 32 * row_warps * column_warps * split_k_warps; }
   int stage_bytes(const MmaGemm& gemm) const {
-    return rows * step_bytes + (gemm.depth_major ? step_bytes / 2 * (columns * 2 + 16) : columns * step_bytes);
+    return rows * step_bytes + (gemm.n_major ? step_bytes / 2 * (columns * 2 + 16) : columns * step_bytes);
   }
   /// The ring of stages is reused for the sums, which pass through it in `rounds` parts.
   int shared_bytes(const MmaGemm& gemm, int rounds) const {
-    return std::max(stages * stage_bytes(gemm), depth_warps * rows / rounds * (columns + 8) * 4);
+    return std::max(stages * stage_bytes(gemm), split_k_warps * rows / rounds * (columns + 8) * 4);
   }
   int resident(const MmaGemm& gemm, const Target& target, int rounds) const {
     const int warp_rows = rows / row_warps, warp_columns = columns / column_warps;
@@ -156,7 +156,7 @@ double handling_cycles(const MmaGemm& gemm) {
 
 double cost_of(const Problem& problem, const MmaGemm& gemm, const Tiling& tiling, Symbols symbols,
                const Target& target) {
-  const double steps = ceil_div(gemm.depth().eval(symbols) * gemm.element_bytes(), tiling.step_bytes);
+  const double steps = ceil_div(gemm.k_size().eval(symbols) * gemm.element_bytes(), tiling.step_bytes);
   const double turns = tiling.step_bytes / 32., area = tiling.rows * tiling.columns;
   // Cycles of a multiprocessor for one step.
   const double tensor = turns * area / 128 * target.chip.mma_cycles;
@@ -168,7 +168,7 @@ double cost_of(const Problem& problem, const MmaGemm& gemm, const Tiling& tiling
   const double waves = ceil_div(rounds, tiling.resident(gemm, target));
   // A block's warps move in step, so only other blocks fill its gaps.
   const double gaps = 0.6 / std::clamp<double>(rounds, 1, tiling.resident(gemm, target));
-  const double busy = rounds * (steps * step + area * tiling.depth_warps / 8) * (0.5 + gaps);
+  const double busy = rounds * (steps * step + area * tiling.split_k_warps / 8) * (0.5 + gaps);
   const double path = waves * (1000 + steps * (100 + (gemm.is_gathered() ? 600 : 400. / tiling.stages)));
   const double compute = (std::max(busy, path) + 0.5 * std::min(busy, path)) / 1700;
   const double memory = problem.bytes(symbols) / target.bytes_per_microsecond;
@@ -193,7 +193,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   // For GPUs whose large GEMMs run here, most of which have little shared memory.
   if (!target.has_wgmma())
     tilings.insert(tilings.end(), {{128, 128, 2, 2, 1, 64, 3}, {256, 128, 4, 2, 1, 64, 3}, {128, 256, 2, 4, 1, 64, 3}});
-  const int64_t most_bytes = std::min(gemm->depth().upper(), kUnbounded) * gemm->element_bytes();
+  const int64_t most_bytes = std::min(gemm->k_size().upper(), kUnbounded) * gemm->element_bytes();
   std::vector<Tactic> tactics;
   for (Tiling tiling : tilings) {
     // Copies that pass through registers are only ever one step ahead.
@@ -201,7 +201,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
     tiling.stages = static_cast<int>(std::clamp<int64_t>(ceil_div(most_bytes, tiling.step_bytes) + 1, 2, most_stages));
     if (tiling.resident(*gemm, target) == 0) continue;
     const std::string variant = fmt::format("{}x{}x{}_w{}x{}x{}_s{}", tiling.rows, tiling.columns, tiling.step_bytes,
-                                            tiling.row_warps, tiling.column_warps, tiling.depth_warps, tiling.stages);
+                                            tiling.row_warps, tiling.column_warps, tiling.split_k_warps, tiling.stages);
     tactics.push_back(tactic_with(tiling, variant, cost_of(problem, *gemm, tiling, symbols, target)));
   }
   return cheapest(std::move(tactics), target.has_wgmma() ? 3 : 5);
@@ -239,18 +239,18 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   spec.define("kColumns", tiling.columns);
   spec.define("kRowWarps", tiling.row_warps);
   spec.define("kColumnWarps", tiling.column_warps);
-  spec.define("kDepthWarps", tiling.depth_warps);
+  spec.define("kSplitKWarps", tiling.split_k_warps);
   spec.define("kStepBytes", tiling.step_bytes);
   spec.define("kStages", tiling.stages);
   spec.define("kResidentBlocks", tiling.resident(gemm, target));
   const int rounds = tiling.epilogue_rounds(gemm, target);
   spec.define("kEpilogueRounds", rounds);
   spec.define("kMergedGroups", gemm.merged);
-  spec.define("kLongSums", is_float(gemm.element) && gemm.depth().upper() > kLongestTensorCoreSum);
+  spec.define("kLongSums", is_float(gemm.element) && gemm.k_size().upper() > kLongestTensorCoreSum);
   spec.define("kPacked", gemm.packed);
   spec.define("kBatched", gemm.is_batched());
   spec.define("kRowsNest", gemm.out().shape[0] != 1 || gemm.out().shape[1] != 1);
-  spec.define("kDepthMajor", gemm.depth_major);
+  spec.define("kNMajor", gemm.n_major);
   spec.define("kPadded", is_padded(source.window));
   spec.define("kLeftBytes", gemm.left_bytes());
   spec.define("kHasPrologue", gemm.prologue && !gemm.preprocesses);
@@ -264,7 +264,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   spec.size("groups", gemm.groups());
   spec.size("group_columns", gemm.group_columns());
   spec.size("channels", gemm.channels());
-  spec.size("depth", gemm.depth());
+  spec.size("k_size", gemm.k_size());
   spec.add("a", tensor(source.input));
   spec.add("b", tensor(gemm.packed ? source.input : source.weights));
   spec.add("out", tensor(gemm.out()));

@@ -1,20 +1,20 @@
 // GEMMs and implicit-GEMM convolutions on the warp-wide tensor-core instructions (`mma.sync`).
 //
-// Both are out[row][column] = sum over K of a[row][K] b[column][K], once for each batch and group. The code calls K the
-// depth. A row is a position on the output's first three axes, and a convolution's K runs over taps and then channels.
-// A block of kRowWarps x kColumnWarps x kDepthWarps warps computes one tile, from a ring of kStages steps of K.
+// Both are out[row][column] = sum over K of a[row][K] b[column][K], once for each batch and group.
+// A row is a position on the output's first three axes, and a convolution's K runs over taps and then channels.
+// A block of kRowWarps x kColumnWarps x kSplitKWarps warps computes one tile, from a ring of kStages steps of K.
 // gemm/sm80/gemm.cpp defines the constants and `Parameters`.
 #pragma once
 #include "primitives/warp_mma.cuh"
 
 using Acc = Choose<is_float<A>, f32, i32>;
 
-constexpr int kThreads = 32 * kRowWarps * kColumnWarps * kDepthWarps;
+constexpr int kThreads = 32 * kRowWarps * kColumnWarps * kSplitKWarps;
 constexpr int kWarpRows = kRows / kRowWarps, kWarpColumns = kColumns / kColumnWarps;
-constexpr int kPieceSize = 16 / sizeof(A), kPieces = kStepBytes / 16, kStepDepth = kPieces * kPieceSize;
-/// With kDepthMajor, `b` is stored depth by depth in padded rows.
-constexpr int kDepthPitch = kColumns * 2 + 16;
-constexpr int kStageBytes = kRows * kStepBytes + (kDepthMajor ? kStepDepth * kDepthPitch : kColumns * kStepBytes);
+constexpr int kPieceSize = 16 / sizeof(A), kPieces = kStepBytes / 16, kStepK = kPieces * kPieceSize;
+/// With kNMajor, `b` is stored as [K][column], in padded rows.
+constexpr int kNMajorPitch = kColumns * 2 + 16;
+constexpr int kStageBytes = kRows * kStepBytes + (kNMajor ? kStepK * kNMajorPitch : kColumns * kStepBytes);
 /// Rows that the block copies at a time. A thread keeps its piece.
 constexpr int kPassRows = kThreads / kPieces;
 
@@ -81,7 +81,7 @@ class LeftLoader {
   }
 
   DEVICE void fetch(LeftCopies& copies, u32 stage, const Parameters& p, int step) const {
-    const int row = threadIdx.x / kPieces, depth = step * kStepDepth + threadIdx.x % kPieces * kPieceSize;
+    const int row = threadIdx.x / kPieces, k = step * kStepK + threadIdx.x % kPieces * kPieceSize;
     UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       if ((pass + 1) * kPassRows > kRows && pass * kPassRows + row >= kRows) break;
@@ -93,18 +93,18 @@ class LeftLoader {
       if constexpr (kLeftBytes >= 4) {
         UNROLL
         for (int byte = 0; byte < 16; byte += kLeftBytes) {
-          const int first = depth + byte / int(sizeof(A));
+          const int first = k + byte / int(sizeof(A));
           const At tap = tap_at(p, first);
-          const bool valid = (p.depth % kStepDepth == 0 || first < p.depth) && inside(tap);
+          const bool valid = (p.k_size % kStepK == 0 || first < p.k_size) && inside(tap);
           copies.start((pass * 16 + byte) / kLeftBytes, to + byte, starts_[pass] + (element(p.a, tap) - p.a.data),
                        valid);
         }
       } else {
         store_shared(to, gather([&](At at) { return left_element(p, at); },
                                 [&](int i, At& at) {
-                                  const At tap = tap_at(p, depth + i);
+                                  const At tap = tap_at(p, k + i);
                                   at = {corner.i0, corner.i1 + tap.i1, corner.i2 + tap.i2, tap.i3};
-                                  return depth + i < p.depth && inside(tap);
+                                  return k + i < p.k_size && inside(tap);
                                 }));
       }
     }
@@ -114,20 +114,19 @@ class LeftLoader {
   /// them.
   template <class Await>
   DEVICE void transform(char* stage, const Parameters& p, int step, Await await) const {
-    const int row = threadIdx.x / kPieces, depth = step * kStepDepth + threadIdx.x % kPieces * kPieceSize;
-    const bool has_depth = p.depth % kStepDepth == 0 || depth < p.depth;
+    const int row = threadIdx.x / kPieces, k = step * kStepK + threadIdx.x % kPieces * kPieceSize;
+    const bool is_inside_k = p.k_size % kStepK == 0 || k < p.k_size;
     Parameters::prologue_type::Values<kPieceSize> values[kPasses];
-    if (has_depth) p.prologue.load_early(values[0], {0, 0, 0, depth});
+    if (is_inside_k) p.prologue.load_early(values[0], {0, 0, 0, k});
     UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       values[pass] = values[0];
-      if (has_depth)
-        p.prologue.load_late(values[pass], {corners_[pass].i0, corners_[pass].i1, corners_[pass].i2, depth});
+      if (is_inside_k) p.prologue.load_late(values[pass], {corners_[pass].i0, corners_[pass].i1, corners_[pass].i2, k});
     }
     await();
     UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (!has_depth || ((pass + 1) * kPassRows > kRows && pass * kPassRows + row >= kRows)) break;
+      if (!is_inside_k || ((pass + 1) * kPassRows > kRows && pass * kPassRows + row >= kRows)) break;
       char* const cell = stage + swizzled(row, threadIdx.x % kPieces) + pass * kPassRows * kStepBytes;
       const auto piece = load_vector<kPieceSize>((const A*)cell);
       Wide<A> results[kPieceSize];
@@ -138,11 +137,11 @@ class LeftLoader {
   }
 
  private:
-  /// How far `depth` lies from a window's corner.
-  DEVICE At tap_at(const Parameters& p, u32 depth) const {
-    if (kTapRows * kTapColumns == 1) return {0, 0, 0, first_channel_ + int(depth)};
-    const int channel = take_index(depth, p.channels), column = take_index(depth, kTapColumns);
-    return {0, int(depth) * kDilationRows, column * kDilationColumns, first_channel_ + channel};
+  /// How far `k` lies from a window's corner.
+  DEVICE At tap_at(const Parameters& p, u32 k) const {
+    if (kTapRows * kTapColumns == 1) return {0, 0, 0, first_channel_ + int(k)};
+    const int channel = take_index(k, p.channels), column = take_index(k, kTapColumns);
+    return {0, int(k) * kDilationRows, column * kDilationColumns, first_channel_ + channel};
   }
 
   int first_channel_;
@@ -153,36 +152,36 @@ class LeftLoader {
 /// The packed weights of a tile's first column. They are [group][step][column][kStepBytes], padded to whole tiles.
 DEVICE const char* packed_weights(const Parameters& p, const Place& place, int step) {
   const int padded_columns = tiles_of(p.group_columns, kColumns) * kColumns;
-  const i64 steps_before = i64(place.group) * tiles_of(p.depth, kStepDepth) + step;
+  const i64 steps_before = i64(place.group) * tiles_of(p.k_size, kStepK) + step;
   return p.weights + (steps_before * padded_columns + place.column) * kStepBytes;
 }
 
-/// Unless it is packed, `b` is a tensor whose last two axes are column and depth, or with kDepthMajor depth and column.
+/// Unless it is packed, `b` is a tensor whose last two axes are column and K, or with kNMajor K and column.
 DEVICE void fetch_right(RightCopies& copies, u32 to, const Parameters& p, const Place& place, int step) {
   int slot = 0;
   const At batch = place.locate(p, 0);
-  if constexpr (kDepthMajor) {
-    share_tile<kStepDepth, kColumns / 8, kThreads>(threadIdx.x, [&](int depth, int piece) {
-      const At at = {batch.i0, batch.i1, step * kStepDepth + depth, place.column + piece * 8};
-      copies.start(slot++, to + depth * kDepthPitch + piece * 16, element(p.b, at),
-                   at.i2 < p.depth && at.i3 < p.group_columns);
+  if constexpr (kNMajor) {
+    share_tile<kStepK, kColumns / 8, kThreads>(threadIdx.x, [&](int k, int piece) {
+      const At at = {batch.i0, batch.i1, step * kStepK + k, place.column + piece * 8};
+      copies.start(slot++, to + k * kNMajorPitch + piece * 16, element(p.b, at),
+                   at.i2 < p.k_size && at.i3 < p.group_columns);
     });
     return;
   }
   const char* const packed = packed_weights(p, place, step);
   share_tile<kColumns, kPieces, kThreads>(threadIdx.x, [&](int column, int piece) {
     const u32 cell = to + swizzled(threadIdx.x / kPieces, piece) + (column - threadIdx.x / kPieces) * kStepBytes;
-    const At first = {batch.i0, batch.i1, place.column + column, step * kStepDepth + piece * kPieceSize};
+    const At first = {batch.i0, batch.i1, place.column + column, step * kStepK + piece * kPieceSize};
     if constexpr (kPacked) {
       copies.start(slot++, cell, packed + (column * kStepBytes + piece * 16));
     } else if constexpr (decltype(p.b)::kWidth == kPieceSize) {
-      copies.start(slot++, cell, element(p.b, first), first.i2 < p.group_columns && first.i3 < p.depth);
+      copies.start(slot++, cell, element(p.b, first), first.i2 < p.group_columns && first.i3 < p.k_size);
     } else {
       store_shared(cell, gather([&](At at) { return *element(p.b, at); },
                                 [&](int i, At& at) {
                                   at = first;
                                   at.i3 += i;
-                                  return at.i2 < p.group_columns && at.i3 < p.depth;
+                                  return at.i2 < p.group_columns && at.i3 < p.k_size;
                                 }));
     }
   });
@@ -196,7 +195,7 @@ DEVICE void round_to_tf32(u32 (&fragment)[4]) {
   }
 }
 
-/// Which part of the tile, and of each step's depth, a warp takes.
+/// Which part of the tile, and of each step's K, a warp takes.
 struct Warp {
   int row, column, slice;
 
@@ -204,26 +203,26 @@ struct Warp {
     u32 index = __shfl_sync(~0u, threadIdx.x / 32, 0);
     row = take_index(index, kRowWarps) * kWarpRows;
     column = take_index(index, kColumnWarps) * kWarpColumns;
-    slice = take_index(index, kDepthWarps);
+    slice = take_index(index, kSplitKWarps);
   }
 
   /// Calls `midway` once its first operands are on their way, so that copies are issued under the products.
   template <class Midway>
   DEVICE void multiply(Sums& sums, u32 stage, Midway midway) const {
-    constexpr int kTurns = kStepBytes / 32 / kDepthWarps;
+    constexpr int kTurns = kStepBytes / 32 / kSplitKWarps;
     const u32 lane = threadIdx.x % 32, right = stage + kRows * kStepBytes;
     u32 a[2][kWarpRows / 16][4], b[2][kWarpColumns / 16][4];
     const auto load_turn = [&](int turn) {
-      const u32 piece = (turn * kDepthWarps + slice) * 2;
+      const u32 piece = (turn * kSplitKWarps + slice) * 2;
       UNROLL
       for (int i = 0; i < kWarpRows / 16; ++i) {
         load_matrices(a[turn % 2][i], stage + swizzled(lane % 16, piece + lane / 16) + (row + i * 16) * kStepBytes);
       }
       UNROLL
       for (int j = 0; j < kWarpColumns / 16; ++j) {
-        if constexpr (kDepthMajor) {
-          load_matrices_transposed(b[turn % 2][j],
-                                   right + piece * 8 * kDepthPitch + left_offset(kDepthPitch) + (column + j * 16) * 2);
+        if constexpr (kNMajor) {
+          load_matrices_transposed(
+              b[turn % 2][j], right + piece * 8 * kNMajorPitch + left_offset(kNMajorPitch) + (column + j * 16) * 2);
         } else {
           load_matrices(b[turn % 2][j], right + swizzled(lane % 8 + lane / 16 * 8, piece + lane / 8 % 2) +
                                             (column + j * 16) * kStepBytes);
@@ -261,10 +260,10 @@ DEVICE f32 convolve_own_group(const Parameters& p, const Place& place, At at, in
     const int x = at.i2 * kStrideColumns - p.left + tap % kTapColumns * kDilationColumns;
     if (u32(y) >= u32(p.in_rows) || u32(x) >= u32(p.in_columns)) continue;
     ROLLED for (int channel = first; channel < first + channels; ++channel) {
-      const int depth = tap * p.channels + channel;
-      const B* const weights = (const B*)(packed_weights(p, place, depth / kStepDepth) + column * kStepBytes);
+      const int k = tap * p.channels + channel;
+      const B* const weights = (const B*)(packed_weights(p, place, k / kStepK) + column * kStepBytes);
       const f32 input = widen(*element(p.a, {at.i0, y, x, place.group * p.channels + channel}));
-      sum = fmaf(input, widen(weights[depth % kStepDepth]), sum);
+      sum = fmaf(input, widen(weights[k % kStepK]), sum);
     }
   }
   return sum;
@@ -282,7 +281,7 @@ DEVICE void recompute_nans(Acc (&total)[kOutputWidth], const Parameters& p, cons
   }
 }
 
-/// Sums pass through shared memory as [depth slice][row][column], so that the epilogue moves whole pieces. They take
+/// Sums pass through shared memory as [K slice][row][column], so that the epilogue moves whole pieces. They take
 /// kEpilogueRounds rounds, each for some of the row warps, where a whole tile would need more room than the ring.
 DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Place& place, const Warp& warp) {
   constexpr int kPitch = kColumns + 8, kRuns = kColumns / kOutputWidth, kTurnRows = kThreads / kRuns;
@@ -333,7 +332,7 @@ DEVICE void finish(const Sums& sums, Acc* parts, const Parameters& p, const Plac
         At at;
         if (!find(first + i, at)) continue;
         Acc total[kOutputWidth];
-        sum_parts<kDepthWarps>(total, parts + row_of(first + i) * kPitch + column, kRoundRows * kPitch);
+        sum_parts<kSplitKWarps>(total, parts + row_of(first + i) * kPitch + column, kRoundRows * kPitch);
         if constexpr (kMergedGroups > 1 && is_float<A>) recompute_nans(total, p, place, at, column);
         store_result(p.epilogue, values[i], p.out, at, total);
       }
@@ -349,7 +348,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
   place.group = take_index(index, p.groups);
   place.row = take_index(index, tiles_of(p.batch_rows, kRows)) * kRows;
   place.batch = int(index);
-  const int steps = tiles_of(p.depth, kStepDepth);
+  const int steps = tiles_of(p.k_size, kStepK);
   const u32 ring = shared_address(shared);
   const LeftLoader left(p, place);
   const Warp warp;
@@ -374,7 +373,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
   }
 
   Sums sums = {};
-  constexpr int kSpillSteps = 4096 / kStepDepth;
+  constexpr int kSpillSteps = 4096 / kStepK;
   SpilledSums<Acc, kWarpRows * kWarpColumns / 32> spilled;
   ROLLED for (int step = 0, stage = 0, spare = kStages - 1; step < steps; ++step) {
     if (kLongSums && step > 0 && step % kSpillSteps == 0) spilled.spill(sums[0][0], step == kSpillSteps);
