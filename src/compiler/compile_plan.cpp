@@ -87,9 +87,10 @@ void tune_profile(ProfilePlan& profile_plan, size_t profile, const Backends& bac
 void add_guards(Plan& plan, const Model& model, const Backends& backends) {
   const std::vector<std::string>& disabled = model.disabled_passes;
   if (!model.is_narrowed || std::count(disabled.begin(), disabled.end(), passes::kGuardOverflow) > 0) return;
-  for (ProfilePlan& profile_plan : plan.profile_plans) profile_plan.guard = plan_guard(profile_plan);
+  for (ProfilePlan& profile_plan : plan.profile_plans) profile_plan.guard = plan_guard(profile_plan, *plan.backend);
   const auto is_guarded = [](const ProfilePlan& profile_plan) { return !profile_plan.guard.checkpoints.empty(); };
   if (std::none_of(plan.profile_plans.begin(), plan.profile_plans.end(), is_guarded)) return;
+  plan.tolerant_checkpoints = plan_tolerant_checkpoints;
   plan.in_fp32 = [model, on_host = Backends{backends.host, backends.reference}] {
     const LoadOptions options{.tune = false, .cache_dir = "", .log = [](Severity, std::string_view) {}};
     Monitor monitor(options);

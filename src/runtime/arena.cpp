@@ -1,6 +1,7 @@
 #include "runtime/arena.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -10,9 +11,7 @@ void* Arena::reserve(size_t index, size_t bytes, bool keep) {
   if (index >= regions_.size()) regions_.resize(index + 1);
   Region& region = regions_[index];
   if (region.memory && bytes <= region.bytes) return region.memory.get();
-  if (queue_.capturing()) {
-    fail("memory cannot be allocated while the stream is being captured. Run the context once at this shape first");
-  }
+  refuse_while_capturing();
   ++generation_;
   if (pinned_ || defers_frees_) outgrown_.push_back(region.memory);
   if (!keep) region = {};  // Before the new block, so that the two never add up.
@@ -22,6 +21,21 @@ void* Arena::reserve(size_t index, size_t bytes, bool keep) {
   if (region.memory) queue_.copy(grown.memory.get(), region.memory.get(), region.bytes, Queue::Direction::on_device);
   region = std::move(grown);
   return region.memory.get();
+}
+
+void* Arena::replace(size_t index, size_t bytes) {
+  if (index >= regions_.size()) regions_.resize(index + 1);
+  refuse_while_capturing();
+  Region grown{allocate(bytes), bytes};
+  ++generation_;
+  outgrown_.push_back(std::exchange(regions_[index], std::move(grown)).memory);
+  return address(index);
+}
+
+void Arena::refuse_while_capturing() const {
+  if (queue_.capturing()) {
+    fail("memory cannot be allocated while the stream is being captured. Run the context once at this shape first");
+  }
 }
 
 std::shared_ptr<void> Arena::allocate(size_t bytes) {

@@ -18,6 +18,8 @@ class Arena {
 
   /// Makes a region at least `bytes` long. With `keep` its contents survive, and it grows with room to spare.
   void* reserve(size_t region, size_t bytes, bool keep = false);
+  /// Gives a region new memory, even if the old would be long enough. The old is kept until `release_outgrown`.
+  void* replace(size_t region, size_t bytes);
   /// Starts afresh, and cuts regions from the caller's memory while it lasts. No run may be half done.
   void borrow(std::span<std::byte> memory);
   void* address(size_t region) const { return region < regions_.size() ? regions_[region].memory.get() : nullptr; }
@@ -36,6 +38,7 @@ class Arena {
     size_t bytes = 0;
   };
 
+  void refuse_while_capturing() const;
   std::shared_ptr<void> allocate(size_t bytes);
 
   const Backend& backend_;

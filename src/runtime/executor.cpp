@@ -27,52 +27,61 @@ Executor::Executor(const Plan& plan, const ProfilePlan& profile_plan, Queue& que
       queue_(queue),
       activations_(activations),
       place_output_(std::move(place_output)),
+      watch_(watch),
+      profile_(static_cast<size_t>(&profile_plan - plan.profile_plans.data())),
       blocks_(program_.blocks.size()),
       ports_(program_.inputs.size() + program_.outputs.size()) {
-  if (watch != nullptr) add_checkpoints(*watch, static_cast<size_t>(&profile_plan - plan.profile_plans.data()));
   for (size_t b = 0; b < blocks_.size(); ++b) {
     const Block& block = program_.blocks[b];
     BlockState& state = blocks_[b];
     state.first_layer = layers_.size();
     state.recordable = !plan.backend->is_host() && !block.in_loop && !has_plugin(block) &&
                        plan.stays_on_device(profile_plan.layers[b]);
-    size_t operands = 0;
-    for (const ReadyCheckpoint& checkpoint : state.checkpoints) operands += checkpoint.buffers.size();
     for (const Layer& layer : block.layers) {
       layers_.push_back(&layer);
-      operands += layer.inputs.size() + layer.outputs.size();
       std::copy_if(layer.outputs.begin(), layer.outputs.end(), std::back_inserter(state.outputs),
                    [&](size_t id) { return program_.buffers[id].kind == Buffer::Kind::output; });
     }
+  }
+  reset_calls();
+}
+
+void Executor::reset_calls() {
+  if (watch_ != nullptr) load_checkpoints();
+  for (size_t b = 0; b < blocks_.size(); ++b) {
+    BlockState& state = blocks_[b];
+    const std::vector<Layer>& layers = program_.blocks[b].layers;
+    size_t operands = 0;
+    for (const ReadyCheckpoint& checkpoint : state.checkpoints) operands += checkpoint.buffers.size();
+    for (const Layer& layer : layers) operands += layer.inputs.size() + layer.outputs.size();
     state.pointers.resize(operands);
-    state.calls.reserve(block.layers.size() + state.checkpoints.size());
+    state.calls.reserve(layers.size() + state.checkpoints.size());
     state.port_uses.reserve(operands);
+    state.generation = 0;
+    for (Replay& replay : state.replays) replay.recording = nullptr;
   }
 }
 
-void Executor::add_checkpoints(const OverflowWatch& watch, size_t profile_plan) {
+void Executor::load_checkpoints() {
   std::vector<size_t> inputs(program_.inputs.size());
   for (size_t id = 0; id < program_.buffers.size(); ++id) {
     if (program_.buffers[id].kind == Buffer::Kind::input) inputs[program_.buffers[id].index] = id;
   }
-  const std::vector<Checkpoint>& checkpoints = profile_plan_.guard.checkpoints;
+  for (BlockState& state : blocks_) state.checkpoints.clear();
+  const std::vector<Checkpoint>& checkpoints = watch_->checkpoints(profile_);
   for (size_t i = 0; i < checkpoints.size(); ++i) {
-    ReadyCheckpoint ready{checkpoints[i].position, &watch.kernel(profile_plan, i), {}};
+    ReadyCheckpoint ready{checkpoints[i].position, &watch_->kernel(profile_, i), {}};
     for (const Scan& scan : checkpoints[i].scans) ready.buffers.push_back(scan.buffer);
     ready.buffers.insert(ready.buffers.end(), inputs.begin(), inputs.end());
     blocks_[checkpoints[i].block].checkpoints.push_back(std::move(ready));
   }
-}
-
-void Executor::forget_recordings() {
-  for (BlockState& state : blocks_) {
-    for (Replay& replay : state.replays) replay.recording = nullptr;
-  }
+  watch_generation_ = watch_->generation();
 }
 
 void Executor::run(std::span<void* const> inputs, std::span<int64_t> symbols, const Observer& observer) {
   std::copy(inputs.begin(), inputs.end(), ports_.begin());
   symbols_ = symbols;
+  if (watch_ != nullptr && watch_->generation() != watch_generation_) reset_calls();
   for (size_t index = 0; index < blocks_.size(); index = leave(index)) run_block(index, observer);
 }
 

@@ -26,8 +26,6 @@ class Executor {
   void run(std::span<void* const> inputs, std::span<int64_t> symbols, const Observer& observer = {});
   /// Throws, once, if a kernel has reported a bad index.
   void raise_fault();
-  /// For when a kernel's launches have changed.
-  void forget_recordings();
 
  private:
   struct Replay {
@@ -62,7 +60,9 @@ class Executor {
     std::vector<Replay> replays;
   };
 
-  void add_checkpoints(const OverflowWatch& watch, size_t profile_plan);
+  /// Takes up the watch's present checkpoints, and drops all prepared calls and recordings.
+  void reset_calls();
+  void load_checkpoints();
   void run_block(size_t index, const Observer& observer);
   void reserve(size_t index);
   void prepare(size_t index);
@@ -81,6 +81,9 @@ class Executor {
   Queue& queue_;
   Arena& activations_;
   OutputPlacer place_output_;
+  const OverflowWatch* watch_;
+  size_t profile_;
+  uint64_t watch_generation_ = 0;
   std::vector<const Layer*> layers_;
   std::vector<BlockState> blocks_;
   std::vector<void*> ports_;  // The inputs' addresses, then the outputs'.

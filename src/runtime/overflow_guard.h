@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "runtime/problem.h"
@@ -14,6 +15,9 @@ constexpr Suspects kPlusInfinity = 1, kMinusInfinity = 2, kNotANumber = 4;
 constexpr Suspects kNonFinite = kPlusInfinity | kMinusInfinity | kNotANumber;
 /// Finite, but beyond the scan's limit.
 constexpr Suspects kTooLarge = 8;
+
+/// Layers, by their positions among all of the program's.
+using LayerSet = std::set<size_t>;
 
 /// A search of one stored tensor. Finding something only starts a diagnosis.
 struct Scan {
@@ -45,7 +49,7 @@ struct LayerRisk {
 };
 
 struct OverflowGuard {
-  /// In the order of a run. There are none where no overflow can spoil an answer.
+  /// In the order of a run, and the last is in the last block. There are none where no overflow can spoil an answer.
   std::vector<Checkpoint> checkpoints;
   /// By layer, through all blocks.
   std::vector<LayerRisk> risks;

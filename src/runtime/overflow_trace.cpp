@@ -12,13 +12,42 @@ Suspects suspects_in(const Tensor& tensor, Suspects suspects, double limit = 0) 
   return find_suspects(scan_range(tensor.dtype(), tensor.data(), tensor.size(), suspects, limit));
 }
 
+/// A host copy of an operand, with each broadcast axis cut to one element.
+Tensor fetch(const Backend& backend, const Operand& operand, void* buffer, const Launch& launch) {
+  TensorView view{operand.dtype, eval(operand.shape, launch.symbols), nullptr, Memory::device,
+                  eval(operand.strides, launch.symbols)};
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (view.strides[axis] == 0) view.shape[axis] = std::min<int64_t>(view.shape[axis], 1);
+  }
+  const auto width = static_cast<int64_t>(size_of(operand.dtype));
+  view.data = static_cast<char*>(buffer) + operand.offset.eval(launch.symbols) * width;
+  return download(backend, *launch.queue, view);
+}
+
+Suspects carry_out(const Backend& backend, const Scan& scan, void* buffer, const Launch& launch) {
+  return suspects_in(fetch(backend, scan.operand, buffer, launch), scan.suspects, scan.limit);
+}
+
+/// Of equals, the first.
+std::optional<Find> graver(const std::optional<Find>& a, const std::optional<Find>& b) {
+  if (!a || !b) return a ? a : b;
+  return std::pair(b->cause, b->is_output) > std::pair(a->cause, a->is_output) ? b : a;
+}
+
 class Tracer {
  public:
-  Tracer(const Plan& plan, size_t profile)
+  Tracer(const Plan& plan, size_t profile, const std::vector<Tensor>& inputs)
       : backend_(*plan.backend),
         program_(plan.profile_plans[profile].program),
-        guard_(plan.profile_plans[profile].guard),
-        culprits_(program_.buffers.size()) {}
+        risks_(plan.profile_plans[profile].guard.risks),
+        origins_(program_.buffers.size()) {
+    for (size_t id = 0; id < origins_.size(); ++id) {
+      const Buffer& buffer = program_.buffers[id];
+      if (buffer.kind != Buffer::Kind::input || !holds(inputs[buffer.index], kNonFinite)) continue;
+      origins_[id] = Find{Cause::own};
+      trace.may_have_own_infinities = true;
+    }
+  }
 
   void run_layer(size_t index, const Call& call) {
     call.kernel->launch(call.launch);
@@ -26,89 +55,79 @@ class Tracer {
     for (size_t k = 0; k < layer.outputs.size(); ++k) {
       const Operand& operand = layer.problem.outputs[k];
       if (!can_be_infinite(operand.dtype)) continue;
-      if (!has_non_finite(fetch(operand, call.launch.outputs[k], call.launch))) continue;
-      std::optional<size_t> culprit = culprits_[layer.outputs[k]];
-      for (const size_t id : layer.inputs) culprit = graver(culprit, culprits_[id]);
-      // What comes from the model's own infinities may still be mixed with an overflow here.
-      const bool adds_doubt = culprit && cause(*culprit) == Cause::model && guard_.risks[index].overflows;
-      if (adds_doubt) inherits_infinities_.push_back(index);
-      culprits_[layer.outputs[k]] = !culprit || adds_doubt ? index : *culprit;
+      if (!holds(fetch(backend_, operand, call.launch.outputs[k], call.launch), kNonFinite)) continue;
+      const Find origin = origin_of_result(index);
+      origins_[layer.outputs[k]] = graver(origins_[layer.outputs[k]], origin);
+      trace.non_finite_layers.insert(index);
+      if (origin.cause != Cause::overflow || risks_[index].is_singular) trace.may_have_own_infinities = true;
     }
   }
 
-  void run_checkpoint(size_t checkpoint, const Launch& launch) {
-    const std::vector<Scan>& scans = guard_.checkpoints[checkpoint].scans;
-    for (size_t i = 0; i < scans.size(); ++i) {
-      const Scan& scan = scans[i];
-      const Suspects found = suspects_in(fetch(scan.operand, launch.inputs[i], launch), scan.suspects, scan.limit);
+  void run_checkpoint(const Checkpoint& checkpoint, const Launch& launch) {
+    for (size_t i = 0; i < checkpoint.scans.size(); ++i) {
+      const Scan& scan = checkpoint.scans[i];
+      const Suspects found = carry_out(backend_, scan, launch.inputs[i], launch);
       if (found == 0) continue;
-      Find find{checkpoint, i, found, !scan.reader, scan.reader.value_or(0), Cause::unknown};
-      const std::optional<size_t> culprit = culprits_[scan.buffer];
-      if (culprit && ((found & kTooLarge) == 0 || cause(*culprit) != Cause::model)) {
-        find.culprit = *culprit;
-        find.cause = cause(*culprit);
-      }
-      add(find);
+      // Values beyond a limit may have overflowed inside their reader, where nothing is stored.
+      const Find within_reader{Cause::unknown, scan.reader.value_or(0)};
+      Find find = origins_[scan.buffer].value_or(within_reader);
+      if ((found & kTooLarge) != 0 && find.cause == Cause::own) find = within_reader;
+      find.is_output = !scan.reader;
+      trace.gravest = graver(trace.gravest, find);
     }
   }
 
-  std::vector<Find> finds;
+  OverflowTrace trace;
 
  private:
-  Tensor fetch(const Operand& operand, void* buffer, const Launch& launch) const {
-    TensorView view{operand.dtype, eval(operand.shape, launch.symbols), nullptr, Memory::device,
-                    eval(operand.strides, launch.symbols)};
-    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-      if (view.strides[axis] == 0) view.shape[axis] = std::min<int64_t>(view.shape[axis], 1);
-    }
-    const auto width = static_cast<int64_t>(size_of(operand.dtype));
-    view.data = static_cast<char*>(buffer) + operand.offset.eval(launch.symbols) * width;
-    return download(backend_, *launch.queue, view);
-  }
-
-  Cause cause(size_t layer) const {
-    const LayerRisk& risk = guard_.risks[layer];
-    if (!risk.overflows) return Cause::model;
-    const bool inherits = std::count(inherits_infinities_.begin(), inherits_infinities_.end(), layer) > 0;
-    return risk.is_singular || inherits ? Cause::unknown : Cause::overflow;
-  }
-
-  std::optional<size_t> graver(std::optional<size_t> a, std::optional<size_t> b) const {
-    return !a || (b && cause(*b) > cause(*a)) ? b : a;
-  }
-
-  /// A scan in a loop may find something on each trip.
-  void add(const Find& find) {
-    const auto earlier = std::find_if(finds.begin(), finds.end(), [&](const Find& other) {
-      return other.checkpoint == find.checkpoint && other.scan == find.scan;
-    });
-    if (earlier == finds.end()) return finds.push_back(find);
-    const Suspects both = earlier->suspects | find.suspects;
-    if (find.cause > earlier->cause) *earlier = find;
-    earlier->suspects = both;
+  /// For a layer whose result is not all finite.
+  Find origin_of_result(size_t index) const {
+    std::optional<Find> inherited;
+    for (const size_t id : program_.layer(index).inputs) inherited = graver(inherited, origins_[id]);
+    if (inherited && inherited->cause != Cause::own) return *inherited;
+    const LayerRisk& risk = risks_[index];
+    if (!risk.overflows) return {Cause::own, index};
+    return {inherited || risk.is_singular ? Cause::unknown : Cause::overflow, index};
   }
 
   const Backend& backend_;
   const Program& program_;
-  const OverflowGuard& guard_;
-  /// By buffer: the layer where its infinities or NaN arose.
-  std::vector<std::optional<size_t>> culprits_;
-  std::vector<size_t> inherits_infinities_;
+  const std::vector<LayerRisk>& risks_;
+  /// By buffer: where its infinities or NaN arose.
+  std::vector<std::optional<Find>> origins_;
 };
 
 }  // namespace
 
-bool has_non_finite(const Tensor& tensor) {
-  return can_be_infinite(tensor.dtype()) && suspects_in(tensor, kNonFinite) != 0;
+bool holds(const Tensor& tensor, Suspects suspects) {
+  return can_be_infinite(tensor.dtype()) && suspects_in(tensor, suspects) != 0;
 }
 
 OverflowTrace trace_overflow(const std::shared_ptr<const Plan>& plan, size_t profile,
                              const std::vector<Tensor>& inputs) {
-  Tracer tracer(*plan, profile);
-  std::vector<Tensor> outputs = Session(plan).replay(
-      inputs, [&](size_t layer, const Call& call) { tracer.run_layer(layer, call); },
-      [&](size_t checkpoint, const Launch& launch) { tracer.run_checkpoint(checkpoint, launch); });
-  return {std::move(tracer.finds), std::move(outputs)};
+  Tracer tracer(*plan, profile, inputs);
+  const auto run_layer = [&](size_t layer, const Call& call) { tracer.run_layer(layer, call); };
+  const auto probe = [&](const Checkpoint& checkpoint, const Launch& launch) {
+    tracer.run_checkpoint(checkpoint, launch);
+  };
+  tracer.trace.outputs = Session(plan).replay(inputs, run_layer, probe);
+  return std::move(tracer.trace);
+}
+
+std::optional<Scan> first_tripped(const std::shared_ptr<const Plan>& plan, size_t profile,
+                                  const std::vector<Checkpoint>& checkpoints, const std::vector<Tensor>& inputs,
+                                  Suspects suspects) {
+  std::optional<Scan> tripped;
+  const auto probe = [&](const Checkpoint& checkpoint, const Launch& launch) {
+    for (size_t i = 0; i < checkpoint.scans.size() && !tripped; ++i) {
+      const Scan& scan = checkpoint.scans[i];
+      if ((carry_out(*plan->backend, scan, launch.inputs[i], launch) & suspects) != 0) tripped = scan;
+    }
+  };
+  Session session(plan);
+  session.use_checkpoints(profile, checkpoints);
+  session.replay(inputs, {}, probe);
+  return tripped;
 }
 
 }  // namespace camshaft::core

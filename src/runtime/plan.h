@@ -70,6 +70,9 @@ struct Plan {
   std::vector<ProfilePlan> profile_plans;
   /// For a guarded plan: builds the model for the CPU as `passes::widen` leaves it, to judge an overflow by.
   std::function<std::shared_ptr<const Plan>()> in_fp32 = {};
+  /// For a guarded plan: checkpoints that show any overflow, as the guard's do, but which the infinities and NaN that
+  /// these layers give for other reasons do not trip, where that can be arranged.
+  std::function<std::vector<Checkpoint>(const ProfilePlan&, const LayerSet&)> tolerant_checkpoints = {};
 
   const Program& program() const { return profile_plans.front().program; }
   /// Whether a block runs with no help from the host.

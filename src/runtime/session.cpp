@@ -147,18 +147,15 @@ void* Session::place_output(size_t output, size_t bytes) {
   return placed_[output];
 }
 
-void Session::forget_recordings() {
-  for (const std::unique_ptr<Executor>& executor : executors_) executor->forget_recordings();
-}
-
 void Session::raise_errors() {
-  const std::optional<Suspicion> suspicion = watch_.take();
+  const Suspicions suspicions = watch_.take();
   executors_[running_profile_plan_]->raise_fault();
-  if (suspicion && judge_.judge(*suspicion)) forget_recordings();
+  judge_.judge(suspicions);
 }
 
 void Session::finish() {
   queue_->synchronize();
+  watch_.note_idle();
   raise_errors();
   activations_.release_outgrown();
   staging_.release_outgrown();
@@ -176,7 +173,8 @@ void Session::start(const Bindings& bindings, bool only_enqueues) {
   activations_.defer_frees(only_enqueues);
   staging_.defer_frees(only_enqueues);
   bind_shapes(bindings);
-  if (watch_.make_room(start_symbols_)) forget_recordings();
+  watch_.make_room(start_symbols_);
+  if (!queue_->capturing() && watch_.must_wait()) finish();
   running_profile_plan_ = profile_plan_;
   bindings_ = &bindings;
   for (size_t i = 0; i < inputs_.size(); ++i) inputs_[i] = stage_input(i, bindings.inputs[i]);
@@ -185,12 +183,12 @@ void Session::start(const Bindings& bindings, bool only_enqueues) {
 
 void Session::execute(const Executor::Observer& observer) {
   symbols_ = start_symbols_;
+  if (!queue_->capturing()) watch_.note_start();
   try {
     executors_[profile_plan_]->run(inputs_, symbols_, observer);
   } catch (...) {
     if (queue_->capturing()) throw;
-    queue_->synchronize();  // The caller may now free what earlier layers are reading.
-    watch_.take();          // The next run is not to answer for this one.
+    watch_.abandon_run();  // It waits, so the caller may free what earlier layers were reading.
     throw;
   }
 }
@@ -230,14 +228,13 @@ void Session::run_ignoring_overflow(const Bindings& bindings) {
   start(bindings);
   execute();
   deliver();
-  queue_->synchronize();
-  watch_.take();
+  watch_.discard();
   finish();
 }
 
 std::vector<Tensor> Session::replay(const std::vector<Tensor>& inputs, const Executor::Observer& observer,
                                     const OverflowWatch::Probe& probe) {
-  watch_.set_probe(probe ? probe : [](size_t, const Launch&) {});
+  watch_.set_probe(probe ? probe : [](const Checkpoint&, const Launch&) {});
   Bindings bindings{{}, std::vector<OutputBuffer>(results_.size())};
   for (const Tensor& input : inputs) bindings.inputs.push_back(input.view());
   const QueueScope scope(*queue_);
@@ -280,8 +277,7 @@ std::vector<double> Session::time(const Bindings& bindings, int runs) {
     time = queue_->stop_timer();
   }
   if (runs > 0) deliver();
-  queue_->synchronize();
-  watch_.take();
+  watch_.discard();
   return times;
 }
 
@@ -305,8 +301,7 @@ std::vector<double> Session::time_layers(const Bindings& bindings, int runs) {
     times[layer] += samples[samples.size() / 2];
   });
   deliver();
-  queue_->synchronize();
-  watch_.take();
+  watch_.discard();
   return times;
 }
 

@@ -60,6 +60,9 @@ class Session {
   /// alone.
   std::vector<Tensor> replay(const std::vector<Tensor>& inputs, const Executor::Observer& observer = {},
                              const OverflowWatch::Probe& probe = {});
+  void use_checkpoints(size_t profile, const std::vector<Checkpoint>& checkpoints) {
+    watch_.use_checkpoints(profile, checkpoints);
+  }
   const TensorView& output(size_t output) const;
   Tensor copy_output(size_t output, Memory memory);
 
@@ -83,7 +86,6 @@ class Session {
   /// Waits for the runs in flight, raises their errors, and frees the memory that they outgrew.
   void finish();
   void run_ignoring_overflow(const Bindings& bindings);
-  void forget_recordings();
   void* stage_input(size_t index, const TensorView& tensor);
   void* place_output(size_t output, size_t bytes);
   bool is_usable(const void* data, Memory memory, DType dtype) const;

@@ -295,6 +295,15 @@ Bounds bounds_of(const Tensor& tensor) {
   return bounds.low <= bounds.high ? bounds : Bounds{};
 }
 
+Bounds finite_bounds_of(const Tensor& tensor) {
+  const Tensor singles = convert(tensor, DType::f32);
+  Bounds bounds;
+  for (const float value : singles.as<const float>()) {
+    if (std::isfinite(value)) bounds = bounds.joined({value, value});
+  }
+  return bounds;
+}
+
 bool is_product(const Problem& problem) {
   return problem.op.is<ops::MatMul>() || problem.op.is<ops::Conv>() || problem.op.is<ops::ConvTranspose>();
 }

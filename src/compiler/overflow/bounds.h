@@ -23,6 +23,8 @@ struct Bounds {
 Bounds bounds_of(DType dtype);
 /// Of a constant's elements. They are infinite if it holds NaN.
 Bounds bounds_of(const Tensor& tensor);
+/// The same, with zero in place of each infinity and NaN.
+Bounds finite_bounds_of(const Tensor& tensor);
 
 /// What a product's constant operand says of its results.
 struct Gain {

@@ -1,6 +1,7 @@
 #include "compiler/overflow/checkpoints.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace camshaft::core {
 namespace {
@@ -21,6 +22,18 @@ bool evicts(const Program& program, const Layer& layer, size_t buffer) {
 /// Whether the layer writes over what the scan is for, rather than beside it as the parts of a concatenation do.
 bool overwrites(const Layer& layer, const Scan& scan, const Buffer& buffer) {
   return writes(layer, scan.buffer) && element_count(scan.operand.shape) == buffer.elements;
+}
+
+size_t temporary_bytes(const Program& program, Symbols symbols) {
+  std::vector<size_t> slots(program.slot_count);
+  for (const Layer& layer : program.blocks[0].layers) {
+    for (const size_t id : layer.outputs) {
+      const Buffer& buffer = program.buffers[id];
+      if (buffer.kind != Buffer::Kind::temporary) continue;
+      slots[buffer.index] = std::max(slots[buffer.index], buffer.bytes(symbols));
+    }
+  }
+  return std::accumulate(slots.begin(), slots.end(), size_t{0});
 }
 
 class Placer {
@@ -84,7 +97,28 @@ std::vector<Checkpoint> place_checkpoints(const Program& program, const std::vec
     for (; next != scans.end() && block + 1 == program.blocks.size(); ++next) placer.add(*next);
     placer.end_block(block);
   }
-  return std::move(placer.checkpoints);
+  std::vector<Checkpoint>& checkpoints = placer.checkpoints;
+  // A device tells where a run ends by its last checkpoint, and only the last block is sure to run once.
+  const size_t last_block = program.blocks.size() - 1;
+  if (!checkpoints.empty() && checkpoints.back().block != last_block) {
+    checkpoints.push_back({last_block, program.blocks.back().layers.size()});
+  }
+  return std::move(checkpoints);
+}
+
+void keep_small_tensors(Program& program, const std::vector<Scan>& scans, Symbols tuning) {
+  if (program.blocks.size() != 1) return;  // Each block ends with a checkpoint anyway.
+  // Beyond this, the launches that it would save cost little beside the scans themselves.
+  constexpr size_t kMostBytes = 8 << 20;
+  size_t room = std::min(kMostBytes, temporary_bytes(program, tuning));
+  for (const Scan& scan : scans) {
+    Buffer& buffer = program.buffers[scan.buffer];
+    if (!scan.reader || buffer.bytes(tuning) > room) continue;
+    const std::span<const Layer> later = std::span(program.blocks[0].layers).subspan(*scan.reader);
+    if (std::ranges::none_of(later, [&](const Layer& layer) { return evicts(program, layer, scan.buffer); })) continue;
+    room -= buffer.bytes(tuning);
+    buffer.index = program.slot_count++;
+  }
 }
 
 }  // namespace camshaft::core

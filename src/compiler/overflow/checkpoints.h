@@ -9,4 +9,8 @@ namespace camshaft::core {
 /// The scans are in the order of their readers, with the outputs' last. The program's memory must have been planned.
 std::vector<Checkpoint> place_checkpoints(const Program& program, const std::vector<Scan>& scans);
 
+/// Gives small scanned tensors memory of their own where another would reuse theirs, so that their scans can wait for
+/// the last checkpoint. It at most doubles the activation memory.
+void keep_small_tensors(Program& program, const std::vector<Scan>& scans, Symbols tuning);
+
 }  // namespace camshaft::core

@@ -1,96 +1,91 @@
 #include "compiler/overflow/guard_plan.h"
 
 #include <algorithm>
-#include <map>
+#include <functional>
+#include <utility>
 
 #include "base/parallel.h"
 #include "compiler/overflow/checkpoints.h"
-#include "compiler/overflow/layer_taint.h"
+#include "compiler/overflow/layer_passage.h"
 #include "runtime/scan_range.h"
 
 namespace camshaft::core {
 namespace {
 
+using TensorStates = std::vector<TensorState>;
+
+/// Ordinary values might trip a lower limit, so another way is preferred to one.
+constexpr double kLeastQuietLimit = 1000;
+
 bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-
-/// Calls `visit(problem, source)` for a layer, or each of its links. `source(k)` says where input k comes from.
-template <class Visit>
-void for_each_link(const Layer& layer, const Visit& visit) {
-  if (layer.problem.links.empty()) visit(layer.problem, [](size_t k) { return Link::Source{false, k}; });
-  for (const Link& link : layer.problem.links) visit(link.problem, [&](size_t k) { return link.sources[k]; });
-}
-
-/// NVIDIA's libraries store a product in its operands' type, and a kernel of ours then does the epilogue.
-bool rounds_sums(const ReadyLayer& ready) {
-  const auto is_library = [](const Tactic& tactic) {
-    return tactic.implementation == "cublaslt" || tactic.implementation == "cudnn";
-  };
-  return is_library(ready.tactic) || std::any_of(ready.bucket_tactics.begin(), ready.bucket_tactics.end(),
-                                                 [&](const BucketTactic& other) { return is_library(other.tactic); });
-}
 
 Suspects suspects_of(Taint states) {
   return ((states & taint::kPositive) != 0 ? kPlusInfinity : 0) |
          ((states & taint::kNegative) != 0 ? kMinusInfinity : 0) | ((states & taint::kNan) != 0 ? kNotANumber : 0);
 }
 
-Dim elements_read(const Operand& operand) {
-  Dim count = 1;
-  for (size_t axis = 0; axis < operand.rank(); ++axis) {
-    if (operand.strides[axis] != 0) count = count * operand.shape[axis];
+bool can_scan(const Operand& operand) { return !operand.constant && can_be_infinite(operand.dtype); }
+
+/// The input, in runs where a scan finds no overflow in it and nothing beyond `limit`.
+TensorState within(const TensorState& input, double limit) { return {{input.facts.bounds.clamped(limit)}}; }
+
+TensorStates within(const Layer& layer, TensorStates inputs, double limit) {
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    if (can_scan(layer.problem.inputs[k])) inputs[k] = within(inputs[k], limit);
   }
-  return count;
+  return inputs;
 }
 
-struct TensorState {
-  ValueFacts facts;
-  /// The visible states that overflows may leave in it.
-  Taint states = 0;
-};
+/// No limit if that is safe, and otherwise the type's range, halved as often as needed. Nothing if none down to 1 is.
+std::optional<double> highest_limit(DType narrow, const std::function<bool(double)>& is_safe) {
+  if (is_safe(INFINITY)) return INFINITY;
+  double limit = largest(narrow);
+  while (limit >= 1 && !is_safe(limit)) limit /= 2;
+  return limit >= 1 ? std::optional(limit) : std::nullopt;
+}
 
-/// What one reader does with each state of a tensor.
-struct Reading {
-  Taint hidden = 0;
-  /// These are sure to show in its result.
-  Taint carried = 0;
-};
+bool hides_nothing_within(const Passage& passage) { return !passage.hides_within; }
 
-/// What a whole layer does.
-struct Passage {
-  std::vector<Reading> inputs;
-  /// By link.
-  std::vector<TensorState> results;
-  /// It may hide an overflow of a value that it never stores.
-  bool hides_within = false;
-  LayerRisk risk;
-};
+bool leaves_no_overflow(const Passage& passage) {
+  const auto is_clean = [](const TensorState& result) { return result.states == 0; };
+  return !passage.hides_within && !passage.risk.overflows && std::ranges::all_of(passage.results, is_clean);
+}
 
 class GuardPlanner {
  public:
-  explicit GuardPlanner(const ProfilePlan& profile_plan)
-      : program_(profile_plan.program), tensors_(program_.buffers.size()), carried_(program_.buffers.size()) {
+  /// `tolerated` is as for `plan_tolerant_checkpoints`, and null for a plan's own guard.
+  GuardPlanner(const ProfilePlan& profile_plan, const LayerSet* tolerated)
+      : program_(profile_plan.program),
+        tuning_(profile_plan.tuning),
+        tolerated_(tolerated),
+        tensors_(program_.buffers.size()),
+        carried_(program_.buffers.size()) {
     for (size_t b = 0; b < program_.blocks.size(); ++b) {
-      for (size_t i = 0; i < program_.blocks[b].layers.size(); ++i) {
-        layers_.push_back(
-            {&program_.blocks[b].layers[i], rounds_sums(profile_plan.layers[b][i]), program_.blocks[b].in_loop});
+      const Block& block = program_.blocks[b];
+      for (size_t i = 0; i < block.layers.size(); ++i) {
+        layers_.push_back({&block.layers[i], &profile_plan.layers[b][i], block.in_loop});
       }
     }
   }
 
-  OverflowGuard run() {
+  std::vector<Scan> find_scans() {
     if (!has_halves()) return {};
     measure_constants();
     assume_the_worst_of_loops();
-    OverflowGuard guard;
-    for (size_t i = 0; i < layers_.size(); ++i) guard.risks.push_back(visit(i));
-    guard.checkpoints = place_checkpoints(program_, needed_scans());
-    return guard;
+    for (size_t i = 0; i < layers_.size(); ++i) visit(i);
+    return needed_scans();
   }
 
+  /// After `find_scans`.
+  const std::vector<LayerRisk>& risks() const { return risks_; }
+
  private:
+  using Goal = bool (*)(const Passage&);
+
   struct Entry {
     const Layer* layer;
-    bool rounds_sums, in_loop;
+    const ReadyLayer* ready;
+    bool in_loop;
   };
 
   /// A scan that is needed unless another reader carries the states on.
@@ -137,7 +132,10 @@ class GuardPlanner {
       gains_.at(problem) = gain_of(*problem, program_.buffers[id].constant);
     });
     parallel_jobs(others.size(), [&](size_t i) {
-      tensors_[others[i]] = TensorState{{bounds_of(program_.buffers[others[i]].constant)}};
+      const Tensor& constant = program_.buffers[others[i]].constant;
+      ValueFacts facts{bounds_of(constant)};
+      if (std::isinf(facts.bounds.magnitude())) facts.finite = finite_bounds_of(constant);
+      tensors_[others[i]] = TensorState{facts};
     });
     for (size_t id = 0; id < tensors_.size(); ++id) {
       const Buffer& buffer = program_.buffers[id];
@@ -158,92 +156,27 @@ class GuardPlanner {
     }
   }
 
-  /// Adds what a link does with one of its inputs to `reading`, and returns the states that it leaves.
-  static Taint read(const LayerTaint& link, size_t input, Taint states, bool reads_all, Reading& reading) {
-    return taint::over(states, [&](Taint state) -> Taint {
-      const Taint left = link.from_input(input, state);
-      if ((left & taint::kHidden) != 0) {
-        reading.hidden |= state;
-        return 0;
-      }
-      // What is only huge may yet be absorbed, rightly for this reader but not for another.
-      if (reads_all && left != 0 && (left & (taint::kRight | taint::kHuge)) == 0) reading.carried |= state;
-      return left;
-    });
-  }
-
-  Passage pass(const Entry& entry, const std::vector<TensorState>& inputs) const {
-    const Layer& layer = *entry.layer;
-    Passage passage{std::vector<Reading>(inputs.size())};
-    std::vector<Reading> links(layer.problem.links.size());
-    for_each_link(layer, [&](const Problem& problem, const auto& source) {
-      std::vector<TensorState> operands;
-      std::vector<ValueFacts> facts;
-      for (size_t k = 0; k < problem.inputs.size(); ++k) {
-        operands.push_back(source(k).is_link ? passage.results[source(k).index] : inputs[source(k).index]);
-        facts.push_back(operands.back().facts);
-      }
-      const auto gain = gains_.find(&problem);
-      const LayerTaint link(problem, std::move(facts), gain != gains_.end() ? &gain->second : nullptr,
-                            entry.rounds_sums);
-      Taint states = link.from_within();
-      passage.hides_within = passage.hides_within || (states & taint::kHidden) != 0;
-      for (size_t k = 0; k < operands.size(); ++k) {
-        const auto [is_link, index] = source(k);
-        const Dim& size = is_link ? elements_read(layer.problem.links[index].problem.outputs[0])
-                                  : program_.buffers[layer.inputs[index]].elements;
-        const bool reads_all = elements_read(problem.inputs[k]) == size;
-        states |= read(link, k, operands[k].states, reads_all, is_link ? links[index] : passage.inputs[index]);
-      }
-      passage.results.push_back({link.result(), states & taint::kVisible});
-      if (link.overflows()) passage.risk.overflows = link.overflows();
-      passage.risk.is_singular = passage.risk.is_singular || link.is_singular();
-    });
-    for (const Reading& link : links) passage.hides_within = passage.hides_within || (link.hidden & ~link.carried) != 0;
-    return passage;
-  }
-
-  /// What cannot be scanned is kept from overflowing by a limit on the layer's inputs. It returns those inputs.
-  std::vector<TensorState> limit_inputs(size_t index, const std::vector<TensorState>& inputs, DType narrow) {
+  void visit(size_t index) {
     const Layer& layer = *layers_[index].layer;
-    const auto can_scan = [&](size_t k) {
-      return !layer.problem.inputs[k].constant && can_be_infinite(layer.problem.inputs[k].dtype);
-    };
-    const auto within = [&](double limit) {
-      std::vector<TensorState> limited = inputs;
-      for (size_t k = 0; k < inputs.size(); ++k) {
-        if (can_scan(k)) limited[k] = {{inputs[k].facts.bounds.clamped(limit), inputs[k].facts.is_balanced}};
-      }
-      return limited;
-    };
-    double limit = largest(narrow);
-    while (limit >= 1 && pass(layers_[index], within(limit)).hides_within) limit /= 2;
-    if (limit < 1) limit = largest(narrow);  // Ordinary values would trip it.
-    for (size_t k = 0; k < inputs.size(); ++k) {
-      const Suspects suspects = inputs[k].facts.bounds.magnitude() > limit ? kTooLarge : 0;
-      if (!can_scan(k) || (suspects == 0 && inputs[k].states == 0)) continue;
-      const Scan scan{layer.inputs[k], layer.problem.inputs[k], suspects | suspects_of(inputs[k].states), limit, index};
-      candidate_scans_.push_back({scan, 0});
-    }
-    return within(limit);
-  }
-
-  LayerRisk visit(size_t index) {
-    const Layer& layer = *layers_[index].layer;
-    std::vector<TensorState> inputs;
+    const TunedLayer tuned{program_, layer, *layers_[index].ready, gains_};
+    TensorStates inputs;
     for (const size_t id : layer.inputs) inputs.push_back(tensors_[id].value_or(TensorState{}));
-    Passage passage = pass(layers_[index], inputs);
-    const LayerRisk risk = passage.risk;
-    if (passage.hides_within) {
-      // False alarms raise a scan's limit, so later layers' bounds do not rely on it.
-      const Passage limited = pass(layers_[index], limit_inputs(index, inputs, risk.overflows.value_or(DType::f16)));
-      passage.inputs = limited.inputs;
+    Passage passage = tuned.pass(inputs);
+    risks_.push_back(passage.risk);
+
+    const bool is_tolerated = tolerated_ != nullptr && tolerated_->contains(index);
+    if (const auto limit = is_tolerated ? limit_for(index, tuned, inputs, leaves_no_overflow) : std::nullopt) {
+      passage = limit_inputs(index, tuned, inputs, *limit, leaves_no_overflow);
+    } else if (passage.hides_within) {
+      passage = expose_hidden_overflow(index, tuned, inputs);
+    } else {
+      for (size_t k = 0; k < inputs.size(); ++k) rule_out_cancelling(index, tuned, inputs, k, passage);
     }
+
     for (size_t k = 0; k < inputs.size(); ++k) {
       const Reading& reading = passage.inputs[k];
       carried_[layer.inputs[k]] |= reading.carried;
-      if (reading.hidden != 0)
-        candidate_scans_.push_back({{layer.inputs[k], layer.problem.inputs[k], 0, 0, index}, reading.hidden});
+      if (reading.hidden != 0) candidate_scans_.push_back({scan_of_input(index, k, 0, 0), reading.hidden});
     }
     const std::vector<Link>& links = layer.problem.links;
     for (size_t i = 0; i < links.size(); ++i) {
@@ -252,14 +185,82 @@ class GuardPlanner {
     for (size_t k = 0; links.empty() && k < layer.outputs.size(); ++k) {
       write(layer.outputs[k], k == 0 ? passage.results[0] : TensorState{{bounds_of(layer.problem.outputs[k].dtype)}});
     }
-    return risk;
+  }
+
+  Scan scan_of_input(size_t index, size_t input, Suspects suspects, double limit) const {
+    const Layer& layer = *layers_[index].layer;
+    return {layer.inputs[input], layer.problem.inputs[input], suspects, limit, index};
+  }
+
+  std::optional<double> limit_for(size_t index, const TunedLayer& tuned, const TensorStates& inputs, Goal goal) const {
+    const auto is_safe = [&](double limit) { return goal(tuned.pass(within(tuned.layer, inputs, limit))); };
+    return highest_limit(risks_[index].overflows.value_or(DType::f16), is_safe);
+  }
+
+  /// Scans those inputs that must be within `limit`, and free of overflow, for the layer to meet `goal`. It returns
+  /// what the layer then does.
+  Passage limit_inputs(size_t index, const TunedLayer& tuned, const TensorStates& inputs, double limit, Goal goal) {
+    TensorStates limited = within(tuned.layer, inputs, limit);
+    for (size_t k = inputs.size(); k-- > 0;) {
+      const TensorState scanned = std::exchange(limited[k], inputs[k]);
+      if (!can_scan(tuned.layer.problem.inputs[k]) || goal(tuned.pass(limited))) continue;
+      limited[k] = scanned;
+      const Suspects too_large = inputs[k].facts.bounds.magnitude() > limit ? kTooLarge : 0;
+      candidate_scans_.push_back({scan_of_input(index, k, too_large | suspects_of(inputs[k].states), limit), 0});
+    }
+    return tuned.pass(limited);
+  }
+
+  /// A value that is never stored cannot be scanned, so a limit on the layer's inputs keeps it from overflowing.
+  Passage expose_hidden_overflow(size_t index, TunedLayer tuned, const TensorStates& inputs) {
+    std::optional<double> limit = limit_for(index, tuned, inputs, hides_nothing_within);
+    if (risks_[index].is_singular && limit.value_or(0) < kLeastQuietLimit) {
+      tuned.hides_among_own_infinities = false;
+      limit = limit_for(index, tuned, inputs, hides_nothing_within);
+    }
+    Passage passage = tuned.pass(inputs);
+    const double range = largest(risks_[index].overflows.value_or(DType::f16));
+    const Passage limited = limit_inputs(index, tuned, inputs, limit.value_or(range), hides_nothing_within);
+    // Later layers' bounds do not rely on the limit, so that their own scans name them when they overflow.
+    passage.inputs = limited.inputs;
+    for (size_t i = 0; i < passage.results.size(); ++i) {
+      passage.results[i].states |= limited.results[i].states;
+      passage.results[i].overflowed_in_store &= limited.results[i].overflowed_in_store;
+    }
+    return passage;
+  }
+
+  /// In Relu(a + b), where b is the layer's product, an `a` that overflowed to -infinity is harmless unless b is large
+  /// enough to cancel it. The product's input is often smaller than `a`, and so cheaper to scan.
+  void rule_out_cancelling(size_t index, const TunedLayer& tuned, const TensorStates& inputs, size_t a,
+                           Passage& passage) {
+    const Problem& problem = tuned.layer.problem;
+    if (!is_product(problem) || a < problem.anchor_inputs) return;
+    if (passage.inputs[a].hidden != taint::kHugeMinus || !inputs[a].overflowed_in_store) return;
+    const DType narrow = problem.inputs[a].dtype;
+    const auto gives_zero = [&](double limit) {
+      TensorStates overflowed = inputs;
+      overflowed[0] = within(inputs[0], limit);
+      overflowed[a] = {{Bounds{-INFINITY, -largest(narrow)}}};
+      return tuned.pass(overflowed).results[0].facts.bounds.magnitude() == 0;
+    };
+    const double limit = highest_limit(narrow, gives_zero).value_or(0);
+    if (std::isfinite(limit)) {
+      const auto bytes = [&](size_t k) { return program_.buffers[tuned.layer.inputs[k]].bytes(tuning_); };
+      // Tolerant checkpoints are what a context turns to if such a limit gives false alarms.
+      if (tolerated_ != nullptr || limit < kLeastQuietLimit) return;
+      if (!can_scan(problem.inputs[0]) || bytes(0) >= bytes(a)) return;
+      candidate_scans_.push_back({scan_of_input(index, 0, kTooLarge, limit), 0});
+    }
+    passage.inputs[a].hidden = 0;
+    passage.results[0].states |= taint::kNan;  // The bounds say nothing of infinity times zero.
   }
 
   void write(size_t id, TensorState state) {
     if (!can_be_infinite(program_.buffers[id].dtype)) state.states = 0;
     if (const std::optional<TensorState>& earlier = tensors_[id]) {
-      state.facts.bounds = state.facts.bounds.joined(earlier->facts.bounds);
-      state.facts.is_balanced = state.facts.is_balanced && earlier->facts.is_balanced;
+      state.facts = {state.facts.bounds.joined(earlier->facts.bounds)};
+      state.overflowed_in_store = state.overflowed_in_store && earlier->overflowed_in_store;
       state.states |= earlier->states;
     }
     tensors_[id] = state;
@@ -289,8 +290,11 @@ class GuardPlanner {
   }
 
   const Program& program_;
+  Symbols tuning_;
+  const LayerSet* tolerated_;
   std::vector<Entry> layers_;
-  std::map<const Problem*, Gain> gains_;
+  std::vector<LayerRisk> risks_;
+  Gains gains_;
   // By buffer.
   std::vector<std::optional<TensorState>> tensors_;
   std::vector<Taint> carried_;
@@ -299,6 +303,15 @@ class GuardPlanner {
 
 }  // namespace
 
-OverflowGuard plan_guard(const ProfilePlan& profile_plan) { return GuardPlanner(profile_plan).run(); }
+OverflowGuard plan_guard(ProfilePlan& profile_plan, const Backend& backend) {
+  GuardPlanner planner(profile_plan, nullptr);
+  const std::vector<Scan> scans = planner.find_scans();
+  if (!backend.is_host()) keep_small_tensors(profile_plan.program, scans, profile_plan.tuning);
+  return {place_checkpoints(profile_plan.program, scans), planner.risks()};
+}
+
+std::vector<Checkpoint> plan_tolerant_checkpoints(const ProfilePlan& profile_plan, const LayerSet& layers) {
+  return place_checkpoints(profile_plan.program, GuardPlanner(profile_plan, &layers).find_scans());
+}
 
 }  // namespace camshaft::core

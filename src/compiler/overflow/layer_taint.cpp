@@ -1,5 +1,7 @@
 #include "compiler/overflow/layer_taint.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "ops/matmul.h"
@@ -7,23 +9,29 @@
 namespace camshaft::core {
 namespace {
 
-/// With this many columns, a product's largest results on either side are close.
-constexpr int64_t kManyColumns = 64;
+/// Whether the result is finite only where the arguments that it uses are.
+bool keeps_infinities(const Instruction& instruction) {
+  constexpr std::array kOpcodes = {Opcode::add, Opcode::sub,  Opcode::mul,   Opcode::neg,
+                                   Opcode::abs, Opcode::cast, Opcode::select};
+  return is_float(instruction.type) && std::ranges::count(kOpcodes, instruction.opcode) > 0;
+}
 
-/// Only adding, rectifying and casting are taken to keep a value's neighbours as large as itself.
-bool stays_balanced(const Instruction& instruction, std::span<const ValueFacts> earlier) {
-  const Opcode opcode = instruction.opcode;
-  if (opcode == Opcode::add)
-    return earlier[instruction.args[0]].is_balanced || earlier[instruction.args[1]].is_balanced;
-  return (opcode == Opcode::cast || opcode == Opcode::relu) && earlier[instruction.args[0]].is_balanced;
+/// Of an instruction that is no `load` or `acc`, given the two kinds of bounds of those before it.
+ValueFacts facts_of(const Instruction& instruction, std::span<const Bounds> bounds, std::span<const Bounds> finite) {
+  ValueFacts facts{bounds_of(instruction, bounds)};
+  if (keeps_infinities(instruction)) facts.finite = bounds_of(instruction, finite);
+  if (instruction.opcode == Opcode::constant && std::isinf(instruction.real)) facts.finite = {};
+  return facts;
 }
 
 }  // namespace
 
-LayerTaint::LayerTaint(const Problem& problem, std::vector<ValueFacts> inputs, const Gain* gain, bool rounds_sums)
+LayerTaint::LayerTaint(const Problem& problem, std::vector<ValueFacts> inputs, const Gain* gain,
+                       const LayerTraits& traits)
     : problem_(problem),
       inputs_(std::move(inputs)),
       gain_(gain),
+      traits_(traits),
       prologue_{problem.prologue},
       epilogue_{problem.epilogue} {
   is_singular_ = gain != nullptr && !std::isfinite(gain->most);
@@ -37,30 +45,29 @@ LayerTaint::LayerTaint(const Problem& problem, std::vector<ValueFacts> inputs, c
     for (size_t i = 0; i < problem.anchor_inputs; ++i) operands.push_back(inputs_[i].bounds);
     analyse(prologue_, {}, false);
     if (!problem.prologue.empty()) operands[0] = prologue_.facts.back().bounds;
-    result_.bounds = bounds_of(problem, operands, gain);
-    result_.is_balanced =
-        gain != nullptr && gain->has_both_signs && problem.outputs[0].shape.back().lower() >= kManyColumns;
+    result_ = {bounds_of(problem, operands, gain)};
   }
-  analyse(epilogue_, result_, rounds_sums);
+  analyse(epilogue_, result_, traits.rounds_sums);
   if (!problem.epilogue.empty()) result_ = epilogue_.facts.back();
-  store_overflow_ = round(result_, problem.outputs[0].dtype);
+  if (traits.rounds_result) store_overflow_ = round(result_, problem.outputs[0].dtype);
 }
 
 Taint LayerTaint::round(ValueFacts& facts, DType dtype) {
-  const Taint overflow = overflow_of(facts.bounds, dtype);
+  const Taint overflow = overflow_of(facts.finite, dtype);
   if (overflow != 0) overflows_ = dtype;
-  if (is_narrow_float(dtype)) facts.bounds = facts.bounds.clamped(largest(dtype));
+  if (is_narrow_float(dtype)) facts = {facts.bounds.clamped(largest(dtype)), facts.finite.clamped(largest(dtype))};
   return overflow;
 }
 
 void LayerTaint::analyse(Maths& maths, const ValueFacts& accumulator, bool rounds_accumulator) {
   std::vector<Bounds> bounds;
+  std::vector<Bounds> finite;
   for (const Instruction& instruction : maths.expr.code()) {
     ValueFacts facts = accumulator;
     if (instruction.opcode == Opcode::load) {
       facts = inputs_[instruction.integer];
     } else if (instruction.opcode != Opcode::acc) {
-      facts = {bounds_of(instruction, bounds), stays_balanced(instruction, maths.facts)};
+      facts = facts_of(instruction, bounds, finite);
       is_singular_ = is_singular_ || core::is_singular(instruction, bounds);
     }
     // A cast that ends the epilogue is the store.
@@ -69,6 +76,7 @@ void LayerTaint::analyse(Maths& maths, const ValueFacts& accumulator, bool round
     maths.overflows.push_back(rounds && !is_store ? round(facts, instruction.type) : 0);
     maths.facts.push_back(facts);
     bounds.push_back(facts.bounds);
+    finite.push_back(facts.finite);
   }
 }
 
@@ -92,7 +100,9 @@ Taint LayerTaint::from_anchor_input(size_t input, Taint states) const {
 }
 
 Taint LayerTaint::settled(Taint states) const {
-  return is_singular_ && (states & taint::kVisible) != 0 ? taint::kHidden : states;
+  if (!is_singular_ || (states & taint::kVisible) == 0) return states;
+  if (traits_.hides_among_own_infinities) return taint::kHidden;
+  return states | taint::kPlus | taint::kMinus | taint::kNan;
 }
 
 Taint LayerTaint::from_within() const {
@@ -104,7 +114,7 @@ Taint LayerTaint::from_within() const {
       states |= maths == &prologue_ ? from_anchor_input(0, left) : left;
     }
   }
-  return settled(states) | store_overflow_;
+  return settled(states);
 }
 
 Taint LayerTaint::from_input(size_t input, Taint state) const {

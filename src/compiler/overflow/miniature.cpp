@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "base/error.h"
 #include "ir/fields.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
@@ -22,6 +23,19 @@ constexpr int64_t kMostElements = 1 << 18;
 constexpr int64_t kMostRows = 32;
 /// Of a convolution's result. With fewer, too much of each window would lie in the padding.
 constexpr double kMostPositions = 144;
+/// A node that needs more than this, even when cut down, is not run: elements in an operand that has to grow, positions
+/// that padding adds to a result, and values that a pool reads.
+constexpr double kLargestOperand = 1 << 22;
+constexpr double kMostPaddedPositions = 16 * kMostPositions;
+constexpr double kMostPoolReads = 1 << 26;
+
+double volume(std::span<const int64_t> sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies<double>());
+}
+
+void require_at_most(double amount, double most) {
+  if (amount > most) fail("the node is too large to run on made-up inputs");
+}
 
 /// Spreads `count` elements over axes that were declared with `sizes`, keeping the last ones whole where it can.
 void spread(int64_t count, std::span<int64_t> sizes) {
@@ -57,7 +71,7 @@ class Cutter {
             ops::Broadcast, ops::Slice, ops::Concat, ops::Assign, ops::Pad, ops::Gather, ops::Scatter, ops::Iota,
             ops::TopK>() ||
         is_any<ops::Transpose, ops::Reduce, ops::ArgReduce, ops::Cumulative, ops::Softmax, ops::Norm, FromDims>();
-    return {runs ? op_ : Op(), std::move(in_)};
+    return {runs ? op_ : Op(), std::move(in_), static_cast<int64_t>(extra_work_)};
   }
 
  private:
@@ -79,7 +93,12 @@ class Cutter {
   Ints declared(size_t input) const { return eval(graph_.type(node_.inputs[input]).shape, symbols_); }
   Ints declared_result() const { return eval(graph_.type(node_.outputs[0]).shape, symbols_); }
   const Ints& actual(size_t input) const { return in_[input].shape(); }
-  void fit(size_t input, const Ints& shape) { in_[input] = fitted(in_[input], shape); }
+  void fit(size_t input, const Ints& shape) {
+    const double growth = std::max(volume(shape) - volume(actual(input)), 0.0);
+    require_at_most(growth, kLargestOperand);
+    extra_work_ += growth;
+    in_[input] = fitted(in_[input], shape);
+  }
 
   /// Cuts the first `rank` axes of `shape` to what the input has, bar those that it is broadcast along.
   void limit_by(size_t input, Ints& shape, size_t rank) const {
@@ -133,18 +152,24 @@ class Cutter {
     return std::llround(std::pow(kMostPositions, 1.0 / static_cast<double>(window.rank())));
   }
 
-  /// One image with a few windows along each axis.
-  void fit_image(const ops::Window& window, std::span<const int64_t> taps, int64_t channels) {
+  /// One image with a few windows along each axis. It returns the number of windows.
+  double fit_image(const ops::Window& window, std::span<const int64_t> taps, int64_t channels) {
     Ints shape = declared(0);
     shape.front() = 1;
     shape.back() = channels;
+    double positions = 1;
     for (size_t axis = 0; axis < window.rank(); ++axis) {
       const int64_t padding = (window.before[axis] + window.after[axis]).value();
-      const int64_t one_window = std::max<int64_t>((taps[axis] - 1) * window.dilations[axis] + 1 - padding, 1);
+      const int64_t span = (taps[axis] - 1) * window.dilations[axis] + 1;
+      const int64_t one_window = std::max<int64_t>(span - padding, 1);
       shape[axis + 1] =
           std::clamp(shape[axis + 1], one_window, one_window + (most_side(window) - 1) * window.strides[axis]);
+      const int64_t steps = (shape[axis + 1] + padding - span) / window.strides[axis];
+      positions *= static_cast<double>(steps + 1);
     }
+    require_at_most(positions, kMostPaddedPositions);
     fit(0, shape);
+    return positions;
   }
 
   Op adapted(const ops::Conv& op) {
@@ -154,7 +179,10 @@ class Cutter {
   }
 
   Op adapted(const ops::Pool& op) {
-    fit_image(op.window, op.taps, actual(0).back());
+    const int64_t channels = actual(0).back();
+    const double reads = fit_image(op.window, op.taps, channels) * volume(op.taps) * static_cast<double>(channels);
+    require_at_most(reads, kMostPoolReads);
+    extra_work_ += reads;
     return op;
   }
 
@@ -293,13 +321,14 @@ class Cutter {
   Symbols symbols_;
   std::vector<Tensor> in_;
   Op op_;
+  double extra_work_ = 0;
 };
 
 }  // namespace
 
 Ints cut_down(Ints shape) {
   for (int64_t& size : shape) size = std::max<int64_t>(size, 1);
-  while (std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>()) > kMostElements) {
+  while (volume(shape) > kMostElements) {
     auto size = shape[0] > 1 ? shape.begin() : std::max_element(shape.begin(), shape.end() - 1);
     if (*size == 1) size = shape.end() - 1;
     *size /= 2;

@@ -13,6 +13,8 @@ namespace camshaft::core {
 struct Miniature {
   Op op;
   std::vector<Tensor> operands;
+  /// How many elements are copied or read, beyond those of the operands as given and of the result.
+  int64_t extra_work = 0;
 };
 
 /// `shape`, with no empty axis and few elements. The first axis is cut first, and the last axis last.
@@ -21,7 +23,7 @@ Ints cut_down(Ints shape);
 Tensor fitted(const Tensor& tensor, const Ints& shape);
 
 /// What stands for `node` on these operands, which are not empty. `symbols` give the declared sizes.
-/// The op is empty for those whose cost or course depends on data.
+/// The op is empty for those whose cost or course depends on data. It throws for a node that stays too large.
 Miniature miniature_of(const Graph& graph, const Node& node, Symbols symbols, std::vector<Tensor> operands);
 
 }  // namespace camshaft::core

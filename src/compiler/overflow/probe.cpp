@@ -27,7 +27,8 @@ using Tensors = std::vector<Tensor>;
 /// Work is counted in elements made. Each weight of the model adds one to this allowance.
 constexpr int64_t kAllowance = 1 << 24;
 constexpr int64_t kCostOfNode = 1 << 8, kCostOfPlan = 1 << 14, kWeightsPerElement = 8;
-constexpr int64_t kLargestResult = 1 << 26;
+/// A result may be larger only if an operand is.
+constexpr int64_t kLargestResult = 1 << 22;
 
 /// The smallest sizes that the model takes, out of a few usual ones, with a batch of one.
 Ints small_symbols(const Graph& graph) {
@@ -217,13 +218,16 @@ class Probe {
   }
 
   Tensors compute(const Miniature& miniature) {
-    const auto& [op, operands] = miniature;
+    const auto& [op, operands, extra_work] = miniature;
     if (!op) return {};
+    allowance_ -= extra_work / kWeightsPerElement;
     Types types;
     for (const Tensor& operand : operands) types.push_back({operand.dtype(), shape_of(operand.shape())});
     TypeContext context(types);
     const Types result_types = op.infer(context);
-    if (element_count(result_types[0].shape).value() > kLargestResult) return {};
+    int64_t most = kLargestResult;
+    for (const Tensor& operand : operands) most = std::max(most, operand.size());
+    if (element_count(result_types[0].shape).value() > most) return {};
     if (op.is<ops::Reshape>()) return {operands[0].reshaped(eval(result_types[0].shape))};
     Tensors results;
     if (passes::multiplied_inputs(op) > 0) {
@@ -262,7 +266,14 @@ class Probe {
 }  // namespace
 
 std::map<Origin, passes::Range> probe_magnitudes(const Graph& graph, const Backends& backends, const Monitor& monitor) {
-  return has_float_product(graph) ? Probe(graph, backends, monitor).run(graph) : std::map<Origin, passes::Range>();
+  if (!has_float_product(graph)) return {};
+  try {
+    return Probe(graph, backends, monitor).run(graph);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    return {};  // The made-up sizes do not suit the model, which may yet run on real ones.
+  }
 }
 
 }  // namespace camshaft::core

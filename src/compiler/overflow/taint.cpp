@@ -35,7 +35,7 @@ struct Argument {
   ValueFacts facts;
 
   bool is_within(double limit) const { return state == kRight && facts.bounds.magnitude() <= limit; }
-  Argument operator-() const { return {negated(state), {{-facts.bounds.high, -facts.bounds.low}, facts.is_balanced}}; }
+  Argument operator-() const { return {negated(state), {{-facts.bounds.high, -facts.bounds.low}}}; }
 };
 
 // In these, `x` is an infinity, and `y` is no NaN.
@@ -43,8 +43,6 @@ struct Argument {
 Taint sum_of(const Argument& x, const Argument& y) {
   if (!is(y.state, kFinite)) return is(x.state, kPositive) == is(y.state, kPositive) ? x.state | y.state : kNan;
   if (y.is_within(kSmallAddend)) return x.state;
-  // To cancel this infinity, `y` must itself pass the type's range, and then its neighbours all but surely overflow.
-  if (x.state == kHugeMinus && x.facts.is_balanced && y.facts.is_balanced) return kPairedMinus;
   return unfaithful(x.state);
 }
 

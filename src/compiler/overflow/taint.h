@@ -39,8 +39,9 @@ Taint over(Taint set, const Rule& rule) {
 /// What is known of a value in runs where nothing has overflowed.
 struct ValueFacts {
   Bounds bounds;
-  /// It sums products with many columns of weights of both signs, so its extremes are alike on both sides.
-  bool is_balanced = false;
+  /// Of its finite elements. They are narrower than `bounds` where a constant's infinities, such as a mask's, are
+  /// added.
+  Bounds finite = bounds;
 };
 
 /// The infinities that rounding a value to `dtype` may give.

@@ -9,10 +9,10 @@
 #include "ops/matmul.h"
 #include "ops/plugin.h"
 #include "ops/pointwise.h"
-#include "ops/reduce.h"
 #include "ops/special.h"
 #include "ops/views.h"
 #include "passes/analysis/walk.h"
+#include "passes/analysis/weights.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -20,64 +20,49 @@ namespace {
 bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 DType wide(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
 
-Expr widened_expr(const Expr& narrow) {
+/// `x`, times `factor` if `narrow` cannot hold it.
+Reg scale_excess(Expr& e, Reg x, Reg factor, DType narrow) {
+  // Rounding in earlier layers may take a value that is just inside the range out of it.
+  constexpr double kMargin = 0.99;
+  const Reg limit = e.constant(DType::f32, kMargin * largest(narrow));
+  const Reg is_excess = e.apply(Opcode::less, limit, e.apply(Opcode::abs, x));
+  return e.apply(Opcode::select, is_excess, e.apply(Opcode::mul, x, factor), x);
+}
+
+/// Casts to a 16-bit float before the last instruction load the factor from operand `factor`.
+Expr widened_expr(const Expr& narrow, int64_t factor) {
   Expr expr;
   std::vector<Reg> moved;
-  for (Instruction instruction : narrow.code()) {
-    instruction.type = wide(instruction.type);
+  for (const Instruction& original : narrow.code()) {
+    Instruction instruction = original;
+    instruction.type = wide(original.type);
     for (Reg& argument : instruction.args) argument = argument >= 0 ? moved[argument] : argument;
     const bool is_cast = instruction.opcode == Opcode::cast;
-    moved.push_back(is_cast ? expr.cast(instruction.args[0], instruction.type) : expr.add(instruction));
+    Reg result = is_cast ? expr.cast(instruction.args[0], instruction.type) : expr.add(instruction);
+    if (is_cast && is_half(original.type) && &original != &narrow.code().back()) {
+      result = scale_excess(expr, result, expr.load(factor, DType::f32), original.type);
+    }
+    moved.push_back(result);
   }
   return expr.finish(moved.back());
 }
 
-/// A bool scalar: whether `x` has a finite element that `narrow` cannot hold.
-Value exceeds(GraphBuilder& b, Value x, DType narrow) {
-  const Value flags = ops::map(b, {ops::reshape(b, x, {element_count(b.type(x).shape)})}, [&](Expr& e, auto in) {
-    const Reg is_large = e.apply(Opcode::less, e.constant(DType::f32, largest(narrow)), e.apply(Opcode::abs, in[0]));
-    return e.apply(Opcode::bit_and, is_large, e.apply(Opcode::bit_not, e.apply(Opcode::is_inf, in[0])));
-  });
-  return ops::reshape(b, b.add1(ops::Reduce{ops::Reduce::Kind::max, {0}}, {flags}), {});
-}
-
-Graph widened_graph(const Graph& graph, bool with_flag);
-
-Op widened_op(const Graph& graph, const Node& node) {
+Values add_widened(GraphBuilder& b, const Graph& graph, const Node& node, Values inputs, Value factor) {
   const auto* bits = node.op.as<ops::BitCast>();
-  if (node.op.is<ops::Plugin>() ||
-      (bits != nullptr && (is_half(bits->to) || is_half(graph.type(node.inputs[0]).dtype))))
-    fail("{} cannot be widened to float32", node.op.name());
-  if (const auto* map = node.op.as<ops::Map>()) return ops::Map{widened_expr(map->expr)};
+  const bool casts_half_bits = bits != nullptr && (is_half(bits->to) || is_half(graph.type(node.inputs[0]).dtype));
+  if (node.op.is<ops::Plugin>() || casts_half_bits) fail("{} cannot be widened to float32", node.op.name());
   if (const auto* constant = node.op.as<Constant>()) {
-    return Constant{convert(constant->tensor, wide(constant->tensor.dtype()))};
+    return {b.constant(convert(constant->tensor, wide(constant->tensor.dtype())))};
   }
-  return transform_subgraphs(node.op, [](const Graph& body) { return widened_graph(body, false); });
-}
-
-Graph widened_graph(const Graph& graph, bool with_flag) {
-  GraphBuilder b = builder_like(graph);
-  Values moved(graph.value_count());
-  for (const auto& [name, value] : graph.inputs()) {
-    moved[value.index()] = b.input(name, {wide(graph.type(value).dtype), graph.type(value).shape});
+  if (const auto* map = node.op.as<ops::Map>()) {
+    const int64_t extra = std::ssize(inputs);
+    const Expr expr = widened_expr(map->expr, extra);
+    if (expr.loads(extra)) inputs.push_back(ops::fit(b, factor, graph.type(node.outputs[0]).shape));
+    return b.add(ops::Map{expr}, inputs);
   }
-  Value flag = ops::scalar(b, DType::boolean, 0);
-  for (const Node& node : graph.nodes()) {
-    Values inputs;
-    for (const Value input : node.inputs) inputs.push_back(moved[input.index()]);
-    b.set_origin(node.origin);
-    const Values outputs = b.add(widened_op(graph, node), inputs);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      moved[node.outputs[i].index()] = outputs[i];
-      const DType narrow = graph.type(node.outputs[i]).dtype;
-      if (!with_flag || !is_half(narrow) || node.op.is<Constant>() || ops::is_view(node.op)) continue;
-      flag = ops::apply(b, Opcode::bit_or, {flag, exceeds(b, outputs[i], narrow)});
-    }
-    if (!subgraphs_of(node.op).empty()) flag = ops::scalar(b, DType::boolean, 1);  // Their values are out of reach.
-  }
-  for (const auto& [name, value] : graph.outputs()) b.output(name, moved[value.index()]);
-  if (with_flag) b.output("(overflow)", flag);
-  return b.finish();
+  // A body's last input is the factor too, so it becomes the last captured value.
+  if (!subgraphs_of(node.op).empty()) inputs.push_back(factor);
+  return b.add(transform_subgraphs(node.op, widen), inputs);
 }
 
 struct TypesInUse {
@@ -100,7 +85,30 @@ struct TypesInUse {
 
 }  // namespace
 
-Graph widen(const Graph& graph) { return widened_graph(graph, true); }
+Graph widen(const Graph& graph) {
+  GraphBuilder b = builder_like(graph);
+  Values moved(graph.value_count());
+  for (const auto& [name, value] : graph.inputs()) {
+    moved[value.index()] = b.input(name, {wide(graph.type(value).dtype), graph.type(value).shape});
+  }
+  const Value factor = b.input("(overflow factor)", {DType::f32, {}});
+  for (const Node& node : graph.nodes()) {
+    Values inputs;
+    for (const Value input : node.inputs) inputs.push_back(moved[input.index()]);
+    b.set_origin(node.origin);
+    const Values outputs = add_widened(b, graph, node, std::move(inputs), factor);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      Value result = outputs[i];
+      const DType narrow = graph.type(node.outputs[i]).dtype;
+      if (is_half(narrow) && !ops::is_view(node.op) && !is_weight(graph, node.outputs[i])) {
+        result = ops::map(b, {result, factor}, [&](Expr& e, auto in) { return scale_excess(e, in[0], in[1], narrow); });
+      }
+      moved[node.outputs[i].index()] = result;
+    }
+  }
+  for (const auto& [name, value] : graph.outputs()) b.output(name, moved[value.index()]);
+  return b.finish();
+}
 
 bool computes_in_halves(const Graph& graph) {
   TypesInUse types;

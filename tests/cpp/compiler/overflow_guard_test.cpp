@@ -8,6 +8,7 @@
 #include "camshaft/engine.h"
 #include "camshaft/graph.h"
 #include "camshaft/overflow.h"
+#include "compiler/overflow/checkpoints.h"
 #include "support/errors.h"
 
 namespace camshaft {
@@ -72,7 +73,7 @@ TEST(OverflowGuard, ScansNothingInFp32) {
   EXPECT_TRUE(checkpoints(net.built(net.linear(net.rows()), Precision::fp32)).empty());
 }
 
-TEST(OverflowGuard, ScansOnlyTheOutputOfResidualBlocks) {
+TEST(OverflowGuard, ScansResidualBlocksInOneLaunch) {
   Net net;
   Value x = net.apply("Relu", {net.conv(net.image(), 3)});
   x = net.apply("MaxPool", {x}, {{"kernel_shape", Ints{2, 2}}});
@@ -81,7 +82,13 @@ TEST(OverflowGuard, ScansOnlyTheOutputOfResidualBlocks) {
     x = net.apply("Relu", {net.apply("Add", {branch, projects ? net.conv(x, 1) : x})});
   }
   const Engine engine = net.built(net.linear(net.apply("Flatten", {net.apply("GlobalAveragePool", {x})})));
-  expect_one_scan_of_the_output(engine);
+  core::ProfilePlan plan = engine.state().compiled->plan->profile_plans[0];
+  std::vector<core::Scan> scans;
+  for (const core::Checkpoint& each : plan.guard.checkpoints)
+    scans.insert(scans.end(), each.scans.begin(), each.scans.end());
+  EXPECT_LE(scans.size(), 2);  // The output's, and one for the projection.
+  core::keep_small_tensors(plan.program, scans, plan.tuning);
+  EXPECT_EQ(core::place_checkpoints(plan.program, scans).size(), 1);
   for (const float outlier : {1e5F, -1e5F}) {
     expect_error([&] { run(engine, with_outlier(outlier, {1, kWidth, 8, 8})); }, {"input \"x\" reaches 100000"});
   }

@@ -210,7 +210,7 @@ def test_an_overflow_between_convolutions_is_found():
     model = parse(f"{signature} {{ {body} }}", low=scalar(0), high=scalar(6), **weights)
     context = camshaft.build(model, precision="fp16").context()
     x = random(1, 16, 12, 12) * 100
-    for _ in range(3):
+    for _ in range(10):  # False alarms from a limit on the input must not wear it down.
         assert relative_error(context.run({"x": x})["y"], exact(model, x)) < 1e-2
     with refusal("expand", "overflowed"):
         context.run({"x": x * 30})

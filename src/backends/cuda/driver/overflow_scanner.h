@@ -16,16 +16,14 @@ class OverflowScanner {
 
   /// The launch that carries out `order`. It is valid until the next call.
   KernelNode node(const ScanOrder& order);
-  std::optional<Ints> finding() const;
-  void clear();
+  ScanLog& log() { return *log_; }
 
  private:
-  struct Report;
   static constexpr size_t kMostArgumentBytes = 4096;
 
   const Device& device_;
   /// In pinned host memory.
-  std::shared_ptr<Report> report_;
+  std::shared_ptr<ScanLog> log_;
   /// By the size of the parameter, which is kept small since every launch copies it.
   std::map<size_t, Function> functions_;
   alignas(int64_t) std::array<std::byte, kMostArgumentBytes> arguments_ = {};

@@ -143,10 +143,6 @@ void GpuQueue::scan(const ScanOrder& order) {
   launch(scanner_->node(order));
 }
 
-std::optional<Ints> GpuQueue::scan_finding() const { return scanner_ ? scanner_->finding() : std::nullopt; }
-
-void GpuQueue::clear_scan_finding() { scanner_->clear(); }
-
 void GpuQueue::synchronize() {
   const Stretch stretch(*this);
   check(driver().StreamSynchronize(stream_), "running kernels");

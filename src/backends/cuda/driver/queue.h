@@ -32,8 +32,7 @@ class GpuQueue final : public StreamQueue {
   void copy(void* target, const void* source, size_t bytes, Direction direction) override;
   void densify(void* target, const TensorView& source) override;
   void scan(const ScanOrder& order) override;
-  std::optional<Ints> scan_finding() const override;
-  void clear_scan_finding() override;
+  ScanLog* scan_log() override { return scanner_ ? &scanner_->log() : nullptr; }
   void synchronize() override;
   Fault* fault() override { return static_cast<Fault*>(fault_.get()); }
   std::unique_ptr<Recording> record(std::span<const Call> calls) override;
