@@ -55,7 +55,7 @@ class Context:
         return self._time(inputs, runs, by_layer=False)
 
     def time_layers(self, inputs: Arrays, runs: int = 10) -> list[float]:
-        """The median milliseconds of each of `engine.layers(context.profile)`, run one at a time."""
+        """The median milliseconds of each of `engine.layers(context.profile)`, over `runs` whole runs."""
         return self._time(inputs, runs, by_layer=True)
 
     def _time(self, inputs: Arrays, runs: int, by_layer: bool) -> list[float]:

@@ -285,21 +285,32 @@ std::vector<double> Session::time_layers(const Bindings& bindings, int runs) {
   run_ignoring_overflow(bindings);
   const QueueScope scope(*queue_);
   start(bindings);
-  std::vector<double> times;
-  for (const auto& block : plan_->profile_plans[profile_plan_].layers) times.resize(times.size() + block.size());
-  constexpr int kMostSamples = 7;  // Each is itself taken over several launches.
-  std::vector<double> samples(std::clamp(runs, 1, kMostSamples));
-  execute([&](size_t layer, const Call& call) {
-    if (!plan_->backend->is_host() && (!plan_->capturable() || has_plugin(plan_->program().blocks.front()))) {
-      queue_->start_timer();  // Measuring may record the call, which a fallback to the host does not allow.
-      call.kernel->launch(call.launch);
-      times[layer] += queue_->stop_timer();
-      return;
-    }
-    for (double& sample : samples) sample = queue_->measure(call);
-    std::sort(samples.begin(), samples.end());
-    times[layer] += samples[samples.size() / 2];
-  });
+  size_t layers = 0;
+  for (const auto& block : plan_->profile_plans[profile_plan_].layers) layers += block.size();
+  const auto time_launch = [&](const Call& call) {
+    queue_->start_timer();
+    call.kernel->launch(call.launch);
+    return queue_->stop_timer();
+  };
+  // Timing one GPU launch adds a delay that a run does not have, and `measure` finds the caches hot. So a GPU layer
+  // costs what `measure` gives, plus what its first launch takes over a second. Measuring may record the call, which a
+  // plugin or a fallback to the host does not allow.
+  const bool measures = !backend_.is_host() && plan_->capturable() && !has_plugin(plan_->program().blocks.front());
+  std::vector<double> times(layers);
+  if (measures) execute([&](size_t layer, const Call& call) { times[layer] += queue_->measure(call); });
+
+  // Each sample comes from a whole run, so a layer finds in the caches only what the layers before it left there.
+  std::vector<std::vector<double>> samples(layers, std::vector<double>(std::max(runs, 1)));
+  for (int run = 0; run < std::max(runs, 1); ++run) {
+    execute([&](size_t layer, const Call& call) {
+      samples[layer][run] += time_launch(call);
+      if (measures) samples[layer][run] -= time_launch(call);
+    });
+  }
+  for (size_t layer = 0; layer < layers; ++layer) {
+    std::ranges::sort(samples[layer]);
+    times[layer] += std::max(samples[layer][samples[layer].size() / 2], 0.0);
+  }
   deliver();
   watch_.discard();
   return times;
