@@ -79,6 +79,19 @@ Values add_while(Graph& graph, Value start, const Values& initial, const Values&
   return add_loop(graph, std::nullopt, start, initial, captures, trip);
 }
 
+/// `body` takes the trip's number, the carried values and the captured ones. It gives the next carried values, then
+/// those to stack.
+Values add_scan(Graph& graph, Value trips, const Values& initial, const Values& captures,
+                const std::function<Values(Value, const Values&, const Values&)>& body) {
+  const auto trip = [&](Value number, const Values& carried, const Values& captured) {
+    const Values results = body(number, carried, captured);
+    if (results.size() < carried.size()) throw Error("a loop's body must give every carried value");
+    const auto slices = results.begin() + std::ssize(carried);
+    return Trip{std::nullopt, {results.begin(), slices}, {slices, results.end()}};
+  };
+  return add_loop(graph, trips, std::nullopt, initial, captures, trip);
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
@@ -94,6 +107,7 @@ void bind_graph(nb::module_& module) {
       .def("add_assertion", add_assertion)
       .def("add_if", add_if)
       .def("add_while", add_while)
+      .def("add_scan", add_scan)
       .def("set_metadata", set_metadata)
       .def("op", add_op)
       .def("cast", [](Graph& graph, Value x, const std::string& dtype) { return graph.cast(x, dtype_named(dtype)); })

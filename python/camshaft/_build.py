@@ -1,7 +1,7 @@
 """Making engines from models."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Protocol
 
@@ -34,7 +34,8 @@ def _serialize(model: Any) -> bytes:
 def build(
     model: _checks.Path | Bytes | ModelProto | Graph | Any,
     *,
-    example_inputs: Sequence[Any] | Mapping[str, Any] | None = None,
+    example_inputs: Sequence[Any] | Mapping[str, Any] | Any = None,
+    converters: Mapping[str, Callable[..., Any]] | None = None,
     device: str = "auto",
     precision: str = "fp32",
     io_precision: str | None = None,
@@ -63,7 +64,9 @@ def build(
     Args:
         model: An ONNX file's path, its bytes, an `onnx.ModelProto`, a `Graph`, a Keras model or its file, or
             PyTorch's `nn.Module`, `ExportedProgram` or .pt2 file. Reading a .pt2 file trusts it.
-        example_inputs: For a module, a tuple of its arguments or a dict of its keyword arguments.
+        example_inputs: For a module, a tuple of its arguments or a dict of its keyword arguments. For a subclassed
+            Keras model, what it is called with, as arrays or `keras.Input` objects.
+        converters: For a Keras model's custom layers and activations, by the layer's name or class.
         device: "cpu", "cuda", "cuda:1", or "auto": $CAMSHAFT_DEVICE, else a GPU if there is one, else the CPU.
         precision: The type in which an FP32 model is computed. "fp32" is true FP32.
         io_precision: The type of floating-point inputs and outputs. By default they keep the model's.
@@ -111,7 +114,8 @@ def build(
         for name, each in _checks.by_name("layer_precisions", layer_precisions or {}).items()
     }
     given = [each for each in (options.shapes, *options.profiles) if each]
-    if imported := _frontends.import_model(model, _frontends.Request(example_inputs, given, options.images)):
+    request = _frontends.Request(example_inputs, given, options.images, converters)
+    if imported := _frontends.import_model(model, request):
         model = imported.graph
         options.shapes = options.shapes if given else dict(imported.shapes)
     if isinstance(model, Graph):

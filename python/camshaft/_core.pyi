@@ -71,6 +71,13 @@ class Graph:
         if_false: Callable[[list[Value]], list[Value]],
         /,
     ) -> list[Value]: ...
+    def add_scan(
+        self,
+        trips: Value,
+        initial: list[Value],
+        captures: list[Value],
+        body: Callable[[Value, list[Value], list[Value]], list[Value]],
+    ) -> list[Value]: ...
     def add_while(
         self,
         start: Value,

@@ -25,6 +25,7 @@ class Request:
     example_inputs: object
     profiles: Sequence[Profile]
     images: ImageOptions
+    converters: Mapping[str, Callable[..., object]] | None = None
 
 
 class Imported(NamedTuple):
@@ -59,10 +60,12 @@ _FRONT_ENDS = (FrontEnd(_is_pytorch, "camshaft.torch._frontend"), FrontEnd(_is_k
 
 def import_model(model: object, request: Request) -> Imported | None:
     """None for a model that no front end takes."""
+    if request.converters is not None and not _is_keras(model):
+        raise Error(f"converters is for a Keras model, but the model is a {type(model).__name__}")
     for front_end in _FRONT_ENDS:
         if front_end.accepts(model):
             imported: Imported = importlib.import_module(front_end.module).import_model(model, request)
             return imported
     if request.example_inputs is not None:
-        raise Error(f"example_inputs is for a PyTorch module, but the model is a {type(model).__name__}")
+        raise Error(f"example_inputs is for a PyTorch or Keras model, but the model is a {type(model).__name__}")
     return None

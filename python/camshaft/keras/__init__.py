@@ -40,6 +40,7 @@ def to_graph(
     input_layout: str = "keras",
     output_layout: str = "keras",
     pixels: Pixels | None = None,
+    example_inputs: Any = None,
 ) -> Graph:
     """A model for `camshaft.build`.
 
@@ -50,9 +51,12 @@ def to_graph(
         input_layout: "torch" takes images channels first.
         output_layout: "torch" returns images channels first.
         pixels: Preprocessing to make part of the plan.
+        example_inputs: What a subclassed model is called with: arrays, whose first size stays dynamic, or
+            `keras.Input` objects. By default the shapes are those of the model's first call.
     """
     layouts = is_torch_layout("input_layout", input_layout), is_torch_layout("output_layout", output_layout)
-    graph = make_graph(read(source, weights), _checks.by_name("converters", converters or {}), *layouts, pixels)
+    model = read(source, weights, example_inputs)
+    graph = make_graph(model, _checks.by_name("converters", converters or {}), *layouts, pixels)
     graph._files = files_read(source, weights)
     return graph
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -47,8 +48,11 @@ class Call:
     converters: Mapping[str, Converter]
     run: Callable[[Layer, Sequence[Any], dict[str, Any]], Any]
     """Calls another layer."""
+    tracer: Callable[..., Any]
+    """Takes this call, then what `trace` does."""
     data_format: str | None = None
     """Keras's global `image_data_format`, where it is known."""
+    backend: str = "tensorflow"
     _read: set[str] = field(default_factory=set)
     _weights_taken: int = 0
 
@@ -99,6 +103,23 @@ class Call:
         ):
             raise Error(f"weight {self._weights_taken - 1} has shape {array.shape}, but the layer needs {shape}")
         return array.astype(np.float32, copy=False)
+
+    def skip_weights(self) -> None:
+        """For those that only training or adapting reads."""
+        self._weights_taken = len(self.weights)
+
+    def trace(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Converts a live function that is written with Keras's layers and operations."""
+        return self.tracer(self, function, *arguments)
+
+    @contextmanager
+    def part(self, layer: Layer) -> Iterator[Call]:
+        """For reading the fields and weights of a layer that this one holds."""
+        inner, outer = replace(self, layer=layer, arguments={}, _read=set(), _weights_taken=0), self.network.scope
+        self.network.scope = (*outer, layer)
+        yield inner
+        self.network.scope = outer
+        inner.check_all_was_read()
 
     def bias(self, *shape: int | None) -> Array | None:
         return self.weight(*shape) if self.get("use_bias", True) else None

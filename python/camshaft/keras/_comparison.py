@@ -15,9 +15,10 @@ from camshaft import _checks, _output
 from camshaft._engine import compile_graph
 from camshaft._options import load_options
 from camshaft.keras._description import Layer, leaves
+from camshaft.keras._live import live_layers
 from camshaft.keras._lowering import Lowered
 from camshaft.keras._network import Tensor
-from camshaft.keras._reading import live_layers, parse_version
+from camshaft.keras._reading import parse_version
 from camshaft.keras._torch.module import Module
 from camshaft.weights import Array
 
@@ -64,9 +65,13 @@ def _load_in_keras(source: Any, lowered: Lowered, notes: list[str]) -> Any:
     try:
         keras = _output.optional("keras")
         installed = parse_version(keras.__version__)
-        # What masks mean has changed between versions.
+        # What masks, RandomCrop and a recorded `training` mean has changed between versions.
         is_masked = any(y.mask for results in lowered.results.values() for y in results)
-        if installed >= _SAFE_KERAS and (installed == lowered.model.version or not is_masked):
+        has_changed = is_masked or any(
+            layer.kind == "RandomCrop" or any(call.named.get("training") for call in layer.calls)
+            for layer in lowered.model.root.walk()
+        )
+        if installed >= _SAFE_KERAS and (installed == lowered.model.version or not has_changed):
             return keras.saving.load_model(source, compile=False, safe_mode=True)
     except Exception as error:  # Keras raises many kinds.
         notes.append(f"Keras could not load the model: {str(error).splitlines()[0][:200]}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +14,15 @@ from camshaft.weights import Array
 Version = tuple[int, int]
 
 MODELS = ("Sequential", "Functional", "Model")
+WRAPPERS = {
+    "Bidirectional": ("forward_layer", "backward_layer"),
+    "RNN": ("cell",),
+    "SpectralNormalization": ("layer",),
+    "TimeDistributed": ("layer",),
+}
+"""The attributes in which a layer holds others."""
+LISTS = {"Pipeline": "layers", "StackedRNNCells": "cells"}
+"""The attribute in which a layer holds a list of others."""
 
 
 class Reference(NamedTuple):
@@ -22,6 +31,15 @@ class Reference(NamedTuple):
     layer: str
     call: int
     output: int
+
+
+class Declared(NamedTuple):
+    """One of a model's inputs."""
+
+    name: str
+    dtype: str | None
+    """None if nothing records it."""
+    shape: list[int | None]
 
 
 class Arguments(NamedTuple):
@@ -46,7 +64,11 @@ class Layer:
     calls: list[Arguments] = field(default_factory=list)
     inputs: Any = None
     outputs: Any = None
-    """A Functional model's references, in the structure that it takes and returns."""
+    """A Functional model's references, in the structure that it takes and returns. A subclass has `Declared` inputs."""
+    vocabulary: list[Any] | None = None
+    """What a lookup was adapted to."""
+    live: Any = None
+    """Keras 3's own object, whose code can be traced. A layer from a file has none."""
 
     @property
     def is_model(self) -> bool:
@@ -76,6 +98,8 @@ class Model:
     """The arguments of `compile`, if they were recorded."""
     data_format: str | None = None
     """Keras's global `image_data_format`, which no file records. None where nothing shows what it was."""
+    backend: str = "tensorflow"
+    """The back end that Keras would use here, on which a few results depend."""
 
 
 def leaves(structure: Any) -> list[Any]:
@@ -85,6 +109,15 @@ def leaves(structure: Any) -> list[Any]:
     if type(structure) in (list, tuple):
         return [leaf for item in structure for leaf in leaves(item)]
     return [structure]
+
+
+def map_leaves(function: Callable[[Any], Any], structure: Any) -> Any:
+    """Calls `function` in the order of `leaves`. Tuples become lists."""
+    if isinstance(structure, dict):
+        return {key: map_leaves(function, structure[key]) for key in sorted(structure)}
+    if type(structure) in (list, tuple):
+        return [map_leaves(function, item) for item in structure]
+    return function(structure)
 
 
 def _is_reference(value: Any) -> bool:
@@ -130,7 +163,9 @@ def _arguments(node: Any) -> Arguments:
 
 def describe(entry: dict[str, Any]) -> Layer:
     """A layer or a model, without its weights."""
-    kind, config = entry["class_name"], dict(entry["config"])
+    kind, config = entry["class_name"], entry["config"]
+    # Before Keras 2.2.3, a Sequential model's configuration was the list of its layers.
+    config = {"layers": config} if isinstance(config, list) else dict(config)
     built_in = "module" not in entry or str(entry["module"]).partition(".")[0] in ("keras", "tf_keras")
     layer = Layer(str(entry.get("name", config.get("name", kind))), kind, {}, built_in)
     layer.calls = [_arguments(node) for node in entry.get("inbound_nodes", [])]
@@ -141,14 +176,16 @@ def describe(entry: dict[str, Any]) -> Layer:
         layer.inputs = _decode(config.pop("input_layers", None), bare_references=True)
         layer.outputs = _decode(config.pop("output_layers", None), bare_references=True)
         config.setdefault("build_input_shape", (entry.get("build_config") or {}).get("input_shape"))
-    elif built_in and kind in ("Bidirectional", "TimeDistributed"):
+    elif built_in and kind == "Bidirectional":
         forward, backward = config.pop("layer"), config.pop("backward_layer", None)
-        layer.layers = [describe(forward)]
-        if kind == "Bidirectional":
-            layer.layers.append(describe(backward or forward))
-            if backward is None:
-                layer.layers[1].config["go_backwards"] = not layer.layers[0].config.get("go_backwards")
-    elif built_in and kind != "InputLayer":
+        layer.layers = [describe(forward), describe(backward or forward)]
+        if backward is None:
+            layer.layers[1].config["go_backwards"] = not layer.layers[0].config.get("go_backwards")
+    elif built_in and kind in WRAPPERS:
+        layer.layers = [describe(config.pop(name)) for name in WRAPPERS[kind]]
+    elif built_in and kind in LISTS:
+        layer.layers = [describe(each) for each in config.pop(LISTS[kind])]
+    elif built_in and kind not in ("InputLayer", "Discretization"):  # These two record no "trainable".
         is_keras_op = ".ops." in entry["module"] if "module" in entry else "trainable" not in config
         layer.is_operation = is_keras_op or kind in ("TFOpLambda", "SlicingOpLambda")
     layer.config = _decode(config)

@@ -25,6 +25,9 @@ def _infix(function: Callable[..., Any], symbol: str) -> Function:
     return Function(lambda _, a, b: function(a, b), f"{{0}} {symbol} {{1}}")
 
 
+_SAME_NAMES = ("floor", "ceil", "round", "sign", "erf", "tan", "sinh", "cosh", "reciprocal")
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+
 # Functions of one tensor, under the names of Keras's activations and operations.
 UNARY = {
     "relu": _op("Relu", "F.relu({0})"),
@@ -53,6 +56,11 @@ UNARY = {
     "negative": _op("Neg", "-{0}"),
     "square": Function(lambda _, x: x * x, "torch.square({0})"),
     "logical_not": _op("Not", "~{0}"),
+    "bitwise_not": Function(lambda _, x: ~x, "~{0}"),
+    **{name: _op(name.title(), f"torch.{name}({{0}})") for name in _SAME_NAMES},
+    **{f"arc{name}": _op(f"A{name}", f"torch.arc{name}({{0}})") for name in _TRIGONOMETRIC},
+    "isnan": _op("IsNaN", "torch.isnan({0})"),
+    "isinf": _op("IsInf", "torch.isinf({0})"),
 }
 
 BINARY = {
@@ -69,8 +77,24 @@ BINARY = {
     "less_equal": _infix(operator.le, "<="),
     "logical_and": _infix(operator.and_, "&"),
     "logical_or": _infix(operator.or_, "|"),
+    "logical_xor": _infix(operator.xor, "^"),
+    "bitwise_and": _infix(operator.and_, "&"),
+    "bitwise_or": _infix(operator.or_, "|"),
+    "bitwise_xor": _infix(operator.xor, "^"),
+    "floor_divide": _infix(operator.floordiv, "//"),
+    "mod": _infix(operator.mod, "%"),
     "maximum": Function(Graph.maximum, "torch.clamp({0}, min={1})"),
     "minimum": Function(Graph.minimum, "torch.clamp({0}, max={1})"),
+}
+
+# These make floats of integers.
+FRACTIONAL = {"divide", "leaky_relu", "elu", *UNARY} - {
+    "abs",
+    "negative",
+    "square",
+    "sign",
+    "logical_not",
+    "bitwise_not",
 }
 
 FUNCTIONS = {

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from camshaft import _dtypes
 from camshaft._core import Error
 from camshaft._graph import Graph
 from camshaft._value import Value
 from camshaft.keras import _recurrence
-from camshaft.keras._description import Layer, leaves
-from camshaft.keras._functions import FUNCTIONS
+from camshaft.keras._description import Layer, leaves, map_leaves
+from camshaft.keras._functions import FRACTIONAL, FUNCTIONS
+from camshaft.keras._primitives import PRIMITIVES
 from camshaft.weights import Array
 
 
@@ -30,22 +32,18 @@ class Tensor:
     network: Network
     id: int
     value: Value
+    shape: tuple[int | None, ...]
+    dtype: str
+    array: Array | None = None
+    """A constant's contents."""
     mask: Tensor | None = None
     """Keras's mask: which positions hold data."""
 
     __array_ufunc__ = None  # Makes `array + tensor` call this class.
 
     @property
-    def shape(self) -> tuple[int | None, ...]:
-        return tuple(size if isinstance(size, int) else None for size in self.value.shape)
-
-    @property
     def ndim(self) -> int:
-        return self.value.ndim
-
-    @property
-    def dtype(self) -> str:
-        return self.value.dtype
+        return len(self.shape)
 
     def axis(self, axis: int) -> int:
         if not -self.ndim <= axis < self.ndim:
@@ -60,14 +58,40 @@ class Tensor:
         known = self.shape[axis]
         return Size(self, self.axis(axis)) if known is None else known
 
+    def length(self, axis: int) -> Any:
+        """A size to compute with: an integer, or a scalar tensor if it is known only at run time."""
+        known = self.shape[self.axis(axis)]
+        return self.network.primitive("length", self, self.axis(axis)) if known is None else known
+
+    def lengths(self) -> list[Any]:
+        return [self.length(axis) for axis in range(self.ndim)]
+
     def masked(self, mask: Tensor | None) -> Tensor:
         return replace(self, mask=mask)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return self.network.index(self, key if isinstance(key, tuple) else [key])
+
+    def __neg__(self) -> Tensor:
+        return self.network.apply("negative", self)
+
+    def __abs__(self) -> Tensor:
+        return self.network.apply("abs", self)
+
+    def __invert__(self) -> Tensor:
+        return self.network.apply("logical_not", self)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
     __mul__, __rmul__ = _operators("multiply")
     __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("mod")
     __pow__, __rpow__ = _operators("power")
+    __and__, __rand__ = _operators("logical_and")
+    __or__, __ror__ = _operators("logical_or")
+    __lt__, __gt__ = _operators("less")
+    __le__, __ge__ = _operators("less_equal")
 
 
 class Size(NamedTuple):
@@ -107,6 +131,27 @@ class Step:
     """Which of the layer's parts, if it has several with weights."""
 
 
+class Trip(NamedTuple):
+    """The body of a loop over time."""
+
+    items: list[Tensor]
+    states: list[Tensor]
+    steps: list[Step]
+    output: Tensor
+    next_states: list[Tensor]
+
+
+def bounds_in(key: Sequence[Any]) -> list[Any]:
+    """An index's items, with each slice as its three bounds."""
+    return [b for item in key for b in ((item.start, item.stop, item.step) if type(item) is slice else (item,))]
+
+
+def _value_of(given: Any) -> Any:
+    if isinstance(given, slice):
+        return slice(*map(_value_of, bounds_in([given])))
+    return given.value if isinstance(given, Tensor) else given
+
+
 def _onnx_pads(pads: Sequence[tuple[int, int]]) -> list[int]:
     return [before for before, _ in pads] + [after for _, after in pads]
 
@@ -127,12 +172,21 @@ class Network:
     scope: tuple[Layer, ...] = ()
     unmasked: set[int] = field(default_factory=set)
     """The `id` of each value whose mask a layer has removed for all that read it later."""
+    images: set[int] = field(default_factory=set)
+    """The `id` of each tensor that a layer knows to be a channels-last image, though its steps may not show it."""
+    loops: int = 0
+    """How many loops the next step is inside."""
     _tensors: int = 0
 
     def tensor(self, value: Value) -> Tensor:
         """A value that no step computes: an input."""
         self._tensors += 1
-        return Tensor(self, self._tensors, value)
+        shape = tuple(size if isinstance(size, int) else None for size in value.shape)
+        return Tensor(self, self._tensors, value, shape, value.dtype)
+
+    def current(self, x: Tensor) -> Tensor:
+        """`x`, without its mask if a layer has removed that since."""
+        return x.masked(None) if id(x.value) in self.unmasked else x
 
     def _record(self, kind: str, operands: Sequence[Any], value: Value, part: str = "", **settings: Any) -> Tensor:
         result = self.tensor(value)
@@ -153,17 +207,40 @@ class Network:
         """Floating-point values become float32. A `trainable` one is a parameter in PyTorch, named after `part`."""
         array = np.asarray(array)
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
-        return self._record("constant", [], self.graph.constant(array), part, array=array, trainable=trainable)
+        result = self._record("constant", [], self.graph.constant(array), part, array=array, trainable=trainable)
+        return replace(result, array=array)
 
     def apply(self, function: str, *operands: Any) -> Tensor:
         """An elementwise function of tensors, arrays and numbers, which broadcast as in NumPy."""
         if function not in FUNCTIONS:
             raise Error(f"there is no function {function!r}; there are {', '.join(FUNCTIONS)}")
         given = [x if isinstance(x, Tensor) else self._operand(x) for x in operands]
+        given = self._promoted(function, given)
         if function in ("maximum", "minimum") and not isinstance(given[0], Tensor):
             given.reverse()
         value = FUNCTIONS[function].add(self.graph, *(x.value if isinstance(x, Tensor) else x for x in given))
         return self._record("apply", given, value, function=function)
+
+    def _promoted(self, function: str, given: list[Any]) -> list[Any]:
+        """In Keras, integers take the type of the floats that they meet, where NumPy would widen both."""
+        if function == "full_like":
+            return given
+        condition, values = (given[:1], given[1:]) if function == "where" else ([], given)
+        if not any(isinstance(x, Tensor) for x in values):
+            values = [self.constant(np.int32(values[0]) if type(values[0]) is int else values[0]), *values[1:]]
+        floats = [x.dtype for x in values if isinstance(x, Tensor) and _dtypes.is_float(x.dtype)]
+        if function.startswith("logical_"):
+            return [self.cast(x, "bool") if isinstance(x, Tensor) else bool(x) for x in values]
+        if floats or function in FRACTIONAL or any(isinstance(x, float) for x in values):
+            dtype = floats[0] if floats else "float32"
+            values = [self.cast(x, dtype) if isinstance(x, Tensor) and x.dtype not in floats else x for x in values]
+        return condition + values
+
+    def primitive(self, name: str, *arguments: Any) -> Tensor:
+        """One of `PRIMITIVES`. An argument is a tensor, an integer, or a list of those."""
+        value = PRIMITIVES[name].add(self.graph, *map_leaves(_value_of, arguments))
+        tensors = [x for x in leaves(arguments) if isinstance(x, Tensor)]
+        return self._record("primitive", tensors, value, name=name, arguments=arguments)
 
     def _operand(self, given: Any) -> Any:
         array = np.asarray(given)
@@ -191,19 +268,21 @@ class Network:
             return x
         return self._record("transpose", [x], x.value.transpose(order), order=order)
 
-    def reshape(self, x: Tensor, shape: Sequence[int | Size]) -> Tensor:
-        value = x.value.reshape([size.of.value.size(size.axis) if isinstance(size, Size) else size for size in shape])
-        return self._record("reshape", [x, *(size.of for size in shape if isinstance(size, Size))], value, shape=shape)
+    def reshape(self, x: Tensor, shape: Sequence[int | Size | Tensor]) -> Tensor:
+        value = x.value.reshape([n.of.value.size(n.axis) if isinstance(n, Size) else _value_of(n) for n in shape])
+        sources = [n.of if isinstance(n, Size) else n for n in shape if isinstance(n, Size | Tensor)]
+        return self._record("reshape", [x, *sources], value, shape=shape)
 
     def index(self, x: Tensor, key: Sequence[Any]) -> Tensor:
-        """`x[key]`, for integers, slices of integers, None and Ellipsis."""
-        bounds = [b for item in key for b in ((item.start, item.stop, item.step) if type(item) is slice else (item,))]
-        if not all(bound is None or bound is ... or type(bound) is int for bound in bounds):
-            raise Error("only constant integers and slices can index a tensor")
-        value = x.value[tuple(key)]
-        rest = [slice(None)] * (x.ndim - sum(item is not None and item is not ... for item in key))
+        """`x[key]`, for integers, tensors, forward slices, None and Ellipsis."""
+        bounds = bounds_in(key)
+        if not all(bound is None or bound is ... or type(bound) in (int, Tensor) for bound in bounds):
+            raise Error("only integers, tensors and slices can index a tensor")
+        value = x.value[tuple(map(_value_of, key))]
+        used = sum(i.ndim if type(i) is Tensor and i.dtype == "bool" else i is not None and i is not ... for i in key)
         at = key.index(...) if ... in key else len(key)
-        return self._record("index", [x], value, key=[*key[:at], *rest, *key[at + 1 :]])
+        whole_key = [*key[:at], *[slice(None)] * (x.ndim - used), *key[at + 1 :]]
+        return self._record("index", [x, *(b for b in bounds if type(b) is Tensor)], value, key=whole_key)
 
     def expand(self, x: Tensor, axis: int) -> Tensor:
         """Inserts an axis of size 1."""
@@ -303,4 +382,35 @@ class Network:
         )
         results = [self.tensor(value) for value in values]
         self.steps.append(Step("recurrent", [x, mask, *states], results, {"cell": cell}, self.scope, ""))
+        return results
+
+    def scan(self, body: Callable[..., Any], sequences: list[Tensor], states: list[Tensor]) -> list[Tensor]:
+        """The output of every step along axis 1, then the last states.
+
+        `body` takes one item of each sequence and the states, and may use no other tensor from outside. It gives the
+        output and the next states.
+        """
+        graph, outer_steps, trips = self.graph, self.steps, []
+
+        def add_trip(number: Any, carried: list[Any], captured: list[Any]) -> list[Any]:
+            self.steps = []
+            items = [self.tensor(Value(graph, each)[:, Value(graph, number)]) for each in captured]
+            before = [self.tensor(Value(graph, each)) for each in carried]
+            output, after = body(items, before)
+            trips.append(Trip(items, before, self.steps, output, after))
+            return [y.value._native for y in (*after, output)]
+
+        length = sequences[0].value.size(1)
+        initial, captures = ([x.value._native for x in each] for each in (states, sequences))
+        self.loops += 1
+        try:
+            *last, stacked = (
+                Value(graph, y) for y in graph._native.add_scan(length._native, initial, captures, add_trip)
+            )
+        finally:
+            self.steps = outer_steps
+            self.loops -= 1
+        stacked = stacked.reshape(length, *map(stacked.size, range(1, stacked.ndim)))
+        results = [self.tensor(y) for y in (stacked.transpose(1, 0, *range(2, stacked.ndim)), *last)]
+        self.steps.append(Step("scan", [*sequences, *states], results, {"trip": trips[-1]}, self.scope, ""))
         return results

@@ -14,14 +14,17 @@ import numpy as np
 
 from camshaft import _checks, _output
 from camshaft._core import Error
-from camshaft.keras._description import Layer, Model, Version, describe
+from camshaft.keras import _live
+from camshaft.keras._description import LISTS, WRAPPERS, Layer, Model, Version, describe
 from camshaft.weights import Array
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _UNRECORDED_VERSION = "3.15"  # Keras 3's JSON has none.
 _EXPORT = 'load it in Keras and call model.save("model.keras")'
 # The order in which a layer's parts hold its weights. Other parts follow by name.
-_PARTS = ("query_dense", "key_dense", "value_dense", "output_dense")
+_PARTS = ("query_dense", "key_dense", "gate_dense", "value_dense", "output_dense")
+
+_LIST_GROUPS = ("layers", "cells", "_pipeline_layers", "_layer_checkpoint_dependencies")
 
 
 def _text(value: Any) -> str:
@@ -66,7 +69,7 @@ def _variables(group: Any) -> list[Array]:
     return arrays
 
 
-def _attach_by_class(layer: Layer, group: Any, seen: dict[tuple[str, str], Layer]) -> None:
+def _attach_by_class(layer: Layer, group: Any, seen: dict[tuple[str, str], Layer], assets: Any) -> None:
     """The layout of .keras and .weights.h5 files, where a layer's group is named by its class and a count."""
     if group is None:
         # A layer that several models share is stored once.
@@ -74,21 +77,23 @@ def _attach_by_class(layer: Layer, group: Any, seen: dict[tuple[str, str], Layer
             layer.weights, layer.layers = earlier.weights, earlier.layers
         return
     seen[layer.kind, layer.name] = layer
-    if layer.is_model:
-        layers = group.get("layers") or group.get("_layer_checkpoint_dependencies") or {}
+    if layer.is_model or (layer.layers and layer.kind in LISTS):
+        layers = next((group[name] for name in _LIST_GROUPS if name in group), {})
         counts: Counter[str] = Counter()
         for each in (each for each in layer.layers if not each.is_operation):
             name = _snake_case(each.kind)
             # Early versions counted each layer twice.
-            step = 1 if "layers" in group else 2
-            _attach_by_class(each, layers.get(f"{name}_{counts[name] * step}" if counts[name] else name), seen)
+            step = 2 if layer.is_model and "layers" not in group else 1
+            _attach_by_class(each, layers.get(f"{name}_{counts[name] * step}" if counts[name] else name), seen, assets)
             counts[name] += 1
     elif layer.layers:
-        names = ("layer",) if len(layer.layers) == 1 else ("forward_layer", "backward_layer")
-        for each, name in zip(layer.layers, names, strict=True):
-            _attach_by_class(each, group.get(name), seen)
+        for each, name in zip(layer.layers, WRAPPERS[layer.kind], strict=True):
+            _attach_by_class(each, group.get(name), seen, assets)
     else:
         layer.weights = _variables(group)
+        if layer.kind == "IntegerLookup" and assets is not None:
+            words = assets / group.name.lstrip("/") / "vocabulary.txt"
+            layer.vocabulary = words.read_text().split() if words.exists() else None
 
 
 def _listed(group: Any, attribute: str) -> list[str]:
@@ -105,7 +110,13 @@ def _share_out(layer: Layer, weights: list[tuple[str, Array]]) -> None:
     """A nested model's weights are one list, the trainable ones first, so their paths must say whose they are."""
     if not layer.layers:
         layer.weights = [array for _, array in weights]
-    elif not layer.is_model:
+    elif layer.kind == "SpectralNormalization":  # It lists the kernel too, and a vector that only training uses.
+        _share_out(layer.layers[0], [item for item in dict(weights).items() if "vector_u" not in item[0]])
+    elif layer.kind == "StackedRNNCells":
+        for cell in layer.layers:
+            count = 3 if cell.config.get("use_bias", True) else 2
+            cell.weights, weights = [array for _, array in weights[:count]], weights[count:]
+    elif layer.kind in WRAPPERS:
         share = len(weights) // len(layer.layers)
         for index, each in enumerate(layer.layers):
             _share_out(each, weights[index * share : (index + 1) * share])
@@ -122,13 +133,19 @@ def _share_out(layer: Layer, weights: list[tuple[str, Array]]) -> None:
             _share_out(each, share_of_each)
 
 
-def _attach(root: Layer, file: Any) -> None:
+def _attach(root: Layer, file: Any, assets: Any = None) -> None:
     file = file.get("model_weights", file)
     names = _listed(file, "layer_names")
     if not names:
-        _attach_by_class(root, file, {})
+        _attach_by_class(root, file, {}, assets)
         return
     layers = {layer.name: layer for layer in root.layers}
+    # An old Sequential model records no name of its own, so one inside another is known only by its place.
+    unnamed = [
+        layer for layer in root.layers if layer.is_model and "name" not in layer.config and layer.name not in names
+    ]
+    others = [name for name in names if name not in layers and _listed(file[name], "weight_names")]
+    layers |= dict(zip(others, unnamed, strict=False))
     for name in names:
         weights = [(path, _array(file[name][path])) for path in _listed(file[name], "weight_names")]
         if weights and name not in layers:
@@ -152,7 +169,7 @@ def _read_archive(archive: Any) -> Model:
     if not (archive / "model.weights.h5").exists():
         raise Error("it holds no model.weights.h5; save it again, without max_shard_size")
     with _open_hdf5(io.BytesIO((archive / "model.weights.h5").read_bytes())) as file:
-        _attach(model.root, file)
+        _attach(model.root, file, archive / "assets")
     return model
 
 
@@ -165,6 +182,8 @@ def _read_hdf5(path: Path) -> Model:
             )
         training = json.loads(file.attrs.get("training_config", "{}"))
         model = _from_json(file.attrs["model_config"], file.attrs.get("keras_version"), training)
+        if _text(file.attrs.get("backend", "")) == "theano" and any("Conv" in x.kind for x in model.root.walk()):
+            raise Error(f"it was saved with Theano, whose convolutions differ; {_EXPORT}")
         _attach(model.root, file)
         return model
 
@@ -199,25 +218,21 @@ def _read_path(path: Path, weights: _checks.Path | None) -> Model:
         return _read_archive(zipfile.Path(archive))
 
 
-def live_layers(layer: Layer, live: Any) -> list[tuple[Layer, Any]]:
-    """Pairs a description's layers, at every depth, with Keras's objects."""
-    if layer.is_model:
-        by_name = {each.name: each for each in live.layers}
-        parts = [(each, by_name[each.name]) for each in layer.layers if each.name in by_name]
-    else:
-        names = ((), ("layer",), ("forward_layer", "backward_layer"))[len(layer.layers)]
-        parts = [(each, getattr(live, name)) for each, name in zip(layer.layers, names, strict=True)]
-    return [(layer, live), *(pair for part in parts for pair in live_layers(*part))]
-
-
-def _read_live(live: Any) -> Model:
-    model = _from_json(live.to_json(), getattr(sys.modules.get("keras"), "__version__", None))
+def _read_live(live: Any, example_inputs: Any) -> Model:
+    text = json.dumps(_live.entry_of(live)) if _live.is_traceable(live) else live.to_json()
+    model = _from_json(text, getattr(sys.modules.get("keras"), "__version__", None))
     if not model.training and (getattr(live, "compiled", False) or getattr(live, "_is_compiled", False)):
         model.training = live.get_compile_config() or {}
-    for layer, each in live_layers(model.root, live):
-        if not layer.layers:
-            layer.weights = [np.asarray(array) for array in each.get_weights()]
+    _live.attach(model.root, live)
+    if model.root.live is not None and not model.root.is_model:
+        model.root.inputs = _live.inputs_of_subclass(live, example_inputs)
     return model
+
+
+def _backend() -> str:
+    """As Keras decides it, but for its settings file."""
+    backend = getattr(sys.modules.get("keras"), "backend", None)
+    return str(backend.backend()) if backend else os.environ.get("KERAS_BACKEND", "tensorflow")
 
 
 def _data_format(root: Layer, is_live: bool) -> str | None:
@@ -237,7 +252,7 @@ def files_read(source: Any, weights: _checks.Path | None) -> list[Path]:
     return [file for place in places for file in _output.files_of_model(place)]
 
 
-def read(source: Any, weights: _checks.Path | None = None) -> Model:
+def read(source: Any, weights: _checks.Path | None = None, example_inputs: Any = None) -> Model:
     is_live = _checks.is_keras_object(source)
     if not is_live and not isinstance(source, str | os.PathLike):
         _checks.refuse("source", "a path or a Keras model", source)
@@ -245,9 +260,15 @@ def read(source: Any, weights: _checks.Path | None = None) -> Model:
     try:
         if is_live and weights is not None:
             raise Error("separate weights go only with a JSON architecture")
-        model = _read_live(source) if is_live else _read_path(Path(source), weights)
-        if not model.root.is_model:
-            raise Error(f"{model.root} is a subclass, whose call() is code; rebuild it as a Functional model")
+        model = _read_live(source, example_inputs) if is_live else _read_path(Path(source), weights)
+        if not model.root.is_model and model.root.live is None:
+            raise Error(
+                f"{model.root} is a subclass, whose call() is code; load it in Keras 3 and pass the model itself, "
+                "or rebuild it as a Functional model"
+            )
+        if model.root.is_model and example_inputs is not None:
+            raise Error(f"example_inputs is for a subclassed model, and {model.root} declares its own inputs")
+        model.backend = _backend()
         model.data_format = _data_format(model.root, is_live)
     except Error as error:
         raise Error(f"cannot read {what}: {error}") from None

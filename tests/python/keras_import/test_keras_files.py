@@ -37,6 +37,32 @@ def test_a_json_architecture_with_its_weights(version):
         camshaft.build(stem.with_suffix(".weights.h5"))
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_sequential_model_whose_configuration_is_a_list(tmp_path, is_nested):
+    """As Keras wrote it before 2.2.3, with no InputLayer and no name."""
+    with h5py.File(path := shutil.copy(FOLDER / "classifier_2.h5", tmp_path), "r+") as file:
+        declared, *layers = json.loads(file.attrs["model_config"])["config"]["layers"]
+        layers[0]["config"]["batch_input_shape"] = declared["config"]["batch_input_shape"]
+        if is_nested:
+            layers[-1] = {"class_name": "Sequential", "config": [layers[-1]]}
+            weights = file["model_weights"]
+            weights.move("classes", "sequential_2")
+            weights.attrs["layer_names"] = [*weights.attrs["layer_names"][:-1], "sequential_2"]
+        file.attrs.update(
+            model_config=json.dumps({"class_name": "Sequential", "config": layers}), keras_version="2.1.6"
+        )
+    inputs, (expected,) = recorded("classifier_2")
+    assert relative_error(run(path, *inputs)[0], expected) < 1e-5
+
+
+def test_build_takes_converters():
+    (x,), (expected,) = recorded("custom_3")
+    engine = camshaft.build(FOLDER / "custom_3.keras", converters=CUSTOM, tune=False)
+    assert relative_error(engine.run({"x": x})["gain"], expected) < 1e-6
+    with refusal("converters is for a Keras model"):
+        camshaft.build(camshaft.Graph(), converters=CUSTOM)
+
+
 def test_files_are_read_without_keras():
     code = f"import camshaft, sys; camshaft.build({str(CLASSIFIER)!r}, tune=False); print(*sys.modules)"
     assert not {"keras", "tensorflow", "torch"} & set(python("-c", code).stdout.split())

@@ -1,6 +1,5 @@
 """Models made by Keras 3 as the test runs, which Keras then judges."""
 
-import os
 import random
 from functools import partial
 
@@ -14,19 +13,6 @@ from support.keras_files import run, run_torch
 from support.keras_models import FIXTURES, inputs_for, predict, seeded
 
 pytestmark = pytest.mark.full
-
-
-@pytest.fixture(scope="module")
-def keras():
-    os.environ.setdefault("KERAS_BACKEND", "torch")
-    import keras
-
-    return keras
-
-
-@pytest.fixture(autouse=True)
-def _seed(keras):
-    keras.utils.set_random_seed(0)
 
 
 def assert_agrees(model, source=None, inputs=None, tolerance=1e-5):
@@ -245,7 +231,7 @@ def test_a_loss_with_no_counterpart_is_noted(keras):
 
 
 SMALLEST = {"InceptionV3": 75, "Xception": 71} | dict.fromkeys(
-    ("ResNet50", "MobileNetV2", "MobileNetV3Small", "EfficientNetV2B0", "NASNetMobile", "VGG16"), 32
+    ("ResNet50", "MobileNetV2", "MobileNetV3Small", "EfficientNetV2B0", "NASNetMobile", "VGG16", "ConvNeXtTiny"), 32
 )
 
 

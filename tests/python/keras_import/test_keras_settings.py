@@ -1,7 +1,5 @@
 """Layers whose meaning hangs on a type policy, or on a global setting that no file records. Keras is the judge."""
 
-import os
-
 import numpy as np
 import pytest
 
@@ -10,15 +8,6 @@ from support import random, refusal
 from support.keras_files import run, run_torch
 
 pytestmark = pytest.mark.full
-
-
-@pytest.fixture
-def keras():
-    os.environ.setdefault("KERAS_BACKEND", "torch")
-    import keras
-
-    yield keras
-    keras.config.set_image_data_format("channels_last")
 
 
 def assert_gives(source, x, expected):

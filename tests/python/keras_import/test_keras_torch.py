@@ -12,6 +12,12 @@ from support.keras_files import CUSTOM, FILES, FOLDER, edited, known_traps, laye
 pytestmark = pytest.mark.full
 
 IMAGES = {"classifier": (True, False), "unet": (True, True), "signals": (True, False)}
+IMAGES |= {"augmented": (True, True), "cells": (True, False)}
+# Some of their outputs are put together from pieces, and so keep Keras's layout.
+PARTLY_IMAGES = ("operators", "augmented_3")
+# The installed Keras judges these. It cannot load the rest, or would read their masks otherwise.
+JUDGED_BY_KERAS = ("classifier_3", "unet_3", "masked_lstm_3.", "transformer_3.", "nested_3", "signals_3")
+JUDGED_BY_KERAS += ("cells_3",)
 
 
 def laid_out(file, layout):
@@ -22,8 +28,11 @@ def laid_out(file, layout):
     )
 
 
-@pytest.mark.parametrize("layout", ["keras", "torch"])
-@pytest.mark.parametrize("file", [*FILES, "custom_3.keras"])
+@pytest.mark.parametrize(
+    ("file", "layout"),
+    [(file, "keras") for file in (*FILES, "custom_3.keras")]
+    + [(file, "torch") for file in (*FILES, "custom_3.keras") if not file.startswith(PARTLY_IMAGES)],
+)
 def test_a_module_agrees_with_keras(file, layout):
     inputs, expected = laid_out(file, layout)
     module = keras.to_torch(FOLDER / file, layout, converters=CUSTOM)
@@ -35,7 +44,10 @@ def test_a_module_agrees_with_keras(file, layout):
 @pytest.mark.parametrize("file", FILES)
 def test_every_layer_is_compared(file):
     report = keras.Port(FOLDER / file).compare(size=8)
-    assert report.judge == ("Keras" if "_3." in file else "Camshaft's reference") or file == "nested_3.h5"
+    assert (
+        report.judge == ("Keras" if file.startswith(JUDGED_BY_KERAS) else "Camshaft's reference")
+        or file == "nested_3.h5"
+    )
     assert report.first_beyond(1e-5) is None
     assert any(row.kind != "output" for row in report.layers)
 

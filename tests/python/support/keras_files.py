@@ -16,6 +16,9 @@ from support.keras_models import FIXTURES
 FOLDER = Path(__file__).parents[1] / "fixtures" / "keras"
 FILES = [f"{name}_{v}.{kind}" for name in FIXTURES if name != "custom" for v in (2, 3) for kind in ("keras", "h5")]
 FILES += ["masked_lstm_3early.keras", "masked_lstm_3early.h5", "transformer_3early.keras", "transformer_3early.h5"]
+_IN_BOTH_FORMATS = ("augmented_3early", "cells_2", "cells_3early")
+FILES += [f"{stem}.{kind}" for stem in _IN_BOTH_FORMATS for kind in ("keras", "h5")]
+FILES += ["augmented_2.h5", "augmented_3first.keras", "lookups_2.keras", "lookups_3.keras", "operators_2.h5"]
 CUSTOM = {
     "twice": lambda call, x: x * 2 + 1,
     "Gain": lambda call, x: x * call.network.constant(call.weights[0], "gain", trainable=True),

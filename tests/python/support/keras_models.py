@@ -19,6 +19,8 @@ def seeded(model: Any, seed: int = 0) -> Any:
             old.std() * 1.2 if "kernel" in name and old.size > 3 else 0.3
         )
 
+    if not model.weights or model.name == "lookups":
+        return model
     model.set_weights([draw(w.name, old) for w, old in zip(model.weights, model.get_weights(), strict=True)])
     return model
 
@@ -123,3 +125,60 @@ def custom(keras: Any) -> Any:
 FIXTURES: dict[str, Callable[[Any], Any]] = {
     each.__name__: each for each in (classifier, unet, masked_lstm, transformer, nested, signals, custom)
 }
+
+
+def augmented(keras: Any) -> Any:
+    """Keras 3.6 to 3.15 record `training=True` for these layers by themselves. RandomCrop has changed its meaning."""
+    layers, x = keras.layers, keras.Input((9, 8, 3), name="image")
+    y = layers.RandomRotation(0.1)(layers.RandomFlip()(layers.Resizing(10, 7)(x)))
+    y = layers.RandAugment()(y) if hasattr(layers, "RandAugment") else y
+    crops = [layers.CenterCrop(5, 4)(y), layers.CenterCrop(12, 6)(y), layers.RandomCrop(4, 4)(y)]
+    resized = [layers.Resizing(5, 11, "nearest")(x), layers.Resizing(3, 6, crop_to_aspect_ratio=True)(x)]
+    return keras.Model(x, [*crops, *resized, keras.applications.resnet50.preprocess_input(y)])
+
+
+def cells(keras: Any) -> Any:
+    layers, x = keras.layers, keras.Input((None, 4, 3, 2), name="frames")
+    y = layers.ConvLSTM2D(2, (3, 2), padding="same", return_sequences=True)(x)
+    y = layers.TimeDistributed(layers.Flatten())(y)
+    y = layers.RNN([layers.LSTMCell(3), layers.GRUCell(2), layers.LSTMCell(3, "elu")], return_sequences=True)(y)
+    attended = layers.Attention(use_scale=True)([y, y], use_causal_mask=True)
+    return keras.Model(x, layers.AdditiveAttention()([attended, y]))
+
+
+def lookups(keras: Any) -> Any:
+    """It needs TensorFlow."""
+    layers, x = keras.layers, keras.Input((6,), dtype="int32", name="tokens")
+    adapted = layers.IntegerLookup(mask_token=0)
+    adapted.adapt(np.array([7, 7, 2, 5, 5, 5]))
+    outputs = [
+        adapted(x),
+        layers.IntegerLookup(vocabulary=[8, 3, 4], num_oov_indices=2)(x),
+        layers.IntegerLookup(vocabulary=[8, 3, 4], mask_token=0, output_mode="count")(x),
+        layers.IntegerLookup(vocabulary=[80, 30, 40], invert=True)(x),
+        layers.CategoryEncoding(9)(x),
+        layers.Discretization([1.5, 4.0])(x),
+    ]
+    return keras.Model(x, outputs, name="lookups")
+
+
+def operators(keras: Any) -> Any:
+    """TensorFlow's own, which only Keras 2 takes between layers."""
+    import tensorflow as tf
+
+    x = keras.Input((4, 2, 4), name="x")
+    first, second = tf.split(x, [1, -1], axis=-1)
+    outputs = [
+        tf.reshape(tf.nn.leaky_relu(x, 0.1), (tf.shape(x)[0], -1)),
+        tf.pad(first, [[0, 0], [1, 2], [0, 1], [0, 0]], "REFLECT"),
+        tf.matmul(second, second, transpose_b=True) / tf.math.reduce_std(x, axis=[1, 2, 3], keepdims=True),
+        tf.stack([tf.math.l2_normalize(x, -1), tf.reverse(x, [1]), tf.where(x > 0, x, tf.cumsum(x, 2))], 1),
+        tf.nn.depth_to_space(tf.tile(tf.gather(x, [2, 0], axis=1), [1, 1, 2, 1]), 2),
+        tf.one_hot(tf.argmax(x, -1), 4),
+        tf.image.resize(x, (3, 5)),
+    ]
+    return keras.Model(x, outputs)
+
+
+# Each is stored for only some versions.
+BY_VERSION: dict[str, Callable[[Any], Any]] = {each.__name__: each for each in (augmented, cells, lookups, operators)}

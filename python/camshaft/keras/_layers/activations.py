@@ -5,11 +5,11 @@ from typing import Any, cast
 from camshaft._core import Error
 from camshaft.keras._call import Call, converts
 from camshaft.keras._description import describe, leaves
+from camshaft.keras._formulas import ACTIVATIONS
 from camshaft.keras._functions import UNARY
 from camshaft.keras._network import Tensor
 
 _ALIASES = {"swish": "silu", "hard_swish": "hard_silu", "exponential": "exp"}
-_DEFAULT_SLOPES = {"leaky_relu": 0.2, "elu": 1.0}
 _VERY_NEGATIVE = -1e9
 
 
@@ -18,26 +18,30 @@ def function_name(call: Call, name: str) -> str:
     return "hard_sigmoid_2" if name == "hard_sigmoid" and call.version < (3, 0) else _ALIASES.get(name, name)
 
 
-def activate(call: Call, x: Tensor) -> Tensor:
-    """Applies the layer's `activation`."""
-    network, given = call.network, call.get("activation", "linear")
-    is_function = isinstance(given, dict) and given["class_name"] == "function"
-    name = str(given["config"]) if is_function else given
-    if isinstance(name, dict):
-        return cast(Tensor, call.run(describe(name), [x], {}))
+def _built_in(call: Call, name: str, x: Tensor) -> Any:
+    name = function_name(call, name)
+    if name == "linear":
+        return x
+    if name in ACTIVATIONS:
+        return ACTIVATIONS[name](x)
+    return call.network.apply(name, x) if name in UNARY else None
+
+
+def activate(call: Call, x: Tensor, key: str = "activation") -> Tensor:
+    """Applies the function in one of the layer's fields."""
+    given = call.get(key, "linear")
+    is_function = isinstance(given, dict) and given["class_name"] in ("function", "__lambda__")
+    if isinstance(given, dict) and not is_function and call.layer.live is None:
+        return cast(Tensor, call.run(describe(given), [x], {}))
+    name = given if isinstance(given, str) else given["config"] if isinstance(given["config"], str) else "lambda"
     if name in call.converters:
         return cast(Tensor, call.converters[name](call, x))
     # A function of the user's own may have a built-in one's name.
-    if not is_function or str(given.get("module")).startswith(("keras.", "tf_keras.", "tensorflow.")):
-        name = function_name(call, name)
-        if name == "linear":
-            return x
-        if name in ("softmax", "log_softmax"):
-            return network.softmax(x, log=name == "log_softmax")
-        if name in _DEFAULT_SLOPES:
-            return network.apply(name, x, _DEFAULT_SLOPES[name])
-        if name in UNARY:
-            return network.apply(name, x)
+    is_stock = isinstance(given, str) or str(given.get("module")).startswith(("keras.", "tf_keras.", "tensorflow."))
+    if is_stock and (y := _built_in(call, name, x)) is not None:
+        return cast(Tensor, y)
+    if call.layer.live is not None:
+        return cast(Tensor, call.trace(getattr(call.layer.live, key), x))
     raise Error(f"the activation {name!r} is not built in; pass converters={{{name!r}: function}}")
 
 

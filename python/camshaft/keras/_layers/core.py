@@ -1,6 +1,7 @@
 """Dense layers, embeddings, reshapes, and layers that act only in training."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,16 @@ from camshaft.keras._network import Tensor
 def _dense(call: Call, x: Tensor) -> Tensor:
     units = call.get("units")
     kernel = weights.to_torch(call.weight(x.shape[-1], units), "dense")
+    return activate(call, call.network.dense(call.floats(x), kernel, call.bias(units))).masked(call.mask(x))
+
+
+@converts("TernaryDense")
+def _ternary_dense(call: Call, x: Tensor) -> Tensor:
+    units, threshold = call.get("units"), call.get("threshold", None)
+    stored = call.weight(x.shape[-1], units)
+    scale = np.abs(stored).mean()
+    kernel = np.sign(stored) * (np.abs(stored) > (scale / 2 if threshold is None else threshold))
+    kernel = weights.to_torch(kernel * scale if threshold is None else kernel, "dense")
     return activate(call, call.network.dense(call.floats(x), kernel, call.bias(units))).masked(call.mask(x))
 
 
@@ -37,6 +48,20 @@ def _embedding(call: Call, x: Tensor) -> Tensor:
     table = call.weight(call.get("input_dim"), call.get("output_dim"))
     y = network.embedding(x if x.dtype in ("int32", "int64") else network.cast(x, "int32"), table)
     return y.masked(network.apply("not_equal", x, 0) if call.get("mask_zero", False) else None)
+
+
+@converts("ReversibleEmbedding")
+def _reversible_embedding(call: Call, x: Tensor) -> Any:
+    tokens, features, cap = call.get("input_dim"), call.get("output_dim"), call.get("logit_soft_cap", None)
+    call.ignore("reverse_dtype", "mask_zero")
+    is_reversed = call.get("reverse", False)
+    y = call.floats(x) if is_reversed else _embedding(call, x)
+    table = call.weight(tokens, features) if is_reversed else None
+    kernel = table if call.get("tie_weights", True) else weights.to_torch(call.weight(features, tokens), "dense")
+    if not is_reversed or kernel is None:
+        return y
+    y = call.network.dense(y, kernel, None, "reverse")
+    return y if cap is None else call.network.apply("tanh", y / cap) * cap
 
 
 @converts("Masking")
@@ -114,9 +139,3 @@ def _spatial_dropout(call: Call, x: Tensor) -> Tensor:
 def _identity(call: Call, x: Tensor) -> Tensor:
     call.ignore("l1", "l2", "stddev", "rate")
     return x.masked(call.mask(x))
-
-
-@converts("RandomFlip", "RandomRotation", "RandomZoom", "RandomTranslation", "RandomContrast", "RandomBrightness")
-def _augmentation(call: Call, x: Tensor) -> Tensor:
-    call.ignore(*call.config)
-    return call.floats(x).masked(None)

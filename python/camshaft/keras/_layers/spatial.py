@@ -1,10 +1,12 @@
-"""Convolution, pooling, padding, cropping and resizing."""
+"""Convolution, pooling, padding and cropping."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from camshaft import weights
 from camshaft._core import Error
+from camshaft.keras import _arrays as arrays
 from camshaft.keras._call import Call, converts
 from camshaft.keras._layers.activations import activate
 from camshaft.keras._network import Tensor, Window, first_order, last_order
@@ -14,18 +16,18 @@ def _ranks(*patterns: str) -> list[str]:
     return [pattern.format(f"{rank}D") for pattern in patterns for rank in (1, 2, 3)]
 
 
-def _is_channels_first(call: Call) -> bool:
+def is_channels_first(call: Call) -> bool:
     return bool(call.choice("data_format", "channels_last", "channels_first") == "channels_first")
 
 
 def to_channels_last(call: Call, x: Tensor) -> Tensor:
-    return call.network.transpose(x, last_order(x.ndim)) if _is_channels_first(call) and x.ndim > 2 else x
+    return call.network.transpose(x, last_order(x.ndim)) if is_channels_first(call) and x.ndim > 2 else x
 
 
 def in_channels_last(call: Call, x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
     """Computes on channels-last tensors, whatever the layer's `data_format`."""
     y = compute(to_channels_last(call, x)).masked(None)
-    return call.network.transpose(y, first_order(y.ndim)) if _is_channels_first(call) and y.ndim > 2 else y
+    return call.network.transpose(y, first_order(y.ndim)) if is_channels_first(call) and y.ndim > 2 else y
 
 
 def _same_pads(size: int, span: int, stride: int) -> tuple[int, int]:
@@ -33,10 +35,11 @@ def _same_pads(size: int, span: int, stride: int) -> tuple[int, int]:
     return total // 2, total - total // 2
 
 
-def _window(call: Call, x: Tensor, size_key: str) -> Window:
+def window_of(call: Call, x: Tensor, size_key: str, size: list[int] | None = None) -> Window:
+    """`size` stands in for the field. Only a convolution's stride is 1 by default."""
     rank = x.ndim - 2
-    kernel = call.sizes(size_key, rank)
-    strides = call.sizes("strides", rank, kernel if size_key == "pool_size" else 1)
+    kernel = size or call.sizes(size_key, rank)
+    strides = call.sizes("strides", rank, 1 if size_key == "kernel_size" else kernel)
     window = Window(kernel, strides, call.sizes("dilation_rate", rank, 1), None)
     axes = list(zip(x.shape[1:-1], window.spans, strides, strict=True))
     match call.choice("padding", "valid", "same", "causal"):
@@ -69,7 +72,7 @@ def _convolution(*kinds: str) -> Callable[[Callable[[Call, Tensor], Tensor]], ob
 
 @_convolution("Conv{}")
 def _conv(call: Call, x: Tensor) -> Tensor:
-    window, filters, (groups,) = _window(call, x, "kernel_size"), call.get("filters"), call.sizes("groups", 1, 1)
+    window, filters, (groups,) = window_of(call, x, "kernel_size"), call.get("filters"), call.sizes("groups", 1, 1)
     kernel = call.weight(*window.kernel, _channels(x) // groups, filters)
     return call.network.conv(x, weights.to_torch(kernel), call.bias(filters), window, groups)
 
@@ -81,14 +84,14 @@ def _depthwise_kernel(call: Call, x: Tensor, window: Window) -> weights.Array:
 
 @_convolution("DepthwiseConv{}")
 def _depthwise(call: Call, x: Tensor) -> Tensor:
-    window = _window(call, x, "kernel_size")
+    window = window_of(call, x, "kernel_size")
     kernel = _depthwise_kernel(call, x, window)
     return call.network.conv(x, kernel, call.bias(len(kernel)), window, _channels(x))
 
 
 @_convolution("SeparableConv{}")
 def _separable(call: Call, x: Tensor) -> Tensor:
-    window, filters, ones = _window(call, x, "kernel_size"), call.get("filters"), [1] * (x.ndim - 2)
+    window, filters, ones = window_of(call, x, "kernel_size"), call.get("filters"), [1] * (x.ndim - 2)
     y = call.network.conv(x, _depthwise_kernel(call, x, window), None, window, _channels(x), "depthwise")
     kernel = weights.to_torch(call.weight(*ones, _channels(y), filters))
     return call.network.conv(
@@ -106,23 +109,52 @@ def _crop_of_transposed(span: int, stride: int, extra: int | None, same: bool) -
 
 @_convolution("Conv{}Transpose")
 def _transposed(call: Call, x: Tensor) -> Tensor:
-    rank, filters = x.ndim - 2, call.get("filters")
+    size, filters = call.sizes("kernel_size", x.ndim - 2), call.get("filters")
     call.choice("groups", 1)
-    size, strides = call.sizes("kernel_size", rank), call.sizes("strides", rank, 1)
+    kernel = weights.to_torch(call.weight(*size, filters, _channels(x)), "transposed")
+    return call.network.conv_transpose(x, kernel, call.bias(filters), transposed_window(call, size))
+
+
+def transposed_window(call: Call, size: list[int]) -> Window:
+    rank = len(size)
+    strides = call.sizes("strides", rank, 1)
     window, extra = Window(size, strides, call.sizes("dilation_rate", rank, 1), None), call.get("output_padding", None)
     same = call.choice("padding", "valid", "same") == "same"
     axes = zip(window.spans, strides, extra if isinstance(extra, list) else [extra] * rank, strict=True)
-    window = replace(window, pads=[_crop_of_transposed(*axis, same) for axis in axes])
-    kernel = weights.to_torch(call.weight(*size, filters, _channels(x)), "transposed")
-    return call.network.conv_transpose(x, kernel, call.bias(filters), window)
+    return replace(window, pads=[_crop_of_transposed(*axis, same) for axis in axes])
 
 
 @converts(*_ranks("MaxPooling{}", "AveragePooling{}"))
-def _pool(call: Call, x: Tensor) -> Tensor:
+def pool(call: Call, x: Tensor) -> Tensor:
     average = call.layer.kind.startswith("Average")
     return in_channels_last(
-        call, call.floats(x), lambda x: call.network.pool(x, _window(call, x, "pool_size"), average)
+        call, call.floats(x), lambda x: call.network.pool(x, window_of(call, x, "pool_size"), average)
     )
+
+
+def _adaptive_axis(x: Tensor, axis: int, count: int, average: bool) -> Any:
+    """Window i runs from floor(i * length / count) to ceil((i + 1) * length / count)."""
+    length = x.length(axis)
+    if isinstance(length, int) and length % count == 0:
+        return x.network.reduce(
+            "mean" if average else "max", arrays.split_axis(x, axis, [count, length // count]), axis + 1
+        )
+    x = x.network.expand(x, axis)
+    window, place = arrays.along(arrays.arange(x.network, 0, count), axis, x.ndim), arrays.positions(x, axis + 1)
+    inside = (place >= window * length // count) & (place * count < (window + 1) * length)
+    if average:
+        return arrays.total(arrays.where(inside, x, 0.0), axis + 1) / arrays.total(arrays.floats(inside), axis + 1)
+    return arrays.largest(arrays.where(inside, x, float("-inf")), axis + 1)
+
+
+@converts(*_ranks("AdaptiveMaxPooling{}", "AdaptiveAveragePooling{}"))
+def adaptive_pool(call: Call, x: Tensor) -> Tensor:
+    def compute(x: Tensor) -> Tensor:
+        for axis, count in enumerate(call.sizes("output_size", x.ndim - 2), 1):
+            x = _adaptive_axis(x, axis, count, "Average" in call.layer.kind)
+        return x
+
+    return in_channels_last(call, call.floats(x), compute)
 
 
 @converts(*_ranks("GlobalMaxPooling{}", "GlobalAveragePooling{}"))
@@ -156,17 +188,3 @@ def _zero_padding(call: Call, x: Tensor) -> Tensor:
 def _cropping(call: Call, x: Tensor) -> Tensor:
     key = [slice(before or None, -after or None) for before, after in _margins(call, "cropping", x.ndim - 2)]
     return in_channels_last(call, x, lambda x: call.network.index(x, [slice(None), *key]))
-
-
-@converts(*_ranks("UpSampling{}"))
-def _upsampling(call: Call, x: Tensor) -> Tensor:
-    linear, scales = call.choice("interpolation", "nearest", "bilinear") == "bilinear", call.sizes("size", x.ndim - 2)
-    return in_channels_last(call, call.floats(x), lambda x: call.network.resize(x, linear, scales=scales))
-
-
-@converts("Resizing")
-def _resizing(call: Call, x: Tensor) -> Tensor:
-    call.choice("interpolation", "bilinear")
-    call.ignore("fill_mode", "fill_value")  # They go with pad_to_aspect_ratio, which is refused.
-    sizes = call.sizes("height", 1) + call.sizes("width", 1)
-    return in_channels_last(call, call.floats(x), lambda x: call.network.resize(x, linear=True, sizes=sizes))

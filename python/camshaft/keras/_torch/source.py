@@ -134,7 +134,7 @@ class Source:
         array, trainable = step.settings["array"], step.settings["trainable"]
         if order != plain(len(order)):
             array = array.reshape((1,) * (len(order) - array.ndim) + array.shape).transpose(order)
-        name, is_new = self._member(step, (array.shape, array.tobytes()))
+        name, is_new = self._member(step, (array.shape, array.dtype, array.tobytes()))
         if is_new:
             self.state[name] = array
             zeros = f"torch.zeros({literal(array.shape)}, dtype=torch.{np.dtype(array.dtype).name})"

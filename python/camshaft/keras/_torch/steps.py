@@ -9,7 +9,8 @@ import numpy as np
 
 from camshaft._core import Error
 from camshaft.keras._functions import FUNCTIONS
-from camshaft.keras._network import Size, Step, Tensor, Window, first_order
+from camshaft.keras._network import Size, Step, Tensor, Trip, Window, first_order
+from camshaft.keras._primitives import PRIMITIVES
 from camshaft.keras._recurrence import Cell
 from camshaft.keras._torch.source import Held, Source, literal, plain
 from camshaft.weights import Array
@@ -33,11 +34,17 @@ def _call(function: str, *arguments: Any, **named: tuple[Any, Any]) -> str:
     return f"{function}({', '.join([*(literal(short(value)) for value in arguments), *changed])})"
 
 
-def _index_text(key: list[Any]) -> str:
+def _argument(source: Source, given: Any) -> str:
+    if isinstance(given, list):
+        return f"[{', '.join(_argument(source, item) for item in given)}]"
+    return source.read(given) if isinstance(given, Tensor) else literal(given)
+
+
+def _index_text(source: Source, key: list[Any]) -> str:
     def text(item: Any) -> str:
         if not isinstance(item, slice):
-            return literal(item)
-        bounds = ("" if bound is None else literal(bound) for bound in (item.start, item.stop, item.step))
+            return _argument(source, item)
+        bounds = ("" if bound is None else text(bound) for bound in (item.start, item.stop, item.step))
         return ":".join(bounds).removesuffix(":")
 
     return f"[{', '.join(map(text, key))}]"
@@ -59,6 +66,11 @@ def _apply(source: Source, step: Step, *operands: Any, function: str) -> None:
     order = source.common_order([x for x in operands if isinstance(x, Tensor)], step.results[0].ndim)
     texts = [source.read(x, order) if isinstance(x, Tensor) else literal(x) for x in operands]
     source.assign(step, FUNCTIONS[function].torch.format(*texts), order)
+
+
+@_writes
+def _primitive(source: Source, step: Step, *_: Tensor, name: str, arguments: tuple[Any, ...]) -> None:
+    source.assign(step, PRIMITIVES[name].torch.format(*(_argument(source, given) for given in arguments)))
 
 
 def _in_place_order(source: Source, step: Step, x: Tensor, template: str) -> None:
@@ -89,24 +101,24 @@ def _transpose(source: Source, step: Step, x: Tensor, order: list[int]) -> None:
     source.held[step.results[0].id] = Held(source.read(x, now), tuple(order.index(axis) for axis in now))
 
 
-def _size(source: Source, size: int | Size) -> str:
+def _size(source: Source, size: int | Size | Tensor) -> str:
     if not isinstance(size, Size):
-        return literal(size)
+        return _argument(source, size)
     order = source.order(size.of)
     return f"{source.read(size.of, order)}.shape[{order.index(size.axis)}]"
 
 
 @_writes
-def _reshape(source: Source, step: Step, x: Tensor, *_: Tensor, shape: list[int | Size]) -> None:
+def _reshape(source: Source, step: Step, x: Tensor, *_: Tensor, shape: list[int | Size | Tensor]) -> None:
     source.assign(step, f"{source.read(x)}.reshape({', '.join(_size(source, size) for size in shape) or '()'})")
 
 
 @_writes
-def _index(source: Source, step: Step, x: Tensor, key: list[Any]) -> None:
+def _index(source: Source, step: Step, x: Tensor, *_: Tensor, key: list[Any]) -> None:
     if all(isinstance(item, slice) for item in key):
-        _in_place_order(source, step, x, "{}" + _index_text([key[axis] for axis in source.order(x)]))
+        _in_place_order(source, step, x, "{}" + _index_text(source, [key[axis] for axis in source.order(x)]))
     else:
-        source.assign(step, source.read(x) + _index_text(key))
+        source.assign(step, source.read(x) + _index_text(source, key))
 
 
 @_writes
@@ -205,7 +217,7 @@ def _conv_transpose(source: Source, step: Step, x: Tensor, weight: Array, window
         source, step, "ConvTranspose", weight.shape[:2], padding=(padding, 0), output_padding=(longer, 0)
     )
     crop = [slice(None, min(before - after, 0) or None) for before, after in [(0, 0), (0, 0), *pads]]
-    cropped = _index_text(crop) if any(item.stop for item in crop) else ""
+    cropped = _index_text(source, crop) if any(item.stop for item in crop) else ""
     source.assign(step, f"{module}({source.read(x, order)}){cropped}", order)
 
 
@@ -288,3 +300,22 @@ def _recurrent(source: Source, step: Step, x: Tensor, mask: Tensor | None, *stat
     source.forward.append(f"{outputs}, {unpacked} = {module}({source.read(x)}{initial})")
     for y, variable in zip(step.results, [outputs, *(f"{state}[0]" for state in last)], strict=True):
         source.held[y.id] = Held(variable, plain(y.ndim))
+
+
+@_writes
+def _scan(source: Source, step: Step, *operands: Tensor, trip: Trip) -> None:
+    sequences, initial = operands[: len(trip.items)], operands[len(trip.items) :]
+    name = step.scope[-1].name
+    for x in (*trip.items, *trip.states):
+        source.held[x.id] = Held(source.variables.new(name), plain(x.ndim))
+    items, states = (", ".join(map(source.read, each)) for each in (trip.items, trip.states))
+    outputs = source.variables.new(f"{name}_steps")
+    source.forward.append(f"{outputs}, {states} = [], {', '.join(map(source.read, initial))}")
+    source.forward.append(f"for [{items}] in zip({', '.join(f'{source.read(x)}.unbind(1)' for x in sequences)}):")
+    first_line = len(source.forward)
+    for inner in trip.steps:
+        WRITERS[inner.kind](source, inner, *inner.operands, **inner.settings)
+    source.forward.append(f"{outputs}.append({source.read(trip.output)})")
+    source.forward.append(f"{states} = {', '.join(map(source.read, trip.next_states))}")
+    source.forward[first_line:] = [f"    {line}" for line in source.forward[first_line:]]
+    source.assign(step, f"torch.stack({outputs}, 1), {states}")
