@@ -17,6 +17,23 @@ std::vector<Port> input_ports(const Graph& graph) {
 
 int64_t within(const Symbol& symbol, int64_t value) { return std::max(symbol.min, std::min(value, symbol.max)); }
 
+/// Symbols of one name are usually equal, so those that the profile does not reach follow their namesakes.
+void follow_names(const std::vector<Port>& inputs, const std::map<int32_t, SymbolRange>& given, Ints& values) {
+  std::vector<Symbol> symbols;
+  for (const Port& input : inputs) {
+    for (const Dim& size : input.type.shape) {
+      if (size.symbol() != nullptr) symbols.push_back(*size.symbol());
+    }
+  }
+  std::map<std::string, int64_t> by_name;
+  for (const Symbol& symbol : symbols) {
+    if (given.contains(symbol.id) || !by_name.contains(symbol.name)) by_name[symbol.name] = values[symbol.id];
+  }
+  for (const Symbol& symbol : symbols) {
+    if (!given.contains(symbol.id)) values[symbol.id] = within(symbol, by_name[symbol.name]);
+  }
+}
+
 }  // namespace
 
 std::map<int32_t, SymbolRange> symbol_ranges(const std::vector<Port>& inputs, const Profile& profile) {
@@ -129,6 +146,7 @@ Ints tuning_symbols(const Program& program, const Profile& profile) {
                                                                                    : usual);
       }
     }
+    follow_names(program.inputs, given, symbols);
     if (!guessed) check_guards(guards, symbols);
     if (std::all_of(guards.begin(), guards.end(),
                     [&](const Guard& guard) { return guard.condition.eval(symbols) != 0; }))

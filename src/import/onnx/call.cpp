@@ -47,6 +47,19 @@ Call::Call(Scope& scope, std::string_view type, Items inputs, std::vector<Attrib
       input_read_(inputs_.size()),
       attribute_read_(attributes_.size()) {}
 
+Call::Call(Call& outer, std::string_view type, int64_t opset, const Arrays& inputs,
+           std::vector<AttributeProto> attributes)
+    : b(outer.b),
+      type(type),
+      opset(opset),
+      scope_(outer.scope_),
+      outer_(&outer),
+      inputs_(inputs.begin(), inputs.end()),
+      attributes_(std::move(attributes)),
+      wanted_(outer.wanted_),
+      input_read_(inputs_.size()),
+      attribute_read_(attributes_.size()) {}
+
 bool Call::has(size_t input) const { return input < inputs_.size() && inputs_[input].kind != Item::Kind::nothing; }
 
 Item Call::item(size_t input) {
@@ -119,6 +132,7 @@ std::optional<Shape> Call::dims_from(size_t input, std::string_view attribute, i
 }
 
 bool Call::has_attribute(std::string_view name) const {
+  if (outer_ != nullptr && outer_->has_attribute(name)) return true;
   return std::any_of(attributes_.begin(), attributes_.end(), [&](const AttributeProto& a) { return a.name == name; });
 }
 
@@ -128,7 +142,7 @@ const AttributeProto* Call::attribute(std::string_view name) {
     attribute_read_[i] = true;
     return &attributes_[i];
   }
-  return nullptr;
+  return outer_ != nullptr ? outer_->attribute(name) : nullptr;
 }
 
 const AttributeProto& Call::required(std::string_view name) {
@@ -203,6 +217,15 @@ Item Call::tensor(std::string_view name) {
   if (found.decoded) return constant(b, *found.decoded);
   if (!found.tensor) fail("the attribute {} must be a tensor", name);
   return scope_.read(*found.tensor);
+}
+
+Array Call::weights(std::string_view name) {
+  const AttributeProto& found = required(name);
+  if (found.decoded || found.tensor) return tensor(name).arrays[0].flatten().cast(DType::f32);
+  const std::vector<double> values = reals(name);
+  Tensor listed(DType::f32, {std::ssize(values)});
+  std::copy(values.begin(), values.end(), listed.as<float>().begin());
+  return constant(b, listed);
 }
 
 const GraphProto& Call::graph(std::string_view name) {

@@ -47,6 +47,8 @@ class Call {
  public:
   Call(Scope& scope, std::string_view type, Items inputs, std::vector<AttributeProto> attributes,
        std::vector<bool> wanted);
+  /// Another operator, as a part of `outer`. It has `attributes`, and behind them those of `outer`.
+  Call(Call& outer, std::string_view type, int64_t opset, const Arrays& inputs, std::vector<AttributeProto> attributes);
 
   GraphBuilder& b;
   const std::string_view type;
@@ -101,6 +103,8 @@ class Call {
   /// One of `options`, of which the first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> options);
   Item tensor(std::string_view name);
+  /// A flat FP32 array, from a tensor or a list of numbers.
+  Array weights(std::string_view name);
   const GraphProto& graph(std::string_view name);
   /// For an attribute that cannot change the result.
   void ignore(std::string_view name) { attribute(name); }
@@ -111,6 +115,7 @@ class Call {
   const AttributeProto& required(std::string_view name);
 
   Scope& scope_;
+  Call* outer_ = nullptr;
   Items inputs_;
   std::vector<AttributeProto> attributes_;
   std::vector<bool> wanted_, input_read_, attribute_read_;

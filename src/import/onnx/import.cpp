@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "import/onnx/interface.h"
 #include "import/onnx/outline.h"
 #include "import/onnx/scope.h"
 
 namespace camshaft::core::onnx {
 namespace {
-
-using Sizes = std::vector<ValueProto::Size>;
 
 ModelProto parse(const Blob& model, const ImportOptions& options) try {
   return parse_model(model.bytes());
@@ -17,101 +16,6 @@ ModelProto parse(const Blob& model, const ImportOptions& options) try {
   const std::string name = options.name.empty() ? "the model" : options.name;
   if (!foreign.empty()) fail("{} is not an ONNX model: it is {}", name, foreign);
   fail("{} is not an ONNX model, or is damaged: {}", name, error.what());
-}
-
-/// Some exporters give every unknown size one of these names, without meaning that they are equal.
-bool is_anonymous(std::string_view name) { return name.empty() || name == "?" || name == "None" || name == "-1"; }
-
-/// The declared sizes, with those that the caller has fixed filled in.
-Sizes sizes_of(const ValueProto& input, const ImportOptions& options) {
-  const auto fixed = options.fixed_sizes.find(std::string(input.name));
-  const auto known = options.known_values.find(std::string(input.name));
-  const Ints* given = known != options.known_values.end()  ? &known->second.shape()
-                      : fixed != options.fixed_sizes.end() ? &fixed->second
-                                                           : nullptr;
-  if (!input.shape && given == nullptr) fail("it declares no shape; give one in the build's shapes");
-  Sizes sizes = input.shape ? *input.shape : Sizes(given->size());
-  if (sizes.size() > kMaxRank) fail("its rank is {}, and the most is {}", sizes.size(), kMaxRank);
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    if (sizes[axis].value < 0 && given != nullptr && given->size() == sizes.size()) sizes[axis].value = (*given)[axis];
-    if (sizes[axis].value > kUnbounded) fail("its size {} is too large", sizes[axis].value);
-  }
-  return sizes;
-}
-
-void require_tensor(const ValueProto& value) {
-  if (value.kind.empty()) fail("it must declare its type");
-  if (value.kind != "tensor") {
-    fail("its type is {}, but a model's inputs and outputs must be tensors", value.kind);
-  }
-}
-
-TensorInfo info_of(const ValueProto& value, const Sizes& sizes) {
-  TensorInfo info{std::string(value.name), plain_type(value.element_type)};
-  for (const ValueProto::Size& size : sizes) {
-    const std::string name =
-        is_anonymous(size.name) ? fmt::format("{}.{}", value.name, info.shape.size()) : std::string(size.name);
-    info.shape.push_back(std::max<int64_t>(size.value, -1));
-    info.dim_names.push_back(size.value < 0 ? name : "");
-  }
-  return info;
-}
-
-/// An input that has an initialiser is a weight, and is left out.
-std::vector<TensorInfo> inputs_of(const GraphProto& graph, const ImportOptions& options) {
-  std::set<std::string_view> weights, seen;
-  for (const TensorProto& tensor : graph.initializers) weights.insert(tensor.name);
-  std::vector<TensorInfo> inputs;
-  std::map<std::string, int64_t> fixed_names;
-  for (const ValueProto& input : graph.inputs) {
-    if (weights.contains(input.name)) continue;
-    try {
-      if (!seen.insert(input.name).second) fail("it is declared twice");
-      require_tensor(input);
-      const Sizes sizes = sizes_of(input, options);
-      for (const ValueProto::Size& size : sizes) {
-        if (size.value >= 0 && !is_anonymous(size.name)) fixed_names.emplace(size.name, size.value);
-      }
-      inputs.push_back(info_of(input, sizes));
-    } catch (const Error& error) {
-      fail("input \"{}\": {}", input.name, error.what());
-    }
-  }
-  for (TensorInfo& input : inputs) {
-    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
-      const auto fixed = fixed_names.find(input.dim_names[axis]);
-      if (fixed == fixed_names.end()) continue;
-      input.shape[axis] = fixed->second;
-      input.dim_names[axis].clear();
-    }
-  }
-  return inputs;
-}
-
-Items add_inputs(GraphBuilder& b, const GraphProto& graph, const ImportOptions& options) {
-  std::map<std::string, Dim> symbols;
-  std::map<std::string, Item, std::less<>> by_name;
-  for (const TensorInfo& input : inputs_of(graph, options)) {
-    Type type{input.dtype, shape_of(input.shape)};
-    for (size_t axis = 0; axis < type.rank(); ++axis) {
-      const std::string& name = input.dim_names[axis];
-      if (name.empty()) continue;
-      if (!symbols.contains(name)) symbols[name] = b.symbol(name);
-      type.shape[axis] = symbols[name];
-    }
-    Array array(b, b.input(input.name, type));
-    if (const auto known = options.known_values.find(input.name); known != options.known_values.end()) {
-      array = constant(b, known->second);
-      if (array.type() != type) fail("input \"{}\" must be {}, but is {}", input.name, type.str(), array.type().str());
-    }
-    by_name[input.name] = array;
-  }
-  Items items;
-  for (const ValueProto& input : graph.inputs) {
-    const auto found = by_name.find(input.name);
-    items.push_back(found != by_name.end() ? found->second : Item());
-  }
-  return items;
 }
 
 void add_output(GraphBuilder& b, const ValueProto& output, const Item& item) try {
@@ -183,7 +87,7 @@ Graph import_model(const Blob& model, const ImportOptions& options) {
   return naming_model(options, [&] {
     Import import(proto, model, options);
     GraphBuilder b;
-    const Items outputs = Scope(import, b).run(proto.graph, add_inputs(b, proto.graph, options));
+    const Items outputs = Scope(import, b).run(proto.graph, add_inputs(b, import));
     for (size_t i = 0; i < outputs.size(); ++i) add_output(b, proto.graph.outputs[i], outputs[i]);
     return b.finish();
   });
@@ -223,7 +127,7 @@ std::set<std::string> external_files(const Blob& model, const ImportOptions& opt
 
 std::vector<TensorInfo> declared_inputs(const Blob& model, const ImportOptions& options) {
   const ModelProto proto = parse(model, options);
-  return naming_model(options, [&] { return inputs_of(proto.graph, options); });
+  return naming_model(options, [&] { return input_infos(proto.graph, options); });
 }
 
 std::map<std::string, std::string> declared_metadata(const Blob& model, const ImportOptions& options) {
@@ -268,11 +172,10 @@ std::map<std::string, std::string> result_names(const Blob& model, const ImportO
 Interface declared_interface(const Blob& model, const ImportOptions& options) {
   const ModelProto proto = parse(model, options);
   return naming_model(options, [&] {
-    Interface declared{inputs_of(proto.graph, options)};
+    Interface declared{input_infos(proto.graph, options)};
     for (const ValueProto& output : proto.graph.outputs) {
       try {
-        require_tensor(output);
-        declared.outputs.push_back(info_of(output, output.shape.value_or(Sizes())));
+        declared.outputs.push_back(output_info(output));
       } catch (const Error& error) {
         fail("output \"{}\": {}", output.name, error.what());
       }

@@ -29,7 +29,17 @@ struct ImportOptions {
   std::map<std::string, Tensor> known_values;
   /// Read in place of the files in `folder`. It must outlive the graph.
   const ExternalData* external_data = nullptr;
+  /// Told of what the importer has had to guess.
+  std::function<void(const std::string&)> warn;
+  /// Sizes of one name are taken to be equal. Otherwise each has a symbol of its own.
+  bool shares_sizes = true;
+  /// A Squeeze without axes takes a dynamic size not to be 1, and leaves a guard. Otherwise it needs fixed sizes.
+  bool guards_squeezes = true;
 };
+
+/// The rule of the guard that `guards_squeezes` leaves.
+constexpr std::string_view kSqueezeRule =
+    "without axes, a dynamic size of {} would change the result's rank; name the axes";
 
 /// The graph's structure depends on the values of some inputs, such as axes. Import again with them in `known_values`.
 /// That may in turn name others, though never the same ones. If it names none, it is the inputs' sizes that the
@@ -43,7 +53,8 @@ class NeedsValues : public Error {
   std::vector<std::string> inputs_;
 };
 
-/// Each dynamic input size is a bare symbol, shared by those of one name. Weights point into `model` and mapped files.
+/// Each dynamic input size is a bare symbol, shared by those of one name. The exception is an input that only one
+/// branch of an If reads: it may hold anything while the other is taken. Weights point into `model` and mapped files.
 Graph import_model(const Blob& model, const ImportOptions& options);
 
 /// All that the model keeps in other files, as they are now.

@@ -33,6 +33,11 @@ std::string label_of(const NodeProto& node) {
   return fmt::format("{} \"{}\"", qualified(node.domain, node.type), name_of(node));
 }
 
+Converter converter_for(const NodeProto& node) {
+  const Converter own = find_converter(qualified(node.domain, node.type));
+  return own != nullptr ? own : find_stock_plugin(node.type);
+}
+
 /// An op that only moves packed integers about leaves them packed.
 void inherit_packing(const NodeProto& node, const Items& inputs, Items& outputs) {
   if (inputs.empty() || inputs[0].packed_bits == 0 || node.type.starts_with("Cast")) return;
@@ -41,6 +46,20 @@ void inherit_packing(const NodeProto& node, const Items& inputs, Items& outputs)
       output.packed_bits = inputs[0].packed_bits;
     }
   }
+}
+
+/// In the branch that reads it, an input has the sizes of the other inputs that use the same names.
+Array with_shared_sizes(const Array& x, const Import& import) {
+  Shape shape = x.shape();
+  for (Dim& size : shape) {
+    for (const auto& [own, shared] : import.sizes_in_branches) {
+      if (size != own) continue;
+      x.builder().require(is_equal(own, shared),
+                          "inputs that a branch reads must agree in a size of one name, but have {} and {}", {own, shared});
+      size = shared;
+    }
+  }
+  return shape == x.shape() ? x : x.reshape(shape);
 }
 
 /// Of lines that differ only in their quoted names, the first stands for the rest.
@@ -174,7 +193,7 @@ Item Scope::find(std::string_view name) {
   if (parent_ == nullptr || !sees_parent_) fail("nothing defines \"{}\"", name);
   Item item = parent_->find(name);
   if (body_ != nullptr) {
-    for (Array& array : item.arrays) array = body_->capture(array);
+    for (Array& array : item.arrays) array = with_shared_sizes(body_->capture(array), import_);
   }
   items_[name] = item;
   return items_[name];
@@ -266,7 +285,7 @@ void Scope::list_unknown_operators(const NodeProto& node, std::vector<std::strin
   const std::string type = qualified(node.domain, node.type);
   if (const FunctionProto* function = function_for(node)) {
     if (seen.insert(function).second) look_inside(function->body);
-  } else if (find_converter(type) == nullptr) {
+  } else if (converter_for(node) == nullptr) {
     errors.push_back(label_of(node) + ": " + why_unsupported(type));
   }
   for (const AttributeProto& attribute : node.attributes) {
@@ -303,7 +322,7 @@ Items Scope::convert(const NodeProto& node, const Items& inputs) {
   if (const FunctionProto* function = function_for(node)) {
     outputs = call_function(*function, call);
   } else {
-    const Converter converter = find_converter(type);
+    const Converter converter = converter_for(node);
     if (converter == nullptr) throw Error(why_unsupported(type));
     if (opset() > kNewestOpset) fail("it is of opset {}, and the newest supported is {}", opset(), kNewestOpset);
     outputs = converter(call).items;

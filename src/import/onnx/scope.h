@@ -24,6 +24,10 @@ struct Import {
   /// Functions and unrolled loops can make a tiny file stand for any number of nodes, so these are limited.
   size_t nodes_visited = 0;
   size_t top_level_nodes_done = 0;
+  /// The channels in a block of ONNX Runtime's NCHWc layout, once a converter has needed that.
+  std::optional<int64_t> channel_block;
+  /// The sizes that the inputs' own symbols are taken to equal, once a branch reads those inputs.
+  std::vector<std::pair<Dim, Dim>> sizes_in_branches;
 };
 
 /// Every node of a graph that could not be converted.
@@ -42,7 +46,7 @@ class Scope {
 
   GraphBuilder& builder() const { return builder_; }
   int64_t opset() const;
-  /// The program that wrote the model.
+  Import& import() const { return import_; }
   Item read(const TensorProto& tensor);
 
   /// Converts the nodes that `graph`'s outputs need. `inputs` stand for its inputs; an initialiser stands in for one

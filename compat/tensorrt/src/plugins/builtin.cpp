@@ -1,5 +1,9 @@
-// The creators of the built-in plugins. What they make only carries a recipe and its settings to the network.
-#include "plugins/composites.h"
+// The creators of TensorRT's stock plugins. What they make only carries its fields to the network, where it becomes the
+// core's operator of the same name.
+#include <algorithm>
+
+#include "lowering/formats.h"
+#include "lowering/lowering.h"
 #include "plugins/plugin.h"
 
 namespace camshaft::trt {
@@ -10,7 +14,6 @@ struct Recipe {
   /// Under which it is an IPluginV2, and under which, if any, an IPluginV3.
   std::array<const char*, 2> versions;
   int32_t outputs;
-  Values (*lower)(const LayerContext&, const Settings&);
   std::vector<std::string> required;
   std::vector<PluginField> fields;
 };
@@ -18,43 +21,109 @@ struct Recipe {
 const std::vector<Recipe>& recipes() {
   const auto real = [](const char* name) { return PluginField(name, nullptr, PluginFieldType::kFLOAT32, 1); };
   const auto whole = [](const char* name) { return PluginField(name, nullptr, PluginFieldType::kINT32, 1); };
+  const auto pair = [](const char* name) { return PluginField(name, nullptr, PluginFieldType::kINT32, 2); };
   const char* const skip = "CustomSkipLayerNormPluginDynamic";
+  const char* const attention = "CustomQKVToContextPluginDynamic";
   // clang-format off
+  const std::vector<std::string> batched_needs = {"topK", "keepTopK", "scoreThreshold", "iouThreshold"};
+  const std::vector<PluginField> batched = {
+      whole("shareLocation"), whole("backgroundLabelId"), whole("numClasses"), whole("topK"), whole("keepTopK"),
+      real("scoreThreshold"), real("iouThreshold"), whole("isNormalized"), whole("clipBoxes"), whole("scoreBits"),
+      whole("caffeSemantics")};
+  const std::vector<PluginField> instance = {real("epsilon"), real("scales"), real("bias"), whole("relu"), real("alpha")};
   static const std::vector<Recipe> all = {
-      {skip, {"1", "5"}, 1, skip_layer_norm, {"ld", "type_id", "beta", "gamma"},
+      {skip, {"1", "5"}, 1, {"ld", "type_id", "beta", "gamma"},
        {whole("ld"), whole("type_id"), real("beta"), real("gamma"), real("bias")}},
-      {skip, {"2", "6"}, 1, skip_layer_norm, {"type_id", "beta", "gamma"},
-       {whole("type_id"), real("beta"), real("gamma"), real("bias")}},
-      {skip, {"3", "7"}, 1, interleaved_skip_layer_norm, {"beta", "gamma"}, {real("beta"), real("gamma")}},
-      {skip, {"4", "8"}, 2, interleaved_skip_layer_norm, {"beta", "gamma"}, {real("beta"), real("gamma")}},
-      {"EfficientNMS_TRT", {"1"}, 4, efficient_nms, {},
+      {skip, {"2", "6"}, 1, {"type_id", "beta", "gamma"}, {whole("type_id"), real("beta"), real("gamma"), real("bias")}},
+      {skip, {"3", "7"}, 1, {"beta", "gamma"}, {real("beta"), real("gamma")}},
+      {skip, {"4", "8"}, 2, {"beta", "gamma"}, {real("beta"), real("gamma")}},
+      {"CustomEmbLayerNormPluginDynamic", {"1", "4"}, 2, {},
+       {real("bert_embeddings_layernorm_beta"), real("bert_embeddings_layernorm_gamma"),
+        real("bert_embeddings_word_embeddings"), real("bert_embeddings_token_type_embeddings"),
+        real("bert_embeddings_position_embeddings"), whole("output_fp16"), whole("full_mask"), whole("mha_type_id")}},
+      {attention, {"1", "4"}, 1, {"hidden_size", "num_heads"},
+       {whole("type_id"), whole("hidden_size"), whole("num_heads"), whole("has_mask"), real("dq_probs")}},
+      {attention, {"2", "5"}, 1, {"hidden_size", "num_heads"},
+       {whole("type_id"), whole("hidden_size"), whole("num_heads"), whole("has_mask"), real("dq_probs"),
+        whole("var_seqlen"), whole("use_int8_scale_max")}},
+      {"CustomGeluPluginDynamic", {"1"}, 1, {}, {whole("type_id"), real("bias")}},
+      {"CustomFCPluginDynamic", {"1"}, 1, {"out_dims", "W"}, {whole("out_dims"), whole("type_id"), real("W")}},
+      {"EfficientNMS_TRT", {"1"}, 4, {},
        {real("score_threshold"), real("iou_threshold"), whole("max_output_boxes"), whole("background_class"),
-        whole("score_activation"), whole("class_agnostic"), whole("box_coding")}}};
+        whole("score_activation"), whole("class_agnostic"), whole("box_coding")}},
+      {"EfficientNMS_ONNX_TRT", {"1"}, 1, {},
+       {real("score_threshold"), real("iou_threshold"), whole("max_output_boxes_per_class"), whole("center_point_box")}},
+      {"BatchedNMS_TRT", {"1"}, 4, batched_needs, batched},
+      {"BatchedNMSDynamic_TRT", {"1"}, 4, batched_needs, batched},
+      {"MultiscaleDeformableAttnPlugin_TRT", {"1", "2"}, 1, {}, {}},
+      {"ModulatedDeformConv2d", {"1", "2"}, 1, {},
+       {pair("stride"), pair("padding"), pair("dilation"), whole("group"), whole("deformable_group")}},
+      {"ROIAlign_TRT", {"1", "2"}, 1, {},
+       {whole("coordinate_transformation_mode"), whole("mode"), whole("output_height"), whole("output_width"),
+        whole("sampling_ratio"), real("spatial_scale")}},
+      {"InstanceNormalization_TRT", {"1", "3"}, 1, {"scales", "bias"}, instance},
+      {"InstanceNormalization_TRT", {"2"}, 1, {"scales", "bias"}, instance},
+      {"GroupNormalizationPlugin", {"1"}, 1, {"num_groups"}, {real("eps"), whole("num_groups")}}};
   // clang-format on
   return all;
 }
 
+template <class Stored, class Wanted>
+std::vector<Wanted> elements_of(const PluginField& field) {
+  const auto* first = static_cast<const Stored*>(field.data);
+  return {first, first + field.length};
+}
+
+/// A copy of a field's data. Weights stay tensors.
+Attribute attribute_of(const PluginField& field) {
+  using enum PluginFieldType;
+  if (field.type == kINT32) return elements_of<int32_t, int64_t>(field);
+  if (field.type == kINT64) return elements_of<int64_t, int64_t>(field);
+  if (field.type == kFLOAT32 && field.length == 1) return elements_of<float, double>(field);
+  if (field.type != kFLOAT32 && field.type != kFLOAT16)
+    fail("the field \"{}\" must be FLOAT32, FLOAT16, INT32 or INT64", field.name);
+  const DType dtype = field.type == kFLOAT32 ? DType::f32 : DType::f16;
+  return Tensor::copy_of({dtype, {field.length}, const_cast<void*>(field.data)});
+}
+
+/// An INT8 input stands for its steps times the scale of its dynamic range.
+Value real_input(const LayerContext& s, size_t input) {
+  if (s.dtype(s[input]) != DType::i8) return s[input];
+  const float scale = scale_of(*s.layer.getInput(static_cast<int32_t>(input)));
+  if (scale == 0) fail("its input {} is not floating-point, so it needs a dynamic range", input);
+  return restore(s, s[input], {DType::i8, TensorFormat::kLINEAR, scale}, {}, DType::f32);
+}
+
 class Carrier : public Composite {
  public:
-  /// Throws if a field is missing.
-  Carrier(const Recipe& recipe, const PluginFieldCollection* fields)
-      : recipe_(recipe), settings_(fields != nullptr ? *fields : PluginFieldCollection{}) {
-    for (const std::string& name : recipe.required) {
-      if (!settings_.has(name)) fail("the field \"{}\" is missing", name);
+  /// Throws if a field is missing. As in TensorRT, one that the creator does not list is passed over.
+  Carrier(const Recipe& recipe, const PluginFieldCollection* given) : recipe_(recipe) {
+    const PluginFieldCollection fields = given != nullptr ? *given : PluginFieldCollection{};
+    for (const PluginField& field : std::span(fields.fields, fields.nbFields)) {
+      if (field.name == nullptr || field.data == nullptr || field.length <= 0) continue;
+      const auto is_this = [&](const PluginField& listed) { return std::string_view(listed.name) == field.name; };
+      if (std::any_of(recipe.fields.begin(), recipe.fields.end(), is_this)) attributes_[field.name] = attribute_of(field);
     }
+    for (const std::string& name : recipe.required) {
+      if (!attributes_.contains(name)) fail("the field \"{}\" is missing", name);
+    }
+    attributes_["plugin_version"] = std::string(recipe.versions[0]);
   }
 
   int32_t output_count() const override { return recipe_.outputs; }
   Values lower(const LayerContext& s) const override {
-    s.require_explicit_batch();
-    return recipe_.lower(s, settings_);
+    // It alone was made for an implicit batch.
+    if (std::string_view(recipe_.name) != "BatchedNMS_TRT") s.require_explicit_batch();
+    Operands inputs;
+    for (size_t i = 0; s.has(i); ++i) inputs.emplace_back(s.lowering.for_each_item(s, real_input(s, i)));
+    return s.ops(recipe_.name, inputs, attributes_, recipe_.outputs);
   }
 
  protected:
   const Recipe& recipe_;
 
  private:
-  Settings settings_;
+  Attributes attributes_;
 };
 
 /// It never reaches a plan, so it refuses to be run or stored.

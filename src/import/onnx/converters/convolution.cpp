@@ -19,8 +19,12 @@ std::string_view read_auto_pad(Call& c) {
 
 /// The window as written, before `auto_pad`.
 ops::Window read_explicit_window(Call& c, size_t axes) {
-  const Ints pads = spatial_attribute(c, "pads", axes, 0, 0, 2);
-  if (read_auto_pad(c) != "NOTSET" && pads != Ints(2 * axes, 0)) fail("it may have pads or auto_pad, but has both");
+  Ints pads = spatial_attribute(c, "pads", axes, 0, 0, 2);
+  if (read_auto_pad(c) != "NOTSET" && pads != Ints(2 * axes, 0)) {
+    // As in ONNX Runtime, whose pooling goes by auto_pad, and whose convolutions refuse the two together.
+    if (!c.type.ends_with("Pool")) fail("it may have pads or auto_pad, but has both");
+    pads.assign(2 * axes, 0);
+  }
   return {spatial_attribute(c, "strides", axes, 1, 1), spatial_attribute(c, "dilations", axes, 1, 1),
           Shape(pads.begin(), pads.begin() + axes), Shape(pads.begin() + axes, pads.end())};
 }

@@ -108,7 +108,7 @@ struct Activation {
   std::string_view beta_name = "beta";
 };
 
-// Affine and ScaledTanh are no operators, but recurrent layers may name them.
+// Affine, ParametricSoftplus and ScaledTanh have left the standard, but ONNX Runtime still runs them.
 constexpr Activation kActivations[] = {
     {"Affine", [](const Array& x, double a, double b) { return x * a + b; }, 1, 0},
     {"Celu", [](const Array& x, double a, double) { return maximum(x, 0) + minimum(a * (exp(x / a) - 1), 0); }, 1},
@@ -117,6 +117,7 @@ constexpr Activation kActivations[] = {
     {"HardSwish", [](const Array& x, double, double) { return x * clamp(x * (1.0 / 6) + 0.5, 0, 1); }},
     {"LeakyRelu", [](const Array& x, double a, double) { return where(x < 0, x * a, x); }, 0.01F},
     {"Mish", [](const Array& x, double, double) { return x * x.apply(Opcode::softplus).apply(Opcode::tanh); }},
+    {"ParametricSoftplus", [](const Array& x, double a, double b) { return a * (x * b).apply(Opcode::softplus); }, 1, 1},
     {"Relu", [](const Array& x, double, double) { return x.apply(Opcode::relu); }},
     {"ScaledTanh", [](const Array& x, double a, double b) { return a * (x * b).apply(Opcode::tanh); }, 1, 1},
     {"Selu", [](const Array& x, double a, double b) { return b * where(x > 0, x, a * (exp(x) - 1)); }, 1.67326324F,
@@ -168,6 +169,7 @@ constexpr Entry kTable[] = {
     {"Acos", unary<Opcode::acos>},
     {"Acosh", unary<Opcode::acosh>},
     {"Add", binary<Opcode::add>},
+    {"Affine", activation},
     {"And", binary<Opcode::bit_and>},
     {"Asin", unary<Opcode::asin>},
     {"Asinh", unary<Opcode::asinh>},
@@ -213,10 +215,12 @@ constexpr Entry kTable[] = {
     {"Not", unary<Opcode::bit_not>},
     {"Or", binary<Opcode::bit_or>},
     {"PRelu", prelu},
+    {"ParametricSoftplus", activation},
     {"Pow", pow},
     {"Reciprocal", reciprocal},
     {"Relu", activation},
     {"Round", unary<Opcode::round>},
+    {"ScaledTanh", activation},
     {"Selu", activation},
     {"Shrink", shrink},
     {"Sigmoid", activation},

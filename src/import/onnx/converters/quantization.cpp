@@ -1,6 +1,9 @@
 // Quantised values and the integer products. Products accumulate exactly, in int32.
+#include "import/onnx/converters/quantization.h"
+
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
+#include "ops/special.h"
 
 namespace camshaft::core::onnx {
 namespace {
@@ -24,8 +27,10 @@ Item quantized(const Array& steps, const Array& zero_point, const ElementType& t
   return {clamp(value, lowest, lowest + span - 1).cast(type.dtype), type.packed_bits};
 }
 
+/// `usual` is ONNX's number for the type that it gives when nothing names one.
+template <int64_t usual = 0>
 Results quantize_linear(Call& c) {
-  const int64_t asked = c.integer("output_dtype", 0), precision = c.integer("precision", 0);
+  const int64_t asked = c.integer("output_dtype", usual), precision = c.integer("precision", 0);
   const ElementType type = c.has(2)     ? ElementType{c[2].dtype(), c.item(2).packed_bits}
                            : asked != 0 ? element_type(asked)
                                         : ElementType{DType::u8};
@@ -45,13 +50,15 @@ Results dequantize_linear(Call& c) {
   return (steps * spread_over(c, c[1], c[0]).cast(wide)).cast(dtype);
 }
 
+/// PyTorch had no 8-bit floats when this operator was made, so a folded weight holds their bits as uint8.
+Results dequantize_fp8(Call& c) {
+  const Array steps = c[0].dtype() == DType::u8 ? c[0].through(ops::BitCast{DType::f8e4m3}) : c[0];
+  return convert_as(c, "DequantizeLinear", {steps, c[1], c.optional(2)});
+}
+
 Results dynamic_quantize_linear(Call& c) {
-  const Array x = c[0];
-  const Ints all = axis_range(0, x.rank());
-  const Array low = minimum(x.smallest(all).reshape({}), 0), high = maximum(x.largest(all).reshape({}), 0);
-  const Array scale = where(equal(low, high), 1, (high - low) / 255).stored();
-  const Item zero_point = quantized(-low / scale, {}, {DType::u8});
-  return Items{quantized(x / scale, zero_point.arrays[0], {DType::u8}), scale, zero_point};
+  const Quantized x = quantize_dynamically(c[0]);
+  return Arrays{x.steps, x.scale, x.zero_point};
 }
 
 /// A parameter that is one for all, or a vector along an axis of `x`. One of higher rank is laid out already.
@@ -72,12 +79,20 @@ struct Factor {
   Array centred() const { return zero_point ? values.cast(wide()) - offset() : values.cast(wide()); }
 };
 
-Factor read_factor(Call& c, size_t input, size_t zero_point, int64_t axis) {
-  if (!c.has(zero_point)) return {c[input]};
-  if (const std::optional<Tensor> known = c.b.evaluate(c[zero_point].value())) {
-    if (to_doubles(*known) == std::vector<double>(known->size())) return {c[input]};
+Factor factor_of(const Array& values, const Array& zero_point, int64_t axis) {
+  if (!zero_point) return {values};
+  if (const std::optional<Tensor> known = values.builder().evaluate(zero_point.value())) {
+    if (to_doubles(*known) == std::vector<double>(known->size())) return {values};
   }
-  return {c[input], laid_along(c[zero_point], c[input], axis)};
+  return {values, laid_along(zero_point, values, axis)};
+}
+
+/// The quick kernels take signed weights, so unsigned ones move down by 128 along with their zero point.
+Factor weights_of(const Array& values, const Array& zero_point, int64_t axis) {
+  if (values.dtype() != DType::u8 || !values.builder().is_known(values.value()))
+    return factor_of(values, zero_point, axis);
+  const auto lowered = [](const Array& x) { return (x.cast(DType::i32) - 128).cast(DType::i8).stored(); };
+  return factor_of(lowered(values), lowered(zero_point ? zero_point : full(values.builder(), DType::u8, {}, 0)), axis);
 }
 
 /// The product is of the bytes as they are, for which there are quick kernels, and is then corrected.
@@ -91,31 +106,40 @@ Array integer_matmul(const Factor& x, const Factor& y) {
 }
 
 Array integer_conv(Call& c, const Factor& x, const Factor& w) {
-  if (!x.is_bytes() || !w.is_bytes() || w.zero_point || (x.zero_point && x.zero_point.rank() != 0))
+  if (!x.is_bytes() || !w.is_bytes() || (x.zero_point && x.zero_point.rank() != 0))
     return convolve(c, x.centred(), w.centred());
-  const Array product = convolve(c, x.values, w.values, x.zero_point);
-  return x.zero_point ? product - x.offset() * w.centred().sum(axis_range(1, w.values.rank())).flatten() : product;
+  Array product = convolve(c, x.values, w.values, x.zero_point);
+  if (x.zero_point) product = product - x.offset() * w.centred().sum(axis_range(1, w.values.rank())).flatten();
+  if (!w.zero_point) return product;
+  // A filter of ones for each group gives the sums of its windows.
+  const int64_t groups = c.positive("group", 1);
+  Array ones = full(c.b, DType::i8, joined({groups}, w.values.sizes(1)), 1);
+  // The quick kernels pack their weights, which must therefore be dense.
+  if (const std::optional<Tensor> dense = c.b.evaluate(ones.value())) ones = constant(c.b, *dense);
+  const Array sums = convolve(c, x.values, ones, x.zero_point);
+  const Array each = groups == 1 ? sums : repeat_each(sums, -1, floor_div(w.values.size(0), groups));
+  return product - w.offset().flatten() * each;
 }
 
-Item requantized(Call& c, const Array& product, const Array& input_scale, const Array& weight_scale) {
-  const Array factor = (input_scale * weight_scale / c.scalar(6)).wide().cast(DType::f64);
-  return quantized(product.cast(DType::f64) * factor, c.scalar(7), {c[7].dtype()});
-}
-
-Results matmul_integer(Call& c) { return integer_matmul(read_factor(c, 0, 2, -2), read_factor(c, 1, 3, -1)); }
+Results matmul_integer(Call& c) { return integer_product({c[0], {}, c.optional(2)}, {c[1], {}, c.optional(3)}); }
 Results conv_integer(Call& c) {
-  return integer_conv(c, read_factor(c, 0, 2, 1), read_factor(c, 1, 3, 0)).channels_first();
+  return integer_conv(c, factor_of(c[0], c.optional(2), 1), weights_of(c[1], c.optional(3), 0)).channels_first();
 }
 
 Results qlinear_matmul(Call& c) {
-  const Array product = integer_matmul(read_factor(c, 0, 2, -2), read_factor(c, 3, 5, -1));
-  return Items{requantized(c, product, laid_along(c[1], product, -2), laid_along(c[4], product, -1))};
+  const Array product = integer_product({c[0], {}, c.optional(2)}, {c[3], {}, c.optional(5)});
+  const Array scale = laid_along(c[1], product, -2) * laid_along(c[4], product, -1);
+  return requantize(product, scale / c.scalar(6), c.scalar(7));
 }
 
 Results qlinear_conv(Call& c) {
-  const Array product = biased(integer_conv(c, read_factor(c, 0, 2, 1), read_factor(c, 3, 5, 0)), c.optional(8));
-  return requantized(c, product, c.scalar(1), laid_along(c[4], product, -1)).arrays[0].channels_first();
+  const Array sums = integer_conv(c, factor_of(c[0], c.optional(2), 1), weights_of(c[3], c.optional(5), 0));
+  const Array product = biased(sums, c.optional(8));
+  const Array scale = c.scalar(1) * laid_along(c[4], product, -1);
+  return requantize(product, scale / c.scalar(6), c.scalar(7)).channels_first();
 }
+
+constexpr int64_t kFloat8 = 17, kInt4 = 22;
 
 constexpr Entry kTable[] = {
     {"ConvInteger", conv_integer},
@@ -124,12 +148,42 @@ constexpr Entry kTable[] = {
     {"MatMulInteger", matmul_integer},
     {"QLinearConv", qlinear_conv},
     {"QLinearMatMul", qlinear_matmul},
-    {"QuantizeLinear", quantize_linear},
+    {"QuantizeLinear", quantize_linear<>},
+    {"TRT_FP8DequantizeLinear", dequantize_fp8},
+    {"TRT_FP8QuantizeLinear", quantize_linear<kFloat8>},
     {"com.microsoft.DequantizeLinear", dequantize_linear},
-    {"com.microsoft.QuantizeLinear", quantize_linear},
+    {"com.microsoft.QuantizeLinear", quantize_linear<>},
+    {"trt.DequantizeLinear", dequantize_linear},
+    {"trt.QuantizeLinear", quantize_linear<>},
+    {"trt.TRT_FP8DequantizeLinear", dequantize_fp8},
+    {"trt.TRT_FP8QuantizeLinear", quantize_linear<kFloat8>},
+    {"trt.TRT_INT4DequantizeLinear", dequantize_linear},
+    {"trt.TRT_INT4QuantizeLinear", quantize_linear<kInt4>},
 };
 
 }  // namespace
+
+Quantized quantize_dynamically(const Array& x) {
+  const Ints all = axis_range(0, x.rank());
+  const Array low = minimum(x.smallest(all).reshape({}), 0), high = maximum(x.largest(all).reshape({}), 0);
+  const Array scale = where(equal(low, high), 1, (high - low) / 255).stored();
+  const Array zero_point = quantized(-low / scale, {}, {DType::u8}).arrays[0];
+  return {quantized(x / scale, zero_point, {DType::u8}).arrays[0], scale, zero_point};
+}
+
+Array integer_product(const Quantized& x, const Quantized& weights) {
+  return integer_matmul(factor_of(x.steps, x.zero_point, -2), weights_of(weights.steps, weights.zero_point, -1));
+}
+
+Array real_product(const Quantized& x, const Quantized& weights) {
+  const Array product = integer_product(x, weights);
+  const Array scale = laid_along(x.scale, product, -2).wide() * laid_along(weights.scale, product, -1).wide();
+  return (product.cast(scale.dtype()) * scale).cast(x.scale.dtype());
+}
+
+Array requantize(const Array& sums, const Array& factor, const Array& zero_point) {
+  return quantized(sums.cast(DType::f32) * factor.cast(DType::f32), zero_point, {zero_point.dtype()}).arrays[0];
+}
 
 Table quantization_table() { return kTable; }
 

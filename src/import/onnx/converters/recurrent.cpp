@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "import/onnx/body.h"
+#include "import/onnx/converters/quantization.h"
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
 
@@ -13,6 +14,38 @@ struct NamedActivation {
   std::optional<double> alpha, beta;
 };
 
+/// One direction's W or R, as [features, gates * width]. Where it has a scale, it is 8-bit, and so is what it multiplies.
+struct Matrix {
+  Array values, scale, zero_point;
+
+  Array applied_to(const Array& x) const {
+    return scale ? real_product(quantize_dynamically(x), {values, scale, zero_point}) : matmul(x, values);
+  }
+  Matrix captured_by(Body& body) const {
+    if (!scale) return {body.capture(values)};
+    // As constants of the body, their sums are worked out once.
+    const auto capture = [&](const Array& x) {
+      const std::optional<Tensor> known = x.builder().evaluate(x.value());
+      return known ? constant(body.b, *known) : body.capture(x);
+    };
+    return {capture(values), capture(scale), capture(zero_point)};
+  }
+};
+
+/// ONNX Runtime's quantised LSTM holds W and R transposed, and their scales and zero points from input 8 on.
+bool is_quantized(const Call& c) { return c.type == "DynamicQuantizeLSTM"; }
+
+/// `input` is W or R, which it gives as [directions, features, gates * width].
+Array all_matrices(Call& c, size_t input) {
+  const Array given = c[input].require_rank("W and R", 3);
+  return is_quantized(c) ? given : given.transpose({0, 2, 1});
+}
+
+Matrix read_matrix(Call& c, size_t input, int64_t direction) {
+  if (!is_quantized(c)) return {c[input].at(0, direction).transpose({1, 0})};
+  return {c[input].at(0, direction), c[6 + 2 * input].at(0, direction), c[7 + 2 * input].at(0, direction)};
+}
+
 /// What one step in one direction sees, inside the loop's body.
 struct Step {
   Dim width;
@@ -20,13 +53,13 @@ struct Step {
   std::optional<double> clip;
   /// The input's part of the gates, with its bias.
   Array projected;
-  /// [width, gates * width], and its bias.
-  Array recurrence, recurrence_bias;
+  Matrix recurrence;
+  Array recurrence_bias;
   Array peepholes;
   Arrays state;
 
   Array gate(const Array& all, int64_t number) const { return all.slice(-1, width * number, width); }
-  Array recurrent() const { return matmul(state[0], recurrence) + recurrence_bias; }
+  Array recurrent() const { return recurrence.applied_to(state[0]) + recurrence_bias; }
   Array plain(size_t number, const Array& x) const {
     return activate(activations[number].type, x, activations[number].alpha, activations[number].beta);
   }
@@ -70,9 +103,10 @@ Arrays run_direction(Call& c, const Cell& cell, const Step& settings, const Arra
   const Dim all_gates = settings.width * cell.gates;
   const Array bias = c.has(3) ? c[3].at(0, d) : full(c.b, x.dtype(), {2 * all_gates}, 0);
   require_equal(c.b, bias.count(), 2 * all_gates, "the length of the bias");
-  const Array recurrence = c[2].at(0, d).transpose({1, 0}), recurrence_bias = bias.slice(0, all_gates, all_gates);
+  const Matrix recurrence = read_matrix(c, 2, d);
+  const Array recurrence_bias = bias.slice(0, all_gates, all_gates);
   const Array peepholes = cell.states == 2 && c.has(7) ? c[7].at(0, d) : Array();
-  Arrays scanned = {biased(matmul(x, c[1].at(0, d).transpose({1, 0})), bias.slice(0, 0, all_gates))};
+  Arrays scanned = {biased(read_matrix(c, 1, d).applied_to(x), bias.slice(0, 0, all_gates))};
   if (c.has(4)) scanned.push_back(iota(c.b, x.size(0)).along(0, 3) < c[4].cast(DType::i64).along(1, 3));
   for (Array& input : scanned) input = backwards ? input.flip(0) : input;
 
@@ -80,7 +114,7 @@ Arrays run_direction(Call& c, const Cell& cell, const Step& settings, const Arra
     Step step = settings;
     step.state.assign(inputs.begin(), inputs.begin() + std::ssize(initial));
     step.projected = inputs[cell.states];
-    step.recurrence = body.capture(recurrence);
+    step.recurrence = recurrence.captured_by(body);
     step.recurrence_bias = body.capture(recurrence_bias);
     if (peepholes) step.peepholes = body.capture(peepholes);
     Arrays next = cell.advance(step);
@@ -103,12 +137,12 @@ Results recurrent_layer(Call& c, const Cell& cell) {
   const std::string_view direction = c.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = direction == "bidirectional" ? 2 : 1;
   const Array x = batch_second(c[0].require_rank("X", 3));
-  Step settings{c[2].require_rank("R", 3).size(2)};
+  Step settings{all_matrices(c, 2).size(1)};
   if (c.has_attribute("hidden_size")) require_equal(c.b, c.integer("hidden_size"), settings.width, "hidden_size");
   if (c.has_attribute("clip")) settings.clip = c.real("clip");
   for (const size_t weights : {1, 2}) {
-    require_equal(c.b, c[weights].require_rank("W", 3).size(0), directions, "the first size of W and R");
-    require_equal(c.b, c[weights].size(1), settings.width * cell.gates, "the second size of W and R");
+    require_equal(c.b, all_matrices(c, weights).size(0), directions, "the first size of W and R");
+    require_equal(c.b, all_matrices(c, weights).size(2), settings.width * cell.gates, "the size of the gates in W and R");
   }
   const std::vector<NamedActivation> activations = read_activations(c, cell, directions);
 
@@ -144,7 +178,7 @@ Results gru(Call& c) {
     const Array update = gate(0), reset = gate(1);
     const Array memory = linear_before_reset
                              ? reset * s.gate(recurrent, 2)
-                             : matmul(reset * s.state[0], s.gate(s.recurrence, 2)) + s.gate(s.recurrence_bias, 2);
+                             : matmul(reset * s.state[0], s.gate(s.recurrence.values, 2)) + s.gate(s.recurrence_bias, 2);
     return Arrays{(1 - update) * s.clipped(1, s.gate(s.projected, 2) + memory) + update * s.state[0]};
   };
   return recurrent_layer(c, {3, 1, {"Sigmoid", "Tanh"}, advance});
@@ -166,7 +200,7 @@ Results lstm(Call& c) {
   return recurrent_layer(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, advance});
 }
 
-constexpr Entry kTable[] = {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}};
+constexpr Entry kTable[] = {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}, {"com.microsoft.DynamicQuantizeLSTM", lstm}};
 
 }  // namespace
 

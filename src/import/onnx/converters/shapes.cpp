@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "import/onnx/converters/tables.h"
+#include "import/onnx/scope.h"
 #include "ops/make.h"
 
 namespace camshaft::core::onnx {
@@ -79,10 +80,12 @@ Results squeeze(Call& c) {
     const Dim& size = x.size(axis);
     if (size == 1) {
       axes.push_back(axis);
-    } else {
-      c.b.require(1 - is_equal(size, 1),
-                  "without axes, a dynamic size of {} would change the result's rank; name the axes", {size});
+      continue;
     }
+    const Dim is_kept = 1 - is_equal(size, 1);
+    if (is_kept != 1 && !c.scope().import().options.guards_squeezes)
+      c.scope().ask_for_sizes_behind(size_array(c.b, size).value());
+    c.b.require(is_kept, std::string(kSqueezeRule), {size});
   }
   return x.squeeze(axes);
 }

@@ -13,6 +13,9 @@ Array activate(std::string_view type, const Array& x, std::optional<double> alph
 /// How many parameters that activation takes.
 int activation_parameters(std::string_view type);
 
+/// Applies the activation, if any, that the attributes of one of ONNX Runtime's fused operators name.
+Array fused_activation(Call& c, const Array& x);
+
 /// To a type that may be packed. Without `saturate`, what overflows an 8-bit float becomes infinity or NaN.
 Item cast_to(const Array& x, const ElementType& type, bool saturate = true);
 

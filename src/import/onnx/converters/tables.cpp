@@ -6,9 +6,9 @@ const std::map<std::string_view, Converter>& all_converters() {
   static const auto converters = [] {
     std::map<std::string_view, Converter> all;
     for (const Table table : {attention_table(), control_flow_table(), convolution_table(), elementwise_table(),
-                              indexing_table(), matrix_table(), microsoft_table(), normalization_table(),
+                              indexing_table(), legacy_table(), matrix_table(), normalization_table(),
                               quantization_table(), recurrent_table(), reduction_table(), resize_table(),
-                              sampling_table(), sequence_table(), shape_table(), signal_table(), source_table()}) {
+                              sampling_table(), sequence_table(), shape_table(), signal_table(), source_table(), blocked_table(), fused_attention_table(), fused_table(), quantized_table()}) {
       for (const Entry& entry : table) all.emplace(entry.type, entry.convert);
     }
     return all;
@@ -21,7 +21,35 @@ Converter find_converter(std::string_view type) {
   return found != all_converters().end() ? found->second : nullptr;
 }
 
+Converter find_stock_plugin(std::string_view type) {
+  for (const Table table : {bert_plugin_table(), suppression_plugin_table(), vision_plugin_table()}) {
+    for (const Entry& entry : table) {
+      if (entry.type == type) return entry.convert;
+    }
+  }
+  return nullptr;
+}
+
+Arrays convert_as(Call& c, std::string_view type, const Arrays& inputs, std::vector<AttributeProto> attributes) {
+  Call part(c, type, kNewestOpset, inputs, std::move(attributes));
+  Arrays results;
+  for (const Item& item : all_converters().at(type)(part).items)
+    results.push_back(item.arrays.empty() ? Array() : item.arrays[0]);
+  return results;
+}
+
+std::string_view read_plugin_version(Call& c, std::initializer_list<std::string_view> versions) {
+  c.ignore("plugin_namespace");  // These two serve to find a plugin in TensorRT's registry.
+  c.ignore("name");
+  return c.choice("plugin_version", versions);
+}
+
 std::string why_unsupported(std::string_view type) {
+  if (type.starts_with("ai.onnx.ml.")) return "the operators of ai.onnx.ml, such as tree ensembles, are not supported";
+  if (type.starts_with("trt.TRT_FP4") || type.starts_with("trt.TRT_MXFP8"))
+    return "block-scaled floats are not supported; quantise to FP8 or INT8";
+  if (type.starts_with("com.microsoft.QOrdered"))
+    return "operators in cuBLASLt's orders are not supported; build the Q/DQ model that this one was optimised from";
   if (type.starts_with("String") || type == "RegexFullMatch") return "operators on strings are not supported";
   if (type.starts_with("ai.onnx.preview.training."))
     return "training operators are not supported; export for inference";
