@@ -60,7 +60,8 @@ Context::State::State(std::shared_ptr<const core::Compiled> engine)
 core::Session& Context::State::prepare(std::optional<void*> stream) {
   const std::vector<core::Port>& ports = compiled->input_ports;
   require_all_bound(ports, is_bound);
-  if (!compiled->specializer) return *session;
+  const bool falls_back = compiled->size_fallback && compiled->size_fallback->is_needed(bindings.inputs);
+  if (!compiled->specializer && !falls_back) return session_for(compiled->plan);
 
   // The model is built on first use, so these inputs may need another plan than the last did.
   const core::Backend& backend = *compiled->backends.device;
@@ -71,11 +72,17 @@ core::Session& Context::State::prepare(std::optional<void*> stream) {
       fail("the host must read input \"{}\", so this engine cannot be captured", ports[position].name);
     return core::download(backend, *queue, bindings.inputs[position]);
   };
-  const std::shared_ptr<const core::Plan> plan = compiled->specializer->plan_for(bindings.inputs, value_of);
+  const std::shared_ptr<const core::Plan> plan = falls_back
+                                                     ? compiled->size_fallback->plan_for(bindings.inputs, value_of)
+                                                     : compiled->specializer->plan_for(bindings.inputs, value_of);
   if (plan->program().inputs.size() != ports.size() || plan->program().outputs.size() != bindings.outputs.size()) {
     fail("the number of the model's outputs depends on the values of its inputs, which is not supported");
   }
   for (size_t i = 0; i < ports.size(); ++i) core::check_input(plan->program().inputs[i], bindings.inputs[i]);
+  return session_for(plan);
+}
+
+core::Session& Context::State::session_for(const std::shared_ptr<const core::Plan>& plan) {
   if (!session || &session->plan() != plan.get()) {
     if (session) session->check();
     session = std::make_unique<core::Session>(plan);

@@ -36,6 +36,8 @@ void EngineBuild::build(const ModelSource& source, const BuildOptions& options) 
   Graph graph;
   try {
     graph = source.import_graph(fixed, monitor_);
+    if (SizeFallback::squeezes_an_optimum(graph, profiles_of(options)))
+      graph = source.import_graph({.sizes = fixed.sizes, .guards_squeezes = false}, monitor_);
   } catch (const onnx::NeedsValues& why) {
     return defer(why, source, options);
   }
@@ -51,6 +53,17 @@ void EngineBuild::build_now(Graph graph, const ModelSource& source, const BuildO
   compiled_->ranges = optimizer.ranges();
   prepare();
   compiled_->file.accuracy = optimizer.measure(compiled_->plan);
+
+  std::optional<DeferredModel>& fallback = compiled_->file.size_fallback;
+  if (const std::optional<size_t> most_bytes = SizeFallback::bytes_to_keep(compiled_->plan->program()))
+    fallback = source.size_fallback(options, *most_bytes);
+  if (!fallback) return;
+  // It has no samples, so it takes over what they have shown.
+  fallback->ranges = compiled_->ranges;
+  for (const auto& [layer, precision] : optimizer.widened()) {
+    if (precision == Precision::fp32) fallback->layer_precisions[layer] = precision;
+  }
+  prepare_size_fallback();
 }
 
 void EngineBuild::defer(const onnx::NeedsValues& why, const ModelSource& source, const BuildOptions& options) {
@@ -75,6 +88,13 @@ void EngineBuild::load(PlanFile file, Blob mapped) {
   if (!file.deferred) compiled_->mapped_plan = std::move(mapped);
   compiled_->file = std::move(file);
   prepare();
+  prepare_size_fallback();
+}
+
+void EngineBuild::prepare_size_fallback() {
+  Compiled& c = *compiled_;
+  if (c.file.size_fallback)
+    c.size_fallback = std::make_unique<SizeFallback>(c.plan, c.file, c.written, options_, c.backends);
 }
 
 void EngineBuild::prepare() {

@@ -28,6 +28,8 @@ class EngineBuild {
   void defer(const onnx::NeedsValues& why, const ModelSource& source, const BuildOptions& options);
   /// Readies the plan file for the device.
   void prepare();
+  /// Readies the plan file's fallback for other sizes, if it has one.
+  void prepare_size_fallback();
   Engine finish(std::string_view verb);
 
   const LoadOptions& options_;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "api/deferred/size_fallback.h"
 #include "api/deferred/specializer.h"
 #include "api/source/written_model.h"
 #include "camshaft/engine.h"
@@ -24,6 +25,8 @@ struct Compiled {
   /// Null for a model that is built on first use, which has a `specializer` instead.
   std::shared_ptr<const Plan> plan;
   std::unique_ptr<Specializer> specializer;
+  /// Null unless `plan` assumes more of the inputs' sizes than the model needs.
+  std::unique_ptr<SizeFallback> size_fallback;
   /// For checking and finding a caller's tensors. The outputs' have only their names.
   std::vector<Port> input_ports, output_ports;
   /// The same, as the public API shows them.
@@ -46,6 +49,8 @@ struct Context::State {
 
   /// The session for the inputs now bound.
   core::Session& prepare(std::optional<void*> stream = {});
+  /// The session that it has, or a new one if that is of another plan.
+  core::Session& session_for(const std::shared_ptr<const core::Plan>& plan);
   /// The session that ran last.
   core::Session& last() const;
 

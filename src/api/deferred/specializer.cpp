@@ -18,6 +18,7 @@ constexpr size_t kMostPlans = 16;
 
 std::string key_of(const Specialization& known) {
   ByteWriter key;
+  key.count(known.shares_sizes ? 1 : 0);
   for (const auto& [name, sizes] : known.sizes) key.text(to_string(sizes));
   for (const auto& [name, tensor] : known.values) {
     key.text(name);
@@ -25,6 +26,17 @@ std::string key_of(const Specialization& known) {
     key.text(bytes_of(tensor));
   }
   return key.bytes();
+}
+
+bool sizes_of_one_name_agree(const std::vector<TensorInfo>& inputs, const std::vector<Ints>& shapes) {
+  std::map<std::string_view, int64_t> sizes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t axis = 0; axis < std::min(inputs[i].dim_names.size(), shapes[i].size()); ++axis) {
+      const std::string& name = inputs[i].dim_names[axis];
+      if (!name.empty() && sizes.try_emplace(name, shapes[i][axis]).first->second != shapes[i][axis]) return false;
+    }
+  }
+  return true;
 }
 
 void apply_io_precision(std::vector<TensorInfo>& ports, Precision precision) {
@@ -99,7 +111,10 @@ Specializer::Run Specializer::run_of(const Sample& sample) const try {
 }
 
 Specialization Specializer::deciding_part(const Run& run) const {
-  Specialization known{.sizes = fixed_sizes(file_.model.profiles), .is_for_one_run = true};
+  Specialization known{.sizes = fixed_sizes(file_.model.profiles),
+                       .is_for_one_run = true,
+                       .shares_sizes = sizes_of_one_name_agree(interface_.inputs, run.shapes),
+                       .guards_squeezes = false};
   for (size_t i = 0; i < input_ports_.size(); ++i) {
     const std::string& name = input_ports_[i].name;
     if (sizes_decide_) known.sizes[name] = run.shapes[i];

@@ -21,6 +21,9 @@ struct Specialization {
   std::map<std::string, Tensor> values = {};
   /// They are those of one run, and the next may differ.
   bool is_for_one_run = false;
+  /// As in `onnx::ImportOptions`.
+  bool shares_sizes = true;
+  bool guards_squeezes = true;
 };
 
 /// A model as its author wrote it, with the layouts and preprocessing that the caller asked for.
@@ -38,6 +41,11 @@ class ModelSource {
   virtual std::vector<std::string> files() const { return {}; }
   /// What a plan keeps in order to import the model later. Only a source that throws `NeedsValues` is asked.
   virtual DeferredModel defer(const BuildOptions& /*options*/) const { fail("the model cannot be built on first use"); }
+  /// The same, for a `SizeFallback`, but without the model's bytes if they are over `most_bytes`. Nothing where the
+  /// names of sizes are binding.
+  virtual std::optional<DeferredModel> size_fallback(const BuildOptions& /*options*/, size_t /*most_bytes*/) const {
+    return std::nullopt;
+  }
 };
 
 }  // namespace camshaft::core

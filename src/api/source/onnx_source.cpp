@@ -84,6 +84,8 @@ onnx::ImportOptions OnnxSource::options_for(const Specialization& known,
     if (order != orders.end() && order->second.size() == sizes.size())
       sizes = reordered(sizes, ops::inverse_order(order->second));
   }
+  options.shares_sizes = known.shares_sizes;
+  options.guards_squeezes = known.guards_squeezes;
   options.known_values = known.values;
   for (const auto& [name, value] : known.values) {
     if (orders.contains(name) || setting_for(images_.pixels, name, value.shape().size()) != nullptr)
@@ -96,6 +98,7 @@ Graph OnnxSource::import_graph(const Specialization& known, const Monitor& monit
   const bool needs_layouts = !known.sizes.empty() || !known.values.empty();
   onnx::ImportOptions options = options_for(known, needs_layouts ? axis_orders(known) : std::map<std::string, Ints>());
   options.tick = [&](size_t done, size_t total) { monitor.tick("import", done, total); };
+  options.warn = [copy = monitor](const std::string& text) mutable { copy.log(Severity::warning, text); };
   Graph graph = onnx::import_model(bytes_, options);
   if (changes_nothing(images_)) return graph;
   if (!known.is_for_one_run) return with_images(graph, images_).finish();
@@ -109,10 +112,11 @@ WrittenModel OnnxSource::written(const Specialization& known, const Graph& /*imp
   if (!is_file && !WrittenModel::keeps(bytes_.bytes().size())) return WrittenModel::too_large();
   const auto kept = std::make_shared<const std::string>(is_file ? "" : bytes_.bytes());
   const onnx::ImportOptions options{options_.name, anchored(options_.folder)};
-  return {files(), [kept, known, options, path = anchored(path_), images = images_] {
-            const Blob bytes = path.empty() ? Blob::borrow(*kept) : Blob::map(path);
-            return OnnxSource(bytes, path, options, images).import_graph(known, Monitor(LoadOptions{}));
-          }};
+  const auto reopen = [kept, options, path = anchored(path_), images = images_] {
+    return OnnxSource(path.empty() ? Blob::borrow(*kept) : Blob::map(path), path, options, images);
+  };
+  return {files(), [reopen, known] { return reopen().import_graph(known, Monitor(LoadOptions{})); },
+          [reopen] { return reopen().with_bytes({}); }};
 }
 
 Metadata OnnxSource::metadata() const { return onnx::declared_metadata(bytes_, options_); }
@@ -128,9 +132,28 @@ std::vector<std::string> OnnxSource::files() const {
 
 DeferredModel OnnxSource::defer(const BuildOptions& options) const {
   require_nodes(options.layer_precisions, onnx::node_names(bytes_, options_));
-  return {.onnx = std::string(bytes_.bytes()),
-          .external_data = onnx::copy_external_data(bytes_, options_),
-          .io_precision = options.io_precision,
+  return with_bytes(settings_of(options));
+}
+
+std::optional<DeferredModel> OnnxSource::size_fallback(const BuildOptions& options, size_t most_bytes) const {
+  size_t bytes = path_.empty() ? bytes_.bytes().size() : 0;
+  for (const std::string& file : files()) {
+    // A missing file held only weights that nothing reads, but they could not be copied.
+    std::error_code missing;
+    bytes += std::filesystem::file_size(file, missing);
+    if (missing) return settings_of(options);
+  }
+  return bytes <= most_bytes ? with_bytes(settings_of(options)) : settings_of(options);
+}
+
+DeferredModel OnnxSource::with_bytes(DeferredModel model) const {
+  model.onnx = bytes_.bytes();
+  model.external_data = onnx::copy_external_data(bytes_, options_);
+  return model;
+}
+
+DeferredModel OnnxSource::settings_of(const BuildOptions& options) const {
+  return {.io_precision = options.io_precision,
           .images = images_,
           .ranges = options.ranges,
           .layer_precisions = options.layer_precisions};

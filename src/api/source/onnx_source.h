@@ -19,6 +19,7 @@ class OnnxSource final : public ModelSource {
   ResultNames result_names() const override;
   std::vector<std::string> files() const override;
   DeferredModel defer(const BuildOptions& options) const override;
+  std::optional<DeferredModel> size_fallback(const BuildOptions& options, size_t most_bytes) const override;
 
   /// The inputs and outputs that the model declares, as the caller sees them.
   onnx::Interface interface(const std::map<std::string, Ints>& sizes) const;
@@ -29,6 +30,10 @@ class OnnxSource final : public ModelSource {
   /// For each input that the caller has asked for in a layout: the caller's axes, as the model's.
   std::map<std::string, Ints> axis_orders(const Specialization& known) const;
   onnx::ImportOptions options_for(const Specialization& known, const std::map<std::string, Ints>& orders) const;
+
+  /// All of a deferred model but its bytes.
+  DeferredModel settings_of(const BuildOptions& options) const;
+  DeferredModel with_bytes(DeferredModel model) const;
 
   Blob bytes_;
   /// Empty if the model is not a file.

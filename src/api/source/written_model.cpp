@@ -23,8 +23,9 @@ Stamp stamp_of(const std::string& path) {
 
 WrittenModel::WrittenModel() : why_missing_([] { return "a plan does not hold the model as it was written"; }) {}
 
-WrittenModel::WrittenModel(const std::vector<std::string>& files, std::function<Graph()> read)
-    : read_(std::move(read)) {
+WrittenModel::WrittenModel(const std::vector<std::string>& files, std::function<Graph()> read,
+                           std::function<DeferredModel()> copy)
+    : read_(std::move(read)), copy_(std::move(copy)) {
   std::map<std::string, Stamp> stamps;
   for (const std::string& file : files) stamps[file] = stamp_of(file);
   why_missing_ = [stamps]() -> std::string {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/plan/deferred_model.h"
 #include "ir/graph.h"
 
 namespace camshaft::core {
@@ -15,7 +16,8 @@ class WrittenModel {
   /// For a loaded plan, which has none.
   WrittenModel();
   /// `read` is right for as long as `files` stay as they are now.
-  WrittenModel(const std::vector<std::string>& files, std::function<Graph()> read);
+  WrittenModel(const std::vector<std::string>& files, std::function<Graph()> read,
+               std::function<DeferredModel()> copy = {});
 
   /// Whether an engine keeps a model of that size that was given in memory.
   static bool keeps(size_t bytes);
@@ -25,10 +27,13 @@ class WrittenModel {
   /// Why it cannot be read now, or "".
   std::string why_missing() const { return why_missing_(); }
   Graph read() const { return read_(); }
+  /// The bytes of an ONNX model, and its external weights.
+  DeferredModel copy() const { return copy_(); }
 
  private:
   std::function<std::string()> why_missing_;
   std::function<Graph()> read_;
+  std::function<DeferredModel()> copy_;
 };
 
 }  // namespace camshaft::core

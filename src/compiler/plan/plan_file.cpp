@@ -220,13 +220,18 @@ PlanFile decode(const Blob& blob, const Header& header) {
   const size_t end = header.file_bytes - sizeof(Digest);
   const size_t start = std::min(aligned(sizeof header + header.manifest_bytes), end);
   const std::string_view weights = blob.bytes().substr(start, end - start);
-  if (sections.contains("onnx")) {
-    DeferredModel& model = plan.deferred.emplace(DeferredModel{std::string(sections["onnx"])});
+  const auto deferred_model = [&](std::string_view onnx) {
+    DeferredModel model{std::string(onnx)};
     model.external_data = decode_external_data(ByteReader(sections["external_data"]), blob, weights);
     if (sections.contains("io_precision")) model.io_precision = precision_named(sections["io_precision"]);
     if (sections.contains("deferred_options")) decode_deferred_options(ByteReader(sections["deferred_options"]), model);
+    return model;
+  };
+  if (sections.contains("onnx")) {
+    plan.deferred = deferred_model(sections["onnx"]);
     return plan;
   }
+  if (sections.contains("size_fallback")) plan.size_fallback = deferred_model(sections["size_fallback"]);
   ByteReader in(sections["graph"]);
   const auto elements = [&](DType dtype, Ints shape) {
     const size_t size = product(shape) * size_of(dtype);
@@ -256,11 +261,12 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
     section("tuning", encode_tuning(plan.tuning));
     const bool is_narrowed = plan.model.is_narrowed;
     if (is_narrowed != may_use_halves(plan.model.precision)) section("narrowed", is_narrowed ? "yes" : "no");
-  } else {
-    section("onnx", plan.deferred->onnx);
-    section("external_data", encode_external_data(plan.deferred->external_data, weights));
-    if (plan.deferred->io_precision) section("io_precision", name_of(*plan.deferred->io_precision));
-    section("deferred_options", encode_deferred_options(*plan.deferred));
+  }
+  if (const std::optional<DeferredModel>& model = plan.deferred ? plan.deferred : plan.size_fallback) {
+    section(plan.deferred ? "onnx" : "size_fallback", model->onnx);
+    section("external_data", encode_external_data(model->external_data, weights));
+    if (model->io_precision) section("io_precision", name_of(*model->io_precision));
+    section("deferred_options", encode_deferred_options(*model));
   }
   section("accuracy", encode_accuracy(plan.accuracy));
 

@@ -18,6 +18,8 @@ struct PlanFile {
   std::optional<DeferredModel> deferred = {};
   Accuracy accuracy = {};
   Metadata metadata = {};
+  /// Beside a graph: the model, for sizes that the graph does not take. A large one is left without its bytes.
+  std::optional<DeferredModel> size_fallback = {};
 };
 
 bool begins_as_plan(std::string_view bytes);

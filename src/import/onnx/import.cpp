@@ -99,7 +99,7 @@ Graph import_known_part(const Blob& model, const ImportOptions& options) {
     Import import(proto, model, options);
     GraphBuilder b;
     try {
-      Scope(import, b).run(proto.graph, add_inputs(b, proto.graph, options));
+      Scope(import, b).run(proto.graph, add_inputs(b, import));
     } catch (const NeedsValues&) {  // NOLINT(bugprone-empty-catch): all the other nodes have been converted by now.
     }
     return Graph(b.graph());

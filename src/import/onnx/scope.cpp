@@ -55,7 +55,8 @@ Array with_shared_sizes(const Array& x, const Import& import) {
     for (const auto& [own, shared] : import.sizes_in_branches) {
       if (size != own) continue;
       x.builder().require(is_equal(own, shared),
-                          "inputs that a branch reads must agree in a size of one name, but have {} and {}", {own, shared});
+                          "inputs that a branch reads must agree in a size of one name, but have {} and {}",
+                          {own, shared});
       size = shared;
     }
   }

@@ -52,7 +52,11 @@ CACHES = [random(9, 4, seed=1), random(9, 4, seed=2)]
 @pytest.mark.parametrize(
     ("operator", "inputs", "attributes"),
     [
-        ("FusedConv", [X, random(4, 4, 1, 1), random(4), X + 1], {"activation": "Clip", "activation_params": [0.0, 1.5]}),
+        (
+            "FusedConv",
+            [X, random(4, 4, 1, 1), random(4), X + 1],
+            {"activation": "Clip", "activation_params": [0.0, 1.5]},
+        ),
         ("FusedConv", [X, random(3, 4, 2, 2)], {"activation": "HardSigmoid", "activation_params": [0.3, 0.4]}),
         ("FusedGemm", [random(3, 4), random(4, 5)], {"activation": "LeakyRelu", "activation_alpha": 0.3, "alpha": 2.0}),
         (
@@ -72,7 +76,11 @@ CACHES = [random(9, 4, seed=1), random(9, 4, seed=2)]
         ("Trilu", [X], {"upper": 0}),
         ("MatMulNBits", [ROWS, steps(5, 1, 16), random(5)], {"bits": 8, "K": 16, "N": 5, "block_size": 16}),
         ("DynamicQuantizeMatMul", [ROWS, steps(16, 5), random(5), steps(5, seed=1), random(5)], {}),
-        ("QGemm", [steps(4, 3), [0.1], np.uint8(9), steps(4, 5, dtype=np.int8), np.float32(0.2), np.int8(0)], {"transA": 1, "alpha": 2.0}),
+        (
+            "QGemm",
+            [steps(4, 3), [0.1], np.uint8(9), steps(4, 5, dtype=np.int8), np.float32(0.2), np.int8(0)],
+            {"transA": 1, "alpha": 2.0},
+        ),
     ],
 )
 def test_an_operator_agrees_with_onnx_runtime(operator, inputs, attributes):
@@ -82,7 +90,10 @@ def test_an_operator_agrees_with_onnx_runtime(operator, inputs, attributes):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("operator", ["QLinearAdd", "QLinearMul", "QLinearWhere", "QLinearSoftmax", "QLinearSigmoid"])
 def test_quantised_maths_is_within_a_step(operator, dtype):
-    a, b = [steps(3, 4, 5, dtype=dtype), np.float32(0.03), dtype(7)], [steps(5, dtype=dtype), np.float32(0.02), dtype(90)]
+    a, b = (
+        [steps(3, 4, 5, dtype=dtype), np.float32(0.03), dtype(7)],
+        [steps(5, dtype=dtype), np.float32(0.02), dtype(90)],
+    )
     result = [np.float32(1 / 256 if operator in ("QLinearSoftmax", "QLinearSigmoid") else 0.07), dtype(3)]
     inputs = {"QLinearWhere": [random(4, 5) > 0, *a, *b], "QLinearSoftmax": a, "QLinearSigmoid": a}.get(operator, a + b)
     model, feeds = one_node(MS + operator, inputs + result)
@@ -95,12 +106,28 @@ def test_quantised_maths_is_within_a_step(operator, dtype):
 
 @pytest.mark.parametrize("groups", [1, 2])
 def test_an_integer_convolution_with_both_zero_points(groups):
-    check_node("ConvInteger", steps(1, 4, 5, 5), steps(6, 4 // groups, 3, 3), np.uint8(200), np.uint8(17), group=groups, pads=[1] * 4)
+    check_node(
+        "ConvInteger",
+        steps(1, 4, 5, 5),
+        steps(6, 4 // groups, 3, 3),
+        np.uint8(200),
+        np.uint8(17),
+        group=groups,
+        pads=[1] * 4,
+    )
 
 
 def multi_head(**more):
     q, k, v = (random(4, 1, 16, seed=seed) for seed in range(3))
-    later = {"bias": None, "mask": None, "added": None, "keys": None, "values": None, "length": None, "beams": None} | more
+    later = {
+        "bias": None,
+        "mask": None,
+        "added": None,
+        "keys": None,
+        "values": None,
+        "length": None,
+        "beams": None,
+    } | more
     return [q, k, v, *later.values()]
 
 
@@ -172,9 +199,7 @@ def test_relative_position_bias(bidirectional):
     assert_close(y, table[buckets].transpose(2, 0, 1)[None])
 
 
-@pytest.mark.parametrize(
-    ("kind", "expected"), [("FP8", [0.5, 0.5625, -9, 224]), ("INT4", [0.5, 0.5, -4, 3.5])]
-)
+@pytest.mark.parametrize(("kind", "expected"), [("FP8", [0.5, 0.5625, -9, 224]), ("INT4", [0.5, 0.5, -4, 3.5])])
 def test_modelopts_quantisers(kind, expected):
     body = f"q = trt.TRT_{kind}QuantizeLinear(x, s)  y = trt.TRT_{kind}DequantizeLinear(q, s)"
     engine = camshaft.build(parse(f"(float[4] x) => (float[4] y) {{ {body} }}", 17, s=np.float32(0.5)), tune=False)

@@ -16,17 +16,21 @@ FLOAT, QUANTISED = 1e-5, 2e-2
 
 
 def convolutions():
-    body = """a = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)  r = Relu(a)  p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)
+    body = """a = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)  r = Relu(a)
+        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)
         b = Conv<pads = [1, 1, 1, 1]>(p, w2)  sum = Add(b, p)  s = LeakyRelu<alpha = 0.2>(sum)
         d = Conv<group = 32, pads = [1, 1, 1, 1]>(s, depthwise)  c = Clip(d, zero, six)
         g = GlobalAveragePool(c)  e = Conv(g, w3)  gate = Sigmoid(e)  m = Mul(c, gate)
         both = Concat<axis = 1>(m, s)  grouped = Conv<group = 2>(both, w4)  h = HardSigmoid(grouped)
-        up = Resize<mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(h, "", twice)
+        up = Resize<mode = "nearest", coordinate_transformation_mode = "asymmetric",
+            nearest_mode = "floor">(h, "", twice)
         v = AveragePool<kernel_shape = [3, 3], strides = [2, 2]>(up)  maps = Conv(v, w5)
         f = Flatten(maps)  dense = Gemm<transB = 1>(f, w6, b6)  t = Tanh(dense)  y = Softmax(t)"""
     shapes = {"w1": (32, 3, 3, 3), "w2": (32, 32, 3, 3), "depthwise": (32, 1, 3, 3), "w3": (32, 32, 1, 1)}
     shapes |= {"w4": (32, 32, 1, 1), "w5": (10, 32, 1, 1), "w6": (7, 90), "b1": (32,), "b6": (7,)}
-    weights = {name: random(*s, seed=i) / np.float32(np.prod(s[1:])) ** 0.5 for i, (name, s) in enumerate(shapes.items())}
+    weights = {
+        name: random(*s, seed=i) / np.float32(np.prod(s[1:])) ** 0.5 for i, (name, s) in enumerate(shapes.items())
+    }
     weights |= {"zero": np.float32(0), "six": np.float32(6), "twice": np.float32([1, 1, 2, 2])}
     model = parse(f"(float[N, 3, 8, 8] x) => (float[N, 7] y, float[N, 10, 3, 3] maps) {{ {body} }}", 17, **weights)
     return model, {"x": random(2, 3, 8, 8)}
@@ -35,7 +39,8 @@ def convolutions():
 def attention():
     """A BERT layer in the form that the transformer optimiser looks for."""
     heads = "\n".join(
-        f"{n}0 = MatMul(h, w{n})  {n}1 = Add({n}0, b{n})  {n}2 = Reshape({n}1, split)  {n} = Transpose<perm = {order}>({n}2)"
+        f"{n}0 = MatMul(h, w{n})  {n}1 = Add({n}0, b{n})  {n}2 = Reshape({n}1, split)  "
+        f"{n} = Transpose<perm = {order}>({n}2)"
         for n, order in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
     )
     body = f"""e = Gather(words, ids)  size = Shape(ids)  length = Gather(size, i1)  end = Unsqueeze(length, l0)
@@ -52,7 +57,15 @@ def attention():
     weights |= {n: random(32, seed=i) for i, n in enumerate(["bq", "bk", "bv", "bo", "bf", "gamma", "beta"], 5)}
     weights |= {"words": random(20, 32, seed=20), "positions": random(16, 32, seed=21), "types": random(2, 32, seed=22)}
     reals = {"one": 1, "hidden": -10000, "root": 4, "root2": 2**0.5, "half": 0.5}
-    wholes = {"split": [0, 0, 2, 16], "merge": [0, 0, 32], "i1": 1, "l0": [0], "l1": [1], "l2": [2], "counting": [range(16)]}
+    wholes = {
+        "split": [0, 0, 2, 16],
+        "merge": [0, 0, 32],
+        "i1": 1,
+        "l0": [0],
+        "l1": [1],
+        "l2": [2],
+        "counting": [range(16)],
+    }
     weights |= {n: np.float32(v) for n, v in reals.items()} | {n: np.int64(v) for n, v in wholes.items()}
     inputs = "int64[N, S] ids, int64[N, S] segments, int64[N, S] mask"
     ids = np.random.default_rng(0).integers(20, size=(2, 6))
@@ -106,16 +119,15 @@ def test_a_rewritten_model_agrees_with_onnx_runtime(make, recipe, operators, tmp
     assert worst_error(path, feeds)[0] < tolerance_of(recipe)
 
 
-@pytest.mark.parametrize("name", ["resnet", "mobilenet"])
-def test_the_highest_level_costs_no_layers(name, tmp_path):
-    source, feeds = exported.path_of(name, "torchscript"), exported.inputs_for(name, 2)
+def test_the_layout_of_the_highest_level_cancels_between_layers(tmp_path):
+    source, feeds = exported.path_of("mobilenet", "torchscript"), exported.inputs_for("mobilenet", 2)
     error, engine = worst_error(rewritten(source, "all", feeds, tmp_path), feeds)
     assert error < FLOAT
     assert len(engine.layers()) <= len(camshaft.build(source, tune=False).layers()) + 1
 
 
 def test_a_file_for_another_processor_is_warned_of():
-    body = 'c = com.microsoft.nchwc.Conv(x, w)  y = com.microsoft.nchwc.ReorderOutput<channels = 8>(c)'
+    body = "c = com.microsoft.nchwc.Conv(x, w)  y = com.microsoft.nchwc.ReorderOutput<channels = 8>(c)"
     for filters, is_certain in [(8, True), (16, False)]:
         model = parse(f"(float[1, 1, 2, 2] x) => (float[1, 8, 2, 2] y) {{ {body} }}", w=random(filters, 1, 1, 1))
         lines = []

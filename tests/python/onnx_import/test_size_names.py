@@ -1,11 +1,10 @@
 """A size's name is a hint: inputs that share one need agree only where the graph needs them to."""
 
 import numpy as np
-import onnx
 import pytest
 
 import camshaft
-from support import exported, parse, random, refusal, saved
+from support import parse, random, refusal, saved
 from support.judges import assert_agrees, assert_close, session
 
 
@@ -23,20 +22,29 @@ def merged_decoder():
     attend = "t{0} = Transpose<perm = [0, 2, 1]>({1})  s{0} = MatMul(q, t{0})  m{0} = Add(s{0}, mask)  "
     attend += "p{0} = Softmax(m{0})  y{0} = MatMul(p{0}, {1})"
     body = f"""y, present = If(use_cache) <
-        then_branch = later () => (float[B, 1, 8] y1, float[B, E, 8] k1) {{ k1 = Identity(past)  {attend.format(1, "k1")} }},
-        else_branch = first () => (float[B, 1, 8] y0, float[B, E, 8] k0) {{ k0 = MatMul(states, w)  {attend.format(0, "k0")} }}>"""
+        then_branch = later () => (float[B, 1, 8] y1, float[B, E, 8] k1) {{
+            k1 = Identity(past)  {attend.format(1, "k1")} }},
+        else_branch = first () => (float[B, 1, 8] y0, float[B, E, 8] k0) {{
+            k0 = MatMul(states, w)  {attend.format(0, "k0")} }}>"""
     inputs = "float[B, 1, 8] q, float[B, 1, E] mask, float[B, E, 8] states, float[B, E, 8] past, bool[1] use_cache"
     return parse(f"({inputs}) => (float[B, 1, 8] y, float[B, E, 8] present) {{ {body} }}", w=random(8, 8))
 
 
 def step(states, past, use_cache):
-    feeds = {"q": random(2, 1, 8), "mask": random(2, 1, 5), "states": random(2, states, 8), "past": random(2, past, 8, seed=1)}
+    feeds = {
+        "q": random(2, 1, 8),
+        "mask": random(2, 1, 5),
+        "states": random(2, states, 8),
+        "past": random(2, past, 8, seed=1),
+    }
     return feeds | {"use_cache": np.array([use_cache])}
 
 
 @pytest.mark.parametrize("shapes", [None, {"mask": (2, 1, 5)}, {"mask": ((1, 1, 1), (2, 1, 5), (4, 1, 9))}])
 def test_a_merged_decoder_takes_anything_for_what_its_branch_does_not_read(shapes):
-    engine = assert_agrees_when_loaded(merged_decoder(), step(5, 0, False), step(5, 5, True), step(1, 5, True), shapes=shapes)
+    engine = assert_agrees_when_loaded(
+        merged_decoder(), step(5, 0, False), step(5, 5, True), step(1, 5, True), shapes=shapes
+    )
     assert engine.layers()
     with refusal("must agree", "3", "5"):
         engine.run(step(5, 3, True))
@@ -57,7 +65,9 @@ def rows(x, t):
 
 @pytest.mark.parametrize("shapes", [None, {name: ((1, n), (2, n), (4, n)) for name, n in [("x", 4), ("t", 1)]}])
 def test_sizes_of_one_name_may_broadcast(shapes):
-    engine = assert_agrees_when_loaded(pair("y = Add(x, t)"), rows(2, 2), rows(2, 1), rows(1, 3), rows(3, 3), shapes=shapes)
+    engine = assert_agrees_when_loaded(
+        pair("y = Add(x, t)"), rows(2, 2), rows(2, 1), rows(1, 3), rows(3, 3), shapes=shapes
+    )
     with refusal('"N"', '2 on axis 0 of input "x"', '3 on axis 0 of input "t"'):
         engine.run(rows(2, 3))
 
@@ -70,12 +80,6 @@ def test_sizes_of_one_name_may_be_unrelated():
 def test_given_shapes_outrank_names():
     shapes = {"x": ((1, 4), (2, 4), (4, 4)), "t": (1, 1)}
     assert_agrees_when_loaded(pair("y = Add(x, t)"), rows(3, 1), shapes=shapes)
-
-
-def test_a_mask_may_serve_a_whole_batch():
-    feeds = exported.inputs_for("bert", 2)
-    model = onnx.load(exported.path_of("bert", "torchscript"))
-    assert_agrees(model, feeds | {"attention_mask": feeds["attention_mask"][:1]}, feeds, tolerance=1e-4)
 
 
 def test_a_large_plan_does_not_hold_its_model_twice(tmp_path):

@@ -58,7 +58,11 @@ TOOLS: dict[str, Tool] = {
     "transformers": fuse_transformer,
     "qoperator": partial(quantise_statically, quant_format=QuantFormat.QOperator, **_UNSIGNED),
     "qoperator_by_channel": partial(
-        quantise_statically, quant_format=QuantFormat.QOperator, per_channel=True, weight_type=QuantType.QUInt8, **_UNSIGNED
+        quantise_statically,
+        quant_format=QuantFormat.QOperator,
+        per_channel=True,
+        weight_type=QuantType.QUInt8,
+        **_UNSIGNED,
     ),
     "qdq": partial(quantise_statically, quant_format=QuantFormat.QDQ),
     "dynamic": quantise_dynamically,

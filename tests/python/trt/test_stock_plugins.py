@@ -87,7 +87,14 @@ def test_efficient_nms(plugin, box_classes, agnostic):
     assert_detections(results, boxes, scores, 0, background=1, agnostic=agnostic)
 
 
-BATCHED = {"numClasses": 3, "topK": 9, "keepTopK": 9, "scoreThreshold": 0.3, "iouThreshold": 0.4, "backgroundLabelId": -1}
+BATCHED = {
+    "numClasses": 3,
+    "topK": 9,
+    "keepTopK": 9,
+    "scoreThreshold": 0.3,
+    "iouThreshold": 0.4,
+    "backgroundLabelId": -1,
+}
 
 
 @pytest.mark.parametrize(("name", "box_classes"), [("BatchedNMS_TRT", 1), ("BatchedNMSDynamic_TRT", 3)])
@@ -128,7 +135,13 @@ def test_efficient_nms_as_indices(plugin):
 
 def test_deformable_attention_by_hand():
     value, locations = np.float32([1, 2, 3, 4]).reshape(1, 4, 1, 1), np.float32([[0.5, 0.5], [0.75, 0.25]])
-    inputs = [value, np.int32([[2, 2]]), np.int32([0]), locations[None, None, None, None], np.float32([[[[[0.25, 0.75]]]]])]
+    inputs = [
+        value,
+        np.int32([[2, 2]]),
+        np.int32([0]),
+        locations[None, None, None, None],
+        np.float32([[[[[0.25, 0.75]]]]]),
+    ]
     assert through_build("MultiscaleDeformableAttnPlugin_TRT", inputs)[0].tolist() == [[[[2.125]]]]
 
 
@@ -178,7 +191,9 @@ def test_a_bert_layer(plugin):
     tables = {"word_embeddings": random(9, 16), "token_type_embeddings": random(2, 16, seed=1)}
     tables |= {"position_embeddings": random(7, 16, seed=2)}
     gamma, beta, bias, w = random(16, seed=3), random(16, seed=4), random(16, seed=5), random(16, 48, seed=6) / 4
-    fields = {f"bert_embeddings_{k}": v for k, v in (tables | {"layernorm_gamma": gamma, "layernorm_beta": beta}).items()}
+    fields = {
+        f"bert_embeddings_{k}": v for k, v in (tables | {"layernorm_gamma": gamma, "layernorm_beta": beta}).items()
+    }
     words, types, positions = tables.values()
 
     x, lengths = plugin("CustomEmbLayerNormPluginDynamic", [ids, ids % 2, mask], 2, output_fp16=0, **fields)

@@ -102,7 +102,8 @@ class Carrier : public Composite {
     for (const PluginField& field : std::span(fields.fields, fields.nbFields)) {
       if (field.name == nullptr || field.data == nullptr || field.length <= 0) continue;
       const auto is_this = [&](const PluginField& listed) { return std::string_view(listed.name) == field.name; };
-      if (std::any_of(recipe.fields.begin(), recipe.fields.end(), is_this)) attributes_[field.name] = attribute_of(field);
+      if (std::any_of(recipe.fields.begin(), recipe.fields.end(), is_this))
+        attributes_[field.name] = attribute_of(field);
     }
     for (const std::string& name : recipe.required) {
       if (!attributes_.contains(name)) fail("the field \"{}\" is missing", name);

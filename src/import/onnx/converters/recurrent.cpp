@@ -14,7 +14,8 @@ struct NamedActivation {
   std::optional<double> alpha, beta;
 };
 
-/// One direction's W or R, as [features, gates * width]. Where it has a scale, it is 8-bit, and so is what it multiplies.
+/// One direction's W or R, as [features, gates * width]. Where it has a scale, it is 8-bit, and so is what it
+/// multiplies.
 struct Matrix {
   Array values, scale, zero_point;
 
@@ -142,7 +143,8 @@ Results recurrent_layer(Call& c, const Cell& cell) {
   if (c.has_attribute("clip")) settings.clip = c.real("clip");
   for (const size_t weights : {1, 2}) {
     require_equal(c.b, all_matrices(c, weights).size(0), directions, "the first size of W and R");
-    require_equal(c.b, all_matrices(c, weights).size(2), settings.width * cell.gates, "the size of the gates in W and R");
+    require_equal(c.b, all_matrices(c, weights).size(2), settings.width * cell.gates,
+                  "the size of the gates in W and R");
   }
   const std::vector<NamedActivation> activations = read_activations(c, cell, directions);
 
@@ -176,9 +178,9 @@ Results gru(Call& c) {
       return s.clipped(0, s.gate(s.projected, number) + s.gate(recurrent, number));
     };
     const Array update = gate(0), reset = gate(1);
-    const Array memory = linear_before_reset
-                             ? reset * s.gate(recurrent, 2)
-                             : matmul(reset * s.state[0], s.gate(s.recurrence.values, 2)) + s.gate(s.recurrence_bias, 2);
+    const Array memory =
+        linear_before_reset ? reset * s.gate(recurrent, 2)
+                            : matmul(reset * s.state[0], s.gate(s.recurrence.values, 2)) + s.gate(s.recurrence_bias, 2);
     return Arrays{(1 - update) * s.clipped(1, s.gate(s.projected, 2) + memory) + update * s.state[0]};
   };
   return recurrent_layer(c, {3, 1, {"Sigmoid", "Tanh"}, advance});

@@ -150,10 +150,8 @@ Results relative_position_bias(Call& c) {
 }
 
 constexpr Entry kTable[] = {
-    {"com.microsoft.Attention", packed_attention},
-    {"com.microsoft.MultiHeadAttention", multi_head_attention},
-    {"com.microsoft.QAttention", quantized_attention},
-    {"com.microsoft.RelativePositionBias", relative_position_bias},
+    {"com.microsoft.Attention", packed_attention},       {"com.microsoft.MultiHeadAttention", multi_head_attention},
+    {"com.microsoft.QAttention", quantized_attention},   {"com.microsoft.RelativePositionBias", relative_position_bias},
     {"com.microsoft.RotaryEmbedding", rotary_embedding},
 };
 

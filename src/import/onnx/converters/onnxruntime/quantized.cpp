@@ -46,7 +46,8 @@ Results softmax(Call& c) {
 
 Results concatenate(Call& c) {
   Arrays parts;
-  for (size_t i = 2; i < c.input_count(); i += 3) parts.push_back(quantized_output(c, real_input(c, i), 0, c[i].dtype()));
+  for (size_t i = 2; i < c.input_count(); i += 3)
+    parts.push_back(quantized_output(c, real_input(c, i), 0, c[i].dtype()));
   return concat(parts, c.integer("axis"));
 }
 

@@ -52,7 +52,8 @@ Results skip_layer_norm(Call& c) {
   const Array scale = c.weights("gamma");
   Array rows = interleaved ? sum.require_rank("the input", 4).channels_last() : sum;
   // A batch of sequences of any lengths has one axis in place of two.
-  if (!interleaved) rows = sum.reshape({divide_evenly(c.b, sum.count(), scale.count(), "the input's size"), scale.count()});
+  if (!interleaved)
+    rows = sum.reshape({divide_evenly(c.b, sum.count(), scale.count(), "the input's size"), scale.count()});
   if (c.has_attribute("bias")) rows = biased(rows, c.weights("bias").cast(rows.dtype()));
   const Array normal = layer_norm(rows, scale, c.weights("beta"), -1, kEpsilon).cast(c[0].dtype());
   return Arrays{interleaved ? normal.channels_first() : normal.reshape(sum.shape()), sum.cast(c[0].dtype())};

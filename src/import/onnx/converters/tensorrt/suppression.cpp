@@ -67,8 +67,9 @@ Detections suppress(const Candidates& candidates, const Dim& considered, double 
   const Arrays sorted = add(b, ops::TopK{2, considered}, {candidates.scores.transpose({0, 2, 1})});
   const Array boxes = pick(candidates.boxes, sorted[1], iota(b, classes).along(1, 3));
   const Array eligible = (sorted[0] > -INFINITY).reshape({batch * classes, considered});
-  const Array kept = boxes.reshape({batch * classes, considered, 4})
-                         .through(ops::NonMaxSuppression{}, {eligible, full(b, DType::f32, {}, overlap), size_array(b, most)});
+  const Array kept =
+      boxes.reshape({batch * classes, considered, 4})
+          .through(ops::NonMaxSuppression{}, {eligible, full(b, DType::f32, {}, overlap), size_array(b, most)});
 
   // Padding gives every item at least `most` to choose from.
   const Dim count = classes * considered, missing = max(most - count, 0);
@@ -85,7 +86,8 @@ Detections suppress_across_classes(const Candidates& candidates, double overlap,
   const auto& [boxes, scores] = candidates;
   if (boxes.size(2) != 1) {
     const Dim count = scores.size(1) * scores.size(2);
-    Detections all = suppress({boxes.regroup(1, 3, {count, 1}), scores.regroup(1, 3, {count, 1})}, count, overlap, most);
+    Detections all =
+        suppress({boxes.regroup(1, 3, {count, 1}), scores.regroup(1, 3, {count, 1})}, count, overlap, most);
     all.classes = all.positions % scores.size(2);
     all.positions = all.positions / scores.size(2);
     return all;
@@ -115,8 +117,9 @@ Results efficient_nms(Call& c) {
   const Candidates candidates{low_then_high(boxes), scores};
   const double overlap = c.real("iou_threshold", 0.5);
   const int64_t most = c.positive("max_output_boxes", 100);
-  const Detections detections = c.integer("class_agnostic", 0) != 0 ? suppress_across_classes(candidates, overlap, most)
-                                                                    : suppress(candidates, scores.size(1), overlap, most);
+  const Detections detections = c.integer("class_agnostic", 0) != 0
+                                    ? suppress_across_classes(candidates, overlap, most)
+                                    : suppress(candidates, scores.size(1), overlap, most);
   Arrays results = detection_results(detections, boxes, c[0].dtype());
   results.push_back(where(detections.found, detections.classes, 0).cast(DType::i32));
   return results;
@@ -152,7 +155,8 @@ Results batched_nms(Call& c) {
   const bool normalized = c.flag("isNormalized", true);
   Array extents = low_then_high(boxes);
   // Caffe's boxes in pixels include their last row and column.
-  if (c.flag("caffeSemantics", true) && !normalized) extents = concat({first_pair(extents), second_pair(extents) + 1}, -1);
+  if (c.flag("caffeSemantics", true) && !normalized)
+    extents = concat({first_pair(extents), second_pair(extents) + 1}, -1);
   const Dim considered = min(scores.size(1), Dim(c.positive("topK")));
   const Detections detections = suppress({extents, scores}, considered, c.real("iouThreshold"), c.positive("keepTopK"));
   const bool clips = c.flag("clipBoxes", true) && normalized;

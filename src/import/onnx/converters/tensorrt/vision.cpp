@@ -64,9 +64,10 @@ Results modulated_deformable_conv(Call& c) {
 Results roi_align(Call& c) {
   read_plugin_version(c, {"1", "2"});
   const bool shifts = c.flag("coordinate_transformation_mode", true);
-  return convert_as(c, "RoiAlign", {c[0], c[1], c[2]},
-                    {{.name = "mode", .strings = {c.flag("mode", true) ? "avg" : "max"}},
-                     {.name = "coordinate_transformation_mode", .strings = {shifts ? "half_pixel" : "output_half_pixel"}}});
+  return convert_as(
+      c, "RoiAlign", {c[0], c[1], c[2]},
+      {{.name = "mode", .strings = {c.flag("mode", true) ? "avg" : "max"}},
+       {.name = "coordinate_transformation_mode", .strings = {shifts ? "half_pixel" : "output_half_pixel"}}});
 }
 
 Results instance_norm(Call& c) {
