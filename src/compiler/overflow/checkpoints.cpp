@@ -24,6 +24,17 @@ bool overwrites(const Layer& layer, const Scan& scan, const Buffer& buffer) {
   return writes(layer, scan.buffer) && element_count(scan.operand.shape) == buffer.elements;
 }
 
+/// Whether the scan reads a slice with gaps, as of merged projections, from a buffer that one layer fills. It would
+/// read the gaps anyway, so one scan of the whole serves all such slices.
+bool is_slice_of_one_result(const Program& program, const Scan& scan) {
+  const Buffer& buffer = program.buffers[scan.buffer];
+  if (scan.operand.is_dense() || buffer.kind != Buffer::Kind::temporary || program.blocks.size() != 1) return false;
+  const std::vector<Layer>& layers = program.blocks[0].layers;
+  return std::ranges::count_if(layers, [&](const Layer& layer) { return writes(layer, scan.buffer); }) == 1;
+}
+
+Operand whole(const Buffer& buffer) { return {View::dense({buffer.elements}), buffer.dtype}; }
+
 size_t temporary_bytes(const Program& program, Symbols symbols) {
   std::vector<size_t> slots(program.slot_count);
   for (const Layer& layer : program.blocks[0].layers) {
@@ -40,7 +51,8 @@ class Placer {
  public:
   explicit Placer(const Program& program) : program_(program) {}
 
-  void add(const Scan& scan) {
+  void add(Scan scan) {
+    if (is_slice_of_one_result(program_, scan)) scan.operand = whole(program_.buffers[scan.buffer]);
     for (Scan& other : waiting_) {
       const bool is_same = other.buffer == scan.buffer && static_cast<const View&>(other.operand) == scan.operand;
       if (!is_same || other.limit != scan.limit) continue;

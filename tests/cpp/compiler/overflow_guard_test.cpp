@@ -106,6 +106,17 @@ TEST(OverflowGuard, ScansOnlyTheOutputWhereNormsBoundAttention) {
   expect_one_scan_of_the_output(net.built(net.apply("Tanh", {net.norm(x)})));
 }
 
+TEST(OverflowGuard, ScansTheSlicesOfOneResultOnce) {
+  Net net;
+  const std::vector<Value> parts =
+      net.op("Split", {net.linear(net.rows())}, {{"axis", int64_t{1}}, {"num_outputs", int64_t{2}}}, 2);
+  net.output("other", net.apply("ArgMin", {parts[1]}, {{"axis", int64_t{1}}}));
+  const Engine engine = net.built(net.apply("ArgMax", {parts[0]}, {{"axis", int64_t{1}}}));
+  ASSERT_EQ(checkpoints(engine).size(), 1);
+  EXPECT_EQ(checkpoints(engine)[0].scans.size(), 1);
+  EXPECT_THROW(run(engine, with_outlier(70000)), Overflow);
+}
+
 TEST(OverflowGuard, ScansNothingThatBoundsProveSafe) {
   Net net;
   EXPECT_TRUE(checkpoints(net.built(net.linear(net.apply("Tanh", {net.rows()})))).empty());
