@@ -222,3 +222,10 @@ def test_fp8_weights_may_be_stored_as_bytes():
 def test_what_is_left_is_refused_by_name(operator, attributes, words):
     with refusal(operator, words):
         run_node(operator, ROWS, **attributes)
+
+
+def test_many_nodes_of_a_few_unknown_operators_take_a_line_each():
+    body = " ".join(f"v{i + 1} = other.Op{i % 3}(v{i})" for i in range(182))
+    with refusal("182 nodes", "Op0", "Op1", "Op2") as caught:
+        camshaft.build(parse(f"(float[2] v0) => (float[2] v182) {{ {body} }}"))
+    assert len(str(caught.value).splitlines()) == 4

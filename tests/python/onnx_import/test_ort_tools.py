@@ -119,6 +119,13 @@ def test_a_rewritten_model_agrees_with_onnx_runtime(make, recipe, operators, tmp
     assert worst_error(path, feeds)[0] < tolerance_of(recipe)
 
 
+@pytest.mark.parametrize(("make", "recipe"), [(convolutions, "qoperator"), (attention, "transformers+dynamic")])
+def test_a_quantised_model_also_builds_in_fp16(make, recipe, tmp_path):
+    model, feeds = make()
+    path = rewritten(saved(model, tmp_path / "model.onnx"), recipe, feeds, tmp_path)
+    assert worst_error(path, feeds, precision="fp16")[0] < QUANTISED
+
+
 def test_the_layout_of_the_highest_level_cancels_between_layers(tmp_path):
     source, feeds = exported.path_of("mobilenet", "torchscript"), exported.inputs_for("mobilenet", 2)
     error, engine = worst_error(rewritten(source, "all", feeds, tmp_path), feeds)

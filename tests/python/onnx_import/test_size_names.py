@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import camshaft
-from support import parse, random, refusal, saved
+from support import parse, random, refusal, relative_error, saved
 from support.judges import assert_agrees, assert_close, session
 
 
@@ -75,6 +76,15 @@ def test_sizes_of_one_name_may_broadcast(shapes):
 def test_sizes_of_one_name_may_be_unrelated():
     assert_agrees_when_loaded(pair("u = Transpose(x)  v = ReduceSum(t)  y = Add(u, v)", "4, N"), rows(2, 5), rows(3, 3))
     assert_agrees_when_loaded(parse("(float[N, N] x) => (float[N, N] y) { y = Softmax(x) }"), {"x": random(2, 5)})
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_run_with_other_sizes_keeps_the_builds_options(precision):
+    model, w = pair("s = Add(x, t)  y = MatMul(s, w)"), random(4, 4)
+    model.graph.initializer.append(numpy_helper.from_array(w, "w"))
+    engine = camshaft.build(model, tune=False, precision=precision, samples=[rows(64, 64)])
+    feeds = rows(8, 1)
+    assert relative_error(camshaft.load(engine.serialize()).run(feeds)["y"], (feeds["x"] + feeds["t"]) @ w) < 0.05
 
 
 def test_given_shapes_outrank_names():

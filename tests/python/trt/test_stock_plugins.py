@@ -11,7 +11,7 @@ import camshaft
 from camshaft import trt
 from support import random, refusal
 from support.judges import assert_close, one_node
-from support.trt import Job, run
+from support.trt import Job, Memory, run
 
 T = torch.from_numpy
 
@@ -103,6 +103,19 @@ def test_batched_nms(plugin, name, box_classes):
     results = plugin(name, [boxes, scores], 4, shareLocation=int(box_classes == 1), clipBoxes=0, **BATCHED)
     assert results[0].shape == ((2, 1) if "Dynamic" in name else (2,))
     assert results[3].dtype == np.float32
+    assert_detections(results, boxes, scores, -1, considered=9)
+
+
+def test_batched_nms_under_an_implicit_batch():
+    boxes, scores = candidates(1)
+    job = Job()
+    job.builder.max_batch_size = 2
+    plugin = created("BatchedNMS_TRT", BATCHED | {"clipBoxes": 0})
+    engine = job.engine(job.network.add_plugin_v2([job.input(boxes[0]), job.input(scores[0])], plugin))
+    empty = [np.zeros(2, np.int32), *(np.zeros(shape, np.float32) for shape in [(2, 9, 4), (2, 9), (2, 9)])]
+    buffers = [Memory(engine, array) for array in (boxes, scores, *empty)]
+    assert engine.create_execution_context().execute(2, [buffer.address for buffer in buffers])
+    results = [buffer.read(array.shape) for buffer, array in zip(buffers[2:], empty, strict=True)]
     assert_detections(results, boxes, scores, -1, considered=9)
 
 

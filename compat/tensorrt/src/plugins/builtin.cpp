@@ -113,11 +113,18 @@ class Carrier : public Composite {
 
   int32_t output_count() const override { return recipe_.outputs; }
   Values lower(const LayerContext& s) const override {
-    // It alone was made for an implicit batch.
-    if (std::string_view(recipe_.name) != "BatchedNMS_TRT") s.require_explicit_batch();
+    // It alone was made for an implicit batch. A preview has no batch axis, so there it is lent one.
+    const bool takes_implicit_batch = std::string_view(recipe_.name) == "BatchedNMS_TRT";
+    if (!takes_implicit_batch) s.require_explicit_batch();
+    const bool lacks_batch =
+        takes_implicit_batch && s.batch_axes == 0 && s.lowering.network.hasImplicitBatchDimension();
+    const Ints lent = lacks_batch ? Ints{0} : Ints{};
     Operands inputs;
-    for (size_t i = 0; s.has(i); ++i) inputs.emplace_back(s.lowering.for_each_item(s, real_input(s, i)));
-    return s.ops(recipe_.name, inputs, attributes_, recipe_.outputs);
+    for (size_t i = 0; s.has(i); ++i)
+      inputs.emplace_back(s.unsqueeze(s.lowering.for_each_item(s, real_input(s, i)), lent));
+    Values results = s.ops(recipe_.name, inputs, attributes_, recipe_.outputs);
+    for (Value& result : results) result = s.squeeze(result, lent);
+    return results;
   }
 
  protected:
