@@ -75,6 +75,8 @@ constexpr GraphEdge kProgrammaticEdge = {1, 0, 1, {}};
   X(MemFreeHost, , void*) \
   X(MemcpyHtoDAsync, _v2, void*, const void*, size_t, Handle) \
   X(MemcpyDtoHAsync, _v2, void*, const void*, size_t, Handle) \
+  X(MemsetD16Async, , void*, unsigned short, size_t, Handle) \
+  X(MemsetD32Async, , void*, unsigned, size_t, Handle) \
   X(MemcpyDtoDAsync, _v2, void*, const void*, size_t, Handle) \
   X(PointerGetAttributes, , unsigned, const int*, void* const*, const void*) \
   X(ModuleLoadData, , Handle*, const void*) \

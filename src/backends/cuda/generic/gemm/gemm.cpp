@@ -241,8 +241,8 @@ std::vector<Tactic> gemm_tactics(const Problem& problem, Symbols symbols, const 
   std::vector<Tactic> candidates;
   for (int index = 0; index < tile_count; ++index) {
     const auto cost_with = [&](int parts) { return tiled_cost(sizes, kTiles[index], parts, target); };
-    const Tactic best =
-        tiled(index, std::ranges::min({1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 512, 1024}, {}, cost_with));
+    constexpr int kParts[] = {1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 512, 1024};
+    const Tactic best = tiled(index, *std::ranges::min_element(kParts, {}, cost_with));
     if (best.variant != plain.variant && best.cost < 1.3 * plain.cost) candidates.push_back(best);
   }
   // Tensor cores take most narrow types, so those are not worth much compiling.
