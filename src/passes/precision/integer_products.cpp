@@ -103,28 +103,31 @@ bool is_along(const GraphBuilder& b, Value parameter, std::optional<size_t> axis
 }
 
 struct Centred {
-  Tensor quantized;  ///< The weights less their zero points, as int8.
-  Ints sums;         ///< By output channel.
+  Tensor quantized;  ///< The weights less their zero points, plus their channel's shift, as int8.
+  Ints sums;         ///< Of the weights less their zero points, by output channel.
+  Ints shifts;       ///< Empty unless they were asked for.
 };
 
-/// Nothing where they do not fit int8.
-std::optional<Centred> centre(const GraphBuilder& b, const Dequantized& weights, size_t axis) {
+/// Nothing where they do not fit int8. With `shifted` they always do, as they keep their own range.
+std::optional<Centred> centre(const GraphBuilder& b, const Dequantized& weights, size_t axis, bool shifted) {
   const std::optional<Tensor> zero = weights.zero ? b.evaluate(weights.zero) : Tensor(DType::i32, {});
   if (!zero) return std::nullopt;
   const Tensor source = weight_of(b.graph(), weights.quantized);
   const Ints zeros = to_ints(convert(*zero, DType::i32));
   const int64_t channels = source.shape()[axis], run = dense_strides(source.shape())[axis];
-  if (source.size() / channels > kLongestSum) return std::nullopt;
-  Centred result{Tensor(DType::i8, source.shape()), Ints(channels)};
+  if (source.size() / channels > (shifted ? kLongestSum / 4 : kLongestSum)) return std::nullopt;
+  Centred result{Tensor(DType::i8, source.shape()), Ints(channels), Ints(shifted ? channels : 0)};
   const uint8_t* in = source.as<const uint8_t>().data();
   int8_t* out = result.quantized.as<int8_t>().data();
   const int sign_bit = source.dtype() == DType::i8 ? 128 : 0;
   for (int64_t at = 0, channel = 0; at < source.size(); channel = channel + 1 < channels ? channel + 1 : 0) {
     const int64_t offset = sign_bit + zeros[zeros.size() > 1 ? channel : 0];
+    const int64_t shift = shifted ? offset - 128 : 0;
+    if (shifted) result.shifts[channel] = shift;
     for (const int64_t end = at + run; at < end; ++at) {
       const int64_t centred_weight = (in[at] ^ sign_bit) - offset;
-      if (centred_weight < -128 || centred_weight > 127) return std::nullopt;
-      out[at] = static_cast<int8_t>(centred_weight);
+      if (centred_weight + shift < -128 || centred_weight + shift > 127) return std::nullopt;
+      out[at] = static_cast<int8_t>(centred_weight + shift);
       result.sums[channel] += centred_weight;
     }
   }
@@ -164,11 +167,25 @@ bool is_all_zero(const GraphBuilder& b, Value value) {
   return known && to_doubles(*known) == std::vector<double>(known->size());
 }
 
+/// What the weights' shifts have added to a product. A filter of ones sums the inputs that each result reads.
+Value shifted_part(GraphBuilder& b, const Op& op, Value x, const Centred& weights, size_t axis) {
+  Ints shape = weights.quantized.shape();
+  shape[axis] = 1;
+  const Value input_sums = b.add1(op, {x, b.constant(tensor_of_ints(DType::i8, shape, Ints(product(shape), 1)))});
+  const Value shifts = b.constant(tensor_of_ints(DType::i32, {std::ssize(weights.shifts)}, weights.shifts));
+  return ops::apply(b, Opcode::mul, {input_sums, shifts});
+}
+
 Value integer_sums(GraphBuilder& b, Op op, Dequantized x, const Dequantized& weights, size_t axis) {
-  const std::optional<Centred> centred = centre(b, weights, axis);
+  std::optional<Centred> centred = centre(b, weights, axis, false);
+  // With groups, the filters of ones could cost as much as the convolution.
+  const bool is_grouped = op.is<ops::Conv>() && op.as<ops::Conv>()->groups > 1;
+  if (!centred && !is_grouped) centred = centre(b, weights, axis, true);
   if (x.zero && is_all_zero(b, x.zero)) x.zero = {};
   if (!centred || (x.zero && !pad_with_zero_point(b, op, x))) return {};
-  const Value sums = b.add1(op, {x.quantized, b.constant(centred->quantized)});
+  Value sums = b.add1(op, {x.quantized, b.constant(centred->quantized)});
+  if (!centred->shifts.empty())
+    sums = ops::apply(b, Opcode::sub, {sums, shifted_part(b, op, x.quantized, *centred, axis)});
   if (!x.zero) return sums;
   const Value totals = b.constant(tensor_of_ints(DType::i32, {std::ssize(centred->sums)}, centred->sums));
   return ops::apply(b, Opcode::sub, {sums, ops::apply(b, Opcode::mul, {totals, ops::cast(b, x.zero, DType::i32)})});

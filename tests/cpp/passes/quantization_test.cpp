@@ -146,7 +146,7 @@ TEST(IntegerProducts, NeedScalesThatCanLeaveTheSum) {
   EXPECT_EQ(types({32, 1}, 0), "i8");
   EXPECT_EQ(types({1, 64}, 0), "f32");
   EXPECT_EQ(types({32, 1}, 0.5), "f32");
-  EXPECT_EQ(types({32, 1}, 9), "f32");
+  EXPECT_EQ(types({32, 1}, 9).find("f32"), std::string::npos);
 }
 
 }  // namespace

@@ -126,6 +126,23 @@ def test_a_quantised_model_also_builds_in_fp16(make, recipe, tmp_path):
     assert worst_error(path, feeds, precision="fp16")[0] < QUANTISED
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    ("product", "shape", "weights", "axis"),
+    [("MatMul", (2, 3, 64), (64, 48), 1), ("Conv<pads = [1, 1, 1, 1]>", (2, 16, 5, 5), (48, 16, 3, 3), 0)],
+)
+def test_weights_with_zero_points_are_multiplied_as_integers(product, shape, weights, axis, dtype, tmp_path):
+    w, zeros = (np.random.default_rng(0).integers(256, size=size).astype(dtype) for size in (weights, 48))
+    constants = {"w": w, "zeros": zeros, "scales": random(48) ** 2, "s": np.float32(0.03), "z": dtype(70)}
+    body = f"""q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
+        v = DequantizeLinear<axis = {axis}>(w, scales, zeros)  y = {product}(d, v)"""
+    model = parse(f"(float{list(shape)} x) => (float[{', '.join('?' * len(shape))}] y) {{ {body} }}", **constants)
+    error, engine = worst_error(saved(model, tmp_path / "model.onnx"), {"x": random(*shape)})
+    assert error < FLOAT
+    large = [tensor for layer in engine.layers() for tensor in layer.inputs if np.prod(tensor.shape) >= w.size]
+    assert {tensor.dtype for tensor in large} == {"int8"}
+
+
 def test_the_layout_of_the_highest_level_cancels_between_layers(tmp_path):
     source, feeds = exported.path_of("mobilenet", "torchscript"), exported.inputs_for("mobilenet", 2)
     error, engine = worst_error(rewritten(source, "all", feeds, tmp_path), feeds)
