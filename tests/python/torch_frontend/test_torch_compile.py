@@ -92,7 +92,7 @@ EDITS = {
     "new parameter": lambda net: setattr(net[3], "bias", nn.Parameter(torch.randn(8))),
     "state dict": lambda net: net.load_state_dict(network().state_dict()),
     "buffer": lambda net: net[1].running_mean.data.add_(1),
-    "swapped": lambda net: swap(net[0].bias, net[1].bias),
+    "swapped": lambda net: swap(net[0].bias, net[1].weight),
 }
 
 
