@@ -90,7 +90,7 @@ def full(network: Network, shape: Sequence[Any], fill: Any, dtype: str = "float3
 
 def arange(network: Network, start: Any, stop: Any, step: Any = 1, dtype: str = "int64") -> Tensor:
     if not any(isinstance(bound, Tensor) for bound in (start, stop, step)):
-        return network.constant(np.arange(start, stop, step, dtype))
+        return network.constant(np.arange(start, stop, step, dtype=dtype))
     return network.primitive("arange", *(cast(as_tensor(network, bound), dtype) for bound in (start, stop, step)))
 
 

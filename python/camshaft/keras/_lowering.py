@@ -210,7 +210,8 @@ class _Lowering:
             if len(blocked) == len(waiting):
                 raise Error(f"{blocked[0][0]} takes a tensor that no layer gives")
             waiting = blocked
-        return resolve(model.outputs)
+        outputs = resolve(model.outputs)
+        return outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
 
 
 def _declared_inputs(root: Layer) -> list[Declared]:

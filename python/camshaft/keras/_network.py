@@ -29,7 +29,7 @@ def _operators(function: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    network: Network
+    network: Network = field(repr=False)
     id: int
     value: Value
     shape: tuple[int | None, ...]

@@ -78,7 +78,7 @@ def _attach_by_class(layer: Layer, group: Any, seen: dict[tuple[str, str], Layer
         return
     seen[layer.kind, layer.name] = layer
     if layer.is_model or (layer.layers and layer.kind in LISTS):
-        layers = next((group[name] for name in _LIST_GROUPS if name in group), {})
+        layers: Any = next((group[name] for name in _LIST_GROUPS if name in group), {})
         counts: Counter[str] = Counter()
         for each in (each for each in layer.layers if not each.is_operation):
             name = _snake_case(each.kind)

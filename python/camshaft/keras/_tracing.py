@@ -23,7 +23,7 @@ from camshaft.keras._live import describe_live
 from camshaft.keras._network import Tensor, bounds_in
 
 # Keras's functions that may take a size known only at run time, but do not look for a symbolic one.
-_OF_SIZES = ("broadcast_to", "empty", "eye", "full", "ones", "repeat", "tile", "tri", "zeros")
+_OF_SIZES = ("arange", "broadcast_to", "empty", "eye", "full", "ones", "repeat", "tile", "tri", "zeros")
 _RANDOM = ("beta", "binomial", "categorical", "dropout", "gamma", "normal", "randint", "shuffle", "truncated_normal")
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lt", "le", "gt", "ge")
 

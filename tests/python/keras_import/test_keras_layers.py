@@ -92,12 +92,23 @@ ON_FRAMES = {
         conv_lstm(k, x, kernel_size=2, data_format="channels_first", return_sequences=True),
         conv_lstm(k, k.ops.expand_dims(x, -1), kernel_size=2),
     ],
+    "masked_frames": lambda k, x: k.layers.ConvLSTM2D(2, 2, return_sequences=True, return_state=True)(
+        x, mask=x[:, :, 0, 0, 0] > -0.5
+    ),
     "encoder": seeded_by_an_encoder,
     "both_ways": lambda k, x: k.layers.Bidirectional(k.layers.ConvLSTM2D(2, 2, return_sequences=True))(x),
 }
 ON_TOKENS = {
     "cells": lambda k, x: [
         k.layers.RNN(cell, return_sequences=True, return_state=True)(tokens(k, x)) for cell in stack(k)[:3]
+    ],
+    "initial_states": lambda k, x: [
+        layer(tokens(k, x), initial_state=[tokens(k, x)[:, 3]] * count)
+        for layer, count in (
+            (k.layers.LSTM(4, return_sequences=True), 2),
+            (k.layers.Bidirectional(k.layers.GRU(4, return_sequences=True)), 2),
+            (k.layers.RNN(k.layers.SimpleRNNCell(4)), 1),
+        )
     ],
     "stack": lambda k, x: k.layers.Bidirectional(k.layers.RNN(stack(k), return_sequences=True))(tokens(k, x)),
     "other_activations": lambda k, x: [

@@ -195,3 +195,44 @@ def test_code_in_a_file_is_never_run(keras, tmp_path):
 def test_a_model_that_was_never_called_is_refused(keras):
     with refusal("no weights yet", "call it once"):
         camshaft.build(traced(keras, keras.ops.sin))
+
+
+def test_patches_of_an_image_whose_batch_is_dynamic(keras):
+    layers, ops = keras.layers, keras.ops
+
+    class Patches(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.project, self.places = layers.Dense(4), layers.Embedding(4, 4)
+
+        def call(self, images):
+            batch, height, width, channels = ops.shape(images)
+            patches = ops.image.extract_patches(images, size=3)
+            patches = ops.reshape(patches, (batch, (height // 3) * (width // 3), 9 * channels))
+            places = self.places(ops.expand_dims(ops.arange(start=0, stop=4, step=1), axis=0))
+            return self.project(patches) + places / ops.sqrt(ops.cast(ops.shape(patches)[-1], "float32"))
+
+    x = keras.Input((8, 8, 3))
+    augment = keras.Sequential([layers.Resizing(6, 6), layers.RandomFlip(), layers.RandomZoom(0.2)])
+    model = seeded(keras.Model(x, layers.Dense(2)(layers.Flatten()(Patches()(augment(x))))))
+    assert_converts(keras, model, model, random(3, 8, 8, 3))
+
+
+def test_states_pass_between_the_layers_of_a_subclass(keras):
+    class Translator(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.embed = keras.layers.Embedding(9, 4, mask_zero=True)
+            self.encode = keras.layers.LSTM(4, return_sequences=True, return_state=True)
+            self.decode = keras.layers.LSTM(4, return_sequences=True)
+            self.attend, self.norm = keras.layers.Attention(), keras.layers.BatchNormalization()
+
+        def call(self, pair, training=False):
+            source, target = pair
+            memory, *states = self.encode(self.embed(source))
+            steps = self.decode(self.embed(target), initial_state=states)
+            return self.norm(self.attend([steps, memory]), training=training)
+
+    model, pair = Translator(), [TOKENS, TOKENS[::-1, :4].copy()]
+    predicted(keras, model, pair)
+    assert_converts(keras, seeded(model), model, pair)

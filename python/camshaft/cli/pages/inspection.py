@@ -65,7 +65,7 @@ def _overview(survey: Survey) -> Markup:
     rates = ", ".join(f"{survey.limits.rate(each) / 1e12:.3g} TFLOP/s in {each}" for each in precisions)
     guide = [
         "Click a layer for its details. Drag or scroll to pan, and hold Ctrl while scrolling to zoom.",
-        "Each layer is timed alone on made-up data, so the times need not add up to that of a run.",
+        "Each layer is timed within whole runs, on made-up data.",
         "A layer's floor is the longer of its arithmetic at the device's peak and a plain copy of its bytes, which was "
         "timed here. Its distance is its time over its floor.",
         [

@@ -30,10 +30,11 @@ def _built_in(call: Call, name: str, x: Tensor) -> Any:
 def activate(call: Call, x: Tensor, key: str = "activation") -> Tensor:
     """Applies the function in one of the layer's fields."""
     given = call.get(key, "linear")
-    is_function = isinstance(given, dict) and given["class_name"] in ("function", "__lambda__")
-    if isinstance(given, dict) and not is_function and call.layer.live is None:
+    is_layer = isinstance(given, dict) and given.get("class_name") not in ("function", "__lambda__", None)
+    if is_layer and call.layer.live is None:
         return cast(Tensor, call.run(describe(given), [x], {}))
-    name = given if isinstance(given, str) else given["config"] if isinstance(given["config"], str) else "lambda"
+    name = given if isinstance(given, str) else given.get("config")
+    name = name if isinstance(name, str) else "lambda"
     if name in call.converters:
         return cast(Tensor, call.converters[name](call, x))
     # A function of the user's own may have a built-in one's name.

@@ -25,7 +25,7 @@ def _auto_contrast(call: Call, x: Tensor) -> Any:
 def _tone_curves(call: Call, levels: Tensor, grid: list[int], tile: list[Any]) -> Tensor:
     """Each tile's clipped cumulative histogram, flattened from [batch, rows, columns, channels, levels]."""
     network, (batch, _, _, channels), pixels = call.network, levels.lengths(), tile[0] * tile[1]
-    tiles = _tile_number(levels, *(arrays.positions(levels, axis) // tile[axis - 1] for axis in (1, 2)), grid)
+    tiles = _tile_number(levels, arrays.positions(levels, 1) // tile[0], arrays.positions(levels, 2) // tile[1], grid)
     places = arrays.merge_axes(tiles * _LEVELS + levels, 0, 4)
     empty = arrays.full(network, [batch * grid[0] * grid[1] * channels * _LEVELS], 0.0)
     counts = arrays.scatter_rows(empty, places, arrays.full(network, places.lengths(), 1.0), "add")

@@ -30,6 +30,11 @@ def sequence_and_states(call: Call, given: Any) -> tuple[Tensor, list[Tensor]]:
     return x, [arrays.as_tensor(call.network, state) for state in leaves(call.get("initial_state", states))]
 
 
+def obeyed_mask(call: Call, x: Tensor, states: list[Tensor]) -> Tensor | None:
+    """Keras 3 does not pass a sequence's own mask to a layer that is given initial states too."""
+    return call.mask(x.masked(None) if states and call.version >= (3, 0) else x)
+
+
 def _keeping(mask: Tensor, new: Tensor, old: Any) -> Any:
     return arrays.where(mask[(..., *[None] * (new.ndim - mask.ndim))], new, old)
 
@@ -130,7 +135,7 @@ def _run_convolutional(call: Call, x: Tensor, mask: Tensor | None, states: list[
 
 def _along_time(call: Call, given: Any, run: _Runner) -> Any:
     network, (x, states) = call.network, sequence_and_states(call, list(given))
-    mask, is_time_major = call.mask(x), call.get("time_major", False)
+    carried, mask, is_time_major = call.mask(x), obeyed_mask(call, x, states), call.get("time_major", False)
     if mask is not None and (mask.ndim != 2 or is_time_major):
         raise Error(f"its mask must be [batch, time], but has shape {mask.shape}")
     x, order_mask = call.floats(arrays.moveaxis(x, 0, 1) if is_time_major else x), mask
@@ -140,7 +145,7 @@ def _along_time(call: Call, given: Any, run: _Runner) -> Any:
     if call.get("zero_output_for_mask", False) and order_mask is not None:
         y = _keeping(order_mask, y, 0.0)
     if call.get("return_sequences", False):
-        y = arrays.moveaxis(y, 0, 1) if is_time_major else y.masked(handed_on(call, mask))
+        y = arrays.moveaxis(y, 0, 1) if is_time_major else y.masked(handed_on(call, carried))
     else:
         y = y[:, -1]
     return [y, *last] if call.get("return_state", False) else y

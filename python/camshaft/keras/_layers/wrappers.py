@@ -4,17 +4,18 @@ from typing import Any
 
 from camshaft.keras._call import Call, converts
 from camshaft.keras._description import leaves
-from camshaft.keras._layers.recurrent import handed_on, sequence_and_states
+from camshaft.keras._layers.recurrent import handed_on, obeyed_mask, sequence_and_states
 from camshaft.keras._network import Tensor
 
 
 @converts("Bidirectional")
 def _bidirectional(call: Call, *given: Any) -> Any:
     network, (x, states) = call.network, sequence_and_states(call, list(given))
-    x, half = x.masked(call.mask(x)), len(states) // 2
+    carried, half = call.mask(x), len(states) // 2
     sequences = bool(call.layer.layers[0].config.get("return_sequences"))
+    named = {"mask": obeyed_mask(call, x, states), "zero_output_for_mask": sequences}
     (forward, *first), (backward, *second) = (
-        leaves(call.run(layer, [x], {"initial_state": share, "zero_output_for_mask": sequences}))
+        leaves(call.run(layer, [x.masked(None)], named | {"initial_state": share}))
         for layer, share in zip(call.layer.layers, (states[:half], states[half:]), strict=True)
     )
     time_axis = 0 if call.layer.layers[0].config.get("time_major") else 1
@@ -27,7 +28,7 @@ def _bidirectional(call: Call, *given: Any) -> Any:
         outputs = [
             forward * backward if mode == "mul" else (forward + backward) / 2 if mode == "ave" else forward + backward
         ]
-    outputs = [y.masked(handed_on(call, x.mask) if sequences else None) for y in outputs] + first + second
+    outputs = [y.masked(handed_on(call, carried) if sequences else None) for y in outputs] + first + second
     return outputs if len(outputs) > 1 else outputs[0]
 
 

@@ -130,7 +130,9 @@ def _in_blocks(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tenso
     def convert(call: Call, x: Tensor, block_size: int) -> Tensor:
         if not spatial.is_channels_first(call):
             return function(x, block_size)
-        # Channels first, a block's places vary faster than the channels, and not slower.
+        if call.backend == "tensorflow":
+            return spatial.in_channels_last(call, x, lambda x: function(x, block_size))
+        # On the other back ends, a block's places then vary faster than the channels, and not slower.
         x, places = arrays.moveaxis(x, 1, -1), block_size**2
         if function is depth_to_space:
             y = function(_regrouped(x, x.length(3) // places, places), block_size)
@@ -169,11 +171,13 @@ def _taps(place: Tensor, order: int) -> list[tuple[Tensor, Any]]:
 
 def _sampled(x: Tensor, places: list[Tensor], order: int, fill_mode: str, fill_value: float) -> Any:
     """Reads `x` at one coordinate for each of its first axes. Those of integer type are exact."""
-    rows, lengths, y = arrays.merge_axes(x, 0, len(places)), x.lengths(), 0.0
+    rows, lengths = arrays.merge_axes(x, 0, len(places)), x.lengths()
+    y: Any = 0.0
     taps = [_taps(place, order) if "float" in place.dtype else [(place, 1.0)] for place in places]
     other_axes = (..., *[None] * (x.ndim - len(places)))
     for corner in itertools.product(*taps):
-        row, weight, is_inside = 0, 1.0, True
+        row, weight = 0, 1.0
+        is_inside: Any = True
         for (place, share), length in zip(corner, lengths, strict=False):
             at = arrays.cast(place, "int64")
             row = row * length + arrays.folded_back(at, length, _FILL_MODES[fill_mode])

@@ -23,7 +23,7 @@ def _mirrored(bound: Any) -> Any:
 
 @operation
 def get_item(call: Call, x: Tensor, key: Any) -> Tensor:
-    items = []
+    items: list[Any] = []
     for item in key if isinstance(key, list | tuple) else [key]:
         if isinstance(item, dict):
             items.append(slice(item["start"], item["stop"], item["step"]))
