@@ -69,7 +69,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(y: Tensor) -> Tensor:
-        arguments = (y, y, y, width, heads, *projections, mask, False, False, mask_type)
+        arguments: tuple[Any, ...] = (y, y, y, width, heads, *projections, mask, False, False, mask_type)
         return _multi_head_attention(*arguments)[0]
 
     def feed_forward(y: Tensor) -> Tensor:

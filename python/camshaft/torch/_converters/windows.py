@@ -89,7 +89,8 @@ def _window(axes: int, kernel: PerAxis, stride: PerAxis, padding: PerAxis) -> di
 def _max_pool(
     g: Builder, axes: int, x: Value, kernel: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis, ceil: bool
 ) -> tuple[Value, Value | None]:
-    window = _window(axes, kernel, stride, padding) | {"dilations": _per_axis("the dilation", dilation, axes)}
+    window = _window(axes, kernel, stride, padding)
+    window["dilations"] = _per_axis("the dilation", dilation, axes)
     if not g.wants(1):
         return g.add("MaxPool", x, ceil_mode=ceil, **window), None
     maxima, positions = g.op("MaxPool", x, ceil_mode=ceil, outputs=2, **window)
