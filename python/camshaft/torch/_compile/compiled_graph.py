@@ -15,7 +15,7 @@ from camshaft.torch._compile.options import Options
 from camshaft.torch._compile.partition import keep_aliases, partition
 from camshaft.torch._compile.segment import Segment
 from camshaft.torch._compile.sizes import Symbols
-from camshaft.torch._compile.support import main_device, refusals
+from camshaft.torch._compile.support import is_host_number, main_device, refusals
 from camshaft.torch._compile.weights import Watch
 from camshaft.torch._conversion import describe
 
@@ -98,8 +98,9 @@ class CompiledGraph:
         for check in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
             graph.erase_node(check)  # Dynamo's guards have seen to it.
         self._symbols = Symbols(graph)
-        refused = refusals(self._module, self._symbols, main_device(graph))
-        for line in describe(refused):
+        device = main_device(graph)
+        refused = refusals(self._module, self._symbols, device)
+        for line in describe(refusal for refusal in refused if not is_host_number(refusal.node, device)):
             self._options.log("warning", f"PyTorch runs {line}")
         self._in_pytorch = {refusal.node for refusal in refused} | keep_aliases(graph)
         if any("as_strided" in refusal.operator for refusal in refused):

@@ -27,6 +27,11 @@ def main_device(graph: fx.Graph) -> torch.device:
     return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
 
 
+def is_host_number(node: fx.Node, device: torch.device) -> bool:
+    """Dynamo passes a float that varies as a scalar on the host. Beside a GPU, its arithmetic is not worth a remark."""
+    return device.type != "cpu" and all(tensor.is_cpu and tensor.ndim == 0 for tensor in tensors_of(node))
+
+
 def is_random(node: fx.Node) -> bool:
     """Attention and recurrent layers count as random in PyTorch, even with no dropout."""
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
