@@ -166,9 +166,9 @@ def _compare(op, args, actual, expected):
         torch.testing.assert_close(ours, theirs, rtol=relative, atol=absolute, equal_nan=True)
 
 
-def _computed_in_fp32(op, args, kwargs, expected):
-    """PyTorch rounds between the steps of some 16-bit operators, and engines do not. So this is right too."""
-    wide = pytree.tree_map_only(torch.Tensor, lambda x: x.float() if x.dtype in HALF_TYPES else x, args)
+def _computed_in_fp64(op, args, kwargs, expected):
+    """PyTorch rounds or overflows between the steps of some 16-bit operators, where engines do not."""
+    wide = pytree.tree_map_only(torch.Tensor, lambda x: x.double() if x.dtype in HALF_TYPES else x, args)
     results = pytree.tree_leaves(op(*wide, **kwargs))
     return [result.to(each.dtype) for result, each in zip(results, expected, strict=False)]
 
@@ -217,7 +217,7 @@ def judge(dtypes, samples_each, calls_each, device="cpu", only=""):
             except AssertionError:
                 if dtype not in HALF_TYPES:
                     raise
-                _compare(op, args, actual, _computed_in_fp32(op, args, kwargs, expected))
+                _compare(op, args, actual, _computed_in_fp64(op, args, kwargs, expected))
             verdict.passed += 1
         except Exception as error:
             verdict.wrong.append(f"{text}: {error!r}")

@@ -68,6 +68,10 @@ _interpolation("_upsample_bicubic2d_aa.vec", "cubic", antialias=True)
 @converts("grid_sampler grid_sampler_2d grid_sampler_3d")
 def _grid_sample(g: Builder, x: Value, grid: Value, mode: int, padding: int, corners: bool) -> Value:
     modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
+    if (modes[mode], paddings[padding]) == ("nearest", "reflection"):
+        # PyTorch reflects a position before it rounds it, which decides a tie the other way.
+        phase = (grid.astype("float64") + 1) % 4
+        grid, padding = g.minimum(phase, 4 - phase) - 1, paddings.index("border")
     return g.add("GridSample", x, grid, mode=modes[mode], padding_mode=paddings[padding], align_corners=corners)
 
 
