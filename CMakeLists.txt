@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(Camshaft VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "An inference compiler and runtime for GPUs and CPUs")
+project(Camshaft VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "An inference compiler and runtime for GPUs and CPUs")
 
 option(CAMSHAFT_TESTS "Build the C++ tests" OFF)
 option(CAMSHAFT_FUZZERS "Build the fuzzers, which need Clang" OFF)

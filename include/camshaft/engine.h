@@ -58,7 +58,7 @@ class CAMSHAFT_API Context {
 
   /// Times `runs` runs on the bound tensors, in milliseconds on the device's clock, without host transfers.
   std::vector<double> time(int runs);
-  /// Milliseconds for each of `Engine::layers(profile())`, run one at a time: the median of `runs`.
+  /// Milliseconds for each of `Engine::layers(profile())`, taken inside whole runs: the median of `runs`.
   std::vector<double> time_layers(int runs);
   /// The profile that the last run used.
   size_t profile() const;

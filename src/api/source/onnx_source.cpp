@@ -98,7 +98,6 @@ Graph OnnxSource::import_graph(const Specialization& known, const Monitor& monit
   const bool needs_layouts = !known.sizes.empty() || !known.values.empty();
   onnx::ImportOptions options = options_for(known, needs_layouts ? axis_orders(known) : std::map<std::string, Ints>());
   options.tick = [&](size_t done, size_t total) { monitor.tick("import", done, total); };
-  options.warn = [copy = monitor](const std::string& text) mutable { copy.log(Severity::warning, text); };
   Graph graph = onnx::import_model(bytes_, options);
   if (changes_nothing(images_)) return graph;
   if (!known.is_for_one_run) return with_images(graph, images_).finish();

@@ -29,8 +29,6 @@ struct ImportOptions {
   std::map<std::string, Tensor> known_values;
   /// Read in place of the files in `folder`. It must outlive the graph.
   const ExternalData* external_data = nullptr;
-  /// Told of what the importer has had to guess.
-  std::function<void(const std::string&)> warn;
   /// Sizes of one name are taken to be equal. Otherwise each has a symbol of its own.
   bool shares_sizes = true;
   /// A Squeeze without axes takes a dynamic size not to be 1, and leaves a guard. Otherwise it needs fixed sizes.

@@ -15,6 +15,13 @@ from support.ort_tools import operators_of, rewritten
 FLOAT, QUANTISED = 1e-5, 2e-2
 
 
+@pytest.fixture(autouse=True)
+def _block_size(monkeypatch):
+    """What ONNX Runtime uses on this processor."""
+    flags = Path("/proc/cpuinfo").read_text().split()
+    monkeypatch.setenv("CAMSHAFT_NCHWC_BLOCK", "8" if "sse2" in flags and "avx512f" not in flags else "16")
+
+
 def convolutions():
     body = """a = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)  r = Relu(a)
         p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)
@@ -150,15 +157,20 @@ def test_the_layout_of_the_highest_level_cancels_between_layers(tmp_path):
     assert len(engine.layers()) <= len(camshaft.build(source, tune=False).layers()) + 1
 
 
-def test_a_file_for_another_processor_is_warned_of():
+def test_a_block_size_that_the_file_does_not_show_is_never_guessed(monkeypatch):
     body = "c = com.microsoft.nchwc.Conv(x, w)  y = com.microsoft.nchwc.ReorderOutput<channels = 8>(c)"
-    for filters, is_certain in [(8, True), (16, False)]:
+    x = random(1, 1, 2, 2)
+
+    def check(filters):
         model = parse(f"(float[1, 1, 2, 2] x) => (float[1, 8, 2, 2] y) {{ {body} }}", w=random(filters, 1, 1, 1))
-        lines = []
-        engine = camshaft.build(model, tune=False, log=lambda _, text, lines=lines: lines.append(text))
-        assert any("ORT_ENABLE_EXTENDED" in line for line in lines) != is_certain
-        x = random(1, 1, 2, 2)
-        np.testing.assert_allclose(engine.run({"x": x})["y"], x * random(filters, 1, 1, 1)[:8, 0], rtol=1e-6)
+        y = camshaft.build(model, tune=False).run({"x": x})["y"]
+        np.testing.assert_allclose(y, x * random(filters, 1, 1, 1)[:8, 0], rtol=1e-6)
+
+    check(16)
+    monkeypatch.delenv("CAMSHAFT_NCHWC_BLOCK")
+    check(8)
+    with pytest.raises(camshaft.Error, match="CAMSHAFT_NCHWC_BLOCK"):
+        check(16)
 
 
 def download(repository, name):

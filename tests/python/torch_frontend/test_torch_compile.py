@@ -218,7 +218,7 @@ def test_a_call_that_needs_gradients_runs_in_pytorch():
 def test_random_numbers_are_those_of_pytorch():
     def function(x):
         late = torch.bernoulli(x.sigmoid())
-        return nn.functional.dropout(x.sin()) + late * torch.randn(5, 5)
+        return nn.functional.dropout(x.sin()) + late * torch.randn(5, 5, device=x.device)
 
     x, results = torch.randn(5, 5), []
     for each in (Compiled(function), function):

@@ -1,7 +1,9 @@
 // The NCHWc operators of ONNX Runtime's highest optimisation level. Their tensors are declared as [N, C, H, W], but
 // hold [N, C / block, H, W, block]. Each converter undoes that layout and restores it, and the passes cancel the pairs.
+#include <cstdlib>
 #include <set>
 
+#include "base/error.h"
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
 #include "import/onnx/scope.h"
@@ -9,13 +11,14 @@
 namespace camshaft::core::onnx {
 namespace {
 
-/// What ONNX Runtime uses on this processor.
-int64_t native_block() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx512f") ? 16 : 8;
-#else
-  return 16;
-#endif
+int64_t stated_block() {
+  const char* const setting = std::getenv("CAMSHAFT_NCHWC_BLOCK");
+  if (setting != nullptr && setting == std::string_view("8")) return 8;
+  if (setting != nullptr && setting == std::string_view("16")) return 16;
+  fail(
+      "ONNX Runtime has arranged this model's weights in blocks of 8 or 16 channels, and the file does not say which. "
+      "Set CAMSHAFT_NCHWC_BLOCK to 16 if the processor that optimised it has AVX-512 or is an Arm, and else to 8. Or "
+      "save it at the level ORT_ENABLE_EXTENDED");
 }
 
 /// The number of filters is padded to whole blocks, so some numbers rule out blocks of 16.
@@ -30,19 +33,10 @@ bool needs_blocks_of_eight(const GraphProto& graph) {
   });
 }
 
-/// The file does not record it.
+/// The file does not record it, and the wrong one gives wrong results.
 int64_t block_size(Call& c) {
   Import& import = c.scope().import();
-  if (import.channel_block) return *import.channel_block;
-  const bool is_certain = needs_blocks_of_eight(import.model.graph);
-  import.channel_block = is_certain ? 8 : native_block();
-  if (!is_certain && import.options.warn) {
-    import.options.warn(fmt::format(
-        "ONNX Runtime has arranged this model's weights for the processor that optimised it, and the file does not say "
-        "how. They are read in blocks of {} channels, as ONNX Runtime would on this one. If the file comes from "
-        "another kind, the results are wrong: save it at the level ORT_ENABLE_EXTENDED",
-        *import.channel_block));
-  }
+  if (!import.channel_block) import.channel_block = needs_blocks_of_eight(import.model.graph) ? 8 : stated_block();
   return *import.channel_block;
 }
 
