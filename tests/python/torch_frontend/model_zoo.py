@@ -112,7 +112,8 @@ def _from_timm(entry):
     side = int(side or 64)
     has_fixed_size = timm.get_pretrained_cfg(name).fixed_input_size and side < 200
     module = timm.create_model(name, num_classes=10, **({"img_size": side} if has_fixed_size else {}))
-    if not name.startswith(("hiera", "sam2", "crossvit", "hrnet", "coat", "efficientvit_m")):  # They count blocks.
+    counts_its_blocks = name.startswith(("hiera", "sam2", "crossvit", "hrnet", "hgnet", "coat", "efficientvit_m"))
+    if not counts_its_blocks:
         _without_repeats(module)
     return module, lambda: {"x": torch.randn(2, 3, side, side)}
 
