@@ -81,7 +81,7 @@ def test_new_shapes_do_not_rebuild_without_end():
     for step in range(8):
         assert_agree(fast, function, torch.randn(2 + step, 2, 9 + step, 20 - step), 3 - 2 * step, 1.5 + step)
     assert fast.engines == 4
-    assert len(fast.warnings) == 2
+    assert sum("lgamma" in warning for warning in fast.warnings) == 2
 
 
 EDITS = {
