@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 from camshaft import trt
 from support import parse, random
