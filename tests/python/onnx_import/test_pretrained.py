@@ -81,5 +81,6 @@ def test_resnet18_names_the_cat(resnet18, device, precision):
 
 def test_the_command_names_the_cat(resnet18):
     model, photograph = resnet18
-    printed = python("-m", "camshaft", "run", model, "--input", photograph, "--top", 1, "--json").stdout
+    options = ("--normalize", "imagenet", "--top", 1, "--json")
+    printed = python("-m", "camshaft", "run", model, "--input", photograph, *options).stdout
     assert json.loads(printed)["outputs"]["logits"]["top"][0][0]["index"] in CATS

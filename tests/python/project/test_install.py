@@ -85,7 +85,9 @@ def test_the_wheel_works_in_a_clean_environment(wheel, outside, tmp_path):
     # An exception must cross from one binary to the next, though each may have a C++ library of its own.
     catch = "import camshaft.trt\ntry: camshaft.load('x.npy')\nexcept camshaft.Error as error: print(error)"
     assert "x.npy" in outside("env/bin/python", "-c", catch)
-    loaded = outside("env/bin/python", "-c", "import camshaft; print(open('/proc/self/maps').read())").split()
+    loaded = outside(
+        "env/bin/python", "-c", "from camshaft import build; print(open('/proc/self/maps').read())"
+    ).split()
     libraries = [path for path in loaded if any(name in path for name in ("libcamshaft", "libfmt", "libhwy"))]
     assert libraries
     assert all(path.startswith(str(tmp_path)) for path in libraries)

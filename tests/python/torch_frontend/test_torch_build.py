@@ -346,7 +346,7 @@ class Counter(nn.Module):
         (nn.Linear(1, 1, device="meta"), {"example_inputs": (torch.ones(1, device="meta"),)}, "Load the weights"),
         (Function(lambda x: x if x.sum() > 0 else -x), {"example_inputs": (torch.ones(1),)}, "torch.compile"),
         (Counter(), {"example_inputs": (torch.ones(1),)}, 'changes its own "calls"'),
-        (relu(), {"example_inputs": (torch.ones(1),)}, "is for a PyTorch module"),
+        (relu(), {"example_inputs": (torch.ones(1),)}, "is for a PyTorch or Keras model"),
     ],
 )
 def test_mistakes_are_named(model, options, words):
