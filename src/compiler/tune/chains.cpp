@@ -11,6 +11,30 @@ size_t reads_of(std::span<const Layer> layers, size_t buffer) {
   return reads;
 }
 
+bool is_constant(const Problem& problem, Reg reg) {
+  const Instruction& step = problem.epilogue[reg];
+  if (step.opcode == Opcode::load) return problem.inputs[step.integer].constant;
+  return step.opcode == Opcode::constant || (step.opcode == Opcode::cast && is_constant(problem, step.args[0]));
+}
+
+/// Whether the epilogue can turn small values into huge ones.
+bool has_pole(const Problem& problem) {
+  return std::ranges::any_of(problem.epilogue.code(), [&](const Instruction& step) {
+    if (step.opcode == Opcode::div) return !is_constant(problem, step.args[1]);
+    if (step.opcode != Opcode::pow) return step.opcode == Opcode::rsqrt || step.opcode == Opcode::tan;
+    const Instruction& exponent = problem.epilogue[step.args[1]];
+    return exponent.opcode != Opcode::constant || exponent.real < 0;
+  });
+}
+
+/// The overflow guard covers an FP16 value that is never stored by a limit on the chain's inputs. No limit bounds a
+/// quotient, so that has to be stored.
+bool hides_unbounded_half(const Problem& chain) {
+  return std::ranges::any_of(chain.links, [](const Link& link) {
+    return link.output < 0 && link.problem.outputs[0].dtype == DType::f16 && has_pole(link.problem);
+  });
+}
+
 }  // namespace
 
 ChainMaker::ChainMaker(const Program& program) : program_(program), traffic_(program.buffers.size()) {
@@ -71,7 +95,8 @@ std::vector<Chain> find_chains(const Program& program, size_t longest,
     for (size_t end = 2; end <= layers.size(); ++end) {
       for (size_t length = 2; length <= std::min(longest, end); ++length) {
         std::optional<Layer> merged = maker.merge(layers.subspan(end - length, length));
-        if (merged && wanted(merged->problem)) chains.push_back({b, end - length, length, std::move(*merged)});
+        if (!merged || hides_unbounded_half(merged->problem)) continue;
+        if (wanted(merged->problem)) chains.push_back({b, end - length, length, std::move(*merged)});
       }
     }
   }

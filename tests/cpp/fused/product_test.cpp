@@ -2,7 +2,10 @@
 
 #include <cstdlib>
 
+#include "backends/cuda/cuda.h"
 #include "backends/cuda/target.h"
+#include "compiler/compile_plan.h"
+#include "compiler/tune/chains.h"
 #include "fused/layers.h"
 
 namespace camshaft::core::test {
@@ -106,6 +109,19 @@ TEST_F(MmaProduct, GatedInput) {
   const Value gate = g.input({batch, 1, 1, 200});
   const Value gated = ops::apply(g.b, Opcode::mul, {gate, g.input({batch, 7, 9, 200})});
   g.check(g.add_bias(g.pointwise(gated, 72)), "mma_product", {{40}, {1}});
+}
+
+TEST(Chains, StoreAQuotientForTheOverflowGuard) {
+  const auto chains_with = [](bool has_constant_divisor) {
+    Layers g(DType::f16);
+    const Value divisor = has_constant_divisor ? g.weights({64}) : g.input({1, 4, 4, 64});
+    g.b.output("y", g.pointwise(ops::apply(g.b, Opcode::div, {g.input({1, 4, 4, 64}), divisor}), 32));
+    const Model model{g.b.finish(), Precision::fp32, {"fold_scales"}};
+    const Program program = lower_for(model, *cuda::make_compile_only_backend(86));
+    return find_chains(program, 2, [](const Problem&) { return true; }).size();
+  };
+  EXPECT_EQ(chains_with(true), 1U);
+  EXPECT_EQ(chains_with(false), 0U);
 }
 
 TEST_F(MmaProduct, ActivationBeforeStridedConvolution) {
