@@ -44,10 +44,8 @@ def test_a_module_agrees_with_keras(file, layout):
 @pytest.mark.parametrize("file", FILES)
 def test_every_layer_is_compared(file):
     report = keras.Port(FOLDER / file).compare(size=8)
-    assert (
-        report.judge == ("Keras" if file.startswith(JUDGED_BY_KERAS) else "Camshaft's reference")
-        or file == "nested_3.h5"
-    )
+    if file not in ("nested_3.h5", "cells_3early.h5"):  # Keras cannot read back all that it has written.
+        assert report.judge == ("Keras" if file.startswith(JUDGED_BY_KERAS) else "Camshaft's reference")
     assert report.first_beyond(1e-5) is None
     assert any(row.kind != "output" for row in report.layers)
 

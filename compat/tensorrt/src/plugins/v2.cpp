@@ -26,6 +26,9 @@ class PluginV2 final : public Plugin {
   PluginV2(const PluginV2&) = delete;
   PluginV2& operator=(const PluginV2&) = delete;
 
+  /// For a plugin that still points into what it was deserialized from.
+  void keep(std::vector<char> serialized) { serialized_ = std::move(serialized); }
+
   ~PluginV2() override {
     if (attached_) ext_->detachFromContext();
     if (initialized_) plugin_->terminate();
@@ -170,6 +173,7 @@ class PluginV2 final : public Plugin {
   IPluginV2IOExt* io_;
   IPluginV2DynamicExt* dynamic_;
   bool initialized_ = false, attached_ = false;
+  std::vector<char> serialized_;
 };
 
 }  // namespace
@@ -177,8 +181,11 @@ class PluginV2 final : public Plugin {
 std::shared_ptr<Plugin> Plugin::clone_of(IPluginV2& original) { return std::make_shared<PluginV2>(original.clone()); }
 
 std::shared_ptr<Plugin> deserialize_v2(IPluginCreator& creator, const std::string& layer, ByteReader in) {
-  const std::string_view bytes = in.rest();
+  // Plugins read numbers from these bytes in place, so they get an aligned copy.
+  const std::string_view stored = in.rest();
+  std::vector<char> bytes(stored.begin(), stored.end());
   auto plugin = std::make_shared<PluginV2>(creator.deserializePlugin(layer.c_str(), bytes.data(), bytes.size()));
+  plugin->keep(std::move(bytes));
   plugin->get().setPluginNamespace(creator.getPluginNamespace() != nullptr ? creator.getPluginNamespace() : "");
   plugin->initialize();
   return plugin;
