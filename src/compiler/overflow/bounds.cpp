@@ -9,6 +9,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
+#include "passes/analysis/walk.h"
 #include "runtime/scan_range.h"
 
 namespace camshaft::core {
@@ -239,7 +240,7 @@ Bounds bounds_of_reduction(const ops::Reduce& reduce, const Operand& operand, co
 
 Bounds bounds_in_exact_arithmetic(const Problem& problem, std::span<const Bounds> inputs, const Gain* gain) {
   const Op& op = problem.op;
-  if (is_product(problem)) {
+  if (passes::is_gemm(problem.op)) {
     const double most = gain != nullptr ? gain->most : times(inputs[1].magnitude(), depth_of(problem));
     return symmetric(times(inputs[0].magnitude(), most));
   }
@@ -304,10 +305,6 @@ Bounds finite_bounds_of(const Tensor& tensor) {
   return bounds;
 }
 
-bool is_product(const Problem& problem) {
-  return problem.op.is<ops::MatMul>() || problem.op.is<ops::Conv>() || problem.op.is<ops::ConvTranspose>();
-}
-
 Gain gain_of(const Problem& problem, const Tensor& weights) {
   const std::optional<Gain> gain = measured_gain(problem, weights);
   evict(weights);
@@ -318,7 +315,7 @@ Bounds bounds_of(const Problem& problem, std::span<const Bounds> inputs, const G
   const Bounds bounds = bounds_in_exact_arithmetic(problem, inputs, gain);
   // A sum in FP32, of rounded weights, may pass the exact one.
   constexpr double kRoundingRoom = 1.01;
-  return is_product(problem) ? product_of(bounds, {1, kRoundingRoom}) : bounds;
+  return passes::is_gemm(problem.op) ? product_of(bounds, {1, kRoundingRoom}) : bounds;
 }
 
 Bounds bounds_of(const Instruction& instruction, std::span<const Bounds> earlier) {

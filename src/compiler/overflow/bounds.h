@@ -37,7 +37,6 @@ struct Gain {
   void add(double sum) { most = std::isnan(sum) ? INFINITY : std::max(most, sum); }
 };
 
-bool is_product(const Problem& problem);
 /// For a product whose second operand is the constant `weights`.
 Gain gain_of(const Problem& problem, const Tensor& weights);
 

@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "compiler/overflow/checkpoints.h"
 #include "compiler/overflow/layer_passage.h"
+#include "passes/analysis/walk.h"
 #include "runtime/scan_range.h"
 
 namespace camshaft::core {
@@ -116,7 +117,7 @@ class GuardPlanner {
         for (size_t k = 0; k < problem.inputs.size(); ++k) {
           if (!problem.inputs[k].constant) continue;
           const size_t id = entry.layer->inputs[source(k).index];
-          if (k == 1 && is_product(problem)) {
+          if (k == 1 && passes::is_gemm(problem.op)) {
             products.emplace_back(&problem, id);
             gains_[&problem] = {};
           } else {
@@ -235,7 +236,7 @@ class GuardPlanner {
   void rule_out_cancelling(size_t index, const TunedLayer& tuned, const TensorStates& inputs, size_t a,
                            Passage& passage) {
     const Problem& problem = tuned.layer.problem;
-    if (!is_product(problem) || a < problem.anchor_inputs) return;
+    if (!passes::is_gemm(problem.op) || a < problem.anchor_inputs) return;
     if (passage.inputs[a].hidden != taint::kHugeMinus || !inputs[a].overflowed_in_store) return;
     const DType narrow = problem.inputs[a].dtype;
     const auto gives_zero = [&](double limit) {

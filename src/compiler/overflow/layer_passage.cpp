@@ -1,4 +1,5 @@
 #include "compiler/overflow/layer_passage.h"
+#include "passes/analysis/walk.h"
 
 #include <algorithm>
 
@@ -19,7 +20,7 @@ bool rounds_sums(const ReadyLayer& ready) {
 /// A wgmma chain makes a sum of two products into one product along both depths, so the first is never rounded.
 bool is_merged_into_next(const Layer& layer, const ReadyLayer& ready, size_t link) {
   const std::vector<Link>& links = layer.problem.links;
-  if (link + 1 >= links.size() || links[link].output >= 0 || !is_product(links[link].problem)) return false;
+  if (link + 1 >= links.size() || links[link].output >= 0 || !passes::is_gemm(links[link].problem.op)) return false;
   if (any_tactic(ready, [](std::string_view name) { return name != "wgmma"; })) return false;
   return !links[link + 1].reads(0, link);
 }

@@ -4,6 +4,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
+#include "passes/analysis/walk.h"
 
 namespace camshaft::core {
 namespace {
@@ -174,7 +175,7 @@ Taint taint_of(const Instruction& instruction, std::span<const Taint> states, st
 Taint taint_of(const Problem& problem, size_t input, Taint state, const Gain* gain) {
   if (is(state, kFinite)) return state;
   const Op& op = problem.op;
-  if (is_product(problem)) {
+  if (passes::is_gemm(problem.op)) {
     if (state == kNan) return kNan;
     return kPlus | kNan | (gain != nullptr && gain->has_both_signs ? kPairedMinus : kMinus);
   }
