@@ -19,6 +19,9 @@ enum class Precision : uint8_t { fp32, tf32, fp16, bf16, int8, fp8 };
 CAMSHAFT_API std::string_view name_of(Precision precision);
 CAMSHAFT_API Precision precision_named(std::string_view name);
 
+/// The integers in which linear layers store their weights, in groups that each have a scale.
+enum class WeightPrecision : uint8_t { int8, int4 };
+
 /// The shapes that one input may take, and the one to tune for.
 struct ShapeRange {
   std::vector<int64_t> min, opt, max;
@@ -39,6 +42,7 @@ struct Progress {
 /// Called on the thread that builds. Returning false stops the build with `Cancelled`.
 using ProgressCallback = std::function<bool(const Progress&)>;
 
+class DeviceAllocator;
 class TacticSelector;
 class TimingCache;
 
@@ -61,6 +65,8 @@ struct LoadOptions {
   /// Text from `Engine::tactics`. Each layer gets the tactic listed, with no timing, and a miss is an error.
   std::optional<std::string> tactics = {};
   std::shared_ptr<TacticSelector> selector = {};
+  /// Gives the engine and its contexts their GPU memory, in place of the driver.
+  std::shared_ptr<DeviceAllocator> allocator = {};
 };
 
 /// One set of inputs, on the host. A model's only input may be left unnamed, as "".
@@ -96,6 +102,16 @@ struct BuildOptions : LoadOptions {
   std::map<std::string, Precision> layer_precisions = {};
   /// Ranges for int8 and fp8, in place of samples or ahead of them. See `calibration.h`.
   Ranges ranges = {};
+  /// Packs the weights of linear layers. Activations keep `precision`.
+  std::optional<WeightPrecision> weight_precision = {};
+  /// For each named input, the output that feeds it in the next run.
+  std::map<std::string, std::string> state = {};
+  /// Finds a decoder's key-value caches, and makes them state.
+  bool find_state = false;
+  /// The capacity of state that grows. Unset takes it from `shapes`.
+  std::optional<int64_t> max_length = {};
+  /// Skips the tokens that an attention mask hides even where they reach an output, which is then zero there.
+  bool skip_padding = false;
 };
 
 CAMSHAFT_API std::vector<std::string> pass_names();
