@@ -7,6 +7,7 @@
 #include "ops/conv.h"
 #include "ops/loops.h"
 #include "ops/matmul.h"
+#include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 
 namespace camshaft::core::ops {
@@ -121,7 +122,8 @@ std::optional<Shape> Map::on_dims(std::span<const DimTensor> in, const Ints& sha
 bool Fused::takes_prologue(const Op& op) { return op.is<Reduce>() || op.is<Softmax>() || op.is<Norm>(); }
 
 bool Fused::takes_epilogue(const Op& op) {
-  return takes_prologue(op) || op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>() || op.is<Pool>();
+  return takes_prologue(op) || op.is<MatMul>() || op.is<QuantizedMatMul>() || op.is<Conv>() || op.is<ConvTranspose>() ||
+         op.is<Pool>();
 }
 
 Types Fused::infer(TypeContext& c) const {

@@ -6,6 +6,7 @@
 #include "ops/movement.h"
 #include "ops/plugin.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 #include "ops/special.h"
 #include "ops/views.h"
@@ -20,7 +21,7 @@ std::span<const OpDef* const> all_ops() {
       &Reshape::def, &Transpose::def, &Broadcast::def, &Slice::def,
       &Concat::def, &Assign::def, &Pad::def, &Gather::def, &Scatter::def,
       &Reduce::def, &ArgReduce::def, &Cumulative::def, &TopK::def, &Softmax::def, &Norm::def,
-      &MatMul::def, &Attention::def,
+      &MatMul::def, &QuantizedMatMul::def, &Attention::def,
       &Conv::def, &ConvTranspose::def, &Pool::def,
       &ReadDim::def, &NonZero::def, &If::def, &Loop::def, &Plugin::def,
       &BitCast::def, &NonMaxSuppression::def, &Unique::def, &Determinant::def, &RandomSeed::def,

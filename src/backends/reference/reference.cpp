@@ -2,6 +2,7 @@
 
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 #include "runtime/host_backend.h"
 
 namespace camshaft::core::reference {
@@ -49,7 +50,9 @@ class ReferenceBackend final : public HostBackend {
  public:
   const DeviceInfo& device() const override { return device_; }
   std::string fingerprint() const override { return device_.id; }
-  bool keeps_whole(const Op& op, std::span<const Type> /*inputs*/) const override { return op.is<ops::Attention>(); }
+  bool keeps_whole(const Op& op, std::span<const Type> /*inputs*/) const override {
+    return op.is<ops::Attention>() || op.is<ops::QuantizedMatMul>();
+  }
 
   std::vector<Tactic> tactics(const Problem& problem, Symbols /*symbols*/) const override {
     if (!problem.links.empty()) return {};
