@@ -17,6 +17,7 @@
 #include "camshaft/overflow.h"
 #include "camshaft/plugin.h"
 #include "camshaft/refit.h"
+#include "camshaft/state.h"
 #include "camshaft/tensor.h"
 #include "camshaft/tuning.h"
 #include "camshaft/weights.h"

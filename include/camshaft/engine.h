@@ -18,6 +18,8 @@
 namespace camshaft {
 
 class Graph;
+class State;
+struct StateInfo;
 
 using Inputs = std::map<std::string, TensorView>;
 /// Results by name, in the model's order.
@@ -27,7 +29,7 @@ using Accuracy = std::map<std::string, double>;
 /// The tolerance that int8 and fp8 hold on their samples, unless the build is given another.
 inline constexpr double kEightBitTolerance = 0.1;
 
-/// One caller's state: bindings, activation memory and captured CUDA graphs. Use it from one thread at a time.
+/// What one caller runs with: bindings, activation memory and captured CUDA graphs. Use it from one thread at a time.
 /// Once it has seen a shape, binding and running that shape allocates and compiles nothing.
 class CAMSHAFT_API Context {
  public:
@@ -39,6 +41,8 @@ class CAMSHAFT_API Context {
   void set_input(std::string_view name, const TensorView& tensor);
   /// Sends an output to a dense buffer of `bytes` bytes. Null returns it to the context's own memory.
   void set_output(std::string_view name, void* data, size_t bytes, Memory memory);
+  /// Binds the state that the next runs read and update. An engine that has state needs one.
+  void set_state(const State& state);
   /// For the inputs now bound. A size that depends on data is -1.
   std::vector<int64_t> output_shape(std::string_view name);
 
@@ -68,11 +72,11 @@ class CAMSHAFT_API Context {
   /// allocated as usual. Nothing is kept there between runs, so contexts that never run together may share it.
   void lend_memory(void* data, size_t bytes);
 
-  struct State;
-  explicit Context(std::unique_ptr<State> state);
+  struct Impl;
+  explicit Context(std::unique_ptr<Impl> impl);
 
  private:
-  std::unique_ptr<State> state_;
+  std::unique_ptr<Impl> state_;
 };
 
 /// A model made ready for one device. It is immutable, cheap to copy and safe to share between threads.
@@ -80,7 +84,11 @@ class CAMSHAFT_API Engine {
  public:
   /// Runs on a pooled context. Safe to call from many threads.
   Outputs run(const Inputs& inputs) const;
+  /// Likewise, reading and updating `state`.
+  Outputs run(const Inputs& inputs, const State& state) const;
   Context context() const;
+  /// A new state for one stream of runs. See `state.h`.
+  State state() const;
   /// A tensor in the device's memory, with any contents.
   Tensor allocate(DType dtype, std::vector<int64_t> shape) const;
 
@@ -90,6 +98,8 @@ class CAMSHAFT_API Engine {
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// The tensors that last from run to run. They are not among the inputs and outputs.
+  const std::vector<StateInfo>& state_tensors() const;
   /// The most that an output's sizes can be on any run, even those that depend on data. One with no bound is -1.
   std::vector<int64_t> largest_shape(std::string_view output) const;
   const std::vector<Profile>& profiles() const;
@@ -113,12 +123,12 @@ class CAMSHAFT_API Engine {
   /// The optimised, portable graph as text.
   std::string graph_text() const;
 
-  struct State;
-  explicit Engine(std::shared_ptr<State> state) : state_(std::move(state)) {}
-  const State& state() const { return *state_; }
+  struct Impl;
+  explicit Engine(std::shared_ptr<Impl> impl) : state_(std::move(impl)) {}
+  const Impl& impl() const { return *state_; }
 
  private:
-  std::shared_ptr<State> state_;
+  std::shared_ptr<Impl> state_;
 };
 
 /// Builds an ONNX file.

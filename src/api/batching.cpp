@@ -6,7 +6,7 @@
 namespace camshaft {
 
 std::string why_not_batchable(const Engine& engine) {
-  const core::Compiled& compiled = *engine.state().compiled;
+  const core::Compiled& compiled = *engine.impl().compiled;
   if (!compiled.plan) return "the model's structure depends on its inputs";
   return core::passes::why_rows_may_mix(compiled.file.model.graph);
 }

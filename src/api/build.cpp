@@ -49,7 +49,7 @@ Engine build(const Graph& graph, const BuildOptions& options, const ImageOptions
 
 Engine rebuild(const Engine& earlier, const Graph& graph, const BuildOptions& options) {
   return EngineBuild::run("rebuilt", options, [&](EngineBuild& steps) {
-    steps.start_from(*earlier.state().compiled);
+    steps.start_from(*earlier.impl().compiled);
     steps.build(core::GraphSource(graph), options);
   });
 }

@@ -59,7 +59,7 @@ void read_entry(std::string_view line, Ranges& ranges) {
 
 }  // namespace
 
-const Ranges& ranges_of(const Engine& engine) { return engine.state().compiled->ranges; }
+const Ranges& ranges_of(const Engine& engine) { return engine.impl().compiled->ranges; }
 
 Ranges read_calibration_cache(std::string_view text) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))

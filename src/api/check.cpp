@@ -7,7 +7,7 @@
 namespace camshaft {
 
 CheckReport check_report(const Engine& engine, const Sample& sample) {
-  const core::Compiled& compiled = *engine.state().compiled;
+  const core::Compiled& compiled = *engine.impl().compiled;
   if (compiled.specializer) {
     const core::Specializer::Form form = compiled.specializer->form_for(sample);
     const core::Specializer::Built built = compiled.specializer->build(form);

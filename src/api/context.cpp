@@ -12,7 +12,7 @@ using core::fail;
 /// Holds a context for one call, and refuses a second thread.
 class Turn {
  public:
-  explicit Turn(Context::State& state) : state_(state) {
+  explicit Turn(Context::Impl& state) : state_(state) {
     if (state.busy.exchange(true, std::memory_order_acquire)) {
       fail("this context is in use by another thread. Give each thread its own context, or call the engine's run");
     }
@@ -22,10 +22,10 @@ class Turn {
   ~Turn() { state_.busy.store(false, std::memory_order_release); }
 
  private:
-  Context::State& state_;
+  Context::Impl& state_;
 };
 
-void bind_input(Context::State& state, std::string_view name, const TensorView& tensor) {
+void bind_input(Context::Impl& state, std::string_view name, const TensorView& tensor) {
   const std::vector<core::Port>& ports = state.compiled->input_ports;
   const size_t index = core::find_port(ports, name, "input");
   state.is_bound[index] = false;
@@ -44,20 +44,20 @@ void require_all_bound(const std::vector<core::Port>& ports, const std::vector<b
   if (!missing.empty()) fail("missing input{}: {}", missing.size() > 1 ? "s" : "", core::join(missing));
 }
 
-size_t output_index(const Context::State& state, std::string_view name) {
+size_t output_index(const Context::Impl& state, std::string_view name) {
   return core::find_port(state.compiled->output_ports, name, "output");
 }
 
 }  // namespace
 
-Context::State::State(std::shared_ptr<const core::Compiled> engine)
+Context::Impl::Impl(std::shared_ptr<const core::Compiled> engine)
     : compiled(std::move(engine)),
       bindings{std::vector<TensorView>(compiled->inputs.size()),
                std::vector<core::OutputBuffer>(compiled->outputs.size())},
       is_bound(compiled->inputs.size()),
       session(compiled->plan ? std::make_unique<core::Session>(compiled->plan) : nullptr) {}
 
-core::Session& Context::State::prepare(std::optional<void*> stream) {
+core::Session& Context::Impl::prepare(std::optional<void*> stream) {
   const std::vector<core::Port>& ports = compiled->input_ports;
   require_all_bound(ports, is_bound);
   const bool falls_back = compiled->size_fallback && compiled->size_fallback->is_needed(bindings.inputs);
@@ -82,7 +82,7 @@ core::Session& Context::State::prepare(std::optional<void*> stream) {
   return session_for(plan);
 }
 
-core::Session& Context::State::session_for(const std::shared_ptr<const core::Plan>& plan) {
+core::Session& Context::Impl::session_for(const std::shared_ptr<const core::Plan>& plan) {
   if (!session || &session->plan() != plan.get()) {
     if (session) session->check();
     session = std::make_unique<core::Session>(plan);
@@ -90,12 +90,12 @@ core::Session& Context::State::session_for(const std::shared_ptr<const core::Pla
   return *session;
 }
 
-core::Session& Context::State::last() const {
+core::Session& Context::Impl::last() const {
   if (!session) fail("this context has not run yet");
   return *session;
 }
 
-Context::Context(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Context::Context(std::unique_ptr<Impl> impl) : state_(std::move(impl)) {}
 Context::Context(Context&&) noexcept = default;
 Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;

@@ -24,7 +24,7 @@ const core::ProfilePlan* profile_plan(const core::Compiled& compiled, size_t pro
 
 }  // namespace
 
-Context Engine::context() const { return Context(std::make_unique<Context::State>(state_->compiled)); }
+Context Engine::context() const { return Context(std::make_unique<Context::Impl>(state_->compiled)); }
 
 Outputs Engine::run(const Inputs& inputs) const {
   std::unique_lock lock(state_->mutex);
@@ -97,7 +97,7 @@ size_t Engine::activation_bytes(size_t profile) const {
 }
 
 std::vector<std::vector<int64_t>> tuning_shapes(const Engine& engine, size_t profile) {
-  const core::ProfilePlan* tuned = profile_plan(*engine.state().compiled, profile);
+  const core::ProfilePlan* tuned = profile_plan(*engine.impl().compiled, profile);
   if (tuned == nullptr) return {};
   std::vector<std::vector<int64_t>> shapes;
   for (const core::Port& input : tuned->program.inputs) shapes.push_back(core::eval(input.type.shape, tuned->tuning));
@@ -105,7 +105,7 @@ std::vector<std::vector<int64_t>> tuning_shapes(const Engine& engine, size_t pro
 }
 
 Explanation explain(const Engine& engine, size_t profile, const LoadOptions& options) {
-  const core::Compiled& compiled = *engine.state().compiled;
+  const core::Compiled& compiled = *engine.impl().compiled;
   const core::ProfilePlan* tuned = profile_plan(compiled, profile);
   if (tuned == nullptr)
     core::fail("this engine is built on first use of each shape or value, so it has no layers to show");

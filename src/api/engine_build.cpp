@@ -118,7 +118,7 @@ Engine EngineBuild::finish(std::string_view verb) {
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started_;
   const std::string& device = compiled_->backends.device->device().name;
   monitor_.log(Severity::info, fmt::format("{} the engine for {} in {:.2f} s", verb, device, elapsed.count()));
-  auto state = std::make_shared<Engine::State>();
+  auto state = std::make_shared<Engine::Impl>();
   state->compiled = compiled_;
   return Engine(std::move(state));
 }

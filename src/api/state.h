@@ -37,15 +37,15 @@ struct Compiled {
 
 }  // namespace core
 
-struct Engine::State {
+struct Engine::Impl {
   std::shared_ptr<const core::Compiled> compiled;
   std::mutex mutex;
   /// The pool that `Engine::run` borrows from.
   std::vector<Context> idle;
 };
 
-struct Context::State {
-  explicit State(std::shared_ptr<const core::Compiled> engine);
+struct Context::Impl {
+  explicit Impl(std::shared_ptr<const core::Compiled> engine);
 
   /// The session for the inputs now bound.
   core::Session& prepare(std::optional<void*> stream = {});

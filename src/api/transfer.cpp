@@ -9,7 +9,7 @@ void copy_to_device(const Engine& engine, const TensorView& source, void* target
   using Direction = core::Queue::Direction;
   const size_t bytes = core::product(source.shape) * size_of(source.dtype);
   if (bytes == 0) return;
-  const std::unique_ptr<core::Queue> queue = engine.state().compiled->backends.device->queue();
+  const std::unique_ptr<core::Queue> queue = engine.impl().compiled->backends.device->queue();
   const core::QueueScope scope(*queue);
   queue->copy(target, source.data, bytes, source.memory == Memory::host ? Direction::to_device : Direction::on_device);
   queue->synchronize();

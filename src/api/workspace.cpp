@@ -6,7 +6,7 @@
 namespace camshaft {
 
 size_t workspace_bytes(const Engine& engine) {
-  const auto& plan = engine.state().compiled->plan;
+  const auto& plan = engine.impl().compiled->plan;
   size_t most = 0;
   if (!plan) return most;
   for (const core::ProfilePlan& profile_plan : plan->profile_plans) {

@@ -30,6 +30,7 @@ class Encoder::Fields final : public FieldVisitor {
   }
 
  private:
+  bool skips_usual() const override { return true; }
   Encoder& start(std::string_view name) {
     if (encoder_.names_) encoder_.out_.text(name);
     return encoder_;

@@ -29,6 +29,7 @@ class FieldPrinter final : public FieldVisitor {
   std::vector<std::string> parts;
 
  private:
+  bool skips_usual() const override { return true; }
   void add(std::string_view name, const std::string& text) { parts.push_back(fmt::format("{}={}", name, text)); }
 };
 

@@ -52,8 +52,14 @@ class FieldVisitor {
     const int64_t number = bounded(name, static_cast<int64_t>(value), static_cast<int64_t>(last));
     if (number != static_cast<int64_t>(value)) value = static_cast<Enum>(number);
   }
+  /// A field that plans, digests and printing leave out while it is `usual`, so that adding it changes no stored op.
+  template <class T>
+  void optional(std::string_view name, T& value, const std::type_identity_t<T>& usual = {}) {
+    if (value != usual || !skips_usual()) (*this)(name, value);
+  }
 
  private:
+  virtual bool skips_usual() const { return false; }
   int64_t bounded(std::string_view name, int64_t value, int64_t last);
 };
 

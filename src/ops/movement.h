@@ -69,10 +69,14 @@ struct Scatter {
   enum class Combine : uint8_t { replace, add, mul, min, max };
   Ints from;
   Combine combine = Combine::replace;
+  /// A promise that no two updates go to one element, so they may be applied in any order. If it is broken, the element
+  /// gets any one of them. An update whose index is out of range must not be written anywhere.
+  bool unique_indices = false;
 
   void fields(FieldVisitor& f) {
     f("from", from);
     f("combine", combine, Combine::max);
+    f.optional("unique_indices", unique_indices);
   }
   Types infer(TypeContext& c) const;
   void reference(const Evaluation& e) const;

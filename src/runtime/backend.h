@@ -148,6 +148,10 @@ class Backend {
   virtual std::string compile(const std::string& source) const;
   /// The compiler's name and version, for the cache's keys. Loading a plan on its own device never asks.
   virtual std::string compiler() const { return {}; }
+  /// Why this device cannot load code that `compile` gave on another machine. Empty if it can.
+  virtual std::string why_unloadable(std::string_view /*code*/) const { return {}; }
+  /// What the user could install to make such a layer faster. Usually nothing.
+  virtual std::string advice(const Problem& /*problem*/, Symbols /*symbols*/) const { return {}; }
   virtual std::unique_ptr<Kernel> kernel(const KernelRequest& request) const = 0;
 
   /// Device memory with any contents, 256-byte aligned. Throws when there is no room.

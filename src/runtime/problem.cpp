@@ -27,7 +27,7 @@ void encode(const Problem& problem, ByteWriter& out) {
   out.count(problem.anchor_inputs);
   encoder.expr(problem.prologue);
   encoder.expr(problem.epilogue);
-  out.integer(problem.allow_tf32 ? 1 : 0);
+  out.integer((problem.allow_tf32 ? 1 : 0) + (problem.in_place ? 2 : 0));
   out.count(problem.links.size());
   for (const Link& link : problem.links) {
     encode(link.problem, out);
@@ -73,6 +73,7 @@ std::string Problem::str() const {
     return join(parts);
   };
   std::string text = fmt::format("{}({}) -> {}", op ? op.str() : kind(), list(inputs), list(outputs));
+  if (in_place) text += " in place";
   if (!prologue.empty()) text += "\n  before: " + prologue.str();
   if (!epilogue.empty()) text += "\n  then: " + epilogue.str();
   for (const Link& link : links) text += "\n link " + link.problem.str();
@@ -86,6 +87,7 @@ double Problem::flops(Symbols symbols) const {
   const auto size = [&](size_t input, size_t axis) {
     return static_cast<double>(inputs[input].shape[axis].eval(symbols));
   };
+  if (in_place) return elements(inputs[1], symbols);
   const double results = elements(outputs[0], symbols);
   if (op.is<ops::MatMul>() || op.is<ops::QuantizedMatMul>()) return 2 * results * size(0, inputs[0].rank() - 1);
   if (op.is<ops::Attention>()) return 2 * size(0, 0) * size(0, 1) * size(0, 2) * size(1, 2) * (size(1, 3) + size(2, 3));
@@ -98,6 +100,7 @@ double Problem::flops(Symbols symbols) const {
 }
 
 double Problem::bytes(Symbols symbols) const {
+  if (in_place) return 2 * elements(inputs[1], symbols) * static_cast<double>(size_of(inputs[1].dtype));
   double total = 0;
   for (const auto* operands : {&inputs, &outputs}) {
     for (const Operand& operand : *operands) {

@@ -26,7 +26,8 @@ struct Link;
 /// The parts mean what they do in `ops::Fused`. Operands that an `Expr` loads, gather and scatter indices, and an
 /// attention bias are already broadcast by zero strides; matmul batch axes are too. Every operand, outputs included,
 /// may have any strides, so each back end has a general tactic, and its fast tactics check for what they need.
-/// Outputs overlap no input. A layer whose outputs are all empty is not launched; its inputs alone may be empty.
+/// Outputs overlap no input, unless it is `in_place`. A layer whose outputs are all empty is not launched; its inputs
+/// alone may be empty.
 struct Problem {
   /// Empty for a pointwise layer, which is its `epilogue` alone, and for a chain.
   Op op;
@@ -39,6 +40,8 @@ struct Problem {
   bool allow_tf32 = false;
   /// For a chain: consecutive layers offered to the back end as one. It is used if it beats their sum.
   std::vector<Link> links;
+  /// For a scatter: its output is its first input, at the same address and strides. Only the updates are written.
+  bool in_place = false;
 
   bool is_pointwise() const { return !op && links.empty(); }
   /// The op's name, "pointwise", "reformat" for a bare copy or cast, or a chain's kinds joined by "+".

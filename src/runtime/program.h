@@ -22,6 +22,8 @@ struct Buffer {
   Tensor constant = {};
   /// It is filled over a loop's trips, so it cannot share its slot.
   bool accumulates = false;
+  /// It is an input that layers also write, so that it holds the next run's value.
+  bool is_state = false;
 
   size_t bytes(Symbols symbols) const;
 };

@@ -77,7 +77,8 @@ class CpuBackend : public HostBackend {
   }
 
   bool keeps_whole(const Op& op, std::span<const Type> inputs) const override {
-    if (op.is<ops::Attention>()) return widened(inputs[0].dtype) == DType::f32;
+    if (const auto* attention = op.as<ops::Attention>())
+      return attention->is_plain() && widened(inputs[0].dtype) == DType::f32;
     return op.is<ops::Softmax>() || op.is<ops::Norm>();
   }
 

@@ -24,8 +24,10 @@ std::vector<Place> anchor_operands(const Op& op, std::vector<Place> inputs, cons
     for (size_t i = 1; i < inputs.size(); ++i) inputs[i] = broadcast(inputs[i], result);
   } else if (op.is<ops::Scatter>()) {
     for (size_t i = 2; i < inputs.size(); ++i) inputs[i] = broadcast(inputs[i], inputs[1].view.shape);
-  } else if (op.is<ops::Attention>() && inputs.size() == 4) {
-    inputs[3] = broadcast(inputs[3], {result[0], result[1], result[2], inputs[1].view.shape[2]});
+  } else if (const auto* attention = op.as<ops::Attention>()) {
+    if (attention->has_bias(inputs.size()))
+      inputs[3] = broadcast(inputs[3], {result[0], result[1], result[2], inputs[1].view.shape[2]});
+    if (attention->key_lengths) inputs.back() = broadcast(inputs.back(), {result[0], 1, 1, 1});
   }
   return inputs;
 }
@@ -107,6 +109,7 @@ void Emitter::layer(const Op& op, const std::vector<Place>& inputs, const std::v
   if (!fused.epilogue.empty())
     problem.epilogue = bind_loads(fused.epilogue, inputs, result, operands, std::ssize(operands));
   problem.allow_tf32 = allow_tf32_ && problem.anchor_inputs >= 2;
+  problem.in_place = fused.anchor.is<ops::Scatter>() && inputs[0] == outputs[0];
   const auto add = [&](const Place& place, std::vector<Operand>& to, std::vector<size_t>& buffers) {
     if (!is_defined(place.view.shape)) fail("node \"{}\" uses a size before it is known", layer.name());
     to.push_back(operand(place));
@@ -181,7 +184,7 @@ void Emitter::drop_dead_layers() {
     }
   }
   const auto is_unread = [&](size_t id) {
-    return readers[id] == 0 && program_.buffers[id].kind != Buffer::Kind::output;
+    return readers[id] == 0 && program_.buffers[id].kind != Buffer::Kind::output && !program_.buffers[id].is_state;
   };
   for (auto block = program_.blocks.rbegin(); block != program_.blocks.rend(); ++block) {
     for (auto layer = block->layers.rbegin(); layer != block->layers.rend(); ++layer) {

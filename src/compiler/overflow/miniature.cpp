@@ -144,8 +144,11 @@ class Cutter {
     const int64_t keys = std::min({actual(1)[2], actual(2)[2], kMostRows});
     const int64_t queries = std::min(actual(0)[2], op.causal ? keys : kMostRows);
     for (size_t i = 0; i < 3; ++i) fit(i, {1, declared(i)[1], i == 0 ? queries : keys, declared(i)[3]});
-    if (in_.size() > 3) fit_broadcast(3, {1, actual(0)[1], queries, keys});
-    return op;
+    if (op.has_bias(in_.size())) fit_broadcast(3, {1, actual(0)[1], queries, keys});
+    ops::Attention over_all_keys = op;
+    over_all_keys.key_lengths = false;
+    if (op.key_lengths) in_.pop_back();
+    return over_all_keys;
   }
 
   static int64_t most_side(const ops::Window& window) {

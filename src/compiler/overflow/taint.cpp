@@ -142,6 +142,7 @@ Taint softmax_of(Taint state) { return is(state, kNegative) ? absorbed(state) | 
 Taint attention_of(const ops::Attention& attention, size_t input, Taint state) {
   enum Input : uint8_t { kQueries, kKeys, kValues };
   if (state == kNan) return kNan;
+  if (input == kQueries && attention.softcap > 0) return kHidden;
   // A key's scores may all be -infinity, and so may all of a query's.
   if (input == kKeys || (input == kQueries && attention.zero_masked_rows)) return kHidden;
   if (input == kQueries) return kNan;

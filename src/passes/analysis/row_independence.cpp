@@ -329,7 +329,7 @@ class Proof {
     constexpr int64_t kQueryAxis = 2;
     const std::optional<Rows>& q = fact(0).rows;
     if (q && q->axis == kQueryAxis && !fact(1).rows && !fact(2).rows) {  // All rows' queries share the keys.
-      require(!attention.causal, kReadsPosition);
+      require(!attention.causal && attention.is_plain(), kReadsPosition);
       if (node_->inputs.size() > 3) require(fact(3).rows ? fact(3).rows->same_place(*q) : shape(3)[kQueryAxis] == 1);
       return *q;
     }

@@ -237,7 +237,8 @@ class Analysis {
     const Need need = needs_[node.outputs[0]];
     if (is_gemm(op)) return pass_through_gemm(node, need);
     if (op.is<ops::Softmax>() || (op.is<ops::Attention>() && node.inputs.size() > 3)) {
-      if (contents_[node.inputs.back()].is_masked) require(node.inputs.back(), Need::storage);
+      const Value scores = node.inputs[op.is<ops::Softmax>() ? 0 : 3];
+      if (contents_[scores].is_masked) require(scores, Need::storage);
     } else if (op.is<ops::Reduce>()) {
       // It is computed in FP32 from whatever it reads.
       if (need > Need::storage) require(node.inputs[0], need);

@@ -61,7 +61,7 @@ class RecognizeCausal {
 
   Values operator()(const Node& node) {
     const auto* attention = node.op.as<ops::Attention>();
-    if (attention == nullptr || attention->causal || node.inputs.size() != 4) return {};
+    if (attention == nullptr || attention->causal || attention->key_lengths || node.inputs.size() != 4) return {};
     const Dim &queries = r_.source.type(node.inputs[0]).shape[2], &keys = r_.source.type(node.inputs[1]).shape[2];
     if ((keys - queries).lower() < 0 || queries == 1) return {};
     const Value bias = node.inputs[3];

@@ -122,7 +122,8 @@ class PruneRows {
     if (op.is<ops::MatMul>() && axis + 2 == shape(node.outputs[0]).size()) return {true, false};
     if (const auto* attention = op.as<ops::Attention>(); attention != nullptr && axis == 2) {
       const bool are_last = place.before == 1 && rows.start + rows.count == rows.size;
-      if (!attention->causal || are_last) return {true, false, false, true};
+      const bool reads_position = attention->causal || attention->window > 0;
+      if (!reads_position || are_last) return {true, false, false, attention->has_bias(node.inputs.size()), false};
     }
     const auto* slice = op.as<ops::Slice>();
     if (op.is<ops::Transpose>() || (slice != nullptr && takes_whole_axis(*slice, shape(node.inputs[0]), axis)) ||

@@ -119,7 +119,7 @@ Values simplify_node(Rewriter& r, const Node& node) {
   if (const auto* map = node.op.as<ops::Map>()) {
     return {simplify_map(b, map->expr, inputs, r.source.type(node.outputs[0]).shape)};
   }
-  if (node.op.is<ops::Attention>() && inputs.size() == 4) {
+  if (node.op.is<ops::Attention>() && inputs.size() >= 4) {
     inputs[3] = unbroadcast(b, inputs[3]);
     return b.add(node.op, inputs);
   }

@@ -51,7 +51,7 @@ struct Net : Graph {
 };
 
 const std::vector<core::Checkpoint>& checkpoints(const Engine& engine) {
-  return engine.state().compiled->plan->profile_plans[0].guard.checkpoints;
+  return engine.impl().compiled->plan->profile_plans[0].guard.checkpoints;
 }
 
 void expect_one_scan_of_the_output(const Engine& engine) {
@@ -82,7 +82,7 @@ TEST(OverflowGuard, ScansResidualBlocksInOneLaunch) {
     x = net.apply("Relu", {net.apply("Add", {branch, projects ? net.conv(x, 1) : x})});
   }
   const Engine engine = net.built(net.linear(net.apply("Flatten", {net.apply("GlobalAveragePool", {x})})));
-  core::ProfilePlan plan = engine.state().compiled->plan->profile_plans[0];
+  core::ProfilePlan plan = engine.impl().compiled->plan->profile_plans[0];
   std::vector<core::Scan> scans;
   for (const core::Checkpoint& each : plan.guard.checkpoints)
     scans.insert(scans.end(), each.scans.begin(), each.scans.end());

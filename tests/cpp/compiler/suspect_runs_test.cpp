@@ -121,7 +121,7 @@ class SuspectRunsOnAStream : public testing::Test {
     options.precision = Precision::fp16;
     options.device = "cpu";
     options.tune = false;
-    auto plan = std::make_shared<Plan>(*build(graph, options).state().compiled->plan);
+    auto plan = std::make_shared<Plan>(*build(graph, options).impl().compiled->plan);
     plan->backend = std::make_shared<LaggingBackend>(plan->backend, counts);
     session.emplace(plan);
   }

@@ -193,6 +193,7 @@ class ScatterKernel : public Kernel {
       : ScatterKernel(machine, request.problem, request.symbols) {}
   ScatterKernel(const Machine& machine, const Problem& problem, Symbols symbols)
       : threads_(machine.threads),
+        in_place_(problem.in_place),
         copier_(pointwise_mapper(machine.simd, load_expr(0, problem.inputs[0].dtype), problem.inputs,
                                  problem.outputs[0], symbols)),
         addressing_(problem.op.as<ops::Scatter>()->from, problem.outputs[0], problem.inputs[1],
@@ -201,7 +202,7 @@ class ScatterKernel : public Kernel {
                  problem.inputs[0].dtype) {}
 
   void launch(const Launch& launch) const override {
-    map_all(Mapper::Bound(copier_, launch), threads_);
+    if (!in_place_) map_all(Mapper::Bound(copier_, launch), threads_);
     const Walker walker(addressing_, launch.inputs.subspan(2), launch.symbols, true);
     const int64_t width = addressing_.width, block = program_.block_size();
     walker.for_each(launch, threads_, [&](int64_t plain, int64_t data, int64_t count) {
@@ -219,6 +220,7 @@ class ScatterKernel : public Kernel {
 
  private:
   int threads_;
+  bool in_place_;
   Mapper copier_;
   Addressing addressing_;
   Program program_;

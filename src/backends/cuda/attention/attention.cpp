@@ -16,7 +16,8 @@ constexpr int64_t kMaxDepth = 256;
 
 bool takes_attention(const Op& op, std::span<const Type> inputs, const Target& /*target*/) {
   const auto* attention = op.as<ops::Attention>();
-  if (attention == nullptr || !std::isfinite(static_cast<float>(attention->scale))) return false;
+  if (attention == nullptr || !attention->is_plain() || !std::isfinite(static_cast<float>(attention->scale)))
+    return false;
   const auto fits = [](const Dim& depth) {
     return depth.is_static() && depth.value() > 0 && depth.value() <= kMaxDepth;
   };

@@ -100,7 +100,7 @@ KernelSpecs scatter_specs(const Problem& problem) {
   sort.keys = index_list(problem, 2, output, scatter.from, layout);
   sort.keys.declare("DEVICE u64 key(At at) const { return target_key(*this, at); }\n");
   KernelSpecs specs = sort.specs(problem);
-  specs.insert(specs.begin(), copy_spec(problem, 0));
+  if (!problem.in_place) specs.insert(specs.begin(), copy_spec(problem, 0));
 
   KernelSpec& spec = specs.emplace_back(thread_each_spec("generic/indexing/scatter.cuh", problem, count));
   spec.define("kCombine", static_cast<int>(scatter.combine));
