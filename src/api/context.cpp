@@ -144,7 +144,7 @@ Tensor Context::copy_output(std::string_view name, Memory memory) {
 
 Outputs Context::run(const Inputs& inputs) {
   const Turn turn(*state_);
-  State& s = *state_;
+  Impl& s = *state_;
   s.is_bound.assign(s.is_bound.size(), false);
   Memory memory = Memory::host;
   for (const auto& [name, tensor] : inputs) {

@@ -15,6 +15,8 @@ struct Operand : View {
   DType dtype = DType::f32;
   /// The buffer's contents are known when the kernel is made, so it may pack them.
   bool constant = false;
+  /// A constant that kernels for very different sizes read, so that they keep it in one layout.
+  bool shared = false;
 
   Type type() const { return {dtype, shape}; }
 };
@@ -42,6 +44,9 @@ struct Problem {
   std::vector<Link> links;
   /// For a scatter: its output is its first input, at the same address and strides. Only the updates are written.
   bool in_place = false;
+  /// If not negative, that input is an int32 scalar: how many of the output's last rows are padding, which need not be
+  /// computed.
+  int padding_input = -1;
 
   bool is_pointwise() const { return !op && links.empty(); }
   /// The op's name, "pointwise", "reformat" for a bare copy or cast, or a chain's kinds joined by "+".
