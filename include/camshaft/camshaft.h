@@ -20,4 +20,5 @@
 #include "camshaft/state.h"
 #include "camshaft/tensor.h"
 #include "camshaft/tuning.h"
+#include "camshaft/weight_precision.h"
 #include "camshaft/weights.h"

@@ -10,6 +10,7 @@
 #include "camshaft/explain.h"
 #include "camshaft/graph.h"
 #include "camshaft/hardware.h"
+#include "camshaft/weight_precision.h"
 #include "images.h"
 #include "runner.h"
 
@@ -100,6 +101,8 @@ BuildOptions options_of(nb::handle given) {
   if (!given.attr("tactics").is_none()) options.tactics = word("tactics");
   options.precision = precision_named(word("precision"));
   if (!given.attr("io_precision").is_none()) options.io_precision = precision_named(word("io_precision"));
+  if (!given.attr("weight_precision").is_none())
+    options.weight_precision = weight_precision_named(word("weight_precision"));
   options.shapes = profile_of(given.attr("shapes"));
   for (const nb::handle profile : given.attr("profiles")) options.profiles.push_back(profile_of(profile));
   options.disabled_passes = nb::cast<std::vector<std::string>>(given.attr("disabled_passes"));

@@ -39,6 +39,7 @@ def build(
     device: str = "auto",
     precision: str = "fp32",
     io_precision: str | None = None,
+    weight_precision: str | None = None,
     shapes: Shapes | None = None,
     profiles: Iterable[Shapes] = (),
     input_layout: Layouts = None,
@@ -70,6 +71,7 @@ def build(
         device: "cpu", "cuda", "cuda:1", or "auto": $CAMSHAFT_DEVICE, else a GPU if there is one, else the CPU.
         precision: The type in which an FP32 model is computed. "fp32" is true FP32.
         io_precision: The type of floating-point inputs and outputs. By default they keep the model's.
+        weight_precision: "int8" or "int4" packs the weights of linear layers and embeddings. Activations stay floats.
         shapes: For each dynamic input one shape, or (min, opt, max). Without it any shape runs.
         profiles: Further sets of `shapes`, each tuned apart. A run uses the first that holds its shapes.
         input_layout: "nchw" or "nhwc", by name or for all inputs of four or more axes. Shapes and samples follow it.
@@ -96,6 +98,8 @@ def build(
     options = load_options(device, threads, tune, tactics, cache_dir, allow_fallback, log, progress)
     options.precision = _checks.string("precision", precision)
     options.io_precision = None if io_precision is None else _checks.string("io_precision", io_precision)
+    if weight_precision is not None:
+        options.weight_precision = _checks.string("weight_precision", weight_precision)
     options.shapes = {} if shapes is None else profile("shapes", shapes)
     options.profiles = [profile(f"profiles[{i}]", each) for i, each in enumerate(_checks.items("profiles", profiles))]
     options.images = image_options(input_layout, output_layout, model_layout, pixels)

@@ -30,6 +30,7 @@ class Options:
     progress: Callable[[str, int, int], bool]
     precision: str = "fp32"
     io_precision: str | None = None
+    weight_precision: str | None = None
     shapes: dict[str, ShapeRange] = field(default_factory=dict)
     profiles: list[dict[str, ShapeRange]] = field(default_factory=list)
     images: ImageOptions = field(default_factory=image_options)

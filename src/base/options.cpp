@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "camshaft/weight_precision.h"
 
 namespace camshaft {
 namespace {
@@ -19,6 +20,15 @@ Precision precision_named(std::string_view name) {
   }
   const std::vector<std::string> known(kPrecisions.begin(), kPrecisions.end());
   core::fail("unknown precision \"{}\"; the choices are {}", name, core::join(known));
+}
+
+std::string_view name_of(WeightPrecision precision) { return precision == WeightPrecision::int4 ? "int4" : "int8"; }
+
+WeightPrecision weight_precision_named(std::string_view name) {
+  for (const WeightPrecision precision : {WeightPrecision::int8, WeightPrecision::int4}) {
+    if (name_of(precision) == name) return precision;
+  }
+  core::fail("unknown weight precision \"{}\"; the choices are int8, int4", name);
 }
 
 }  // namespace camshaft

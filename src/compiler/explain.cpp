@@ -6,6 +6,7 @@
 #include "compiler/tune/chains.h"
 #include "compiler/tune/tuner.h"
 #include "ops/matmul.h"
+#include "ops/quantized_matmul.h"
 #include "passes/analysis/walk.h"
 
 namespace camshaft::core {
@@ -13,8 +14,9 @@ namespace {
 
 void add_products(const Problem& problem, Symbols symbols, std::map<std::string, double>& flops) {
   for (const Link& link : problem.links) add_products(link.problem, symbols, flops);
-  if (!passes::is_gemm(problem.op) && !problem.op.is<ops::Attention>()) return;
-  const DType type = problem.inputs[1].dtype == DType::u8 ? DType::i8 : problem.inputs[1].dtype;
+  if (!passes::is_product(problem.op) && !problem.op.is<ops::Attention>()) return;
+  const DType factor = problem.inputs[problem.op.is<ops::QuantizedMatMul>() ? 0 : 1].dtype;
+  const DType type = factor == DType::u8 ? DType::i8 : factor;
   flops[type == DType::f32 && problem.allow_tf32 ? "tf32" : std::string(name_of(type))] += problem.flops(symbols);
 }
 

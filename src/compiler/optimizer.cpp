@@ -8,7 +8,6 @@
 #include "compiler/accuracy/tolerance.h"
 #include "compiler/profiles.h"
 #include "ir/rewrite.h"
-#include "ops/conv.h"
 #include "ops/matmul.h"
 #include "passes/precision/targets.h"
 #include "passes/precision/widen.h"
@@ -32,7 +31,7 @@ void collect_names(const Graph& graph, bool only_products, std::vector<std::stri
     for (const Subgraph& body : subgraphs_of(op)) collect_names(*body, only_products, names);
     if (!only_products) {
       names.insert(names.end(), node.origin.begin(), node.origin.end());
-    } else if (op.is<ops::MatMul>() || op.is<ops::Conv>() || op.is<ops::ConvTranspose>() || op.is<ops::Attention>()) {
+    } else if (passes::is_product(op) || op.is<ops::Attention>()) {
       if (!node.origin.empty() && std::find(names.begin(), names.end(), node.origin[0]) == names.end())
         names.push_back(node.origin[0]);
     }
@@ -109,6 +108,8 @@ Model Optimizer::narrowed(const Pins& more, bool quietly) {
   passes::Options options{precision_, options_.io_precision, options_.disabled_passes};
   if (!quietly) options.log = [&](Severity severity, std::string_view message) { monitor_.log(severity, message); };
   range_finder_->attach(options);
+  options.tick = [&](size_t done, size_t total) { monitor_.tick("optimise", done, total); };
+  options.weight_precision = options_.weight_precision;
   options.pins = options_.layer_precisions;
   options.pins.insert(more.begin(), more.end());
   options.pins.insert(widened_.begin(), widened_.end());

@@ -57,8 +57,7 @@ void QuantizedMatMul::reference(const Evaluation& e) const {
   for_each_index({columns}, [&](const Ints& column) {
     for (int64_t k = 0; k < depth; ++k) {
       const int64_t at = column[0] * depth + k;
-      const int step = bits == 8 ? packed[at] : (packed[at / 2] >> (at % 2 * 4)) & 15;
-      weights[k] = (step - zero_points[at / group_size]) * scales[at / group_size];
+      weights[k] = (step(packed.data(), at) - zero_points[at / group_size]) * scales[at / group_size];
     }
     for (int64_t row = 0; row < rows; ++row)
       out[row * columns + column[0]] = std::inner_product(weights.begin(), weights.end(), x.begin() + row * depth, 0.0);

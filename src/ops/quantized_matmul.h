@@ -19,6 +19,9 @@ struct QuantizedMatMul {
   int64_t activation_bits = 0;
 
   int64_t default_zero_point() const { return int64_t{1} << (bits - 1); }
+  int step(const uint8_t* packed, size_t index) const {
+    return bits == 8 ? packed[index] : (packed[index / 2] >> (index % 2 * 4)) & 15;
+  }
   /// The weights, as [..., K] of type `dtype`, from (packed, scales, zero points?) with any leading axes.
   Value dequantize(GraphBuilder& b, std::span<const Value> parts, DType dtype) const;
 

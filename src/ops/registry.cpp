@@ -1,6 +1,7 @@
 #include "ops/registry.h"
 
 #include "ops/conv.h"
+#include "ops/dequantize.h"
 #include "ops/dynamic.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
@@ -21,7 +22,7 @@ std::span<const OpDef* const> all_ops() {
       &Reshape::def, &Transpose::def, &Broadcast::def, &Slice::def,
       &Concat::def, &Assign::def, &Pad::def, &Gather::def, &Scatter::def,
       &Reduce::def, &ArgReduce::def, &Cumulative::def, &TopK::def, &Softmax::def, &Norm::def,
-      &MatMul::def, &QuantizedMatMul::def, &Attention::def,
+      &MatMul::def, &QuantizedMatMul::def, &Dequantize::def, &Attention::def,
       &Conv::def, &ConvTranspose::def, &Pool::def,
       &ReadDim::def, &NonZero::def, &If::def, &Loop::def, &Plugin::def,
       &BitCast::def, &NonMaxSuppression::def, &Unique::def, &Determinant::def, &RandomSeed::def,

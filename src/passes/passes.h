@@ -40,6 +40,8 @@ Graph fold_scales(const Graph& graph);
 Graph merge_projections(const Graph& graph);
 /// Turns convolutions over three axes into ones over two.
 Graph flatten_volumes(const Graph& graph);
+/// Makes the products and lookups that read an `ops::Dequantize` read its packed weights.
+Graph packed_products(const Graph& graph);
 /// Turns GEMMs of dequantised operands, as in models with Q/DQ nodes, into GEMMs of the quantised values.
 Graph integer_products(const Graph& graph);
 

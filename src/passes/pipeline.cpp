@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ops/conv.h"
+#include "ops/dequantize.h"
 #include "ops/dynamic.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
@@ -11,6 +12,7 @@
 #include "ops/views.h"
 #include "passes/bisection.h"
 #include "passes/passes.h"
+#include "passes/precision/pack_weights.h"
 #include "passes/precision/targets.h"
 
 namespace camshaft::core::passes {
@@ -45,6 +47,7 @@ constexpr Pass kArrangeConcats = {"arrange_concats", arrange_concats, has<ops::C
 // Quantised weights are found before folding would dequantise them. Patterns are matched before the layout moves their
 // axes. Weights are scaled and merged as nodes, and computed only once their type is known.
 constexpr Pass kPortable[] = {
+    {"packed_products", packed_products, has<ops::Dequantize>},
     {"integer_products", integer_products, has<ops::MatMul, ops::Conv>},
     kFoldConstants,
     kSimplify,
@@ -63,7 +66,7 @@ constexpr Pass kPortable[] = {
     kSinkViews,
     kArrangeConcats,
     {"fold_scales", fold_scales, has<ops::MatMul, ops::Conv, ops::ConvTranspose>},
-    {"merge_projections", merge_projections, has<ops::MatMul>},
+    {"merge_projections", merge_projections, has<ops::MatMul, ops::QuantizedMatMul>},
     {"flatten_volumes", flatten_volumes, has_volume_convolution},
 };
 
@@ -132,6 +135,7 @@ Graph optimize_precision(const Graph& graph, const Options& options) {
   const Targets targets(graph, options);
   Graph typed = targets.quantizes() ? quantize(graph, targets) : graph;
   run(kStepsBeforePrecision + 1, kArrangeConcats, typed, options, targets.quantizes());
+  if (options.weight_precision) typed = pack_weights(typed, targets);
   if (targets.narrow() != DType::f32 || options.io_precision || !options.pins.empty())
     typed = apply_precision(typed, targets);
   run(kStepsBeforePrecision + 2, kFoldConstants, typed, options);

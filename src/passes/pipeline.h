@@ -37,6 +37,7 @@ struct Options {
   std::map<std::string, Precision> pins = {};
   /// Gives the values' ranges on synthetic inputs, by their origins. It covers what the samples do not.
   std::function<std::map<Origin, Range>()> probe = {};
+  std::optional<WeightPrecision> weight_precision = {};
 };
 
 /// It turns off the scans for an overflow of FP16 or BF16, which are planned after all the passes.

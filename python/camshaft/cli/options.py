@@ -31,6 +31,9 @@ Precision = Annotated[
     _building(metavar="P", help="The type to compute in: fp32 (the default), tf32, fp16, bf16, int8 or fp8."),
 ]
 IoPrecision = Annotated[str | None, _building(metavar="P", help="The type of floating-point inputs and outputs.")]
+WeightPrecision = Annotated[
+    str | None, _building(metavar="P", help="int8 or int4: packs the weights of linear layers and embeddings.")
+]
 Shapes = Annotated[
     list[str] | None,
     _building(
@@ -146,6 +149,7 @@ class Settings:
     threads: Threads = None
     precision: Precision = None
     io_precision: IoPrecision = None
+    weight_precision: WeightPrecision = None
     shapes: Shapes = None
     tune: Tune = True
     verbose: Verbose = False
@@ -160,7 +164,7 @@ class Settings:
             report.note(f"{severity}: {message}")
 
     def _changes_plan(self) -> bool:
-        asked = (self.precision, self.io_precision, self.shapes, self.disabled_passes)
+        asked = (self.precision, self.io_precision, self.weight_precision, self.shapes, self.disabled_passes)
         return any(asked) or self.images.changes_plan() or self.keras.is_given()
 
     def _model(self, source: Path) -> Path | camshaft.Graph:
@@ -201,6 +205,7 @@ class Settings:
                 model,
                 precision=self.precision or "fp32",
                 io_precision=self.io_precision,
+                weight_precision=self.weight_precision,
                 shapes=first,
                 profiles=others,
                 disabled_passes=self.disabled_passes or (),

@@ -146,6 +146,7 @@ BuildOptions Specializer::form_options() const {
   if (!sizes_decide_) options.profiles = file_.model.profiles;
   options.disabled_passes = file_.model.disabled_passes;
   options.layer_precisions = model_.layer_precisions;
+  options.weight_precision = model_.weight_precision;
   options.ranges = model_.ranges;
   return options;
 }

@@ -155,7 +155,8 @@ DeferredModel OnnxSource::settings_of(const BuildOptions& options) const {
   return {.io_precision = options.io_precision,
           .images = images_,
           .ranges = options.ranges,
-          .layer_precisions = options.layer_precisions};
+          .layer_precisions = options.layer_precisions,
+          .weight_precision = options.weight_precision};
 }
 
 onnx::Interface OnnxSource::interface(const std::map<std::string, Ints>& sizes) const {

@@ -19,8 +19,8 @@ double tolerance_of(const BuildOptions& options) {
 }
 
 bool is_measured(const BuildOptions& options) {
-  const bool is_lowered =
-      options.precision != Precision::fp32 || options.io_precision || !options.layer_precisions.empty();
+  const bool is_lowered = options.precision != Precision::fp32 || options.io_precision || options.weight_precision ||
+                          !options.layer_precisions.empty();
   return options.samples && (is_lowered || options.tolerance);
 }
 

@@ -8,6 +8,7 @@
 #include "ops/conv.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 #include "passes/analysis/walk.h"
 #include "runtime/scan_range.h"
@@ -244,6 +245,12 @@ Bounds bounds_in_exact_arithmetic(const Problem& problem, std::span<const Bounds
     const double most = gain != nullptr ? gain->most : times(inputs[1].magnitude(), depth_of(problem));
     return symmetric(times(inputs[0].magnitude(), most));
   }
+  if (const auto* packed = op.as<ops::QuantizedMatMul>()) {
+    const auto centre = static_cast<double>(packed->default_zero_point());
+    const double step = problem.anchor_inputs > 3 ? 2 * centre + inputs[3].magnitude() : centre;
+    const auto depth = static_cast<double>(problem.inputs[0].shape[1].upper());
+    return symmetric(times(inputs[0].magnitude(), times(inputs[2].magnitude(), step * depth)));
+  }
   if (op.is<ops::Attention>()) return inputs[2].joined({0, 0});
   if (op.is<ops::Pool>() || op.is<ops::Gather>() || op.is<ops::TopK>()) return inputs[0].joined({0, 0});
   if (const auto* reduce = op.as<ops::Reduce>()) return bounds_of_reduction(*reduce, problem.inputs[0], inputs[0]);
@@ -315,7 +322,7 @@ Bounds bounds_of(const Problem& problem, std::span<const Bounds> inputs, const G
   const Bounds bounds = bounds_in_exact_arithmetic(problem, inputs, gain);
   // A sum in FP32, of rounded weights, may pass the exact one.
   constexpr double kRoundingRoom = 1.01;
-  return passes::is_gemm(problem.op) ? product_of(bounds, {1, kRoundingRoom}) : bounds;
+  return passes::is_product(problem.op) ? product_of(bounds, {1, kRoundingRoom}) : bounds;
 }
 
 Bounds bounds_of(const Instruction& instruction, std::span<const Bounds> earlier) {

@@ -11,6 +11,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
 #include "passes/analysis/weights.h"
@@ -67,9 +68,9 @@ class Cutter {
     evaluating.shapes = [&](Shape& shape) { shape = shape_of(eval(shape, symbols_)); };
     op_ = node_.op.transformed(evaluating);
     const bool runs =
-        cut<ops::Map, ops::MatMul, ops::Attention, ops::Conv, ops::ConvTranspose, ops::Pool, ops::Reshape,
-            ops::Broadcast, ops::Slice, ops::Concat, ops::Assign, ops::Pad, ops::Gather, ops::Scatter, ops::Iota,
-            ops::TopK>() ||
+        cut<ops::Map, ops::MatMul, ops::QuantizedMatMul, ops::Attention, ops::Conv, ops::ConvTranspose, ops::Pool,
+            ops::Reshape, ops::Broadcast, ops::Slice, ops::Concat, ops::Assign, ops::Pad, ops::Gather, ops::Scatter,
+            ops::Iota, ops::TopK>() ||
         is_any<ops::Transpose, ops::Reduce, ops::ArgReduce, ops::Cumulative, ops::Softmax, ops::Norm, FromDims>();
     return {runs ? op_ : Op(), std::move(in_), static_cast<int64_t>(extra_work_)};
   }
@@ -137,6 +138,12 @@ class Cutter {
     left[columns] = right[rows];
     fit_broadcast(0, left);
     fit_broadcast(1, right);
+    return op;
+  }
+
+  Op adapted(const ops::QuantizedMatMul& op) {
+    const int64_t rows = std::min(actual(0)[0], kMostRows);
+    fit(0, {cut_down({rows, actual(1)[0]})[0], declared(0)[1]});
     return op;
   }
 
@@ -284,7 +291,8 @@ class Cutter {
   void fit_indices(size_t input, const Ints& shape, int64_t size) {
     fit_broadcast(input, shape);
     Ints indices = to_ints(in_[input]);
-    const bool is_table = passes::is_weight(graph_, node_.inputs[0]) && is_float(in_[0].dtype());
+    const bool is_table =
+        passes::is_weight(graph_, node_.inputs[0]) && (is_float(in_[0].dtype()) || in_[0].dtype() == DType::u8);
     if (is_table && std::ranges::count(indices, indices[0]) == std::ssize(indices))
       indices = made_up_text(indices.size(), size);
     for (int64_t& index : indices) index = (index % size + size) % size;

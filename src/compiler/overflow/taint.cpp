@@ -176,7 +176,7 @@ Taint taint_of(const Instruction& instruction, std::span<const Taint> states, st
 Taint taint_of(const Problem& problem, size_t input, Taint state, const Gain* gain) {
   if (is(state, kFinite)) return state;
   const Op& op = problem.op;
-  if (passes::is_gemm(problem.op)) {
+  if (passes::is_product(problem.op)) {
     if (state == kNan) return kNan;
     return kPlus | kNan | (gain != nullptr && gain->has_both_signs ? kPairedMinus : kMinus);
   }

@@ -20,9 +20,10 @@ struct DeferredModel {
   /// The caller's, and those that its samples have shown.
   Ranges ranges = {};
   std::map<std::string, Precision> layer_precisions = {};
+  std::optional<WeightPrecision> weight_precision = {};
 };
 
-/// The last three fields, as a section of a plan.
+/// The images, ranges and layers' precisions, as a section of a plan.
 std::string encode_deferred_options(const DeferredModel& model);
 void decode_deferred_options(ByteReader in, DeferredModel& model);
 

@@ -14,6 +14,7 @@
 #include "ops/movement.h"
 #include "ops/plugin.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 #include "ops/special.h"
 #include "ops/views.h"
@@ -306,7 +307,8 @@ class Proof {
     Rows rows = *fact(0).rows;
     if (const auto* pad = op.as<ops::Pad>()) {
       require(pad->before[rows.axis] == 0 && pad->after[rows.axis] == 0);
-    } else if (op.is<ops::Conv>() || op.is<ops::ConvTranspose>() || op.is<ops::Pool>()) {
+    } else if (op.is<ops::QuantizedMatMul>() || op.is<ops::Conv>() || op.is<ops::ConvTranspose>() ||
+               op.is<ops::Pool>()) {
       require(rows.axis == 0);
     } else {
       const std::optional<Ints> axes = combined_axes();

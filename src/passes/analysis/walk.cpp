@@ -5,6 +5,7 @@
 #include "ops/conv.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 #include "ops/views.h"
 
 namespace camshaft::core::passes {
@@ -27,6 +28,8 @@ PerValue<int> depths(const Graph& graph) {
 }
 
 bool is_gemm(const Op& op) { return op.is<ops::MatMul>() || op.is<ops::Conv>() || op.is<ops::ConvTranspose>(); }
+
+bool is_product(const Op& op) { return is_gemm(op) || op.is<ops::QuantizedMatMul>(); }
 
 bool every_window_meets_input(const ops::Pool& pool, const Shape& input) {
   for (size_t i = 0; i < pool.window.rank(); ++i) {

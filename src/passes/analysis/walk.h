@@ -48,6 +48,8 @@ PerValue<int> depths(const Graph& graph);
 
 /// Whether the op is a MatMul or a convolution. The passes call both GEMMs.
 bool is_gemm(const Op& op);
+/// Whether it is a GEMM, or a product with packed weights.
+bool is_product(const Op& op);
 /// Whether it is certain that no window lies in the padding alone.
 bool every_window_meets_input(const ops::Pool& pool, const Shape& input);
 

@@ -43,7 +43,7 @@ class Concats {
                return true;
              const Node* node = r_.source.producer(strided.root);
              return node != nullptr && r_.uses.sole_reader(part) != nullptr &&
-                    r_.uses.sole_reader(strided.root) != nullptr && (node->op.is<ops::Map>() || is_gemm(node->op));
+                    r_.uses.sole_reader(strided.root) != nullptr && (node->op.is<ops::Map>() || is_product(node->op));
            });
   }
 

@@ -49,7 +49,7 @@ class SinkViews {
 
   Producer classify(const Node& node) const {
     if (is_rearrangement(node.op)) return producer_[node.inputs[0]];
-    if (is_gemm(node.op)) return Producer::gemm;
+    if (is_product(node.op)) return Producer::gemm;
     if (!node.op.is<ops::Map>()) return ops::Fused::takes_epilogue(node.op) ? Producer::fusible : Producer::stored;
     const std::optional<size_t> main = main_input(node);
     return main ? std::max(Producer::fusible, producer_[node.inputs[*main]]) : Producer::fusible;

@@ -9,6 +9,7 @@
 #include "ops/make.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
 #include "passes/analysis/strides.h"
@@ -183,10 +184,19 @@ class Narrowing {
     return is_narrowed(node.inputs[0]) ? convert_row_op(node) : as_written(node);
   }
 
+  /// A kernel may round packed weights to the type of its activations.
+  bool packed_weights_fit(const Node& node) const {
+    const auto* op = node.op.as<ops::QuantizedMatMul>();
+    if (op == nullptr || gemm_type(node) != DType::f16 || !is_weight(graph_, node.inputs[2])) return true;
+    const double scale = largest_magnitude(convert(weight_of(graph_, node.inputs[2]), DType::f32));
+    const double most = std::ldexp(scale, static_cast<int>(op->bits));
+    return most <= largest(DType::f16) && (most == 0 || most >= 2 * kSmallestNormalHalf);
+  }
+
   Values convert_gemm(const Node& node) {
     if (graph_.type(node.inputs[0]).dtype != DType::f32 || gemm_type(node) == DType::f32) return as_written(node);
-    const auto inputs =
-        runs_narrow(node) ? narrowed_inputs(node, multiplied_inputs(node.op), gemm_type(node)) : std::nullopt;
+    const bool narrows = runs_narrow(node) && packed_weights_fit(node);
+    const auto inputs = narrows ? narrowed_inputs(node, multiplied_inputs(node.op), gemm_type(node)) : std::nullopt;
     if (inputs) return b_.add(node.op, *inputs);
     report_wide(node);
     return as_written(node);
@@ -199,6 +209,8 @@ class Narrowing {
         fmt::format("{} \"{}\" stays in float32", node.op.name(), node.origin.empty() ? "" : node.origin[0]);
     if (facts_[node.outputs[0]].pinned) return log_(Severity::info, layer + ": the model casts its input to that");
     if (!runs_narrow(node)) return log_(Severity::info, layer + ": a logarithm or a sine would magnify its rounding");
+    if (!packed_weights_fit(node))
+      return log_(Severity::warning, layer + ": its weights are outside the range of float16");
     for (Value input : std::span(node.inputs).first(multiplied_inputs(node.op))) {
       if (!is_weight(graph_, input) || narrow_weight(input, type)) continue;
       const double most = largest_magnitude(weight_of(graph_, trace(graph_, input).root));

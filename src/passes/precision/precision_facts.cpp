@@ -9,6 +9,7 @@
 #include "ops/movement.h"
 #include "ops/plugin.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
 #include "passes/analysis/strides.h"
@@ -141,7 +142,10 @@ size_t moved_inputs(const Node& node) {
   return ops::is_view(node.op) || node.op.is<ops::Gather>() || node.op.is<ops::Pool>() ? 1 : 0;
 }
 
-size_t multiplied_inputs(const Op& op) { return is_gemm(op) ? 2 : op.is<ops::Attention>() ? 3 : 0; }
+size_t multiplied_inputs(const Op& op) {
+  if (op.is<ops::QuantizedMatMul>()) return 1;
+  return is_gemm(op) ? 2 : op.is<ops::Attention>() ? 3 : 0;
+}
 
 double largest_magnitude(std::span<const float> values) {
   // As integers, magnitudes keep their order and the loop needs no branch.

@@ -235,7 +235,7 @@ class Analysis {
     }
     if (node.outputs.empty() || node.inputs.empty()) return;
     const Need need = needs_[node.outputs[0]];
-    if (is_gemm(op)) return pass_through_gemm(node, need);
+    if (is_product(op)) return pass_through_gemm(node, need);
     if (op.is<ops::Softmax>() || (op.is<ops::Attention>() && node.inputs.size() > 3)) {
       const Value scores = node.inputs[op.is<ops::Softmax>() ? 0 : 3];
       if (contents_[scores].is_masked) require(scores, Need::storage);

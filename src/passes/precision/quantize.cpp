@@ -15,6 +15,7 @@
 #include "passes/analysis/weights.h"
 #include "passes/fusion/groups.h"
 #include "passes/passes.h"
+#include "passes/precision/pack_weights.h"
 #include "passes/precision/precision_facts.h"
 #include "passes/precision/targets.h"
 
@@ -139,6 +140,7 @@ class Quantizer {
     const Precision precision = targets_.precision(node);
     const bool is_conv = node.op.is<ops::Conv>() && precision == Precision::int8;
     if (!is_eight_bit(precision) || (!is_conv && !node.op.is<ops::MatMul>())) return false;
+    if (packs_weights(r_.source, node, targets_)) return false;
     const Type& weights = r_.source.type(node.inputs[1]);
     const PrecisionFacts& input = facts[node.inputs[0]];
     if (weights.dtype != DType::f32 || !is_weight(r_.source, node.inputs[1]) || is_empty(weights.shape) || input.huge ||

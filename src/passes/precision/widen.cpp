@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "ir/rewrite.h"
-#include "ops/conv.h"
 #include "ops/make.h"
 #include "ops/matmul.h"
 #include "ops/plugin.h"
@@ -74,8 +73,7 @@ struct TypesInUse {
       for (const Subgraph& body : subgraphs_of(op)) add(*body);
       if (op.is<Constant>() || node.outputs.empty()) continue;
       const DType dtype = graph.type(node.outputs[0]).dtype;
-      const bool multiplies =
-          op.is<ops::MatMul>() || op.is<ops::Conv>() || op.is<ops::ConvTranspose>() || op.is<ops::Attention>();
+      const bool multiplies = is_product(op) || op.is<ops::Attention>();
       has_half_gemm = has_half_gemm || (multiplies && is_half(dtype));
       has_fp32_gemm = has_fp32_gemm || (multiplies && dtype == DType::f32);
       has_halves = has_halves || is_half(dtype);

@@ -3,6 +3,7 @@
 #include "ops/make.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 #include "ops/views.h"
 #include "passes/analysis/pattern.h"
 #include "passes/analysis/strides.h"
@@ -33,11 +34,11 @@ struct Siblings {
 class MergeProjections {
  public:
   explicit MergeProjections(Rewriter& r) : r_(r), b_(r.builder), member_of_(r.source) {
-    std::map<std::tuple<Value, DType, bool>, size_t> open;
+    std::map<std::tuple<Value, std::string, bool>, size_t> open;
     for (const Node& node : r.source.nodes()) {
       const std::optional<Projection> projection = as_projection(node);
       if (!projection) continue;
-      const std::tuple key(node.inputs[0], r.source.type(node.inputs[1]).dtype, projection->width % kAlignment == 0);
+      const std::tuple key(node.inputs[0], format_of(node), projection->width % kAlignment == 0);
       const size_t set = open.try_emplace(key, sets_.size()).first->second;
       if (set == sets_.size()) sets_.emplace_back();
       sets_[set].members.push_back(*projection);
@@ -59,12 +60,21 @@ class MergeProjections {
   }
 
  private:
+  /// Equal for layers whose weights can be joined.
+  std::string format_of(const Node& node) const {
+    std::string format = node.op.str();
+    for (const Value input : node.inputs) format += name_of(r_.source.type(input).dtype);
+    return node.op.is<ops::MatMul>() ? format : format + r_.source.type(node.inputs[1]).shape[1].str();
+  }
+
   std::optional<Projection> as_projection(const Node& node) const {
-    if (!node.op.is<ops::MatMul>() || r_.source.type(node.inputs[0]).rank() != 2) return std::nullopt;
-    if (!is_weight(r_.source, node.inputs[1]) || is_weight(r_.source, node.inputs[0])) return std::nullopt;
-    const Shape& weights = r_.source.type(node.inputs[1]).shape;
-    if (is_empty(weights)) return std::nullopt;
-    Projection projection{&node, &node, {}, weights[1].value()};
+    if (!node.op.is<ops::MatMul>() && !node.op.is<ops::QuantizedMatMul>()) return std::nullopt;
+    if (r_.source.type(node.inputs[0]).rank() != 2 || is_weight(r_.source, node.inputs[0])) return std::nullopt;
+    const auto is_known = [&](Value part) {
+      return is_weight(r_.source, part) && !is_empty(r_.source.type(part).shape);
+    };
+    if (!std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known)) return std::nullopt;
+    Projection projection{&node, &node, {}, r_.source.type(node.outputs[0]).shape[1].value()};
     take_bias(projection);
     // Further maths is better left in the GEMM's own epilogue, and an output would have to be copied.
     const Value result = projection.last->outputs[0];
@@ -101,16 +111,21 @@ class MergeProjections {
     const Node& first = *members[0].gemm;
     const DType type = r_.source.type(first.outputs[0]).dtype;
     Origin origin;
-    Values weights, biases;
+    std::vector<Values> weights(first.inputs.size() - 1);
+    Values biases;
     for (const Projection& member : members) {
       merge_origin(origin, member.gemm->origin);
       merge_origin(origin, member.last->origin);
-      weights.push_back(copy_weight(b_, r_.source, member.gemm->inputs[1]));
+      for (size_t i = 0; i < weights.size(); ++i)
+        weights[i].push_back(copy_weight(b_, r_.source, member.gemm->inputs[i + 1]));
       biases.push_back(member.bias ? copy_weight(b_, r_.source, member.bias)
                                    : b_.constant(Tensor(type, {1, member.width})));
     }
     b_.set_origin(std::move(origin));
-    const Value gemm = b_.add1(first.op, {r_[first.inputs[0]], side_by_side(weights)});
+    Values inputs = {r_[first.inputs[0]]};
+    for (const Values& parts : weights)
+      inputs.push_back(first.op.is<ops::MatMul>() ? side_by_side(parts) : ops::concat(b_, parts, 0));
+    const Value gemm = b_.add1(first.op, inputs);
     if (std::none_of(members.begin(), members.end(), [](const Projection& p) { return bool{p.bias}; })) return gemm;
     return ops::apply(b_, Opcode::add, {gemm, ops::concat(b_, biases, 1)});
   }

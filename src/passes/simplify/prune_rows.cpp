@@ -4,6 +4,7 @@
 #include "ops/make.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
 #include "passes/analysis/strides.h"
@@ -120,6 +121,7 @@ class PruneRows {
     const size_t axis = place.axis;
     if (op.is<ops::Map>()) return std::vector(node.inputs.size(), true);
     if (op.is<ops::MatMul>() && axis + 2 == shape(node.outputs[0]).size()) return {true, false};
+    if (op.is<ops::QuantizedMatMul>() && axis == 0) return {true};
     if (const auto* attention = op.as<ops::Attention>(); attention != nullptr && axis == 2) {
       const bool are_last = place.before == 1 && rows.start + rows.count == rows.size;
       const bool reads_position = attention->causal || attention->window > 0;

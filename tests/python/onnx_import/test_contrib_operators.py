@@ -216,7 +216,7 @@ def test_fp8_weights_may_be_stored_as_bytes():
     [
         ("ai.onnx.ml.TreeEnsembleRegressor", {}, "ai.onnx.ml"),
         ("trt.TRT_FP4DynamicQuantize", {}, "quantise to FP8 or INT8"),
-        (MS + "MatMulNBits", {"bits": 4}, "packed into 4 bits"),
+        (MS + "MatMulNBits", {"bits": 3, "N": 1, "K": 1}, "2, 4 or 8 bits, but not 3"),
     ],
 )
 def test_what_is_left_is_refused_by_name(operator, attributes, words):

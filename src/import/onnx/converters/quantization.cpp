@@ -1,6 +1,7 @@
 // Quantised values and the integer products. Products accumulate exactly, in int32.
 #include "import/onnx/converters/quantization.h"
 
+#include "import/onnx/converters/packed_weights.h"
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
 #include "ops/special.h"
@@ -45,6 +46,10 @@ Results quantize_linear(Call& c) {
 Results dequantize_linear(Call& c) {
   const int64_t asked = c.integer("output_dtype", 0);
   const DType dtype = asked != 0 ? plain_type(asked) : c[1].dtype(), wide = widened(dtype);
+  if (const int64_t block = c.integer("block_size", 0); block > 0 && c[0].rank() > 1) {
+    const int64_t axis = c[0].axis(c.integer("axis", 1));
+    if (const auto packed = dequantize_blocks(c.item(0), c[1], c.optional(2), axis, block, dtype)) return *packed;
+  }
   Array steps = c[0].cast(wide);
   if (c.has(2)) steps = steps - spread_over(c, c[2], c[0]).cast(wide);
   return (steps * spread_over(c, c[1], c[0]).cast(wide)).cast(dtype);

@@ -10,7 +10,7 @@ const std::map<std::string_view, Converter>& all_converters() {
           legacy_table(),    matrix_table(),       normalization_table(), quantization_table(),    recurrent_table(),
           reduction_table(), resize_table(),       sampling_table(),      sequence_table(),        shape_table(),
           signal_table(),    source_table(),       blocked_table(),       fused_attention_table(), fused_table(),
-          quantized_table()}) {
+          quantized_table(), packed_weight_table()}) {
       for (const Entry& entry : table) all.emplace(entry.type, entry.convert);
     }
     return all;

@@ -27,6 +27,7 @@ Table indexing_table();
 Table legacy_table();
 Table matrix_table();
 Table normalization_table();
+Table packed_weight_table();
 Table quantization_table();
 Table recurrent_table();
 Table reduction_table();

@@ -89,24 +89,9 @@ Results embed_layer_norm(Call& c) {
   return convert_as(c, "com.microsoft.EmbedLayerNormalization", inputs);
 }
 
-/// The weights are [columns, blocks, block size], with a scale and perhaps a zero point for each block.
-Results matmul_by_blocks(Call& c) {
-  c.ignore("accuracy_level");  // It allows a lower precision, and does not ask for one.
-  if (const int64_t bits = c.integer("bits", 4); bits != 8)
-    fail("weights packed into {} bits are not supported; quantise to 8 bits, or to Q/DQ nodes", bits);
-  const Dim columns = c.positive("N"), depth = c.positive("K"), block = c.positive("block_size");
-  const Dim blocks = ceil_div(depth, block);
-  const auto per_block = [&](const Array& x) { return x.reshape({columns, blocks, 1}).cast(DType::f32); };
-  const Array steps = c[1].reshape({columns, blocks, block}).cast(DType::f32);
-  const Array weights = (c.has(3) ? steps - per_block(c[3]) : steps - 128) * per_block(c[2]);
-  const Array rows = weights.cast(c[0].dtype()).reshape({columns, blocks * block}).slice(1, 0, depth);
-  return biased(matmul(c[0], rows.transpose({1, 0})), c.optional(5));
-}
-
 constexpr Entry kTable[] = {
     {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul},
     {"com.microsoft.MatMulIntegerToFloat", matmul_to_float},
-    {"com.microsoft.MatMulNBits", matmul_by_blocks},
     {"com.microsoft.QEmbedLayerNormalization", embed_layer_norm},
     {"com.microsoft.QGemm", gemm},
     {"com.microsoft.QLinearAdd", binary},
