@@ -23,6 +23,8 @@ struct Range {
   double faintest = INFINITY;
 };
 
+struct QuantizationChoices;
+
 struct Options {
   Precision precision = Precision::fp32;
   std::optional<Precision> io_precision;
@@ -38,6 +40,7 @@ struct Options {
   /// Gives the values' ranges on synthetic inputs, by their origins. It covers what the samples do not.
   std::function<std::map<Origin, Range>()> probe = {};
   std::optional<WeightPrecision> weight_precision = {};
+  const QuantizationChoices* choices = nullptr;
 };
 
 /// It turns off the scans for an overflow of FP16 or BF16, which are planned after all the passes.
