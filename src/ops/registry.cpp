@@ -9,6 +9,7 @@
 #include "ops/pointwise.h"
 #include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
+#include "ops/sample.h"
 #include "ops/special.h"
 #include "ops/views.h"
 
@@ -21,7 +22,7 @@ std::span<const OpDef* const> all_ops() {
       &Map::def, &Fused::def, &Iota::def,
       &Reshape::def, &Transpose::def, &Broadcast::def, &Slice::def,
       &Concat::def, &Assign::def, &Pad::def, &Gather::def, &Scatter::def,
-      &Reduce::def, &ArgReduce::def, &Cumulative::def, &TopK::def, &Softmax::def, &Norm::def,
+      &Reduce::def, &ArgReduce::def, &Cumulative::def, &TopK::def, &Softmax::def, &Norm::def, &Sample::def,
       &MatMul::def, &QuantizedMatMul::def, &Dequantize::def, &Attention::def,
       &Conv::def, &ConvTranspose::def, &Pool::def,
       &ReadDim::def, &NonZero::def, &If::def, &Loop::def, &Plugin::def,

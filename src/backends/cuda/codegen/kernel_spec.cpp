@@ -43,6 +43,11 @@ BufferRef KernelSpec::pack(Packer packer) {
   return {BufferRef::Kind::packed, packers_.size() - 1};
 }
 
+BufferRef KernelSpec::pack_shared(Packer packer) {
+  shared_sections_.insert(packers_.size());
+  return pack(std::move(packer));
+}
+
 std::string KernelSpec::source() const {
   if (bytes() > kMostParameterBytes) {
     fail(
@@ -78,7 +83,7 @@ class SpecKernel final : public WeightedKernel {
     for (auto part = parts_.begin(); part != parts_.end(); ++part) {
       const KernelSpec& spec = part->spec;
       if (spec.condition_(launch.symbols) == 0) continue;
-      const ByteRange next = first_weights({part + 1, parts_.end()}).value_or(next_weights(launch));
+      const ByteRange next = first_weights({part + 1, parts_.end()}, launch).value_or(next_weights(launch));
       alignas(64) char parameters[kMostParameterBytes];
       spec.write({launch, launch.symbols, part->sections, next}, parameters);
       for (size_t i = 0; i < spec.stages_.size(); ++i) {
@@ -98,7 +103,7 @@ class SpecKernel final : public WeightedKernel {
   }
 
   bool packs(size_t input) const override { return packs_[input]; }
-  std::optional<ByteRange> weights() const override { return first_weights(parts_); }
+  std::optional<ByteRange> weights(const Launch& launch) const override { return first_weights(parts_, launch); }
 
  private:
   struct Part {
@@ -106,6 +111,7 @@ class SpecKernel final : public WeightedKernel {
     std::vector<Function> functions = {};
     std::shared_ptr<void> packed = {};
     size_t packed_bytes = 0;
+    std::vector<std::shared_ptr<void>> shared = {};
     std::vector<char*> sections = {};
   };
 
@@ -120,22 +126,37 @@ class SpecKernel final : public WeightedKernel {
     std::vector<const Tensor*> constants(request.constants.begin(), request.constants.end());
     const std::vector<Tensor> derived = part.spec.deriver_ ? part.spec.deriver_(constants) : std::vector<Tensor>();
     for (const Tensor& tensor : derived) constants.push_back(&tensor);
+    const std::vector<KernelSpec::Packer>& packers = part.spec.packers_;
     Bytes packed;
-    std::vector<size_t> starts;
-    for (const KernelSpec::Packer& packer : part.spec.packers_) {
+    std::map<size_t, size_t> starts;
+    part.sections.resize(packers.size());
+    for (size_t i = 0; i < packers.size(); ++i) {
+      if (part.spec.shared_sections_.contains(i)) {
+        Bytes own;
+        packers[i](constants, request.symbols, own);
+        part.shared.push_back(device.upload(own.data(), own.size()));
+        part.sections[i] = static_cast<char*>(part.shared.back().get());
+        continue;
+      }
       packed.resize(round_up(std::ssize(packed), kSectionAlignment));
-      starts.push_back(packed.size());
-      packer(constants, request.symbols, packed);
+      starts[i] = packed.size();
+      packers[i](constants, request.symbols, packed);
     }
     if (!packed.empty()) part.packed = device.upload(packed.data(), packed.size());
     part.packed_bytes = packed.size();
-    for (const size_t start : starts) part.sections.push_back(static_cast<char*>(part.packed.get()) + start);
+    for (const auto& [i, start] : starts) part.sections[i] = static_cast<char*>(part.packed.get()) + start;
   }
 
-  static std::optional<ByteRange> first_weights(std::span<const Part> parts) {
+  static std::optional<ByteRange> first_weights(std::span<const Part> parts, const Launch& launch) {
     const auto first = std::ranges::find_if(parts, [](const Part& part) { return part.spec.prefetches_; });
     if (first == parts.end()) return std::nullopt;
-    return ByteRange{first->packed.get(), std::min<uint64_t>(first->packed_bytes, kMostPrefetchedBytes)};
+    ByteRange range{first->packed.get(), first->packed_bytes};
+    if (const auto& named = first->spec.weights_) {
+      const LaunchContext context{launch, launch.symbols, first->sections, {}};
+      range = {context.address(named->first), static_cast<uint64_t>(named->second)};
+    }
+    range.bytes = std::min(range.bytes, kMostPrefetchedBytes);
+    return range;
   }
 
   std::vector<Part> parts_;

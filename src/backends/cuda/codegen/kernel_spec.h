@@ -41,9 +41,13 @@ class KernelSpec : public Record {
 
   /// A constant input that no member reads is left off the device, since the kernel has packed what it needs of it.
   BufferRef pack(Packer packer);
+  /// The same, in an allocation of its own, which it shares with every kernel that packs the same bytes.
+  BufferRef pack_shared(Packer packer);
   void derive_constants(Deriver deriver) { deriver_ = std::move(deriver); }
   /// Says that the kernel prefetches `LaunchContext::next_weights`, and would like the same done for its own.
   void take_part_in_prefetching() { prefetches_ = true; }
+  /// Has those constants prefetched, in place of the ones that `pack` made.
+  void name_weights(const BufferRef& buffer, int64_t bytes) { weights_ = {buffer, bytes}; }
   /// How much of the workspace's start it uses.
   void use_workspace(Number bytes) { workspace_bytes_ = std::move(bytes); }
 
@@ -58,6 +62,8 @@ class KernelSpec : public Record {
 
   std::string skeleton_, declarations_;
   std::vector<Packer> packers_;
+  std::set<size_t> shared_sections_;
+  std::optional<std::pair<BufferRef, int64_t>> weights_;
   Deriver deriver_;
   bool prefetches_ = false;
   Number workspace_bytes_ = 0, condition_ = 1;

@@ -29,7 +29,7 @@ struct ByteRange {
 class WeightedKernel : public Kernel {
  public:
   /// Constants only, starting at a 16-byte boundary. Nothing if it does not prefetch for the next kernel either.
-  virtual std::optional<ByteRange> weights() const = 0;
+  virtual std::optional<ByteRange> weights(const Launch& launch) const = 0;
 };
 
 /// For `prefetch_to_l2`: the weights of the next `WeightedKernel` in the recording. Empty outside a recording.

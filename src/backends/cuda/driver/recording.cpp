@@ -46,7 +46,7 @@ class GraphRecording final : public Recording, private LaunchSink {
     for (size_t i = calls.size(); i-- > 0;) {
       calls_[i].next_weights = next;
       if (const auto* weighted = dynamic_cast<const WeightedKernel*>(calls[i].kernel)) {
-        next = weighted->weights().value_or(next);
+        next = weighted->weights(calls[i].launch).value_or(next);
       }
     }
   }

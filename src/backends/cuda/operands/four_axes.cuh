@@ -6,6 +6,7 @@
 //
 // An expression works on N neighbours on the last axis. It has `Values<N>`, which `load_early` fills with the constants
 // that vary along that axis alone, and `load_late` with its other operands. `apply(acc, values, i)` is result `i`.
+// An operand that is a link's result is not loaded: the kernel works it out, and calls `give(values, i, x)`.
 #pragma once
 #include "primitives/common.cuh"
 

@@ -11,15 +11,19 @@ namespace {
 /// Without a layout, the operands are addressed by four indices.
 Record expression_over(const Expr& expr, Maths maths, std::span<const Bound> operands, const Layout* layout) {
   Record record;
-  std::string values, early, late, arguments;
+  std::string values, early, late, given, arguments;
   const Ints loaded = loaded_operands(expr);
   for (size_t slot = 0; slot < loaded.size(); ++slot) {
     const Bound& operand = operands[loaded[slot]];
-    record.add(fmt::format("in{}", slot), layout != nullptr ? tensor(operand, *layout) : tensor(operand));
     values += fmt::format(" Vec<{}, N> in{};", type_name(operand.dtype), slot);
+    arguments += fmt::format(", widen(v.in{}.at[i])", slot);
+    if (operand.buffer.is_link()) {
+      given += fmt::format(" v.in{}.at[i] = narrow<{}>(x);", slot, type_name(operand.dtype));
+      continue;
+    }
+    record.add(fmt::format("in{}", slot), layout != nullptr ? tensor(operand, *layout) : tensor(operand));
     const bool is_early = layout == nullptr && operand.constant && varies_by_column_alone(operand);
     (is_early ? early : late) += fmt::format(" v.in{0} = load<N>(in{0}, at);", slot);
-    arguments += fmt::format(", widen(v.in{}.at[i])", slot);
   }
   record.declare(print_expr("Maths", expr, maths));
   record.declare(
@@ -30,6 +34,8 @@ Record expression_over(const Expr& expr, Maths maths, std::span<const Bound> ope
                   "template <int N, class Acc> DEVICE Result apply(Acc acc, const Values<N>& v, int i) const {{\n"
                   "  return Maths::apply(acc{});\n}}\n",
                   values, early, late, arguments));
+  if (!given.empty())
+    record.declare(fmt::format("template <int N> DEVICE void give(Values<N>& v, int i, f32 x) const {{{} }}\n", given));
   return record;
 }
 

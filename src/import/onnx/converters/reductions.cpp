@@ -1,5 +1,6 @@
 // Reductions, scans, sorting, softmax and losses.
 #include "import/onnx/converters/tables.h"
+#include "ops/sample.h"
 
 namespace camshaft::core::onnx {
 namespace {
@@ -95,6 +96,13 @@ Results softmax_cross_entropy(Call& c) {
   return Arrays{likelihood_loss(c, log_probabilities), log_probabilities};
 }
 
+/// Camshaft's own operator, for the last step of a decoder.
+Results sample(Call& c) {
+  Values inputs;
+  for (size_t i = 0; i <= ops::Sample::kCounter; ++i) inputs.push_back(c[i].value());
+  return Array(c.b, c.b.add1(ops::Sample{}, inputs));
+}
+
 constexpr Entry kTable[] = {
     {"ArgMax", arg_reduce<true>},
     {"ArgMin", arg_reduce<false>},
@@ -113,6 +121,7 @@ constexpr Entry kTable[] = {
     {"ReduceProd", reduce<plain<Kind::product>>},
     {"ReduceSum", reduce<plain<Kind::sum>>},
     {"ReduceSumSquare", reduce<sum_squares>},
+    {"Sample", sample},
     {"Softmax", softmax<false>},
     {"SoftmaxCrossEntropyLoss", softmax_cross_entropy},
     {"TopK", top_k},
