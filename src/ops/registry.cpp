@@ -12,6 +12,7 @@
 #include "ops/sample.h"
 #include "ops/special.h"
 #include "ops/views.h"
+#include "ops/wide_matmul.h"
 
 namespace camshaft::core::ops {
 
@@ -27,6 +28,7 @@ std::span<const OpDef* const> all_ops() {
       &Conv::def, &ConvTranspose::def, &Pool::def,
       &ReadDim::def, &NonZero::def, &If::def, &Loop::def, &Plugin::def,
       &BitCast::def, &NonMaxSuppression::def, &Unique::def, &Determinant::def, &RandomSeed::def,
+      &WideMatMul::def,
   };
   // clang-format on
   return kOps;

@@ -14,6 +14,7 @@
 #include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
+#include "ops/wide_matmul.h"
 #include "passes/analysis/weights.h"
 
 namespace camshaft::core {
@@ -70,7 +71,7 @@ class Cutter {
     const bool runs =
         cut<ops::Map, ops::MatMul, ops::QuantizedMatMul, ops::Attention, ops::Conv, ops::ConvTranspose, ops::Pool,
             ops::Reshape, ops::Broadcast, ops::Slice, ops::Concat, ops::Assign, ops::Pad, ops::Gather, ops::Scatter,
-            ops::Iota, ops::TopK>() ||
+            ops::Iota, ops::TopK, ops::WideMatMul>() ||
         is_any<ops::Transpose, ops::Reduce, ops::ArgReduce, ops::Cumulative, ops::Softmax, ops::Norm, FromDims>();
     return {runs ? op_ : Op(), std::move(in_), static_cast<int64_t>(extra_work_)};
   }
@@ -124,6 +125,8 @@ class Cutter {
     for (size_t i = 0; i < in_.size(); ++i) fit_broadcast(i, shape);
     return op;
   }
+
+  Op adapted(const ops::WideMatMul& /*op*/) { return adapted(ops::MatMul{}); }
 
   Op adapted(const ops::MatMul& op) {
     Ints shape = declared_result();

@@ -18,6 +18,7 @@
 #include "ops/reduce.h"
 #include "ops/special.h"
 #include "ops/views.h"
+#include "ops/wide_matmul.h"
 #include "passes/analysis/row_indices.h"
 
 namespace camshaft::core::passes {
@@ -290,7 +291,7 @@ class Proof {
   /// For an op that has rows among its inputs.
   Rows computed() const {
     const Op& op = node_->op;
-    if (op.is<ops::MatMul>()) return multiplied();
+    if (op.is<ops::MatMul>() || op.is<ops::WideMatMul>()) return multiplied();
     if (const auto* attention = op.as<ops::Attention>()) return attended(*attention);
     if (const auto* concat = op.as<ops::Concat>()) return concatenated(*concat);
     if (const auto* assign = op.as<ops::Assign>()) {

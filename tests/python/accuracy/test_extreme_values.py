@@ -40,3 +40,36 @@ def test_a_scale_is_not_folded_into_weights_that_it_would_overflow():
     text = "(float[1, 2] x) => (float[1, 2] y) { p = MatMul(x, w)  y = Mul(p, scale) }"
     model = parse(text, w=np.float32([[1, 2], [-3e38, 0]]), scale=np.float32([8]))
     assert camshaft.build(model, tune=False).run({"x": np.float32([[1, 0]])})["y"].tolist() == [[8, 16]]
+
+
+@pytest.mark.parametrize("name", ["Sin", "Cos", "Tan"])
+def test_an_angle_of_any_size_is_reduced_exactly(name):
+    any_bits = np.random.default_rng(0).integers(0, 2**32, 20_000, np.uint32).view(np.float32)
+    right_angles = np.float32(np.arange(-500, 500) * np.pi / 2)
+    x = np.concatenate([any_bits, right_angles, np.float32([np.inf, -np.inf, np.nan, 0.5, -0.5])])
+    y = camshaft.build(parse(f"(float[N] x) => (float[N] y) {{ y = {name}(x) }}")).run({"x": x})["y"]
+    with np.errstate(invalid="ignore"):
+        expected = getattr(np, name.lower())(x.astype(np.float64))
+    np.testing.assert_allclose(y, expected, rtol=6e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_a_fourier_transform_keeps_its_weak_frequencies_at_any_precision(precision):
+    time = np.arange(1024) / 1024 * 2 * np.pi
+    x = np.float32(np.cos(7 * time) + 1e-4 * np.cos(90 * time))[None, :, None]
+    model = parse("(float[1, 1024, 1] x) => (float[1, 1024, 2] y) { y = DFT(x) }")
+    y = camshaft.build(model, precision=precision).run({"x": x})["y"]
+    np.testing.assert_allclose(y[0, :, 0], np.fft.fft(x[0, :, 0].astype(np.float64)).real, atol=5e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_sampled_positions_are_not_narrowed(precision):
+    stripes = np.float32(np.arange(4096) % 2)[None, None, None]
+    grid = np.float32([[[[2 * column / 4095 - 1, 0] for column in range(4000, 4096)]]])
+    signature = "(float[1, 1, 1, 4096] x, float[1, 1, 96, 2] grid) => (float[1, 1, 1, 96] y)"
+    model = parse(
+        signature + "{ s = GridSample<align_corners = 1>(x, grid)  y = Conv(s, w) }",
+        w=np.ones((1, 1, 1, 1), np.float32),
+    )
+    y = camshaft.build(model, precision=precision).run({"x": stripes, "grid": grid})["y"]
+    np.testing.assert_allclose(y, stripes[..., 4000:], atol=1e-2)

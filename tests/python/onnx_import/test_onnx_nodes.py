@@ -65,7 +65,7 @@ def test_the_noisy_cases_miss_only_where_the_exact_result_does(name):
     spectrum = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
     exact = np.stack([spectrum.real, spectrum.imag], -1)
     (actual,) = onnx_backend.run_model(case.model, inputs)
-    np.testing.assert_allclose(actual, exact, rtol=1e-7, atol=1e-12)
+    np.testing.assert_allclose(actual, exact, rtol=0, atol=2 * np.finfo(np.float32).eps * np.abs(exact).max())
     passes, exact_passes = (np.isclose(x, expected, case.rtol, case.atol) for x in (actual, exact))
     np.testing.assert_array_equal(passes, exact_passes)
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import camshaft
 import operator_samples
 from support import ROOT, python
 from torch_support import engine_module
@@ -47,3 +48,15 @@ def test_random_numbers_have_their_distributions_and_change_each_run():
     assert dropped.mean() == pytest.approx(1, abs=0.03)
     assert not torch.allclose(uniform, other.float(), atol=0.1)
     assert not torch.equal(uniform, fast(zeros)[0].cpu())
+
+
+@pytest.mark.parametrize(("function", "base", "most"), [(torch.log2, 2, 127), (torch.log10, 10, 38)])
+def test_the_logarithm_of_a_power_of_its_base_is_whole(function, base, most):
+    class Logarithm(torch.nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    exponents = torch.arange(1 - most, most + 1, dtype=torch.float64)
+    x = (base**exponents).float()
+    y = camshaft.build(Logarithm(), example_inputs=(x,)).run({"x": x.numpy()})
+    assert next(iter(y.values())).tolist() == exponents.tolist()

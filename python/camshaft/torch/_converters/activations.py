@@ -49,5 +49,5 @@ converts("_log_softmax")(lambda g, x, axis, _: _softmax(g, "LogSoftmax", x, axis
 def _dropout(g: Builder, x: Value, rate: float, training: bool | None) -> tuple[Any, ...]:
     if training is False or rate == 0:
         return x, g.full(g.shape, True, "bool")
-    kept = g.add("RandomUniformLike", g.full(g.shape, 0, "float64")) >= rate
+    kept = g.add("RandomUniformLike", g.full(g.shape, 0, "float32")) >= rate
     return x * g.cast(kept) * (0 if rate == 1 else 1 / (1 - rate)), kept

@@ -120,22 +120,15 @@ def _log1p(g: Builder, x: Value) -> Value:
     return g.where(abs(x) < 0.5, 2 * g.add("Atanh", x / (x + 2)), g.log(x + 1))
 
 
-@converts("log2")
-def _log2(g: Builder, x: Value) -> Value:
-    """In FP64, so that a power of two gives a whole number: models take the floor of it."""
-    return _snapped(g, g.log(g.cast(x, "float64")) / math.log(2))
+def _logarithm(g: Builder, x: Value, base: int) -> Value:
+    """The whole part is split off, so that a power of the base gives a whole number: models take the floor of it."""
+    most = math.floor(math.log(torch.finfo(getattr(torch, x.dtype)).max, base)) - 2
+    whole = g.minimum(g.maximum(g.add("Round", g.log(x) / math.log(base)), -most), most)
+    return whole + g.log(x / g.cast(base, x.dtype) ** whole) / math.log(base)
 
 
-@converts("log10")
-def _log10(g: Builder, x: Value) -> Value:
-    return _snapped(g, g.log(g.cast(x, "float64")) / math.log(10))
-
-
-def _snapped(g: Builder, logarithm: Value) -> Value:
-    if g.dtype != "float64":
-        return logarithm
-    whole = g.add("Round", logarithm)
-    return g.where(abs(logarithm - whole) <= abs(whole) * 2**-52, whole, logarithm)
+_formula("log2")(lambda g, x: _logarithm(g, x, 2))
+_formula("log10")(lambda g, x: _logarithm(g, x, 10))
 
 
 @_formula("atan2")

@@ -6,7 +6,7 @@ import torch
 
 from camshaft._dtypes import is_float
 from camshaft._value import Value
-from camshaft.torch._builder import Builder, size_of
+from camshaft.torch._builder import Builder, size_of, wide
 from camshaft.torch._sizes import Size, Unsupported
 from camshaft.torch._table import converts
 
@@ -70,7 +70,7 @@ def _grid_sample(g: Builder, x: Value, grid: Value, mode: int, padding: int, cor
     modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
     if (modes[mode], paddings[padding]) == ("nearest", "reflection"):
         # PyTorch reflects a position before it rounds it, which decides a tie the other way.
-        phase = (grid.astype("float64") + 1) % 4
+        phase = (wide(grid) + 1) % 4
         grid, padding = g.minimum(phase, 4 - phase) - 1, paddings.index("border")
     return g.add("GridSample", x, grid, mode=modes[mode], padding_mode=paddings[padding], align_corners=corners)
 

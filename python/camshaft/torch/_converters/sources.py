@@ -6,7 +6,7 @@ import torch
 
 from camshaft._dtypes import is_float
 from camshaft._value import Value
-from camshaft.torch._builder import Builder, Operand, size_of
+from camshaft.torch._builder import Builder, Operand, size_of, widened
 from camshaft.torch._table import converts
 
 converts("full full_like fill.Scalar")(lambda g, _, fill, *rest: g.full(g.shape, fill))
@@ -23,24 +23,24 @@ def _arange(g: Builder, start: Operand, end: Operand, step: Operand, *_: Any) ->
     return numbers + g.cast(start, dtype) if isinstance(start, Value) or start != 0 else numbers
 
 
-def _uniform(g: Builder) -> Value:
-    return g.add("RandomUniformLike", g.full(g.shape, 0, "float64"))
+def _uniform(g: Builder, dtype: str) -> Value:
+    return g.add("RandomUniformLike", g.full(g.shape, 0, dtype))
 
 
 @converts("rand rand_like")
 def _rand(g: Builder, *_: Any) -> Value:
     """In whole steps of the type, so that rounding cannot reach 1."""
     step = torch.finfo(g.example.dtype).eps / 2
-    return g.add("Floor", _uniform(g) / step) * step
+    return g.add("Floor", _uniform(g, widened(g.dtype)) / step) * step
 
 
 @converts("randn randn_like")
 def _randn(g: Builder, *_: Any) -> Value:
-    return g.add("RandomNormalLike", g.full(g.shape, 0, "float64"))
+    return g.add("RandomNormalLike", g.full(g.shape, 0, widened(g.dtype)))
 
 
 @converts("randperm")
 def _randperm(g: Builder, *_: Any) -> Value:
-    keys = _uniform(g)
+    keys = _uniform(g, "float64")  # Narrower keys would tie.
     order: Value = g.op("TopK", keys, g.vector([size_of(keys, 0)]), outputs=2)[1]
     return order

@@ -1,5 +1,6 @@
 // One function for each opcode, on wide types. ir/expr.h says what they mean.
 #pragma once
+#include "primitives/trigonometry.cuh"
 #include "primitives/types.cuh"
 
 /// The type in which sums and products of `T` wrap rather than overflow.
@@ -56,7 +57,7 @@ BINARY(shift_right, u64(y) >= 8 * sizeof(T) ? (x < T(0) ? T(-1) : T(0)) : T(x >>
 
 LIBRARY(floor, floor) LIBRARY(ceil, ceil) LIBRARY(round, rint) LIBRARY(sqrt, sqrt) LIBRARY(rsqrt, rsqrt)
 LIBRARY(exp, exp) LIBRARY(log, log) LIBRARY(log1p, log1p) LIBRARY(erf, erf) LIBRARY(erfc, erfc)
-LIBRARY(sin, sin) LIBRARY(cos, cos) LIBRARY(tan, tan) LIBRARY(asin, asin) LIBRARY(acos, acos) LIBRARY(atan, atan)
+LIBRARY(asin, asin) LIBRARY(acos, acos) LIBRARY(atan, atan)
 LIBRARY(sinh, sinh) LIBRARY(cosh, cosh) LIBRARY(tanh, tanh)
 LIBRARY(asinh, asinh) LIBRARY(acosh, acosh) LIBRARY(atanh, atanh)
 

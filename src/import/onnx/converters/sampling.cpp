@@ -1,4 +1,4 @@
-// Operators that read images at computed positions. Positions are FP64, which no choice of precision narrows.
+// Operators that read images at computed positions. Positions are FP32 or wider, at any choice of precision.
 #include <cmath>
 
 #include "import/onnx/body.h"
@@ -59,13 +59,14 @@ Array combined(const Arrays& terms, Opcode opcode) {
 
 Array reflected(const Array& position, const Dim& size, bool align_corners) {
   const double low = align_corners ? 0 : -0.5;
-  const Array period = maximum(size_array(position.builder(), align_corners ? size - 1 : size).cast(DType::f64) * 2, 1);
+  const Array period =
+      maximum(size_array(position.builder(), align_corners ? size - 1 : size).cast(position.dtype()) * 2, 1);
   const Array phase = (position - low) % period;
   return minimum(phase, period - phase) + low;
 }
 
 Results grid_sample(Call& c) {
-  const Array x = c[0].require_rank("the input", 3, 6), grid = c[1].require_rank("the grid", x.rank()).cast(DType::f64);
+  const Array x = c[0].require_rank("the input", 3, 6), grid = c[1].require_rank("the grid", x.rank()).wide();
   const int64_t axes = x.rank() - 2;
   require_equal(c.b, grid.size(0), x.size(0), "the grid's batch size");
   require_equal(c.b, grid.size(-1), axes, "the grid's last size");
@@ -77,7 +78,7 @@ Results grid_sample(Call& c) {
     const Dim& size = x.size(axis + 2);
     const Array unit = (grid.at(-1, axes - 1 - axis).unsqueeze({1}) + 1) / 2;
     const Array position = (align_corners ? unit * (size - 1) : unit * size - 0.5).stored();
-    Taps along = mode == "nearest"         ? Taps{{position.apply(Opcode::round), full(c.b, DType::f64, {}, 1)}}
+    Taps along = mode == "nearest"         ? Taps{{position.apply(Opcode::round), full(c.b, grid.dtype(), {}, 1)}}
                  : mode.ends_with("cubic") ? cubic_taps(position)
                                            : linear_taps(position);
     if (padding == "reflection") {
@@ -91,7 +92,7 @@ Results grid_sample(Call& c) {
 }
 
 Results affine_grid(Call& c) {
-  const Array theta = c[0].require_rank("theta", 3).cast(DType::f64);
+  const Array theta = c[0].require_rank("theta", 3).wide();
   const Shape size = c.dims(c[1], 0);
   const int64_t axes = std::ssize(size) - 2;
   if (axes != 2 && axes != 3) fail("size must have 4 or 5 entries, but has {}", size.size());
@@ -102,7 +103,7 @@ Results affine_grid(Call& c) {
   Array grid = column(axes);
   for (int64_t axis = 0; axis < axes; ++axis) {
     const Dim& length = size[axis + 2];
-    const Array twice = iota(c.b, length).cast(DType::f64) * 2;
+    const Array twice = iota(c.b, length).cast(theta.dtype()) * 2;
     const Array position = (align_corners ? twice / max(length - 1, 1) : (twice + 1) / length) - 1;
     grid = grid + position.along(axis + 1, axes + 2) * column(axes - 1 - axis);
   }
@@ -123,15 +124,14 @@ Results roi_align(Call& c) {
       c.opset >= 16 && c.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const bool average = c.choice("mode", {"avg", "max"}) == "avg";
   const int64_t ratio = c.integer("sampling_ratio", 0);
-  const Array corners =
-      (regions.cast(DType::f64) * c.real("spatial_scale", 1) - (half_pixel ? 0.5 : 0)).unsqueeze({2, 3});
+  const Array corners = (regions.wide() * c.real("spatial_scale", 1) - (half_pixel ? 0.5 : 0)).unsqueeze({2, 3});
   std::vector<Bins> bins;
   Shape most_samples;
   for (const int64_t axis : {0, 1}) {
     const Dim count = c.positive(axis == 0 ? "output_height" : "output_width", 1);
     const Array start = corners.slice(1, 1 - axis, 1), extent = corners.slice(1, 3 - axis, 1) - start;
     const Array width = (half_pixel ? extent : maximum(extent, 1)) / count;
-    const Array samples = ratio > 0 ? size_array(c.b, ratio) : maximum(ceil(width * (1 - 0x1p-24)).cast(DType::i64), 0);
+    const Array samples = ratio > 0 ? size_array(c.b, ratio) : maximum(ceil(width).cast(DType::i64), 0);
     most_samples.push_back(c.dims(maximum(samples.largest(axis_range(0, samples.rank())), 1), 1, 1 << 16)[0]);
     bins.push_back({count, start, width, samples});
   }
@@ -143,8 +143,8 @@ Results roi_align(Call& c) {
     for (const int64_t axis : {0, 1}) {
       const Array sample = axis == 0 ? number / most_samples[1] : number % most_samples[1],
                   samples = body.capture(bins[axis].samples);
-      const Array offset = iota(body.b, bins[axis].count).cast(DType::f64).along(axis + 2, 4) +
-                           (sample.cast(DType::f64) + 0.5) / samples.cast(DType::f64);
+      const Array offset = iota(body.b, bins[axis].count).cast(corners.dtype()).along(axis + 2, 4) +
+                           (sample.cast(corners.dtype()) + 0.5) / samples.cast(corners.dtype());
       const Array position = body.capture(bins[axis].start) + offset * body.capture(bins[axis].width);
       const Dim& size = x.size(axis + 2);
       for (Tap& tap : taps.emplace_back(linear_taps(clamp(position, 0, size - 1)))) {
@@ -163,7 +163,7 @@ Results roi_align(Call& c) {
 }
 
 Results max_roi_pool(Call& c) {
-  const Array x = c[0].require_rank("the input", 4), regions = c[1].require_rank("rois", 2).cast(DType::f64);
+  const Array x = c[0].require_rank("the input", 4), regions = c[1].require_rank("rois", 2).wide();
   require_equal(c.b, regions.size(1), 5, "the length of a region");
   const Ints counts = spatial_attribute(c, "pooled_shape", 2, {}, 1);
   const Array scaled_regions = regions * c.real("spatial_scale", 1);
@@ -192,20 +192,20 @@ Results deform_conv(Call& c) {
   Shape positions;
   for (int64_t axis = 0; axis < axes; ++axis)
     positions.push_back(window_count(window, axis, x.size(axis + 2), kernel[axis]));
-  const Array offsets =
-      c[2].reshape(joined({x.size(0), offset_groups, 1, tap_count, axes}, positions)).cast(DType::f64);
+  const Array offsets = c[2].reshape(joined({x.size(0), offset_groups, 1, tap_count, axes}, positions)).wide();
   std::vector<Taps> taps;
   for (int64_t axis = 0; axis < axes; ++axis) {
     const Array tap = iota(c.b, tap_count) / element_count(weights.sizes(axis + 3)) % kernel[axis];
     const Array regular =
         tap_position(window, axis, iota(c.b, positions[axis]).along(axis + 4, rank), tap.along(3, rank));
-    taps.push_back(zero_outside(linear_taps(regular.cast(DType::f64) + offsets.at(4, axis)), x.size(axis + 2)));
+    taps.push_back(zero_outside(linear_taps(regular.cast(offsets.dtype()) + offsets.at(4, axis)), x.size(axis + 2)));
   }
   const Array image =
       x.regroup(1, 2, {offset_groups, divide_evenly(c.b, x.size(1), offset_groups, "the number of channels")});
   const Shape shape = joined(joined(image.sizes(0, 3), {tap_count}), positions);
   const Array mask =
-      c.has(4) ? c[4].reshape(joined({x.size(0), offset_groups, 1, tap_count}, positions)).cast(DType::f64) : Array();
+      c.has(4) ? c[4].reshape(joined({x.size(0), offset_groups, 1, tap_count}, positions)).cast(offsets.dtype())
+               : Array();
   const Dim depth = weights.size(1) * tap_count;
   const Array columns = combined(weighted_elements(image, same_axes(3), taps, shape, mask), Opcode::add)
                             .reshape({x.size(0), groups, depth, element_count(positions)});

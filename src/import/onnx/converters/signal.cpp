@@ -1,10 +1,11 @@
-// Fourier transforms, windows and other feature extraction. Transforms are FP64 matrix products.
+// Fourier transforms, windows and other feature extraction. Transforms are matrix products, in FP32 or wider.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "import/onnx/converters/tables.h"
 #include "import/onnx/tensors.h"
+#include "ops/wide_matmul.h"
 
 namespace camshaft::core::onnx {
 namespace {
@@ -32,19 +33,28 @@ Complex multiply(const Complex& x, const Complex& y, Array (*times)(const Array&
 }
 
 /// The matrix of exp(sign * 2 pi i * row * column / length).
-Complex roots_of_unity(GraphBuilder& b, const Dim& rows, const Dim& columns, const Dim& length, double sign) {
-  const Array angle =
-      (iota(b, rows).unsqueeze({1}) * iota(b, columns) % length).cast(DType::f64) / length * (sign * kTurn);
+Complex roots_of_unity(const Array& like, const Dim& rows, const Dim& columns, const Dim& length, double sign) {
+  GraphBuilder& b = like.builder();
+  // Whole turns are dropped exactly, so that an angle is at most half of one when it is rounded.
+  const Dim half = floor_div(length, 2);
+  const Array steps = (iota(b, rows).unsqueeze({1}) * iota(b, columns) + half) % length - half;
+  const Array angle = steps.cast(like.dtype()) / length * (sign * kTurn);
   return {angle.apply(Opcode::cos), angle.apply(Opcode::sin)};
+}
+
+/// Each vector along the last axis of `x`, times a matrix.
+Array times_matrix(const Array& x, const Array& matrix) {
+  const Shape leading = x.sizes(0, x.rank() - 1);
+  const Array vectors = x.reshape({element_count(leading), x.size(-1)});
+  return vectors.through(ops::WideMatMul{}, {matrix}).reshape(joined(leading, {matrix.size(1)}));
 }
 
 /// The first `kept` frequencies along the last axis.
 Complex transform(const Complex& x, const Dim& kept, double sign) {
-  GraphBuilder& b = x.real.builder();
   const Dim length = x.real.size(-1);
   int64_t rows = length.is_static() && length.value() > kLongestDirect ? std::llround(std::sqrt(length.value())) : 1;
   while (rows > 1 && length.value() % rows != 0) --rows;
-  if (rows == 1) return multiply(x, roots_of_unity(b, length, kept, length, sign), matmul);
+  if (rows == 1) return multiply(x, roots_of_unity(x.real, length, kept, length, sign), times_matrix);
 
   // Cooley and Tukey's step: transform the columns of a matrix, turn each element, and transform the rows.
   const Dim columns = length.value() / rows;
@@ -55,7 +65,8 @@ Complex transform(const Complex& x, const Dim& kept, double sign) {
     return swap(part.reshape({signals, rows, columns}));
   }),
                         rows, sign);
-  y = multiply(y, roots_of_unity(b, columns, rows, length, sign), [](const Array& p, const Array& q) { return p * q; });
+  y = multiply(y, roots_of_unity(x.real, columns, rows, length, sign),
+               [](const Array& p, const Array& q) { return p * q; });
   return transform(y.each(swap), columns, sign).each([&](const Array& part) {
     return swap(part).reshape(shape).slice(-1, 0, kept);
   });
@@ -66,7 +77,7 @@ Complex parts_of(const Call& c, const Array& x) {
   const int64_t parts = c.known_size(x.size(-1), "the last size");
   if (parts != 1 && parts != 2)
     fail("the last size must be 1 (real) or 2 (complex), but the input is {}", x.type().str());
-  return {x.at(-1, 0).cast(DType::f64), parts == 2 ? x.at(-1, 1).cast(DType::f64) : Array()};
+  return {x.at(-1, 0).wide(), parts == 2 ? x.at(-1, 1).wide() : Array()};
 }
 
 Array resized(const Array& x, const Dim& length) {
@@ -89,7 +100,7 @@ Results dft(Call& c) {
     const Array twice = iota(c.b, length) * 2,
                 counts = where(equal(twice, 0) | equal(twice, length), size_array(c.b, 1),
                                (twice < length).cast(DType::i64) * 2);
-    signal = signal.each([&](const Array& part) { return part * counts.cast(DType::f64); });
+    signal = signal.each([&](const Array& part) { return part * counts.cast(part.dtype()); });
   }
   const Complex result =
       transform(signal, onesided && !inverse ? half : length, inverse ? 1 : -1).each([&](const Array& part) {
@@ -107,7 +118,7 @@ Results stft(Call& c) {
   const Array positions =
       (iota(c.b, max(floor_div(x.size(1) - length, step) + 1, 0)) * step).unsqueeze({1}) + iota(c.b, length);
   const Complex frames = parts_of(c, x).each([&](const Array& part) {
-    return c.has(2) ? part.take(positions, 1) * c[2].cast(DType::f64).reshape({length}) : part.take(positions, 1);
+    return c.has(2) ? part.take(positions, 1) * c[2].cast(part.dtype()).reshape({length}) : part.take(positions, 1);
   });
   const Complex result = transform(frames, c.flag("onesided", true) ? floor_div(length, 2) + 1 : length, -1);
   return stack({result.real.cast(x.dtype()), result.imaginary.cast(x.dtype())}, -1);

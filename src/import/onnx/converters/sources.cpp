@@ -89,12 +89,14 @@ Tensor mersenne_uniform(uint32_t seed, const Ints& shape) {
   return numbers;
 }
 
-/// Numbers between 0 and 1. A node with a seed gives the same ones on every run: a few are kept as a constant, and the
-/// rest come from the SplitMix64 generator.
-Array uniform(Call& c, const Shape& shape) {
+/// Numbers between 0 and 1, in FP64 if they are for `use` of that type and otherwise in FP32. A node with a seed gives
+/// the same ones on every run: a few are kept as a constant, and the rest come from the SplitMix64 generator.
+Array uniform(Call& c, const Shape& shape, DType use) {
+  const DType dtype = use == DType::f64 ? use : DType::f32;
   constexpr int64_t kMostKept = 1 << 16;
   if (c.has_attribute("seed") && is_static(shape) && product(eval(shape)) <= kMostKept) {
-    return constant(c.b, mersenne_uniform(static_cast<uint32_t>(truncate_to(DType::i64, c.real("seed"))), eval(shape)));
+    const auto seed = static_cast<uint32_t>(truncate_to(DType::i64, c.real("seed")));
+    return constant(c.b, convert(mersenne_uniform(seed, eval(shape)), dtype));
   }
   const auto word = [&](uint64_t bits) {
     return constant(c.b, tensor_of_ints(DType::u64, {}, Ints{static_cast<int64_t>(bits)}));
@@ -105,7 +107,8 @@ Array uniform(Call& c, const Shape& shape) {
   Array z = (iota(c.b, element_count(shape)) + 1).cast(DType::u64) * word(0x9e3779b97f4a7c15) + seed;
   z = (z ^ shifted(z, 30)) * word(0xbf58476d1ce4e5b9);
   z = (z ^ shifted(z, 27)) * word(0x94d049bb133111eb);
-  return ((shifted(z ^ shifted(z, 31), 12).cast(DType::f64) + 0.5) * 0x1p-52).reshape(shape);
+  const int bits = dtype == DType::f64 ? 52 : 23;
+  return ((shifted(z ^ shifted(z, 31), 64 - bits).cast(dtype) + 0.5) * std::ldexp(1, -bits)).reshape(shape);
 }
 
 /// The type that the `Like` operators take from their input, and the others from attributes.
@@ -117,25 +120,26 @@ Type random_type(Call& c) {
 Results random_uniform(Call& c) {
   const Type type = random_type(c);
   const double low = c.real("low", 0), high = c.real("high", 1);
-  return (uniform(c, type.shape) * (high - low) + low).cast(type.dtype);
+  return (uniform(c, type.shape, type.dtype) * (high - low) + low).cast(type.dtype);
 }
 
 /// The Box-Muller transform.
 Results random_normal(Call& c) {
   const Type type = random_type(c);
-  const Array pairs = uniform(c, joined({2}, type.shape));
+  const Array pairs = uniform(c, joined({2}, type.shape), type.dtype);
   const Array normal = sqrt(-2 * log(pairs.at(0, 0))) * (pairs.at(0, 1) * (2 * std::numbers::pi)).apply(Opcode::cos);
   return (normal * c.real("scale", 1) + c.real("mean", 0)).cast(type.dtype);
 }
 
 Results bernoulli(Call& c) {
-  return (uniform(c, c[0].shape()) < c[0].cast(DType::f64)).cast(dtype_or(c, c[0].dtype()));
+  return (uniform(c, c[0].shape(), c[0].dtype()) < c[0].wide()).cast(dtype_or(c, c[0].dtype()));
 }
 
 /// Adding Gumbel noise to log-probabilities makes the largest a fair sample.
 Results multinomial(Call& c) {
-  const Array logits = c[0].require_rank("the input", 2).cast(DType::f64).unsqueeze({1});
-  const Array noise = log(-log(uniform(c, {logits.size(0), c.positive("sample_size", 1), logits.size(2)})));
+  const Array logits = c[0].require_rank("the input", 2).wide().unsqueeze({1});
+  const Shape shape = {logits.size(0), c.positive("sample_size", 1), logits.size(2)};
+  const Array noise = log(-log(uniform(c, shape, logits.dtype())));
   return (logits - noise).through(ops::ArgReduce{2}).squeeze({2}).cast(dtype_or(c, DType::i32));
 }
 
@@ -147,7 +151,7 @@ Results dropout(Call& c) {
   if (!training || to_doubles(c.known(ratio, "the ratio"))[0] == 0) {
     return Arrays{x, full(c.b, c.opset < 10 ? x.dtype() : DType::boolean, x.shape(), 1)};
   }
-  const Array kept = (uniform(c, x.shape()) >= ratio).stored();
+  const Array kept = (uniform(c, x.shape(), x.dtype()) >= ratio.cast(widened(x.dtype()))).stored();
   return Arrays{where(kept, x * (1 / (1 - ratio)).cast(x.dtype()), 0), c.opset < 10 ? kept.cast(x.dtype()) : kept};
 }
 

@@ -12,22 +12,21 @@ struct Neighbour {
 
 /// `location` runs from 0 to 1 over `size` pixels.
 std::array<Neighbour, 2> neighbours(const Array& location, const Array& size) {
-  const Array position = location * size.cast(DType::f64) - 0.5;
+  const Array position = location * size.cast(location.dtype()) - 0.5;
   const Array low = floor(position);
   const auto neighbour = [&](const Array& at, const Array& weight) {
-    const Array is_inside = (at >= 0) & (at < size.cast(DType::f64));
+    const Array is_inside = (at >= 0) & (at < size.cast(location.dtype()));
     return Neighbour{where(is_inside, at, 0).cast(DType::i64), where(is_inside, weight, 0)};
   };
   return {neighbour(low, 1 - (position - low)), neighbour(low + 1, position - low)};
 }
 
 /// Samples [N, queries, heads, levels, points, channels] from maps that lie end to end, and sums the levels and points.
-/// Positions are FP64, which no choice of precision narrows.
 Results deformable_attention(Call& c) {
   read_plugin_version(c, {"1", "2"});
   const Array value = c[0].require_rank("value", 4);
   const Array sizes = c[1].require_rank("spatial_shapes", 2).cast(DType::i64);
-  const Array locations = c[3].require_rank("sampling_locations", 6).cast(DType::f64);
+  const Array locations = c[3].require_rank("sampling_locations", 6).wide();
   require_equal(c.b, locations.size(0), value.size(0), "the locations' batch size");
   require_equal(c.b, locations.size(2), value.size(2), "the locations' number of heads");
   require_equal(c.b, locations.size(5), 2, "the number of a location's coordinates");
@@ -35,7 +34,7 @@ Results deformable_attention(Call& c) {
   const auto by_level = [&](const Array& x) { return x.reshape({levels, 1, 1}); };
   const Array height = by_level(sizes.at(1, 0)), width = by_level(sizes.at(1, 1));
   const Array start = by_level(c[2].cast(DType::i64));
-  const Array attention = c[4].reshape(joined(locations.sizes(0, 5), {1})).cast(DType::f64);
+  const Array attention = c[4].reshape(joined(locations.sizes(0, 5), {1})).cast(locations.dtype());
 
   const Shape shape = joined(locations.sizes(0, 5), {value.size(3)});
   Array samples;
