@@ -9,6 +9,10 @@
 namespace camshaft::core {
 namespace {
 
+/// A GPU layer is timed by repeating it, with its code already in cache. In a whole run it takes about this many more
+/// milliseconds, which decides a close call in favour of a chain.
+constexpr double kColdStart = 0.00025;
+
 /// The task of one distinct problem, which all its layers share.
 struct Task : TuningTask {
   std::optional<Tactic> trusted;
@@ -163,7 +167,8 @@ class Tuner {
   double cost_of(const Task* task) const {
     if (task == nullptr || task->candidates.empty()) return 0;
     if (task->ranking.empty()) return INFINITY;
-    return for_selector_ ? task->candidates[0].cost : task->ranking[0].milliseconds;
+    if (for_selector_) return task->candidates[0].cost;
+    return task->ranking[0].milliseconds + (task->is_timed && !setup_.backend.is_host() ? kColdStart : 0);
   }
 
   static ReadyLayer winner_of(const Task& task) {
