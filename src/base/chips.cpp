@@ -16,7 +16,8 @@ constexpr unsigned kBlackwell = kAda | kDependentLaunch;
 // clang-format off
 constexpr Chip kChips[] = {
     // sm  features                          rates        mma  shared     SMs   L2  TB/s  TFLOP/s
-    {50,   0,                                128,  256,   0,    48,  64,   24,   3, 0.3,   7},    // M40
+    {50,   0,                                128,  256,   0,    48,  64,    5,   2, 0.08,  1.3},  // GTX 750 Ti
+    {52,   0,                                128,  256,   0,    48,  96,   24,   3, 0.3,   7},    // M40
     {53,   kFastFp16,                        128,  256,   0,    48,  64,    2,   1, 0.03,  0.5},  // Jetson TX1
     {60,   kFastFp16,                         64,  128,   0,    48,  64,   56,   4, 0.7,   9},    // P100
     {61,   kFastInt8,                        128,  256,   0,    48,  96,   30,   3, 0.35, 12},    // P40
@@ -29,8 +30,11 @@ constexpr Chip kChips[] = {
     {87,   kAmpere | kDla,                   128, 1024,   6,   163, 164,   16,   4, 0.2,   5},    // Jetson Orin
     {89,   kAda,                             128,  512,   6,    99, 100,  128,  72, 1.0,  83},    // RTX 4090
     {90,   kBlackwell | kClusters | kWgmma,  128, 2048, 1.7,   227, 228,  132,  50, 3,    67},    // H100
-    {100,  kBlackwell | kClusters,           128, 4096, 1.7,   227, 228,  148, 126, 7.7,  75},    // B200
+    {100,  kBlackwell | kClusters | kTcgen,  128, 4096, 1.7,   227, 228,  148, 126, 7.7,  75},    // B200
+    {103,  kBlackwell | kClusters | kTcgen,  128, 4096, 1.7,   227, 228,  148, 126, 7.7,  75},    // B300
+    {110,  kBlackwell | kClusters | kTcgen,  128, 4096, 1.7,   227, 228,   20,  32, 0.27,  8},    // Jetson Thor
     {120,  kBlackwell,                       128,  512,   6,    99, 100,  170,  96, 1.8, 105},    // RTX 5090
+    {121,  kBlackwell,                       128,  512,   6,    99, 100,   48,  24, 0.27, 30},    // GB10
 };
 // clang-format on
 

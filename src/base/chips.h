@@ -22,6 +22,8 @@ struct Chip {
     kDla = 512,
     /// `ldmatrix`, and `mma.sync` for FP16 and INT8.
     kTuringMma = 1024,
+    /// The tensor cores reach their peak only through `tcgen05` instructions, which no kernel of ours has.
+    kTcgen = 2048,
   };
 
   int capability;  ///< 90 for sm_90.

@@ -51,6 +51,35 @@ std::optional<Choices> recorded_choices(const Model& model, const Tuning& stored
   return choices;
 }
 
+/// The code that a plan brought along, unless it must be compiled again.
+CodeTable usable_code(const Tuning& stored, const Backend& backend, Monitor& monitor) {
+  if (stored.fingerprint != backend.fingerprint()) return {};
+  for (const auto& [source, code] : stored.code) {
+    const std::string reason = backend.why_unloadable(code);
+    if (reason.empty()) continue;
+    try {
+      backend.compiler();
+    } catch (const Error& error) {
+      fail("the plan's kernels {}. Update the driver, or have them compiled again: {}", reason, error.what());
+    }
+    monitor.log(Severity::warning, fmt::format("the plan's kernels {}, so they are being compiled again. Save it again "
+                                               "to keep the result",
+                                               reason));
+    return {};
+  }
+  return stored.code;
+}
+
+/// Passes on the back end's first advice about the layers.
+void advise(const ProfilePlan& profile_plan, const TunerSetup& setup) {
+  for (const Block& block : profile_plan.program.blocks) {
+    for (const Layer& layer : block.layers) {
+      const std::string advice = setup.backend.advice(layer.problem, profile_plan.tuning);
+      if (!advice.empty()) return setup.monitor.log(Severity::warning, advice);
+    }
+  }
+}
+
 /// Returns whether that settled every layer. If not, it has said why, and the rest must be tuned.
 bool replay_or_warn(ProfilePlan& profile_plan, const Choices& choices, size_t profile, bool is_from_caller,
                     const TunerSetup& setup) {
@@ -76,6 +105,7 @@ bool replay_or_warn(ProfilePlan& profile_plan, const Choices& choices, size_t pr
 
 void tune_profile(ProfilePlan& profile_plan, size_t profile, const Backends& backends, const LoadOptions& options,
                   const TunerSetup& setup) {
+  if (profile == 0) advise(profile_plan, setup);
   const Rankings rankings = tune(profile_plan, setup, options.selector != nullptr);
   plan_memory(profile_plan.program, profile_plan.tuning);
   if (options.selector) return apply_selector(profile_plan, profile, rankings, *options.selector);
@@ -133,7 +163,7 @@ std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, con
   const Backend& backend = *backends.device;
   Tuning updated{fmt::format("{} ({})", backend.device().name, backend.device().architecture), backend.fingerprint()};
   const std::optional<Choices> choices = recorded_choices(model, tuning, updated.device, options, monitor);
-  KernelMaker maker(backend, options.cache_dir, tuning.fingerprint == updated.fingerprint ? tuning.code : CodeTable{});
+  KernelMaker maker(backend, options.cache_dir, usable_code(tuning, backend, monitor));
   const TimingStore timings(options);
   const TunerSetup setup{backend, maker, monitor, timings, options.tune};
 

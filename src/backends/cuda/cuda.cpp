@@ -51,15 +51,13 @@ class GpuBackend final : public Backend {
   }
 
   std::vector<Tactic> tactics(const Problem& problem, Symbols symbols) const override {
-    std::vector<Tactic> all;
-    for (const Family* family : families()) {
-      for (Tactic& tactic : family->tactics(problem, symbols, target_)) {
-        tactic.implementation = family->name;
-        all.push_back(std::move(tactic));
-      }
-    }
+    std::vector<Tactic> all = own_tactics(problem, symbols);
     add_vendor_tactics(problem, symbols, target_, all);
     return all;
+  }
+  std::string advice(const Problem& problem, Symbols symbols) const override {
+    if (!target_.chip.has(Chip::kTcgen)) return "";
+    return library_advice(problem, symbols, target_, own_tactics(problem, symbols));
   }
 
   size_t shortlist() const override { return 6; }
@@ -77,6 +75,7 @@ class GpuBackend final : public Backend {
   }
   std::string compile(const std::string& source) const override { return cuda::compile(source, target_); }
   std::string compiler() const override { return compiler_name(target_); }
+  std::string why_unloadable(std::string_view code) const override { return cuda::why_unloadable(code); }
 
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
     const Device::Scope scope(gpu());
@@ -87,6 +86,17 @@ class GpuBackend final : public Backend {
   std::unique_ptr<Queue> queue() const override { return std::make_unique<GpuQueue>(gpu()); }
 
  private:
+  std::vector<Tactic> own_tactics(const Problem& problem, Symbols symbols) const {
+    std::vector<Tactic> all;
+    for (const Family* family : families()) {
+      for (Tactic& tactic : family->tactics(problem, symbols, target_)) {
+        tactic.implementation = family->name;
+        all.push_back(std::move(tactic));
+      }
+    }
+    return all;
+  }
+
   const Device& gpu() const {
     if (device_ == nullptr) fail("this back end compiles for {} and has no GPU to run on", info_.architecture);
     return *device_;

@@ -84,6 +84,27 @@ TEST_F(Vendor, Convolutions) {
   check_library("cudnn");
 }
 
+TEST_F(Vendor, EightBitLinearLayers) {
+  const Dim rows = b.symbol("rows", 1, 4096);
+  output(ops::matmul(b, input(i8, {rows, 64}, -127, 127), weights(i8, {64, 48}, -127, 127)));
+  output(ops::cast(b, ops::matmul(b, input(i8, {rows, 96}, -127, 127), weights(i8, {96, 32}, -127, 127)), f32));
+  output(ops::matmul(b, input(f8e4m3, {rows, 64}), ops::transpose(b, weights(f8e4m3, {48, 64}), {1, 0})));
+  output(with_epilogue(ops::matmul(b, input(f8e4m3, {rows, 128}), weights(f8e4m3, {128, 32}))));
+  check_library("cublaslt", {{37}, {1}, {130}});
+}
+
+TEST_F(Vendor, Int8Convolutions) {
+  const ops::Conv same{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}};
+  const Value sums = b.add1(same, {input(i8, {2, 9, 11, 32}, -127, 127), weights(i8, {48, 3, 3, 32}, -127, 127)});
+  output(ops::cast(b, sums, f32));
+  check_library("cudnn");
+}
+
+TEST_F(Vendor, Fp8Convolutions) {
+  output(with_epilogue(conv(f8e4m3, {2, 9, 11, 32}, {48, 3, 3, 32}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}})));
+  check_library("cudnn");
+}
+
 TEST_F(Vendor, GroupsAndUnevenPaddingAreLeftToOurKernels) {
   output(conv(bf16, {1, 9, 9, 32}, {32, 3, 3, 8}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}, 4));
   output(conv(f32, {1, 8, 8, 8}, {8, 3, 3, 8}, {{2, 2}, {1, 1}, {0, 0}, {1, 1}}));

@@ -1,6 +1,7 @@
 #include "backends/cuda/codegen/compiler.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -16,6 +17,9 @@ namespace camshaft::core::cuda {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// Follows each cubin, where the driver does not look, with the major version of CUDA that the driver must have.
+constexpr std::string_view kNeedsCuda = "\nneeds CUDA ";
 
 // clang-format off
 #define CAMSHAFT_NVRTC_FUNCTIONS(X) \
@@ -100,8 +104,9 @@ const Nvrtc& nvrtc_for(int capability) {
   }
   const bool needs_12 = capability < 75 || (driver().problem.empty() && driver().version < 13000);
   fail(
-      "building for a GPU needs NVIDIA's compiler NVRTC, and none that suits was found. Run \"pip install {}\", or set "
-      "CAMSHAFT_NVRTC to the library's path. Running a saved plan does not need it.{}",
+      "compiling for a GPU needs NVIDIA's compiler NVRTC, and none that suits was found. Run \"pip install {}\", or "
+      "set "
+      "CAMSHAFT_NVRTC to the library's path.{}",
       needs_12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc", tried);
 }
 
@@ -138,7 +143,15 @@ std::string compile(const std::string& source, const Target& target) {
     fail("a kernel did not compile for sm_{}, which is a bug in Camshaft:\n{}\nIts source is:\n{}",
          target.real_capability, fetch(program, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog).c_str(), source);
   }
-  return fetch(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN);
+  return fetch(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN) + fmt::format("{}{}", kNeedsCuda, nvrtc.major);
+}
+
+std::string why_unloadable(std::string_view code) {
+  const size_t at = code.rfind(kNeedsCuda);
+  if (at == std::string_view::npos) return "";
+  const int needed = std::atoi(std::string(code.substr(at + kNeedsCuda.size())).c_str());
+  const int present = driver().version / 1000;
+  return needed > present ? fmt::format("need CUDA {}, and the driver runs CUDA {}", needed, present) : "";
 }
 
 std::string compiler_name(const Target& target) {
