@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 import camshaft
 from camshaft import Error, _dtypes
 from camshaft.cli import files, options, report
+from camshaft.cli.card_report import write_card_report
 
 Shape = tuple[int, ...]
 
@@ -87,8 +89,10 @@ def _print_layers(layers: list[dict[str, Any]]) -> None:
 
 
 def bench(
-    source: options.Source,
     settings: options.Settings,
+    source: Annotated[
+        Path | None, typer.Argument(metavar="PLAN|MODEL", help="A plan, or an ONNX, Keras or .pt2 file to build.")
+    ] = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", "-i", metavar="NAME=FILE", help="Real data, in place of made-up data."),
@@ -98,9 +102,19 @@ def bench(
     ] = None,
     warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs before the timing starts.")] = 3,
     layers: Annotated[bool, typer.Option("--layers", help="Also time each layer, slowest first.")] = False,
+    card_report: Annotated[
+        Path | None,
+        typer.Option(
+            "--report", metavar="FILE", help="In place of a model, check and time built-in layers on the GPU."
+        ),
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Time a plan or model. With a plan, --shape picks the shapes to time."""
+    if card_report is not None and source is None:
+        return write_card_report(card_report, settings)
+    if card_report is not None or source is None:
+        raise Error("give either a plan or model to time, or --report FILE")
     engine = (replace(settings, shapes=None) if options.is_plan(source) else settings).open(source)
     given = files.read_inputs(inputs or [], engine, settings.images)
     arrays = complete(engine, given, (options.parse_profiles(settings.shapes) or [{}])[0])

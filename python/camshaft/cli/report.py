@@ -57,8 +57,12 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def json_text(document: object) -> str:
+    return json.dumps(_plain(document), indent=2) + "\n"
+
+
 def as_json(document: object) -> None:
-    print(json.dumps(_plain(document), indent=2))
+    print(json_text(document), end="")
 
 
 def size(count: float) -> str:
