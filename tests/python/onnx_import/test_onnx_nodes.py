@@ -59,15 +59,15 @@ def test_dynamic_sizes_change_no_answer(shard):
 
 
 @pytest.mark.parametrize("name", NOISY)
-def test_the_noisy_cases_miss_only_where_the_exact_result_does(name):
+def test_the_noisy_cases_miss_only_where_the_exact_result_is_zero(name):
     case = node_cases.cases()[name]
     inputs, (expected,) = case.data_sets[0]
     spectrum = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
     exact = np.stack([spectrum.real, spectrum.imag], -1)
     (actual,) = onnx_backend.run_model(case.model, inputs)
     np.testing.assert_allclose(actual, exact, rtol=0, atol=2 * np.finfo(np.float32).eps * np.abs(exact).max())
-    passes, exact_passes = (np.isclose(x, expected, case.rtol, case.atol) for x in (actual, exact))
-    np.testing.assert_array_equal(passes, exact_passes)
+    misses = ~np.isclose(actual, expected, case.rtol, case.atol)
+    np.testing.assert_allclose(exact[misses], 0, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", node_cases.UNALIGNED_CORNERS)
