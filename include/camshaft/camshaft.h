@@ -1,6 +1,7 @@
 #pragma once
 
 #include "camshaft/advice.h"
+#include "camshaft/allocator.h"
 #include "camshaft/batching.h"
 #include "camshaft/calibration.h"
 #include "camshaft/check.h"

@@ -16,18 +16,18 @@ namespace {
 
 std::shared_ptr<Backend> open_device(std::string_view name, const LoadOptions& options, Monitor& monitor) {
   if (name == "auto") {
-    if (!cuda::devices().empty()) return cuda::make_backend(0);
+    if (!cuda::devices().empty()) return cuda::make_backend(0, options.allocator);
     monitor.log(Severity::info, "using the CPU: " + cuda::why_no_device());
   }
   if (name == "auto" || name == "cpu") return cpu::make_backend(options.threads);
   if (name == "reference") return reference::make_backend();
-  if (name == "cuda") return cuda::make_backend(0);
+  if (name == "cuda") return cuda::make_backend(0, options.allocator);
   constexpr std::string_view kPrefix = "cuda:";
   if (name.starts_with(kPrefix)) {
     int ordinal = -1;
     const char* end = name.data() + name.size();
     if (std::from_chars(name.data() + kPrefix.size(), end, ordinal).ptr == end && ordinal >= 0)
-      return cuda::make_backend(ordinal);
+      return cuda::make_backend(ordinal, options.allocator);
   }
   fail("unknown device \"{}\"{}; the choices are auto, cpu, cuda, cuda:N and reference", name,
        name == options.device ? "" : " in $CAMSHAFT_DEVICE");

@@ -33,8 +33,8 @@ const std::string& kernels_digest() {
 class GpuBackend final : public Backend {
  public:
   /// Without `device`, it only lists tactics and compiles.
-  GpuBackend(DeviceInfo info, const Target& target, const Device* device)
-      : info_(std::move(info)), target_(target), device_(device) {}
+  GpuBackend(DeviceInfo info, const Target& target, std::shared_ptr<const Device> device)
+      : info_(std::move(info)), target_(target), device_(std::move(device)) {}
 
   const DeviceInfo& device() const override { return info_; }
   std::string fingerprint() const override {
@@ -104,7 +104,7 @@ class GpuBackend final : public Backend {
 
   DeviceInfo info_;
   Target target_;
-  const Device* device_;
+  std::shared_ptr<const Device> device_;
 };
 
 }  // namespace
@@ -125,9 +125,11 @@ std::map<std::string, double> peak_flops(const std::string& device) {
   fail("there is no device \"{}\"; give the id of one of the devices, such as \"cuda:0\"", device);
 }
 
-std::shared_ptr<Backend> make_backend(int ordinal) {
+std::shared_ptr<Backend> make_backend(int ordinal, const std::shared_ptr<DeviceAllocator>& allocator) {
   const Device& device = Device::open(ordinal);
-  return std::make_shared<GpuBackend>(device.info(), device.target(), &device);
+  const std::shared_ptr<const Device> unowned(std::shared_ptr<void>(), &device);
+  return std::make_shared<GpuBackend>(device.info(), device.target(),
+                                      allocator ? device.with_allocator(allocator) : unowned);
 }
 
 std::shared_ptr<Backend> make_compile_only_backend(int capability) {

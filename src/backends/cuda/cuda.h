@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "camshaft/allocator.h"
 #include "runtime/backend.h"
 
 namespace camshaft::core::cuda {
@@ -15,7 +16,7 @@ std::vector<DeviceInfo> devices();
 std::string why_no_device();
 
 /// Throws, saying why, if that GPU cannot be used.
-std::shared_ptr<Backend> make_backend(int ordinal);
+std::shared_ptr<Backend> make_backend(int ordinal, const std::shared_ptr<DeviceAllocator>& allocator = {});
 /// Implements `camshaft::peak_flops`.
 std::map<std::string, double> peak_flops(const std::string& device);
 

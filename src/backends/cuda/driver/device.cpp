@@ -109,7 +109,7 @@ std::map<std::string, double> Device::peak_flops(int ordinal) {
   return rates;
 }
 
-Device::Device(int ordinal) : info_(describe(ordinal)), target_(target_of(handle_of(ordinal))) {
+Device::Device(int ordinal) : ordinal_(ordinal), info_(describe(ordinal)), target_(target_of(handle_of(ordinal))) {
   const int handle = handle_of(ordinal);
   // Attaching keeps a caller's context alive after it detaches, which PyCUDA does before engines are destroyed.
   check(callers_context(handle) ? driver().CtxAttach(&context_, 0) : driver().DevicePrimaryCtxRetain(&context_, handle),
@@ -119,6 +119,21 @@ Device::Device(int ordinal) : info_(describe(ordinal)), target_(target_of(handle
   const RelaxedCapture relaxed;
   check(driver().MemAlloc(&marker_, 1), "allocating memory");
   marker_id_ = allocation_id(marker_);
+}
+
+Device::Device(const Device& opened, std::shared_ptr<DeviceAllocator> allocator)
+    : opened_(&opened),
+      ordinal_(opened.ordinal_),
+      allocator_(std::move(allocator)),
+      context_(opened.context_),
+      marker_(opened.marker_),
+      marker_id_(opened.marker_id_),
+      upload_stream_(opened.upload_stream_),
+      info_(opened.info_),
+      target_(opened.target_) {}
+
+std::shared_ptr<const Device> Device::with_allocator(std::shared_ptr<DeviceAllocator> allocator) const {
+  return std::shared_ptr<const Device>(new Device(*opened_, std::move(allocator)));
 }
 
 bool Device::is_alive() const noexcept { return allocation_id(marker_) == marker_id_; }
@@ -139,11 +154,11 @@ void Device::release(int (*destroy)(void*), void* handle) const noexcept {
 }
 
 std::shared_ptr<void> Device::own(int (*destroy)(void*), void* handle) const {
-  return {handle, [this, destroy](void* owned) { release(destroy, owned); }};
+  return {handle, [device = opened_, destroy](void* owned) { device->release(destroy, owned); }};
 }
 
 std::shared_ptr<void> Device::module(std::string_view code) const {
-  return modules_.get(code, [&] {
+  return opened_->modules_.get(code, [&] {
     const std::string image(code);  // Aligned, and ended by a zero.
     Handle handle = nullptr;
     check(driver().ModuleLoadData(&handle, image.c_str()), "loading a kernel");
@@ -183,9 +198,25 @@ int Device::resident_clusters(const Function& function, int threads, int shared_
   return clusters;
 }
 
+std::shared_ptr<void> Device::take_from_allocator(size_t bytes) const {
+  constexpr uintptr_t kAlignment = 256;
+  void* data = allocator_->allocate(ordinal_, bytes);
+  if (data == nullptr) fail("{} is out of memory: the allocator refused {:.1f} MiB", info_.id, mebibytes(bytes));
+  std::shared_ptr<void> memory(data, [device = opened_, allocator = allocator_](void* given) {
+    const bool has_entered = device->is_alive() && driver().CtxPushCurrent(device->context_) == 0;
+    if (has_entered) driver().CtxSynchronize();
+    allocator->deallocate(device->ordinal_, given);
+    if (has_entered) leave();
+  });
+  if (reinterpret_cast<uintptr_t>(data) % kAlignment != 0)
+    fail("the allocator gave the address {}, which is not a multiple of {}", data, kAlignment);
+  return memory;
+}
+
 std::shared_ptr<void> Device::allocate(size_t bytes) const {
   const Scope scope(*this);
   const RelaxedCapture relaxed;
+  if (allocator_) return take_from_allocator(std::max<size_t>(bytes, 1));
   void* data = nullptr;
   const int status = driver().MemAlloc(&data, std::max<size_t>(bytes, 1));
   if (status == kOutOfMemory) {

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/target.h"
 #include "base/weak_cache.h"
+#include "camshaft/allocator.h"
 #include "camshaft/device.h"
 
 namespace camshaft::core::cuda {
@@ -26,6 +27,11 @@ class Device {
   // These need no context.
   static DeviceInfo describe(int ordinal);
   static std::map<std::string, double> peak_flops(int ordinal);
+
+  /// The same GPU and context, with memory from `allocator`.
+  std::shared_ptr<const Device> with_allocator(std::shared_ptr<DeviceAllocator> allocator) const;
+  /// The one that `open` gave, which lasts as long as the process.
+  const Device& opened() const { return *opened_; }
 
   const DeviceInfo& info() const { return info_; }
   const Target& target() const { return target_; }
@@ -62,10 +68,15 @@ class Device {
 
  private:
   explicit Device(int ordinal);
+  Device(const Device& opened, std::shared_ptr<DeviceAllocator> allocator);
+  std::shared_ptr<void> take_from_allocator(size_t bytes) const;
   std::shared_ptr<void> module(std::string_view code) const;
   /// False once the caller has destroyed or reset the context. Its handles then dangle, so it asks about an address.
   bool is_alive() const noexcept;
 
+  const Device* opened_ = this;
+  int ordinal_;
+  std::shared_ptr<DeviceAllocator> allocator_;
   void* context_ = nullptr;
   void* marker_ = nullptr;
   uint64_t marker_id_ = 0;

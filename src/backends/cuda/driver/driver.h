@@ -68,11 +68,13 @@ constexpr GraphEdge kProgrammaticEdge = {1, 0, 1, {}};
   X(CtxAttach, , Handle*, unsigned) \
   X(CtxPushCurrent, _v2, Handle) \
   X(CtxPopCurrent, _v2, Handle*) \
+  X(CtxSynchronize, , void) \
   X(MemAlloc, _v2, void**, size_t) \
   X(MemFree, _v2, void*) \
   X(MemGetInfo, _v2, size_t*, size_t*) \
   X(MemHostAlloc, , void**, size_t, unsigned) \
   X(MemFreeHost, , void*) \
+  X(MemcpyAsync, , void*, const void*, size_t, Handle) \
   X(MemcpyHtoDAsync, _v2, void*, const void*, size_t, Handle) \
   X(MemcpyDtoHAsync, _v2, void*, const void*, size_t, Handle) \
   X(MemsetD16Async, , void*, unsigned short, size_t, Handle) \
