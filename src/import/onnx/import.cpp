@@ -21,7 +21,7 @@ ModelProto parse(const Blob& model, const ImportOptions& options) try {
 void add_output(GraphBuilder& b, const ValueProto& output, const Item& item) try {
   if (item.kind != Item::Kind::tensor) fail("it is a sequence or an optional, but a model's outputs must be tensors");
   if (item.packed_bits != 0)
-    fail("{}-bit integers are supported only for quantised values inside a model", item.packed_bits);
+    fail("its {}-bit type is supported only for quantised values inside a model", item.packed_bits);
   const Array& array = item.arrays[0];
   if (!output.kind.empty()) require_tensor(output);
   if (output.element_type != 0 && plain_type(output.element_type) != array.dtype()) {

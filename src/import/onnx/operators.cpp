@@ -40,7 +40,8 @@ Values add_operator(GraphBuilder& builder, const std::string& type, const Values
   Import import(model, Blob::borrow({}), options);
   Values results;
   for (const Item& item : Scope(import, builder).convert(node, items)) {
-    if (item.kind != Item::Kind::tensor || item.packed_bits != 0)
+    // A small float goes on as the wider one that holds it.
+    if (item.kind != Item::Kind::tensor || (item.packed_bits != 0 && !is_float(item.arrays[0].dtype())))
       fail("a graph written by hand holds only plain tensors");
     results.push_back(item.arrays[0].value());
   }

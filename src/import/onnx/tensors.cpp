@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 
@@ -45,8 +46,8 @@ constexpr TypeRow kTypes[] = {{"undefined"},
                               {"float8e5m2fnuz"},
                               {"uint4", DType::u8, 4},
                               {"int4", DType::i8, 4},
-                              {"float4e2m1"},
-                              {"float8e8m0"},
+                              {"float4e2m1", DType::f8e4m3, 4},
+                              {"float8e8m0", DType::f32, 8},
                               {"uint2", DType::u8, 2},
                               {"int2", DType::i8, 2},
                               {"float6e2m3"},
@@ -57,7 +58,24 @@ size_t stored_bytes(const ElementType& type, int64_t count) {
   return static_cast<size_t>(count) * size_of(type.dtype);
 }
 
+Tensor unpack_floats(const ElementType& type, const Ints& shape, std::string_view bytes) {
+  constexpr uint8_t kFloat4AsFloat8[] = {0x00, 0x30, 0x38, 0x3c, 0x40, 0x44, 0x48, 0x4c};
+  const Tensor tensor(type.dtype, shape);
+  if (type.dtype == DType::f32) {
+    std::transform(bytes.begin(), bytes.end(), tensor.as<float>().begin(),
+                   [](uint8_t exponent) { return exponent == 255 ? NAN : std::ldexp(1.0F, exponent - 127); });
+    return tensor;
+  }
+  for (size_t i = 0; uint8_t & element : tensor.as<uint8_t>()) {
+    const int nibble = bytes[i / 2] >> (i % 2 * 4) & 15;
+    element = kFloat4AsFloat8[nibble & 7] | (nibble & 8) << 4;
+    ++i;
+  }
+  return tensor;
+}
+
 Tensor unpack(const ElementType& type, const Ints& shape, std::string_view bytes) {
+  if (is_float(type.dtype)) return unpack_floats(type, shape, bytes);
   const Tensor tensor(type.dtype, shape);
   const int spare = 8 - type.packed_bits;
   size_t bit = 0;
@@ -81,9 +99,9 @@ Tensor from_bytes(const ElementType& type, const Ints& shape, const Blob& blob, 
 }
 
 Tensor from_list(const ElementType& type, const Ints& shape, const ListedElements& listed) {
-  const bool real = type.dtype == DType::f32 || type.dtype == DType::f64;
+  const bool real = type.packed_bits == 0 && (type.dtype == DType::f32 || type.dtype == DType::f64);
   const size_t count = real ? listed.reals.size() : listed.integers.size();
-  const size_t needed = stored_bytes(type, product(shape)) / size_of(type.dtype);
+  const size_t needed = type.packed_bits != 0 ? stored_bytes(type, product(shape)) : product(shape);
   if (count != needed) fail("its shape {} needs {} elements, but it has {}", to_string(shape), needed, count);
   if (real) return tensor_of_doubles(type.dtype, shape, listed.reals);
   if (type.packed_bits != 0) return unpack(type, shape, std::string(listed.integers.begin(), listed.integers.end()));

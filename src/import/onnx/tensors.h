@@ -12,7 +12,8 @@ namespace camshaft::core::onnx {
 
 struct ElementType {
   DType dtype = DType::f32;
-  /// 2 or 4 for the packed integer types, whose elements are unpacked to bytes. Otherwise 0.
+  /// The width of a type that is held in a wider one, or else 0. Small integers are held in bytes, float4e2m1 in
+  /// float8e4m3, and float8e8m0 in float32.
   int packed_bits = 0;
 };
 

@@ -8,14 +8,9 @@ from onnx import TensorProto, helper
 
 import camshaft
 from support import parse, random, refusal
-from support.judges import assert_agrees, assert_close, check_node, one_node, session
+from support.judges import assert_agrees, assert_close, check_node, one_node, run_node, session
 
 MS = "com.microsoft."
-
-
-def run_node(operator, *inputs, **settings):
-    model, feeds = one_node(operator, list(inputs), **settings)
-    return list(camshaft.build(model, tune=False, allow_fallback=False).run(feeds).values())
 
 
 def steps(*shape, dtype=np.uint8, seed=0):
@@ -214,8 +209,8 @@ def test_fp8_weights_may_be_stored_as_bytes():
 @pytest.mark.parametrize(
     ("operator", "attributes", "words"),
     [
-        ("ai.onnx.ml.TreeEnsembleRegressor", {}, "ai.onnx.ml"),
-        ("trt.TRT_FP4DynamicQuantize", {}, "quantise to FP8 or INT8"),
+        ("ai.onnx.ml.TreeEnsembleRegressor", {}, "camshaft.ort.register()"),
+        (MS + "BeamSearch", {}, "camshaft.Generator"),
         (MS + "MatMulNBits", {"bits": 3, "N": 1, "K": 1}, "2, 4 or 8 bits, but not 3"),
     ],
 )

@@ -3,23 +3,28 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import camshaft
-from support import exported, networks, parse, random, relative_error, saved
+from support import exported, parse, random, refusal, relative_error, saved
 from support.judges import session
-from support.ort_tools import operators_of, rewritten
+from support.ort_tools import bert_layer, download, operators_of, pretrained_minilm, pretrained_resnet18, rewritten
 
 # Where two engines round one value to different steps, the layers after it spread the difference.
 FLOAT, QUANTISED = 1e-5, 2e-2
 
 
-@pytest.fixture(autouse=True)
-def _block_size(monkeypatch):
+@pytest.fixture
+def block_size():
     """What ONNX Runtime uses on this processor."""
     flags = Path("/proc/cpuinfo").read_text().split()
-    monkeypatch.setenv("CAMSHAFT_NCHWC_BLOCK", "8" if "sse2" in flags and "avx512f" not in flags else "16")
+    return 8 if "sse2" in flags and "avx512f" not in flags else 16
+
+
+@pytest.fixture
+def _stated_block_size(block_size, monkeypatch):
+    """For small models of random weights, which may not show it."""
+    monkeypatch.setenv("CAMSHAFT_NCHWC_BLOCK", str(block_size))
 
 
 def convolutions():
@@ -41,43 +46,6 @@ def convolutions():
     weights |= {"zero": np.float32(0), "six": np.float32(6), "twice": np.float32([1, 1, 2, 2])}
     model = parse(f"(float[N, 3, 8, 8] x) => (float[N, 7] y, float[N, 10, 3, 3] maps) {{ {body} }}", 17, **weights)
     return model, {"x": random(2, 3, 8, 8)}
-
-
-def attention():
-    """A BERT layer in the form that the transformer optimiser looks for."""
-    heads = "\n".join(
-        f"{n}0 = MatMul(h, w{n})  {n}1 = Add({n}0, b{n})  {n}2 = Reshape({n}1, split)  "
-        f"{n} = Transpose<perm = {order}>({n}2)"
-        for n, order in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
-    )
-    body = f"""e = Gather(words, ids)  size = Shape(ids)  length = Gather(size, i1)  end = Unsqueeze(length, l0)
-        places = Slice(counting, l0, end, l1, l1)  p = Gather(positions, places)  t = Gather(types, segments)
-        e1 = Add(e, t)  e2 = Add(e1, p)  h = LayerNormalization(e2, gamma, beta)
-        m0 = Unsqueeze(mask, l1)  m1 = Unsqueeze(m0, l2)  m2 = Cast<to = 1>(m1)  m3 = Sub(one, m2)  m = Mul(m3, hidden)
-        {heads}
-        s0 = MatMul(q, k)  s1 = Div(s0, root)  s2 = Add(s1, m)  s = Softmax<axis = 3>(s2)  c0 = MatMul(s, v)
-        c1 = Transpose<perm = [0, 2, 1, 3]>(c0)  c = Reshape(c1, merge)  o0 = MatMul(c, wo)  o1 = Add(o0, bo)
-        o2 = Add(o1, h)  o = LayerNormalization(o2, gamma, beta)
-        f0 = MatMul(o, wf)  f1 = Add(f0, bf)  g0 = Div(f1, root2)  g1 = Erf(g0)  g2 = Add(g1, one)  g3 = Mul(f1, g2)
-        y = Mul(g3, half)"""
-    weights = {f"w{n}": random(32, 32, seed=i) / 6 for i, n in enumerate("qkvof")}
-    weights |= {n: random(32, seed=i) for i, n in enumerate(["bq", "bk", "bv", "bo", "bf", "gamma", "beta"], 5)}
-    weights |= {"words": random(20, 32, seed=20), "positions": random(16, 32, seed=21), "types": random(2, 32, seed=22)}
-    reals = {"one": 1, "hidden": -10000, "root": 4, "root2": 2**0.5, "half": 0.5}
-    wholes = {
-        "split": [0, 0, 2, 16],
-        "merge": [0, 0, 32],
-        "i1": 1,
-        "l0": [0],
-        "l1": [1],
-        "l2": [2],
-        "counting": [range(16)],
-    }
-    weights |= {n: np.float32(v) for n, v in reals.items()} | {n: np.int64(v) for n, v in wholes.items()}
-    inputs = "int64[N, S] ids, int64[N, S] segments, int64[N, S] mask"
-    ids = np.random.default_rng(0).integers(20, size=(2, 6))
-    feeds = {"ids": ids, "segments": ids % 2, "mask": np.int64([[1] * 6, [1] * 4 + [0] * 2])}
-    return parse(f"({inputs}) => (float[N, S, 32] y) {{ {body} }}", 17, **weights), feeds
 
 
 def recurrence():
@@ -108,17 +76,19 @@ def tolerance_of(recipe):
         (convolutions, "qdq+all", "QLinearConv"),
         (convolutions, "dynamic", "ConvInteger"),
         (convolutions, "dynamic_unsigned", "ConvInteger"),
-        (attention, "all", "BiasGelu"),
-        (attention, "transformers", "Attention EmbedLayerNormalization SkipLayerNormalization"),
-        (attention, "transformers+dynamic", "QAttention QEmbedLayerNormalization"),
-        (attention, "transformers+dynamic_unsigned", "QAttention"),
-        (attention, "dynamic+all", "DynamicQuantizeMatMul MatMulIntegerToFloat"),
-        (attention, "qoperator", "QLinearMatMul"),
-        (attention, "qdq+all", ""),
+        (bert_layer, "all", "BiasGelu"),
+        (bert_layer, "transformers", "Attention EmbedLayerNormalization SkipLayerNormalization"),
+        (bert_layer, "transformers+dynamic", "QAttention QEmbedLayerNormalization"),
+        (bert_layer, "transformers+dynamic_unsigned", "QAttention"),
+        (bert_layer, "dynamic+all", "DynamicQuantizeMatMul MatMulIntegerToFloat"),
+        (bert_layer, "qoperator", "QLinearMatMul"),
+        (bert_layer, "qdq+all", ""),
+        (bert_layer, "bitsandbytes", "MatMulBnb4"),
         (recurrence, "dynamic", "DynamicQuantizeLSTM"),
         (recurrence, "dynamic_unsigned", "DynamicQuantizeLSTM"),
     ],
 )
+@pytest.mark.usefixtures("_stated_block_size")
 def test_a_rewritten_model_agrees_with_onnx_runtime(make, recipe, operators, tmp_path):
     model, feeds = make()
     path = rewritten(saved(model, tmp_path / "model.onnx"), recipe, feeds, tmp_path)
@@ -126,7 +96,7 @@ def test_a_rewritten_model_agrees_with_onnx_runtime(make, recipe, operators, tmp
     assert worst_error(path, feeds)[0] < tolerance_of(recipe)
 
 
-@pytest.mark.parametrize(("make", "recipe"), [(convolutions, "qoperator"), (attention, "transformers+dynamic")])
+@pytest.mark.parametrize(("make", "recipe"), [(convolutions, "qoperator"), (bert_layer, "transformers+dynamic")])
 def test_a_quantised_model_also_builds_in_fp16(make, recipe, tmp_path):
     model, feeds = make()
     path = rewritten(saved(model, tmp_path / "model.onnx"), recipe, feeds, tmp_path)
@@ -150,6 +120,7 @@ def test_weights_with_zero_points_are_multiplied_as_integers(product, shape, wei
     assert {tensor.dtype for tensor in large} == {"int8"}
 
 
+@pytest.mark.usefixtures("_stated_block_size")
 def test_the_layout_of_the_highest_level_cancels_between_layers(tmp_path):
     source, feeds = exported.path_of("mobilenet", "torchscript"), exported.inputs_for("mobilenet", 2)
     error, engine = worst_error(rewritten(source, "all", feeds, tmp_path), feeds)
@@ -158,40 +129,43 @@ def test_the_layout_of_the_highest_level_cancels_between_layers(tmp_path):
 
 
 def test_a_block_size_that_the_file_does_not_show_is_never_guessed(monkeypatch):
-    body = "c = com.microsoft.nchwc.Conv(x, w)  y = com.microsoft.nchwc.ReorderOutput<channels = 8>(c)"
     x = random(1, 1, 2, 2)
 
-    def check(filters):
-        model = parse(f"(float[1, 1, 2, 2] x) => (float[1, 8, 2, 2] y) {{ {body} }}", w=random(filters, 1, 1, 1))
+    def check(filters, kept):
+        body = f"c = com.microsoft.nchwc.Conv(x, w)  y = com.microsoft.nchwc.ReorderOutput<channels = {kept}>(c)"
+        model = parse(f"(float[1, 1, 2, 2] x) => (float[1, {kept}, 2, 2] y) {{ {body} }}", w=random(filters, 1, 1, 1))
         y = camshaft.build(model, tune=False).run({"x": x})["y"]
-        np.testing.assert_allclose(y, x * random(filters, 1, 1, 1)[:8, 0], rtol=1e-6)
+        np.testing.assert_allclose(y, x * random(filters, 1, 1, 1)[:kept, 0], rtol=1e-6)
 
-    check(16)
-    monkeypatch.delenv("CAMSHAFT_NCHWC_BLOCK")
-    check(8)
-    with pytest.raises(camshaft.Error, match="CAMSHAFT_NCHWC_BLOCK"):
-        check(16)
-
-
-def download(repository, name):
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download(repository, name))
+    check(8, 8)
+    check(16, 8)
+    with refusal("CAMSHAFT_NCHWC_BLOCK"):
+        check(16, 9)
+    monkeypatch.setenv("CAMSHAFT_NCHWC_BLOCK", "16")
+    check(16, 9)
 
 
-def pretrained_resnet18(folder):
-    from safetensors.numpy import load_file
-    from skimage.data import chelsea
+@pytest.mark.parametrize("block", [8, 16])
+@pytest.mark.parametrize("spread", [0, 0.3])
+def test_filters_of_unequal_magnitudes_show_the_block_size(block, spread):
+    weights = [random(64, 64, 3, 3, seed=i) * np.exp(random(64, 1, 1, 1, seed=i + 9) * spread) / 24 for i in range(4)]
+    # The input channels differ too, which must count for nothing.
+    weights = [w * np.exp(random(64, 1, 1, seed=20) / 2) for w in weights]
 
-    model = networks.resnet18(load_file(download("timm/resnet18.a1_in1k", "model.safetensors")))
-    image = (chelsea()[38:262, 113:337].transpose(2, 0, 1)[None] / 255 - 0.45) / 0.225
-    return saved(model, folder / "resnet18.onnx"), {model.graph.input[0].name: np.ascontiguousarray(image, np.float32)}
+    def chain(domain, first, last, arrays):
+        layers = " ".join(f"v{i + 1} = {domain}Conv<pads = [1, 1, 1, 1]>(v{i}, w{i})" for i in range(4))
+        graph = f"(float[1, 64, 3, 3] x) => (float[1, 64, 3, 3] y) {{ v0 = {first}(x)  {layers}  y = {last}(v4) }}"
+        return parse(graph, **{f"w{i}": w for i, w in enumerate(arrays)})
 
-
-def pretrained_minilm(folder):
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, 128))
-    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    return saved(onnx.load(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), folder / "minilm.onnx"), feeds
+    domain, count, feeds = "com.microsoft.nchwc.", 64 // block, {"x": random(1, 64, 3, 3)}
+    in_blocks = [w.reshape(count, block, count, block, 3, 3).transpose(0, 2, 4, 5, 3, 1).reshape(w.shape) for w in weights]
+    model = chain(domain, f"{domain}ReorderInput", f"{domain}ReorderOutput<channels = 64>", in_blocks)
+    if spread == 0:
+        with refusal("CAMSHAFT_NCHWC_BLOCK"):
+            camshaft.build(model, tune=False)
+    else:
+        (expected,) = session(chain("", "Identity", "Identity", weights)).run(None, feeds)
+        assert relative_error(camshaft.build(model, tune=False).run(feeds)["y"], expected) < FLOAT
 
 
 RECIPES = ["basic", "extended", "all", "qoperator", "qoperator+all", "qdq", "qdq+all", "dynamic", "dynamic+all"]

@@ -74,3 +74,8 @@ def one_node(
 
 def check_node(operator: str, *inputs: Any, tolerance: float = 1e-5, **settings: Any) -> camshaft.Engine:
     return assert_agrees(*one_node(operator, list(inputs), **settings), tolerance=tolerance)
+
+
+def run_node(operator: str, *inputs: Any, **settings: Any) -> list[np.ndarray]:
+    model, feeds = one_node(operator, list(inputs), **settings)
+    return list(camshaft.build(model, tune=False, allow_fallback=False).run(feeds).values())

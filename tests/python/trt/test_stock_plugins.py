@@ -16,35 +16,35 @@ from support.trt import Job, Memory, run
 T = torch.from_numpy
 
 
-def as_model(name, inputs, outputs, fields):
+def as_model(name, inputs, outputs, version, fields):
     attributes = {k: numpy_helper.from_array(v) if isinstance(v, np.ndarray) else v for k, v in fields.items()}
-    return one_node(f"TRT.{name}", inputs, outputs, plugin_version="1", plugin_namespace="", **attributes)
+    return one_node(f"TRT.{name}", inputs, outputs, plugin_version=version, plugin_namespace="", **attributes)
 
 
-def through_build(name, inputs, outputs=1, **fields):
-    model, feeds = as_model(name, inputs, outputs, fields)
+def through_build(name, inputs, outputs=1, version="1", **fields):
+    model, feeds = as_model(name, inputs, outputs, version, fields)
     return list(camshaft.build(model, tune=False, allow_fallback=False).run(feeds).values())
 
 
-def through_parser(name, inputs, outputs=1, **fields):
+def through_parser(name, inputs, outputs=1, version="1", **fields):
     job = Job()
-    assert job.parse(as_model(name, inputs, outputs, fields)[0]), job.log.errors
+    assert job.parse(as_model(name, inputs, outputs, version, fields)[0]), job.log.errors
     return run(job.engine(), *inputs)
 
 
-def created(name, fields):
+def created(name, fields, version="1"):
     trt.init_libnvinfer_plugins(None, "")
     listed = []
     for key, value in fields.items():
         is_real = np.asarray(value).dtype.kind == "f"
         data = np.asarray(value, np.float32 if is_real else np.int32).reshape(-1)
         listed.append(trt.PluginField(key, data, trt.PluginFieldType.FLOAT32 if is_real else trt.PluginFieldType.INT32))
-    return trt.get_plugin_registry().get_creator(name, "1").create_plugin(name, trt.PluginFieldCollection(listed))
+    return trt.get_plugin_registry().get_creator(name, version).create_plugin(name, trt.PluginFieldCollection(listed))
 
 
-def through_creator(name, inputs, outputs=1, **fields):
+def through_creator(name, inputs, outputs=1, version="1", **fields):
     job = Job()
-    return run(job.engine(job.network.add_plugin_v2([job.input(x) for x in inputs], created(name, fields))), *inputs)
+    return run(job.engine(job.network.add_plugin_v2([job.input(x) for x in inputs], created(name, fields, version))), *inputs)
 
 
 @pytest.fixture(params=[through_build, through_parser, through_creator])
@@ -227,6 +227,33 @@ def test_a_bert_layer(plugin):
 
     (y,) = plugin("CustomGeluPluginDynamic", [x], type_id=0, bias=bias)
     assert_close(y, padded(F.gelu(rows + T(bias), approximate="tanh")))
+
+
+def test_a_bert_layer_on_packed_sequences(plugin):
+    offsets, longest = np.int32([0, 3, 4, 8]), np.zeros(5, np.int32)
+    ids = np.random.default_rng(0).integers(9, size=8, dtype=np.int32)
+    tables = {"word_embeddings": random(9, 16), "token_type_embeddings": random(2, 16, seed=1)}
+    tables |= {"position_embeddings": random(7, 16, seed=2)}
+    gamma, beta, bias = random(3, 16, seed=3)
+    fields = {f"bert_embeddings_{k}": v for k, v in (tables | {"layernorm_gamma": gamma, "layernorm_beta": beta}).items()}
+    words, types, positions = tables.values()
+    total = words[ids] + types[ids % 2] + positions[[0, 1, 2, 0, 0, 1, 2, 3]]
+
+    x, mask = plugin("CustomEmbLayerNormPluginDynamic", [ids, ids % 2, offsets, longest], 2, "2", **fields)
+    assert_close(x, F.layer_norm(T(total), [16], T(gamma), T(beta), 0).numpy()[..., None, None])
+    _, skip = plugin("CustomEmbLayerNormPluginDynamic", [ids, ids % 2, offsets, longest], 2, "3", **fields)
+    assert_close(skip, total[..., None, None])
+
+    qkv, sizes = random(8, 2, 3, 8), {"hidden_size": 16, "num_heads": 2}
+    parts = [F.scaled_dot_product_attention(*T(part).permute(2, 1, 0, 3)) for part in np.split(qkv, offsets[1:-1])]
+    expected = torch.cat(parts, 1).transpose(0, 1).reshape(8, 16, 1, 1).numpy()
+    inputs = [qkv.reshape(8, 48, 1, 1), mask, offsets, longest]
+    assert_close(plugin("CustomQKVToContextPluginDynamic", inputs, 1, "2", has_mask=1, var_seqlen=1, **sizes)[0], expected)
+    inputs = [qkv.transpose(2, 1, 3, 0).reshape(1, 48, 8, 1), offsets, longest]
+    assert_close(plugin("CustomQKVToContextPluginDynamic", inputs, 1, "3", **sizes)[0], expected.transpose(2, 1, 0, 3))
+
+    (y,) = plugin("CustomGeluPluginDynamic", [x], type_id=0, bias=bias)
+    assert_close(y, F.gelu(T(x) + T(bias)[:, None, None], approximate="tanh").numpy())
 
 
 def test_a_detector_has_a_dynamic_batch_and_results_of_a_fixed_size():

@@ -1,5 +1,6 @@
 """The RNN, attention, rotary and KV-cache layers of the TensorRT interface, against PyTorch and NumPy."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -75,6 +76,7 @@ def test_an_rnn_may_skip_its_input_matrix_under_an_implicit_batch():
         (Causal.NONE, 5, 5),
         (Causal.NONE, 4, 5),
         (Causal.UPPER_LEFT, 5, 0),
+        (Causal.UPPER_LEFT, 2, 0),
         (Causal.LOWER_RIGHT, 5, 2),
         (Causal.LOWER_RIGHT, 4, 1),
     ],
@@ -94,12 +96,80 @@ def test_attention(causal, length, diagonal):
     np.testing.assert_allclose(run(job.engine(attention), q, k, v)[0], wanted, atol=1e-5)
 
 
-def test_a_packed_attention_is_refused():
+def offsets_of(lengths):
+    return np.int32(np.cumsum([0, *lengths]))
+
+
+def packed(x, lengths):
+    return x.transpose(0, 2, 1, 3)[np.arange(x.shape[2]) < np.c_[lengths]]
+
+
+def attended(q, k, v, causal, weights_of):
+    """One sequence, as [heads, tokens, size]."""
+    queries, keys = q.shape[1], k.shape[1]
+    is_seen = np.tri(queries, keys, {Causal.NONE: keys, Causal.UPPER_LEFT: 0}.get(causal, keys - queries), bool)
+    return np.where(is_seen, weights_of(q @ k.repeat(2, 0).swapaxes(1, 2), is_seen), 0) @ v.repeat(2, 0)
+
+
+def softmax(scores, is_seen):
+    powers = np.exp(scores) * is_seen
+    return powers / powers.sum(-1, keepdims=True)
+
+
+WEIGHTS = {
+    "softmax": softmax,
+    "none": lambda scores, _: scores,
+    "int8": lambda *given: np.round(softmax(*given) * 64) / 64,
+    "fp8": lambda *given: np.float32((softmax(*given) * 64).astype(ml_dtypes.float8_e4m3fn)) / 64,
+}
+
+
+@pytest.mark.parametrize(
+    ("packs_queries", "packs_keys", "causal", "weights"),
+    [
+        *((True, packs_keys, causal, "softmax") for packs_keys in (False, True) for causal in Causal.__members__.values()),
+        (False, True, Causal.LOWER_RIGHT, "softmax"),
+        (False, False, Causal.UPPER_LEFT, "none"),
+        (False, False, Causal.NONE, "int8"),
+        (True, True, Causal.LOWER_RIGHT, "fp8"),
+    ],
+)
+def test_attention_within_sequences_of_unequal_lengths(packs_queries, packs_keys, causal, weights):
+    q, (k, v) = random(3, 4, 3, 8) / 2, random(2, 3, 2, 6, 8, seed=1)
+    queries, keys = [1, 3, 2] if packs_queries else [3] * 3, [5, 3, 4]
+    wanted = [attended(q[i, :, : queries[i]], k[i, :, :n], v[i, :, :n], causal, WEIGHTS[weights]) for i, n in enumerate(keys)]
+    k[0, :, 5:] = v[0, :, 5:] = np.nan
+    arrays = [packed(q, queries) if packs_queries else q, *(packed(x, keys) if packs_keys else x for x in (k, v))]
+    arrays += [offsets_of(keys) if packs_keys else np.int32(keys), *[offsets_of(queries)] * packs_queries]
+    job, form = Job(), trt.AttentionIOForm
+    inputs = [job.input(x) for x in arrays]
+    layer = job.network.add_attention_v2(*inputs[:3], trt.AttentionNormalizationOp(weights != "none"), causal)
+    edit(layer, key_value_form=form(packs_keys), key_value_lengths=inputs[3])
+    if packs_queries:
+        edit(layer, query_form=form.PACKED_NHD, query_lengths=inputs[4])
+    if weights in ("int8", "fp8"):
+        scale = job.constant(trt.float32([1 / 64]))
+        edit(layer, normalization_quantize_scale=scale, normalization_quantize_to_type=getattr(trt, weights))
+    (y,) = run(job.engine(layer), *arrays)
+    np.testing.assert_allclose(y, np.concatenate(wanted, 1).swapaxes(0, 1) if packs_queries else wanted, atol=1e-5)
+
+
+def test_a_packed_attention_needs_its_lengths():
     job = Job()
-    x = job.input(random(1, 2, 3, 8))
+    x = job.input(random(3, 2, 8))
     attention = job.network.add_attention(x, x, x, trt.AttentionNormalizationOp.SOFTMAX, False)
     assert job.plan(edit(attention, query_form=trt.AttentionIOForm.PACKED_NHD)) is None
-    job.log.has_error("PACKED_NHD")
+    job.log.has_error("cumulative lengths")
+
+
+def test_a_packed_update_of_a_cache():
+    job, cache, update, lengths = Job(), random(3, 2, 5, 4), random(3, 2, 2, 4, seed=1), [2, 0, 1]
+    arrays = [cache, packed(update, lengths), trt.int32([3, 5, 1]), offsets_of(lengths)]
+    *inputs, offsets = map(job.input, arrays)
+    layer = job.network.add_kv_cache_update(*inputs, trt.KVCacheMode.LINEAR)
+    (y,) = run(job.engine(edit(layer, update_form=trt.AttentionIOForm.PACKED_NHD, update_lengths=offsets)), *arrays)
+    cache[0, :, 3:], cache[2, :, 1] = update[0], update[2, :, 0]
+    np.testing.assert_array_equal(y, cache)
 
 
 def test_rotary_embedding():

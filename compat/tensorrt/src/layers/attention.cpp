@@ -4,37 +4,40 @@
 namespace camshaft::trt {
 namespace {
 
-void require_padded(AttentionIOForm form) {
-  if (form != AttentionIOForm::kPADDED_BHND) fail("the form {} is not supported", name_of_enum(form));
+std::string form_name(AttentionIOForm form) {
+  return form == AttentionIOForm::kPACKED_NHD ? "packed_nhd" : "padded_bhnd";
 }
 
 }  // namespace
 
 Values lower(const LayerContext& s, const IAttention& layer) {
+  constexpr const char* kCausalKinds[] = {"none", "upper_left", "lower_right"};
+  constexpr const char* kNormalizations[] = {"none", "softmax"};
+  constexpr size_t kMask = 3, kScale = 4, kQueryLengths = 5, kKeyLengths = 6;
   s.require_explicit_batch();
-  require_padded(layer.getQueryForm());
-  require_padded(layer.getKeyValueForm());
-  if (layer.getNormalizationOperation() != AttentionNormalizationOp::kSOFTMAX) fail("its norm_op must be SOFTMAX");
   if (layer.getNbRanks() != 1) fail("num_ranks is not supported");
-  if (layer.getQueryLengths() != nullptr) fail("query_lengths is not supported");
-  if (layer.getNormalizationQuantizeScale() != nullptr) fail("normalization_quantize_scale is not supported");
-  const Values x = s.promoted({s[0], s[1], s[2]});
-  if (s.rank(x[0]) != 4 || s.rank(x[1]) != 4) fail("its query and key must be [B, heads, tokens, size]");
-
-  // ONNX aligns a causal mask with the last key if it is given the keys' lengths, and else with the first.
-  constexpr size_t kMask = 3, kLengths = 6;
-  const CausalMaskKind causal = layer.getCausalKind();
-  Operands inputs = {x[0], x[1], x[2], {}, {}, {}, {}};
-  if (s.has(kMask)) inputs[kMask] = s[kMask];
-  if (s.has(kLengths)) {
-    if (causal == CausalMaskKind::kUPPER_LEFT) fail("key_value_lengths is not supported with an UPPER_LEFT mask");
-    inputs[kLengths] = s.sizes(kLengths);
-  } else if (causal == CausalMaskKind::kLOWER_RIGHT) {
-    const Value surplus = s.op("Sub", {s.size(x[1], 2), s.size(x[0], 2)});
-    if (known_integers(s.graph, surplus) != Ints{0})
-      inputs[kLengths] = s.op("Expand", {s.size(x[1], 2), s.shape(x[1], 0, 1)});
+  Attributes attributes = {{"scale", 1.0},
+                           {"causal_kind", look_up(kCausalKinds, layer.getCausalKind())},
+                           {"TRT_normalization_op", look_up(kNormalizations, layer.getNormalizationOperation())},
+                           {"query_form", form_name(layer.getQueryForm())},
+                           {"kv_form", form_name(layer.getKeyValueForm())}};
+  if (s.has(kScale)) {
+    const DataType type = layer.getNormalizationQuantizeToType();
+    if (type != DataType::kFP8 && type != DataType::kINT8)
+      fail("its normalization_quantize_to_type must be FP8 or INT8");
+    attributes["normalization_quantize_to_type"] = onnx_type_number(type);
   }
-  return {s.op("Attention", inputs, {{"scale", 1.0}, {"is_causal", int64_t{causal != CausalMaskKind::kNONE}}})};
+  const Values x = s.promoted({s[0], s[1], s[2]});
+  const Operands inputs = {x[0],
+                           x[1],
+                           x[2],
+                           s.optional(kMask),
+                           {},
+                           {},
+                           s.optional(kQueryLengths),
+                           s.optional(kKeyLengths),
+                           s.optional(kScale)};
+  return {s.op("TRT_Attention", inputs, attributes)};
 }
 
 Values lower(const LayerContext& s, const IRotaryEmbeddingLayer& layer) {
@@ -47,9 +50,8 @@ Values lower(const LayerContext& s, const IRotaryEmbeddingLayer& layer) {
 }
 
 Values lower(const LayerContext& s, const IKVCacheUpdateLayer& layer) {
-  require_padded(layer.getUpdateForm());
-  if (layer.getUpdateLengths() != nullptr) fail("update_lengths is not supported");
-  return {s.op("TensorScatter", {s[0], s[1], s.sizes(2)})};
+  return {s.op("TRT_KVCacheUpdate", {s[0], s[1], s[2], s.optional(3)},
+               {{"update_form", form_name(layer.getUpdateForm())}})};
 }
 
 }  // namespace camshaft::trt

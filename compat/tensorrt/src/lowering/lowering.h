@@ -121,6 +121,7 @@ class LayerContext : public Ops {
 
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
   Value operator[](size_t input) const;
+  std::optional<Value> optional(size_t input) const { return has(input) ? inputs_[input] : std::nullopt; }
   Values inputs() const;
   /// An input that holds sizes or positions, as int64.
   Value sizes(size_t input) const;

@@ -73,6 +73,11 @@ Value Ops::along(Value vector, int64_t axis, int64_t rank) const {
   return unsqueeze(vector, others);
 }
 
+int64_t onnx_type_number(DataType type) {
+  constexpr int64_t kNumbers[] = {1, 10, 3, 6, 9, 2, 17, 16, 7, 22, 23, 24};
+  return look_up(kNumbers, type);
+}
+
 Ints range(int64_t first, int64_t last) {
   Ints values(std::max<int64_t>(last - first, 0));
   std::iota(values.begin(), values.end(), first);

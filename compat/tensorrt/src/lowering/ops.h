@@ -62,6 +62,9 @@ class Ops {
   Value along(Value vector, int64_t axis, int64_t rank) const;
 };
 
+/// Its number in ONNX's `TensorProto.DataType`.
+int64_t onnx_type_number(DataType type);
+
 /// `first`, `first + 1`, ... without `last`.
 Ints range(int64_t first, int64_t last);
 

@@ -24,7 +24,12 @@ const std::vector<Recipe>& recipes() {
   const auto pair = [](const char* name) { return PluginField(name, nullptr, PluginFieldType::kINT32, 2); };
   const char* const skip = "CustomSkipLayerNormPluginDynamic";
   const char* const attention = "CustomQKVToContextPluginDynamic";
+  const char* const embedding = "CustomEmbLayerNormPluginDynamic";
   // clang-format off
+  const std::vector<PluginField> tables = {
+      real("bert_embeddings_layernorm_beta"), real("bert_embeddings_layernorm_gamma"),
+      real("bert_embeddings_word_embeddings"), real("bert_embeddings_token_type_embeddings"),
+      real("bert_embeddings_position_embeddings"), whole("output_fp16"), whole("full_mask"), whole("mha_type_id")};
   const std::vector<std::string> batched_needs = {"topK", "keepTopK", "scoreThreshold", "iouThreshold"};
   const std::vector<PluginField> batched = {
       whole("shareLocation"), whole("backgroundLabelId"), whole("numClasses"), whole("topK"), whole("keepTopK"),
@@ -37,15 +42,16 @@ const std::vector<Recipe>& recipes() {
       {skip, {"2", "6"}, 1, {"type_id", "beta", "gamma"}, {whole("type_id"), real("beta"), real("gamma"), real("bias")}},
       {skip, {"3", "7"}, 1, {"beta", "gamma"}, {real("beta"), real("gamma")}},
       {skip, {"4", "8"}, 2, {"beta", "gamma"}, {real("beta"), real("gamma")}},
-      {"CustomEmbLayerNormPluginDynamic", {"1", "4"}, 2, {},
-       {real("bert_embeddings_layernorm_beta"), real("bert_embeddings_layernorm_gamma"),
-        real("bert_embeddings_word_embeddings"), real("bert_embeddings_token_type_embeddings"),
-        real("bert_embeddings_position_embeddings"), whole("output_fp16"), whole("full_mask"), whole("mha_type_id")}},
+      {embedding, {"1", "6"}, 2, {}, tables},
+      {embedding, {"2", "4"}, 2, {}, tables},
+      {embedding, {"3", "5"}, 2, {}, tables},
       {attention, {"1", "4"}, 1, {"hidden_size", "num_heads"},
        {whole("type_id"), whole("hidden_size"), whole("num_heads"), whole("has_mask"), real("dq_probs")}},
       {attention, {"2", "5"}, 1, {"hidden_size", "num_heads"},
        {whole("type_id"), whole("hidden_size"), whole("num_heads"), whole("has_mask"), real("dq_probs"),
         whole("var_seqlen"), whole("use_int8_scale_max")}},
+      {attention, {"3", "6"}, 1, {"hidden_size", "num_heads"},
+       {whole("hidden_size"), whole("num_heads"), real("dq_probs"), whole("use_int8_scale_max")}},
       {"CustomGeluPluginDynamic", {"1"}, 1, {}, {whole("type_id"), real("bias")}},
       {"CustomFCPluginDynamic", {"1"}, 1, {"out_dims", "W"}, {whole("out_dims"), whole("type_id"), real("W")}},
       {"EfficientNMS_TRT", {"1"}, 4, {},

@@ -150,8 +150,25 @@ Results activation(Call& c) {
 
 Results swiglu(Call& c) { return activate("Swish", c[0], c.real("alpha", 1)) * c[1]; }
 
+/// It has steps of a half below 2, of one below 4, and then of two.
+Array rounded_to_float4(const Array& x) {
+  const Array inside = clamp(x, -6, 6);
+  const Array step = where(abs(x) < 2, 0.5, where(abs(x) < 4, 1, full(x.builder(), x.dtype(), {}, 2)));
+  return ((inside / step).apply(Opcode::round) * step).cast(DType::f8e4m3);
+}
+
+/// Any bit of the mantissa carries into the exponent.
+Array next_power_of_two(const Array& x) {
+  constexpr int kMantissa = 0x7fffff;
+  const Array bits = clamp(x, 0x1p-126, 0x1p127).through(ops::BitCast{DType::u32});
+  const Array power = ((bits + kMantissa) & (0xff << 23)).through(ops::BitCast{DType::f32});
+  return where(x > 0x1p-127, power, maximum(x, 0x1p-127));
+}
+
 Results cast_as_asked(Call& c, const ElementType& type) {
-  c.ignore("round_mode");  // It concerns only float8e8m0.
+  const bool is_power = type.dtype == DType::f32 && type.packed_bits != 0;
+  if (c.text("round_mode", "up") != "up" && is_power) fail("a cast to float8e8m0 must round up");
+  if (!c.flag("saturate", true) && is_power) fail("a cast to float8e8m0 must saturate");
   return Items{cast_to(c[0], type, c.flag("saturate", true))};
 }
 
@@ -255,6 +272,10 @@ int activation_parameters(std::string_view type) {
 }
 
 Item cast_to(const Array& x, const ElementType& type, bool saturate) {
+  if (type.packed_bits != 0 && is_float(type.dtype)) {
+    const Array real = x.cast(DType::f32);
+    return {type.dtype == DType::f32 ? next_power_of_two(real) : rounded_to_float4(real), type.packed_bits};
+  }
   if (type.packed_bits != 0) {
     const int64_t span = int64_t{1} << type.packed_bits, lowest = type.dtype == DType::i8 ? -span / 2 : 0;
     return {((x.cast(DType::i64) - lowest) % span + lowest).cast(type.dtype), type.packed_bits};

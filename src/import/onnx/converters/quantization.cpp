@@ -23,7 +23,7 @@ Array spread_over(Call& c, const Array& parameter, const Array& x) {
 Item quantized(const Array& steps, const Array& zero_point, const ElementType& type, bool saturate = true) {
   Array value = is_float(type.dtype) ? steps.wide() : steps.wide().apply(Opcode::round);
   if (zero_point && !is_float(type.dtype)) value = value + zero_point.cast(value.dtype());
-  if (type.packed_bits == 0) return cast_to(value, type, saturate);
+  if (type.packed_bits == 0 || is_float(type.dtype)) return cast_to(value, type, saturate);
   const int64_t span = int64_t{1} << type.packed_bits, lowest = type.dtype == DType::i8 ? -span / 2 : 0;
   return {clamp(value, lowest, lowest + span - 1).cast(type.dtype), type.packed_bits};
 }

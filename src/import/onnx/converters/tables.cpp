@@ -6,11 +6,13 @@ const std::map<std::string_view, Converter>& all_converters() {
   static const auto converters = [] {
     std::map<std::string_view, Converter> all;
     for (const Table table :
-         {attention_table(), control_flow_table(), convolution_table(),   elementwise_table(),     indexing_table(),
-          legacy_table(),    matrix_table(),       normalization_table(), quantization_table(),    recurrent_table(),
-          reduction_table(), resize_table(),       sampling_table(),      sequence_table(),        shape_table(),
-          signal_table(),    source_table(),       blocked_table(),       fused_attention_table(), fused_table(),
-          quantized_table(), packed_weight_table()}) {
+         {attention_table(),    control_flow_table(), convolution_table(),     elementwise_table(),
+          indexing_table(),     legacy_table(),       matrix_table(),          normalization_table(),
+          quantization_table(), recurrent_table(),    reduction_table(),       resize_table(),
+          sampling_table(),     sequence_table(),     shape_table(),           signal_table(),
+          source_table(),       blocked_table(),      fused_attention_table(), fused_table(),
+          ordered_table(),      packing_table(),      quantized_table(),       small_weights_table(),
+          packed_weight_table()}) {
       for (const Entry& entry : table) all.emplace(entry.type, entry.convert);
     }
     return all;
@@ -24,7 +26,8 @@ Converter find_converter(std::string_view type) {
 }
 
 Converter find_stock_plugin(std::string_view type) {
-  for (const Table table : {bert_plugin_table(), suppression_plugin_table(), vision_plugin_table()}) {
+  for (const Table table : {attention_layer_table(), bert_plugin_table(), block_scaled_table(),
+                            suppression_plugin_table(), vision_plugin_table()}) {
     for (const Entry& entry : table) {
       if (entry.type == type) return entry.convert;
     }
@@ -47,11 +50,13 @@ std::string_view read_plugin_version(Call& c, std::initializer_list<std::string_
 }
 
 std::string why_unsupported(std::string_view type) {
-  if (type.starts_with("ai.onnx.ml.")) return "the operators of ai.onnx.ml, such as tree ensembles, are not supported";
-  if (type.starts_with("trt.TRT_FP4") || type.starts_with("trt.TRT_MXFP8"))
-    return "block-scaled floats are not supported; quantise to FP8 or INT8";
-  if (type.starts_with("com.microsoft.QOrdered"))
-    return "operators in cuBLASLt's orders are not supported; build the Q/DQ model that this one was optimised from";
+  if (type.starts_with("ai.onnx.ml.")) {
+    return "the operators of ai.onnx.ml, such as tree ensembles, are not supported; run the model in ONNX Runtime "
+           "after "
+           "camshaft.ort.register(), where Camshaft's provider takes the other nodes";
+  }
+  if (type.starts_with("com.microsoft.") && (type.ends_with("Search") || type.ends_with(".Sampling")))
+    return "generation loops are not supported inside a model; give the decoder itself to camshaft.Generator";
   if (type.starts_with("String") || type == "RegexFullMatch") return "operators on strings are not supported";
   if (type.starts_with("ai.onnx.preview.training."))
     return "training operators are not supported; export for inference";

@@ -42,10 +42,15 @@ Table source_table();
 Table blocked_table();
 Table fused_attention_table();
 Table fused_table();
+Table ordered_table();
+Table packing_table();
 Table quantized_table();
+Table small_weights_table();
 
-// TensorRT's stock plugins.
+// TensorRT's stock plugins and its own operators.
+Table attention_layer_table();
 Table bert_plugin_table();
+Table block_scaled_table();
 Table suppression_plugin_table();
 Table vision_plugin_table();
 

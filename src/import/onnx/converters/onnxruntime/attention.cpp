@@ -1,4 +1,6 @@
 // The attention operators that ONNX Runtime's transformer optimiser writes, and the layers that go with them.
+#include "import/onnx/converters/onnxruntime/attention.h"
+
 #include <cfloat>
 #include <cmath>
 
@@ -9,19 +11,6 @@
 
 namespace camshaft::core::onnx {
 namespace {
-
-/// Which keys count, from a mask of ones and zeros, or from each sequence's end and perhaps its start.
-Array unmasked_keys(const Array& mask, const Dim& batch, const Dim& keys) {
-  if (mask.require_rank("the mask", 1, 3).rank() > 1)
-    return (mask > 0).unsqueeze(mask.rank() == 2 ? Ints{1, 2} : Ints{1});
-  GraphBuilder& b = mask.builder();
-  const auto bound = [&](const Dim& first) { return mask.slice(0, first, batch).cast(DType::i64).along(0, 4); };
-  const Array key = iota(b, keys);
-  if (mask.size(0) == 2 * batch) return (key < bound(0)) & (key >= bound(batch));
-  // In the longest form, the sequences' offsets follow their lengths.
-  if (mask.size(0) != 3 * batch + 2) require_equal(b, mask.size(0), batch, "the number of sequence lengths");
-  return key < bound(0);
-}
 
 /// ONNX Runtime's unidirectional mask. A query sees the keys up to its own place after the past, but the last sees all.
 Array earlier_keys(GraphBuilder& b, const Dim& queries, const Dim& keys, const Dim& past) {
@@ -50,30 +39,6 @@ Arrays attend(Call& c, Array q, const Array& k, const Array& v, const Dim& past,
   return {result, biased(scores, bias ? bias.wide() : bias).cast(q.dtype())};
 }
 
-/// `projected` holds the queries, keys and values side by side, and `past` the earlier keys and values, stacked.
-Arrays self_attention(Call& c, const Array& projected, const Array& mask, const Array& past, const Array& bias) {
-  if (c.flag("do_rotary") || c.flag("past_present_share_buffer"))
-    fail("do_rotary and past_present_share_buffer are not supported");
-  c.ignore("rotary_embedding_dim");
-  Shape widths = shape_of(c.integers("qkv_hidden_sizes", Ints()));
-  if (widths.empty()) widths.assign(3, divide_evenly(c.b, projected.size(-1), 3, "the width of the weights"));
-  require_equal(c.b, std::ssize(widths), 3, "the length of qkv_hidden_sizes");
-  Arrays qkv = split_into(projected, -1, widths);
-  for (Array& part : qkv) part = split_heads(part, c.positive("num_heads"));
-  for (int64_t i = 0; past && i < 2; ++i) qkv[i + 1] = concat({past.at(0, i), qkv[i + 1]}, 2);
-  return {attend(c, qkv[0], qkv[1], qkv[2], past ? past.size(-2) : 0, mask, bias)[0],
-          c.wants(1) ? stack({qkv[1], qkv[2]}, 0) : Array()};
-}
-
-Results packed_attention(Call& c) {
-  return self_attention(c, biased(matmul(c[0], c[1]), c.optional(2)), c.optional(3), c.optional(4), c.optional(5));
-}
-
-Results quantized_attention(Call& c) {
-  const Array product = real_product({c[0], c.scalar(3), c.optional(6)}, {c[1], c[4], c.optional(7)});
-  return self_attention(c, biased(product, c[2]), c.optional(5), c.optional(8), {});
-}
-
 /// In a beam search, `sources` [batch, beams, tokens] says which beam's cache holds each earlier token.
 Array from_beams(const Array& cache, const Array& sources) {
   GraphBuilder& b = cache.builder();
@@ -81,6 +46,65 @@ Array from_beams(const Array& cache, const Array& sources) {
   const Array beam = sources.slice(2, 0, cache.size(2)).cast(DType::i64);
   const Array row = iota(b, sources.size(0)).along(0, 3) * beams + beam;
   return gather(cache, {row.reshape({cache.size(0), 1, cache.size(2), 1}), 1, 2, 3}, cache.shape());
+}
+
+/// The earlier keys and values. With a length, they are buffers of a fixed size, of which only that much is filled.
+struct Cache {
+  Array keys, values, length, beams;
+
+  Dim filled(Call& c) const { return !keys ? 0 : length ? c.dims(length.reshape({}), 0)[0] : keys.size(2); }
+};
+
+/// Gives the result, the present keys and values, and then the scores as `attend` does.
+Arrays attend_with_cache(Call& c, Arrays qkv, const Cache& cache, Array mask, const Array& bias) {
+  const Dim past = cache.filled(c);
+  Arrays present = qkv;
+  for (size_t i = 1; cache.keys && i < 3; ++i) {
+    const Array &buffer = i == 1 ? cache.keys : cache.values, filled = buffer.slice(2, 0, past);
+    present[i] = concat({filled, qkv[i]}, 2);
+    qkv[i] = cache.length && cache.beams ? concat({from_beams(filled, cache.beams), qkv[i]}, 2) : present[i];
+    const Dim end = present[i].size(2);
+    if (cache.length) present[i] = concat({present[i], buffer.slice(2, end, buffer.size(2) - end)}, 2);
+  }
+  if (cache.length && mask && mask.rank() > 1) mask = mask.slice(-1, 0, qkv[1].size(2));
+  const Arrays results = attend(c, qkv[0], qkv[1], qkv[2], past, mask, bias);
+  return {results[0], present[1], present[2], results[1]};
+}
+
+/// GPT-NeoX's rotary embedding, whose base is 10,000.
+Array rotated(Call& c, const Array& x, const Dim& past) {
+  const int64_t asked = c.integer("rotary_embedding_dim", 0);
+  const Dim half = divide_evenly(c.b, asked != 0 ? asked : x.size(3), 2, "the rotated size");
+  const Array frequencies = exp(iota(c.b, half).cast(DType::f32) * -std::log(1e4) / half);
+  const Array angles = ((iota(c.b, x.size(2)) + past).cast(DType::f32).unsqueeze({1}) * frequencies).unsqueeze({0});
+  const auto table = [&](Opcode function) { return angles.apply(function).cast(x.dtype()); };
+  return convert_as(c, "RotaryEmbedding", {x, table(Opcode::cos), table(Opcode::sin)})[0];
+}
+
+/// `past` holds the earlier keys and values, stacked.
+Arrays self_attention(Call& c, const Array& projected, const Array& mask, const Array& past, const Array& bias,
+                      const Array& length = {}, const Array& beams = {}) {
+  const bool shares_buffer = c.flag("past_present_share_buffer") && past;
+  if (shares_buffer && !length) fail("past_present_share_buffer needs past_sequence_length");
+  const Cache cache = past ? Cache{past.at(0, 0), past.at(0, 1), shares_buffer ? length : Array(), beams} : Cache{};
+  Arrays qkv = split_projection(c, projected);
+  for (Array& part : qkv) part = split_heads(part, c.positive("num_heads"));
+  c.ignore("rotary_embedding_dim");
+  for (size_t i = 0; c.flag("do_rotary") && i < 2; ++i) qkv[i] = rotated(c, qkv[i], cache.filled(c));
+  const Arrays results = attend_with_cache(c, qkv, cache, mask, bias);
+  return {results[0], c.wants(1) ? stack({results[1], results[2]}, 0) : Array()};
+}
+
+/// The form for decoding has the beams' number, which their array shows too, and that array.
+Results projected_attention(Call& c) {
+  c.optional(7);
+  const Array projected = biased(matmul(c[0], c[1]), c.optional(2));
+  return self_attention(c, projected, c.optional(3), c.optional(4), c.optional(5), c.optional(6), c.optional(8));
+}
+
+Results quantized_attention(Call& c) {
+  const Array product = real_product({c[0], c.scalar(3), c.optional(6)}, {c[1], c[4], c.optional(7)});
+  return self_attention(c, biased(product, c[2]), c.optional(5), c.optional(8), {});
 }
 
 Results multi_head_attention(Call& c) {
@@ -103,20 +127,33 @@ Results multi_head_attention(Call& c) {
     qkv[i] = biased(qkv[i], c[3].slice(0, start, size * heads).reshape({heads, 1, size}));
     start = start + size * heads;
   }
-  // With a length, the caches are buffers of a fixed size, of which only that much is filled.
-  const bool has_past = c.has(6) || c.has(7);
   const Array length = c.optional(8), beams = c.optional(9);
-  const Dim past = !has_past ? 0 : length ? c.dim(8, 0) : c[6].size(2);
-  Arrays present = qkv;
-  for (size_t i = 1; has_past && i < 3; ++i) {
-    const Array cache = c[5 + i], filled = cache.slice(2, 0, past);
-    present[i] = concat({filled, qkv[i]}, 2);
-    qkv[i] = length && beams ? concat({from_beams(filled, beams), qkv[i]}, 2) : present[i];
-    const Dim end = present[i].size(2);
-    if (length) present[i] = concat({present[i], cache.slice(2, end, cache.size(2) - end)}, 2);
-  }
-  const Arrays results = attend(c, qkv[0], qkv[1], qkv[2], past, c.optional(4), c.optional(5));
-  return Arrays{results[0], present[1], present[2], results[1]};
+  const Cache cache = c.has(6) || c.has(7) ? Cache{c[6], c[7], length, beams} : Cache{};
+  return attend_with_cache(c, qkv, cache, c.optional(4), c.optional(5));
+}
+
+/// The same with its inputs in another order. Without keys, the query holds all three side by side.
+Results decoder_attention(Call& c) {
+  c.optional(8);          // The number of beams.
+  c.ignore("output_qk");  // The outputs show it.
+  const Array length = c.optional(7);
+  const bool shares_buffer = c.flag("past_present_share_buffer");
+  Arrays inputs = c.has(1) ? Arrays{c[0], c[1], c[2]} : split_projection(c, c[0]);
+  for (const size_t input : {10, 3, 4, 5, 6}) inputs.push_back(c.optional(input));
+  inputs.insert(inputs.end(), {shares_buffer ? length : Array(), c.optional(9)});
+  return convert_as(c, "com.microsoft.MultiHeadAttention", inputs);
+}
+
+/// Weights of rank 3 are stacked. The global keys' and values' biases then follow the local ones.
+Results longformer(Call& c) {
+  const Dim& width = c[0].require_rank("the input", 3).size(2);
+  const bool is_stacked = c[1].rank() == 3;
+  const auto projection = [&](const Array& weights, const Array& bias) {
+    return biased(matmul(c[0], is_stacked ? weights.move_axis(0, 1).regroup(1, 3, {3 * width}) : weights), bias);
+  };
+  const Array global_bias = is_stacked ? concat({c[5], c[2].slice(0, 3 * width, 2 * width)}, 0) : c[5];
+  return longformer_attention(c, projection(c[1], c[2].slice(0, 0, 3 * width)), projection(c[4], global_bias), c[3],
+                              c[6]);
 }
 
 /// The standard's operator with its inputs in another order. One position stands for a run that starts there.
@@ -129,6 +166,21 @@ Results rotary_embedding(Call& c) {
   if (heads == 0 && x.rank() == 3)
     heads = c.known_size(divide_evenly(c.b, x.size(2), 2 * c[2].size(-1), "the hidden size"), "the number of heads");
   return convert_as(c, "RotaryEmbedding", {x, c[2], c[3], positions}, {{.name = "num_heads", .integers = {heads}}});
+}
+
+Results gemma_rotary_embedding(Call& c) {
+  const auto table = [&](Opcode function) { return c[0].apply(function).cast(c[1].dtype()).unsqueeze({1}); };
+  const Array cosine = table(Opcode::cos), sine = table(Opcode::sin);
+  return Arrays{c[1] * cosine + c[2] * sine, c[3] * cosine + c[4] * sine};
+}
+
+/// Each query scales its row of the bias, by two gates that it computes.
+Results gated_position_bias(Call& c) {
+  const Array query = split_heads(biased(c.has(6) ? with_padding(c[0], c[6]) : c[0], c[1]), c.positive("num_heads"));
+  const Array terms = biased(matmul(query, c[3]), c[4]);
+  const Dim half = divide_evenly(c.b, terms.size(3), 2, "the width of the weights");
+  const auto gate = [&](const Dim& first) { return terms.slice(3, first, half).sum({3}).apply(Opcode::sigmoid); };
+  return (gate(0) * (gate(half) * c[5] - 1) + 2) * c[2];
 }
 
 /// T5's bias. Near distances have a bucket each, and far ones share buckets that widen geometrically.
@@ -150,12 +202,53 @@ Results relative_position_bias(Call& c) {
 }
 
 constexpr Entry kTable[] = {
-    {"com.microsoft.Attention", packed_attention},       {"com.microsoft.MultiHeadAttention", multi_head_attention},
-    {"com.microsoft.QAttention", quantized_attention},   {"com.microsoft.RelativePositionBias", relative_position_bias},
+    {"com.microsoft.Attention", projected_attention},
+    {"com.microsoft.DecoderMaskedMultiHeadAttention", decoder_attention},
+    {"com.microsoft.DecoderMaskedSelfAttention", projected_attention},
+    {"com.microsoft.GatedRelativePositionBias", gated_position_bias},
+    {"com.microsoft.GemmaRotaryEmbedding", gemma_rotary_embedding},
+    {"com.microsoft.LongformerAttention", longformer},
+    {"com.microsoft.MultiHeadAttention", multi_head_attention},
+    {"com.microsoft.QAttention", quantized_attention},
+    {"com.microsoft.RelativePositionBias", relative_position_bias},
     {"com.microsoft.RotaryEmbedding", rotary_embedding},
 };
 
 }  // namespace
+
+Array unmasked_keys(const Array& mask, const Dim& batch, const Dim& keys) {
+  if (mask.require_rank("the mask", 1, 3).rank() > 1)
+    return (mask > 0).unsqueeze(mask.rank() == 2 ? Ints{1, 2} : Ints{1});
+  GraphBuilder& b = mask.builder();
+  const auto bound = [&](const Dim& first) { return mask.slice(0, first, batch).cast(DType::i64).along(0, 4); };
+  const Array key = iota(b, keys);
+  if (mask.size(0) == 2 * batch) return (key < bound(0)) & (key >= bound(batch));
+  // In the longest form, the sequences' offsets follow their lengths.
+  if (mask.size(0) != 3 * batch + 2) require_equal(b, mask.size(0), batch, "the number of sequence lengths");
+  return key < bound(0);
+}
+
+Arrays split_projection(Call& c, const Array& projected) {
+  Shape widths = shape_of(c.integers("qkv_hidden_sizes", Ints()));
+  if (widths.empty()) widths.assign(3, divide_evenly(c.b, projected.size(-1), 3, "the width of the weights"));
+  require_equal(c.b, std::ssize(widths), 3, "the length of qkv_hidden_sizes");
+  return split_into(projected, -1, widths);
+}
+
+/// A token sees its neighbours and the global tokens. A global token sees all, through the second projection.
+Array longformer_attention(Call& c, const Array& local, const Array& global, const Array& mask, const Array& flags) {
+  const Array is_token = mask.require_rank("the mask", 2) >= 0, is_global = flags.require_rank("global", 2) > 0;
+  const auto attend_to = [&](const Array& projected, const Array& is_seen) {
+    Arrays inputs = split_projection(c, projected);
+    for (Array& part : inputs) part = split_heads(part, c.positive("num_heads"));
+    inputs.push_back(is_seen);
+    return merge_heads(convert_as(c, "Attention", inputs)[0]);
+  };
+  const Array place = iota(c.b, local.size(1)), is_key = is_token.unsqueeze({1, 2});
+  const Array is_near = abs(place - place.unsqueeze({1})) <= c.positive("window");
+  const Array near = attend_to(local, is_key & (is_near | is_global.unsqueeze({1, 2})));
+  return where(is_global.unsqueeze({2}), attend_to(global, is_key), where(is_token.unsqueeze({2}), near, 0));
+}
 
 Table fused_attention_table() { return kTable; }
 

@@ -1,42 +1,15 @@
 // The NCHWc operators of ONNX Runtime's highest optimisation level. Their tensors are declared as [N, C, H, W], but
 // hold [N, C / block, H, W, block]. Each converter undoes that layout and restores it, and the passes cancel the pairs.
-#include <cstdlib>
-#include <set>
-
-#include "base/error.h"
+#include "import/onnx/converters/onnxruntime/block_size.h"
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
-#include "import/onnx/scope.h"
 
 namespace camshaft::core::onnx {
 namespace {
 
-int64_t stated_block() {
-  const char* const setting = std::getenv("CAMSHAFT_NCHWC_BLOCK");
-  if (setting != nullptr && setting == std::string_view("8")) return 8;
-  if (setting != nullptr && setting == std::string_view("16")) return 16;
-  fail(
-      "ONNX Runtime has arranged this model's weights in blocks of 8 or 16 channels, and the file does not say which. "
-      "Set CAMSHAFT_NCHWC_BLOCK to 16 if the processor that optimised it has AVX-512 or is an Arm, and else to 8. Or "
-      "save it at the level ORT_ENABLE_EXTENDED");
-}
-
-/// The number of filters is padded to whole blocks, so some numbers rule out blocks of 16.
-bool needs_blocks_of_eight(const GraphProto& graph) {
-  std::set<std::string_view> filters;
-  for (const NodeProto& node : graph.nodes) {
-    if (node.domain == "com.microsoft.nchwc" && node.type == "Conv" && node.inputs.size() > 1)
-      filters.insert(node.inputs[1]);
-  }
-  return std::any_of(graph.initializers.begin(), graph.initializers.end(), [&](const TensorProto& tensor) {
-    return filters.contains(tensor.name) && !tensor.shape.empty() && tensor.shape[0] % 16 != 0;
-  });
-}
-
-/// The file does not record it, and the wrong one gives wrong results.
 int64_t block_size(Call& c) {
   Import& import = c.scope().import();
-  if (!import.channel_block) import.channel_block = needs_blocks_of_eight(import.model.graph) ? 8 : stated_block();
+  if (!import.channel_block) import.channel_block = find_block_size(import);
   return *import.channel_block;
 }
 

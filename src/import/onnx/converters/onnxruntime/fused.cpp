@@ -25,7 +25,9 @@ Results fused_matmul(Call& c) {
     const Array x = c.flag(batch_flag) ? c[input].move_axis(0, -2) : c[input];
     return c.flag(flag) && x.rank() > 1 ? x.move_axis(-1, -2) : x;
   };
-  return scaled(matmul(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB")), c.real("alpha", 1));
+  const Array y = matmul(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB"));
+  if (c.text("activation", "") != "Softmax") return fused_activation(c, scaled(y, c.real("alpha", 1)));
+  return scaled(y, c.real("alpha", 1)).through(ops::Softmax{{y.axis(c.integer("activation_axis", -1))}});
 }
 
 template <bool center>
@@ -128,12 +130,17 @@ Results gated_rms_norm(Call& c) {
   return normal * c[2].apply(is_sigmoid ? Opcode::sigmoid : Opcode::silu);
 }
 
-/// For an operator that has since joined the standard under the same name.
-Results standard(Call& c) {
-  Arrays inputs;
-  for (size_t i = 0; i < c.input_count(); ++i) inputs.push_back(c.optional(i));
+/// The standard's operator of the same name, with another first input.
+Arrays as_standard(Call& c, const Array& first) {
+  Arrays inputs = {first};
+  for (size_t i = 1; i < c.input_count(); ++i) inputs.push_back(c.optional(i));
   return convert_as(c, c.type, inputs);
 }
+
+/// For an operator that has since joined the standard.
+Results standard(Call& c) { return as_standard(c, c[0]); }
+/// For what the CUDA provider writes when it prefers that layout.
+Results channels_last(Call& c) { return fused_activation(c, as_standard(c, c[0].channels_first())[0].channels_last()); }
 
 constexpr Entry kTable[] = {
     {"SimplifiedLayerNormalization", simplified_layer_norm},
@@ -148,6 +155,7 @@ constexpr Entry kTable[] = {
     {"com.microsoft.FusedConv", fused_conv},
     {"com.microsoft.FusedGemm", fused_gemm},
     {"com.microsoft.FusedMatMul", fused_matmul},
+    {"com.microsoft.FusedMatMulActivation", fused_matmul},
     {"com.microsoft.GatedAdd", gated_add},
     {"com.microsoft.GatedRMSNorm", gated_rms_norm},
     {"com.microsoft.GatherND", standard},
@@ -155,6 +163,7 @@ constexpr Entry kTable[] = {
     {"com.microsoft.GemmFastGelu", gemm_fast_gelu},
     {"com.microsoft.GridSample", standard},
     {"com.microsoft.GroupNorm", group_norm},
+    {"com.microsoft.LinearAttention", standard},
     {"com.microsoft.NhwcConv", nhwc_conv},
     {"com.microsoft.NhwcFusedConv", nhwc_fused_conv},
     {"com.microsoft.NhwcMaxPool", nhwc_max_pool},
@@ -166,6 +175,18 @@ constexpr Entry kTable[] = {
     {"com.microsoft.SwiGLU", clamped_swiglu},
     {"com.microsoft.TransposeMatMul", fused_matmul},
     {"com.microsoft.Trilu", standard},
+    {"com.ms.internal.nhwc.AveragePool", channels_last},
+    {"com.ms.internal.nhwc.BatchNormalization", channels_last},
+    {"com.ms.internal.nhwc.Conv", channels_last},
+    {"com.ms.internal.nhwc.ConvTranspose", channels_last},
+    {"com.ms.internal.nhwc.DepthToSpace", channels_last},
+    {"com.ms.internal.nhwc.GlobalAveragePool", channels_last},
+    {"com.ms.internal.nhwc.GlobalMaxPool", channels_last},
+    {"com.ms.internal.nhwc.GridSample", channels_last},
+    {"com.ms.internal.nhwc.InstanceNormalization", channels_last},
+    {"com.ms.internal.nhwc.LRN", channels_last},
+    {"com.ms.internal.nhwc.MaxPool", channels_last},
+    {"com.ms.internal.nhwc.SpaceToDepth", channels_last},
 };
 
 }  // namespace
