@@ -256,6 +256,12 @@ Array scatter(const Array& data, const Coordinates& coordinates, const Array& up
   return data.through(ops::Scatter{from, combine}, inputs);
 }
 
+Array scatter_unique(const Array& data, const Coordinates& coordinates, const Array& updates) {
+  Arrays inputs = {updates};
+  const Ints from = address(coordinates, updates.shape(), inputs);
+  return data.through(ops::Scatter{.from = from, .unique_indices = true}, inputs);
+}
+
 Ints axis_range(int64_t first, int64_t last) {
   Ints axes;
   for (int64_t axis = first; axis < last; ++axis) axes.push_back(axis);

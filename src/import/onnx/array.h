@@ -170,6 +170,8 @@ Coordinates same_axes(int64_t rank);
 Array gather(const Array& data, const Coordinates& coordinates, const Shape& shape);
 Array scatter(const Array& data, const Coordinates& coordinates, const Array& updates,
               ops::Scatter::Combine combine = ops::Scatter::Combine::replace);
+/// Where no two updates go to one element.
+Array scatter_unique(const Array& data, const Coordinates& coordinates, const Array& updates);
 
 /// first, first + 1, ..., last - 1.
 Ints axis_range(int64_t first, int64_t last);

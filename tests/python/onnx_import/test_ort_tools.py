@@ -8,7 +8,7 @@ import pytest
 import camshaft
 from support import exported, parse, random, refusal, relative_error, saved
 from support.judges import session
-from support.ort_tools import bert_layer, download, operators_of, pretrained_minilm, pretrained_resnet18, rewritten
+from support.ort_tools import PRETRAINED, PRETRAINED_CASES, bert_layer, download, operators_of, rewritten
 
 # Where two engines round one value to different steps, the layers after it spread the difference.
 FLOAT, QUANTISED = 1e-5, 2e-2
@@ -158,7 +158,9 @@ def test_filters_of_unequal_magnitudes_show_the_block_size(block, spread):
         return parse(graph, **{f"w{i}": w for i, w in enumerate(arrays)})
 
     domain, count, feeds = "com.microsoft.nchwc.", 64 // block, {"x": random(1, 64, 3, 3)}
-    in_blocks = [w.reshape(count, block, count, block, 3, 3).transpose(0, 2, 4, 5, 3, 1).reshape(w.shape) for w in weights]
+    in_blocks = [
+        w.reshape(count, block, count, block, 3, 3).transpose(0, 2, 4, 5, 3, 1).reshape(w.shape) for w in weights
+    ]
     model = chain(domain, f"{domain}ReorderInput", f"{domain}ReorderOutput<channels = 64>", in_blocks)
     if spread == 0:
         with refusal("CAMSHAFT_NCHWC_BLOCK"):
@@ -168,19 +170,10 @@ def test_filters_of_unequal_magnitudes_show_the_block_size(block, spread):
         assert relative_error(camshaft.build(model, tune=False).run(feeds)["y"], expected) < FLOAT
 
 
-RECIPES = ["basic", "extended", "all", "qoperator", "qoperator+all", "qdq", "qdq+all", "dynamic", "dynamic+all"]
-
-
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("make", "recipe"),
-    [
-        *((pretrained_resnet18, recipe) for recipe in RECIPES),
-        *((pretrained_minilm, recipe) for recipe in [*RECIPES, "transformers", "transformers+dynamic"]),
-    ],
-)
-def test_pretrained_models_through_each_tool(make, recipe, tmp_path):
-    source, feeds = make(tmp_path)
+@pytest.mark.parametrize(("name", "recipe"), PRETRAINED_CASES)
+def test_pretrained_models_through_each_tool(name, recipe, tmp_path):
+    source, feeds = PRETRAINED[name](tmp_path)
     path = rewritten(source, recipe, feeds, tmp_path)
     # Rounding differences spread through a deep quantised model, but to less than quantising itself has cost.
     cost = relative_error(session(str(path)).run(None, feeds)[0], session(str(source)).run(None, feeds)[0])

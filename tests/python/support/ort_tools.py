@@ -159,3 +159,9 @@ def pretrained_minilm(folder: Path) -> tuple[Path, Feeds]:
     ids = np.random.default_rng(0).integers(1000, 30000, (1, 128))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     return saved(onnx.load(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), folder / "minilm.onnx"), feeds
+
+
+PRETRAINED = {"resnet18": pretrained_resnet18, "minilm": pretrained_minilm}
+_RECIPES = ["basic", "extended", "all", "qoperator", "qoperator+all", "qdq", "qdq+all", "dynamic", "dynamic+all"]
+PRETRAINED_CASES = [(name, recipe) for name in PRETRAINED for recipe in _RECIPES]
+PRETRAINED_CASES += [("minilm", "transformers"), ("minilm", "transformers+dynamic")]

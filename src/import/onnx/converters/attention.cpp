@@ -1,4 +1,5 @@
 // The standard's attention operators, and the layers that go with them.
+#include <algorithm>
 #include <cmath>
 
 #include "import/onnx/converters/shared.h"
@@ -18,22 +19,20 @@ Array scores_of(const Array& q, const Array& k, double scale) {
   return scaled(matmul(q, for_each_head(k, q).transpose({0, 1, 3, 2})), scale);
 }
 
-/// What the mask, the windows and the lengths add to the scores, or nothing. `causal` stays set where the Attention op
-/// can see to that itself.
-Array attention_bias(Call& c, const Array& q, const Array& k, bool& causal, bool whole) {
+/// What the mask adds to the scores, with whatever of the causal mask, the windows and the lengths `op` is not set to
+/// see to. It may be nothing.
+Array attention_bias(Call& c, const Array& q, const Array& k, const ops::Attention& op) {
   const Dim &queries = q.size(2), &keys = k.size(2);
   const Dim past = c.has(4) ? c[4].size(2) : 0;
   const Array lengths = c.has(6) ? c[6].along(0, 4) : Array(), key = iota(c.b, keys);
   const Array query = iota(c.b, queries).unsqueeze({1}) + (lengths ? lengths - queries : size_array(c.b, past));
+  const int64_t left = c.integer("left_window_size", -1), right = c.integer("right_window_size", -1);
   Array allowed, bias;
   const auto allow_only = [&](const Array& test) { allowed = allowed ? allowed & test : test; };
-  if (causal && (!whole || lengths || past != keys - queries)) {
-    allow_only(key <= query);
-    causal = false;
-  }
-  if (const int64_t left = c.integer("left_window_size", -1); left >= 0) allow_only(query - key <= left);
-  if (const int64_t right = c.integer("right_window_size", -1); right >= 0) allow_only(key - query <= right);
-  if (lengths) allow_only(key < lengths);
+  if (c.flag("is_causal") && !op.causal) allow_only(key <= query);
+  if (left >= 0 && op.window == 0) allow_only(query - key <= left);
+  if (right >= 0 && !op.causal) allow_only(key - query <= right);
+  if (lengths && !op.key_lengths) allow_only(key < lengths);
   if (c.has(3)) {
     const Array mask = c[3];
     const bool is_test = mask.dtype() == DType::boolean;
@@ -46,6 +45,22 @@ Array attention_bias(Call& c, const Array& q, const Array& k, bool& causal, bool
   }
   if (allowed) bias = where(allowed, bias ? bias : full(c.b, q.dtype(), {}, 0), -INFINITY);
   return bias ? bias.fit(joined(q.sizes(0, 3), {keys})) : bias;
+}
+
+Array whole_attention(Call& c, const Array& q, const Array& k, const Array& v, double scale, double softcap) {
+  ops::Attention op{scale};
+  op.softcap = std::max(softcap, 0.0);
+  op.key_lengths = c.has(6);
+  // The op aligns the last query with the last key.
+  op.causal = c.flag("is_causal") && (op.key_lengths || (c.has(4) ? c[4].size(2) : 0) == k.size(2) - q.size(2));
+  if (op.causal) op.window = std::clamp<int64_t>(c.integer("left_window_size", -1), -1, kUnbounded) + 1;
+  const Array bias = attention_bias(c, q, k, op);
+  op.zero_masked_rows = bias || op.key_lengths;
+  // A key that a test hides counts for nothing, even if it is NaN, as the unused end of a cache may be.
+  if (bias && (!c.has(3) || c[3].dtype() == DType::boolean)) op.mask_level = -INFINITY;
+  Arrays inputs = bias ? Arrays{k, v, bias} : Arrays{k, v};
+  if (op.key_lengths) inputs.push_back(c[6].cast(DType::i32).along(0, 4).broadcast_to({q.size(0), 1, 1, 1}));
+  return q.through(op, inputs);
 }
 
 Results attention(Call& c) {
@@ -66,16 +81,11 @@ Results attention(Call& c) {
   if (shown < 0 || shown > 3) fail("qk_matmul_output_mode must be from 0 to 3, but is {}", shown);
   // Softmax is computed in FP32 at the least.
   const DType precision = plain_type(c.integer("softmax_precision", 1)) == DType::f64 ? DType::f64 : widened(q.dtype());
-  const bool whole = softcap <= 0 && !c.wants(3) && precision == widened(q.dtype()) && v.dtype() == q.dtype();
-  bool causal = c.flag("is_causal");
-  const Array bias = attention_bias(c, q, k, causal, whole);
-  if (whole) {
-    ops::Attention op{scale, causal, static_cast<bool>(bias)};
-    // A key that a test hides counts for nothing, even if it is NaN, as the unused end of a cache may be.
-    if (bias && (!c.has(3) || c[3].dtype() == DType::boolean)) op.mask_level = -INFINITY;
-    const Array y = q.through(op, bias ? Arrays{k, v, bias} : Arrays{k, v});
+  if (!c.wants(3) && precision == widened(q.dtype()) && v.dtype() == q.dtype()) {
+    const Array y = whole_attention(c, q, k, v, scale, softcap);
     return Arrays{packed ? merge_heads(y) : y, k, v};
   }
+  const Array bias = attention_bias(c, q, k, {});
   Arrays stages = {scores_of(q.wide(), k.wide(), scale).cast(precision)};
   stages.push_back(softcap > 0 ? (stages[0] / softcap).apply(Opcode::tanh) * softcap : stages[0]);
   stages.push_back(bias ? stages[1] + bias.cast(precision) : stages[1]);

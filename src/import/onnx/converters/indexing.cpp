@@ -70,8 +70,11 @@ Results tensor_scatter(Call& c) {
   Array position = iota(c.b, update.size(axis)).along(axis, cache.rank());
   if (c.has(2)) position = position + c[2].along(0, cache.rank());
   Coordinates coordinates = same_axes(cache.rank());
-  coordinates[axis] = c.choice("mode", {"linear", "circular"}) == "circular" ? position % cache.size(axis) : position;
-  return scatter(cache, coordinates, update);
+  const bool wraps = c.choice("mode", {"linear", "circular"}) == "circular";
+  coordinates[axis] = wraps ? position % cache.size(axis) : position;
+  c.b.require(is_at_most(update.size(axis), cache.size(axis)),
+              "the update's length, {}, must be at most the cache's, {}", {update.size(axis), cache.size(axis)});
+  return scatter_unique(cache, coordinates, update);
 }
 
 Results compress(Call& c) {

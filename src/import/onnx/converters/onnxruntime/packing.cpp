@@ -9,7 +9,7 @@ namespace {
 /// The permutation that undoes a vector's.
 Array inverse_of(const Array& order) {
   const Array places = iota(order.builder(), order.size(0)).cast(DType::i32);
-  return scatter(places, {order}, places);
+  return scatter_unique(places, {order}, places);
 }
 
 /// `token_offset` lists the tokens' places in the padded batch, and then the padding's.

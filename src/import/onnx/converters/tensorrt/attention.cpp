@@ -144,7 +144,7 @@ Results update_cache(Call& c) {
   const Array update = c[1].require_rank("a packed update", 3);
   const auto [sequence, position] = token_places(c[3], update.size(0));
   const Array place = c.has(2) ? position + c[2].cast(DType::i64).take(sequence, 0) : position;
-  return scatter(cache, {sequence.along(0, 3), 1, place.along(0, 3), 2}, update);
+  return scatter_unique(cache, {sequence.along(0, 3), 1, place.along(0, 3), 2}, update);
 }
 
 constexpr Entry kTable[] = {
