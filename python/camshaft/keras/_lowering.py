@@ -19,7 +19,7 @@ from camshaft.keras._tracing import Tracer
 _FLOAT_POLICIES = ("float32", "float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
 _INTEGER_POLICIES = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 # Their type is that of their result, and they do not cast their inputs to it.
-_ENCODERS = ("CategoryEncoding", "Discretization", "IntegerLookup")
+_ENCODERS = ("CategoryEncoding", "Discretization", "HashedCrossing", "Hashing", "IntegerLookup")
 _SAME_IN_TRAINING = ("AutoContrast", "CenterCrop", "ContrastLimitedAdaptiveHistogramEqualization", "Resizing")
 _SPATIAL = ("conv", "conv_transpose", "pool", "resize")
 _KEEP_AXES = (

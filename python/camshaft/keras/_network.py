@@ -132,7 +132,7 @@ class Step:
 
 
 class Trip(NamedTuple):
-    """The body of a loop over time."""
+    """The body of a loop."""
 
     items: list[Tensor]
     states: list[Tensor]
@@ -336,13 +336,13 @@ class Network:
         value = self._spatial("Conv", x, weight, bias, group=groups, **window.attributes())
         return self._record("conv", [x], value, part, weight=weight, bias=bias, window=window, groups=groups)
 
-    def conv_transpose(self, x: Tensor, weight: Array, bias: Array | None, window: Window) -> Tensor:
+    def conv_transpose(self, x: Tensor, weight: Array, bias: Array | None, window: Window, part: str = "") -> Tensor:
         """The window's pads are cropped from the result. A negative one at the end lengthens it."""
         pads = window.pads or []
         attributes = replace(window, pads=[(before, max(after, 0)) for before, after in pads]).attributes()
         longer = [max(-after, 0) for _, after in pads]
         value = self._spatial("ConvTranspose", x, weight, bias, output_padding=longer, **attributes)
-        return self._record("conv_transpose", [x], value, weight=weight, bias=bias, window=window)
+        return self._record("conv_transpose", [x], value, part, weight=weight, bias=bias, window=window)
 
     def pool(self, x: Tensor, window: Window, average: bool) -> Tensor:
         """Padding counts in neither the maximum nor the average."""

@@ -24,6 +24,15 @@ def _scatter(reduction: str, torch: str) -> Function:
     )
 
 
+_ONNX_NUMBERS = {"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "float16": 10}
+_ONNX_NUMBERS |= {"float64": 11, "uint32": 12, "uint64": 13, "bfloat16": 16}
+
+
+def _view(dtype: str) -> Function:
+    """The same bits as another type of the same width."""
+    return Function(lambda graph, x: graph.op("BitCast", x, to=_ONNX_NUMBERS[dtype]), f"{{0}}.view(torch.{dtype})")
+
+
 PRIMITIVES = {
     "length": Function(lambda _, x, axis: x.size(axis), "torch.tensor({0}.shape[{1}], device={0}.device)"),
     "arange": Function(
@@ -49,6 +58,7 @@ PRIMITIVES = {
     "ranked": Function(_ranked, "{0}.argsort(dim={1}, descending={3}, stable=True).narrow({1}, 0, {2})"),
     "nonzero": Function(lambda graph, x: graph.op("NonZero", x), "{0}.nonzero().T"),
     "det": Function(lambda graph, x: graph.op("Det", x), "torch.linalg.det({0})"),
+    **{f"view_{dtype}": _view(dtype) for dtype in _ONNX_NUMBERS},
     "scatter_set": _scatter("none", ""),
     "scatter_add": _scatter("add", "sum"),
     "scatter_mul": _scatter("mul", "prod"),

@@ -25,6 +25,12 @@ def test_an_engine_agrees_with_keras(file):
         assert relative_error(actual, wanted) < 1e-5
 
 
+def test_operations_follow_tensorflow_where_no_other_back_end_is_named(monkeypatch):
+    monkeypatch.delenv("KERAS_BACKEND", raising=False)
+    monkeypatch.delitem(sys.modules, "keras", raising=False)
+    test_an_engine_agrees_with_keras("edges_and_waves_3.keras")
+
+
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_json_architecture_with_its_weights(version):
     stem = FOLDER / f"classifier_{version}"

@@ -55,6 +55,21 @@ def image(o, x):
     return o.reshape(o.concatenate([x, x * x, o.sin(x * 5), o.cos(x * 3), -x], 1), (-1, 4, 5, 3))
 
 
+def larger(o, x):
+    """Matrices of 12 by 12, which need loops."""
+    return o.sin(o.reshape(x, (-1, 12, 1)) * random(12, 12) * 3)
+
+
+def square(o, x):
+    size = x.shape[1]
+    return x[..., :size] + np.float32(np.eye(size)[::-1] * 4 + np.eye(size) * 2)
+
+
+def positive(o, x):
+    return o.matmul(x, o.swapaxes(x, 1, 2)) + np.eye(3, dtype=np.float32)
+
+
+CORNERS = np.float32([[[0, 0], [4, 0], [0, 3], [4, 3]]] * 2)
 KERNEL = random(3, 2, 3, 4, seed=3)
 GROUPS = {
     "of_one": each(OF_ONE, lambda o, f, x: f(x)),
@@ -154,6 +169,49 @@ GROUPS = {
         *(o.image.map_coordinates(x[0], x[0, :2] * 3, 0, mode) for mode in ("mirror", "reflect")),
         o.image.affine_transform(image(o, x), np.float32([[0.9, 0.2, 0.5, -0.1, 1.1, 0.3, 0, 0]] * 2)),
     ],
+    "special": lambda o, x: [
+        *(o.erfinv(o.tanh(x * 2)), o.i0(x), o.i0(x * 9), o.lgamma(x * 4), o.lgamma(o.exp(x * 3)), o.view_as_real(x)),
+        *(o.gammainc(o.exp(x), o.abs(x[0]) * 3), o.gammainc(x * 9 + 300, x[0] * 20 + 300), o.nextafter(x, x[0]) - x),
+        *(f(o.cast(x * 90, "int32"), whole(o, x) * 6) for f in (o.gcd, o.lcm)),
+        *(o.view(x, "int32") % 1000, o.view(x, "uint8"), o.view(o.view(x, "int16"), "float32")),
+    ],
+    "solvers": lambda o, x: [
+        *(o.inv(square(o, x)), o.solve(square(o, x), x[..., :2]), o.solve(square(o, x), x[..., 0])),
+        *(o.slogdet(x[..., :3]), o.logdet(positive(o, x)), o.lu_factor(x), o.lu_factor(o.swapaxes(x, 1, 2)[:, :3])),
+        *(o.solve_triangular(square(o, x), x, lower) for lower in (False, True)),
+        *(o.cholesky(positive(o, x), upper) for upper in (False, True)),
+        *(o.cholesky_inverse(o.cholesky(positive(o, x), upper), upper) for upper in (False, True)),
+        *(o.qr(x), o.qr(o.swapaxes(x, 1, 2)), o.qr(o.swapaxes(x, 1, 2), "complete"), o.inv(square(o, larger(o, x)))),
+    ],
+    "spectra": lambda o, x: [
+        *(o.svd(x, compute_uv=False), [o.abs(part) for part in (*o.svd(x, False), *o.eigh(positive(o, x) - 2))]),
+        *(
+            o.pinv(x),
+            o.pinv(larger(o, x), 0.3),
+            o.lstsq(o.transpose(x[0]), x[1, 0]),
+            o.matrix_rank(o.tile(x, (1, 2, 1))),
+        ),
+    ],
+    "sequences": lambda o, x: [
+        *(o.ctc_decode(larger(o, x)[..., :3], np.int32([12, 7]), merge_repeated=merges) for merges in (False, True)),
+        o.ctc_loss(np.int32([[1, 1, 3], [2, 4, 0]]), larger(o, x), np.int32([3, 2]), np.int32([12, 5])),
+        *(o.istft((x, x * x), 6, 2, 6), o.istft((x, x * x), 4, 2, 6, 5, "hamming", False)),
+        o.unique(whole(o, x[0, 0]), True, True, True, True, size=6, fill_value=9),
+        o.unique(whole(o, x[0]) % 2, return_counts=True, axis=1, size=3),
+    ],
+    "patches": lambda o, x: [
+        *(o.fold(o.unfold(image(o, x), 2, 1, 1, 2), (5, 3), 2, 1, 1, 2), o.image.sobel_edges(image(o, x))),
+        *(o.image.reconstruct_patches(x[:, None], 2), o.image.reconstruct_patches(image(o, x), (3, 1), None, 1)),
+        o.image.reconstruct_patches(image(o, x), (1, 3), (4, 10), (1, 2), "same", reduction="sum"),
+        o.image.ssim(o.sigmoid(image(o, x)), o.sigmoid(image(o, x * 2)), filter_size=3),
+        o.image.perspective_transform(image(o, x), CORNERS, CORNERS + random(2, 4, 2) / 3, fill_value=0.5),
+        *(
+            o.image.scale_and_translate(
+                image(o, x), (2, 6, 3, 3), np.float32([1.3, 0.5]), np.float32([0.7, -0.2]), (1, 2), kind
+            )
+            for kind in ("linear", "cubic", "lanczos3")
+        ),
+    ],
     "of_sizes": lambda o, x: [
         *(f((o.shape(x)[0], 2)) for f in (o.zeros, o.ones)),
         *(f(o.shape(x)[0], 3, 1) for f in (o.eye, o.tri)),
@@ -163,6 +221,12 @@ GROUPS = {
         *(o.cond(o.sum(x) > 0, lambda: x, lambda: -x), o.fori_loop(0, 3, lambda i, y: y * y + i, x / 3)),
         *(o.map(o.sin, x[0]), o.vectorized_map(o.cos, x[0]), o.scan(lambda s, y: (s + y, s * y), x[0, 0], x[0])),
         o.switch(whole(o, x[0, 0, 0]) % 2, [o.sin, o.cos], x),
+        *(
+            o.associative_scan(o.add, x, axis=1),
+            o.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (x, x * x), True, 2),
+        ),
+        o.while_loop(lambda i, y: o.max(y) < 30, lambda i, y: (i + 1, y * 1.5 + x), (0, x * x)),
+        *(o.while_loop(lambda y: True, o.sin, x, 3), o.unique(whole(o, x))),
     ],
 }
 # These give no tensor that depends on a model's input, or they call other operations.
@@ -190,6 +254,25 @@ def test_operations_in_a_file(keras, group, tmp_path):
     model = keras.Model(given, flat(GROUPS[group](keras.ops, given)))
     model.save(tmp_path / "m.keras")
     assert_converts(keras, model, tmp_path / "m.keras", random(2, 3, 4))
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((40, 33), 33), ((9, 20), 4), ((5, 5), 0)])
+@pytest.mark.parametrize("scale", [1, 1e-25, 1e25])
+def test_decompositions_give_back_their_matrix(keras, shape, rank, scale):
+    """Their vectors are not unique, so they are judged by what defines them."""
+    x, given = random(2, shape[0], rank) @ random(2, rank, shape[1], seed=1), keras.Input(shape)
+    least = min(shape)
+    symmetric = x[:, :least, :least] + x[:, :least, :least].swapaxes(1, 2)
+    part = given[:, :least, :least]
+    model = keras.Model(given, [*keras.ops.svd(given), *keras.ops.eigh(part + keras.ops.swapaxes(part, 1, 2))])
+    u, s, vh, values, vectors = run(model, x * np.float32(scale))
+    s, values = s / scale, values / scale
+    assert_matches([s, values], [np.linalg.svd(x, compute_uv=False), np.linalg.eigvalsh(symmetric)])
+    assert_matches(
+        [u[..., :least] * s[:, None] @ vh[:, :least], vectors * values[:, None] @ vectors.mT], [x, symmetric]
+    )
+    for basis in u, vh, vectors:
+        assert_matches([basis @ basis.mT], [np.float32([np.eye(basis.shape[1])] * 2)])
 
 
 def test_what_keras_cannot_compute_with_pytorch(keras):
@@ -220,7 +303,7 @@ def test_every_function_is_tested_or_listed_as_absent(keras):
     assert names - used - set(" ".join(listed).split()) == absent()
 
 
-@pytest.mark.parametrize("name", ["svd", "cholesky", "erfinv", "inv"])
+@pytest.mark.parametrize("name", ["eig"])
 def test_an_absent_operation_is_named(keras, name):
     assert name in absent()
     x = keras.Input((3, 3))
@@ -229,7 +312,7 @@ def test_an_absent_operation_is_named(keras, name):
 
 
 def test_an_absent_operation_is_named_in_traced_code(keras):
-    model = traced(keras, keras.ops.erfinv)
+    model = traced(keras, lambda x: keras.ops.real(keras.ops.polar(x, x)))
     model(random(1, 2))
-    with refusal("Erfinv", "no converter"):
+    with refusal("Polar", "no converter"):
         camshaft.build(model)

@@ -19,6 +19,7 @@ FILES += ["masked_lstm_3early.keras", "masked_lstm_3early.h5", "transformer_3ear
 _IN_BOTH_FORMATS = ("augmented_3early", "cells_2", "cells_3early")
 FILES += [f"{stem}.{kind}" for stem in _IN_BOTH_FORMATS for kind in ("keras", "h5")]
 FILES += ["augmented_2.h5", "augmented_3first.keras", "lookups_2.keras", "lookups_3.keras", "operators_2.h5"]
+FILES += ["hashes_3.keras"]
 CUSTOM = {
     "twice": lambda call, x: x * 2 + 1,
     "Gain": lambda call, x: x * call.network.constant(call.weights[0], "gain", trainable=True),

@@ -162,6 +162,28 @@ def lookups(keras: Any) -> Any:
     return keras.Model(x, outputs, name="lookups")
 
 
+def hashes(keras: Any) -> Any:
+    """It needs TensorFlow. The numbers have up to 20 characters."""
+    layers, x = keras.layers, keras.Input((8,), dtype="int32", name="tokens")
+    wide = keras.ops.cast(x - 4, "int64") * np.int64([1, 37, 1111, 10**6 + 1, 10**7 + 3, 10**15 + 7, 10**16, 2**60])
+    outputs = [
+        layers.Hashing(1000)(wide),
+        layers.Hashing(1000, salt=[133, 137])(wide),
+        layers.Hashing(1000, mask_value=3, salt=7)(x),
+        layers.Hashing(3, output_mode="count")(x),
+        layers.HashedCrossing(1000)((x[:, 3], wide[:, 7])),
+        layers.HashedCrossing(3, output_mode="one_hot")((x[:, :1], wide[:, 5:6])),
+    ]
+    return keras.Model(x, outputs, name="hashes")
+
+
+def edges_and_waves(keras: Any) -> Any:
+    """What TensorFlow computes otherwise than PyTorch."""
+    x = keras.Input((4, 5, 2), name="x")
+    outputs = [keras.ops.image.sobel_edges(x), keras.ops.istft((x[..., 0], x[..., 1]), 8, 3, 8)]
+    return keras.Model(x, outputs, name="edges_and_waves")
+
+
 def operators(keras: Any) -> Any:
     """TensorFlow's own, which only Keras 2 takes between layers."""
     import tensorflow as tf
@@ -181,4 +203,6 @@ def operators(keras: Any) -> Any:
 
 
 # Each is stored for only some versions.
-BY_VERSION: dict[str, Callable[[Any], Any]] = {each.__name__: each for each in (augmented, cells, lookups, operators)}
+BY_VERSION: dict[str, Callable[[Any], Any]] = {
+    each.__name__: each for each in (augmented, cells, lookups, hashes, edges_and_waves, operators)
+}

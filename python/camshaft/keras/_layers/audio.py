@@ -30,19 +30,55 @@ def _filtered(x: Tensor, filters: Array, stride: int, part: str, is_padded: bool
     return arrays.split_axis(y, 0, x.lengths()[:-1])
 
 
+def _taper(window: Any, length: int, fft_length: int) -> Any:
+    if window is None:
+        window = np.ones(length)
+    elif isinstance(window, str):
+        window = _WINDOWS[window](length + 1)[:-1]
+    margin = fft_length - length
+    return np.pad(arrays.known(window, "the window"), (margin // 2, margin - margin // 2))
+
+
 def stft(
     x: Tensor, sequence_length: int, sequence_stride: int, fft_length: int, window: Any = "hann", center: bool = True
 ) -> list[Tensor]:
     """The real and imaginary parts."""
-    if window is None:
-        window = np.ones(sequence_length)
-    elif isinstance(window, str):
-        window = _WINDOWS[window](sequence_length + 1)[:-1]
-    margin = fft_length - sequence_length
-    taper = np.pad(arrays.known(window, "the window"), (margin // 2, margin - margin // 2))
-    waves = np.fft.rfft(np.diag(taper), axis=0)
+    waves = np.fft.rfft(np.diag(_taper(window, sequence_length, fft_length)), axis=0)
     x = arrays.pad_axis(x, -1, fft_length // 2, fft_length // 2, "reflect") if center else x
     return [_filtered(x, waves.real, sequence_stride, "real"), _filtered(x, waves.imag, sequence_stride, "imaginary")]
+
+
+def _overlapped(frames: Tensor, filters: Array, stride: int, part: str) -> Tensor:
+    """From [..., frames, count] and filters of [count, length] to [..., samples]."""
+    window, kernel = Window([filters.shape[1]], [stride], [1], [(0, 0)]), filters[:, None].astype(np.float32)
+    y = frames.network.conv_transpose(arrays.merge_axes(frames, 0, frames.ndim - 2), kernel, None, window, part)
+    return arrays.split_axis(y[..., 0], 0, frames.lengths()[:-2])
+
+
+def istft(
+    call: Call,
+    xs: list[Tensor],
+    sequence_length: int,
+    sequence_stride: int,
+    fft_length: int,
+    length: int | None = None,
+    window: Any = "hann",
+    center: bool = True,
+) -> Tensor:
+    parts, basis = arrays.concatenate(xs, -1), np.eye(arrays.fixed(xs[0], -1))
+    waves = np.concatenate([np.fft.irfft(basis * unit, fft_length) for unit in (1, 1j)])
+    taper = _taper(window, sequence_length, fft_length)
+    if window is None:
+        y = _overlapped(parts, waves, sequence_stride, "waves")
+    elif call.backend == "torch" and center and sequence_length == fft_length:
+        # PyTorch alone allows for the fewer frames that overlap at the ends.
+        envelope = _overlapped(apply("full_like", parts[..., :1], 1), taper[None] ** 2, sequence_stride, "envelope")
+        y = _overlapped(parts, waves * taper, sequence_stride, "waves") / envelope
+    else:
+        phase = np.arange(fft_length) % sequence_stride
+        y = _overlapped(parts, waves * taper / np.bincount(phase, taper**2)[phase], sequence_stride, "waves")
+    start = fft_length // 2 if center else 0
+    return y[..., start : (-start or None) if length is None else start + length]
 
 
 def _mel_filters(call: Call, bins: int) -> Array:

@@ -11,7 +11,7 @@ from camshaft.keras._call import Call, converts
 from camshaft.keras._network import Tensor
 
 
-def _encoded(call: Call, indices: Tensor, count: int, default: str) -> Tensor:
+def encoded(call: Call, indices: Tensor, count: int, default: str) -> Tensor:
     mode = call.choice("output_mode", default, "one_hot", "multi_hot", "count")
     if mode == "int":
         return arrays.cast(indices, "int64")
@@ -25,7 +25,7 @@ def _encoded(call: Call, indices: Tensor, count: int, default: str) -> Tensor:
 
 @converts("CategoryEncoding")
 def _category_encoding(call: Call, x: Tensor) -> Tensor:
-    return _encoded(call, x, call.get("num_tokens"), "multi_hot")
+    return encoded(call, x, call.get("num_tokens"), "multi_hot")
 
 
 @converts("Discretization")
@@ -36,7 +36,7 @@ def _discretization(call: Call, x: Tensor) -> Tensor:
     call.skip_weights()  # They summarise the data that it was adapted to.
     edges = np.asarray(call.get("bin_boundaries"), np.float32)
     bins = arrays.search_sorted(call.network.constant(edges), call.floats(x), right=True)
-    return _encoded(call, bins, len(edges) + 1, "int")
+    return encoded(call, bins, len(edges) + 1, "int")
 
 
 def _vocabulary(call: Call, special: list[int]) -> list[int]:
@@ -71,4 +71,4 @@ def _integer_lookup(call: Call, x: Tensor) -> Any:
     indices = where(apply("equal", arrays.take(table, place, 0), x), found, x % buckets + int(has_mask_index))
     if masked is not None:
         indices = where(apply("equal", x, masked), 0 if has_mask_index else -1, indices)
-    return _encoded(call, indices, call.get("max_tokens") if call.get("pad_to_max_tokens", False) else count, "int")
+    return encoded(call, indices, call.get("max_tokens") if call.get("pad_to_max_tokens", False) else count, "int")

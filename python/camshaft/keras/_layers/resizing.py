@@ -31,6 +31,13 @@ _FILTERS: dict[str, Callable[[Tensor], Any]] = {
 }
 
 
+def _shares(x: Tensor, axis: int, centres: Tensor, step: Any, method: str, antialias: bool) -> Any:
+    """For each of a column of centres, the weight of each place along the axis."""
+    width = apply("maximum", step, 1.0) if antialias else 1.0
+    shares = _FILTERS[method](abs(x.network.positions(x, axis) - centres) / width)
+    return shares / arrays.total(shares, 1, keepdims=True)
+
+
 def _resampled_axis(call: Call, x: Tensor, axis: int, size: Any, method: str, antialias: bool) -> Tensor:
     network, length = call.network, x.length(axis)
     targets = arrays.arange(network, 0, size)
@@ -43,10 +50,16 @@ def _resampled_axis(call: Call, x: Tensor, axis: int, size: Any, method: str, an
         x = arrays.pad_axis(x, axis, 2, 2, "edge")
         shares = _cubic(abs(network.positions(x, axis) - 2 - centres), -0.75)
     else:
-        width = apply("maximum", step, 1.0) if antialias else 1.0
-        shares = _FILTERS[method](abs(network.positions(x, axis) - centres) / width)
-        shares = shares / arrays.total(shares, 1, keepdims=True)
+        shares = _shares(x, axis, centres, step, method, antialias)
     return network.einsum("ih,bhwc->biwc" if axis == 1 else "iw,bhwc->bhic", shares, x)
+
+
+def scaled_axis(x: Tensor, axis: int, size: Any, scale: Any, shift: Any, method: str, antialias: bool) -> Tensor:
+    """What lies at a place goes to `place * scale + shift`. Zeros fill what nothing covers."""
+    centres = ((arrays.arange(x.network, 0, size) + 0.5 - shift) / scale - 0.5)[:, None]
+    shares = _shares(x, axis, centres, 1 / scale, method, antialias)
+    shares = where((centres >= -0.5) & (centres <= x.length(axis) - 0.5), shares, 0.0)
+    return arrays.moveaxis(x.network.matmul(arrays.moveaxis(x, axis, -1), arrays.moveaxis(shares, 0, 1)), -1, axis)
 
 
 def _resampled(call: Call, x: Tensor, sizes: list[Any], method: str = "bilinear", antialias: bool = False) -> Tensor:

@@ -8,17 +8,35 @@ from camshaft.keras._description import Layer
 from camshaft.keras._operations import (
     algebra,
     control,
+    decompositions,
     elementwise,
     images,
     indexing,
     neural,
+    patches,
     reductions,
+    sequences,
     shapes,
+    special,
     tensorflow,
 )
 from camshaft.keras._operations.registry import OPERATIONS, key_of
 
-__all__ = ["algebra", "control", "elementwise", "find", "images", "indexing", "neural", "reductions", "shapes"]
+__all__ = [
+    "algebra",
+    "control",
+    "decompositions",
+    "elementwise",
+    "find",
+    "images",
+    "indexing",
+    "neural",
+    "patches",
+    "reductions",
+    "sequences",
+    "shapes",
+    "special",
+]
 
 
 def find(layer: Layer) -> Converter | None:

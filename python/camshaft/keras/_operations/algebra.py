@@ -10,7 +10,7 @@ from camshaft.keras import _arrays as arrays
 from camshaft.keras._arrays import apply, total
 from camshaft.keras._call import Call
 from camshaft.keras._description import leaves
-from camshaft.keras._layers.audio import stft
+from camshaft.keras._layers.audio import istft, stft
 from camshaft.keras._network import Tensor
 from camshaft.keras._operations.registry import operation, register
 from camshaft.keras._operations.shapes import diagonal
@@ -137,5 +137,6 @@ register(
         "fft2": partial(_on_two_axes, np.fft.fft),
         "ifft2": partial(_on_two_axes, np.fft.ifft),
         "stft": stft,
+        "istft": istft,
     }
 )

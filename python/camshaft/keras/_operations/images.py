@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from camshaft._core import Error
 from camshaft.keras import _arrays as arrays
 from camshaft.keras._arrays import apply, where
 from camshaft.keras._call import Call
 from camshaft.keras._layers import resizing, spatial
 from camshaft.keras._network import Tensor, Window
-from camshaft.keras._operations.registry import operation, register
+from camshaft.keras._operations.decompositions import solve
+from camshaft.keras._operations.registry import operation
 from camshaft.keras._operations.shapes import sizes_in, unstack
 
 # SciPy's names for the ways to fill what lies outside, and NumPy's.
@@ -81,72 +81,6 @@ def _crop_images(call: Call, x: Tensor) -> Tensor:
     return x[:, top : x.length(1) - bottom, left : x.length(2) - right]
 
 
-def _patches(x: Tensor, window: Window) -> Tensor:
-    """[batch, windows..., places in a window..., channels]."""
-    if window.pads is None:
-        raise Error(f"'same' padding with strides needs fixed sizes, but the shape is {x.shape}")
-    rank = len(window.kernel)
-    x = arrays.pad(x, [(0, 0), *window.pads, (0, 0)])
-    for i in reversed(range(rank)):
-        count = (x.length(i + 1) - window.spans[i]) // window.strides[i] + 1
-        starts = arrays.arange(x.network, 0, count) * window.strides[i]
-        x = arrays.take(x, starts[:, None] + np.arange(window.kernel[i]) * window.dilations[i], i + 1)
-    return x.network.transpose(x, [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1])
-
-
-@operation
-def _extract_patches(call: Call, x: Tensor, size: Any) -> Tensor:
-    rank = 2 if isinstance(size, int) else len(size)
-
-    def compute(x: Tensor) -> Tensor:
-        patches = _patches(x, spatial.window_of(call, x, "size"))
-        return arrays.merge_axes(patches, rank + 1, patches.ndim)
-
-    if spatial.is_channels_first(call):  # Keras's back ends disagree on the layout of the result.
-        call.refuse("data_format")
-    return compute(x[None])[0] if x.ndim == rank + 1 else compute(x)
-
-
-@operation
-def _unfold(call: Call, x: Tensor, padding: Any = 0) -> Tensor:
-    pads = [(size, size) for size in np.broadcast_to(padding, 2).tolist()]
-    window = Window(call.sizes("kernel_size", 2), call.sizes("stride", 2, 1), call.sizes("dilation", 2, 1), pads)
-    patches = call.network.transpose(_patches(arrays.moveaxis(x, 1, -1), window), [0, 5, 3, 4, 1, 2])
-    return arrays.merge_axes(arrays.merge_axes(patches, 4, 6), 1, 4)
-
-
-def depth_to_space(x: Tensor, block_size: int) -> Tensor:
-    blocks = arrays.split_axis(x, 3, [block_size, block_size, x.length(3) // block_size**2])
-    return arrays.merge_axes(arrays.merge_axes(x.network.transpose(blocks, [0, 1, 3, 2, 4, 5]), 3, 5), 1, 3)
-
-
-def space_to_depth(x: Tensor, block_size: int) -> Tensor:
-    for axis in (2, 1):
-        x = arrays.split_axis(x, axis, [x.length(axis) // block_size, block_size])
-    return arrays.merge_axes(x.network.transpose(x, [0, 1, 3, 2, 4, 5]), 3, 6)
-
-
-def _in_blocks(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
-    def convert(call: Call, x: Tensor, block_size: int) -> Tensor:
-        if not spatial.is_channels_first(call):
-            return function(x, block_size)
-        if call.backend == "tensorflow":
-            return spatial.in_channels_last(call, x, lambda x: function(x, block_size))
-        # On the other back ends, a block's places then vary faster than the channels, and not slower.
-        x, places = arrays.moveaxis(x, 1, -1), block_size**2
-        if function is depth_to_space:
-            y = function(_regrouped(x, x.length(3) // places, places), block_size)
-        else:
-            y = _regrouped(function(x, block_size), places, x.length(3))
-        return arrays.moveaxis(y, -1, 1)
-
-    return convert
-
-
-def _regrouped(x: Tensor, outer: Any, inner: Any) -> Tensor:
-    return arrays.merge_axes(arrays.moveaxis(arrays.split_axis(x, 3, [outer, inner]), 3, 4), 3, 5)
-
-
 def _depthwise(x: Tensor, filters: Any, pads: list[tuple[int, int]]) -> Tensor:
     """Applies each of [count, height, width] filters to every channel."""
     channels = arrays.fixed(x, -1)
@@ -154,11 +88,49 @@ def _depthwise(x: Tensor, filters: Any, pads: list[tuple[int, int]]) -> Tensor:
     return x.network.conv(arrays.floats(x), kernel, None, Window([*filters.shape[1:]], [1, 1], [1, 1], pads), channels)
 
 
+def _bell(sizes: Any, sigmas: Any) -> Any:
+    bells = [np.exp(-0.5 * ((np.arange(n) - (n - 1) / 2) / s) ** 2) for n, s in zip(sizes, sigmas, strict=True)]
+    return np.outer(*bells)[None] / np.outer(*bells).sum()
+
+
 @_image_operation
 def _gaussian_blur(call: Call, x: Tensor, kernel_size: Any = (3, 3), sigma: Any = (1.0, 1.0)) -> Tensor:
-    bells = [np.exp(-0.5 * ((np.arange(n) - (n - 1) / 2) / s) ** 2) for n, s in zip(kernel_size, sigma, strict=True)]
-    kernel = np.outer(*bells)
-    return _depthwise(x, kernel[None] / kernel.sum(), [((n - 1) // 2, n // 2) for n in kernel_size])
+    return _depthwise(x, _bell(kernel_size, sigma), [((n - 1) // 2, n // 2) for n in kernel_size])
+
+
+@operation
+def _sobel_edges(call: Call, x: Tensor) -> Tensor:
+    down, mode = np.outer([-1, 0, 1], [1, 2, 1]), "reflect" if call.backend == "tensorflow" else "constant"
+    padded = arrays.pad(spatial.to_channels_last(call, x), [(0, 0), (1, 1), (1, 1), (0, 0)], mode)
+    edges = arrays.split_axis(_depthwise(padded, np.stack([down, down.T]), [(0, 0)] * 2), 3, [padded.size(3), 2])
+    return arrays.moveaxis(edges, 3, 1) if spatial.is_channels_first(call) else edges
+
+
+@operation
+def _ssim(call: Call, x1: Tensor, x2: Tensor, filter_size: int = 11, filter_sigma: float = 1.5) -> Tensor:
+    a, b = (spatial.to_channels_last(call, arrays.floats(x[None] if x.ndim == 3 else x)) for x in (x1, x2))
+    c1, c2 = ((call.get(key, usual) * call.get("max_val", 1.0)) ** 2 for key, usual in (("k1", 0.01), ("k2", 0.03)))
+    bell = _bell([filter_size] * 2, [filter_sigma] * 2)
+    mean_a, mean_b, product, squares = (_depthwise(x, bell, [(0, 0)] * 2) for x in (a, b, a * b, a * a + b * b))
+    shared, separate = 2 * mean_a * mean_b, mean_a * mean_a + mean_b * mean_b
+    similarity = (shared + c1) * (2 * product - shared + c2) / ((separate + c1) * (squares - separate + c2))
+    return arrays.cast(arrays.mean(similarity, None if x1.ndim == 3 else (1, 2, 3)), x1.dtype)
+
+
+@operation
+def _scale_and_translate(
+    x: Tensor, output_shape: Any, x1: Tensor, x2: Tensor, spatial_dims: Any, method: str, antialias: bool = True
+) -> Tensor:
+    """`x1` has each axis's scale, and `x2` its translation."""
+    kind = method if method.startswith("lanczos") else "bicubic" if method.endswith("cubic") else "bilinear"
+    y = arrays.floats(x)
+    for i, axis in enumerate(spatial_dims):
+        y = resizing.scaled_axis(y, x.axis(axis), sizes_in(output_shape)[axis], x1[i], x2[i], kind, antialias)
+    return (
+        y
+        if "float" in x.dtype
+        else arrays.cast(arrays.clip(apply("round", y), arrays.smallest(x), arrays.largest(x)), x.dtype)
+    )
 
 
 def _taps(place: Tensor, order: int) -> list[tuple[Tensor, Any]]:
@@ -194,17 +166,33 @@ def _map_coordinates(x1: Tensor, x2: Tensor, order: int, fill_mode: str = "const
     return resizing.rounded_like(_sampled(x1, unstack(x2), order, fill_mode, fill_value), x1)
 
 
-@_image_operation
-def _affine_transform(call: Call, x: Tensor, x2: Tensor, fill_mode: str = "constant", fill_value: float = 0) -> Tensor:
+def _warped(
+    call: Call, x: Tensor, transforms: Tensor, is_projective: bool, fill_mode: str, fill_value: float
+) -> Tensor:
+    """Each row of `transforms` has the first eight terms of the matrix that takes a pixel to its source."""
     order = int(call.choice("interpolation", "bilinear", "nearest") == "bilinear")
-    terms = [term[:, None, None] for term in unstack(x2 if x2.ndim == 2 else x2[None], 8, 1)]
+    terms = [term[:, None, None] for term in unstack(transforms if transforms.ndim == 2 else transforms[None], 8, 1)]
     batch, row, column = (arrays.positions(x[..., 0], axis) for axis in range(3))
     source_column = terms[0] * column + terms[1] * row + terms[2]
     source_row = terms[3] * column + terms[4] * row + terms[5]
-    if call.backend == "tensorflow":  # The other back ends leave out the projective terms.
+    if is_projective:
         depth = terms[6] * column + terms[7] * row + 1
         source_column, source_row = source_column / depth, source_row / depth
     return resizing.rounded_like(_sampled(x, [batch, source_row, source_column], order, fill_mode, fill_value), x)
 
 
-register({function.__name__: _in_blocks(function) for function in (depth_to_space, space_to_depth)})
+@_image_operation
+def _affine_transform(call: Call, x: Tensor, x2: Tensor, fill_mode: str = "constant", fill_value: float = 0) -> Tensor:
+    """Only TensorFlow takes the projective terms."""
+    return _warped(call, x, x2, call.backend == "tensorflow", fill_mode, fill_value)
+
+
+@_image_operation
+def _perspective_transform(call: Call, x: Tensor, x1: Tensor, x2: Tensor, fill_value: float = 0) -> Tensor:
+    """Takes the four points `x1` to the points `x2`. Each gives two equations for the transform's terms."""
+    (from_x, from_y), (to_x, to_y) = (unstack(arrays.floats(points), 2, -1) for points in (x1, x2))
+    plain, zeros = [to_x, to_y, apply("full_like", to_x, 1)], [apply("full_like", to_x, 0)] * 3
+    across = arrays.stack([*plain, *zeros, -from_x * to_x, -from_x * to_y], -1)
+    down = arrays.stack([*zeros, *plain, -from_y * to_x, -from_y * to_y], -1)
+    transforms = solve(arrays.concatenate([across, down], -2), arrays.concatenate([from_x, from_y], -1))
+    return _warped(call, x, transforms, True, "constant", fill_value)

@@ -12,7 +12,7 @@ from camshaft.keras._formulas import ACTIVATIONS, ELEMENTWISE, logsumexp
 from camshaft.keras._functions import BINARY, UNARY
 from camshaft.keras._layers import resizing
 from camshaft.keras._network import Tensor
-from camshaft.keras._operations import algebra, elementwise, images, indexing, reductions, shapes
+from camshaft.keras._operations import algebra, elementwise, indexing, patches, reductions, shapes
 from camshaft.keras._operations.registry import invoke, key_of
 
 
@@ -130,8 +130,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "unstack": shapes.unstack,
     "split": _split,
     "resize": _resize,
-    "depth_to_space": partial(_in_blocks, images.depth_to_space),
-    "space_to_depth": partial(_in_blocks, images.space_to_depth),
+    "depth_to_space": partial(_in_blocks, patches.depth_to_space),
+    "space_to_depth": partial(_in_blocks, patches.space_to_depth),
 }
 _BY_KEY = {key_of(name): function for name, function in _FUNCTIONS.items()}
 

@@ -302,20 +302,37 @@ def _recurrent(source: Source, step: Step, x: Tensor, mask: Tensor | None, *stat
         source.held[y.id] = Held(variable, plain(y.ndim))
 
 
-@_writes
-def _scan(source: Source, step: Step, *operands: Tensor, trip: Trip) -> None:
-    sequences, initial = operands[: len(trip.items)], operands[len(trip.items) :]
-    name = step.scope[-1].name
-    for x in (*trip.items, *trip.states):
-        source.held[x.id] = Held(source.variables.new(name), plain(x.ndim))
-    items, states = (", ".join(map(source.read, each)) for each in (trip.items, trip.states))
-    outputs = source.variables.new(f"{name}_steps")
-    source.forward.append(f"{outputs}, {states} = [], {', '.join(map(source.read, initial))}")
-    source.forward.append(f"for [{items}] in zip({', '.join(f'{source.read(x)}.unbind(1)' for x in sequences)}):")
+def _loop_variables(source: Source, step: Step, tensors: list[Tensor]) -> str:
+    for x in tensors:
+        source.held[x.id] = Held(source.variables.new(step.scope[-1].name), plain(x.ndim))
+    return ", ".join(map(source.read, tensors))
+
+
+def _loop_body(source: Source, trip: Trip, ending: str, states: str) -> None:
+    """`ending` is what to do with the trip's output."""
     first_line = len(source.forward)
     for inner in trip.steps:
         WRITERS[inner.kind](source, inner, *inner.operands, **inner.settings)
-    source.forward.append(f"{outputs}.append({source.read(trip.output)})")
+    source.forward.append(ending.format(source.read(trip.output)))
     source.forward.append(f"{states} = {', '.join(map(source.read, trip.next_states))}")
     source.forward[first_line:] = [f"    {line}" for line in source.forward[first_line:]]
+
+
+@_writes
+def _scan(source: Source, step: Step, *operands: Tensor, trip: Trip) -> None:
+    sequences, initial = operands[: len(trip.items)], operands[len(trip.items) :]
+    items, states = (_loop_variables(source, step, each) for each in (trip.items, trip.states))
+    outputs = source.variables.new(f"{step.scope[-1].name}_steps")
+    source.forward.append(f"{outputs}, {states} = [], {', '.join(map(source.read, initial))}")
+    source.forward.append(f"for [{items}] in zip({', '.join(f'{source.read(x)}.unbind(1)' for x in sequences)}):")
+    _loop_body(source, trip, f"{outputs}.append({{}})", states)
     source.assign(step, f"torch.stack({outputs}, 1), {states}")
+
+
+@_writes
+def _loop(source: Source, step: Step, *operands: Tensor, trip: Trip) -> None:
+    states, goes_on = _loop_variables(source, step, trip.states), source.variables.new("goes_on")
+    source.forward.append(f"{goes_on}, {states} = {', '.join(map(source.read, operands[: 1 + len(trip.states)]))}")
+    source.forward.append(f"while {goes_on}:")
+    _loop_body(source, trip, f"{goes_on} = {{}}", states)
+    source.assign(step, states)
