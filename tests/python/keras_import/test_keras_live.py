@@ -230,20 +230,39 @@ def test_a_loss_with_no_counterpart_is_noted(keras):
     assert Port(model).notes == ("No loss was written: the loss is 'huber'.",)
 
 
-SMALLEST = {"InceptionV3": 75, "Xception": 71} | dict.fromkeys(
-    ("ResNet50", "MobileNetV2", "MobileNetV3Small", "EfficientNetV2B0", "NASNetMobile", "VGG16", "ConvNeXtTiny"), 32
-)
+# One model of each family in keras.applications, and the least size that it takes.
+APPLICATIONS = {
+    "ConvNeXtTiny": ("convnext", 32),
+    "DenseNet121": ("densenet", 32),
+    "EfficientNetB0": ("efficientnet", 32),
+    "EfficientNetV2B0": ("efficientnet_v2", 32),
+    "InceptionResNetV2": ("inception_resnet_v2", 75),
+    "InceptionV3": ("inception_v3", 75),
+    "MobileNet": ("mobilenet", 32),
+    "MobileNetV2": ("mobilenet_v2", 32),
+    "MobileNetV3Small": ("mobilenet_v3", 32),
+    "NASNetMobile": ("nasnet", 32),
+    "ResNet50": ("resnet", 32),
+    "ResNet50V2": ("resnet_v2", 32),
+    "VGG16": ("vgg16", 32),
+    "VGG19": ("vgg19", 32),
+    "Xception": ("xception", 71),
+}
 
 
 def application(keras, name, seeded_share):
-    """Seeded, with the rest of its batch-norm statistics from data, and two images for it."""
+    """Seeded, behind its `preprocess_input`, with the rest of its batch-norm statistics from data, and two images."""
     import torch
 
-    shape = (SMALLEST[name], SMALLEST[name], 3)
-    model = getattr(keras.applications, name)(weights=None, input_shape=shape, classes=10, classifier_activation=None)
-    scale = 64 if name in ("MobileNetV3Small", "EfficientNetV2B0") else 1  # These take pixels.
-    images = inputs_for(seeded(model), batch=8)[0] * scale
-    for layer in model.layers:
+    family, side = APPLICATIONS[name]
+    pixels = keras.Input((side, side, 3))
+    prepared = getattr(keras.applications, family).preprocess_input(pixels)
+    body = getattr(keras.applications, name)(
+        weights=None, input_shape=(side, side, 3), classes=10, classifier_activation=None
+    )
+    model = keras.Model(pixels, seeded(body)(prepared))
+    images = np.random.default_rng(1).uniform(0, 255, (8, side, side, 3)).astype(np.float32)
+    for layer in body.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = seeded_share
     with torch.no_grad():
@@ -251,7 +270,12 @@ def application(keras, name, seeded_share):
     return model, images[:2]
 
 
-@pytest.mark.parametrize("name", SMALLEST)
+def test_every_family_of_applications_is_tested(keras):
+    families = {name for name, each in vars(keras.applications).items() if hasattr(each, "preprocess_input")}
+    assert families - {family for family, _ in APPLICATIONS.values()} == {"imagenet_utils", "resnet50"}
+
+
+@pytest.mark.parametrize("name", APPLICATIONS)
 def test_applications(keras, name, tmp_path):
     # Statistics taken mostly from data keep the signal alive to the last layer. The seeded share keeps variances from
     # being so small that rounding swamps it, and must be less where the signal is as faint as in the MobileNets.

@@ -170,7 +170,13 @@ GROUPS = {
         o.image.affine_transform(image(o, x), np.float32([[0.9, 0.2, 0.5, -0.1, 1.1, 0.3, 0, 0]] * 2)),
     ],
     "special": lambda o, x: [
-        *(o.erfinv(o.tanh(x * 2)), o.i0(x), o.i0(x * 9), o.lgamma(x * 4), o.lgamma(o.exp(x * 3)), o.view_as_real(x)),
+        *(
+            o.erfinv(o.tanh(x * 2)),
+            o.i0(x),
+            o.i0(x * 9),
+            o.lgamma(x * 4),
+            o.lgamma(o.exp(x * 3)),
+        ),
         *(o.gammainc(o.exp(x), o.abs(x[0]) * 3), o.gammainc(x * 9 + 300, x[0] * 20 + 300), o.nextafter(x, x[0]) - x),
         *(f(o.cast(x * 90, "int32"), whole(o, x) * 6) for f in (o.gcd, o.lcm)),
         *(o.view(x, "int32") % 1000, o.view(x, "uint8"), o.view(o.view(x, "int16"), "float32")),
@@ -279,9 +285,9 @@ def test_what_keras_cannot_compute_with_pytorch(keras):
     given, x = keras.Input((3, 4)), random(2, 3, 4)
     keys = [np.s_[..., ::-1], np.s_[:, 2:0:-1, None, ::2], np.s_[::-1, 1, -2::-2]]
     o = keras.ops
-    model = keras.Model(given, [*(given[key] for key in keys), o.imag(given)])
+    model = keras.Model(given, [*(given[key] for key in keys), o.imag(given), o.view_as_real(given)])
     for actual in (run(model, x), run_torch(to_torch(model, "keras"), x)):
-        assert_matches(actual, [*(x[key] for key in keys), x.imag])
+        assert_matches(actual, [*(x[key] for key in keys), x.imag, np.stack([x, x.imag], -1)])
 
 
 def test_every_function_is_tested_or_listed_as_absent(keras):

@@ -37,7 +37,9 @@ def quantised_bert_layer():
 
     constants = {"zero": np.int8(0), "gamma": random(32), "beta": random(32, seed=1)}
     constants |= {n: np.float32(v) for n, v in {"one": 1, "hidden": -10000, "root": 4}.items()}
-    constants |= {n: np.int64(v) for n, v in {"split": [0, 0, 2, 16], "merge": [0, 0, 32], "l1": [1], "l2": [2]}.items()}
+    constants |= {
+        n: np.int64(v) for n, v in {"split": [0, 0, 2, 16], "merge": [0, 0, 32], "l1": [1], "l2": [2]}.items()
+    }
     heads = " ".join(
         f"{dense(f'{n}_real', 'h', n)}  {stepped(n, 0.04)}  {n}2 = Reshape({n}, split)  {n}3 = Transpose<perm = {p}>({n}2)"
         for n, p in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
@@ -81,7 +83,9 @@ def test_quantising_into_columns_and_back():
     (steps,) = run_node(MS + "QuantizeWithOrder", x, scale, order_input=1, order_output=0)
     wanted = np.round(x / scale).clip(-128, 127)
     assert_close(steps, np.int8(wanted).transpose(0, 2, 1).reshape(2, 3, 4))
-    assert_close(run_node(MS + "DequantizeWithOrder", steps, scale, order_input=0, order_output=1, to=1)[0], wanted * scale)
+    assert_close(
+        run_node(MS + "DequantizeWithOrder", steps, scale, order_input=0, order_output=1, to=1)[0], wanted * scale
+    )
     with refusal("order_output", "columns"):
         run_node(MS + "QuantizeWithOrder", x, scale, order_input=1, order_output=2)
 
@@ -169,17 +173,27 @@ def test_longformer_attention():
     from transformers.models.longformer.modeling_longformer import LongformerConfig, LongformerSelfAttention
 
     torch.manual_seed(0)
-    layer = LongformerSelfAttention(LongformerConfig([4], hidden_size=16, num_attention_heads=2), 0).eval()
+    layer = LongformerSelfAttention(
+        LongformerConfig(attention_window=[4], hidden_size=16, num_attention_heads=2), 0
+    ).eval()
     parts = [getattr(layer, name + kind) for kind in ("", "_global") for name in ("query", "key", "value")]
     w, b = (np.stack([getattr(p, name).detach().numpy().T for p in parts]) for name in ("weight", "bias"))
     x, flags, mask = random(2, 8, 16), np.zeros((2, 8), np.int32), np.zeros((2, 8), np.float32)
     flags[0, 0] = flags[1, 0] = flags[1, 4] = 1
     mask[1, 6:] = -10000
-    expected = layer(T(x), T(mask + 10000 * flags).float(), is_index_masked=T(mask < 0), is_index_global_attn=T(flags > 0), is_global_attn=True)[0]
+    expected = layer(
+        T(x),
+        T(mask + 10000 * flags).float(),
+        is_index_masked=T(mask < 0),
+        is_index_global_attn=T(flags > 0),
+        is_global_attn=True,
+    )[0]
     merged = [np.hstack(w[:3]), b[:3].ravel(), mask, np.hstack(w[3:]), b[3:].ravel()]
     stacked = [w[:3], b[[0, 1, 2, 4, 5]].ravel(), mask, w[3:], b[3]]
     for inputs in merged, stacked:
-        assert_close(run_node(MS + "LongformerAttention", x, *inputs, flags, window=2, num_heads=2)[0], expected.detach().numpy())
+        assert_close(
+            run_node(MS + "LongformerAttention", x, *inputs, flags, window=2, num_heads=2)[0], expected.detach().numpy()
+        )
 
     def projection(w, b):
         return np.int8(np.round(w / 0.002)).T.copy().reshape(16, 48), np.float32(0.002), b / np.float32(0.02)
