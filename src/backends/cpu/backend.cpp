@@ -8,6 +8,7 @@
 #include "backends/cpu/expr/program.h"
 #include "backends/cpu/family.h"
 #include "backends/cpu/pool.h"
+#include "backends/cpu/tactics/streaming/packed_matmul.h"
 #include "backends/cpu/vendor/onednn.h"
 #include "base/error.h"
 #include "base/parallel.h"
@@ -23,7 +24,7 @@ namespace {
 constexpr const Family* kFamilies[] = {CAMSHAFT_CPU_FAMILIES(CAMSHAFT_ADDRESS)};
 
 /// Timings made by other code do not carry over. Raise this when kernels change speed.
-constexpr int kKernelRevision = 2;
+constexpr int kKernelRevision = 3;
 
 std::string processor_name() {
   std::ifstream file("/proc/cpuinfo");
@@ -77,9 +78,8 @@ class CpuBackend : public HostBackend {
   }
 
   bool keeps_whole(const Op& op, std::span<const Type> inputs) const override {
-    if (const auto* attention = op.as<ops::Attention>())
-      return attention->is_plain() && widened(inputs[0].dtype) == DType::f32;
-    return op.is<ops::Softmax>() || op.is<ops::Norm>();
+    if (op.is<ops::Attention>()) return widened(inputs[0].dtype) == DType::f32;
+    return takes_packed_matmul(op) || op.is<ops::Softmax>() || op.is<ops::Norm>();
   }
 
   std::vector<Tactic> tactics(const Problem& problem, Symbols symbols) const override {

@@ -29,8 +29,7 @@ TEST_F(QuantizedMatMul, TheLowHalfOfAByteComesFirst) {
   b.output("whole", b.add1(op, {x, packed, scales}));
   b.output("parts", op.decompose(b, {x, packed, scales})[0]);
   const Tensor input = tensor_of_doubles(f32, {1, 4}, std::vector{1.0, 10.0, 100.0, 1000.0});
-  for (const Tensor& result : run_reference(b.finish(), {input}))
-    EXPECT_EQ(to_doubles(result)[0], 1 + 20 + 350 - 4000);
+  for (const Tensor& result : run_reference(b.finish(), {input})) EXPECT_EQ(to_doubles(result)[0], 1 + 20 + 350 - 4000);
 }
 
 TEST_F(QuantizedMatMul, FourBits) {
@@ -45,6 +44,23 @@ TEST_F(QuantizedMatMul, EightBits) {
   output(with_epilogue(product({8, 32}, input(f32, {rows, 96}), 35, f32, u8)));
   output(product({8, 128}, input(bf16, {rows, 256}), 32, bf16));
   check({{37}, {1}, {4}});
+}
+
+TEST_F(QuantizedMatMul, RoundedActivations) {
+  const Dim rows = b.symbol("rows", 0, 512);
+  output(with_epilogue(product({4, 32, 16}, input(f32, {rows, 160}), 70)));
+  output(product({4, 48, 8}, input(f16, {rows, 96}), 5, f32, u8));
+  output(product({8, 32, 16}, input(f32, {rows, 96}), 36, bf16));
+  output(product({8, 256, 16}, input(f32, {rows, 768}), 9, f16, u8));
+  check({{2}, {1}, {8}, {23}, {270}});
+}
+
+TEST_F(QuantizedMatMul, LongSumsAndManyColumns) {
+  const Dim rows = b.symbol("rows", 1, 16);
+  output(product({4, 96, 16}, input(f32, {rows, 2880}), 20));
+  output(product({4, 96}, input(f32, {rows, 2880}), 20, f16, f16));
+  output(with_epilogue(product({4, 16, 16}, input(f32, {rows, 16}), 4200)));
+  check({{1}, {9}});
 }
 
 TEST_F(QuantizedMatMul, OddGroupsAndAnyStrides) {

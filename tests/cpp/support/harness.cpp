@@ -19,6 +19,7 @@
 #include "compiler/tune/layer_benchmark.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "ops/quantized_matmul.h"
 #include "passes/pipeline.h"
 #include "runtime/input_check.h"
 #include "runtime/session.h"
@@ -34,10 +35,16 @@ std::string setting(const char* name, const char* otherwise = "") {
   return value != nullptr ? value : otherwise;
 }
 
+bool rounds_activations(const Problem& problem) {
+  const auto* product = problem.op.as<ops::QuantizedMatMul>();
+  return product != nullptr && product->activation_bits != 0;
+}
+
 /// Errors from narrow inputs show in a wide output too, since tactics may round what lies between.
 double allowance(const Problem& problem, DType output) {
   double most = std::max(rounding_allowance(output), problem.allow_tf32 ? rounding_allowance(DType::f16) : 0);
   if (rounds_to_bytes(problem)) most = std::max(most, kRoundedByteAllowance);
+  if (rounds_activations(problem)) most = std::max(most, rounding_allowance(DType::f16));
   for (size_t i = 0; i < problem.anchor_inputs; ++i) most = std::max(most, rounding_allowance(problem.inputs[i].dtype));
   for (const Link& link : problem.links)
     most = std::max(most, 2 * allowance(link.problem, link.problem.outputs[0].dtype));
@@ -53,7 +60,7 @@ double allowance(const Problem& problem, DType output) {
 /// Attention kernels may skip hidden values, where the reference multiplies them by zero.
 bool may_drop_bad_values(const Problem& problem) {
   const auto* attention = problem.op.as<ops::Attention>();
-  return (attention != nullptr && (attention->causal || attention->zero_masked_rows)) ||
+  return (attention != nullptr && (attention->causal || attention->zero_masked_rows || attention->window > 0)) ||
          std::any_of(problem.links.begin(), problem.links.end(),
                      [](const Link& link) { return may_drop_bad_values(link.problem); });
 }

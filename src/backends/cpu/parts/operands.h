@@ -21,7 +21,7 @@ Mapper pointwise_mapper(const Simd& simd, const Expr& expr, std::span<const Oper
 /// workspace at each launch.
 class Staged {
  public:
-  enum class Need : uint8_t { adjacent_columns, even_rows };
+  enum class Need : uint8_t { adjacent_columns, even_rows, dense };
 
   Staged(const Machine& machine, const Problem& problem, size_t index, Need need, Symbols symbols,
          std::optional<DType> as = {});
