@@ -3,6 +3,7 @@
 #include "api/state.h"
 #include "base/error.h"
 #include "compiler/accuracy/layer_check.h"
+#include "compiler/plan/mapped_weights.h"
 
 namespace camshaft {
 
@@ -13,11 +14,11 @@ CheckReport check_report(const Engine& engine, const Sample& sample) {
     const core::Specializer::Built built = compiled.specializer->build(form);
     return core::check_layers(built.model, built.plan, form.graph, compiled.backends, sample);
   }
-  if (compiled.mapped_plan.changed())
-    core::fail("the plan that this engine was loaded from has been overwritten; load it again");
   const std::string why_missing = compiled.written.why_missing();
   const auto written = why_missing.empty() ? std::optional(compiled.written.read()) : std::nullopt;
-  CheckReport report = core::check_layers(compiled.file.model, compiled.plan, written, compiled.backends, sample);
+  CheckReport report = core::reading_weights(compiled.file.model.graph, [&] {
+    return core::check_layers(compiled.file.model, compiled.plan, written, compiled.backends, sample);
+  });
   if (!written) {
     report.not_compared.push_back(fmt::format(
         "The engine was not compared with its model, because {}. Both sides ran its own graph and weights, which shows "

@@ -3,16 +3,16 @@
 #include "base/error.h"
 #include "camshaft/files.h"
 #include "compiler/explain.h"
+#include "compiler/plan/mapped_weights.h"
 #include "runtime/input_check.h"
 
 namespace camshaft {
 namespace {
 
 void write(const core::Compiled& compiled, const std::function<void(std::string_view)>& sink) {
-  if (compiled.mapped_plan.changed()) {
-    core::fail("the plan that this engine was loaded from has been overwritten, so its weights cannot be saved again");
-  }
+  core::require_unchanged_weights(compiled.file.model.graph);
   core::write_plan(compiled.file, sink);
+  core::require_unchanged_weights(compiled.file.model.graph);
 }
 
 /// Null for an engine that is built on first use.
@@ -65,7 +65,10 @@ const std::vector<std::string>& Engine::notes() const { return state_->compiled-
 const Accuracy& Engine::accuracy() const { return state_->compiled->file.accuracy; }
 const Metadata& Engine::metadata() const { return state_->compiled->file.metadata; }
 const std::string& Engine::tactics() const { return state_->compiled->file.tuning.tactics; }
-std::string Engine::graph_text() const { return state_->compiled->file.model.graph.str(); }
+std::string Engine::graph_text() const {
+  const core::Graph& graph = state_->compiled->file.model.graph;
+  return core::reading_weights(graph, [&] { return graph.str(); });
+}
 
 std::vector<int64_t> Engine::largest_shape(std::string_view output) const {
   const core::Compiled& compiled = *state_->compiled;
@@ -109,6 +112,7 @@ Explanation explain(const Engine& engine, size_t profile, const LoadOptions& opt
   const core::ProfilePlan* tuned = profile_plan(compiled, profile);
   if (tuned == nullptr)
     core::fail("this engine is built on first use of each shape or value, so it has no layers to show");
+  core::require_unchanged_weights(compiled.file.model.graph);
   return core::explain(compiled.file.model, *tuned, *compiled.backends.device, options);
 }
 

@@ -5,6 +5,7 @@
 #include "api/graph_selection.h"
 #include "api/graph_state.h"
 #include "base/error.h"
+#include "base/weight_store.h"
 #include "import/onnx/operators.h"
 #include "ops/make.h"
 
@@ -71,7 +72,7 @@ Value Graph::input(const std::string& name, DType dtype, const std::vector<Dimen
 }
 
 Value Graph::constant(const TensorView& tensor) {
-  return state_->wrap(state_->builder.constant(Tensor::copy_of(tensor)));
+  return state_->wrap(state_->builder.constant(core::stored(Tensor::copy_of(tensor))));
 }
 
 Value Graph::scalar(DType dtype, double value) {

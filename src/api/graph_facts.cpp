@@ -21,7 +21,8 @@ Value borrow_constant(Graph& graph, const TensorView& tensor) {
   Graph::State& state = state_of(graph);
   const std::string_view bytes(static_cast<const char*>(tensor.data),
                                core::product(tensor.shape) * size_of(tensor.dtype));
-  return state.wrap(state.builder.constant(core::Blob::borrow(bytes).tensor(tensor.dtype, tensor.shape, bytes)));
+  const core::Blob blob = core::Blob::behind(bytes);
+  return state.wrap(state.builder.constant(blob.tensor(tensor.dtype, tensor.shape, blob.bytes())));
 }
 
 Value read_size(Graph& graph, Value scalar, Value most) {

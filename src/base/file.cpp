@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -13,8 +14,10 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/mapped_memory.h"
 #include "base/memory.h"
 #include "base/numeric.h"
+#include "base/weak_cache.h"
 #include "camshaft/files.h"
 
 #ifndef O_TMPFILE  // Before glibc 2.19.
@@ -29,7 +32,8 @@ std::string last_error() { return std::generic_category().message(errno); }
 /// The deleter of a tensor that points into a blob. Its type is what marks such tensors.
 struct Borrowed {
   Blob blob;
-  void operator()(void* /*data*/) const {}
+  /// A deleter lives on for as long as any weak pointer does, so it lets go here.
+  void operator()(void* /*data*/) { blob = {}; }
 };
 
 std::string folder_of(const std::string& path) {
@@ -71,6 +75,7 @@ bool write_to_stream(const std::string& path, std::string_view bytes) {
 }  // namespace
 
 struct Blob::Mapping {
+  std::string path;
   int descriptor = -1;
   struct stat status = {};
   void* address = nullptr;
@@ -83,6 +88,7 @@ struct Blob::Mapping {
 
 Blob Blob::map(const std::string& path) {
   auto mapping = std::make_shared<Mapping>();
+  mapping->path = path;
   mapping->descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (mapping->descriptor < 0 || fstat(mapping->descriptor, &mapping->status) != 0) {
     fail("cannot open \"{}\": {}", path, last_error());
@@ -107,6 +113,51 @@ Blob Blob::borrow(std::string_view bytes) {
   return blob;
 }
 
+Blob Blob::behind(std::string_view bytes) {
+  constexpr size_t kLeastBytes = size_t{1} << 20;
+  const std::optional<FilePosition> position = bytes.size() >= kLeastBytes ? file_behind(bytes) : std::nullopt;
+  struct stat status = {};
+  if (!position || stat(position->path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
+      access(position->path.c_str(), R_OK) != 0) {
+    return borrow(bytes);
+  }
+  static auto* const files = new WeakCache;
+  const std::string version = fmt::format("{} {} {} {} {}", position->path, status.st_ino, status.st_size,
+                                          status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  Blob blob;
+  blob.mapping_ = std::static_pointer_cast<Mapping>(files->get(version, [&] { return map(position->path).mapping_; }));
+  if (!blob.mapping_ || blob.mapping_->status.st_ino != position->inode ||
+      position->offset + bytes.size() > static_cast<size_t>(blob.mapping_->status.st_size)) {
+    return borrow(bytes);
+  }
+  blob.bytes_ = {static_cast<const char*>(blob.mapping_->address) + position->offset, bytes.size()};
+  return blob;
+}
+
+std::optional<Blob> Blob::temporary(std::string_view bytes) {
+  constexpr size_t kRoomLeft = size_t{4} << 30;
+  const char* chosen = std::getenv("TMPDIR");
+  const std::string folder = chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
+  struct statvfs disk = {};
+  if (statvfs(folder.c_str(), &disk) != 0 || disk.f_bavail * disk.f_frsize < bytes.size() + kRoomLeft)
+    return std::nullopt;
+  std::string name = folder + "/camshaft-XXXXXX";
+  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) return std::nullopt;
+  unlink(name.c_str());
+  void* address =
+      write_all(descriptor, bytes) ? mmap(nullptr, bytes.size(), PROT_READ, MAP_PRIVATE, descriptor, 0) : MAP_FAILED;
+  close(descriptor);
+  if (address == MAP_FAILED) return std::nullopt;
+  Blob blob = borrow({static_cast<const char*>(address), bytes.size()});
+  blob.mapping_ = std::make_shared<Mapping>();
+  blob.mapping_->address = address;
+  blob.mapping_->status.st_size = std::ssize(bytes);
+  return blob;
+}
+
+std::string Blob::path() const { return mapping_ ? mapping_->path : ""; }
+
 Tensor Blob::tensor(DType dtype, std::vector<int64_t> shape, std::string_view part) const {
   Tensor tensor(dtype, std::move(shape), {const_cast<char*>(part.data()), Borrowed{*this}});
   if (tensor.bytes() != part.size()) {
@@ -119,9 +170,9 @@ void Blob::evict(std::string_view part) const {
   if (!mapping_ || part.empty()) return;
   // The system maps pages in runs around each fault, so whole runs are given back.
   constexpr int64_t kRun = 1 << 21;
-  const int64_t start = part.data() - bytes_.data();
+  const int64_t start = part.data() - static_cast<const char*>(mapping_->address);
   const int64_t first = start / kRun * kRun;
-  const int64_t end = std::min<int64_t>(round_up(start + std::ssize(part), kRun), std::ssize(bytes_));
+  const int64_t end = std::min<int64_t>(round_up(start + std::ssize(part), kRun), mapping_->status.st_size);
   madvise(static_cast<char*>(mapping_->address) + first, end - first, MADV_DONTNEED);
 }
 
@@ -133,7 +184,12 @@ bool Blob::changed() const {
          now.st_mtim.tv_nsec != then.st_mtim.tv_nsec;
 }
 
-bool is_borrowed(const Tensor& tensor) { return std::get_deleter<Borrowed>(tensor.storage()) != nullptr; }
+const Blob* blob_of(const Tensor& tensor) {
+  const auto* borrowed = std::get_deleter<Borrowed>(tensor.storage());
+  return borrowed != nullptr ? &borrowed->blob : nullptr;
+}
+
+bool is_borrowed(const Tensor& tensor) { return blob_of(tensor) != nullptr; }
 
 void evict(const Tensor& tensor) {
   if (const auto* borrowed = std::get_deleter<Borrowed>(tensor.storage())) borrowed->blob.evict(bytes_of(tensor));

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,10 @@ class Blob {
   /// Maps a regular file. Errors name it.
   static Blob map(const std::string& path);
   static Blob borrow(std::string_view bytes);
+  /// The same bytes: in a mapping of our own where the caller's are a large part of a file, and else borrowed.
+  static Blob behind(std::string_view bytes);
+  /// A copy in a file that has no name, under $TMPDIR or /var/tmp. Nothing if there is no room.
+  static std::optional<Blob> temporary(std::string_view bytes);
 
   std::string_view bytes() const { return bytes_; }
   /// A tensor over `part` of these bytes. It is a copy only where `part` is misaligned.
@@ -23,6 +28,9 @@ class Blob {
   void evict(std::string_view part) const;
   /// Whether the file has been written to since it was mapped.
   bool changed() const;
+  /// Empty unless it is a file that has a name.
+  std::string path() const;
+  bool is_temporary() const { return mapping_ && path().empty(); }
 
  private:
   struct Mapping;
@@ -30,6 +38,8 @@ class Blob {
   std::string_view bytes_;
 };
 
+/// The blob that `tensor` points into, or null.
+const Blob* blob_of(const Tensor& tensor);
 /// Whether `tensor` points into a `Blob`, whose bytes may change or vanish once a build or load has returned.
 bool is_borrowed(const Tensor& tensor);
 /// Gives back the pages of a tensor in a mapped file. Call it after a pass over large weights to keep peak memory low.

@@ -5,10 +5,14 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/parallel.h"
+#include "base/weight_store.h"
 #include "compiler/lower/lower.h"
 #include "compiler/lower/memory_plan.h"
 #include "compiler/overflow/guard_plan.h"
 #include "compiler/plan/assembler.h"
+#include "compiler/plan/mapped_weights.h"
+#include "compiler/plan/plan_file.h"
 #include "compiler/profiles.h"
 #include "compiler/tune/bucket_tuner.h"
 #include "compiler/tune/end_to_end.h"
@@ -120,27 +124,42 @@ void add_guards(Plan& plan, const Model& model, const Backends& backends) {
   for (ProfilePlan& profile_plan : plan.profile_plans) profile_plan.guard = plan_guard(profile_plan, *plan.backend);
   const auto is_guarded = [](const ProfilePlan& profile_plan) { return !profile_plan.guard.checkpoints.empty(); };
   if (std::none_of(plan.profile_plans.begin(), plan.profile_plans.end(), is_guarded)) return;
-  plan.tolerant_checkpoints = plan_tolerant_checkpoints;
+  plan.tolerant_checkpoints = [graph = model.graph](const ProfilePlan& profile_plan, const LayerSet& layers) {
+    return reading_weights(graph, [&] { return plan_tolerant_checkpoints(profile_plan, layers); });
+  };
   plan.in_fp32 = [model, on_host = Backends{backends.host, backends.reference}] {
     const LoadOptions options{.tune = false, .cache_dir = "", .log = [](Severity, std::string_view) {}};
     Monitor monitor(options);
     Tuning tuning;
-    return compile_plan({passes::widen(model.graph), Precision::fp32, {}, model.profiles}, tuning, on_host, options,
-                        monitor);
+    return reading_weights(model.graph, [&] {
+      return compile_plan({passes::widen(model.graph), Precision::fp32, {}, model.profiles}, tuning, on_host, options,
+                          monitor);
+    });
   };
 }
 
 }  // namespace
 
 Graph own_weights(const Graph& graph) {
-  std::map<std::tuple<const void*, DType, int64_t>, Tensor> copies;
+  const bool is_large = weight_bytes(graph) >= large_model_bytes();
+  const auto key_of = [](const Tensor& tensor) { return std::tuple(tensor.data(), tensor.dtype(), tensor.size()); };
+  std::map<std::tuple<void*, DType, int64_t>, Tensor> copies;
+  std::vector<Tensor*> pending;
+  rewrite(graph, [&](Rewriter& /*r*/, const Node& node) -> Values {
+    const auto* constant = node.op.as<Constant>();
+    const Blob* blob = constant != nullptr ? blob_of(constant->tensor) : nullptr;
+    if (blob == nullptr || (is_large && !blob->path().empty())) return {};
+    const auto [entry, is_new] = copies.try_emplace(key_of(constant->tensor), constant->tensor);
+    if (is_new) pending.push_back(&entry->second);
+    return {};
+  });
+  if (pending.empty()) return graph;
+  parallel_jobs(pending.size(), [&](size_t i) { *pending[i] = stored(*pending[i]); });
   return rewrite(graph, [&](Rewriter& r, const Node& node) -> Values {
     const auto* constant = node.op.as<Constant>();
-    if (constant == nullptr || !is_borrowed(constant->tensor)) return {};
-    const Tensor& tensor = constant->tensor;
-    const auto [entry, is_new] = copies.try_emplace({tensor.data(), tensor.dtype(), tensor.size()});
-    if (is_new) entry->second = owned(tensor);
-    return {r.builder.constant(entry->second.reshaped(tensor.shape()))};
+    const auto copy = constant != nullptr ? copies.find(key_of(constant->tensor)) : copies.end();
+    return copy != copies.end() ? Values{r.builder.constant(copy->second.reshaped(constant->tensor.shape()))}
+                                : Values{};
   });
 }
 
@@ -185,6 +204,7 @@ std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, con
   add_guards(*plan, model, backends);
   updated.code = make_kernels(*plan, *backends.reference, options.allow_fallback, maker, monitor);
   upload_constants(*plan);
+  require_unchanged_weights(model.graph);
   tuning = std::move(updated);
   return plan;
 }

@@ -9,6 +9,8 @@ class Targets;
 
 /// Computes what depends on constants alone. Views stay views, and nothing is broadcast into a large constant.
 Graph fold_constants(const Graph& graph);
+/// The same, but large 16-bit weights are not widened, since they may yet be narrowed again or packed.
+Graph fold_constants_keeping_halves(const Graph& graph);
 /// Merges views, removes maths that changes nothing, and does maths before a broadcast rather than after it.
 Graph simplify(const Graph& graph);
 /// Turns the spelled-out forms of GELU and SiLU into their opcodes.

@@ -38,7 +38,7 @@ bool has_volume_convolution(const Graph& graph) {
          });
 }
 
-constexpr Pass kFoldConstants = {"fold_constants", fold_constants}, kSimplify = {"simplify", simplify},
+constexpr Pass kFoldConstants = {"fold_constants", fold_constants_keeping_halves}, kSimplify = {"simplify", simplify},
                kSinkViews = {"sink_views", sink_views, has<ops::Reshape, ops::Transpose>};
 
 constexpr Pass kRaiseViews = {"raise_views", raise_views, has<ops::Reshape, ops::Transpose>};
@@ -138,7 +138,7 @@ Graph optimize_precision(const Graph& graph, const Options& options) {
   if (options.weight_precision) typed = pack_weights(typed, targets);
   if (targets.narrow() != DType::f32 || options.io_precision || !options.pins.empty())
     typed = apply_precision(typed, targets);
-  run(kStepsBeforePrecision + 2, kFoldConstants, typed, options);
+  run(kStepsBeforePrecision + 2, {"fold_constants", fold_constants}, typed, options);
   return typed;
 }
 

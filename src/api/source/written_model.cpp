@@ -1,10 +1,10 @@
 #include "api/source/written_model.h"
 
-#include <cstdlib>
 #include <filesystem>
 #include <map>
 
 #include "base/error.h"
+#include "base/settings.h"
 
 namespace camshaft::core {
 namespace {
@@ -36,16 +36,7 @@ WrittenModel::WrittenModel(const std::vector<std::string>& files, std::function<
   };
 }
 
-bool WrittenModel::keeps(size_t bytes) {
-  constexpr double kUsualMebibytes = 256;
-  const char* setting = std::getenv("CAMSHAFT_KEPT_MODEL_MIB");
-  const bool is_set = setting != nullptr && *setting != '\0';
-  char* end = nullptr;
-  const double most = is_set ? std::strtod(setting, &end) : kUsualMebibytes;
-  if (is_set && (*end != '\0' || !(most >= 0)))
-    fail("$CAMSHAFT_KEPT_MODEL_MIB is \"{}\", but must be a size in MiB", setting);
-  return static_cast<double>(bytes) <= most * (1 << 20);
-}
+bool WrittenModel::keeps(size_t bytes) { return bytes <= size_setting("CAMSHAFT_KEPT_MODEL_MIB", 256); }
 
 WrittenModel WrittenModel::too_large() {
   WrittenModel model;

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "compiler/accuracy/sample_runner.h"
 #include "compiler/overflow/miniature.h"
+#include "compiler/overflow/streamed_product.h"
 #include "ir/rewrite.h"
 #include "ops/dynamic.h"
 #include "ops/movement.h"
@@ -96,6 +97,13 @@ passes::PerValue<bool> magnified(const Graph& graph, const passes::PerValue<doub
   return result;
 }
 
+/// An input that the model was not meant for may make NaN, which would hide all that follows.
+const Tensor& without_nan(const Tensor& tensor) {
+  const auto is_nan = [](float x) { return std::isnan(x); };
+  if (tensor.dtype() == DType::f32) std::ranges::replace_if(tensor.as<float>(), is_nan, 1.F);
+  return tensor;
+}
+
 class Probe {
  public:
   Probe(const Graph& graph, const Backends& backends, const Monitor& monitor)
@@ -173,16 +181,24 @@ class Probe {
   }
 
   Tensors results_of(const Graph& graph, const Node& node, const std::function<Tensor(Value)>& fetch) {
+    if (const auto product = streamed_product(
+            graph, node, [&] { return fetch(node.inputs[0]); }, backends_)) {
+      allowance_ -= kCostOfPlan + element_count(graph.type(node.inputs[1]).shape).value() / kWeightsPerElement;
+      return {without_nan(*product)};
+    }
     Tensors results;
     try {
+      const bool is_lookup = node.op.is<ops::Gather>() && passes::is_weight(graph, node.inputs[0]);
       Tensors operands;
-      for (const Value input : node.inputs) operands.push_back(fetch(input));
+      for (const Value input : node.inputs)
+        operands.push_back(is_lookup && operands.empty() ? passes::narrowest_weight_of(graph, input) : fetch(input));
       const auto is_empty = [](const Tensor& tensor) { return tensor.size() == 0; };
       if (node.op.def().impure) {
         results = through_bodies(node, operands);
       } else if (node.op.is<ops::Concat>() || std::ranges::none_of(operands, is_empty)) {
         results = compute(miniature_of(graph, node, symbols_, operands));
       }
+      if (is_lookup && !results.empty()) results[0] = convert(results[0], graph.type(node.outputs[0]).dtype);
       for (const Tensor& operand : operands) evict(operand);
     } catch (const Cancelled&) {
       throw;
@@ -236,10 +252,7 @@ class Probe {
       for (const Type& type : result_types) results.emplace_back(type.dtype, eval(type.shape));
       op.reference({operands, results, {}});
     }
-    // An input that the model was not meant for may make NaN, which would hide all that follows.
-    if (results[0].dtype() == DType::f32)
-      std::ranges::replace_if(
-          results[0].as<float>(), [](float x) { return std::isnan(x); }, 1.F);
+    without_nan(results[0]);
     return results;
   }
 

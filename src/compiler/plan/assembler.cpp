@@ -1,5 +1,8 @@
 #include "compiler/plan/assembler.h"
 
+#include <atomic>
+#include <set>
+
 #include "base/error.h"
 #include "base/parallel.h"
 #include "compiler/plan/host_fallback.h"
@@ -16,9 +19,8 @@ class KernelBatch {
   /// `kernel` is set by `make_all`.
   void add(const ProfilePlan& profile_plan, const Layer& layer, const Tactic& tactic,
            std::shared_ptr<const Kernel>& kernel) {
-    std::vector<size_t> weights;
-    for (const size_t id : layer.inputs)
-      weights.push_back(profile_plan.program.buffers[id].kind == Buffer::Kind::constant ? id : SIZE_MAX);
+    std::vector<const void*> weights;
+    for (const size_t id : layer.inputs) weights.push_back(profile_plan.program.buffers[id].constant.data());
     const auto [entry, is_new] = positions_.try_emplace({layer.problem.digest(), tactic.name(), weights}, jobs_.size());
     if (is_new) jobs_.push_back({&profile_plan, &layer, &tactic});
     jobs_[entry->second].users.push_back(&kernel);
@@ -53,8 +55,8 @@ class KernelBatch {
   }
 
   std::vector<Job> jobs_;
-  /// By problem, tactic and the buffers of the weights.
-  std::map<std::tuple<Digest, std::string, std::vector<size_t>>, size_t> positions_;
+  /// By problem, tactic and the addresses of the weights.
+  std::map<std::tuple<Digest, std::string, std::vector<const void*>>, size_t> positions_;
 };
 
 ReadyLayer plugin_layer(const Layer& layer, const Backend& backend) try {
@@ -77,6 +79,30 @@ void report_fallback(const Layer& layer, const Backend& device, bool is_allowed,
       fmt::format("layer \"{}\" ({}) has no kernel on {}", layer.name(), layer.problem.kind(), device.device().id);
   if (!is_allowed) fail("{}, and falling back to the reference is turned off", what);
   monitor.log(Severity::warning, what + ", so it runs on the slow reference back end");
+}
+
+struct Upload {
+  Tensor constant;
+  std::vector<std::shared_ptr<void>*> users = {};
+};
+
+/// The buffers of the constants that some kernel, or the host, reads from the device.
+std::set<size_t> constants_in_use(const ProfilePlan& profile_plan) {
+  std::set<size_t> ids;
+  const auto add = [&](const Layer& layer, const Kernel& kernel) {
+    for (size_t i = 0; i < layer.inputs.size(); ++i) {
+      if (!kernel.packs(i)) ids.insert(layer.inputs[i]);
+    }
+  };
+  for_each_layer(profile_plan, [&](const Layer& layer, const ReadyLayer& ready) {
+    add(layer, *ready.kernel);
+    for (const BucketTactic& bucket : ready.bucket_tactics) add(layer, *bucket.kernel);
+  });
+  for (const Block& block : profile_plan.program.blocks) {
+    if (block.read) ids.insert(block.read->buffer);
+  }
+  std::erase_if(ids, [&](size_t id) { return profile_plan.program.buffers[id].kind != Buffer::Kind::constant; });
+  return ids;
 }
 
 }  // namespace
@@ -102,26 +128,34 @@ CodeTable make_kernels(Plan& plan, const Backend& reference, bool allow_fallback
 }
 
 void upload_constants(Plan& plan) {
-  const Backend& device = *plan.backend;
-  const Program& program = plan.program();
-  const std::unique_ptr<Queue> queue = device.queue();
-  const QueueScope scope(*queue);
-  std::vector<std::shared_ptr<void>> placed(program.buffers.size());
-  for (const ProfilePlan& profile_plan : plan.profile_plans) {
-    for_each_layer(profile_plan, [&](const Layer& layer, const ReadyLayer& ready) {
-      place_constants(device, *queue, program, layer, *ready.kernel, placed);
-      for (const BucketTactic& bucket : ready.bucket_tactics)
-        place_constants(device, *queue, program, layer, *bucket.kernel, placed);
-    });
+  // Profiles may number their buffers differently, but share their constants.
+  std::map<std::pair<const void*, size_t>, size_t> positions;
+  std::vector<Upload> uploads;
+  for (ProfilePlan& profile_plan : plan.profile_plans) {
+    const Program& program = profile_plan.program;
+    profile_plan.constants.assign(program.buffers.size(), nullptr);
+    for (const size_t id : constants_in_use(profile_plan)) {
+      const Tensor& constant = program.buffers[id].constant;
+      const auto [entry, is_new] = positions.try_emplace({constant.data(), constant.bytes()}, uploads.size());
+      if (is_new) uploads.push_back({constant});
+      uploads[entry->second].users.push_back(&profile_plan.constants[id]);
+    }
   }
-  for (const Block& block : program.blocks) {
-    if (!block.read) continue;
-    const Buffer& scalar = program.buffers[block.read->buffer];
-    std::shared_ptr<void>& memory = placed[block.read->buffer];
-    if (scalar.kind == Buffer::Kind::constant && !memory) memory = place_constant(device, *queue, scalar.constant);
-  }
-  queue->synchronize();
-  for (ProfilePlan& profile_plan : plan.profile_plans) profile_plan.constants = placed;
+  // One thread cannot read mapped weights as quickly as a bus takes them.
+  constexpr size_t kBytesPerThread = size_t{64} << 20;
+  constexpr size_t kMostThreads = 8;
+  size_t bytes = 0;
+  for (const Upload& upload : uploads) bytes += upload.constant.bytes();
+  std::atomic<size_t> next = 0;
+  parallel_jobs(std::min(1 + bytes / kBytesPerThread, kMostThreads), [&](size_t /*thread*/) {
+    const std::unique_ptr<Queue> queue = plan.backend->queue();
+    const QueueScope scope(*queue);
+    for (size_t i = next++; i < uploads.size(); i = next++) {
+      const std::shared_ptr<void> memory = place_constant(*plan.backend, *queue, uploads[i].constant);
+      for (std::shared_ptr<void>* user : uploads[i].users) *user = memory;
+    }
+    queue->synchronize();
+  });
 }
 
 }  // namespace camshaft::core

@@ -1,11 +1,15 @@
 #include "compiler/plan/kernel_maker.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/parallel.h"
+#include "base/weight_store.h"
 
 namespace camshaft::core {
 
@@ -82,11 +86,20 @@ void KernelMaker::collect(const Order& order, CodeTable& table) const {
 }
 
 std::shared_ptr<void> place_constant(const Backend& backend, Queue& queue, const Tensor& tensor) {
-  if (backend.is_host()) return owned(tensor).storage();
-  std::shared_ptr<void> memory = backend.allocate(std::max<size_t>(tensor.bytes(), 1));
-  if (tensor.bytes() > 0) queue.copy(memory.get(), tensor.data(), tensor.bytes(), Queue::Direction::to_device);
-  evict(tensor);
-  return memory;
+  if (backend.is_host()) {
+    return is_borrowed(tensor) ? shared_layout(tensor, "host", [&] { return owned(tensor).storage(); })
+                               : tensor.storage();
+  }
+  return shared_layout(tensor, fmt::format("{} {}", backend.device().id, fmt::ptr(&backend)), [&] {
+    std::shared_ptr<void> memory = backend.allocate(std::max<size_t>(tensor.bytes(), 1));
+    constexpr size_t kPiece = size_t{32} << 20;
+    for (size_t done = 0; done < tensor.bytes(); done += kPiece) {
+      const std::string_view piece = bytes_of(tensor).substr(done, kPiece);
+      queue.copy(static_cast<char*>(memory.get()) + done, piece.data(), piece.size(), Queue::Direction::to_device);
+      if (const Blob* blob = blob_of(tensor)) blob->evict(piece);
+    }
+    return memory;
+  });
 }
 
 void place_constants(const Backend& backend, Queue& queue, const Program& program, const Layer& layer,

@@ -1,8 +1,11 @@
 #include "compiler/plan/plan_file.h"
 
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
+#include "base/parallel.h"
+#include "base/weight_store.h"
 #include "camshaft/weight_precision.h"
 #include "compiler/profiles.h"
 #include "ir/encode.h"
@@ -12,7 +15,8 @@ namespace camshaft::core {
 namespace {
 
 constexpr std::string_view kMagic = "CAMSHAFT";
-constexpr uint64_t kVersion = 2;
+constexpr uint64_t kVersion = 3;
+constexpr size_t kPiece = size_t{4} << 20;
 constexpr int64_t kWeightAlignment = 64;
 
 struct Header {
@@ -170,6 +174,48 @@ Metadata decode_metadata(ByteReader in) {
   return metadata;
 }
 
+/// In version 3 it is the digest of the pieces' digests, which threads can work out side by side.
+class Checksum {
+ public:
+  explicit Checksum(uint64_t version) : is_by_pieces_(version >= 3) {}
+
+  void add(std::string_view bytes) {
+    while (is_by_pieces_ && filled_ + bytes.size() >= kPiece) {
+      piece_.add(bytes.substr(0, kPiece - filled_));
+      bytes.remove_prefix(kPiece - std::exchange(filled_, 0));
+      whole_.add(bytes_of(std::exchange(piece_, {}).digest()));
+    }
+    (is_by_pieces_ ? piece_ : whole_).add(bytes);
+    filled_ += bytes.size();
+  }
+
+  Digest finish() {
+    if (is_by_pieces_ && filled_ > 0) whole_.add(bytes_of(piece_.digest()));
+    return whole_.digest();
+  }
+
+  /// Of some of a blob's bytes, whose pages it gives back.
+  static Digest of(uint64_t version, const Blob& blob, std::string_view bytes) {
+    std::vector<Digest> digests(ceil_div(std::ssize(bytes), kPiece));
+    Hasher whole;
+    const auto piece = [&](size_t i) { return bytes.substr(i * kPiece, kPiece); };
+    parallel_jobs(version >= 3 ? digests.size() : 0, [&](size_t i) {
+      digests[i] = digest_of(piece(i));
+      blob.evict(piece(i));
+    });
+    for (size_t i = 0; i < digests.size(); ++i) {
+      whole.add(version >= 3 ? bytes_of(digests[i]) : piece(i));
+      if (version < 3) blob.evict(piece(i));
+    }
+    return whole.digest();
+  }
+
+ private:
+  bool is_by_pieces_;
+  Hasher whole_, piece_;
+  size_t filled_ = 0;
+};
+
 /// Returns the header of a file whose length and checksum are right.
 Header verify(const Blob& blob, const std::string& name) {
   const std::string_view bytes = blob.bytes();
@@ -192,13 +238,7 @@ Header verify(const Blob& blob, const std::string& name) {
          header.file_bytes);
   }
   const std::string_view covered = bytes.substr(0, bytes.size() - sizeof(Digest));
-  Hasher hasher;
-  constexpr size_t kPiece = size_t{4} << 20;
-  for (size_t done = 0; done < covered.size(); done += kPiece) {
-    hasher.add(covered.substr(done, kPiece));
-    blob.evict(covered.substr(done, kPiece));
-  }
-  if (bytes_of(hasher.digest()) != bytes.substr(covered.size()) ||
+  if (bytes_of(Checksum::of(header.version, blob, covered)) != bytes.substr(covered.size()) ||
       header.manifest_bytes > covered.size() - sizeof header) {
     fail("{} is damaged: its checksum does not match. Copy or build it again", name);
   }
@@ -275,13 +315,14 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
   section("accuracy", encode_accuracy(plan.accuracy));
 
   const size_t manifest_bytes = manifest.bytes().size();
-  Header header{
-      {}, kVersion, aligned(sizeof(Header) + manifest_bytes) + weights.bytes + sizeof(Digest), manifest_bytes};
+  const size_t file_bytes = aligned(sizeof(Header) + manifest_bytes) + weights.bytes + sizeof(Digest);
+  // Version 3 differs only in its checksum, so smaller plans stay in version 2, which earlier releases read.
+  Header header{{}, file_bytes >= large_model_bytes() ? kVersion : 2, file_bytes, manifest_bytes};
   kMagic.copy(header.magic, kMagic.size());
-  Hasher hasher;
+  Checksum checksum(header.version);
   size_t written = 0;
   const auto write = [&](std::string_view bytes) {
-    hasher.add(bytes);
+    checksum.add(bytes);
     sink(bytes);
     written += bytes.size();
   };
@@ -294,7 +335,7 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
     evict(tensor);
     pad();
   }
-  sink(bytes_of(hasher.digest()));
+  sink(bytes_of(checksum.finish()));
 }
 
 PlanFile read_plan(const Blob& blob, const std::string& name) {

@@ -31,11 +31,28 @@ std::byte* element(const Tensor& tensor, int64_t offset) {
   return static_cast<std::byte*>(tensor.data()) + offset * static_cast<int64_t>(size_of(tensor.dtype()));
 }
 
-Tensor view_of(const Graph& graph, const Node& node) {
+/// The type in which `narrowest_weight_of` gives the weight.
+DType narrowest_type(const Graph& graph, Value value) {
+  const Node& node = *graph.producer(value);
+  const DType declared = graph.type(value).dtype;
+  if (is_widening(graph, value)) return graph.type(node.inputs[0]).dtype;
+  if (node.op.is<Constant>() || node.op.is<ops::Map>()) return declared;
+  const DType first = narrowest_type(graph, node.inputs[0]);
+  const auto agrees = [&](Value part) { return narrowest_type(graph, part) == first; };
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(), agrees) ? first : declared;
+}
+
+Tensor weight_in(const Graph& graph, Value value, DType dtype);
+
+bool is_cast(const Expr& expr) {
+  return expr.code().size() == 2 && expr[0].opcode == Opcode::load && expr[1].opcode == Opcode::cast;
+}
+
+Tensor view_of(const Graph& graph, const Node& node, DType dtype) {
   const Ints shape = eval(graph.type(node.outputs[0]).shape);
   const Strided strided = trace(graph, node.outputs[0]);
-  if (strided.root == node.outputs[0]) return weight_of(graph, node.inputs[0]).reshaped(shape);
-  const Tensor source = weight_of(graph, strided.root);
+  if (strided.root == node.outputs[0]) return weight_in(graph, node.inputs[0], dtype).reshaped(shape);
+  const Tensor source = weight_in(graph, strided.root, dtype);
   if (strided.view.is_dense() && product(shape) == source.size()) return source.reshaped(shape);
   Tensor result(source.dtype(), shape);
   if (result.size() == 0) return result;
@@ -45,16 +62,15 @@ Tensor view_of(const Graph& graph, const Node& node) {
   return result;
 }
 
-Tensor concatenation(const Graph& graph, const Node& node) {
-  const Type& type = graph.type(node.outputs[0]);
-  Tensor result(type.dtype, eval(type.shape));
+Tensor concatenation(const Graph& graph, const Node& node, DType dtype) {
+  Tensor result(dtype, eval(graph.type(node.outputs[0]).shape));
   const Ints strides = dense_strides(result.shape());
   const int64_t axis = node.op.as<ops::Concat>()->axis;
   int64_t start = 0;
   for (Value input : node.inputs) {
-    const Tensor part = weight_of(graph, input);
+    const Tensor part = weight_in(graph, input, dtype);
     if (part.size() == 0) continue;
-    copy_strided(part.shape(), size_of(type.dtype), part.data(), dense_strides(part.shape()),
+    copy_strided(part.shape(), size_of(dtype), part.data(), dense_strides(part.shape()),
                  element(result, start * strides[axis]), strides);
     start += part.shape()[axis];
     evict(part);
@@ -89,14 +105,22 @@ Tensor mapped(const Graph& graph, const Node& node) {
   std::vector<Tensor> operands;
   for (Value input : node.inputs) operands.push_back(weight_of(graph, input));
   Tensor result(expr.type(), eval(graph.type(node.outputs[0]).shape));
-  if (operands.size() == 1 && expr.code().size() == 2 && expr[0].opcode == Opcode::load &&
-      expr[1].opcode == Opcode::cast) {
+  if (operands.size() == 1 && is_cast(expr)) {
     convert(operands[0].dtype(), operands[0].data(), result.dtype(), result.data(), result.size());
   } else if (!is_scaling(expr) || !scale(operands[0], operands[1], result)) {
     evaluate(expr, operands, nullptr, result);
   }
   for (const Tensor& operand : operands) evict(operand);
   return result;
+}
+
+/// `dtype` is the weight's own type or its narrowest.
+Tensor weight_in(const Graph& graph, Value value, DType dtype) {
+  if (const Tensor* constant = graph.constant(value)) return *constant;
+  const Node& node = *graph.producer(value);
+  if (node.op.is<ops::Map>())
+    return dtype == graph.type(value).dtype ? mapped(graph, node) : weight_of(graph, node.inputs[0]);
+  return node.op.is<ops::Concat>() ? concatenation(graph, node, dtype) : view_of(graph, node, dtype);
 }
 
 }  // namespace
@@ -106,11 +130,17 @@ bool is_weight(const Graph& graph, Value value) {
   return is_weight(graph, value, budget);
 }
 
-Tensor weight_of(const Graph& graph, Value value) {
-  if (const Tensor* constant = graph.constant(value)) return *constant;
-  const Node& node = *graph.producer(value);
-  if (node.op.is<ops::Map>()) return mapped(graph, node);
-  return node.op.is<ops::Concat>() ? concatenation(graph, node) : view_of(graph, node);
+Tensor weight_of(const Graph& graph, Value value) { return weight_in(graph, value, graph.type(value).dtype); }
+
+Tensor narrowest_weight_of(const Graph& graph, Value value) {
+  return weight_in(graph, value, narrowest_type(graph, value));
+}
+
+bool is_widening(const Graph& graph, Value value) {
+  const auto* map = graph.made_by<ops::Map>(value);
+  if (map == nullptr || graph.producer(value)->inputs.size() != 1 || !is_cast(map->expr)) return false;
+  const DType from = map->expr[0].type;
+  return map->expr.type() == DType::f32 && (from == DType::f16 || from == DType::bf16);
 }
 
 Value copy_weight(GraphBuilder& b, const Graph& graph, Value value) {

@@ -106,7 +106,7 @@ class Packing {
   };
 
   Tensor rows_of(const Matrix& matrix) const {
-    const Tensor root = weight_of(graph_, matrix.root);
+    const Tensor root = narrowest_weight_of(graph_, matrix.root);
     if (matrix.view.is_dense() && element_count(matrix.view.shape) == root.size()) return root.reshaped(matrix.sizes());
     char* first = static_cast<char*>(root.data()) + matrix.view.offset.value() * size_of(root.dtype());
     const Tensor rows =
@@ -149,8 +149,9 @@ class Packing {
     add(node, table, [&](const Matrix& other) {
       if (other.sizes() != table.sizes() || other.bits < bits_of(node)) return false;
       if (other.root == table.root && other.view == table.view) return true;
-      return graph_.type(other.root).dtype == graph_.type(table.root).dtype &&
-             bytes_of(rows_of(other)) == bytes_of(rows_of(table));
+      const Tensor rows = rows_of(table);
+      const Tensor others = rows_of(other);
+      return rows.dtype() == others.dtype() && bytes_of(rows) == bytes_of(others);
     });
   }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/parallel.h"
+#include "base/weight_store.h"
 #include "ops/make.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
@@ -111,12 +112,23 @@ class Narrowing {
 
   /// Empty if the weight does not fit.
   std::optional<Tensor> converted(Value weight, DType type) const {
-    const Tensor wide = weight_of(graph_, weight);
-    const double most = largest_magnitude(wide);
+    const Tensor source = narrowest_weight_of(graph_, weight);
+    if (source.dtype() == type) return is_borrowed(source) ? source : core::stored(source);
+    const Tensor result(type, source.shape());
+    std::vector<float> wide(size_t{1} << 14);
+    double most = 0;
+    for (int64_t first = 0; first < source.size(); first += std::ssize(wide)) {
+      const std::span piece(wide.data(), std::min(std::ssize(wide), source.size() - first));
+      const auto at = [&](const Tensor& tensor) {
+        return static_cast<char*>(tensor.data()) + first * size_of(tensor.dtype());
+      };
+      convert(source.dtype(), at(source), DType::f32, piece.data(), piece.size());
+      most = std::max(most, largest_magnitude(piece));
+      convert(DType::f32, piece.data(), type, at(result), piece.size());
+    }
+    evict(source);
     const bool fits = most <= largest(type) && (type != DType::f16 || most == 0 || most >= kSmallestNormalHalf);
-    std::optional<Tensor> result = fits ? std::optional(convert(wide, type)) : std::nullopt;
-    evict(wide);
-    return result;
+    return fits ? std::optional(core::stored(result)) : std::nullopt;
   }
 
   /// These are most of a model's bytes, so they are converted on all threads before the walk.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/file.h"
+#include "base/weight_store.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -128,7 +129,7 @@ std::optional<PackedWeights> round_weights(const Tensor& weights, const ops::Qua
       pack_group(row.subspan(k, size), *scale++, format, out);
   }
   evict(weights);
-  return result;
+  return PackedWeights{stored(result.packed), stored(result.scales)};
 }
 
 }  // namespace camshaft::core::passes

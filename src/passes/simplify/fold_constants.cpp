@@ -1,6 +1,10 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/weight_store.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/pointwise.h"
 #include "ops/views.h"
 #include "passes/analysis/strides.h"
 #include "passes/analysis/walk.h"
@@ -60,19 +64,40 @@ Values fold(Rewriter& r, const Node& node, Room& room) {
     const int64_t added = std::max<int64_t>(count.value() - freed, 0);
     if (added > room.to_add || count.value() > room.to_make) continue;
     room = {room.to_add - added, room.to_make - count.value()};
-    if (const std::optional<Tensor> tensor = compute(b, result)) result = b.constant(*tensor);
+    if (const std::optional<Tensor> tensor = compute(b, result)) result = b.constant(stored(*tensor));
   }
   return results;
 }
 
-}  // namespace
+/// Whether only linear layers and lookups read the value, as their weights.
+bool is_matrix_or_table(const Uses& uses, Value value) {
+  return !uses.is_output(value) && std::ranges::all_of(uses.readers(value), [&](const Node* reader) {
+    if (ops::is_view(reader->op)) return is_matrix_or_table(uses, reader->outputs[0]);
+    return reader->op.is<ops::MatMul>() ? reader->inputs[0] != value : reader->op.is<ops::Gather>();
+  });
+}
 
-Graph fold_constants(const Graph& graph) {
+bool widens_large_weights(const Rewriter& r, const Node& node) {
+  constexpr int64_t kLeastElements = 1 << 16;
+  if (!node.op.is<ops::Map>() || !is_widening(r.source, node.outputs[0])) return false;
+  const Value result = node.outputs[0];
+  return is_weight(r.source, result) && element_count(r.source.type(result).shape).value() >= kLeastElements &&
+         is_matrix_or_table(r.uses, result);
+}
+
+Graph fold_all(const Graph& graph, bool widens_weights) {
   Room room;
   for (const Node& node : graph.nodes()) {
     if (const auto* constant = node.op.as<Constant>()) room.to_make += kMostMadePerWeight * constant->tensor.size();
   }
-  return rewrite(graph, [&](Rewriter& r, const Node& node) { return fold(r, node, room); });
+  return rewrite(graph, [&](Rewriter& r, const Node& node) {
+    return !widens_weights && widens_large_weights(r, node) ? Values{} : fold(r, node, room);
+  });
 }
+
+}  // namespace
+
+Graph fold_constants(const Graph& graph) { return fold_all(graph, true); }
+Graph fold_constants_keeping_halves(const Graph& graph) { return fold_all(graph, false); }
 
 }  // namespace camshaft::core::passes

@@ -4,7 +4,9 @@
 #include <numeric>
 
 #include "backends/cpu/pool.h"
+#include "base/error.h"
 #include "base/memory.h"
+#include "base/weight_store.h"
 
 namespace camshaft::core::cpu {
 namespace {
@@ -92,7 +94,7 @@ Staged::Staged(const Machine& machine, const Problem& problem, size_t index, Nee
     : index_(index), threads_(machine.threads), operand_(problem.inputs[index]) {
   const DType type = as.value_or(carrier(operand_.dtype));
   const bool suits = need == Need::even_rows ? even_pitch(operand_).has_value() : has_adjacent_columns(operand_);
-  if (suits && operand_.dtype == type) return;
+  if (suits && operand_.dtype == type && (need != Need::dense || operand_.is_dense())) return;
   const Expr copy = load_expr(static_cast<int64_t>(index), operand_.dtype, type);
   operand_ = {View::dense(operand_.shape), type};
   count_ = element_count(operand_.shape);
@@ -118,12 +120,21 @@ Packed::Packed(const Machine& machine, const KernelRequest& request, size_t inde
       width_(width_of(as.value_or(carrier(request.problem.inputs[index].dtype)))),
       reader_(reader_of(machine.simd, request.problem.inputs, index, view, axes, as)) {
   const Tensor* constant = index < request.constants.size() ? request.constants[index] : nullptr;
-  if (constant == nullptr || !is_fixed(view)) return;
+  // Weights that other kernels read in place are packed at each launch, so that they are held once.
+  if (constant == nullptr || !is_fixed(view) || request.problem.inputs[index].shared) return;
   const int64_t batches = panels.k_size > 0 ? reader_.rows(request.symbols) / panels.k_size : 0;
-  memory_ = allocate_host(batches * panels.elements() * width_);
-  std::vector<void*> inputs(request.problem.inputs.size());
-  inputs[index] = constant->data();
-  pack(inputs, request.symbols, panels, static_cast<std::byte*>(memory_.get()));
+  const DType from = request.problem.inputs[index].dtype;
+  const std::string layout =
+      fmt::format("panels {} {} {} {} of {} {} {} {} {} {} {}", panels.groups, panels.group_columns, panels.width,
+                  panels.lanes, name_of(from), name_of(as.value_or(carrier(from))), to_string(view.shape),
+                  to_string(view.strides), view.offset.str(), to_string(axes.rows), to_string(axes.columns));
+  memory_ = shared_layout(*constant, layout, [&] {
+    std::shared_ptr<void> memory = allocate_host(batches * panels.elements() * width_);
+    std::vector<void*> inputs(request.problem.inputs.size());
+    inputs[index] = constant->data();
+    pack(inputs, request.symbols, panels, static_cast<std::byte*>(memory.get()));
+    return memory;
+  });
 }
 
 std::byte* Packed::locate(const Panels& panels, int64_t batches, BumpAllocator& workspace) const {
