@@ -45,7 +45,7 @@ Value Layers::conv(Value x, int64_t columns, int64_t taps, int64_t stride, int64
 void Layers::check(const Values& outputs, const std::vector<Ints>& symbols, const std::string& implementation) {
   for (const Value output : outputs) b.output("y" + std::to_string(output.id), output);
   setenv("CAMSHAFT_TEST_BACKENDS", "cuda", 0);  // The CPU has cases of its own, and smaller ones.
-  check_all_tactics({b.finish(), symbols, {}, {{"cuda", "sm_90", implementation}}, dtype == DType::f32});
+  check_all_tactics({b.finish(), symbols, {}, {{"cuda", "sm_90", implementation}}, dtype == DType::f32 && allow_tf32});
 }
 
 }  // namespace camshaft::core::test

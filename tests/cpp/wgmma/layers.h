@@ -34,6 +34,8 @@ struct Layers {
 
   GraphBuilder b;
   DType dtype;
+  /// Whether FP32 layers may round their operands.
+  bool allow_tf32 = true;
   uint64_t seed = 0;
 };
 

@@ -81,7 +81,15 @@ bool GemmDesc::suits_tensor_cores() const {
   using enum DType;
   const DType weights = sources[0].weights.dtype;
   if (element == i8 || element == u8) return weights == i8 || weights == u8;
-  return element == weights && (is_16_bit_float(element) || element == f8e4m3 || (element == f32 && allow_tf32));
+  return element == weights && (is_16_bit_float(element) || element == f8e4m3 || element == f32);
+}
+
+bool GemmDesc::is_too_small_to_split(Symbols symbols) const {
+  constexpr int64_t kFewestRows = 8, kFewestProducts = 1 << 20;
+  if (!splits_operands()) return false;
+  const auto value = [&](const Dim& size) { return static_cast<double>(size.eval(symbols)); };
+  const double each_row = value(columns()) * value(sources[0].channels() * sources[0].taps());
+  return value(rows()) < kFewestRows || value(batches()) * value(rows()) * each_row < kFewestProducts;
 }
 
 Dim GemmDesc::batches() const { return positions(epilogue.output, axis_range(0, batch_axes)); }

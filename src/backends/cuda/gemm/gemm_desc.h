@@ -49,6 +49,10 @@ struct GemmDesc {
   bool make_planar();
   /// Whether tensor cores multiply these types.
   bool suits_tensor_cores() const;
+  /// Whether tensor cores must multiply it in parts, to keep FP32's accuracy. See primitives/split_fp32.cuh.
+  bool splits_operands() const { return element == DType::f32 && !allow_tf32; }
+  /// Whether it splits its operands and is so small that the general kernel, which layers share, is as good.
+  bool is_too_small_to_split(Symbols symbols) const;
 
   Dim batches() const;
   /// The rows of each batch.

@@ -194,8 +194,8 @@ DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 /// Keeps the compiler from moving uses of accumulators across the wait for them.
-template <int kCount>
-DEVICE void pin(i32 (&values)[kCount]) {
+template <class Integer, int kCount>
+DEVICE void pin(Integer (&values)[kCount]) {
   UNROLL
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }

@@ -132,6 +132,7 @@ struct Tiling {
     const int warp_rows = rows / row_warps, warp_columns = columns / column_warps;
     int registers = std::max(warp_rows * warp_columns / 32 + (warp_rows + warp_columns) / 2 + 16, 64);
     registers += gemm.is_gathered() ? 48 : 16;
+    if (gemm.splits_operands()) registers += warp_rows / 4 + 16;
     if (gemm.prologue) registers += 16 + rows * step_bytes / threads() / 2;
     if (!target.has_async_copies()) registers += stage_bytes(gemm) / threads() / 4;
     return target.resident_blocks(threads(), std::min(registers, 255), shared_bytes(gemm, rounds));
@@ -159,7 +160,7 @@ double cost_of(const Problem& problem, const MmaGemm& gemm, const Tiling& tiling
   const double steps = ceil_div(gemm.k_size().eval(symbols) * gemm.element_bytes(), tiling.step_bytes);
   const double turns = tiling.step_bytes / 32., area = tiling.rows * tiling.columns;
   // Cycles of a multiprocessor for one step.
-  const double tensor = turns * area / 128 * target.chip.mma_cycles;
+  const double tensor = turns * area / 128 * target.chip.mma_cycles * (gemm.splits_operands() ? 3 : 1);
   const double shared = turns * (tiling.rows * tiling.column_warps + tiling.columns * tiling.row_warps) / 4;
   const double copies = tiling.stage_bytes(gemm) / 40. + tiling.rows * tiling.step_bytes * handling_cycles(gemm);
   const double step = std::max({tensor, shared, copies}) + 0.15 * (tensor + shared + copies);
@@ -181,9 +182,17 @@ bool can_beat_wgmma(const MmaGemm& gemm, Symbols symbols) {
          !is_16_bit_float(gemm.element) || gemm.rows().eval(symbols) <= 32;
 }
 
+/// Many GPUs' tensor cores are no faster in TF32 than their other cores in FP32, and splitting triples the work.
+bool gains_from_splitting(const MmaGemm& gemm, Symbols symbols, const Target& target) {
+  constexpr double kMostCycles = 3;
+  const bool suits_wgmma = target.has_wgmma() && gemm.source().groups == 1 && gemm.packed && gemm.left_bytes() == 16;
+  return target.chip.mma_cycles <= kMostCycles && !suits_wgmma && !gemm.is_too_small_to_split(symbols);
+}
+
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
   const std::optional<MmaGemm> gemm = mma_gemm_of(problem);
   if (!gemm || !target.has_mma(gemm->element) || (target.has_wgmma() && !can_beat_wgmma(*gemm, symbols))) return {};
+  if (gemm->splits_operands() && !gains_from_splitting(*gemm, symbols, target)) return {};
   std::vector<Tiling> tilings = {
       {128, 128, 2, 2, 1, 128, 3}, {64, 128, 2, 2, 1, 64, 4}, {128, 128, 2, 2, 1, 64, 4}, {128, 128, 2, 4, 1, 128, 3},
       {128, 64, 2, 2, 1, 128, 3},  {128, 64, 2, 2, 1, 64, 4}, {64, 128, 2, 2, 1, 128, 3}, {64, 64, 2, 2, 1, 128, 4},
@@ -247,6 +256,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   spec.define("kEpilogueRounds", rounds);
   spec.define("kMergedGroups", gemm.merged);
   spec.define("kLongSums", is_float(gemm.element) && gemm.k_size().upper() > kLongestTensorCoreSum);
+  spec.define("kSplitsOperands", gemm.splits_operands());
   spec.define("kPacked", gemm.packed);
   spec.define("kBatched", gemm.is_batched());
   spec.define("kRowsNest", gemm.out().shape[0] != 1 || gemm.out().shape[1] != 1);

@@ -5,6 +5,7 @@
 // A block of kRowWarps x kColumnWarps x kSplitKWarps warps computes one tile, from a ring of kStages steps of K.
 // gemm/sm80/gemm.cpp defines the constants and `Parameters`.
 #pragma once
+#include "primitives/split_fp32.cuh"
 #include "primitives/warp_mma.cuh"
 
 using Acc = Choose<is_float<A>, f32, i32>;
@@ -195,6 +196,29 @@ DEVICE void round_to_tf32(u32 (&fragment)[4]) {
   }
 }
 
+/// Adds the products of 32 bytes of K at FP32's accuracy, as primitives/split_fp32.cuh explains.
+template <class Sum>
+DEVICE void add_split_products(Sum (&sums)[kWarpRows / 16][kWarpColumns / 8][4], const u32 (&a)[kWarpRows / 16][4],
+                               const u32 (&b)[kWarpColumns / 16][4]) {
+  SplitFragment left[kWarpRows / 16], right;
+  UNROLL
+  for (int i = 0; i < kWarpRows / 16; ++i) left[i].set(a[i]);
+  UNROLL
+  for (int j = 0; j < kWarpColumns / 8; ++j) {
+    if (j % 2 == 0) right.set(b[j / 2]);
+    const u32 *const high = right.high + j % 2 * 2, *const low = right.low + j % 2 * 2;
+    UNROLL
+    for (int i = 0; i < kWarpRows / 16; ++i) {
+      Sum part[4] = {};
+      warp_mma<A, B>(part, left[i].low, high[0], high[1]);
+      warp_mma<A, B>(part, left[i].high, low[0], low[1]);
+      warp_mma<A, B>(part, left[i].high, high[0], high[1]);
+      UNROLL
+      for (int k = 0; k < 4; ++k) sums[i][j][k] += part[k];
+    }
+  }
+}
+
 /// Which part of the tile, and of each step's K, a warp takes.
 struct Warp {
   int row, column, slice;
@@ -234,6 +258,10 @@ struct Warp {
     for (int turn = 0; turn < kTurns; ++turn) {
       if (turn + 1 < kTurns) load_turn(turn + 1);
       if (turn == 0) midway();
+      if constexpr (kSplitsOperands) {
+        add_split_products(sums, a[turn % 2], b[turn % 2]);
+        continue;
+      }
       UNROLL
       for (auto& each : a[turn % 2]) round_to_tf32(each);
       UNROLL

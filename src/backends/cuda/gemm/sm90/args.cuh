@@ -43,7 +43,7 @@ struct OutputArgs {
 };
 
 struct GemmArgs {
-  /// [batch][step][padded column][K of one step], swizzled as shared memory wants it.
+  /// [batch][step][part][padded column][K of one step], swizzled as shared memory wants it.
   const char *weights, *second_gemm_weights;
   ByteRange next_weights;
   Divisor column_tiles, row_tiles, group_columns;

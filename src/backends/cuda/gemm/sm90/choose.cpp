@@ -108,22 +108,35 @@ class CostModel {
     return tiling_.row_tiles * columns * each * (tiling_.form == Form::cooperative ? 1.42 : 1);
   }
 
-  double compute_clocks() const {
+  /// The clocks for which one step keeps other warpgroups off the tensor cores.
+  double step_clocks() const {
+    const double instructions = tiling_.rows() * config_.row_bytes / 2048.0;
     // An instruction reads both operands from shared memory, which bounds narrow tiles.
-    const double step =
-        tiling_.rows() * config_.row_bytes / 2048.0 * std::max(tiling_.columns / 2, 16 + tiling_.columns / 4) + 4;
+    if (!config_.gemm.splits_operands())
+      return instructions * std::max(tiling_.columns / 2, 16 + tiling_.columns / 4) + 4;
+    return 3 * instructions * std::max(tiling_.columns / 2, 16) + (tiling_.form == Form::ping_pong ? pause() : 0);
+  }
+  /// The clocks of each step that a warpgroup spends on splitting operands and adding up partial sums.
+  double pause() const { return tiling_.row_tiles * (150 + config_.row_bytes + tiling_.columns); }
+  double step_latency() const {
+    if (!config_.gemm.splits_operands()) return 169;
+    return tiling_.form == Form::ping_pong ? 0 : step_clocks() / tiling_.groups() + pause();
+  }
+
+  double compute_clocks() const {
+    const double step = step_clocks();
     const double second_gemm = area() * config_.second_gemm_columns / 2048;
     const double busy = tiles_each() * (steps_ * step + second_gemm);
     const double lanes = tiling_.form == Form::ping_pong || tiling_.blocks > 1 ? 2 : 1;
     const double serial =
-        std::ceil(tiles_each() / lanes) * (steps_ * std::max(step, 169.0) + second_gemm + epilogue_clocks()) -
+        std::ceil(tiles_each() / lanes) * (steps_ * std::max(step, step_latency()) + second_gemm + epilogue_clocks()) -
         epilogue_clocks();
     // A long run at full power lowers the clock.
     return (std::max(busy, serial) + tiles_each() * 200) * (busy > 20000 ? 1.07 : 1) * (config_.halo ? 1.08 : 1);
   }
 
   double weight_bytes() const {
-    return (steps_ * config_.row_bytes + config_.second_gemm_columns * 2) * tiling_.columns;
+    return (steps_ * config_.weight_parts() * config_.row_bytes + config_.second_gemm_columns * 2) * tiling_.columns;
   }
 
   /// One tile's traffic, in bytes weighted by how slowly they move, with weights shared among `sharers` blocks.

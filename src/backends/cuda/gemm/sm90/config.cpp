@@ -82,8 +82,10 @@ bool choose_second_gemm(GemmConfig& config) {
 /// If an even share of registers is too few for the accumulators, the producer warps give theirs up by `setmaxnreg`.
 bool share_registers(GemmConfig& config) {
   const Tiling& tiling = config.tiling;
-  const int groups = tiling.groups(),
-            accumulators = (tiling.row_tiles * tiling.columns + config.second_gemm_columns) / 2;
+  const int groups = tiling.groups();
+  // Split operands need a step's partial sums, and both parts of its A operand.
+  const int for_splitting = config.gemm.splits_operands() ? tiling.columns / 2 + config.row_bytes / 4 : 0;
+  const int accumulators = (tiling.row_tiles * tiling.columns + config.second_gemm_columns) / 2 + for_splitting;
   const auto even_share = [&](int warps) {
     return std::min(255, static_cast<int>(512 / ceil_div(warps * tiling.blocks, 4)) / 8 * 8);
   };
@@ -137,7 +139,8 @@ int64_t most_loads(const GemmConfig& config) {
 /// Divides `room` bytes of shared memory among the epilogue's slots, the input stages and the weight stages.
 bool count_buffers(GemmConfig& config, const BufferBytes& bytes, int room) {
   const Tiling& tiling = config.tiling;
-  const int64_t loads = ceil_div(most_loads(config), tiling.split), taps = config.taps_per_load();
+  const int64_t loads = ceil_div(most_loads(config), tiling.split);
+  const int64_t taps = config.taps_per_load() * config.weight_parts();
   int64_t steps = loads * taps;
   if (config.second_gemm) steps = (steps + tiling.columns / kChunk) * (config.gemm.columns().value() / tiling.columns);
   // A block that takes one tile has no use for more stages than that tile has. Others load ahead for their next.

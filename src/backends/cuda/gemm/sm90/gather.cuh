@@ -1,5 +1,6 @@
 // Copies an operand that TMA cannot read into a layout that it can: padded rows, unfolded windows or packed weights.
 #pragma once
+#include "primitives/split_fp32.cuh"
 
 using From = Parameters::Type;
 constexpr int kWidth = 16 / sizeof(Element);
@@ -25,7 +26,8 @@ struct Cursor {
 DEVICE i64 packed_offset(const GatherArgs& p, int row, int byte) {
   const int column = p.columns.split(row), tap = p.taps.split(row), blocks = int(p.vectors.value) * 16 / p.row_bytes;
   const i64 step = (i64(row) * blocks + byte / p.row_bytes) * p.taps.value + tap;
-  const i64 offset = (step * p.padded_columns + packed_column(column, p.run)) * p.row_bytes + byte % p.row_bytes;
+  const i64 offset =
+      (step * kParts * p.padded_columns + packed_column(column, p.run)) * p.row_bytes + byte % p.row_bytes;
   return offset ^ (offset >> 3 & (p.row_bytes - 16));
 }
 
@@ -57,5 +59,14 @@ extern "C" __global__ __launch_bounds__(kGatherThreads) void wgmma_gather(
   UNROLL
   for (int i = 0; i < kWidth; ++i) result.at[i] = convert<Element>(values.at[i]);
   const i64 offset = p.row_bytes != 0 ? packed_offset(p, row, vector * 16) : (row * p.vectors.value + vector) * 16;
+  if constexpr (kParts == 2) {
+    const auto whole = as<Vec<u32, 4>>(result);
+    SplitFragment parts;
+    parts.set(whole.at);
+    Vec<u32, 4> low;
+    memcpy(&result, parts.high, 16);
+    memcpy(&low, parts.low, 16);
+    store_vector(reinterpret_cast<u32*>(parameters.to + offset + i64(p.padded_columns) * p.row_bytes), low);
+  }
   store_vector(reinterpret_cast<Element*>(parameters.to + offset), result);
 }

@@ -16,12 +16,14 @@
 //   kSources          2 for a sum of two GEMMs
 //   kSecondGemmColumns  the N of a back-to-back GEMM, whose A operand is this one's result, in registers
 //   kLongSums         K may be too long for the tensor cores to sum accurately in one go
+//   kSplitsOperands   true FP32: A is split in registers, and each step of B comes as two stages, high and low
 //   kNormPart         its role in a fused norm before or after it
 //   First, Second     the epilogues of the GEMM and of the back-to-back one, as `Fragment` types
 //   kThreads, kBlocks, kProducerRegisters, kRegisters, CLUSTER_SIZE
 #pragma once
 #include "gemm/sm90/norm/norm.cuh"
 #include "gemm/sm90/pipeline.cuh"
+#include "primitives/split_fp32.cuh"
 
 using Accumulators = Sum[kRowTiles][kColumns / 2];
 /// For a fused norm: the sums of a thread's nearly flat rows, made without the tensor cores. They live in local memory.
@@ -63,17 +65,20 @@ struct Consumer {
     }
   }
 
+  static DEVICE void clear(Accumulators& acc) {
+    UNROLL
+    for (auto& row_tile : acc) {
+      UNROLL
+      for (Sum& sum : row_tile) sum = 0;
+    }
+  }
+
   /// The mainloop. A stage is released one step late, when the wgmmas that read it are known to have ended. With a
   /// small tile it is bound by instruction issue, so it is kept short.
-  DEVICE void multiply_loads(Accumulators& acc, int loads, bool ends_tile) {
+  template <class Tiles>
+  DEVICE void multiply_whole(Tiles& acc, int loads, bool ends_tile) {
     // Uninitialised accumulators would stay live from one tile to the next, and the norm's code would spill.
-    if constexpr (kNormPart != NormPart::none) {
-      UNROLL
-      for (auto& row_tile : acc) {
-        UNROLL
-        for (Sum& sum : row_tile) sum = 0;
-      }
-    }
+    if constexpr (kNormPart != NormPart::none) clear(acc);
     Barrier used_inputs{}, used_weights{};
     ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
       u64 a = inputs.operand<kRowBytes>() + group % kGroupsPerTile * kRowTiles * 4 * kRowBytes;
@@ -106,6 +111,71 @@ struct Consumer {
     for (int t = 0; t < kRowTiles; ++t) pin(acc[t]);
     release_weights(used_weights);
     release(used_inputs);
+  }
+
+  /// Adds one step's products to 64 rows of sums. `a` is this lane's address for `ldmatrix`, before swizzling.
+  template <int kCount>
+  static DEVICE void add_split_step(Sum (&sums)[kCount], u32 a, u64 high, u64 low) {
+    constexpr int kTurns = kRowBytes / 32;
+    const u32 cell = a ^ (a >> 3 & (kRowBytes - 16));
+    u32 whole[kTurns][4];
+    SplitFragment parts[kTurns];
+    UNROLL
+    for (int k = 0; k < kTurns; ++k) load_matrices(whole[k], cell ^ k * 32);
+    UNROLL
+    for (int k = 0; k < kTurns; ++k) {
+      parts[k].set(whole[k]);
+      pin(parts[k].high);
+      pin(parts[k].low);
+    }
+    Sum step[kCount];
+    wgmma_fence();
+    UNROLL
+    for (int k = 0; k < kTurns; ++k) wgmma(step, parts[k].low, high + k * 2, k > 0);
+    UNROLL
+    for (int k = 0; k < kTurns; ++k) wgmma(step, parts[k].high, low + k * 2, true);
+    UNROLL
+    for (int k = 0; k < kTurns; ++k) wgmma(step, parts[k].high, high + k * 2, true);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(step);
+    UNROLL
+    for (int i = 0; i < kCount; ++i) sums[i] += step[i];
+  }
+
+  /// The mainloop for split operands. It waits for each step's products, so it relies on another warpgroup to keep the
+  /// tensor cores busy meanwhile.
+  template <class Tiles>
+  DEVICE void multiply_split(Tiles& acc, int loads, bool ends_tile) {
+    clear(acc);
+    const u32 row = group % kGroupsPerTile * kRowTiles * 64 + threadIdx.x % 128 / 32 * 16 + lane_index() % 16;
+    ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
+      u32 a = inputs.buffer() + row * kRowBytes + lane_index() / 16 * 16;
+      inputs.wait_until_full();
+      ROLLED for (int down = 0; down < (kHalo ? p.taps_down : 1); ++down, a += p.shift_down * 16) {
+        ROLLED for (int across = 0; across < kTapsAcross; ++across, weights.advance(), a += p.shift_across * 16) {
+          const Ring high = weights;
+          weights.advance();
+          high.wait_until_full();
+          weights.wait_until_full();
+          UNROLL
+          for (int t = 0; t < kRowTiles; ++t)
+            add_split_step(acc[t], a + t * 64 * kRowBytes, high.operand<kRowBytes>(), weights.operand<kRowBytes>());
+          release_weights(high.empty());
+          release_weights(weights.empty());
+        }
+      }
+      release(inputs.empty());
+    }
+    if (kPingPong && ends_tile) release(barrier(kTurn + (group ^ 1)));
+  }
+
+  DEVICE void multiply_loads(Accumulators& acc, int loads, bool ends_tile) {
+    if constexpr (kSplitsOperands) {
+      multiply_split(acc, loads, ends_tile);
+    } else {
+      multiply_whole(acc, loads, ends_tile);
+    }
   }
 
   DEVICE void multiply(Accumulators& acc, int loads) {
@@ -300,7 +370,7 @@ struct Consumer {
     ROLLED for (int item = first_item(), round = 0; item < p.items; item += item_stride(), ++round) {
       if (kPingPong && round % 2 != group) {
         inputs.skip(p.loads);
-        weights.skip(p.loads * taps_per_load(p));
+        weights.skip(p.loads * weight_stages_per_load(p));
         continue;
       }
       if constexpr (kAppliesNorm) {

@@ -75,7 +75,7 @@ GemmArgs gemm_args(const GemmConfig& config, const LaunchContext& at) {
 SourceArgs source_args(const GemmConfig& config, size_t index, const void* data, Symbols symbols) {
   const InputAccess& access = config.inputs[index];
   MappedTensor tensor = mapped(access.loaded, config.gemm.element, data, symbols, config.row_bytes);
-  tensor.rounds_to_tf32 = true;
+  tensor.rounds_to_tf32 = !config.gemm.splits_operands();
   const auto tile_k = static_cast<uint32_t>(config.tile_k());
   const auto rows = static_cast<uint32_t>(config.piece_rows);
   SourceArgs args{};
@@ -160,11 +160,12 @@ void add_source(KernelSpec& spec, const SharedConfig& config, size_t index, cons
   });
 }
 
-/// The kernel that copies `from` into the workspace, as `describe` says.
-KernelSpec gather_spec(const Bound& from, DType element, const BufferRef& to,
+/// The kernel that copies `from` into the workspace, as `describe` says, in `parts` parts that add up to it.
+KernelSpec gather_spec(const Bound& from, DType element, int parts, const BufferRef& to,
                        std::function<GatherArgs(Symbols)> describe) {
   KernelSpec spec("gemm/sm90/gather.cuh", "gemm/sm90/epilogue.cuh");
   spec.define_type("Element", element);
+  spec.define("kParts", parts);
   spec.data(from);
   spec.pointer("to", "char", to);
   spec.structure<GatherArgs>("gather", "GatherArgs",
@@ -234,16 +235,17 @@ KernelSpecs gemm_specs(GemmConfig given, const Placement& placement) {
   KernelSpecs specs;
   if (copies_input) {
     const View rows = merged_axes(source.input, axis_range(0, source.input.rank() - 1));
-    specs.push_back(gather_spec(source.input, config->gemm.element, copied_input,
+    specs.push_back(gather_spec(source.input, config->gemm.element, 1, copied_input,
                                 [config, rows](Symbols symbols) { return gather_input(*config, rows, symbols); }));
     specs.back().use_workspace(copied_weights.byte_offset);
   }
   if (!source.has_known_weights()) {
-    specs.push_back(gather_spec(source.weights, source.weights.dtype, copied_weights,
+    specs.push_back(gather_spec(source.weights, source.weights.dtype, config->weight_parts(), copied_weights,
                                 [config](Symbols symbols) { return gather_weights(*config, symbols); }));
     specs.back().use_workspace(Number([config, start = copied_weights.byte_offset](Symbols symbols) {
       const Extent extent = config->extent(symbols);
-      return start.eval(symbols) + extent.batches * extent.steps * extent.padded_columns * config->row_bytes;
+      const int64_t stages = extent.batches * extent.steps * config->weight_parts();
+      return start.eval(symbols) + stages * extent.padded_columns * config->row_bytes;
     }));
   }
   specs.push_back(main_spec(config, placement, copied_input, copied_weights));

@@ -1,7 +1,11 @@
 #include "backends/cuda/gemm/sm90/pack.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
+
+#include "backends/cuda/primitives/split_fp32.cuh"
 
 namespace camshaft::core::cuda::wgmma {
 namespace {
@@ -26,15 +30,24 @@ Ints offsets_along(const View& view, std::span<const size_t> axes) {
   return offsets;
 }
 
-uint8_t for_tensor_cores(uint8_t byte) { return byte; }
-uint16_t for_tensor_cores(uint16_t half) { return half; }
-/// Tensor cores truncate FP32 to TF32, which biases every sum towards zero. Adding half of TF32's last bit rounds it.
-uint32_t for_tensor_cores(uint32_t single) {
-  constexpr uint32_t kExponent = 0x7f800000, kHalfOfLastBit = 0x1000;
-  return ((single + kHalfOfLastBit) & kExponent) == kExponent || (single & kExponent) == kExponent
-             ? single
-             : single + kHalfOfLastBit;
+template <class T>
+T unchanged(T bits) {
+  return bits;
 }
+
+/// Tensor cores truncate FP32 to TF32, which biases every sum towards zero. Adding half of TF32's last bit rounds it.
+uint32_t rounded_to_tf32(uint32_t single) {
+  constexpr uint32_t kExponent = 0x7f800000;
+  return ((single + kHalfOfTf32Step) & kExponent) == kExponent || (single & kExponent) == kExponent
+             ? single
+             : single + kHalfOfTf32Step;
+}
+
+float high_part(float x) {
+  const float finite = std::isnan(x) ? 0 : std::clamp(x, -kLargestTf32, kLargestTf32);
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(finite) + kHalfOfTf32Step) & kTf32Bits);
+}
+float low_part(float x) { return x - high_part(x); }
 
 /// One source's weights, as lists of offsets.
 struct WeightTable {
@@ -61,7 +74,7 @@ struct WeightTable {
   }
 
   /// Writes one step: a row for each column, with its 16-byte pieces swizzled as TMA would leave them.
-  template <class T>
+  template <class T, T (*kConvert)(T) = unchanged<T>>
   void pack_step(int64_t offset, int64_t first, int row_bytes, std::byte* to) const {
     const int64_t width = row_bytes / static_cast<int64_t>(sizeof(T));
     for (size_t column = 0; column < columns.size(); ++column) {
@@ -72,24 +85,34 @@ struct WeightTable {
       const int64_t swizzle = (row_start >> 3 & (row_bytes - 16)) / static_cast<int64_t>(sizeof(T));
       T* row = reinterpret_cast<T*>(to + row_start);
       for (int64_t i = std::max<int64_t>(0, -shift); i < end; ++i) {
-        row[i ^ swizzle] = for_tensor_cores(from[k_offsets[static_cast<size_t>(i + shift)]]);
+        row[i ^ swizzle] = kConvert(from[k_offsets[static_cast<size_t>(i + shift)]]);
       }
     }
   }
 
-  void pack(DType element, int64_t channel_blocks, int64_t padded_columns, int row_bytes, Bytes& packed) const {
-    const auto width = static_cast<int64_t>(size_of(element));
-    const auto step = width == 1   ? &WeightTable::pack_step<uint8_t>
-                      : width == 2 ? &WeightTable::pack_step<uint16_t>
-                                   : &WeightTable::pack_step<uint32_t>;
-    const int64_t step_bytes = padded_columns * row_bytes;
-    std::byte* to =
-        append_zeros(packed, static_cast<int64_t>(batches.size() * taps.size()) * channel_blocks * step_bytes);
+  using StepPacker = void (WeightTable::*)(int64_t, int64_t, int, std::byte*) const;
+
+  /// One for each of a step's parts.
+  static std::vector<StepPacker> step_packers(const GemmDesc& gemm) {
+    if (gemm.splits_operands())
+      return {&WeightTable::pack_step<float, high_part>, &WeightTable::pack_step<float, low_part>};
+    if (gemm.element == DType::f32) return {&WeightTable::pack_step<uint32_t, rounded_to_tf32>};
+    return {size_of(gemm.element) == 1 ? &WeightTable::pack_step<uint8_t> : &WeightTable::pack_step<uint16_t>};
+  }
+
+  void pack(const GemmDesc& gemm, int64_t channel_blocks, int64_t padded_columns, int row_bytes, Bytes& packed) const {
+    const auto width = static_cast<int64_t>(size_of(gemm.element));
+    const std::vector<StepPacker> parts = step_packers(gemm);
+    const int64_t part_bytes = padded_columns * row_bytes;
+    const int64_t steps = std::ssize(batches) * channel_blocks * std::ssize(taps);
+    std::byte* to = append_zeros(packed, steps * std::ssize(parts) * part_bytes);
     for (const int64_t batch : batches) {
       for (int64_t block = 0; block < channel_blocks; ++block) {
         for (const int64_t tap : taps) {
-          (this->*step)(batch + tap, block * row_bytes / width, row_bytes, to);
-          to += step_bytes;
+          for (const StepPacker part : parts) {
+            (this->*part)(batch + tap, block * row_bytes / width, row_bytes, to);
+            to += part_bytes;
+          }
         }
       }
     }
@@ -151,15 +174,15 @@ void pack_weights(const GemmConfig& config, Constants constants, Symbols symbols
           column / (extent.columns / source.groups) * source.channels().value() -
           config.first_channel(column - column % config.tiling.columns);
     }
-    table.pack(config.gemm.element, extent.channel_blocks[i], extent.padded_columns, config.row_bytes, packed);
+    table.pack(config.gemm, extent.channel_blocks[i], extent.padded_columns, config.row_bytes, packed);
   }
 }
 
 void pack_second_gemm_weights(const GemmConfig& config, Constants constants, Bytes& packed) {
   const Source& source = config.gemm.second_gemm->source;
   WeightTable(source.weights, {}, *config.second_gemm, constants)
-      .pack(config.gemm.element, source.channels().value() / kChunk, config.second_gemm_columns,
-            config.second_gemm_row_bytes(), packed);
+      .pack(config.gemm, source.channels().value() / kChunk, config.second_gemm_columns, config.second_gemm_row_bytes(),
+            packed);
 }
 
 void pack_column_values(std::span<const Bound> operands, int64_t columns, Constants constants, Bytes& packed) {

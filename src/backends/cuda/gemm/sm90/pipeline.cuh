@@ -119,6 +119,7 @@ DEVICE int first_item() { return blockIdx.x / kCluster; }
 DEVICE int item_stride() { return gridDim.x / kCluster; }
 DEVICE int part_count(const GemmArgs& p) { return kHasSecondGemm ? p.parts : 1; }
 DEVICE int taps_per_load(const GemmArgs& p) { return kHalo ? p.taps_down * kTapsAcross : 1; }
+DEVICE int weight_stages_per_load(const GemmArgs& p) { return taps_per_load(p) * (kSplitsOperands ? 2 : 1); }
 /// Under split-K, this block takes the loads from `first_load(p, 0)` up to `first_load(p, 1)`.
 DEVICE int first_load(const GemmArgs& p, int next) { return u32(blockIdx.x % kSplit + next) * p.loads / kSplit; }
 
@@ -202,13 +203,13 @@ DEVICE void load_weight_stage(Ring& ring, const char* from, u32 bytes, bool is_t
 DEVICE void load_weights(const GemmArgs& p) {
   if (!p.weights_are_constant) wait_for_producers();
   Ring ring = weight_ring(p);
-  const int taps = taps_per_load(p), begin = first_load(p, 0) * taps, end = first_load(p, 1) * taps;
+  const int each = weight_stages_per_load(p), begin = first_load(p, 0) * each, end = first_load(p, 1) * each;
   const i64 step_bytes = i64(p.padded_columns) * kRowBytes;
   ROLLED for (int item = first_item(); item < p.items; item += item_stride()) {
     const Tile tile = tile_of(p, item);
     const bool are_there = p.weights_stay && item != first_item();
     ROLLED for (int part = 0; part < part_count(p); ++part) {
-      const char* from = p.weights + (i64(tile.batch) * p.loads * taps + begin) * step_bytes +
+      const char* from = p.weights + (i64(tile.batch) * p.loads * each + begin) * step_bytes +
                          i64(tile.column + part * kColumns) * kRowBytes;
       ROLLED for (int step = begin; step < end; ++step, from += step_bytes) {
         load_weight_stage(ring, from, kWeightBytes, are_there);

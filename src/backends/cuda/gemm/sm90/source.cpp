@@ -140,6 +140,7 @@ void declare_gemm(KernelSpec& spec, const GemmConfig& config) {
   spec.define("kSources", std::ssize(gemm.sources));
   spec.define("kSecondGemmColumns", config.second_gemm_columns);
   spec.define("kLongSums", config.has_long_sums);
+  spec.define("kSplitsOperands", gemm.splits_operands());
   spec.define("kThreads", config.threads);
   spec.define("kBlocks", tiling.blocks);
   spec.define("kRegisters", config.registers);
@@ -147,7 +148,7 @@ void declare_gemm(KernelSpec& spec, const GemmConfig& config) {
   spec.declare_global(
       fmt::format("constexpr NormPart kNormPart = NormPart({});\n", static_cast<int>(config.norm_part)));
   spec.declare_global(cluster_macro(tiling.cluster()));
-  spec.declare_global(print_wgmma(gemm.element, gemm.sources[0].weights.dtype, tiling.columns, false));
+  spec.declare_global(print_wgmma(gemm.element, gemm.sources[0].weights.dtype, tiling.columns, gemm.splits_operands()));
   spec.declare_global(print_output("First", gemm.epilogue, config.output));
   if (!config.second_gemm) return spec.declare_global("using Second = First;\n");
   const Source& source = gemm.second_gemm->source;

@@ -20,6 +20,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   const std::optional<GemmDesc> gemm = target.has_wgmma() ? describe(problem, problem.links.size()) : std::nullopt;
   // A depthwise convolution's K is too small for tensor cores.
   if (!gemm || (gemm->sources[0].groups > 1 && gemm->sources[0].channels() == 1)) return {};
+  if (gemm->is_too_small_to_split(symbols)) return {};
   return choose_tactics(*gemm, symbols, target);
 }
 
