@@ -1,4 +1,4 @@
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>

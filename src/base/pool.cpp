@@ -1,6 +1,6 @@
 // A caller offers its job to idle workers through their mailboxes and starts on it at once. When no task is left it
 // withdraws the offers that nobody took, so it never waits for a worker that is asleep or has lost its processor.
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -18,7 +18,7 @@
 #include "base/parallel.h"
 #include "camshaft/interrupt.h"
 
-namespace camshaft::core::cpu {
+namespace camshaft::core {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -249,4 +249,4 @@ void run_tasks(int threads, int64_t count, TaskFunction function, const void* co
   if (interruption) std::rethrow_exception(interruption);
 }
 
-}  // namespace camshaft::core::cpu
+}  // namespace camshaft::core
