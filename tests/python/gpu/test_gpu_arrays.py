@@ -148,3 +148,10 @@ def test_what_cannot_be_shared_is_refused(torch, engine):
         camshaft.build(relu(), device="cpu").run({"x": x})
     with refusal('"x"', "detach"):
         engine.run({"x": x.requires_grad_()})
+
+
+def test_large_host_arrays_arrive_whole(engine):
+    """They pass through a ring of pinned buffers, which these sizes go round unevenly."""
+    for rows in (30_000, 3_000_001, 100_003, 5_000_000):
+        x = random(rows, 3, seed=rows)
+        assert (engine.run({"x": x})["y"] == x.clip(0)).all()

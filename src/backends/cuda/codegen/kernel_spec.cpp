@@ -88,8 +88,8 @@ class SpecKernel final : public WeightedKernel {
       spec.write({launch, launch.symbols, part->sections, next}, parameters);
       for (size_t i = 0; i < spec.stages_.size(); ++i) {
         const KernelSpec::Stage& stage = spec.stages_[i];
-        enqueue(launch, part->functions[i], {stage.blocks(launch.symbols), stage.threads, stage.shared_bytes},
-                parameters);
+        const Geometry geometry{stage.blocks(launch.symbols), stage.threads, stage.shared_bytes, stage.is_cooperative};
+        enqueue(launch, part->functions[i], geometry, parameters);
       }
     }
   }

@@ -23,6 +23,8 @@ class KernelSpec : public Record {
     int threads = 0, shared_bytes = 0;
     /// Optional. It is called once, when the function has been loaded.
     std::function<void(const Device&, const Function&)> on_load = {};
+    /// As in `Geometry`.
+    bool is_cooperative = false;
   };
   /// Appends a section to the kernel's own copy of its constants. The symbols are those of the tuning shape.
   using Packer = std::function<void(Constants, Symbols, Bytes& packed)>;

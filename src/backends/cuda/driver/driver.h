@@ -22,7 +22,7 @@ enum class DeviceAttribute : int {
 enum class FunctionAttribute : int { static_shared = 1, most_dynamic_shared = 8, large_clusters = 14 };
 
 struct LaunchAttribute {
-  enum class Id : int { cluster_size = 4, dependent_launch = 6 };
+  enum class Id : int { cooperative = 2, cluster_size = 4, dependent_launch = 6 };
   Id id;
   alignas(8) unsigned value[16];
 };
@@ -106,6 +106,7 @@ constexpr GraphEdge kProgrammaticEdge = {1, 0, 1, {}};
   X(GraphCreate, , Handle*, unsigned) \
   X(GraphDestroy, , Handle) \
   X(GraphAddKernelNode, _v2, Handle*, Handle, const Handle*, size_t, const KernelNode*) \
+  X(GraphKernelNodeSetAttribute, , Handle, LaunchAttribute::Id, const void*) \
   X(GraphInstantiateWithFlags, , Handle*, Handle, unsigned long long) \
   X(GraphExecKernelNodeSetParams, _v2, Handle, Handle, const KernelNode*) \
   X(GraphExecDestroy, , Handle) \

@@ -15,7 +15,7 @@ void enqueue(const Launch& launch, const Function& function, const Geometry& geo
   const auto narrow = [](int64_t value) { return static_cast<unsigned>(value); };
   const LaunchSizes sizes{
       {narrow(geometry.blocks), 1, 1}, {narrow(geometry.threads), 1, 1}, narrow(geometry.shared_bytes)};
-  static_cast<GpuQueue*>(launch.queue)->launch({function.handle, sizes, &parameter, {}});
+  static_cast<GpuQueue*>(launch.queue)->launch({function.handle, sizes, &parameter, {}}, geometry.is_cooperative);
 }
 
 ByteRange next_weights(const Launch& launch) {

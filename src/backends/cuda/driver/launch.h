@@ -10,6 +10,8 @@ struct Geometry {
   int64_t blocks = 0;  ///< With none, nothing is launched.
   int threads = 0;
   int shared_bytes = 0;
+  /// The GPU starts all the blocks together, whatever else it is running, so they may wait for each other.
+  bool is_cooperative = false;
 };
 
 /// Sends a function to the queue's stream, or into the recording being made or updated. Its one parameter is copied

@@ -4,19 +4,14 @@
 #include <vector>
 
 #include "backends/cuda/codegen/embedded.h"
+#include "backends/cuda/driver/event.h"
 #include "backends/cuda/driver/recording.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
 namespace {
 
-constexpr unsigned kBlockingStream = 0, kTimedEvent = 0, kUntimedEvent = 2;
-
-std::shared_ptr<void> make_event(const Device& device, unsigned flags) {
-  Handle event = nullptr;
-  check(driver().EventCreate(&event, flags), "making an event");
-  return device.own(driver().EventDestroy, event);
-}
+constexpr unsigned kBlockingStream = 0;
 
 /// The driver copies ordinary memory before it returns, but reads pinned memory only when the stream gets there.
 bool is_pinned(const void* host) {
@@ -45,7 +40,7 @@ struct DensifyArguments {
 
 }  // namespace
 
-GpuQueue::GpuQueue(const Device& device) : device_(device) {
+GpuQueue::GpuQueue(const Device& device) : device_(device), copier_(device) {
   const Driver& cu = driver();
   const Device::Scope scope(device);
   const RelaxedCapture relaxed;
@@ -108,11 +103,16 @@ void GpuQueue::copy(void* target, const void* source, size_t bytes, Direction di
   if (bytes == 0) return;
   const Driver& cu = driver();
   const Stretch stretch(*this);
+  const auto is_staged = [&](const void* host) {
+    return bytes >= HostCopier::kFewestBytes && !capturing_ && !is_pinned(host);
+  };
   if (direction == Direction::on_device) {
     check(cu.MemcpyDtoDAsync(target, source, bytes, stream_), "copying on the GPU");
   } else if (direction == Direction::to_host) {
+    if (is_staged(target)) return copier_.download(target, source, bytes, stream_);
     check(cu.MemcpyDtoHAsync(target, source, bytes, stream_), "copying from the GPU");
   } else {
+    if (is_staged(source)) return copier_.upload(target, source, bytes, stream_);
     check(cu.MemcpyHtoDAsync(target, source, bytes, stream_), "copying to the GPU");
     if (!capturing_ && is_pinned(source)) synchronize();
   }
@@ -148,11 +148,13 @@ void GpuQueue::synchronize() {
   check(driver().StreamSynchronize(stream_), "running kernels");
 }
 
-void GpuQueue::launch(const KernelNode& node) {
-  if (sink_ != nullptr) return sink_->add(node);
+void GpuQueue::launch(const KernelNode& node, bool is_cooperative) {
+  if (sink_ != nullptr) return sink_->add(node, is_cooperative);
   const Stretch stretch(*this);
-  const LaunchAttribute overlap{LaunchAttribute::Id::dependent_launch, {1}};
-  const LaunchConfig config{node.sizes, stream_, &overlap, device_.target().has_dependent_launch() ? 1U : 0U};
+  using enum LaunchAttribute::Id;
+  const LaunchAttribute attribute{is_cooperative ? cooperative : dependent_launch, {1}};
+  const unsigned attributes = is_cooperative || device_.target().has_dependent_launch() ? 1 : 0;
+  const LaunchConfig config{node.sizes, stream_, &attribute, attributes};
   check(driver().LaunchKernelEx(&config, node.function, node.arguments, nullptr), "launching a kernel");
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "backends/cuda/driver/driver.h"
+#include "backends/cuda/driver/host_copier.h"
 #include "backends/cuda/driver/launch.h"
 #include "backends/cuda/driver/overflow_scanner.h"
 #include "runtime/stream_queue.h"
@@ -13,7 +14,7 @@ namespace camshaft::core::cuda {
 class LaunchSink {
  public:
   virtual ~LaunchSink() = default;
-  virtual void add(const KernelNode& node) = 0;
+  virtual void add(const KernelNode& node, bool is_cooperative) = 0;
   virtual ByteRange next_weights() const = 0;
 };
 
@@ -41,7 +42,7 @@ class GpuQueue final : public StreamQueue {
   double measure(const Call& call) override;
 
   const Device& device() const { return device_; }
-  void launch(const KernelNode& node);
+  void launch(const KernelNode& node, bool is_cooperative = false);
   void launch_graph(Handle graph);
   /// Sends what `call` enqueues to `sink`.
   void divert(const Call& call, LaunchSink& sink);
@@ -70,6 +71,7 @@ class GpuQueue final : public StreamQueue {
   /// Marks the end of the last stretch, whose stream the caller may since have destroyed.
   std::shared_ptr<void> last_work_;
   std::array<std::shared_ptr<void>, 4> clocks_;
+  HostCopier copier_;
   Function densify_;
   std::unique_ptr<OverflowScanner> scanner_;
 

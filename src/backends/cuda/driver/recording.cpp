@@ -53,23 +53,29 @@ class GraphRecording final : public Recording, private LaunchSink {
 
   ByteRange next_weights() const override { return current_->next_weights; }
 
-  void add(const KernelNode& node) override {
-    if (!executable_) return append(node);
+  void add(const KernelNode& node, bool is_cooperative) override {
+    if (!executable_) return append(node, is_cooperative);
     if (updated_ == current_->nodes.size()) fail("a kernel made more launches than it had recorded");
     check(driver().GraphExecKernelNodeSetParams(executable_.get(), current_->nodes[updated_++], &node),
           "updating a graph");
   }
 
-  void append(const KernelNode& node) {
+  void append(const KernelNode& node, bool is_cooperative) {
     const Driver& cu = driver();
-    const bool overlap = queue_.device().target().has_dependent_launch() && cu.GraphAddDependencies != nullptr;
+    const bool overlap = queue_.device().target().has_dependent_launch() && cu.GraphAddDependencies != nullptr &&
+                         !is_cooperative && !last_is_cooperative_;
     Handle added = nullptr;
     check(cu.GraphAddKernelNode(&added, graph_.get(), &last_, last_ != nullptr && !overlap ? 1 : 0, &node),
           "adding a kernel to a graph");
     if (last_ != nullptr && overlap) {
       check(cu.GraphAddDependencies(graph_.get(), &last_, &added, &kProgrammaticEdge, 1), "linking a graph");
     }
+    if (is_cooperative) {
+      const LaunchAttribute attribute{LaunchAttribute::Id::cooperative, {1}};
+      check(cu.GraphKernelNodeSetAttribute(added, attribute.id, attribute.value), "adding a kernel to a graph");
+    }
     last_ = added;
+    last_is_cooperative_ = is_cooperative;
     current_->nodes.push_back(added);
   }
 
@@ -78,6 +84,7 @@ class GraphRecording final : public Recording, private LaunchSink {
   std::vector<RecordedCall> calls_;
   RecordedCall* current_ = nullptr;
   Handle last_ = nullptr;
+  bool last_is_cooperative_ = false;
   size_t updated_ = 0;
 };
 
