@@ -38,8 +38,13 @@ def locked(path: Path, alone: bool) -> Iterator[None]:
             torch.cuda.synchronize()
 
 
+def as_type(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Integers stay as they are."""
+    return x.to(dtype) if x.is_floating_point() else x
+
+
 def on_gpu_in_half(inputs: Tensors) -> Tensors:
-    return {name: (x.half() if x.is_floating_point() else x).cuda() for name, x in inputs.items()}
+    return {name: as_type(x, torch.half).cuda() for name, x in inputs.items()}
 
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
@@ -80,6 +85,27 @@ class Captured:
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end) / replays)
+
+
+def captured(inputs: list[torch.Tensor], **forwards: Callable[..., torch.Tensor]) -> dict[str, Captured]:
+    return {name: Captured(lambda forward=forward: forward(*inputs)) for name, forward in forwards.items()}
+
+
+class Table:
+    """Prints rows in Markdown as they come. Each has "Met", which says whether it reached its target."""
+
+    def __init__(self) -> None:
+        self.rows: list[dict[str, str | bool]] = []
+
+    def add(self, row: dict[str, str | bool]) -> None:
+        if not self.rows:
+            print(torch.cuda.get_device_name(), end="\n\n")
+            print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
+        print("|", " | ".join(map(str, row.values())), "|", flush=True)
+        self.rows.append(row)
+
+    def exit_status(self) -> int:
+        return 0 if all(row["Met"] for row in self.rows) else 1
 
 
 def median_times(contenders: dict[str, Captured]) -> dict[str, float]:
@@ -188,7 +214,7 @@ def measure(name: str, batch: int, options: argparse.Namespace) -> dict[str, Any
 
         contenders = {"camshaft": Captured(ours)}
         # cuDNN picks its kernels by timing, on the first call.
-        contenders |= {peer: Captured(lambda forward=forward: forward(*theirs)) for peer, forward in forwards.items()}
+        contenders |= captured(theirs, **forwards)
         row["errors"] = check(contenders, expected, lambda: gpu_peers.half_module(model)(*theirs))
         row["milliseconds"] = median_times(contenders)
         row["activation_bytes"] = context.memory_bytes

@@ -8,6 +8,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/quantized_matmul.h"
+#include "ops/recurrent.h"
 
 namespace camshaft::core {
 namespace {
@@ -91,6 +92,7 @@ double Problem::flops(Symbols symbols) const {
   const double results = elements(outputs[0], symbols);
   if (op.is<ops::MatMul>() || op.is<ops::QuantizedMatMul>()) return 2 * results * size(0, inputs[0].rank() - 1);
   if (op.is<ops::Attention>()) return 2 * size(0, 0) * size(0, 1) * size(0, 2) * size(1, 2) * (size(1, 3) + size(2, 3));
+  if (op.is<ops::Recurrent>()) return 2 * results * size(0, 1);
   if (op.is<ops::Conv>() || op.is<ops::ConvTranspose>()) {
     const Operand& walked = op.is<ops::Conv>() ? outputs[0] : inputs[0];
     const double pixels = elements(walked, symbols) / std::max<double>(walked.shape.back().eval(symbols), 1);

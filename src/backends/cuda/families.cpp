@@ -9,7 +9,7 @@
   X(wgmma_gemm) X(wgmma_stem) X(wgmma_transposed) X(wgmma_norm) \
   /* Other kernels that have a layer's static sizes compiled in. */ \
   X(attention_mma) X(attention_plain) X(register_rows) X(channel_reduce) X(sliding_window) X(inverted_residual) \
-  X(mma_gemm) X(gathered_maths) \
+  X(mma_gemm) X(recurrent) X(gathered_maths) \
   /* For the steps of a decoder. */ \
   X(sample) \
   /* General kernels. */ \

@@ -15,6 +15,7 @@
 #include "ops/plugin.h"
 #include "ops/pointwise.h"
 #include "ops/quantized_matmul.h"
+#include "ops/recurrent.h"
 #include "ops/reduce.h"
 #include "ops/special.h"
 #include "ops/views.h"
@@ -297,6 +298,13 @@ class Proof {
     if (const auto* assign = op.as<ops::Assign>()) {
       const Rows rows = *aligned();
       require(fact(1).rows && assign->starts[rows.axis] == 0 && assign->steps[rows.axis] == 1);
+      return rows;
+    }
+    if (op.is<ops::Recurrent>()) {
+      const size_t parameters = node_->inputs.size() - 1;
+      require(!fact(ops::Recurrent::kWeights).rows && !fact(parameters).rows);
+      const Rows rows = *aligned(ops::Recurrent::kProjected, parameters);
+      require(rows.axis == 1);
       return rows;
     }
     if (op.is<ops::NonMaxSuppression>()) {

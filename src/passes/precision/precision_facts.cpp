@@ -10,6 +10,7 @@
 #include "ops/plugin.h"
 #include "ops/pointwise.h"
 #include "ops/quantized_matmul.h"
+#include "ops/recurrent.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
 #include "passes/analysis/strides.h"
@@ -144,6 +145,8 @@ size_t moved_inputs(const Node& node) {
 
 size_t multiplied_inputs(const Op& op) {
   if (op.is<ops::QuantizedMatMul>()) return 1;
+  // A hidden state that can grow might overflow between two steps, where nothing would see it.
+  if (const auto* recurrent = op.as<ops::Recurrent>()) return recurrent->is_bounded ? 3 : 0;
   return is_gemm(op) ? 2 : op.is<ops::Attention>() ? 3 : 0;
 }
 

@@ -1,18 +1,14 @@
-// RNN, GRU and LSTM as Loops. The inputs of all steps are projected beforehand, in one product.
-#include <functional>
+// RNN, GRU and LSTM. The inputs of all steps are projected beforehand, in one product. The rest is `ops::Recurrent`, or
+// a Loop for the forms that it cannot express.
+#include <algorithm>
 
 #include "import/onnx/body.h"
 #include "import/onnx/converters/quantization.h"
-#include "import/onnx/converters/shared.h"
+#include "import/onnx/converters/recurrent_cell.h"
 #include "import/onnx/converters/tables.h"
 
 namespace camshaft::core::onnx {
 namespace {
-
-struct NamedActivation {
-  std::string_view type;
-  std::optional<double> alpha, beta;
-};
 
 /// One direction's W or R, as [features, gates * width]. Where it has a scale, it is 8-bit, and so is what it
 /// multiplies.
@@ -47,88 +43,101 @@ Matrix read_matrix(Call& c, size_t input, int64_t direction) {
   return {c[input].at(0, direction), c[6 + 2 * input].at(0, direction), c[7 + 2 * input].at(0, direction)};
 }
 
-/// What one step in one direction sees, inside the loop's body.
-struct Step {
+/// A node's inputs and attributes, with the steps first and the sequences second.
+struct Layer {
+  Cell cell;
+  Step settings;
+  int64_t directions = 1;
+  bool reverse = false;
   Dim width;
-  std::span<const NamedActivation> activations;
-  std::optional<double> clip;
-  /// The input's part of the gates, with its bias.
-  Array projected;
-  Matrix recurrence;
-  Array recurrence_bias;
-  Array peepholes;
-  Arrays state;
-
-  Array gate(const Array& all, int64_t number) const { return all.slice(-1, width * number, width); }
-  Array recurrent() const { return recurrence.applied_to(state[0]) + recurrence_bias; }
-  Array plain(size_t number, const Array& x) const {
-    return activate(activations[number].type, x, activations[number].alpha, activations[number].beta);
-  }
-  Array clipped(size_t number, const Array& x) const { return plain(number, clip ? clamp(x, -*clip, *clip) : x); }
+  /// [steps, batch, features].
+  Array x;
+  /// As [directions, gates * width].
+  Array input_bias, recurrence_bias;
+  Array peepholes, lengths;
+  /// As [directions, batch, width].
+  Arrays initial;
 };
 
-struct Cell {
-  int64_t gates;
-  size_t states;
-  Names activations;
-  /// Gives the next state, whose first part is the output.
-  std::function<Arrays(const Step&)> advance;
-};
+/// The parts of the last axis that are `width` long.
+Arrays by_gate(const Array& all, const Dim& width, int64_t count) { return split_into(all, -1, Shape(count, width)); }
 
-/// Each activation takes as many of the listed parameters as it has.
-std::vector<NamedActivation> read_activations(Call& c, const Cell& cell, int64_t directions) {
-  Names types;
-  for (int64_t i = 0; i < directions; ++i) types.insert(types.end(), cell.activations.begin(), cell.activations.end());
-  if (const AttributeProto* given = c.attribute("activations")) {
-    if (given->strings.size() < types.size())
-      fail("it needs {} activations, but has {}", types.size(), given->strings.size());
-    types = given->strings;
-  }
-  const auto list = [&](std::string_view name) {
-    return c.has_attribute(name) ? c.reals(name) : std::vector<double>();
-  };
-  const std::vector<double> alphas = list("activation_alpha"), betas = list("activation_beta");
-  std::vector<NamedActivation> activations;
-  size_t alpha = 0, beta = 0;
-  for (const std::string_view type : types) {
-    NamedActivation& next = activations.emplace_back(NamedActivation{type});
-    if (activation_parameters(type) >= 1 && alpha < alphas.size()) next.alpha = alphas[alpha++];
-    if (activation_parameters(type) >= 2 && beta < betas.size()) next.beta = betas[beta++];
-  }
-  return activations;
-}
-
-/// Runs direction `d` over `x`, which is [steps, batch, features]. It gives the last state, then all the outputs.
-Arrays run_direction(Call& c, const Cell& cell, const Step& settings, const Array& x, const Arrays& initial, int64_t d,
-                     bool backwards) {
-  const Dim all_gates = settings.width * cell.gates;
-  const Array bias = c.has(3) ? c[3].at(0, d) : full(c.b, x.dtype(), {2 * all_gates}, 0);
-  require_equal(c.b, bias.count(), 2 * all_gates, "the length of the bias");
+/// Runs direction `d`. It gives all the outputs, then the last states.
+Arrays loop_direction(Call& c, const Layer& layer, int64_t d) {
+  const Cell& cell = layer.cell;
+  const bool backwards = layer.reverse || d == 1;
   const Matrix recurrence = read_matrix(c, 2, d);
-  const Array recurrence_bias = bias.slice(0, all_gates, all_gates);
-  const Array peepholes = cell.states == 2 && c.has(7) ? c[7].at(0, d) : Array();
-  Arrays scanned = {biased(read_matrix(c, 1, d).applied_to(x), bias.slice(0, 0, all_gates))};
-  if (c.has(4)) scanned.push_back(iota(c.b, x.size(0)).along(0, 3) < c[4].cast(DType::i64).along(1, 3));
+  const Array recurrence_bias = layer.recurrence_bias.at(0, d);
+  const Array peepholes = layer.peepholes ? layer.peepholes.at(0, d) : Array();
+  Arrays initial, scanned = {biased(read_matrix(c, 1, d).applied_to(layer.x), layer.input_bias.at(0, d))};
+  for (const Array& state : layer.initial) initial.push_back(state.at(0, d));
+  if (layer.lengths) scanned.push_back(iota(c.b, layer.x.size(0)).along(0, 3) < layer.lengths);
   for (Array& input : scanned) input = backwards ? input.flip(0) : input;
 
   Arrays results = scan_first_axis(initial, scanned, [&](Body& body, const Arrays& inputs) {
-    Step step = settings;
-    step.state.assign(inputs.begin(), inputs.begin() + std::ssize(initial));
-    step.projected = inputs[cell.states];
-    step.recurrence = recurrence.captured_by(body);
-    step.recurrence_bias = body.capture(recurrence_bias);
-    if (peepholes) step.peepholes = body.capture(peepholes);
-    Arrays next = cell.advance(step);
+    const Matrix weights = recurrence.captured_by(body);
+    Step step = layer.settings;
+    step.activations = step.activations.subspan(d * cell.activations.size());
+    step.hidden = inputs[0];
+    step.projected = by_gate(inputs[cell.states()], layer.width, cell.gates);
+    step.recurrent = by_gate(weights.applied_to(step.hidden), layer.width, cell.gates);
+    step.biases = by_gate(body.capture(recurrence_bias), layer.width, cell.gates);
+    if (peepholes) step.peepholes = by_gate(body.capture(peepholes), layer.width, 3);
+    step.multiply = [&](const Array& x, size_t gate) {
+      return matmul(x, by_gate(weights.values, layer.width, cell.gates)[gate]);
+    };
+    if (cell.next_cell) {
+      step.cell = inputs[1];
+      step.cell = cell.next_cell(step).stored();
+    }
+    Arrays next = {cell.next_hidden(step)};
+    if (cell.next_cell) next.push_back(step.cell);
     // Past its length, a sequence keeps its state and gives zeros.
-    const Array output = c.has(4) ? where(inputs.back(), next[0], 0) : next[0];
-    for (size_t i = 0; c.has(4) && i < next.size(); ++i) next[i] = where(inputs.back(), next[i], step.state[i]);
+    const Array output = layer.lengths ? where(inputs.back(), next[0], 0) : next[0];
+    for (size_t i = 0; layer.lengths && i < next.size(); ++i) next[i] = where(inputs.back(), next[i], inputs[i]);
     next.push_back(output);
     return next;
   });
   if (backwards) results.back() = results.back().flip(0);
-  // As in ONNX Runtime, an empty sequence ends in zeros, not in its initial state.
-  for (size_t i = 0; c.has(4) && i < cell.states; ++i) results[i] = where(c[4].along(0, 2) > 0, results[i], 0);
+  std::rotate(results.begin(), results.end() - 1, results.end());
   return results;
+}
+
+/// Gives what `ops::Recurrent` does.
+Arrays as_loops(Call& c, const Layer& layer) {
+  std::vector<Arrays> parts(layer.cell.states() + 1);
+  for (int64_t d = 0; d < layer.directions; ++d) {
+    const Arrays results = loop_direction(c, layer, d);
+    for (size_t i = 0; i < results.size(); ++i) parts[i].push_back(results[i]);
+  }
+  Arrays outputs;
+  for (const Arrays& part : parts) outputs.push_back(stack(part, outputs.empty() ? 2 : 0));
+  return outputs;
+}
+
+bool is_one_op(Call& c, const Layer& layer) {
+  const size_t each = layer.cell.activations.size();
+  const std::span<const NamedActivation> all = layer.settings.activations;
+  return !is_quantized(c) && !layer.cell.multiplies_twice && is_static(c[2].shape()) && layer.width != 0 &&
+         (layer.directions == 1 || std::ranges::equal(all.first(each), all.subspan(each, each)));
+}
+
+Arrays as_one_op(Call& c, const Layer& layer) {
+  Step settings = layer.settings;
+  settings.activations = settings.activations.first(layer.cell.activations.size());
+  ops::Recurrent op = recurrent_op(layer.cell, settings, static_cast<bool>(layer.peepholes), layer.x.dtype());
+  op.reverse = layer.reverse;
+
+  const Shape gates = {layer.directions, layer.width * layer.cell.gates};
+  const Array weights = c[1].regroup(0, 2, {element_count(gates)}).transpose({1, 0});
+  const Array projected = biased(matmul(layer.x, weights), layer.input_bias.flatten());
+  Arrays inputs = {c[2], projected.regroup(2, 3, gates)};
+  inputs.insert(inputs.end(), layer.initial.begin(), layer.initial.end());
+  if (layer.lengths) inputs.push_back(layer.lengths);
+  const Array parameters =
+      layer.peepholes ? concat({layer.recurrence_bias, layer.peepholes}, 1) : layer.recurrence_bias;
+  inputs.push_back(parameters.regroup(1, 2, {floor_div(parameters.size(1), layer.width), layer.width}));
+  return add(c.b, op, inputs);
 }
 
 Results recurrent_layer(Call& c, const Cell& cell) {
@@ -136,71 +145,44 @@ Results recurrent_layer(Call& c, const Cell& cell) {
   const bool batch_first = c.flag("layout");
   const auto batch_second = [&](const Array& x) { return batch_first ? x.transpose({1, 0, 2}) : x; };
   const std::string_view direction = c.choice("direction", {"forward", "reverse", "bidirectional"});
-  const int64_t directions = direction == "bidirectional" ? 2 : 1;
-  const Array x = batch_second(c[0].require_rank("X", 3));
-  Step settings{all_matrices(c, 2).size(1)};
-  if (c.has_attribute("hidden_size")) require_equal(c.b, c.integer("hidden_size"), settings.width, "hidden_size");
-  if (c.has_attribute("clip")) settings.clip = c.real("clip");
+  Layer layer{cell, {}, direction == "bidirectional" ? 2 : 1, direction == "reverse", all_matrices(c, 2).size(1)};
+  layer.x = batch_second(c[0].require_rank("X", 3));
+  const Dim all_gates = layer.width * cell.gates, batch = layer.x.size(1);
+  if (c.has_attribute("hidden_size")) require_equal(c.b, c.integer("hidden_size"), layer.width, "hidden_size");
+  if (c.has_attribute("clip")) layer.settings.clip = c.real("clip");
   for (const size_t weights : {1, 2}) {
-    require_equal(c.b, all_matrices(c, weights).size(0), directions, "the first size of W and R");
-    require_equal(c.b, all_matrices(c, weights).size(2), settings.width * cell.gates,
-                  "the size of the gates in W and R");
+    require_equal(c.b, all_matrices(c, weights).size(0), layer.directions, "the first size of W and R");
+    require_equal(c.b, all_matrices(c, weights).size(2), all_gates, "the size of the gates in W and R");
   }
-  const std::vector<NamedActivation> activations = read_activations(c, cell, directions);
+  const std::vector<NamedActivation> activations = read_activations(c, cell, layer.directions);
+  layer.settings.activations = activations;
 
-  std::vector<Arrays> parts(cell.states + 1);
-  for (int64_t d = 0; d < directions; ++d) {
-    settings.activations = std::span(activations).subspan(d * cell.activations.size());
-    const Shape shape = {x.size(1), settings.width};
-    Arrays initial;
-    for (size_t i = 5; i < 5 + cell.states; ++i) {
-      initial.push_back(c.has(i) ? batch_second(c[i]).at(0, d).broadcast_to(shape) : full(c.b, x.dtype(), shape, 0));
-    }
-    const Arrays results = run_direction(c, cell, settings, x, initial, d, d == 1 || direction == "reverse");
-    for (size_t i = 0; i < results.size(); ++i) parts[i].push_back(results[i]);
+  const auto given_or_zeros = [&](const Array& given, const Shape& shape) {
+    return given ? given.broadcast_to(shape) : full(c.b, layer.x.dtype(), shape, 0);
+  };
+  if (c.has(3)) require_equal(c.b, c[3].size(-1), 2 * all_gates, "the length of the bias");
+  const Array bias = given_or_zeros(c.has(3) ? c[3] : Array(), {layer.directions, 2 * all_gates});
+  layer.input_bias = bias.slice(1, 0, all_gates);
+  layer.recurrence_bias = bias.slice(1, all_gates, all_gates);
+  if (c.has(4)) layer.lengths = c[4].cast(DType::i64).along(1, 3).broadcast_to({1, batch, 1});
+  for (size_t i = 5; i < 5 + cell.states(); ++i) {
+    const Array given = c.has(i) ? batch_second(c[i]) : Array();
+    layer.initial.push_back(given_or_zeros(given, {layer.directions, batch, layer.width}));
   }
-  const Array sequence = stack(parts.back(), 1);
-  Arrays outputs = {batch_first ? sequence.move_axis(2, 0) : sequence};
-  for (size_t i = 0; i < cell.states; ++i) outputs.push_back(batch_second(stack(parts[i], 0)));
+  if (cell.next_cell && c.has(7)) layer.peepholes = c[7].broadcast_to({layer.directions, layer.width * 3});
+
+  Arrays outputs = is_one_op(c, layer) ? as_one_op(c, layer) : as_loops(c, layer);
+  outputs[0] = outputs[0].transpose(batch_first ? Ints{1, 0, 2, 3} : Ints{0, 2, 1, 3});
+  for (size_t i = 1; i < outputs.size(); ++i) {
+    // As in ONNX Runtime, an empty sequence ends in zeros, not in its initial state.
+    outputs[i] = batch_second(layer.lengths ? where(layer.lengths > 0, outputs[i], 0) : outputs[i]);
+  }
   return outputs;
 }
 
-Results rnn(Call& c) {
-  return recurrent_layer(
-      c, {1, 1, {"Tanh"}, [](const Step& s) { return Arrays{s.clipped(0, s.projected + s.recurrent())}; }});
-}
-
-Results gru(Call& c) {
-  const bool linear_before_reset = c.flag("linear_before_reset");
-  const auto advance = [&](const Step& s) {
-    const Array recurrent = s.recurrent().stored();
-    const auto gate = [&](int64_t number) {
-      return s.clipped(0, s.gate(s.projected, number) + s.gate(recurrent, number));
-    };
-    const Array update = gate(0), reset = gate(1);
-    const Array memory =
-        linear_before_reset ? reset * s.gate(recurrent, 2)
-                            : matmul(reset * s.state[0], s.gate(s.recurrence.values, 2)) + s.gate(s.recurrence_bias, 2);
-    return Arrays{(1 - update) * s.clipped(1, s.gate(s.projected, 2) + memory) + update * s.state[0]};
-  };
-  return recurrent_layer(c, {3, 1, {"Sigmoid", "Tanh"}, advance});
-}
-
-Results lstm(Call& c) {
-  const bool coupled = c.flag("input_forget");
-  const auto advance = [&](const Step& s) {
-    enum : uint8_t { input, output, forget, candidate };
-    const Array gates = (s.recurrent() + s.projected).stored();
-    const auto gate = [&](int64_t number, const Array& cell) {
-      return s.clipped(
-          0, s.peepholes ? s.gate(gates, number) + s.gate(s.peepholes, number) * cell : s.gate(gates, number));
-    };
-    const Array admitted = gate(input, s.state[1]), kept = coupled ? 1 - admitted : gate(forget, s.state[1]);
-    const Array cell = (kept * s.state[1] + admitted * s.clipped(1, s.gate(gates, candidate))).stored();
-    return Arrays{gate(output, cell) * s.plain(2, cell), cell};
-  };
-  return recurrent_layer(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, advance});
-}
+Results rnn(Call& c) { return recurrent_layer(c, rnn_cell()); }
+Results gru(Call& c) { return recurrent_layer(c, gru_cell(c.flag("linear_before_reset"))); }
+Results lstm(Call& c) { return recurrent_layer(c, lstm_cell(c.flag("input_forget"))); }
 
 constexpr Entry kTable[] = {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}, {"com.microsoft.DynamicQuantizeLSTM", lstm}};
 
