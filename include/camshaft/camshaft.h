@@ -9,6 +9,7 @@
 #include "camshaft/engine.h"
 #include "camshaft/error.h"
 #include "camshaft/explain.h"
+#include "camshaft/generator.h"
 #include "camshaft/graph.h"
 #include "camshaft/hardware.h"
 #include "camshaft/images.h"

@@ -38,6 +38,7 @@ class Interruptible {
 void bind_arrays(nb::module_& module);
 void bind_build(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_generator(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_weights(nb::module_& module);

@@ -8,6 +8,7 @@
 #include "camshaft/calibration.h"
 #include "camshaft/check.h"
 #include "camshaft/explain.h"
+#include "camshaft/generator.h"
 #include "camshaft/graph.h"
 #include "camshaft/hardware.h"
 #include "camshaft/weight_precision.h"
@@ -112,6 +113,9 @@ BuildOptions options_of(nb::handle given) {
     options.layer_precisions[nb::cast<std::string>(name)] = precision_named(nb::cast<std::string>(precision));
   }
   options.ranges = ranges_in(given.attr("ranges"));
+  options.state = nb::cast<std::map<std::string, std::string>>(given.attr("state"));
+  options.find_state = nb::cast<bool>(given.attr("find_state"));
+  options.max_length = nb::cast<std::optional<int64_t>>(given.attr("max_length"));
   return options;
 }
 
@@ -201,6 +205,11 @@ void bind_build(nb::module_& module) {
   });
   module.def("load_file", [](const nb::bytes& path, nb::handle options) {
     return make_engine(options, [file = path_of(path)](const BuildOptions& o) { return load(file, o); });
+  });
+  module.def("load_generator", [](const nb::bytes& path, nb::handle options) {
+    std::optional<Generator> generator;
+    with_options(options, [&, file = path_of(path)](const BuildOptions& o) { generator.emplace(file, o); });
+    return generator;
   });
   module.def("load_bytes", [](const nb::bytes& plan, nb::handle options) {
     return make_engine(options, [bytes = bytes_of(plan)](const BuildOptions& o) { return load(bytes, o); });

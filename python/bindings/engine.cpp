@@ -61,8 +61,17 @@ struct ContextHandle {
 };
 
 nb::dict run_context(const ContextHandle& self, const nb::dict& inputs, const std::optional<nb::dict>& buffers,
-                     std::optional<Stream> stream) {
-  return self.runner->run(BorrowedInputs(self.runner->engine(), inputs, stream.value_or(0)), buffers, stream);
+                     std::optional<Stream> stream, const State* state) {
+  return self.runner->run(BorrowedInputs(self.runner->engine(), inputs, stream.value_or(0)), buffers, stream, state);
+}
+
+nb::tuple describe_state(const StateInfo& info) {
+  return nb::make_tuple(describe(info), text(info.output), info.growing_axis);
+}
+
+void set_state_tensor(const State& self, const SharedEngine& engine, const nb::dict& arrays) {
+  const BorrowedInputs borrowed(engine.engine(), arrays, 0);
+  for (const auto& [name, view] : borrowed.views) self.set(name, view);
 }
 
 }  // namespace
@@ -78,9 +87,15 @@ nb::dict describe_errors(const Engine& engine, const Accuracy& errors) {
 void bind_engine(nb::module_& module) {
   module.def("devices", [] { return each(devices(), describe_device); });
 
+  nb::class_<State>(module, "State")
+      .def("reset", &State::reset)
+      .def("length", &State::length)
+      .def("get", [](const State& self, std::string_view name) { return to_numpy(self.get(name)); })
+      .def("set", set_state_tensor);
+
   using Handle = const ContextHandle&;
   nb::class_<ContextHandle>(module, "Context")
-      .def("run", run_context, nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("run", run_context, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none() = nb::none())
       .def("check", [](Handle self) { self.runner->check(); })
       .def("time", [](Handle self, const nb::dict& inputs, int runs,
                       bool by_layer) { return self.runner->time(inputs, runs, by_layer); })
@@ -89,7 +104,9 @@ void bind_engine(nb::module_& module) {
 
   using Self = const SharedEngine&;
   nb::class_<SharedEngine>(module, "Engine")
-      .def("run", &SharedEngine::run)
+      .def("run", &SharedEngine::run, nb::arg(), nb::arg().none() = nb::none())
+      .def("state", [](Self self) { return self.engine().state(); })
+      .def("state_tensors", [](Self self) { return each(self.engine().state_tensors(), describe_state); })
       .def("context", [](Self self) { return ContextHandle{std::make_shared<Runner>(self.engine())}; })
       .def("save", save)
       .def("serialize", serialize)

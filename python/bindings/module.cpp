@@ -118,6 +118,7 @@ NB_MODULE(_core, module) {
   bind_arrays(module);
   bind_engine(module);
   bind_graph(module);
+  bind_generator(module);
   bind_images(module);
   bind_weights(module);
   bind_plugins(module);

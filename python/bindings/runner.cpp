@@ -104,6 +104,7 @@ class Runner::Turn {
     for (const TensorInfo& output : runner_.engine_.outputs()) {
       runner_.context_.set_output(output.name, nullptr, 0, Memory::host);
     }
+    if (!runner_.engine_.state_tensors().empty()) runner_.context_.set_state(State(nullptr));
     runner_.busy_ = false;
   }
 
@@ -124,6 +125,10 @@ Runner::Runner(Engine engine)
     : engine_(std::move(engine)), context_(engine_.context()), pool_(std::make_shared<ResultPool>(engine_)) {}
 
 void Runner::bind(const BorrowedInputs& inputs) {
+  for (const StateInfo& tensor : engine_.state_tensors()) {
+    if (inputs.views.contains(tensor.name))
+      throw Error("\"" + tensor.name + "\" is state, not an input; use State.set");
+  }
   for (const auto& [name, view] : inputs.views) context_.set_input(name, view);
   // An earlier call's binding must not stand in: its array may be gone.
   for (const TensorInfo& input : engine_.inputs()) {
@@ -193,8 +198,10 @@ nb::object Runner::finish(Result& result, std::optional<Stream> pending) {
   return nb::cast(std::move(array));
 }
 
-nb::dict Runner::run(BorrowedInputs inputs, const std::optional<nb::dict>& buffers, std::optional<Stream> stream) {
+nb::dict Runner::run(BorrowedInputs inputs, const std::optional<nb::dict>& buffers, std::optional<Stream> stream,
+                     const State* state) {
   const Turn turn(*this);
+  if (state != nullptr) context_.set_state(*state);
   if (!buffers && !stream && !inputs.on_device) return to_dict(unlocked([&] { return context_.run(inputs.views); }));
 
   bind(inputs);
@@ -238,14 +245,17 @@ std::vector<double> Runner::time(const nb::dict& inputs, int runs, bool by_layer
   });
 }
 
-nb::dict SharedEngine::run(const nb::dict& arrays) {
+nb::dict SharedEngine::run(const nb::dict& arrays, const State* state) {
   BorrowedInputs inputs(engine_, arrays, 0);
-  if (!inputs.on_device) return to_dict(unlocked([&] { return engine_.run(inputs.views); }));
+  if (!inputs.on_device) {
+    return to_dict(
+        unlocked([&] { return state != nullptr ? engine_.run(inputs.views, *state) : engine_.run(inputs.views); }));
+  }
 
   if (idle_.empty()) idle_.push_back(std::make_shared<Runner>(engine_));
   std::shared_ptr<Runner> runner = std::move(idle_.back());
   idle_.pop_back();
-  nb::dict results = runner->run(std::move(inputs), std::nullopt, std::nullopt);
+  nb::dict results = runner->run(std::move(inputs), std::nullopt, std::nullopt, state);
   idle_.push_back(std::move(runner));
   return results;
 }

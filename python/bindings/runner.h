@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "camshaft/engine.h"
+#include "camshaft/state.h"
 #include "result_pool.h"
 
 namespace camshaft::python {
@@ -26,7 +27,8 @@ class Runner : public std::enable_shared_from_this<Runner> {
   explicit Runner(Engine engine);
 
   /// With a stream, results on the device are only enqueued.
-  nb::dict run(BorrowedInputs inputs, const std::optional<nb::dict>& buffers, std::optional<Stream> stream);
+  nb::dict run(BorrowedInputs inputs, const std::optional<nb::dict>& buffers, std::optional<Stream> stream,
+               const State* state);
   void check();
   std::vector<double> time(const nb::dict& inputs, int runs, bool by_layer);
 
@@ -55,7 +57,7 @@ class SharedEngine {
  public:
   explicit SharedEngine(Engine engine) : engine_(std::move(engine)) {}
 
-  nb::dict run(const nb::dict& arrays);
+  nb::dict run(const nb::dict& arrays, const State* state);
   const Engine& engine() const { return engine_; }
 
  private:

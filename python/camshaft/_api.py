@@ -6,7 +6,7 @@ from camshaft._build import build, pass_names
 from camshaft._calibration import read_calibration_cache, write_calibration_cache
 from camshaft._core import Cancelled, DeviceArray, Error
 from camshaft._core import version as _version
-from camshaft._engine import Context, Engine, load
+from camshaft._engine import Context, Engine, State, load
 from camshaft._explain import Explanation, LayerExplanation, explain
 from camshaft._graph import Graph
 from camshaft._images import Pixels
@@ -15,6 +15,7 @@ from camshaft._info import (
     LayerInfo,
     Progress,
     ShapeRange,
+    StateInfo,
     TensorInfo,
     cmake_dir,
     devices,
@@ -23,6 +24,7 @@ from camshaft._info import (
 )
 from camshaft._plugin import Plugin
 from camshaft._value import Value
+from camshaft.generation._generator import Generator
 
 __version__ = _version()
 
@@ -35,6 +37,7 @@ __all__ = [
     "Engine",
     "Error",
     "Explanation",
+    "Generator",
     "Graph",
     "LayerCheck",
     "LayerExplanation",
@@ -44,6 +47,8 @@ __all__ = [
     "Progress",
     "Sample",
     "ShapeRange",
+    "State",
+    "StateInfo",
     "TensorInfo",
     "Value",
     "build",

@@ -51,6 +51,8 @@ def build(
     calibration: str = "best",
     ranges: Mapping[str, float] | _checks.Path | None = None,
     layer_precisions: Mapping[str, str] | None = None,
+    state: Mapping[str, str] | str | None = None,
+    max_length: int | None = None,
     tune: bool = True,
     tactics: _checks.Path | None = None,
     threads: int | None = None,
@@ -85,6 +87,8 @@ def build(
         ranges: Tensors' ranges by name, or the path of a TensorRT calibration cache. They stand in for samples, and
             where there are both, they come first.
         layer_precisions: Precisions for single layers, by the model's node names.
+        state: For each input that an output feeds in the next run, that output's name. "auto" finds key-value caches.
+        max_length: The capacity of state that grows. By default what `shapes` allow, or else 1,024.
         tune: False picks tactics by cost model: no timing, and the same bytes on every build.
         tactics: Text from `Engine.tactics`, or its file. Each layer gets the tactic listed, and a miss is an error.
         threads: CPU threads. By default all that the process may use.
@@ -117,6 +121,15 @@ def build(
         _checks.string("each name in layer_precisions", name): _checks.string("each layer's precision", each)
         for name, each in _checks.by_name("layer_precisions", layer_precisions or {}).items()
     }
+    options.find_state = isinstance(state, str) and state == "auto"
+    if state is not None and not options.find_state:
+        if not isinstance(state, Mapping):
+            _checks.refuse("state", "\"auto\", or a dict of outputs' names by their inputs'", state)
+        options.state = {
+            _checks.string("each input in state", name): _checks.string("each output in state", each)
+            for name, each in state.items()
+        }
+    options.max_length = None if max_length is None else _checks.integer("max_length", max_length, 1)
     given = [each for each in (options.shapes, *options.profiles) if each]
     request = _frontends.Request(example_inputs, given, options.images, converters)
     if imported := _frontends.import_model(model, request):

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from camshaft import _checks, _core, _output
 from camshaft._graph import Graph
-from camshaft._info import DeviceInfo, LayerInfo, ShapeRange, TensorInfo
+from camshaft._info import DeviceInfo, LayerInfo, ShapeRange, StateInfo, TensorInfo
 from camshaft._options import LogCallback, Options, ProgressCallback, load_options
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -26,24 +26,63 @@ def _stream_handle(stream: Any) -> int:
     return _checks.integer("stream", handle)
 
 
+class State:
+    """The tensors that one stream of runs keeps on the device, from `Engine.state`. Use it in one run at a time.
+
+    It starts as zeros, or empty along an axis that grows. Dynamic sizes, such as the batch's, are taken from the first
+    run's inputs, and hold until `reset`. After runs that were only enqueued, call `Context.check` before these methods.
+    """
+
+    def __init__(self, engine: _core.Engine) -> None:
+        self._engine = engine
+        self._native = engine.state()
+
+    def reset(self) -> None:
+        """Returns it to how it started."""
+        self._native.reset()
+
+    @property
+    def length(self) -> int:
+        """The positions that its growing tensors hold."""
+        return self._native.length()
+
+    def __getitem__(self, name: str) -> Any:
+        """A NumPy copy of one tensor, by its input's name."""
+        return self._native.get(_checks.string("the name", name))
+
+    def __setitem__(self, name: str, array: Any) -> None:
+        """One that grows also sets `length`."""
+        self._native.set(self._engine, {_checks.string("the name", name): array})
+
+
+def _native_state(state: State | None) -> _core.State | None:
+    if state is not None and not isinstance(state, State):
+        _checks.refuse("state", "what the engine's state() gave", state)
+    return None if state is None else state._native
+
+
 class Context:
-    """One caller's state: activation memory and captured CUDA graphs. Use it from one thread at a time."""
+    """What one caller runs with: activation memory and captured CUDA graphs. Use it from one thread at a time."""
 
     def __init__(self, native: _core.Context) -> None:
         self._native = native
 
-    def run(self, inputs: Arrays, outputs: Arrays | None = None, stream: Any = None) -> dict[str, Any]:
+    def run(
+        self, inputs: Arrays, outputs: Arrays | None = None, stream: Any = None, *, state: State | None = None
+    ) -> dict[str, Any]:
         """Runs the model, and returns all its outputs in order.
 
         Args:
             outputs: Contiguous arrays to write some or all of the outputs into. Where a size depends on data, the
                 array may have any shape that is large enough, and the result is a view of its front.
             stream: A CUDA stream or its handle. The run is then only enqueued, and can be captured.
+            state: For an engine that has state, the one to read and update.
         """
         return self._native.run(
             _checks.by_name("inputs", inputs),
             None if outputs is None else _checks.by_name("outputs", outputs),
             None if stream is None else _stream_handle(stream),
+            _native_state(state),
         )
 
     def check(self) -> None:
@@ -81,12 +120,17 @@ class Engine:
         self._files = files  # Those that a front end read, which `save` must not replace.
         self._threads = threads  # For pickling.
 
-    def run(self, inputs: Arrays) -> dict[str, Any]:
+    def run(self, inputs: Arrays, *, state: State | None = None) -> dict[str, Any]:
         """Runs the model, and returns its outputs in order. They are the caller's: no later run changes them.
 
-        They are NumPy arrays, or `DeviceArray`s if any input is on the GPU.
+        They are NumPy arrays, or `DeviceArray`s if any input is on the GPU. An engine that has state reads and
+        updates `state`.
         """
-        return self._native.run(_checks.by_name("inputs", inputs))
+        return self._native.run(_checks.by_name("inputs", inputs), _native_state(state))
+
+    def state(self) -> State:
+        """A new state, for one stream of runs."""
+        return State(self._native)
 
     def context(self) -> Context:
         """A new context, for a caller that manages memory and streams."""
@@ -109,6 +153,15 @@ class Engine:
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         return _tensors(self._native.outputs())
+
+    @property
+    def state_tensors(self) -> tuple[StateInfo, ...]:
+        """The tensors that last from run to run. They are not among the inputs and outputs."""
+        rows = self._native.state_tensors()
+        return tuple(
+            StateInfo(name, dtype, shape, output, None if axis < 0 else axis)
+            for (name, dtype, shape), output, axis in rows
+        )
 
     @property
     def profiles(self) -> list[dict[str, ShapeRange]]:

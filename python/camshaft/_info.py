@@ -29,6 +29,15 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class StateInfo(TensorInfo):
+    """An input that an output feeds in the next run."""
+
+    output: str
+    growing_axis: int | None
+    """The axis along which it grows with each run. `shape` has its capacity there."""
+
+
+@dataclass(frozen=True)
 class LayerInfo:
     """One fused layer of an engine."""
 

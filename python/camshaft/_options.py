@@ -40,6 +40,9 @@ class Options:
     calibration: int = 0
     ranges: dict[str, float] = field(default_factory=dict)
     layer_precisions: dict[str, str] = field(default_factory=dict)
+    state: dict[str, str] = field(default_factory=dict)
+    find_state: bool = False
+    max_length: int | None = None
 
 
 def _log_to_logging(severity: str, message: str) -> None:

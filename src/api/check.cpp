@@ -9,6 +9,8 @@ namespace camshaft {
 
 CheckReport check_report(const Engine& engine, const Sample& sample) {
   const core::Compiled& compiled = *engine.impl().compiled;
+  if (!compiled.state_tensors.empty())
+    core::fail("an engine with state cannot be checked on one sample. Check the model as built without state");
   if (compiled.specializer) {
     const core::Specializer::Form form = compiled.specializer->form_for(sample);
     const core::Specializer::Built built = compiled.specializer->build(form);

@@ -55,7 +55,17 @@ Context::Impl::Impl(std::shared_ptr<const core::Compiled> engine)
       bindings{std::vector<TensorView>(compiled->inputs.size()),
                std::vector<core::OutputBuffer>(compiled->outputs.size())},
       is_bound(compiled->inputs.size()),
-      session(compiled->plan ? std::make_unique<core::Session>(compiled->plan) : nullptr) {}
+      session(compiled->plan ? std::make_unique<core::Session>(compiled->plan) : nullptr),
+      state(compiled->state_tensors.empty() ? nullptr : std::make_unique<core::StateBinding>(compiled)) {}
+
+const core::Bindings& Context::Impl::with_state(const core::Bindings& given) {
+  return state ? state->trial(given) : given;
+}
+
+void Context::Impl::run(core::Session& prepared, const core::Bindings& given, std::optional<void*> stream) {
+  if (state) return state->run(prepared, given, stream);
+  prepared.run(given, stream);
+}
 
 core::Session& Context::Impl::prepare(std::optional<void*> stream) {
   const std::vector<core::Port>& ports = compiled->input_ports;
@@ -102,7 +112,14 @@ Context::~Context() = default;
 
 void Context::set_input(std::string_view name, const TensorView& tensor) {
   const Turn turn(*state_);
+  if (state_->state && state_->state->lend(name, tensor)) return;
   bind_input(*state_, name, tensor);
+}
+
+void Context::set_state(const State& state) {
+  const Turn turn(*state_);
+  if (!state_->state) fail("this engine has no state");
+  state_->state->set_state(state.impl());
 }
 
 void Context::set_output(std::string_view name, void* data, size_t bytes, Memory memory) {
@@ -113,18 +130,18 @@ void Context::set_output(std::string_view name, void* data, size_t bytes, Memory
 std::vector<int64_t> Context::output_shape(std::string_view name) {
   const Turn turn(*state_);
   core::Session& session = state_->prepare();
-  session.bind_shapes(state_->bindings);
+  session.bind_shapes(state_->with_state(state_->bindings));
   return session.output_shape(output_index(*state_, name));
 }
 
 void Context::run() {
   const Turn turn(*state_);
-  state_->prepare().run(state_->bindings);
+  state_->run(state_->prepare(), state_->bindings);
 }
 
 void Context::enqueue(void* stream) {
   const Turn turn(*state_);
-  state_->prepare(stream).run(state_->bindings, stream);
+  state_->run(state_->prepare(stream), state_->bindings, stream);
 }
 
 void Context::check() {
@@ -152,10 +169,10 @@ Outputs Context::run(const Inputs& inputs) {
     if (tensor.memory == Memory::device && !s.compiled->backends.device->is_host()) memory = Memory::device;
   }
   core::Session& session = s.prepare();
-  session.bind_shapes(s.bindings);
+  session.bind_shapes(s.with_state(s.bindings));
 
   // Results whose sizes are known go straight to the tensors that are returned.
-  const std::vector<core::Port>& ports = session.plan().program().outputs;
+  const auto ports = std::span(session.plan().program().outputs).first(s.bindings.outputs.size());
   core::Bindings bindings{s.bindings.inputs, std::vector<core::OutputBuffer>(ports.size())};
   Outputs outputs(ports.size());
   for (size_t i = 0; i < ports.size(); ++i) {
@@ -166,7 +183,7 @@ Outputs Context::run(const Inputs& inputs) {
     tensor = core::allocate_tensor(*session.plan().backend, ports[i].type.dtype, std::move(shape), memory);
     bindings.outputs[i] = {tensor.data(), tensor.bytes(), memory};
   }
-  session.run(bindings);
+  s.run(session, bindings);
   for (size_t i = 0; i < ports.size(); ++i) {
     if (bindings.outputs[i].data == nullptr) outputs[i].second = session.copy_output(i, memory);
   }
@@ -175,12 +192,14 @@ Outputs Context::run(const Inputs& inputs) {
 
 std::vector<double> Context::time(int runs) {
   const Turn turn(*state_);
-  return state_->prepare().time(state_->bindings, runs);
+  core::Session& session = state_->prepare();
+  return session.time(state_->with_state(state_->bindings), runs);
 }
 
 std::vector<double> Context::time_layers(int runs) {
   const Turn turn(*state_);
-  return state_->prepare().time_layers(state_->bindings, runs);
+  core::Session& session = state_->prepare();
+  return session.time_layers(state_->with_state(state_->bindings), runs);
 }
 
 void Context::lend_memory(void* data, size_t bytes) {

@@ -4,6 +4,7 @@
 #include "camshaft/files.h"
 #include "compiler/explain.h"
 #include "compiler/plan/mapped_weights.h"
+#include "compiler/stateful.h"
 #include "runtime/input_check.h"
 
 namespace camshaft {
@@ -26,13 +27,23 @@ const core::ProfilePlan* profile_plan(const core::Compiled& compiled, size_t pro
 
 Context Engine::context() const { return Context(std::make_unique<Context::Impl>(state_->compiled)); }
 
+State Engine::state() const { return State(std::make_shared<State::Impl>(state_->compiled)); }
+
 Outputs Engine::run(const Inputs& inputs) const {
+  if (!state_tensors().empty())
+    core::fail("this engine has state, so a run needs one. Make it with the engine's state(), and pass it");
+  return run(inputs, State(nullptr));
+}
+
+Outputs Engine::run(const Inputs& inputs, const State& state) const {
   std::unique_lock lock(state_->mutex);
   if (state_->idle.empty()) state_->idle.push_back(context());
   Context borrowed = std::move(state_->idle.back());
   state_->idle.pop_back();
   lock.unlock();
+  if (state.impl()) borrowed.set_state(state);
   Outputs outputs = borrowed.run(inputs);
+  if (state.impl()) borrowed.set_state(State(nullptr));
   lock.lock();
   state_->idle.push_back(std::move(borrowed));
   return outputs;
@@ -57,6 +68,7 @@ std::string Engine::serialize() const {
 
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->compiled->inputs; }
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->compiled->outputs; }
+const std::vector<StateInfo>& Engine::state_tensors() const { return state_->compiled->state_tensors; }
 const std::vector<Profile>& Engine::profiles() const { return state_->compiled->file.model.profiles; }
 const DeviceInfo& Engine::device() const { return state_->compiled->backends.device->device(); }
 Precision Engine::precision() const { return state_->compiled->file.model.precision; }
@@ -104,6 +116,7 @@ std::vector<std::vector<int64_t>> tuning_shapes(const Engine& engine, size_t pro
   if (tuned == nullptr) return {};
   std::vector<std::vector<int64_t>> shapes;
   for (const core::Port& input : tuned->program.inputs) shapes.push_back(core::eval(input.type.shape, tuned->tuning));
+  shapes.resize(engine.inputs().size());
   return shapes;
 }
 
@@ -113,7 +126,8 @@ Explanation explain(const Engine& engine, size_t profile, const LoadOptions& opt
   if (tuned == nullptr)
     core::fail("this engine is built on first use of each shape or value, so it has no layers to show");
   core::require_unchanged_weights(compiled.file.model.graph);
-  return core::explain(compiled.file.model, *tuned, *compiled.backends.device, options);
+  return core::explain(core::for_profile(compiled.file.model, tuned->profile), *tuned, *compiled.backends.device,
+                       options);
 }
 
 }  // namespace camshaft

@@ -8,6 +8,8 @@
 #include "compiler/accuracy/tolerance.h"
 #include "compiler/optimizer.h"
 #include "compiler/profiles.h"
+#include "compiler/stateful.h"
+#include "passes/state/bound_caches.h"
 
 namespace camshaft::core {
 
@@ -30,15 +32,18 @@ void EngineBuild::start_from(const Compiled& earlier) {
 }
 
 void EngineBuild::build(const ModelSource& source, const BuildOptions& options) {
-  const Specialization fixed{fixed_sizes(profiles_of(options))};
+  Specialization fixed{fixed_sizes(profiles_of(options))};
+  if (asks_for_state(options)) fixed.values[std::string(kUsesCache)] = tensor_of_ints(DType::boolean, {1}, Ints{1});
   compiled_->model_files = source.files();
   compiled_->file.metadata = source.metadata();
   Graph graph;
   try {
     graph = source.import_graph(fixed, monitor_);
     if (SizeFallback::squeezes_an_optimum(graph, profiles_of(options)))
-      graph = source.import_graph({.sizes = fixed.sizes, .guards_squeezes = false}, monitor_);
+      graph = source.import_graph({.sizes = fixed.sizes, .values = fixed.values, .guards_squeezes = false}, monitor_);
   } catch (const onnx::NeedsValues& why) {
+    if (asks_for_state(options))
+      fail("{}, so it cannot have state. Fix its shapes, or make those inputs constants", why.what());
     return defer(why, source, options);
   }
   compiled_->written = source.written(fixed, graph);
@@ -47,12 +52,16 @@ void EngineBuild::build(const ModelSource& source, const BuildOptions& options) 
 
 void EngineBuild::build_now(Graph graph, const ModelSource& source, const BuildOptions& options) {
   require_layers(graph, options.layer_precisions);
-  Optimizer optimizer(options, compiled_->backends, monitor_);
+  StatefulBuild stateful = prepare_state(std::move(graph), options);
+  Optimizer optimizer(stateful.options, compiled_->backends, monitor_);
   const ResultNames names = RangeFinder::needs_names(options) ? source.result_names() : std::nullopt;
-  compiled_->file.model = optimizer.optimize(std::move(graph), names);
+  compiled_->file.model = optimizer.optimize(std::move(stateful.graph), names);
+  attach_state(compiled_->file.model, stateful.layout);
   compiled_->ranges = optimizer.ranges();
   prepare();
   compiled_->file.accuracy = optimizer.measure(compiled_->plan);
+  compiled_->file.accuracy.erase(std::string(passes::kLengthOutput));
+  if (asks_for_state(options)) return;  // Its sizes cannot change from one plan to another.
 
   std::optional<DeferredModel>& fallback = compiled_->file.size_fallback;
   if (const std::optional<size_t> most_bytes = SizeFallback::bytes_to_keep(compiled_->plan->program()))
@@ -106,9 +115,13 @@ void EngineBuild::prepare() {
     c.outputs = c.specializer->interface().outputs;
   } else {
     c.plan = compile_plan(c.file.model, c.file.tuning, c.backends, options_, monitor_);
-    c.input_ports = c.plan->program().inputs;
+    const Program& program = c.plan->program();
+    const StateLayout& state = c.file.model.state;
+    c.input_ports = given_inputs(program, state);
     c.inputs = describe(c.input_ports);
-    c.outputs = describe(c.plan->program().outputs);
+    c.outputs = describe(program.outputs);
+    c.outputs.resize(c.outputs.size() - state.count());
+    c.state_tensors = describe_state(program, state);
   }
   for (const TensorInfo& output : c.outputs) c.output_ports.push_back({output.name});
 }

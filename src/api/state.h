@@ -7,6 +7,7 @@
 #include "api/deferred/size_fallback.h"
 #include "api/deferred/specializer.h"
 #include "api/source/written_model.h"
+#include "api/stream/state_binding.h"
 #include "camshaft/engine.h"
 #include "runtime/session.h"
 
@@ -31,6 +32,7 @@ struct Compiled {
   std::vector<Port> input_ports, output_ports;
   /// The same, as the public API shows them.
   std::vector<TensorInfo> inputs, outputs;
+  std::vector<StateInfo> state_tensors;
   std::vector<std::string> notes;
   Ranges ranges;
 };
@@ -51,6 +53,9 @@ struct Context::Impl {
   core::Session& prepare(std::optional<void*> stream = {});
   /// The session that it has, or a new one if that is of another plan.
   core::Session& session_for(const std::shared_ptr<const core::Plan>& plan);
+  /// `given`, with any state's tensors, for a call that is no run.
+  const core::Bindings& with_state(const core::Bindings& given);
+  void run(core::Session& prepared, const core::Bindings& given, std::optional<void*> stream = {});
   /// The session that ran last.
   core::Session& last() const;
 
@@ -58,6 +63,8 @@ struct Context::Impl {
   core::Bindings bindings;
   std::vector<bool> is_bound;
   std::unique_ptr<core::Session> session;
+  /// Null for an engine with no state.
+  std::unique_ptr<core::StateBinding> state;
   std::atomic<bool> busy = false;
 };
 

@@ -15,10 +15,11 @@
 
 namespace camshaft::core {
 
+// malloc keeps freed blocks of weight size for itself, which would add a model's size to peak memory.
+constexpr size_t kMapFrom = size_t{1} << 20;
+
 std::shared_ptr<void> allocate_host(size_t bytes) {
   constexpr size_t kAlignment = 256;
-  // malloc keeps freed blocks of weight size for itself, which would add a model's size to peak memory.
-  constexpr size_t kMapFrom = size_t{1} << 20;
   if (bytes >= kMapFrom) {
     void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data != MAP_FAILED) {
@@ -35,6 +36,12 @@ std::shared_ptr<void> allocate_host(size_t bytes) {
     return {data, [block](void*) { std::free(block); }};
   }
   fail("out of host memory: cannot allocate {} bytes. Use smaller shapes, or free some memory", bytes);
+}
+
+std::shared_ptr<void> allocate_sparse(size_t bytes) {
+  std::shared_ptr<void> block = allocate_host(bytes);
+  if (bytes >= kMapFrom) madvise(block.get(), bytes, MADV_NOHUGEPAGE);
+  return block;
 }
 
 }  // namespace camshaft::core

@@ -14,6 +14,7 @@
 #include "compiler/plan/mapped_weights.h"
 #include "compiler/plan/plan_file.h"
 #include "compiler/profiles.h"
+#include "compiler/stateful.h"
 #include "compiler/tune/bucket_tuner.h"
 #include "compiler/tune/end_to_end.h"
 #include "compiler/tune/replay.h"
@@ -174,7 +175,7 @@ Program lower_for(const Model& model, const Backend& backend, bool diagnoses) {
                                       : passes::fuse(model.graph, options, keeps_whole);
   passes::FusionDiagnostics diagnostics;
   if (diagnoses) diagnostics = passes::diagnose_fusion(model.graph, fused, model.disabled_passes);
-  return lower(fused, is_tf32 && !rounds_in_graph, diagnostics);
+  return lower(fused, is_tf32 && !rounds_in_graph, diagnostics, model.state.count());
 }
 
 std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, const Backends& backends,
@@ -188,12 +189,12 @@ std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, con
 
   auto plan = std::make_shared<Plan>();
   plan->backend = backends.device;
-  Program program = lower_for(model, backend);
+  std::vector<Program> programs = lower_profiles(model, backend);
   for (size_t i = 0; i < model.profiles.size(); ++i) {
     ProfilePlan& profile_plan = plan->profile_plans.emplace_back();
     profile_plan.profile = model.profiles[i];
-    profile_plan.tuning = tuning_symbols(program, profile_plan.profile);
-    profile_plan.program = i + 1 < model.profiles.size() ? program : std::exchange(program, {});
+    profile_plan.program = std::move(programs[i]);
+    profile_plan.tuning = tuning_symbols(profile_plan.program, profile_plan.profile);
     if (choices && replay_or_warn(profile_plan, *choices, i, options.tactics.has_value(), setup)) {
       plan_memory(profile_plan.program, profile_plan.tuning);
     } else {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/plan/kernel_maker.h"
+#include "passes/state/state_layout.h"
 #include "runtime/plan.h"
 
 namespace camshaft::core {
@@ -23,6 +24,7 @@ struct Model {
   std::vector<Profile> profiles = std::vector<Profile>(1);
   /// The build chose its FP16 or BF16, so an overflow of them is an error and not the model's own arithmetic.
   bool is_narrowed = false;
+  StateLayout state = {};
 };
 
 /// What was worked out for one device.

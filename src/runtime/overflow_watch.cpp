@@ -68,6 +68,11 @@ bool OverflowWatch::must_wait() const {
   return on_device_ && !probe_ && wary_runs_ > 0 && runs_in_flight_ >= on_device_->capacity();
 }
 
+void OverflowWatch::note_start(std::span<void* const> inputs) {
+  ++runs_in_flight_;
+  if (on_device_) on_device_->note_inputs(inputs);
+}
+
 void OverflowWatch::note_idle() {
   wary_runs_ -= std::min(wary_runs_, runs_in_flight_);
   runs_in_flight_ = 0;

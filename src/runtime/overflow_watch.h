@@ -38,7 +38,7 @@ class OverflowWatch {
   /// within that number, until `runs` of them have finished.
   void expect_alarms(size_t runs) { wary_runs_ = runs; }
   bool must_wait() const;
-  void note_start() { ++runs_in_flight_; }
+  void note_start(std::span<void* const> inputs);
   /// All runs have finished.
   void note_idle();
 

@@ -67,6 +67,9 @@ Session::Session(std::shared_ptr<const Plan> plan)
     executors_.push_back(std::make_unique<Executor>(*plan_, profile_plan, *queue_, activations_, place, &watch_));
   }
   for (const Port& port : plan_->program().outputs) results_.push_back({port.type.dtype, Ints(port.type.rank())});
+  for (const Buffer& buffer : plan_->program().buffers) {
+    if (buffer.is_state) inputs_in_place_.push_back(buffer.index);
+  }
   plugin_attachments_ = attach_plugins(*plan_, *queue_);
 }
 
@@ -183,7 +186,7 @@ void Session::start(const Bindings& bindings, bool only_enqueues) {
 
 void Session::execute(const Executor::Observer& observer) {
   symbols_ = start_symbols_;
-  if (!queue_->capturing()) watch_.note_start();
+  if (!queue_->capturing()) watch_.note_start(inputs_);
   try {
     executors_[profile_plan_]->run(inputs_, symbols_, observer);
   } catch (...) {
@@ -194,6 +197,7 @@ void Session::execute(const Executor::Observer& observer) {
 }
 
 void Session::deliver() {
+  for (const size_t input : inputs_in_place_) placed_[input + placed_.size() - inputs_.size()] = inputs_[input];
   for (size_t i = 0; i < results_.size(); ++i) {
     TensorView& result = results_[i];
     const Shape& shape = plan_->program().outputs[i].type.shape;
@@ -220,6 +224,11 @@ void Session::run(const Bindings& bindings, std::optional<void*> stream) {
 void Session::check() {
   const QueueScope scope(*queue_);
   finish();
+}
+
+void Session::poll(void* stream) {
+  const QueueScope scope(*queue_, stream);
+  raise_errors();
 }
 
 void Session::run_ignoring_overflow(const Bindings& bindings) {

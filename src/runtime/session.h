@@ -56,6 +56,8 @@ class Session {
   void run(const Bindings& bindings, std::optional<void*> stream = {});
   /// Waits, and throws for a bad index or an `Overflow` in the runs so far.
   void check();
+  /// The same for the runs that have finished, without waiting.
+  void poll(void* stream);
   /// Runs dense host tensors, and returns copies of the results without judging them. The session is then for this
   /// alone.
   std::vector<Tensor> replay(const std::vector<Tensor>& inputs, const Executor::Observer& observer = {},
@@ -73,6 +75,7 @@ class Session {
   void lend_memory(std::span<std::byte> memory) { activations_.borrow(memory); }
 
   const Plan& plan() const { return *plan_; }
+  Queue& queue() { return *queue_; }
   size_t profile() const { return profile_plan_; }
   size_t memory_bytes() const { return activations_.bytes(); }
 
@@ -101,6 +104,8 @@ class Session {
   Ints start_symbols_, symbols_;
   const Bindings* bindings_ = nullptr;
   std::vector<void*> inputs_, placed_;
+  /// Each is also the output that is as far from the last.
+  std::vector<size_t> inputs_in_place_;
   std::vector<char> host_staging_;
   std::vector<TensorView> results_;
   bool has_results_ = false;

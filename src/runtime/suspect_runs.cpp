@@ -27,12 +27,15 @@ SuspectRuns::SuspectRuns(const Program& program, const Backend& backend, StreamQ
   for (size_t id = 0; id < program.symbol_count; ++id) {
     if (program.is_input_symbol[id]) input_symbols_.push_back(id);
   }
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.kind == Buffer::Kind::input && !buffer.is_state) saved_inputs_.push_back(buffer.index);
+  }
   const size_t order_bytes = Checkpoint::kMostScans * sizeof(ScanRange) +
-                             program.inputs.size() * sizeof(ScanOrder::Saved) +
+                             saved_inputs_.size() * sizeof(ScanOrder::Saved) +
                              (1 + input_symbols_.size()) * sizeof(int64_t);
   saves_inputs_ = order_bytes <= ScanOrder::kMostBytes;
   if (!saves_inputs_) input_symbols_.clear();
-  saved_.resize(saves_inputs_ ? program.inputs.size() : 0);
+  saved_.resize(saves_inputs_ ? saved_inputs_.size() : 0);
   notes_.resize(1 + input_symbols_.size());
 }
 
@@ -45,7 +48,7 @@ int64_t SuspectRuns::input_bytes(size_t input, Symbols symbols) const {
 
 bool SuspectRuns::make_room(Symbols symbols) {
   int64_t bytes = aligned(notes_.size() * sizeof(int64_t));
-  for (size_t i = 0; i < saved_.size(); ++i) bytes += aligned(input_bytes(i, symbols));
+  for (size_t i = 0; i < saved_.size(); ++i) bytes += aligned(input_bytes(saved_inputs_[i], symbols));
   if (bytes <= ring_.record_bytes) return false;
 
   if (memory_.address(kCounters) == nullptr) {
@@ -63,7 +66,8 @@ bool SuspectRuns::make_room(Symbols symbols) {
 
 void SuspectRuns::scan(size_t profile, std::span<const ScanRange> ranges, std::span<void* const> inputs,
                        Symbols symbols, bool ends_run) {
-  for (size_t i = 0; i < saved_.size(); ++i) saved_[i] = {inputs[i], input_bytes(i, symbols)};
+  for (size_t i = 0; i < saved_.size(); ++i)
+    saved_[i] = {inputs[saved_inputs_[i]], input_bytes(saved_inputs_[i], symbols)};
   notes_[0] = static_cast<int64_t>(profile);
   for (size_t i = 0; i < input_symbols_.size(); ++i) notes_[1 + i] = symbols[input_symbols_[i]];
   queue_.scan({ranges, saved_, notes_, ring_, memory_.address(kCounters), ends_run});
@@ -95,9 +99,15 @@ Suspicion SuspectRuns::read(const void* record) const {
   for (size_t i = 0; i < input_symbols_.size(); ++i) symbols[input_symbols_[i]] = notes[1 + i];
   std::vector<Tensor>& inputs = suspicion.inputs.emplace();
   for (const Port& port : program_.inputs) {
+    const size_t index = inputs.size();
     const Tensor& input = inputs.emplace_back(port.type.dtype, eval(port.type.shape, symbols));
-    read_part(input.data(), input.bytes());
+    if (std::ranges::count(saved_inputs_, index) > 0) {
+      read_part(input.data(), input.bytes());
+    } else {
+      queue_.copy(input.data(), last_inputs_[index], input.bytes(), Queue::Direction::to_host);
+    }
   }
+  queue_.synchronize();
   return suspicion;
 }
 

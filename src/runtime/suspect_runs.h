@@ -35,6 +35,9 @@ class SuspectRuns {
   /// Nothing may be in flight, and all runs must have been taken.
   void release_outgrown() { memory_.release_outgrown(); }
 
+  /// State that is written in place is not saved, since a run gives the same results on it again. It is read from these
+  /// addresses, so it must stay there until the runs on it have been taken.
+  void note_inputs(std::span<void* const> inputs) { last_inputs_.assign(inputs.begin(), inputs.end()); }
   /// Enqueues one launch. `inputs` are the model's.
   void scan(size_t profile, std::span<const ScanRange> ranges, std::span<void* const> inputs, Symbols symbols,
             bool ends_run);
@@ -58,6 +61,8 @@ class SuspectRuns {
   /// `ScanLog::missed`, when the host last looked.
   uint32_t missed_ = 0;
   std::vector<size_t> input_symbols_;
+  std::vector<size_t> saved_inputs_;
+  std::vector<void*> last_inputs_;
   bool saves_inputs_ = false;
   // The parts of a `ScanOrder`, kept so that a launch allocates nothing.
   std::vector<ScanOrder::Saved> saved_;

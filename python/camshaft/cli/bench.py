@@ -119,10 +119,13 @@ def bench(
     given = files.read_inputs(inputs or [], engine, settings.images)
     arrays = complete(engine, given, (options.parse_profiles(settings.shapes) or [{}])[0])
     context = engine.context()
+    state = engine.state() if engine.state_tensors else None
 
     def call() -> float:
+        if state is not None and state.length:
+            state.reset()  # So that it never fills.
         start = time.perf_counter()
-        context.run(arrays)
+        context.run(arrays, state=state)
         return (time.perf_counter() - start) * 1e3
 
     each_ms = min(call() for _ in range(warmup + 1))

@@ -11,6 +11,7 @@ from camshaft.cli import options, report, targets
 from camshaft.cli.bench import bench
 from camshaft.cli.check import check
 from camshaft.cli.convert import convert
+from camshaft.cli.generate import generate
 from camshaft.cli.groups import grouped
 from camshaft.cli.help import Command, Group
 from camshaft.cli.inspect import inspect
@@ -67,6 +68,7 @@ def build(
 
 
 app.command(cls=Command)(grouped(run))
+app.command(cls=Command)(generate)
 app.command(cls=Command)(grouped(bench))
 app.command(cls=Command)(grouped(check))
 app.command(cls=Command)(grouped(convert))

@@ -17,7 +17,7 @@ from camshaft.cli.images import Preprocessing
 from camshaft.cli.keras_options import KerasOptions
 
 
-def _building(*names: str, **settings: Any) -> Any:
+def building(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Building", **settings)
 
 
@@ -28,47 +28,54 @@ Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where it
 Threads = Annotated[int | None, typer.Option(metavar="N", help="CPU threads. By default all.")]
 Precision = Annotated[
     str | None,
-    _building(metavar="P", help="The type to compute in: fp32 (the default), tf32, fp16, bf16, int8 or fp8."),
+    building(metavar="P", help="The type to compute in: fp32 (the default), tf32, fp16, bf16, int8 or fp8."),
 ]
-IoPrecision = Annotated[str | None, _building(metavar="P", help="The type of floating-point inputs and outputs.")]
+IoPrecision = Annotated[str | None, building(metavar="P", help="The type of floating-point inputs and outputs.")]
 WeightPrecision = Annotated[
-    str | None, _building(metavar="P", help="int8 or int4: packs the weights of linear layers and embeddings.")
+    str | None, building(metavar="P", help="int8 or int4: packs the weights of linear layers and embeddings.")
 ]
 Shapes = Annotated[
     list[str] | None,
-    _building(
+    building(
         "--shape",
         metavar="NAME=MIN:OPT:MAX",
         help="An input's shape, such as x=8x3x224x224, or its range. Naming an input again adds a profile.",
     ),
 ]
+StatePairs = Annotated[
+    list[str] | None,
+    building(
+        "--state", metavar="IN=OUT|auto", help="An input that an output feeds in the next run. auto finds caches."
+    ),
+]
+MaxLength = Annotated[int | None, building(metavar="N", help="The capacity of state that grows.")]
 Samples = Annotated[
     Path | None,
-    _building(metavar="DIR|FILE", help="Calibration data: .npy, .npz or image files, one sample or batch each."),
+    building(metavar="DIR|FILE", help="Calibration data: .npy, .npz or image files, one sample or batch each."),
 ]
 Tolerance = Annotated[
     float | None,
-    _building(
+    building(
         metavar="T",
         help="The most error of an output on the samples. Layers are widened to fit. "
         "By default 0.1 in int8 and fp8; inf widens nothing.",
     ),
 ]
-Calibration = Annotated[str, _building(metavar="M", help="For int8: best, entropy, min_max or percentile.")]
+Calibration = Annotated[str, building(metavar="M", help="For int8: best, entropy, min_max or percentile.")]
 CalibrationCache = Annotated[
-    Path | None, _building(metavar="FILE", help="Take tensors' ranges from a TensorRT calibration cache.")
+    Path | None, building(metavar="FILE", help="Take tensors' ranges from a TensorRT calibration cache.")
 ]
-SaveCalibrationCache = Annotated[Path | None, _building(metavar="FILE", help="Write the ranges used, as such a cache.")]
-Pins = Annotated[list[str] | None, _building("--layer-precision", metavar="NODE=P", help="One layer's precision.")]
+SaveCalibrationCache = Annotated[Path | None, building(metavar="FILE", help="Write the ranges used, as such a cache.")]
+Pins = Annotated[list[str] | None, building("--layer-precision", metavar="NODE=P", help="One layer's precision.")]
 InputFiles = Annotated[
     list[str] | None,
     typer.Option("--input", "-i", metavar="NAME=FILE", help="A .npy, .npz or image file. NAME may be left out."),
 ]
-Tune = Annotated[bool, _building(help="Time the tactics. Without that, every build gives the same bytes.")]
-Tactics = Annotated[Path | None, _building(metavar="FILE", help="Use the tactics in this file, with no timing.")]
-SaveTactics = Annotated[Path | None, _building(metavar="FILE", help="Write the tactics chosen, as text.")]
-Fallback = Annotated[bool, _building(help="Allow layers to run on the slow reference back end.")]
-DisabledPasses = Annotated[list[str] | None, _building("--disable-pass", metavar="NAME", help="Skip an optimisation.")]
+Tune = Annotated[bool, building(help="Time the tactics. Without that, every build gives the same bytes.")]
+Tactics = Annotated[Path | None, building(metavar="FILE", help="Use the tactics in this file, with no timing.")]
+SaveTactics = Annotated[Path | None, building(metavar="FILE", help="Write the tactics chosen, as text.")]
+Fallback = Annotated[bool, building(help="Allow layers to run on the slow reference back end.")]
+DisabledPasses = Annotated[list[str] | None, building("--disable-pass", metavar="NAME", help="Skip an optimisation.")]
 
 Profile = dict[str, ShapeRange]
 
@@ -92,6 +99,15 @@ def parse_profiles(options: list[str] | None) -> list[Profile]:
         if len(each) not in (1, count):
             raise Error(f'--shape names "{name}" {len(each)} times, but there are {count} profiles; give 1 or {count}')
     return [{name: each[i % len(each)] for name, each in ranges.items()} for i in range(count)]
+
+
+def parse_state(options: list[str] | None) -> dict[str, str] | str | None:
+    if options == ["auto"]:
+        return "auto"
+    pairs = [given.partition("=") for given in options or []]
+    if not all(name.strip() and output.strip() for name, _, output in pairs):
+        raise Error("--state takes INPUT=OUTPUT, such as h_in=h_out, or else auto alone")
+    return {name.strip(): output.strip() for name, _, output in pairs} or None
 
 
 @contextmanager
@@ -151,6 +167,8 @@ class Settings:
     io_precision: IoPrecision = None
     weight_precision: WeightPrecision = None
     shapes: Shapes = None
+    state: StatePairs = None
+    max_length: MaxLength = None
     tune: Tune = True
     verbose: Verbose = False
     fallback: Fallback = True
@@ -165,7 +183,7 @@ class Settings:
 
     def _changes_plan(self) -> bool:
         asked = (self.precision, self.io_precision, self.weight_precision, self.shapes, self.disabled_passes)
-        return any(asked) or self.images.changes_plan() or self.keras.is_given()
+        return any((*asked, self.state, self.max_length)) or self.images.changes_plan() or self.keras.is_given()
 
     def _model(self, source: Path) -> Path | camshaft.Graph:
         if not self.keras.is_given():
@@ -208,6 +226,8 @@ class Settings:
                 weight_precision=self.weight_precision,
                 shapes=first,
                 profiles=others,
+                state=parse_state(self.state),
+                max_length=self.max_length,
                 disabled_passes=self.disabled_passes or (),
                 **images,
                 **accuracy.arguments(inputs, self.images),

@@ -78,7 +78,9 @@ def shape(sizes: Sequence[int | str]) -> str:
 
 def facts(engine: camshaft.Engine, profile: int = 0) -> dict[str, Any]:
     names = ("device", "precision", "inputs", "outputs", "profiles", "capturable", "weight_bytes", "notes", "metadata")
-    measured = {"activation_bytes": engine.activation_bytes(profile), "accuracy": engine.accuracy}
+    measured: dict[str, Any] = {"activation_bytes": engine.activation_bytes(profile), "accuracy": engine.accuracy}
+    if engine.state_tensors:
+        measured["state"] = engine.state_tensors
     return {name: getattr(engine, name) for name in names} | measured
 
 
@@ -108,7 +110,7 @@ def summary(engine: camshaft.Engine, profile: int = 0) -> None:
     accuracy(engine)
     if slow := sum(layer.fallback for layer in layers):
         line(f"{slow} of the layers fall back to the reference back end")
-    sides = (("input", engine.inputs), ("output", engine.outputs))
+    sides = (("input", engine.inputs), ("output", engine.outputs), ("state", engine.state_tensors))
     line()
     table(
         ("", "name", "type", "shape"), ((side, t.name, t.dtype, shape(t.shape)) for side, each in sides for t in each)

@@ -66,7 +66,8 @@ def run(
     targets.require_writable([output], [*settings.files_read(source), *files.input_paths(inputs), labels])
     names = None if labels is None else files.read_labels(labels)
     engine = settings.open(source)
-    arrays = engine.run(files.read_inputs(inputs or [], engine, settings.images))
+    state = engine.state() if engine.state_tensors else None
+    arrays = engine.run(files.read_inputs(inputs or [], engine, settings.images), state=state)
     if output is not None:
         files.write_outputs(output, arrays)
 

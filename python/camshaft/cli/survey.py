@@ -44,7 +44,7 @@ def total_ms(layers: Sequence[Layer]) -> float:
 def _time(engine: camshaft.Engine, profile: int, shapes: dict[str, tuple[int, ...]]) -> tuple[float, list[float]]:
     arrays = bench.complete(engine, {}, {name: camshaft.ShapeRange(*[shape] * 3) for name, shape in shapes.items()})
     context = engine.context()
-    context.run(arrays)
+    context.run(arrays, state=engine.state() if engine.state_tensors else None)
     if context.profile != profile:
         raise Error(f"its tuning shapes also lie in profile {context.profile}, which runs them")
     layers = context.time_layers(arrays, 7)

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "compiler/lower/placement.h"
+#include "compiler/lower/state_writes.h"
 #include "ops/dynamic.h"
 #include "ops/movement.h"
 #include "ops/plugin.h"
@@ -22,10 +24,11 @@ constexpr int64_t kMostTrips = std::numeric_limits<int64_t>::max();
 class Scope {
  public:
   Scope(const Graph& graph, Emitter& emitter, const passes::FusionDiagnostics& diagnostics, const Places& inputs,
-        const Places& outputs = {})
+        const Places& outputs = {}, std::set<const Node*> state_writes = {})
       : graph_(graph),
         emitter_(emitter),
         diagnostics_(diagnostics),
+        state_writes_(std::move(state_writes)),
         first_own_buffer_(emitter.buffer_count()),
         placement_(plan_placement(graph, outputs, emitter)),
         places_(graph.value_count()),
@@ -103,7 +106,8 @@ class Scope {
     } else if (const auto* loop = node.op.as<ops::Loop>()) {
       lower_loop(*loop, node);
     } else {
-      for (const Value output : node.outputs) put(output, destination(output));
+      for (const Value output : node.outputs)
+        put(output, state_writes_.contains(&node) ? place(node.inputs[0]) : destination(output));
       return emitter_.layer(node.op, places(node.inputs), places(node.outputs), node.origin);
     }
     flush_guards();
@@ -165,7 +169,7 @@ class Scope {
     const std::optional<Place>& hint = placement_.hints[node.outputs[0].index()];
     const bool is_dead = old.buffer >= first_own_buffer_ && emitter_.buffer(old).kind == Buffer::Kind::temporary &&
                          last_read_[old.buffer] == static_cast<size_t>(&node - graph_.nodes().data());
-    const bool is_in_place = hint == old || (!hint && is_dead && old.view.is_dense());
+    const bool is_in_place = state_writes_.contains(&node) || hint == old || (!hint && is_dead && old.view.is_dense());
     const Place target = is_in_place ? old : destination(node.outputs[0]);
     Place source = place(node.inputs[1]);
     if (source.buffer == target.buffer) {  // The two may overlap, and the source is read as it was.
@@ -334,6 +338,7 @@ class Scope {
   const Graph& graph_;
   Emitter& emitter_;
   const passes::FusionDiagnostics& diagnostics_;
+  std::set<const Node*> state_writes_;  // They write into their first input.
   size_t first_own_buffer_;
   Placement placement_;
   Places places_;
@@ -343,15 +348,28 @@ class Scope {
 
 }  // namespace
 
-Program lower(const Graph& graph, bool allow_tf32, const passes::FusionDiagnostics& diagnostics) {
+Program lower(const Graph& graph, bool allow_tf32, const passes::FusionDiagnostics& diagnostics, size_t state_count) {
   Emitter emitter(graph.symbol_count(), allow_tf32);
   Places inputs;
   Places outputs;
   for (const auto& [name, value] : graph.inputs()) inputs.push_back(emitter.input(name, graph.type(value)));
   for (const auto& [name, value] : graph.outputs()) outputs.push_back(emitter.output(name, graph.type(value)));
-  const Scope scope(graph, emitter, diagnostics, inputs, outputs);
+  const Uses uses(graph);
+  std::set<const Node*> state_writes;
+  for (size_t from_end = state_count; from_end > 0; --from_end) {
+    const size_t input = inputs.size() - from_end;
+    const size_t output = outputs.size() - from_end;
+    const auto writes = writes_in_place(graph, uses, graph.inputs()[input].value, graph.outputs()[output].value);
+    if (!writes) continue;
+    state_writes.insert(writes->begin(), writes->end());
+    emitter.buffer(inputs[input]).is_state = true;
+    outputs[output] = inputs[input];
+  }
+  const Scope scope(graph, emitter, diagnostics, inputs, outputs, std::move(state_writes));
   emitter.set_declined({"It is a copy to an output, whose value could not be written there in the first place."});
-  for (size_t i = 0; i < outputs.size(); ++i) emitter.copy(scope.result(i), outputs[i], {graph.outputs()[i].name});
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!emitter.buffer(outputs[i]).is_state) emitter.copy(scope.result(i), outputs[i], {graph.outputs()[i].name});
+  }
   return emitter.finish();
 }
 

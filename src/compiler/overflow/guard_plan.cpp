@@ -278,8 +278,10 @@ class GuardPlanner {
     }
     for (size_t id = 0; id < tensors_.size(); ++id) {
       const Buffer& buffer = program_.buffers[id];
-      if (buffer.kind != Buffer::Kind::output || !tensors_[id] || tensors_[id]->states == 0) continue;
-      const Operand whole{View::dense(program_.outputs[buffer.index].type.shape), buffer.dtype};
+      const bool outlasts_run = buffer.kind == Buffer::Kind::output || buffer.is_state;
+      if (!outlasts_run || !tensors_[id] || tensors_[id]->states == 0) continue;
+      const Port& port = (buffer.is_state ? program_.inputs : program_.outputs)[buffer.index];
+      const Operand whole{View::dense(port.type.shape), buffer.dtype};
       scans.push_back({id, whole, suspects_of(tensors_[id]->states)});
     }
     return scans;

@@ -194,6 +194,8 @@ Taint taint_of(const Problem& problem, size_t input, Taint state, const Gain* ga
     return reduce->kind == ops::Reduce::Kind::product ? kAnyInfinity : unfaithful(state) | kNan;
   }
   if (op.is<ops::Cumulative>()) return kAnyInfinity;
+  // State outlasts the run, and is too large to scan whole.
+  if (problem.in_place) return kHidden;
   const auto* scatter = op.as<ops::Scatter>();
   const bool moves = op.is<ops::Gather>() || (scatter != nullptr && scatter->combine == ops::Scatter::Combine::replace);
   // The element may be left out, and so may the one that it is paired with.

@@ -282,6 +282,7 @@ PlanFile decode(const Blob& blob, const Header& header) {
   };
   plan.model.graph = decode_graph(in, {ops::find_op, elements});
   check_profiles(plan.model.graph, plan.model.profiles);
+  plan.model.state = StateLayout::decode(sections["state"], plan.model.graph);
   plan.tuning = decode_tuning(ByteReader(sections["tuning"]));
   return plan;
 }
@@ -301,6 +302,7 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
   if (!plan.metadata.empty()) section("metadata", encode_metadata(plan.metadata));
   if (!plan.deferred) {
     section("graph", encode_graph(plan.model.graph, weights));
+    if (plan.model.state.count() > 0) section("state", plan.model.state.encode());
     section("tuning", encode_tuning(plan.tuning));
     const bool is_narrowed = plan.model.is_narrowed;
     if (is_narrowed != may_use_halves(plan.model.precision)) section("narrowed", is_narrowed ? "yes" : "no");

@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "compiler/tune/program_runner.h"
 #include "compiler/tune/timing_key.h"
+#include "compiler/tune/tuning_values.h"
 
 namespace camshaft::core {
 namespace {
@@ -108,6 +109,7 @@ std::vector<Group> groups_of(const std::vector<Layer>& layers, const Rankings& r
   for (size_t i = 0; i < layers.size(); ++i) {
     const auto entry = rankings.find(layers[i].problem.digest());
     if (entry == rankings.end() || entry->second.size() < 2) continue;
+    if (reads_lengths(layers[i].problem)) continue;  // Inputs of zeros leave its caches empty.
     const Ranking& ranking = entry->second;
     const Digest key = timing_key(layers[i].problem);
     auto group = std::ranges::find_if(

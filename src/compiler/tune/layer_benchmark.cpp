@@ -5,6 +5,7 @@
 
 #include "base/difference.h"
 #include "compiler/plan/kernel_maker.h"
+#include "compiler/tune/tuning_values.h"
 
 namespace camshaft::core {
 namespace {
@@ -66,6 +67,8 @@ void LayerBenchmark::fill(size_t id) {
   const size_t region = regions_.try_emplace(id, regions_.size() + 1).first->second;
   const size_t bytes = buffer.bytes(symbols_);
   auto* data = static_cast<char*>(memory_.reserve(region, bytes));
+  if (const std::optional<Tensor> values = tuning_values(*layer_, id, program_, symbols_))
+    return queue_->copy(data, values->data(), bytes, Direction::to_device);
   Tensor& noise = noise_[static_cast<size_t>(buffer.dtype)];
   if (noise.size() == 0) noise = make_noise(buffer.dtype);
   const size_t width = size_of(buffer.dtype);

@@ -22,6 +22,11 @@ using Facts = PerValue<PrecisionFacts>;
 
 bool is_byte(DType type) { return size_of(type) == 1 && type != DType::boolean; }
 
+bool is_cache_write(const Node* node) {
+  const auto* scatter = node != nullptr ? node->op.as<ops::Scatter>() : nullptr;
+  return scatter != nullptr && scatter->unique_indices && scatter->combine == ops::Scatter::Combine::replace;
+}
+
 void note_readers(const Graph& graph, const Node& node, const Targets& targets, Facts& facts) {
   PrecisionFacts results;
   bool quantizes = false;
@@ -118,6 +123,8 @@ Facts precision_facts(const Graph& graph, const Targets& targets, bool narrow_ou
   Facts facts(graph);
   for (const NamedValue& output : graph.outputs()) {
     facts[output.value] = {.feeds_gemm = narrow_outputs, .leads_to_gemm = narrow_outputs, .read_wide = !narrow_outputs};
+    // A cache may be held in the type in which it is read.
+    if (is_cache_write(graph.producer(trace(graph, output.value).root))) facts[output.value].read_wide = false;
   }
   for (const NamedValue& input : graph.inputs())
     facts[input.value].out_of_range = targets.is_out_of_range({input.name});
@@ -139,6 +146,7 @@ bool is_quantized(const Graph& graph, Value value) {
 }
 
 size_t moved_inputs(const Node& node) {
+  if (is_cache_write(&node)) return 2;
   if (node.op.is<ops::Concat>() || node.op.is<ops::Pad>() || node.op.is<ops::Assign>()) return node.inputs.size();
   return ops::is_view(node.op) || node.op.is<ops::Gather>() || node.op.is<ops::Pool>() ? 1 : 0;
 }

@@ -6,13 +6,13 @@ const std::map<std::string_view, Converter>& all_converters() {
   static const auto converters = [] {
     std::map<std::string_view, Converter> all;
     for (const Table table :
-         {attention_table(),    control_flow_table(), convolution_table(),     elementwise_table(),
-          indexing_table(),     legacy_table(),       matrix_table(),          normalization_table(),
-          quantization_table(), recurrent_table(),    reduction_table(),       resize_table(),
-          sampling_table(),     sequence_table(),     shape_table(),           signal_table(),
-          source_table(),       blocked_table(),      fused_attention_table(), fused_table(),
-          ordered_table(),      packing_table(),      quantized_table(),       small_weights_table(),
-          packed_weight_table()}) {
+         {attention_table(),     control_flow_table(),     convolution_table(),     elementwise_table(),
+          indexing_table(),      legacy_table(),           matrix_table(),          normalization_table(),
+          quantization_table(),  recurrent_table(),        reduction_table(),       resize_table(),
+          sampling_table(),      sequence_table(),         shape_table(),           signal_table(),
+          source_table(),        blocked_table(),          fused_attention_table(), fused_table(),
+          ordered_table(),       packing_table(),          quantized_table(),       small_weights_table(),
+          packed_weight_table(), grouped_attention_table()}) {
       for (const Entry& entry : table) all.emplace(entry.type, entry.convert);
     }
     return all;

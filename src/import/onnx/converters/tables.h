@@ -44,6 +44,7 @@ Table fused_attention_table();
 Table fused_table();
 Table ordered_table();
 Table packing_table();
+Table grouped_attention_table();
 Table quantized_table();
 Table small_weights_table();
 

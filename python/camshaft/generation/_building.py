@@ -1,0 +1,114 @@
+"""From a generator's source to its engines."""
+
+import dataclasses
+import importlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from camshaft import _checks, _core, _output
+from camshaft._core import Cancelled, Error
+from camshaft._engine import compile_graph
+from camshaft._options import Options
+from camshaft.generation import _onnx
+from camshaft.generation._model import Model, Request
+from camshaft.generation._step import encoder_shapes
+from camshaft.generation._text import text_files
+
+# A GPU needs long runs to be busy. A CPU does not, and shorter ones keep its activations small.
+_GPU_CHUNK, _CPU_CHUNK = 2048, 256
+_SEVERITIES = {"info": 1, "warning": 2}
+_HALVES = {"fp16": "fp16", "bf16": "bf16", "int8": "fp16", "fp8": "fp16"}
+
+
+def is_plan(source: object) -> bool:
+    """A damaged or missing plan counts, so that the error speaks of plans."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = _checks.path("model", source)
+    return path.endswith(b".plan") or (os.path.isfile(path) and _core.is_generator_plan(path))
+
+
+def _runs_on_gpu(device: str) -> bool:
+    device = os.environ.get("CAMSHAFT_DEVICE") or "auto" if device == "auto" else device
+    return not _core.why_no_gpu() if device == "auto" else device.startswith("cuda")
+
+
+def _read(source: Any, request: Request) -> Model:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        if path.suffix == ".onnx" or path.is_file():
+            return _onnx.read_model(path, request)
+        has_weights = any(path.glob("*.safetensors")) or any(path.glob("pytorch_model*.bin"))
+        if not has_weights and (decoder := _onnx.find_decoder(path)):
+            return _onnx.read_model(decoder, request)
+        source = os.fspath(source)
+    for package in ("torch", "transformers"):
+        _output.optional(package, '"camshaft[transformers]"')
+    model: Model = importlib.import_module("camshaft.generation._transformers").read_model(source, request)
+    return model
+
+
+def _reads_runs_causally(whole: _core.Generator, one_by_one: _core.Generator) -> bool:
+    """Some exporters trace a decoder with its cache on one token, and so leave out the mask that more would need."""
+    has_other_inputs = (encoder := whole.encoder()) is not None and encoder.inputs()[0][0] != "input_ids"
+    if encoder is not None and not has_other_inputs:
+        return True  # Its decoder starts from one token.
+    inputs = {name: np.ones((1, *shape[1:]), dtype) for name, dtype, shape in encoder.inputs()} if encoder else {}
+    prompt = [[3, 2, 1, 0][: whole.max_length()]]
+    actual, expected = (generator.logits(prompt, inputs) for generator in (whole, one_by_one))
+    is_exact = whole.decoder().precision() == "fp32"
+    return bool(np.linalg.norm(actual - expected) <= (1e-4 if is_exact else 5e-3) * np.linalg.norm(expected))
+
+
+def build_generator(
+    source: Any,
+    options: Options,
+    max_length: int | None,
+    max_batch: int,
+    tokenizer: _checks.Path | None,
+    example_inputs: Mapping[str, Any],
+) -> tuple[_core.Generator, list[Path]]:
+    """With the files that it was read from."""
+
+    def begin(phase: str) -> None:
+        if not options.progress(phase, 0, 0):
+            raise Cancelled("the build was cancelled")
+
+    def log(severity: str, message: str) -> None:
+        options.log(_SEVERITIES[severity], message)
+
+    if not options.device.startswith(("auto", "cpu", "cuda", "reference")):
+        raise Error(f'the device must be "auto", "cpu" or "cuda", got {options.device!r}')
+    text = None if tokenizer is None else text_files(Path(os.fsdecode(_checks.path("tokenizer", tokenizer))))
+    chunk = _GPU_CHUNK if _runs_on_gpu(options.device) else _CPU_CHUNK
+    model = _read(source, Request(max_length, max_batch, chunk, example_inputs, log, begin))
+    step, limits = model.step, model.step.limits
+
+    encoder = None
+    if model.encoder is not None:
+        for name, value in model.encoder.outputs.items():
+            model.encoder.graph.output(name, value)
+        # Its results are the decoder's cache, which is in the type that attention reads.
+        own = {"shapes": encoder_shapes(model.encoder.inputs, limits), "io_precision": _HALVES.get(options.precision)}
+        encoder = compile_graph(model.encoder.graph, dataclasses.replace(options, **own))._native
+    for_steps = dataclasses.replace(options, profiles=step.profiles(), state=step.state, max_length=limits.max_length)
+    decoder = compile_graph(step.graph, for_steps)._native
+
+    metadata = (model.text if text is None else text) | {
+        "generator.max_length": str(limits.max_length),
+        "generator.chunk": str(limits.chunk),
+        "generator.pads_left": str(int(step.pads_left)),
+        "generator.start_tokens": " ".join(map(str, model.special.start)),
+        "generator.stop_tokens": " ".join(map(str, model.special.stop)),
+    }
+    generator = _core.Generator(decoder, encoder, metadata)
+    if model.may_lack_causal_mask:
+        one_by_one = _core.Generator(decoder, encoder, metadata | {"generator.chunk": "1"})
+        if not _reads_runs_causally(generator, one_by_one):
+            log("info", "the decoder was exported for one token at a time, so it reads prompts that way")
+            generator = one_by_one
+    return generator, model.files
