@@ -19,7 +19,7 @@ void encode(const Problem& problem, ByteWriter& out) {
   for (const auto* operands : {&problem.inputs, &problem.outputs}) {
     out.count(operands->size());
     for (const Operand& operand : *operands) {
-      out.integer(static_cast<int64_t>(operand.dtype) * 2 + (operand.constant ? 1 : 0));
+      out.integer(static_cast<int64_t>(operand.dtype) * 2 + (operand.constant ? 1 : 0) + (operand.shared ? 256 : 0));
       encoder.shape(operand.shape);
       encoder.shape(operand.strides);
       encoder.shape({operand.offset});

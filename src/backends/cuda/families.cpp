@@ -11,7 +11,7 @@
   X(attention_mma) X(attention_plain) X(register_rows) X(channel_reduce) X(sliding_window) X(inverted_residual) \
   X(mma_gemm) X(recurrent) X(gathered_maths) \
   /* For the steps of a decoder. */ \
-  X(sample) \
+  X(decode_attention) X(few_rows) X(unpacked_product) X(quantized_plain) X(sample) \
   /* General kernels. */ \
   X(pointwise) X(from_dims) X(general_gemm) X(pooling) X(reduction) X(scan) X(top_k) X(indexing) X(special) \
   X(matrix_vector)

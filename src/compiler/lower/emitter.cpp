@@ -6,6 +6,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
+#include "ops/quantized_matmul.h"
 
 namespace camshaft::core {
 namespace {
@@ -45,6 +46,23 @@ Expr bind_loads(const Expr& expr, const std::vector<Place>& inputs, const Shape&
     return bound.load(position, leaf.type);
   });
   return bound.finish(result);
+}
+
+/// A model that attends to its state is run on whole prompts and on single tokens, by different kernels.
+void share_weights_of_decoder(Program& program) {
+  const auto reads_cache = [&](const Layer& layer) {
+    return layer.problem.op.is<ops::Attention>() && program.buffers[layer.inputs[1]].is_state;
+  };
+  const auto decodes = [&](const Block& block) { return std::ranges::any_of(block.layers, reads_cache); };
+  if (std::ranges::none_of(program.blocks, decodes)) return;
+  for (Block& block : program.blocks) {
+    for (Layer& layer : block.layers) {
+      const bool is_packed = layer.problem.op.is<ops::QuantizedMatMul>();
+      if (!is_packed && !layer.problem.op.is<ops::MatMul>()) continue;
+      Operand& weights = layer.problem.inputs[1];
+      weights.shared = weights.constant && (is_packed || size_of(weights.dtype) > 1);
+    }
+  }
 }
 
 std::string first_name(const Origin& origin) { return origin.empty() ? "" : origin.front(); }
@@ -198,6 +216,7 @@ void Emitter::drop_dead_layers() {
 
 Program Emitter::finish() {
   drop_dead_layers();
+  share_weights_of_decoder(program_);
   program_.symbol_count = defined_.size();
   return std::move(program_);
 }

@@ -99,6 +99,10 @@ class Scope {
     if (const auto* concat = node.op.as<ops::Concat>()) return lower_concat(*concat, node);
     if (const auto* assign = node.op.as<ops::Assign>()) return lower_assign(*assign, node);
     if (node.op.is<ops::Plugin>()) return lower_plugin(node);
+    if (can_scatter_in_place(node)) {
+      put(node.outputs[0], place(node.inputs[0]));
+      return emitter_.layer(node.op, places(node.inputs), places(node.outputs), node.origin);
+    }
     if (const auto* read = node.op.as<ops::ReadDim>()) {
       lower_read_dim(*read, node);
     } else if (const auto* branch = node.op.as<ops::If>()) {
@@ -161,6 +165,19 @@ class Scope {
       start = start + size;
     }
     put(node.outputs[0], whole);
+  }
+
+  /// Whether it is a dense temporary that nothing reads after `node`.
+  bool dies_at(const Place& old, const Node& node) {
+    return old.buffer >= first_own_buffer_ && emitter_.buffer(old).kind == Buffer::Kind::temporary &&
+           last_read_[old.buffer] == static_cast<size_t>(&node - graph_.nodes().data()) && old.view.is_dense();
+  }
+
+  bool can_scatter_in_place(const Node& node) {
+    const auto* scatter = node.op.as<ops::Scatter>();
+    if (scatter == nullptr || !scatter->unique_indices || placement_.hints[node.outputs[0].index()]) return false;
+    const Place& old = place(node.inputs[0]);
+    return dies_at(old, node) && std::ranges::count(places(node.inputs), old.buffer, &Place::buffer) == 1;
   }
 
   /// It writes in place if nothing reads the old value afterwards.

@@ -51,6 +51,12 @@ bool ChainMaker::is_chain(std::span<const Layer> layers) const {
   for (size_t i = 0; i < layers.size(); ++i) {
     if (layers[i].outputs.size() != 1 || !layers[i].problem.links.empty()) return false;
     const size_t id = layers[i].outputs[0];
+    if (layers[i].problem.in_place) {
+      // It reads what it writes, once, and only the last layer reads that after it, as attention does a cache.
+      const auto rest = layers.first(layers.size() - 1);
+      if (i == rest.size() || reads_of(rest, id) != 1 || reads_of(layers.last(1), id) == 0) return false;
+      continue;
+    }
     if (reads_of(layers.first(i + 1), id) > 0) return false;
     if (i + 1 < layers.size() && (traffic_[id].writes != 1 || reads_of(layers, id) == 0)) return false;
   }
@@ -66,14 +72,14 @@ std::optional<Layer> ChainMaker::merge(std::span<const Layer> layers) const {
     for (size_t k = 0; k < layer.inputs.size(); ++k) {
       const auto writer =
           std::find_if(layers.begin(), layers.end(), [&](const Layer& l) { return l.outputs[0] == layer.inputs[k]; });
-      const bool is_link = writer != layers.end();
+      const bool is_link = writer != layers.end() && &*writer != &layer;
       link.sources.push_back({is_link, is_link ? static_cast<size_t>(writer - layers.begin()) : merged.inputs.size()});
       if (is_link) continue;
       merged.inputs.push_back(layer.inputs[k]);
       problem.inputs.push_back(layer.problem.inputs[k]);
     }
     const size_t id = layer.outputs[0];
-    if (&layer == &layers.back() || program_.buffers[id].kind != Buffer::Kind::temporary ||
+    if (&layer == &layers.back() || layer.problem.in_place || program_.buffers[id].kind != Buffer::Kind::temporary ||
         reads_of(layers, id) != traffic_[id].reads) {
       link.output = static_cast<int>(merged.outputs.size());
       merged.outputs.push_back(id);

@@ -129,11 +129,55 @@ void LayerBenchmark::begin(const Layer& layer, const std::vector<Step>& trusted)
   layer_ = &layer;
   regions_.clear();
   constants_.clear();
+  weight_copies_.clear();
   for (const Step& step : trusted) step.kernel->launch(call(step).launch);
   expected_ = sample_outputs();
 }
 
-double LayerBenchmark::milliseconds(const Kernel& kernel) { return queue_->measure(call({layer_, &kernel})); }
+double LayerBenchmark::milliseconds(const Kernel& kernel) {
+  const Call usual = call({layer_, &kernel});
+  const std::optional<double> cold = backend_.is_host() ? std::nullopt : milliseconds_from_dram(usual);
+  return cold ? *cold : queue_->measure(usual);
+}
+
+/// A decoder's weights never stay in the GPU's cache, as they do when one layer is repeated. That would favour small
+/// layers over a chain of them. So the repeats take turns with enough copies of the weights to overflow it.
+std::optional<double> LayerBenchmark::milliseconds_from_dram(const Call& usual) {
+  constexpr int64_t kOverflowBytes = 160 << 20, kMostCopies = 24;
+  std::vector<size_t> weights;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < layer_->inputs.size(); ++i) {
+    if (!layer_->problem.inputs[i].shared || usual.launch.inputs[i] == nullptr) continue;
+    weights.push_back(i);
+    bytes += static_cast<int64_t>(program_.buffers[layer_->inputs[i]].bytes(symbols_));
+  }
+  if (bytes == 0 || bytes >= kOverflowBytes) return std::nullopt;
+  const int64_t copies = std::min(ceil_div(kOverflowBytes, bytes), kMostCopies);
+  std::vector<std::vector<void*>> inputs(copies, {usual.launch.inputs.begin(), usual.launch.inputs.end()});
+  for (int64_t copy = 1; copy < copies; ++copy) {
+    for (const size_t i : weights) {
+      const size_t size = program_.buffers[layer_->inputs[i]].bytes(symbols_);
+      std::shared_ptr<void>& memory = weight_copies_[{layer_->inputs[i], copy}];
+      if (!memory) {
+        memory = backend_.allocate(size);
+        queue_->copy(memory.get(), usual.launch.inputs[i], size, Direction::on_device);
+      }
+      inputs[copy][i] = memory.get();
+    }
+  }
+  std::vector<Call> calls(round_up(8, copies), usual);
+  for (size_t i = 0; i < calls.size(); ++i) calls[i].launch.inputs = inputs[i % copies];
+  const std::unique_ptr<Recording> recording = queue_->record(calls);
+  if (!recording) return std::nullopt;
+  double least = INFINITY;
+  for (int trial = 0; trial < 3; ++trial) {
+    recording->replay();  // It lets the host get ahead of the device.
+    queue_->start_timer();
+    recording->replay();
+    least = std::min(least, queue_->stop_timer());
+  }
+  return least / static_cast<double>(calls.size());
+}
 
 double LayerBenchmark::error(const Kernel& kernel) {
   for (const size_t id : layer_->outputs) fill(id);

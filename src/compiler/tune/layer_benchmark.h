@@ -33,6 +33,7 @@ class LayerBenchmark {
  private:
   Call call(const Step& step);
   void fill(size_t buffer);
+  std::optional<double> milliseconds_from_dram(const Call& usual);
   std::vector<Tensor> sample_outputs();
 
   const Backend& backend_;
@@ -44,6 +45,7 @@ class LayerBenchmark {
   const Layer* layer_ = nullptr;
   std::map<size_t, size_t> regions_;  // By buffer.
   std::map<size_t, std::shared_ptr<void>> constants_;
+  std::map<std::pair<size_t, int64_t>, std::shared_ptr<void>> weight_copies_;  // By buffer and copy.
   std::array<Tensor, kDTypeCount> noise_;
   std::vector<void*> pointers_;
   std::vector<Tensor> expected_;

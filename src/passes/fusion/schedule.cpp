@@ -1,10 +1,33 @@
 #include <algorithm>
 
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/pointwise.h"
+#include "ops/rotary.h"
+#include "ops/views.h"
 #include "passes/analysis/walk.h"
 #include "passes/passes.h"
 
 namespace camshaft::core::passes {
 namespace {
+
+bool attends_to_cache(const Graph& graph, const Node& node) {
+  return node.op.is<ops::Attention>() && graph.made_by<ops::Scatter>(node.inputs[1]) != nullptr;
+}
+
+/// Adds what `node` reads, and looks through the rotations and cache updates that a back end may fuse with it.
+void add_sources(const Graph& graph, const Node& node, Values& sources) {
+  for (const Value input : node.inputs) {
+    const Node* producer = graph.producer(input);
+    const auto* fused = graph.made_by<ops::Fused>(input);
+    const Op op = fused != nullptr ? fused->anchor : producer != nullptr ? producer->op : Op();
+    if (op && (op.is<ops::Rotary>() || op.is<ops::Scatter>() || ops::is_view(op))) {
+      add_sources(graph, *producer, sources);
+    } else {
+      sources.push_back(input);
+    }
+  }
+}
 
 /// Adds each node as late as possible, after its inputs from the deepest to the shallowest.
 class Scheduler {
@@ -18,6 +41,12 @@ class Scheduler {
     }
     PerValue<bool> is_output(graph_);
     for (const NamedValue& output : graph_.outputs()) is_output[output.value] = true;
+    // A cache that is an output still waits for the attention that reads it.
+    for (const Node& node : graph_.nodes()) {
+      if (!attends_to_cache(graph_, node)) continue;
+      is_output[node.inputs[1]] = false;
+      is_output[node.inputs[2]] = false;
+    }
     // Impure nodes define symbols. They keep their order, and no node moves above one that it followed.
     for (const Node& node : graph_.nodes()) {
       const bool gives_output =
@@ -37,6 +66,7 @@ class Scheduler {
   Visit visit(const Node& node) const {
     Values waiting(node.inputs.rbegin(), node.inputs.rend());
     std::stable_sort(waiting.begin(), waiting.end(), [&](Value a, Value b) { return depth_[a] < depth_[b]; });
+    if (attends_to_cache(graph_, node)) add_sources(graph_, node, waiting);
     return {&node, std::move(waiting)};
   }
 

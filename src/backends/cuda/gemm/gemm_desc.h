@@ -19,7 +19,7 @@ struct Source {
   const Dim& channels() const { return weights.shape.back(); }
   int64_t taps() const { return taps_of(window); }
   /// Whether the weights can be packed once, when the kernel is made.
-  bool has_known_weights() const { return is_packable(weights); }
+  bool has_known_weights() const { return is_packable(weights) && !weights.shared; }
 };
 
 /// Maths that the input passes through as it is read. Padding is added after it.

@@ -116,6 +116,15 @@ DEVICE void load_box(u32 to, const TensorMap& map, Barrier full, int column, int
       : "memory");
 }
 
+/// From batch 0, to the same place and barrier in each of the cluster's first `blocks` blocks.
+DEVICE void multicast_box(u32 to, const TensorMap& map, Barrier full, int column, int row, int blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(column), "r"(row), "r"(0), "h"(u16((1 << blocks) - 1))
+      : "memory");
+}
+
 struct Pixel {
   int across, down, image;
 };

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/gemm/gemm_desc.h"
+#include "backends/cuda/gemm/streamed_weights.h"
 #include "backends/cuda/operands/tensors.h"
 #include "base/error.h"
 #include "ir/expr_edit.h"
@@ -20,6 +21,8 @@ struct MmaGemm : GemmDesc {
   bool preprocesses = false;  ///< The prologue reads an image of another type.
   /// Neighbouring small groups that are computed as one, with zeros between them.
   int64_t merged = 1;
+  /// Weights that are read in the layout that other kernels share.
+  std::optional<Bound> streamed = {};
 
   const Source& source() const { return sources[0]; }
   const Bound& out() const { return epilogue.output; }
@@ -58,6 +61,8 @@ bool arrange_matmul(MmaGemm& gemm) {
   source.window.resize(2);
   gemm.packed = !gemm.is_batched() && source.has_known_weights();
   if (gemm.packed) return true;
+  if (original.weights.shared) gemm.streamed = unpacked_matrix(original);
+  if (gemm.streamed) return true;
 
   const View& weights = original.weights;
   batches.shape = {gemm.is_batched() ? batches.shape[0] : 1, gemm.is_batched() ? batches.shape[1] : 1,
@@ -276,7 +281,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   spec.size("channels", gemm.channels());
   spec.size("k_size", gemm.k_size());
   spec.add("a", tensor(source.input));
-  spec.add("b", tensor(gemm.packed ? source.input : source.weights));
+  spec.add("b", tensor(gemm.streamed ? streamable(spec, *gemm.streamed) : gemm.packed ? source.input : source.weights));
   spec.add("out", tensor(gemm.out()));
   const Prologue prologue = gemm.prologue.value_or(Prologue{bare_acc(gemm.element), {}});
   spec.add("prologue", stored_expression(prologue.expr, prologue.operands));

@@ -173,6 +173,9 @@ std::optional<OutputAccess> output_access(const Epilogue& epilogue, size_t batch
       access.strided.push_back(operand);
     }
   }
+  // TMA stores whole pieces of 16 bytes, even past the end of a row.
+  if (is_staged && !epilogue.columns().divisible_by(static_cast<int64_t>(16 / size_of(epilogue.output.dtype))))
+    return std::nullopt;
   const std::optional<Bound> output = is_staged ? as_stageable(epilogue.output, batch_axes) : epilogue.output;
   if (!output || access.strided.size() > kMaxStrided) return std::nullopt;
   access.output = *output;

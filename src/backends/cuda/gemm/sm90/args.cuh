@@ -46,6 +46,7 @@ struct GemmArgs {
   /// [batch][step][part][padded column][K of one step], swizzled as shared memory wants it.
   const char *weights, *second_gemm_weights;
   ByteRange next_weights;
+  TensorMap weights_map;  ///< In place of `weights`, with `kMapsWeights`.
   Divisor column_tiles, row_tiles, group_columns;
   int group_channels;
   /// A work item is one cluster's output tile. With a second GEMM it is `parts` tiles, which span all columns.

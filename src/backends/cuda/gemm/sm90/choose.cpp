@@ -188,7 +188,7 @@ class CostModel {
     const auto copy = [&](double bytes) { return kLaunchCost + 3 * bytes / target_.bytes_per_microsecond; };
     const double weights = real(extent_.batches * extent_.steps * extent_.columns * config_.row_bytes);
     return (config_.inputs[0].copy != InputAccess::Copy::none ? copy(input_bytes(0)) : 0) +
-           (config_.gemm.sources[0].has_known_weights() ? 0 : copy(weights));
+           (config_.gemm.sources[0].has_known_weights() || config_.mapped_weights ? 0 : copy(weights));
   }
 
   const GemmConfig& config_;

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "backends/cuda/family.h"
+#include "backends/cuda/gemm/streamed_weights.h"
 
 namespace camshaft::core::cuda::wgmma {
 namespace {
@@ -43,6 +44,17 @@ bool mixes_float_groups(const GemmConfig& config) {
   if (source.groups == 1 || !is_float(config.gemm.element)) return false;
   const int64_t group_columns = config.gemm.columns().value() / source.groups;
   return group_columns % config.tiling.columns != 0 || !source.channels().divisible_by(config.tile_k());
+}
+
+/// Weights that are not packed keep their order of columns, which gives a thread runs of two.
+void map_weights(GemmConfig& config) {
+  OutputAccess& output = config.output;
+  const bool writes_bytes = size_of(output.output.dtype) == 1;
+  if (writes_bytes && config.tiling.is_staged != 0) return;
+  config.mapped_weights = unpacked_matrix(config.gemm.sources[0]);
+  if (!config.mapped_weights) return;
+  output.run = 2;
+  output.stores_runs = output.stores_runs && !writes_bytes;
 }
 
 bool choose_access(GemmConfig& config) {
@@ -259,6 +271,7 @@ std::optional<GemmConfig> make_config(const GemmDesc& gemm, const Tiling& tiling
   config.gemm = gemm;
   config.tiling = tiling;
   if (!choose_access(config) || (gemm.second_gemm && !choose_second_gemm(config))) return std::nullopt;
+  map_weights(config);
   config.row_bytes = choose_row_bytes(config);
   if (mixes_float_groups(config) || most_loads(config) < tiling.split) return std::nullopt;
   const int64_t longest_sum = most_loads(config) / tiling.split * config.taps_per_load() * config.tile_k();

@@ -49,6 +49,8 @@ struct GemmConfig {
   OutputAccess output;
   std::optional<OutputAccess> second_gemm;
   std::optional<HaloGrid> halo;
+  /// Weights, [column, K], that TMA loads as they lie, with no packing.
+  std::optional<Bound> mapped_weights;
   Dim batches, rows;
   /// For each source, the K that one tile covers for each tap.
   std::vector<Dim> k_sizes;

@@ -11,6 +11,7 @@
 //   kStaged           results leave through shared memory and TMA, rather than straight from registers
 //   kSplit            split-K: the blocks of a cluster that share a tile, and then each store some of its columns
 //   kMulticast        the blocks of a cluster that share weights
+//   kMapsWeights      the weights are not packed, and load through a tensor map
 //   kHalo             pixels are loaded once, as a flat padded list, and each tap starts further along it
 //   kTapsAcross       with a halo, else 1
 //   kSources          2 for a sum of two GEMMs

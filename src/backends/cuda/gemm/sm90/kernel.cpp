@@ -5,6 +5,7 @@
 #include "backends/cuda/codegen/print_expr.h"
 #include "backends/cuda/gemm/sm90/pack.h"
 #include "backends/cuda/gemm/sm90/source.h"
+#include "backends/cuda/gemm/streamed_weights.h"
 
 namespace camshaft::core::cuda::wgmma {
 namespace {
@@ -67,7 +68,7 @@ GemmArgs gemm_args(const GemmConfig& config, const LaunchContext& at) {
   args.inputs_at = config.inputs_at;
   args.weights_at = config.weights_at;
   args.column_values_at = config.column_values_at;
-  args.weights_are_constant = source.has_known_weights();
+  args.weights_are_constant = source.has_known_weights() || (config.mapped_weights && source.weights.constant);
   args.weights_stay = config.holds_weights && extent.batches == 1 && extent.clusters % extent.column_tiles == 0;
   return args;
 }
@@ -178,6 +179,23 @@ KernelSpec gather_spec(const Bound& from, DType element, int parts, const Buffer
   return spec;
 }
 
+/// Gives the weights as [1, column, K], for a tensor map.
+Bound add_mapped_weights(KernelSpec& spec, const Bound& matrix) {
+  Bound weights = streamable(spec, matrix);
+  spec.reads(weights.buffer);
+  if (is_packable(weights) && weights.is_dense() && weights.offset == 0)
+    spec.name_weights(weights.buffer, element_count(weights.shape).value() * 2);
+  insert_axis(weights, 0);
+  return weights;
+}
+
+/// Each block of a multicast loads its share of the columns for all of them.
+TensorMap weights_map(const GemmConfig& config, const Bound& weights, const LaunchContext& at) {
+  const auto columns = static_cast<uint32_t>(config.tiling.columns / config.tiling.multicast);
+  return tiled_map(mapped(weights, weights.dtype, at.address(weights), at.symbols, config.row_bytes),
+                   {static_cast<uint32_t>(config.tile_k()), columns, 1});
+}
+
 KernelSpec main_spec(const SharedConfig& config, const Placement& placement, const BufferRef& copied_input,
                      const BufferRef& copied_weights) {
   KernelSpec spec("gemm/sm90/gemm.cuh", "gemm/sm90/epilogue.cuh");
@@ -199,9 +217,12 @@ KernelSpec main_spec(const SharedConfig& config, const Placement& placement, con
     pack_weights(*config, constants, symbols, packed);
   };
   const BufferRef weights = config->gemm.sources[0].has_known_weights() ? spec.pack(pack) : copied_weights;
+  std::optional<Bound> mapped_weights;
+  if (config->mapped_weights) mapped_weights = add_mapped_weights(spec, *config->mapped_weights);
   spec.structure<GemmArgs>("gemm", "GemmArgs", [=](const LaunchContext& at) {
     GemmArgs args = gemm_args(*config, at);
     args.weights = at.address(weights);
+    if (mapped_weights) args.weights_map = weights_map(*config, *mapped_weights, at);
     args.second_gemm_weights = at.address(second_weights);
     // Every other layer starts with the rows that the one before it wrote last, which L2 still has.
     args.is_reversed = placement.is_reversed.value_or(at.launch.layer % 2 != 0);
@@ -239,7 +260,7 @@ KernelSpecs gemm_specs(GemmConfig given, const Placement& placement) {
                                 [config, rows](Symbols symbols) { return gather_input(*config, rows, symbols); }));
     specs.back().use_workspace(copied_weights.byte_offset);
   }
-  if (!source.has_known_weights()) {
+  if (!source.has_known_weights() && !config->mapped_weights) {
     specs.push_back(gather_spec(source.weights, source.weights.dtype, config->weight_parts(), copied_weights,
                                 [config](Symbols symbols) { return gather_weights(*config, symbols); }));
     specs.back().use_workspace(Number([config, start = copied_weights.byte_offset](Symbols symbols) {

@@ -199,6 +199,21 @@ DEVICE void load_weight_stage(Ring& ring, const char* from, u32 bytes, bool is_t
   ring.advance();
 }
 
+DEVICE void load_mapped_weight_stage(Ring& ring, const TensorMap& map, int k, int column, bool is_there) {
+  constexpr int kShare = kColumns / kMulticast;
+  ring.wait_until_empty();
+  if (elect_one()) {
+    ring.full().arrive_expecting(is_there ? 0 : kWeightBytes);
+    if (kMulticast > 1) {
+      const int first = cluster_rank() * kShare;
+      multicast_box(ring.buffer() + first * kRowBytes, map, ring.full(), k, column + first, kMulticast);
+    } else if (!is_there) {
+      load_box(ring.buffer(), map, ring.full(), k, column, 0);
+    }
+  }
+  ring.advance();
+}
+
 /// The warp that loads B. Constant weights fill the ring while the previous kernel is still running.
 DEVICE void load_weights(const GemmArgs& p) {
   if (!p.weights_are_constant) wait_for_producers();
@@ -212,7 +227,8 @@ DEVICE void load_weights(const GemmArgs& p) {
       const char* from = p.weights + (i64(tile.batch) * p.loads * each + begin) * step_bytes +
                          i64(tile.column + part * kColumns) * kRowBytes;
       ROLLED for (int step = begin; step < end; ++step, from += step_bytes) {
-        load_weight_stage(ring, from, kWeightBytes, are_there);
+        if (kMapsWeights) load_mapped_weight_stage(ring, p.weights_map, step * kTileK, tile.column, are_there);
+        if (!kMapsWeights) load_weight_stage(ring, from, kWeightBytes, are_there);
       }
       ROLLED for (int chunk = 0; kHasSecondGemm && chunk < kChunksAcross; ++chunk) {
         load_weight_stage(ring, p.second_gemm_weights + (part * kChunksAcross + chunk) * kSecondGemmBytes,

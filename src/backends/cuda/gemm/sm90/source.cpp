@@ -135,6 +135,7 @@ void declare_gemm(KernelSpec& spec, const GemmConfig& config) {
   spec.define("kStaged", tiling.is_staged);
   spec.define("kSplit", tiling.split);
   spec.define("kMulticast", tiling.multicast);
+  spec.define("kMapsWeights", config.mapped_weights.has_value());
   spec.define("kHalo", tiling.has_halo);
   spec.define("kTapsAcross", config.halo ? config.inputs[0].window[0].taps : 1);
   spec.define("kSources", std::ssize(gemm.sources));

@@ -21,8 +21,10 @@ Bound unindexed_view(const Bound& data, const Ints& from, const Shape& shape) {
 }
 
 /// The layer's index inputs, from `first` on, as a struct. Its `add_offset(at, offset)` adds what they address in
-/// `data`, and gives false if an indexed axis is empty, so that there is nothing to clamp a bad index to.
-Record index_list(const Problem& problem, size_t first, const Operand& data, const Ints& from, const Layout& layout) {
+/// `data`, and gives false if an indexed axis is empty, so that there is nothing to clamp a bad index to. Unless it
+/// `clamps`, it gives false for any bad index.
+Record index_list(const Problem& problem, size_t first, const Operand& data, const Ints& from, const Layout& layout,
+                  bool clamps = true) {
   Record list;
   list.fault_report("faults");
   std::string steps;
@@ -34,24 +36,25 @@ Record index_list(const Problem& problem, size_t first, const Operand& data, con
     list.add(fmt::format("index{}", n), tensor(bound_input(problem, input++), layout));
     list.integer(fmt::format("size{}", n), data.shape[axis]);
     list.integer(fmt::format("stride{}", n), data.strides[axis]);
-    steps += fmt::format("  offset += faults.checked<Index>(*element(index{0}, at), size{0}) * Index(stride{0});\n", n);
-    condition += fmt::format(" && size{} > 0", n);
+    steps += fmt::format("  const i64 i{0} = *element(index{0}, at);\n", n);
+    steps += fmt::format("  offset += faults.checked<Index>(i{0}, size{0}) * Index(stride{0});\n", n);
+    condition += clamps ? fmt::format(" && size{} > 0", n) : fmt::format(" && i{0} >= -size{0} && i{0} < size{0}", n);
   }
   list.declare(
       fmt::format("DEVICE bool add_offset(At at, Index& offset) const {{\n{}  return {};\n}}\n", steps, condition));
   return list;
 }
 
-/// The widest contiguous vector whose elements all have the same indices.
-int gather_width(const Problem& problem, const Operand& source, Layout layout) {
-  const Operand& data = problem.inputs[0];
-  const Ints& from = problem.op.as<ops::Gather>()->from;
+/// The widest vector that is contiguous in `source`, the unindexed view of `data`, and whose elements all have the same
+/// indices.
+int indexed_width(std::span<const Operand> indices, const Operand& data, const Ints& from, const Operand& source,
+                  Layout layout) {
   const auto fits = [&] {
     for (size_t axis = 0; axis < from.size(); ++axis) {
       if (from[axis] == ops::kIndexed && !data.strides[axis].divisible_by(layout.width)) return false;
     }
-    return std::all_of(problem.inputs.begin() + 1, problem.inputs.end(),
-                       [&](const Operand& index) { return access_of(index, layout) == Access::uniform; });
+    return std::ranges::all_of(indices,
+                               [&](const Operand& index) { return access_of(index, layout) == Access::uniform; });
   };
   layout.width = widest_vector(source, layout, static_cast<int>(16 / size_of(data.dtype)));
   while (layout.width > 1 && !fits()) layout.width /= 2;
@@ -64,7 +67,8 @@ KernelSpec gather_spec(const Problem& problem) {
   const Bound output = as_bits(bound_output(problem));
   const Bound source = as_bits(unindexed_view(data, from, output.shape));
   const Layout scalar{{in_memory_order(output, axis_range(0, output.rank()))}};
-  const Layout vector{scalar.groups, 0, gather_width(problem, source, scalar)};
+  const Layout vector{scalar.groups, 0,
+                      indexed_width(std::span(problem.inputs).subspan(1), data, from, source, scalar)};
   const Dim count = element_count(output.shape);
   KernelSpec spec = thread_each_spec("generic/indexing/gather.cuh", problem, floor_div(count, vector.width));
   spec.add("data", tensor(source, vector));
@@ -86,11 +90,35 @@ Layout scatter_layout(const Problem& problem, const Ints& from) {
   return layout;
 }
 
+/// With no two updates to one element, a thread can apply its own.
+KernelSpec unique_scatter_spec(const Problem& problem, const Bound& updates, const Bound& output) {
+  const ops::Scatter& scatter = *problem.op.as<ops::Scatter>();
+  const Bound target = unindexed_view(output, scatter.from, updates.shape);
+  const Layout scalar{{axis_range(0, updates.rank())}};
+  const int width = indexed_width(std::span(problem.inputs).subspan(2), output, scatter.from, target, scalar);
+  const Layout vector{scalar.groups, 0, width};
+  const Dim count = element_count(updates.shape);
+  KernelSpec spec = thread_each_spec("generic/indexing/unique_scatter.cuh", problem, floor_div(count, width));
+  spec.define("kCombine", static_cast<int>(scatter.combine));
+  spec.add("updates", tensor(updates, vector));
+  spec.add("indices", index_list(problem, 2, output, scatter.from, scalar, false));
+  spec.add("out", tensor(target, vector));
+  spec.integer("count", count);
+  return spec;
+}
+
 KernelSpecs scatter_specs(const Problem& problem) {
   const ops::Scatter& scatter = *problem.op.as<ops::Scatter>();
   const bool moves = scatter.combine == ops::Scatter::Combine::replace;
   const Bound updates = moves ? as_bits(bound_input(problem, 1)) : bound_input(problem, 1);
   const Bound output = moves ? as_bits(bound_output(problem)) : bound_output(problem);
+  KernelSpecs specs;
+  if (!problem.in_place) specs.push_back(copy_spec(problem, 0));
+  if (scatter.unique_indices) {
+    specs.push_back(unique_scatter_spec(problem, updates, output));
+    return specs;
+  }
+
   const Layout layout = scatter_layout(problem, scatter.from);
   const Dim candidates = positions(updates, layout.groups[1]);
   const Dim slice = positions(updates, layout.groups[2]);
@@ -99,8 +127,7 @@ KernelSpecs scatter_specs(const Problem& problem) {
   Sort sort{positions(updates, layout.groups[0]) * min(slice, 1), candidates, candidates};
   sort.keys = index_list(problem, 2, output, scatter.from, layout);
   sort.keys.declare("DEVICE u64 key(At at) const { return target_key(*this, at); }\n");
-  KernelSpecs specs = sort.specs(problem);
-  if (!problem.in_place) specs.insert(specs.begin(), copy_spec(problem, 0));
+  std::ranges::move(sort.specs(problem), std::back_inserter(specs));
 
   KernelSpec& spec = specs.emplace_back(thread_each_spec("generic/indexing/scatter.cuh", problem, count));
   spec.define("kCombine", static_cast<int>(scatter.combine));

@@ -2,16 +2,7 @@
 // if they differ in the candidate alone, and the indices are the same across a slice. Each row's candidates have been
 // sorted by target, so one thread applies all of a target's updates, in their order.
 #pragma once
-
-/// As `ops::Scatter::Combine`.
-enum Combine { kReplace, kAdd, kMultiply, kSmallest, kLargest };
-
-template <class T>
-DEVICE T combine(T x, T y) {
-  if (kCombine == kAdd) return op_add(x, y);
-  if (kCombine == kMultiply) return op_mul(x, y);
-  return kCombine == kSmallest ? op_min(x, y) : op_max(x, y);
-}
+#include "generic/indexing/combine.cuh"
 
 extern "C" __global__ void __launch_bounds__(kThreads) scatter(const Parameters p) {
   begin_kernel();
