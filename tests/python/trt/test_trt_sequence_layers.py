@@ -6,6 +6,7 @@ import pytest
 
 from camshaft import trt
 from support import random
+from support.judges import one_node
 from support.trt import Job, Memory, edit, fed, run
 
 Gate, Causal = trt.RNNGateType, trt.CausalMaskKind
@@ -189,4 +190,49 @@ def test_a_cache_is_updated_at_the_address_of_its_input():
     buffers = [Memory(engine, array) for array in (cache, update, positions)]
     assert engine.create_execution_context().execute_v2([buffer.address for buffer in (*buffers, buffers[0])])
     cache[0, :, :2], cache[1, :, 2:] = update
+    np.testing.assert_array_equal(buffers[0].read(cache.shape), cache)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_decoders_steps_fill_its_caches(dtype):
+    job = Job(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    caches, (q, k, v) = np.zeros((2, 2, 2, 32, 16), dtype), random(3, 2, 2, 3, 16).astype(dtype) / 2
+    steps = [job.input(x, (-1, 2, -1, 16)) for x in (q, k, v)]
+    stores, starts, lengths = [job.input(x, (-1, 2, 32, 16)) for x in caches], *(job.input(trt.int32([0]), (-1,)) for _ in "ab")
+    profile = job.builder.create_optimization_profile()
+    for x in *steps, *stores, starts, lengths:
+        profile.set_shape(x.name, *([n if size < 0 else size for size in x.shape] for n in (1, 2, 4)))
+    job.config.add_optimization_profile(profile)
+    job.config.set_flag(trt.BuilderFlag.REFIT)
+    updates = [job.network.add_kv_cache_update(*pair, starts, trt.KVCacheMode.LINEAR) for pair in zip(stores, steps[1:], strict=True)]
+    held = [layer.get_output(0) for layer in updates]
+    attention = job.network.add_attention_v2(steps[0], *held, trt.AttentionNormalizationOp.SOFTMAX, Causal.LOWER_RIGHT)
+    engine = job.engine(*updates, edit(attention, key_value_lengths=lengths))
+    assert engine.get_tensor_profile_shape("x3", 0)[2] == (4, 2, 32, 16)
+    assert trt.Refitter(engine, job.log).refit_cuda_engine()
+
+    context, kept, y = engine.create_execution_context(), [Memory(engine, x) for x in caches], Memory(engine, q)
+    for start, stop in (0, 2), (2, 3):
+        given = [*(x[:, :, start:stop].copy() for x in (q, k, v)), *caches, trt.int32([start] * 2), trt.int32([stop] * 2)]
+        buffers = [Memory(engine, x) for x in given]
+        buffers[3:5] = kept
+        for name, x in zip(engine, given, strict=False):
+            assert context.set_input_shape(name, x.shape)
+        assert context.get_tensor_shape(engine[7]) == caches[0].shape
+        assert context.execute_v2([buffer.address for buffer in (*buffers, *kept, y)]), job.log.errors
+    scores = np.float32(q[:, :, 2:]) @ k.swapaxes(2, 3)
+    np.testing.assert_allclose(y.read((2, 2, 1, 16)), softmax(scores, True) @ v, atol=1e-5 if dtype == np.float32 else 2e-3)
+    np.testing.assert_array_equal(kept[1].read(caches[1].shape)[:, :, :3], v)
+    assert context.get_max_output_size(engine[7]) >= caches[0].nbytes
+
+
+def test_a_parsed_cache_is_updated_in_place():
+    job, cache, update = Job(), random(1, 2, 4096, 8), random(1, 2, 1, 8, seed=1)
+    assert job.parse(one_node("TensorScatter", [cache, update, np.int64([7])], opset=24)[0]), job.log.errors
+    engine = job.engine()
+    assert engine.get_aliased_input_tensor("out0") == "in0"
+    buffers, context = [Memory(engine, x) for x in (cache, update, np.int64([7]))], engine.create_execution_context()
+    assert context.execute_v2([buffer.address for buffer in (*buffers, buffers[0])])
+    assert engine.device_memory_size_v2 < cache.nbytes
+    cache[:, :, 7:8] = update
     np.testing.assert_array_equal(buffers[0].read(cache.shape), cache)

@@ -65,7 +65,7 @@ def test_an_output_for_shapes_is_known_before_any_run():
     assert (context.execute_async_v3(0), values.tolist()) == (True, [4, 3])
 
 
-def test_a_context_takes_its_activation_memory_from_the_allocator():
+def test_an_engine_and_its_contexts_take_their_memory_from_the_allocator():
     job, live = parsed(), {}
     plain = job.engine()
 
@@ -82,15 +82,17 @@ def test_a_context_takes_its_activation_memory_from_the_allocator():
     runtime = trt.Runtime(job.log)
     runtime.gpu_allocator = Allocator()
     engine = runtime.deserialize_cuda_engine(plain.serialize())
+    weights = set(live)
+    assert bool(weights) != engine.runs_on_host
     config = engine.create_runtime_config()
     config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
     context = engine.create_execution_context(config)
-    assert (context.get_runtime_config().get_execution_context_allocation_strategy().name, live) == ("USER_MANAGED", {})
+    assert context.get_runtime_config().get_execution_context_allocation_strategy().name == "USER_MANAGED"
+    assert all(size != engine.device_memory_size_v2 for address, (_, size) in live.items() if address not in weights)
     context = engine.create_execution_context()
     np.testing.assert_array_equal(run(engine, IMAGE, context=context), run(plain, IMAGE))
-    ((memory, size),) = live.values()
-    assert (size, memory.read((size,)).any()) == (engine.device_memory_size_v2, True)
-    del context
+    assert any(memory.read((size,)).any() for memory, size in live.values() if size == engine.device_memory_size_v2)
+    del context, config, engine
     assert not live
 
 

@@ -68,6 +68,12 @@ Profile core_profile(const Profile& profile, const Lowering& lowering, const Int
   return converted;
 }
 
+bool updates_cache(const ILayer& layer) {
+  const ParsedNode* parsed = layer.record.parsed.get();
+  if (parsed == nullptr || !parsed->index) return layer.getType() == LayerType::kKVCACHE_UPDATE;
+  return parsed->node().type == "TensorScatter" || parsed->node().type.ends_with("TRT_KVCacheUpdate");
+}
+
 Interface interface_of(Lowering& lowering) {
   const INetworkDefinition& network = lowering.network;
   Interface interface {
@@ -80,15 +86,26 @@ Interface interface_of(Lowering& lowering) {
       interface.bindings.push_back({tensor->getName(), is_input, is_shape, tensor->getType(),
                                     lowering.storage(*tensor, info.dtype, info.shape).format,
                                     Ints(info.shape.begin() + lowering.batch_axes(), info.shape.end())});
-      const auto* update = dynamic_cast<const IKVCacheUpdateLayer*>(tensor->record.producer);
-      if (update != nullptr && update->getInput(0)->isNetworkInput())
-        interface.bindings.back().aliased_input = update->getInput(0)->getName();
+      const ILayer* layer = tensor->record.producer;
+      if (layer != nullptr && updates_cache(*layer) && layer->getInput(0)->isNetworkInput())
+        interface.bindings.back().aliased_input = layer->getInput(0)->getName();
     }
   }
   for (const ITensor& tensor : network.state().tensors) {
     if (tensor.record.is_debug) interface.debug_tensors.emplace_back(tensor.getName());
   }
   return interface;
+}
+
+/// Makes the caches state, which the core updates in place. One that it would hold in another type is left to be copied.
+void keep_caches_in_place(BuildOptions& options, const Interface& interface) {
+  const bool narrows = options.precision != Precision::fp32 && options.precision != Precision::tf32;
+  for (const Binding& output : interface.bindings) {
+    const auto input = std::ranges::find(interface.bindings, output.aliased_input, &Binding::name);
+    if (output.aliased_input.empty() || input->type != output.type || input->format != output.format) continue;
+    if (!options.io_precision && !(narrows && output.type == DataType::kFLOAT))
+      options.state.emplace(input->name, output.name);
+  }
 }
 
 /// The core may have fixed sizes that the layers left open.
@@ -130,8 +147,9 @@ Engine build_within_workspace(const Graph& graph, BuildOptions options, const IB
 }
 
 std::shared_ptr<const Plan> build_plan(const INetworkDefinition& network, const IBuilderConfig& config,
-                                       const Reporter& reporter) {
-  BuildOptions options = build_options(config, reporter);
+                                       const IBuilder& builder) {
+  const Reporter& reporter = builder;
+  BuildOptions options = build_options(config, builder);
   require_cuda_context(target_device().id);
   const BuildSettings settings = build_settings(network, config);
   Lowering lowering(network, &settings);
@@ -147,6 +165,7 @@ std::shared_ptr<const Plan> build_plan(const INetworkDefinition& network, const 
   if (!declares_batch) set_metadata(graph, kUndeclaredBatch, "1");
   if (settings.core_converts_io) options.io_precision = Precision::fp16;
   choose_precision(options, lowering, interface, reporter);
+  keep_caches_in_place(options, interface);
   std::optional<ProgressPhases> phases;
   if (IProgressMonitor* monitor = config.getProgressMonitor()) {
     options.progress = [&phases = phases.emplace(*monitor)](const Progress& progress) {

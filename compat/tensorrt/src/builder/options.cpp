@@ -45,14 +45,14 @@ void report_ignored(const IBuilderConfig& config, const Reporter& reporter) {
 
 }  // namespace
 
-BuildOptions build_options(const IBuilderConfig& config, const Reporter& reporter) {
+BuildOptions build_options(const IBuilderConfig& config, const IBuilder& builder) {
   using enum BuilderFlag;
   if (config.getEngineCapability() != EngineCapability::kSTANDARD ||
       (config.getDefaultDeviceType() == DeviceType::kDLA && !config.getFlag(kGPU_FALLBACK))) {
     fail("the DLA and the safety runtime are not supported");
   }
-  report_ignored(config, reporter);
-  BuildOptions options{load_options(reporter)};
+  report_ignored(config, builder);
+  BuildOptions options{load_options(builder, builder.getGpuAllocator())};
   options.tune = config.getBuilderOptimizationLevel() > 0;
   if (config.getFlag(kDISABLE_TIMING_CACHE) || config.getFlag(kDISABLE_COMPILATION_CACHE)) options.cache_dir = "";
   if (config.getTimingCache() != nullptr && !config.getFlag(kDISABLE_TIMING_CACHE)) {
@@ -64,7 +64,7 @@ BuildOptions build_options(const IBuilderConfig& config, const Reporter& reporte
     if (options.timing_cache) copy->merge(*options.timing_cache);
     options.timing_cache = copy;
   }
-  options.selector = tactic_selector(config, reporter);
+  options.selector = tactic_selector(config, builder);
   return options;
 }
 

@@ -105,7 +105,7 @@ int64_t IExecutionContext::getMaxOutputSize(const char* name) const noexcept {
     if (slot.binding.is_input) fail("\"{}\" is an input", name);
     if (slot.binding.is_shape) return mState->bytes_of(slot, slot.dims);
     mState->bind_shapes();
-    Ints shape = mState->plan.engine().largest_shape(name);
+    Ints shape = slot.cache != nullptr ? slot.view.shape : mState->plan.engine().largest_shape(name);
     for (size_t i = 0; i < shape.size(); ++i) shape[i] = slot.view.shape[i] >= 0 ? slot.view.shape[i] : shape[i];
     const int64_t bytes = mState->bytes_of(slot, shape);
     if (bytes < 0) fail("the size of \"{}\" depends on data, and has no bound here. Give it an output allocator", name);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "camshaft/advice.h"
+#include "camshaft/state.h"
 #include "camshaft/transfer.h"
 #include "engine/plan.h"
 #include "plugins/plugin.h"
@@ -23,6 +24,8 @@ class ContextState {
     std::optional<Ints> values = {};
     /// What the core is given for an input; or for an output, the shape that it last reported.
     TensorView view = {};
+    /// For an output that the core makes by updating a cache in place, that input.
+    Slot* cache = nullptr;
   };
 
   explicit ContextState(const ICudaEngine& engine)
@@ -31,6 +34,8 @@ class ContextState {
       slots.push_back({binding, binding.dims});
       has_shape_inputs_ |= binding.is_shape && binding.is_input;
     }
+    const Engine engine_now = plan.engine();
+    for (const StateInfo& state : engine_now.state_tensors()) slot(state.output.c_str()).cache = &slot(state.name.c_str());
     for (const std::string& name : plan.debug_tensors) debug_states[name] = true;
   }
 
@@ -119,7 +124,8 @@ class ContextState {
       }
     }
     for (Slot& slot : slots) {
-      if (!slot.binding.is_input && !slot.binding.is_shape) slot.view.shape = core.output_shape(slot.binding.name);
+      if (slot.binding.is_input || slot.binding.is_shape) continue;
+      slot.view.shape = slot.cache != nullptr ? slot.cache->view.shape : core.output_shape(slot.binding.name);
     }
     shapes_are_bound_ = true;
   }
@@ -218,8 +224,6 @@ class ContextState {
   }
 
  private:
-  static constexpr uint64_t kAlignment = 256;
-
   /// TensorRT 8's programs pass a batch size to explicit engines too. That is harmless if the inputs hold as many.
   void require_explicit_items(int32_t batch) const {
     const auto holds_batch = [&](const Slot& slot) {
@@ -299,6 +303,14 @@ class ContextState {
     if (output.view.data == nullptr) fail("the allocator of output \"{}\" gave no memory for {} bytes", name, bytes);
   }
 
+  /// TensorRT wants one address for both. With two, the output starts as a copy.
+  void bind_cache(const Slot& output, int64_t bytes, cudaStream_t stream) {
+    TensorView& cache = output.cache->view;
+    if (cache.data != output.view.data) copy_on_device(plan.engine().device(), output.view.data, cache.data, bytes, stream);
+    cache.data = output.view.data;
+    core.set_input(output.cache->binding.name, cache);
+  }
+
   void bind_output(Slot& output, cudaStream_t stream) {
     const int64_t bytes = bytes_of(output, output.view.shape);
     output.view.data = output.allocator != nullptr ? nullptr : output.address;
@@ -306,13 +318,14 @@ class ContextState {
     if (output.allocator == nullptr && output.address == nullptr && bytes != 0) {
       fail("output \"{}\" has neither an address nor an allocator", output.binding.name);
     }
+    if (output.cache != nullptr) return bind_cache(output, bytes, stream);
     // TensorRT's callers give no size, and promise that there is room.
     core.set_output(output.binding.name, output.view.data, bytes >= 0 ? bytes : SIZE_MAX / 2, Memory::device);
   }
 
   void deliver(Slot& output, cudaStream_t stream) {
     const std::string& name = output.binding.name;
-    const Ints stored = core.output(name).shape;
+    const Ints stored = output.cache != nullptr ? output.view.shape : core.output(name).shape;
     if (output.view.data == nullptr) {
       reallocate(output, bytes_of(output, stored), stream);
       core.check();

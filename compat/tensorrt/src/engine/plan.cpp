@@ -121,14 +121,14 @@ Plan::Plan(EngineState state, Interface interface)
   }
 }
 
-std::shared_ptr<const Plan> Plan::load(std::string_view bytes, const Reporter& reporter) {
+std::shared_ptr<const Plan> Plan::load(std::string_view bytes, const LoadOptions& options) {
   if (bytes.starts_with("ftrt") || bytes.starts_with("ptrt")) {
     fail("this is one of NVIDIA TensorRT's plans, which Camshaft cannot run. Build it again from its model");
   }
   const bool has_header = bytes.starts_with(kMagic);
   Header header = has_header ? read_header(bytes) : Header();
   register_plugin_kernels();
-  Engine engine = camshaft::load(std::as_bytes(std::span(bytes)), load_options(reporter));
+  Engine engine = camshaft::load(std::as_bytes(std::span(bytes)), options);
   if (!engine.capturable() && engine.layers().empty()) {
     fail("this plan is built anew for each value of an input, so only camshaft.load can run it");
   }
@@ -154,12 +154,12 @@ std::shared_ptr<const EngineState> Plan::state() const {
   return state_;
 }
 
-void Plan::refit(const std::map<std::string, Tensor>& weights, const Reporter& reporter) const {
+void Plan::refit(const std::map<std::string, Tensor>& weights, const LoadOptions& options) const {
   const std::lock_guard one_at_a_time(refit_mutex_);
   const auto next = std::make_shared<EngineState>(*state());
   RefitSource& refit_source = next->refit_source.value();
   for (const auto& [name, values] : weights) refit_source.weights.at(name).values = values;
-  next->engine = refit_source.rebuild(next->engine, reporter);
+  next->engine = refit_source.rebuild(next->engine, options);
   const std::lock_guard lock(state_mutex_);
   state_ = next;
   ++refits_;
@@ -181,9 +181,10 @@ const ShapeRange& Plan::range(const char* input, int32_t profile) const {
   return ranges[profile][index_of(input)];
 }
 
-LoadOptions load_options(const Reporter& reporter) {
+LoadOptions load_options(const Reporter& reporter, IGpuAllocator* allocator) {
   LoadOptions options;
   options.device = device_name();
+  options.allocator = core_allocator(allocator);
   options.log = [reporter](Severity severity, std::string_view message) {
     constexpr Level kLevels[] = {Level::kVERBOSE, Level::kINFO, Level::kWARNING};
     reporter.report(kLevels[static_cast<size_t>(severity)], std::string(message));

@@ -55,7 +55,7 @@ struct EngineState {
 struct Plan : Interface {
   Plan(EngineState state, Interface interface);
   /// Reads the core's plans as well as the facade's.
-  static std::shared_ptr<const Plan> load(std::string_view bytes, const Reporter& reporter);
+  static std::shared_ptr<const Plan> load(std::string_view bytes, const LoadOptions& options);
   /// The core's plan, after a header if there is anything to add.
   std::string serialize() const;
 
@@ -67,7 +67,7 @@ struct Plan : Interface {
 
   std::shared_ptr<const EngineState> state() const;
   Engine engine() const { return state()->engine; }
-  void refit(const std::map<std::string, Tensor>& weights, const Reporter& reporter) const;
+  void refit(const std::map<std::string, Tensor>& weights, const LoadOptions& options) const;
   /// A context that has seen fewer holds an old engine.
   uint64_t refits() const { return refits_; }
 
@@ -83,7 +83,7 @@ struct Plan : Interface {
 };
 
 /// Options for the current device that send the core's messages to `reporter`.
-LoadOptions load_options(const Reporter& reporter);
+LoadOptions load_options(const Reporter& reporter, IGpuAllocator* allocator);
 
 /// One line of the verbose log.
 std::string describe_layer(const LayerInfo& layer);

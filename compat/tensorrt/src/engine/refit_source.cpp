@@ -2,6 +2,7 @@
 
 #include "camshaft/calibration.h"
 #include "camshaft/refit.h"
+#include "camshaft/state.h"
 #include "engine/plan.h"
 
 namespace camshaft::trt {
@@ -74,11 +75,12 @@ void RefitSource::write(ByteWriter& out) const {
   }
 }
 
-Engine RefitSource::rebuild(const Engine& earlier, const Reporter& reporter) const {
+Engine RefitSource::rebuild(const Engine& earlier, const LoadOptions& loading) const {
   BuildOptions options = options_;
-  static_cast<LoadOptions&>(options) = load_options(reporter);
+  static_cast<LoadOptions&>(options) = loading;
   options.tune = options_.tune;
   options.profiles = earlier.profiles();
+  for (const StateInfo& cache : earlier.state_tensors()) options.state[cache.name] = cache.output;
   Graph graph = filled_in(deserialize_graph(*graph_), weights);
   for (const auto& [key, text] : earlier.metadata()) set_metadata(graph, key, text);
   return camshaft::rebuild(earlier, graph, options);

@@ -29,7 +29,7 @@ class RefitSource {
   void write(ByteWriter& out) const;
 
   /// An engine for the weights as they now are, with the tactics of `earlier`.
-  Engine rebuild(const Engine& earlier, const Reporter& reporter) const;
+  Engine rebuild(const Engine& earlier, const LoadOptions& loading) const;
 
   WeightsTable weights;
 

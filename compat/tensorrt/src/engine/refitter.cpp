@@ -110,7 +110,7 @@ bool IRefitter::refitCudaEngine() noexcept {
   return succeeds(*this, "refitCudaEngine", [&] {
     mState->require_refittable();
     if (mState->given.empty()) return;
-    mState->engine.plan().refit(mState->given, *this);
+    mState->engine.plan().refit(mState->given, load_options(*this, mState->engine.allocator()));
     for (const auto& [name, values] : mState->given) mState->table.at(name).values = values;
   });
 }

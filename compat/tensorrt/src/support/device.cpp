@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 namespace camshaft::trt {
 namespace {
@@ -38,6 +39,24 @@ class DefaultAllocator final : public IGpuAllocator {
   static bool on_gpu() { return target_device().id.starts_with("cuda"); }
 };
 
+class CallersAllocator final : public DeviceAllocator {
+ public:
+  explicit CallersAllocator(IGpuAllocator& allocator) : allocator_(allocator) {}
+
+  void* allocate(int /*gpu*/, size_t bytes) override {
+    void* memory =
+        checked_callback("the GPU allocator", [&] { return allocator_.allocateAsync(bytes, kAlignment, 0, nullptr); });
+    // It may be ready only in the default stream's order.
+    call_driver("cuStreamSynchronize", cudaStream_t{});
+    return memory;
+  }
+
+  void deallocate(int /*gpu*/, void* data) noexcept override { allocator_.deallocateAsync(data, nullptr); }
+
+ private:
+  IGpuAllocator& allocator_;
+};
+
 }  // namespace
 
 std::string device_name() {
@@ -61,6 +80,19 @@ void require_cuda_context(const std::string& device) {
 IGpuAllocator& default_allocator() {
   static auto* const allocator = new DefaultAllocator();  // Plugins may free their memory during static destruction.
   return *allocator;
+}
+
+std::shared_ptr<DeviceAllocator> core_allocator(IGpuAllocator* allocator) {
+  return allocator != nullptr ? std::make_shared<CallersAllocator>(*allocator) : nullptr;
+}
+
+void copy_on_device(const DeviceInfo& device, void* target, const void* source, size_t bytes, cudaStream_t stream) {
+  if (bytes == 0) return;
+  if (device.id == "cpu") {
+    std::memmove(target, source, bytes);
+  } else if (!call_driver("cuMemcpyDtoDAsync_v2", target, source, bytes, stream)) {
+    fail("{} bytes cannot be copied on {}", bytes, device.id);
+  }
 }
 
 bool record_event(cudaEvent_t event, cudaStream_t stream) { return call_driver("cuEventRecord", event, stream); }
