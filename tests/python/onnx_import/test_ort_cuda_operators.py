@@ -41,7 +41,8 @@ def quantised_bert_layer():
         n: np.int64(v) for n, v in {"split": [0, 0, 2, 16], "merge": [0, 0, 32], "l1": [1], "l2": [2]}.items()
     }
     heads = " ".join(
-        f"{dense(f'{n}_real', 'h', n)}  {stepped(n, 0.04)}  {n}2 = Reshape({n}, split)  {n}3 = Transpose<perm = {p}>({n}2)"
+        f"{dense(f'{n}_real', 'h', n)}  {stepped(n, 0.04)}  "
+        f"{n}2 = Reshape({n}, split)  {n}3 = Transpose<perm = {p}>({n}2)"
         for n, p in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
     )
     body = f"""{stepped("h", 0.03)}  {heads}

@@ -44,7 +44,9 @@ def created(name, fields, version="1"):
 
 def through_creator(name, inputs, outputs=1, version="1", **fields):
     job = Job()
-    return run(job.engine(job.network.add_plugin_v2([job.input(x) for x in inputs], created(name, fields, version))), *inputs)
+    return run(
+        job.engine(job.network.add_plugin_v2([job.input(x) for x in inputs], created(name, fields, version))), *inputs
+    )
 
 
 @pytest.fixture(params=[through_build, through_parser, through_creator])
@@ -146,6 +148,42 @@ def test_efficient_nms_as_indices(plugin):
     assert rows.tolist() == expected + expected[-1:] * (24 - len(expected))
 
 
+def encoded(boxes, priors, coding):
+    """SSD's four ways to give boxes as changes to priors, before the variances divide them."""
+    sizes = priors[..., 2:] - priors[..., :2]
+    if coding in (0, 2):
+        return (boxes - priors) / (np.tile(sizes, 2) if coding else 1)
+    moves = (boxes[..., :2] + boxes[..., 2:] - priors[..., :2] - priors[..., 2:]) / 2 / sizes
+    return np.concatenate([moves, np.log((boxes[..., 2:] - boxes[..., :2]) / sizes)], -1)
+
+
+@pytest.mark.parametrize(
+    ("name", "coding"), [("NMS_TRT", 0), ("NMS_TRT", 3), ("NMSDynamic_TRT", 1), ("NMSDynamic_TRT", 2)]
+)
+def test_ssds_detection_output(plugin, name, coding):
+    (boxes, scores), priors = candidates(3 if coding % 2 else 1), candidates(2)[0][:1, :, :1]
+    variances = np.broadcast_to(np.float32([0.1, 0.15, 0.2, 0.25]), priors.shape)
+    changes = (encoded(boxes, priors, coding) / variances)[..., [1, 0, 3, 2] if coding == 3 else slice(None)]
+    inputs = [
+        changes.reshape(2, -1, 1, 1),
+        np.stack([priors, variances], 1).reshape(1, 2, -1, 1),
+        scores.reshape(2, -1, 1, 1),
+    ]
+    fields = {"numClasses": 3, "topK": 9, "keepTopK": 9, "confidenceThreshold": 0.3, "nmsThreshold": 0.4}
+    fields |= {"backgroundLabelId": 1, "isNormalized": 1, "shareLocation": 1 - coding % 2, "codeType": coding}
+    rows, counts = plugin(name, inputs, 2, **fields)
+    for item in range(2):
+        box, category = survivors(boxes[item], scores[item], 9, considered=9, background=1)
+        corners = np.broadcast_to(boxes[item], (30, 3, 4))[box, category].clip(0, 1)
+        expected = np.float32([[item, -1, 0, 0, 0, 0, 0]] * 9)
+        expected[: len(box), 1:] = np.column_stack([category, scores[item, box, category], corners])
+        assert_close(rows[item, 0], expected)
+        assert counts.view(np.int32)[item].item() == len(box)
+    model, feeds = as_model(name, inputs, 2, "1", fields)
+    if plugin is through_build and coding == 0:
+        assert camshaft.build(model, tune=False, precision="fp16").run(feeds)["out1"].view(np.int32).min() > 0
+
+
 def test_deformable_attention_by_hand():
     value, locations = np.float32([1, 2, 3, 4]).reshape(1, 4, 1, 1), np.float32([[0.5, 0.5], [0.75, 0.25]])
     inputs = [
@@ -235,7 +273,9 @@ def test_a_bert_layer_on_packed_sequences(plugin):
     tables = {"word_embeddings": random(9, 16), "token_type_embeddings": random(2, 16, seed=1)}
     tables |= {"position_embeddings": random(7, 16, seed=2)}
     gamma, beta, bias = random(3, 16, seed=3)
-    fields = {f"bert_embeddings_{k}": v for k, v in (tables | {"layernorm_gamma": gamma, "layernorm_beta": beta}).items()}
+    fields = {
+        f"bert_embeddings_{k}": v for k, v in (tables | {"layernorm_gamma": gamma, "layernorm_beta": beta}).items()
+    }
     words, types, positions = tables.values()
     total = words[ids] + types[ids % 2] + positions[[0, 1, 2, 0, 0, 1, 2, 3]]
 
@@ -248,7 +288,9 @@ def test_a_bert_layer_on_packed_sequences(plugin):
     parts = [F.scaled_dot_product_attention(*T(part).permute(2, 1, 0, 3)) for part in np.split(qkv, offsets[1:-1])]
     expected = torch.cat(parts, 1).transpose(0, 1).reshape(8, 16, 1, 1).numpy()
     inputs = [qkv.reshape(8, 48, 1, 1), mask, offsets, longest]
-    assert_close(plugin("CustomQKVToContextPluginDynamic", inputs, 1, "2", has_mask=1, var_seqlen=1, **sizes)[0], expected)
+    assert_close(
+        plugin("CustomQKVToContextPluginDynamic", inputs, 1, "2", has_mask=1, var_seqlen=1, **sizes)[0], expected
+    )
     inputs = [qkv.transpose(2, 1, 3, 0).reshape(1, 48, 8, 1), offsets, longest]
     assert_close(plugin("CustomQKVToContextPluginDynamic", inputs, 1, "3", **sizes)[0], expected.transpose(2, 1, 0, 3))
 

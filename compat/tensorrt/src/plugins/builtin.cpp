@@ -35,6 +35,12 @@ const std::vector<Recipe>& recipes() {
       whole("shareLocation"), whole("backgroundLabelId"), whole("numClasses"), whole("topK"), whole("keepTopK"),
       real("scoreThreshold"), real("iouThreshold"), whole("isNormalized"), whole("clipBoxes"), whole("scoreBits"),
       whole("caffeSemantics")};
+  const std::vector<std::string> ssd_needs = {"numClasses", "topK", "keepTopK", "confidenceThreshold", "nmsThreshold"};
+  const std::vector<PluginField> ssd = {
+      whole("shareLocation"), whole("varianceEncodedInTarget"), whole("backgroundLabelId"), whole("numClasses"),
+      whole("topK"), whole("keepTopK"), real("confidenceThreshold"), real("nmsThreshold"),
+      {"inputOrder", nullptr, PluginFieldType::kINT32, 3}, whole("confSigmoid"), whole("isNormalized"),
+      whole("codeType"), whole("scoreBits"), whole("isBatchAgnostic")};
   const std::vector<PluginField> instance = {real("epsilon"), real("scales"), real("bias"), whole("relu"), real("alpha")};
   static const std::vector<Recipe> all = {
       {skip, {"1", "5"}, 1, {"ld", "type_id", "beta", "gamma"},
@@ -61,6 +67,8 @@ const std::vector<Recipe>& recipes() {
        {real("score_threshold"), real("iou_threshold"), whole("max_output_boxes_per_class"), whole("center_point_box")}},
       {"BatchedNMS_TRT", {"1"}, 4, batched_needs, batched},
       {"BatchedNMSDynamic_TRT", {"1"}, 4, batched_needs, batched},
+      {"NMS_TRT", {"1"}, 2, ssd_needs, ssd},
+      {"NMSDynamic_TRT", {"1"}, 2, ssd_needs, ssd},
       {"MultiscaleDeformableAttnPlugin_TRT", {"1", "2"}, 1, {}, {}},
       {"ModulatedDeformConv2d", {"1", "2"}, 1, {},
        {pair("stride"), pair("padding"), pair("dilation"), whole("group"), whole("deformable_group")}},
@@ -119,8 +127,9 @@ class Carrier : public Composite {
 
   int32_t output_count() const override { return recipe_.outputs; }
   Values lower(const LayerContext& s) const override {
-    // It alone was made for an implicit batch. A preview has no batch axis, so there it is lent one.
-    const bool takes_implicit_batch = std::string_view(recipe_.name) == "BatchedNMS_TRT";
+    // They alone were made for an implicit batch. A preview has no batch axis, so there they are lent one.
+    const std::string_view name = recipe_.name;
+    const bool takes_implicit_batch = name == "BatchedNMS_TRT" || name == "NMS_TRT";
     if (!takes_implicit_batch) s.require_explicit_batch();
     const bool lacks_batch =
         takes_implicit_batch && s.batch_axes == 0 && s.lowering.network.hasImplicitBatchDimension();

@@ -142,9 +142,17 @@ Results efficient_nms_indices(Call& c) {
   return where(count > 0, rows.take(places, 0), 0).cast(DType::i32);
 }
 
+/// By the fields topK and keepTopK. Caffe's boxes in pixels include their last row and column.
+Detections suppress_top_k(Call& c, const Candidates& candidates, bool in_pixels, double overlap) {
+  c.ignore("scoreBits");  // It allows a rougher sort, and does not ask for one.
+  Array extents = low_then_high(candidates.boxes);
+  if (in_pixels) extents = concat({first_pair(extents), second_pair(extents) + 1}, -1);
+  const Dim considered = min(candidates.scores.size(1), Dim(c.positive("topK")));
+  return suppress({extents, candidates.scores}, considered, overlap, c.positive("keepTopK"));
+}
+
 Results batched_nms(Call& c) {
   read_plugin_version(c, {"1"});
-  c.ignore("scoreBits");  // It allows a rougher sort, and does not ask for one.
   auto [boxes, scores] = read_candidates(c);
   if (c.has_attribute("numClasses")) require_equal(c.b, c.integer("numClasses"), scores.size(2), "numClasses");
   if (c.has_attribute("shareLocation")) {
@@ -153,12 +161,8 @@ Results batched_nms(Call& c) {
   }
   scores = eligible_scores(scores, scores > c.real("scoreThreshold"), c.integer("backgroundLabelId", -1));
   const bool normalized = c.flag("isNormalized", true);
-  Array extents = low_then_high(boxes);
-  // Caffe's boxes in pixels include their last row and column.
-  if (c.flag("caffeSemantics", true) && !normalized)
-    extents = concat({first_pair(extents), second_pair(extents) + 1}, -1);
-  const Dim considered = min(scores.size(1), Dim(c.positive("topK")));
-  const Detections detections = suppress({extents, scores}, considered, c.real("iouThreshold"), c.positive("keepTopK"));
+  const bool in_pixels = c.flag("caffeSemantics", true) && !normalized;
+  const Detections detections = suppress_top_k(c, {boxes, scores}, in_pixels, c.real("iouThreshold"));
   const bool clips = c.flag("clipBoxes", true) && normalized;
   Arrays results = detection_results(detections, clips ? clamp(boxes, 0, 1) : boxes, c[0].dtype());
   if (c.type == "BatchedNMS_TRT") results[0] = results[0].squeeze({1});
@@ -166,11 +170,51 @@ Results batched_nms(Call& c) {
   return results;
 }
 
+/// SSD's boxes, from changes to the priors. Those are [N, 2, B, 1, 4]: corners, and then variances.
+Array decoded_from_priors(Call& c, Array changes, const Array& priors) {
+  enum Coding : uint8_t { corners, centre_and_size, corners_by_size, tensorflow };
+  const int64_t coding = c.integer("codeType", tensorflow);
+  if (coding < corners || coding > tensorflow) fail("codeType must be from 0 to 3, but is {}", coding);
+  if (coding == tensorflow) changes = concat({first_pair(changes).flip(-1), second_pair(changes).flip(-1)}, -1);
+  if (!c.flag("varianceEncodedInTarget") || coding == tensorflow) changes = changes * priors.at(1, 1);
+  const Array prior = priors.at(1, 0), sizes = second_pair(prior) - first_pair(prior);
+  if (coding == corners) return prior + changes;
+  if (coding == corners_by_size) return prior + changes * concat({sizes, sizes}, -1);
+  const Array centres = first_pair(prior) + (first_pair(changes) + 0.5) * sizes;
+  return corners_of_centred(concat({centres, exp(second_pair(changes)) * sizes}, -1));
+}
+
+/// Gives rows of (item, class, score, box), and each item's count as the bits of a float.
+Results detection_output(Call& c) {
+  read_plugin_version(c, {"1"});
+  const Ints order = c.integers("inputOrder", Ints{0, 2, 1});
+  require_equal(c.b, std::ssize(order), 3, "the length of inputOrder");
+  const auto input = [&](size_t which) { return c[order[which]].cast(DType::f32); };
+  const Dim batch = input(0).size(0), classes = c.positive("numClasses");
+  const Dim count = divide_evenly(c.b, element_count(input(1).sizes(1)), classes, "the number of confidences");
+  Array priors = input(2).reshape({input(2).size(0), 2, count, 1, 4});
+  if (c.flag("isBatchAgnostic", true) && c.type == "NMS_TRT") priors = priors.slice(0, 0, 1);
+  const Array changes = input(0).reshape({batch, count, c.flag("shareLocation") ? 1 : classes, 4});
+  const Array boxes = decoded_from_priors(c, changes, priors);
+  Array scores = input(1).reshape({batch, count, classes});
+  if (c.flag("confSigmoid")) scores = scores.apply(Opcode::sigmoid);
+  scores = eligible_scores(scores, scores > c.real("confidenceThreshold"), c.integer("backgroundLabelId", 0));
+
+  const Detections best = suppress_top_k(c, {boxes, scores}, !c.flag("isNormalized"), c.real("nmsThreshold"));
+  const Arrays results = detection_results(best, clamp(boxes, 0, 1), DType::f32);
+  const Array items = iota(c.b, batch).along(0, 2).broadcast_to(best.found.shape()).cast(DType::f32);
+  const Array labels = stack({items, where(best.found, best.classes, -1).cast(DType::f32), results[2]}, 2);
+  return Arrays{concat({labels, results[1]}, 2).cast(c[0].dtype()).unsqueeze({1}),
+                results[0].through(ops::BitCast{DType::f32}).unsqueeze({2, 3})};
+}
+
 constexpr Entry kTable[] = {
     {"BatchedNMSDynamic_TRT", batched_nms},
     {"BatchedNMS_TRT", batched_nms},
     {"EfficientNMS_ONNX_TRT", efficient_nms_indices},
     {"EfficientNMS_TRT", efficient_nms},
+    {"NMSDynamic_TRT", detection_output},
+    {"NMS_TRT", detection_output},
 };
 
 }  // namespace
