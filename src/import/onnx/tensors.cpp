@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 #include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/packed_types.h"
 #include "ir/dim.h"
 
 namespace camshaft::core::onnx {
@@ -58,41 +58,12 @@ size_t stored_bytes(const ElementType& type, int64_t count) {
   return static_cast<size_t>(count) * size_of(type.dtype);
 }
 
-Tensor unpack_floats(const ElementType& type, const Ints& shape, std::string_view bytes) {
-  constexpr uint8_t kFloat4AsFloat8[] = {0x00, 0x30, 0x38, 0x3c, 0x40, 0x44, 0x48, 0x4c};
-  const Tensor tensor(type.dtype, shape);
-  if (type.dtype == DType::f32) {
-    std::transform(bytes.begin(), bytes.end(), tensor.as<float>().begin(),
-                   [](uint8_t exponent) { return exponent == 255 ? NAN : std::ldexp(1.0F, exponent - 127); });
-    return tensor;
-  }
-  for (size_t i = 0; uint8_t & element : tensor.as<uint8_t>()) {
-    const int nibble = bytes[i / 2] >> (i % 2 * 4) & 15;
-    element = kFloat4AsFloat8[nibble & 7] | (nibble & 8) << 4;
-    ++i;
-  }
-  return tensor;
-}
-
-Tensor unpack(const ElementType& type, const Ints& shape, std::string_view bytes) {
-  if (is_float(type.dtype)) return unpack_floats(type, shape, bytes);
-  const Tensor tensor(type.dtype, shape);
-  const int spare = 8 - type.packed_bits;
-  size_t bit = 0;
-  for (int8_t& element : tensor.as<int8_t>()) {
-    const auto top = static_cast<uint8_t>(static_cast<uint8_t>(bytes[bit / 8]) >> (bit % 8) << spare);
-    element = static_cast<int8_t>(type.dtype == DType::i8 ? static_cast<int8_t>(top) >> spare : top >> spare);
-    bit += static_cast<size_t>(type.packed_bits);
-  }
-  return tensor;
-}
-
 Tensor from_bytes(const ElementType& type, const Ints& shape, const Blob& blob, std::string_view bytes) {
   const size_t needed = stored_bytes(type, product(shape));
   if (bytes.size() != needed)
     fail("its shape {} needs {} bytes, but it has {}", to_string(shape), needed, bytes.size());
   if (needed == 0) return {type.dtype, shape};
-  if (type.packed_bits != 0) return unpack(type, shape, bytes);
+  if (type.packed_bits != 0) return unpack(type.dtype, type.packed_bits, shape, bytes.data());
   // Kernels count on a bool being 0 or 1.
   if (type.dtype == DType::boolean) return convert(blob.tensor(DType::u8, shape, bytes), DType::boolean);
   return blob.tensor(type.dtype, shape, bytes);
@@ -104,7 +75,9 @@ Tensor from_list(const ElementType& type, const Ints& shape, const ListedElement
   const size_t needed = type.packed_bits != 0 ? stored_bytes(type, product(shape)) : product(shape);
   if (count != needed) fail("its shape {} needs {} elements, but it has {}", to_string(shape), needed, count);
   if (real) return tensor_of_doubles(type.dtype, shape, listed.reals);
-  if (type.packed_bits != 0) return unpack(type, shape, std::string(listed.integers.begin(), listed.integers.end()));
+  if (type.packed_bits != 0)
+    return unpack(type.dtype, type.packed_bits, shape,
+                  std::string(listed.integers.begin(), listed.integers.end()).data());
   if (!is_float(type.dtype)) return tensor_of_ints(type.dtype, shape, listed.integers);
   const Tensor bits = tensor_of_ints(size_of(type.dtype) == 1 ? DType::u8 : DType::u16, shape, listed.integers);
   return {type.dtype, shape, bits.storage()};

@@ -22,9 +22,6 @@ Value standardize(const LayerContext& s, Value x, const Ints& axes, double epsil
 Values lower(const LayerContext& s, const IActivationLayer& layer) {
   const Value x = s[0];
   const double a = layer.getAlpha(), b = layer.getBeta();
-  const auto between = [&](const char* type) {
-    return s.op("Mul", {s.op(type, {s.op("Mul", {x, s.like(x, b)})}), s.like(x, a)});
-  };
   switch (layer.getActivationType()) {
     // clang-format off
     using enum ActivationType;
@@ -35,10 +32,10 @@ Values lower(const LayerContext& s, const IActivationLayer& layer) {
     case kELU: return {s.op("Elu", {x}, {{"alpha", a}})};
     case kSELU: return {s.op("Selu", {x}, {{"alpha", a}, {"gamma", b}})};
     case kSOFTSIGN: return {s.op("Softsign", {x})};
-    case kSOFTPLUS: return {between("Softplus")};
+    case kSOFTPLUS: return {s.op("ParametricSoftplus", {x}, {{"alpha", a}, {"beta", b}})};
     case kCLIP: return {s.op("Clip", {x, s.like(x, a), s.like(x, b)})};
     case kHARD_SIGMOID: return {s.op("HardSigmoid", {x}, {{"alpha", a}, {"beta", b}})};
-    case kSCALED_TANH: return {between("Tanh")};
+    case kSCALED_TANH: return {s.op("ScaledTanh", {x}, {{"alpha", a}, {"beta", b}})};
     case kTHRESHOLDED_RELU: return {s.op("ThresholdedRelu", {x}, {{"alpha", a}})};
     case kGELU_ERF: return {s.op("Gelu", {x})};
     case kGELU_TANH: return {s.op("Gelu", {x}, {{"approximate", "tanh"}})};

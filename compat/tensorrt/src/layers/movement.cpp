@@ -49,6 +49,30 @@ Value sorted_rows(const LayerContext& s, Value rows, Value keys, bool falling) {
   return s.op("Gather", {rows, s.ops("TopK", {keys, s.shape(keys)}, {{"largest", int64_t{falling}}}, 2)[1]});
 }
 
+/// Rows (batch, class, box) of the boxes that survive, for boxes [N,B,4] or [N,B,C,4] and scores [N,B,C].
+Value suppress_boxes(const Ops& ops, Value boxes, Value scores, Value most_per_class, Value iou_threshold,
+                     Value score_threshold, bool centred) {
+  if (ops.rank(scores) != 3 || (ops.rank(boxes) != 3 && ops.rank(boxes) != 4)) {
+    fail("it needs boxes [N,B,4] or [N,B,C,4] and scores [N,B,C], but has {} and {}", to_text(ops.dims(boxes)),
+         to_text(ops.dims(scores)));
+  }
+  const auto run = [&](Value b, Value s) {
+    return ops.op("NonMaxSuppression",
+                  {ops.cast(b, DType::f32), ops.cast(s, DType::f32), most_per_class,
+                   ops.cast(iou_threshold, DType::f32), ops.cast(score_threshold, DType::f32)},
+                  {{"center_point_box", int64_t{centred}}});
+  };
+  const Value by_class = ops.transpose(scores, {0, 2, 1});
+  if (ops.rank(boxes) == 3) return run(boxes, by_class);
+  // Each class has boxes of its own, so it counts as a batch item.
+  const Value count = ops.size(scores, 1), classes = ops.size(scores, 2), any = ops.integer(-1);
+  const Value spread = ops.op("Expand", {ops.transpose(boxes, {0, 2, 1, 3}), ops.list({classes, ops.ints({1, 1})})});
+  const Value rows = run(ops.reshape(spread, ops.list({any, count, ops.integer(4)})),
+                         ops.reshape(by_class, ops.list({any, ops.integer(1), count})));
+  const Value item = ops.slice(rows, 1, 0, 1);
+  return ops.concat({ops.op("Div", {item, classes}), ops.op("Mod", {item, classes}), ops.slice(rows, 1, 2, 3)}, 1);
+}
+
 /// Rules out all but each batch item's `limit` best scores.
 Value best_scores(const LayerContext& s, Value scores, int64_t limit) {
   const Ints dims = s.dims(scores);
@@ -133,35 +157,7 @@ Values lower(const LayerContext& s, const INonZeroLayer& layer) {
 
 Values lower(const LayerContext& s, const IReverseSequenceLayer& layer) {
   const int64_t batch = s.axis(s[0], layer.getBatchAxis()), time = s.axis(s[0], layer.getSequenceAxis());
-  if (batch == time) fail("its batch and sequence axes are both {}", batch);
-  const Value positions = s.along(s.iota(s.size(s[0], time)), time, s.rank(s[0]));
-  const Value lengths = s.along(s.sizes(1), batch, s.rank(s[0]));
-  const Value mirrored = s.op("Sub", {s.op("Sub", {lengths, s.integer(1)}), positions});
-  const Value sources = s.op("Where", {s.op("Less", {positions, lengths}), mirrored, positions});
-  return {s.op("GatherElements", {s[0], s.op("Expand", {sources, s.shape(s[0])})}, {{"axis", time}})};
-}
-
-Value suppress_boxes(const Ops& ops, Value boxes, Value scores, Value most_per_class, Value iou_threshold,
-                     Value score_threshold, bool centred) {
-  if (ops.rank(scores) != 3 || (ops.rank(boxes) != 3 && ops.rank(boxes) != 4)) {
-    fail("it needs boxes [N,B,4] or [N,B,C,4] and scores [N,B,C], but has {} and {}", to_text(ops.dims(boxes)),
-         to_text(ops.dims(scores)));
-  }
-  const auto run = [&](Value b, Value s) {
-    return ops.op("NonMaxSuppression",
-                  {ops.cast(b, DType::f32), ops.cast(s, DType::f32), most_per_class,
-                   ops.cast(iou_threshold, DType::f32), ops.cast(score_threshold, DType::f32)},
-                  {{"center_point_box", int64_t{centred}}});
-  };
-  const Value by_class = ops.transpose(scores, {0, 2, 1});
-  if (ops.rank(boxes) == 3) return run(boxes, by_class);
-  // Each class has boxes of its own, so it counts as a batch item.
-  const Value count = ops.size(scores, 1), classes = ops.size(scores, 2), any = ops.integer(-1);
-  const Value spread = ops.op("Expand", {ops.transpose(boxes, {0, 2, 1, 3}), ops.list({classes, ops.ints({1, 1})})});
-  const Value rows = run(ops.reshape(spread, ops.list({any, count, ops.integer(4)})),
-                         ops.reshape(by_class, ops.list({any, ops.integer(1), count})));
-  const Value item = ops.slice(rows, 1, 0, 1);
-  return ops.concat({ops.op("Div", {item, classes}), ops.op("Mod", {item, classes}), ops.slice(rows, 1, 2, 3)}, 1);
+  return {s.op("ReverseSequence", {s[0], s.sizes(1)}, {{"batch_axis", batch}, {"time_axis", time}})};
 }
 
 Values lower(const LayerContext& s, const INMSLayer& layer) {

@@ -150,8 +150,4 @@ CAMSHAFT_TRT_LAYERS(CAMSHAFT_TRT_DECLARE_RULE)
 /// The rule of the layer's own type.
 Values apply_rule(const LayerContext& step);
 
-/// Rows (batch, class, box) of the boxes that survive, for boxes [N,B,4] or [N,B,C,4] and scores [N,B,C].
-Value suppress_boxes(const Ops& ops, Value boxes, Value scores, Value most_per_class, Value iou_threshold,
-                     Value score_threshold, bool centred);
-
 }  // namespace camshaft::trt

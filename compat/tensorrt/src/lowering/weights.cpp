@@ -1,6 +1,7 @@
 // A layer's weights as values of the graph: constants, or inputs where they can be refitted.
 #include <algorithm>
 
+#include "base/packed_types.h"
 #include "lowering/lowering.h"
 
 namespace camshaft::trt {
@@ -13,22 +14,8 @@ constexpr int64_t kFewestRefittableIntegers = 65;
 
 /// The core has no type for INT4, FP4 or E8M0, so their values travel in INT8, FP8 and FP32.
 Tensor unpacked(const Weights& weights, const Ints& shape) {
-  const auto* bytes = static_cast<const uint8_t*>(weights.values);
-  if (weights.type == DataType::kE8M0) {
-    Tensor powers(DType::f32, shape);
-    std::transform(bytes, bytes + weights.count, powers.as<float>().begin(),
-                   [](int exponent) { return std::ldexp(1.0F, exponent - 127); });
-    return powers;
-  }
-  constexpr uint8_t kFp4AsFp8[] = {0x00, 0x30, 0x38, 0x3c, 0x40, 0x44, 0x48, 0x4c};
-  const bool is_integer = weights.type == DataType::kINT4;
-  Tensor wide(is_integer ? DType::i8 : DType::f8e4m3, shape);
-  for (int64_t i = 0; uint8_t & element : wide.as<uint8_t>()) {
-    const int nibble = bytes[i / 2] >> (i % 2 * 4) & 15;
-    element = is_integer ? (nibble ^ 8) - 8 : kFp4AsFp8[nibble & 7] | (nibble & 8) << 4;
-    ++i;
-  }
-  return wide;
+  if (weights.type == DataType::kE8M0) return core::unpack(DType::f32, 8, shape, weights.values);
+  return core::unpack(weights.type == DataType::kINT4 ? DType::i8 : DType::f8e4m3, 4, shape, weights.values);
 }
 
 std::string given_name(const ILayer& layer, const Weights& weights, WeightsRole role) {
