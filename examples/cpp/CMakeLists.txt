@@ -4,7 +4,7 @@ project(CamshaftExamples LANGUAGES CXX)
 
 find_package(Camshaft 0.1 REQUIRED)
 
-foreach(example run_model slice_assignment)
+foreach(example generate run_model slice_assignment)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE Camshaft::camshaft)
 endforeach()

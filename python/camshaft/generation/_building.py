@@ -93,8 +93,9 @@ def build_generator(
         for name, value in model.encoder.outputs.items():
             model.encoder.graph.output(name, value)
         # Its results are the decoder's cache, which is in the type that attention reads.
-        own = {"shapes": encoder_shapes(model.encoder.inputs, limits), "io_precision": _HALVES.get(options.precision)}
-        encoder = compile_graph(model.encoder.graph, dataclasses.replace(options, **own))._native
+        shapes, halves = encoder_shapes(model.encoder.inputs, limits), _HALVES.get(options.precision)
+        for_encoder = dataclasses.replace(options, shapes=shapes, io_precision=halves)
+        encoder = compile_graph(model.encoder.graph, for_encoder)._native
     for_steps = dataclasses.replace(options, profiles=step.profiles(), state=step.state, max_length=limits.max_length)
     decoder = compile_graph(step.graph, for_steps)._native
 
@@ -102,7 +103,7 @@ def build_generator(
         "generator.max_length": str(limits.max_length),
         "generator.chunk": str(limits.chunk),
         "generator.pads_left": str(int(step.pads_left)),
-        "generator.start_tokens": " ".join(map(str, model.special.start)),
+        "generator.start_tokens": " ".join(map(str, model.special.start if encoder else [])),
         "generator.stop_tokens": " ".join(map(str, model.special.stop)),
     }
     generator = _core.Generator(decoder, encoder, metadata)

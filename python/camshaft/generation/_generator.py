@@ -107,7 +107,7 @@ class Generator:
             max_length: The most tokens in a prompt and what follows it. By default the model's, up to 2,048.
             max_batch: The most prompts that run together, by default 8. More take turns.
             tokenizer: A tokenizer.json or its folder, in place of the model's own.
-            example_inputs: Arrays like the encoder's inputs, by name, where the model's config does not give their shapes.
+            example_inputs: Arrays like the encoder's inputs, by name, where the config does not give their shapes.
         """
         options = load_options(device, threads, tune, None, cache_dir, allow_fallback, log, progress)
         options.disabled_passes = [
@@ -225,7 +225,7 @@ class Generator:
 
     @property
     def decoder(self) -> Engine:
-        """For its layers, tactics and sizes. Its first profile is a step of one sequence, and its last reads prompts."""
+        """For its layers and sizes. Its first profile is a step of one sequence, and its last reads prompts."""
         return Engine(self._native.decoder(), self._threads)
 
     @property

@@ -34,15 +34,20 @@ bool passes_through(const std::vector<const Node*>& path) {
   return std::ranges::any_of(path, [](const Node* node) { return node->op.is<T>(); });
 }
 
-bool is_cache(const Type& input, const Type& output, const std::vector<const Node*>& path) {
-  if (input.dtype != output.dtype || input.rank() != output.rank()) return false;
-  if (passes_through<ops::Scatter>(path)) return true;
-  if (!passes_through<ops::Concat>(path)) return false;
+/// The symbols in the input's shape to which the path appends.
+Shape lengthened_sizes(const Type& input, const Type& output, const std::vector<const Node*>& path) {
+  Shape sizes;
+  if (!passes_through<ops::Concat>(path) && !passes_through<ops::Pad>(path)) return sizes;
   for (size_t axis = 0; axis < input.rank(); ++axis) {
     const Dim& size = input.shape[axis];
-    if (size.symbol() != nullptr && size != output.shape[axis] && mentions(output.shape[axis], size)) return true;
+    if (size != output.shape[axis] && mentions(output.shape[axis], size)) sizes.push_back(size);
   }
-  return false;
+  return sizes;
+}
+
+bool is_cache(const Type& input, const Type& output, const std::vector<const Node*>& path) {
+  if (input.dtype != output.dtype || input.rank() != output.rank()) return false;
+  return passes_through<ops::Scatter>(path) || !lengthened_sizes(input, output, path).empty();
 }
 
 size_t position_of(const std::vector<NamedValue>& ports, const std::string& name, std::string_view role) {
@@ -178,9 +183,13 @@ Graph link_state_sizes(const Graph& graph, size_t count) {
   }
   std::ranges::stable_partition(candidates, [](const Dim& size) { return !size.is_static(); });
   std::map<int32_t, Dim> links;
-  for (const NamedValue& input : inputs.last(count)) {
-    for (const Dim& size : graph.type(input.value).shape) {
-      if (size.symbol() == nullptr || std::ranges::count(candidates, size) > 0) continue;
+  for (size_t i = 0; i < count; ++i) {
+    const Type& type = graph.type(inputs.last(count)[i].value);
+    const Value output = std::span(graph.outputs()).last(count)[i].value;
+    const Shape growing = lengthened_sizes(type, graph.type(output), path_from_input(graph, output));
+    for (const Dim& size : type.shape) {
+      const bool is_open = std::ranges::count(candidates, size) == 0 && std::ranges::count(growing, size) == 0;
+      if (size.symbol() == nullptr || !is_open) continue;
       const auto found = std::ranges::find_if(candidates, [&](const Dim& c) { return settles_guards(graph, size, c); });
       if (found != candidates.end()) links.try_emplace(size.symbol()->id, *found);
     }

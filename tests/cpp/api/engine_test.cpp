@@ -190,6 +190,51 @@ TEST(Context, AllocatesNothingOnceWarmThoughAddressesAndShapesChange) {
   for (size_t i = 0; i < inputs.size(); ++i) EXPECT_EQ(relative_error(outputs[i], run(engine(), inputs[i])), 0);
 }
 
+TEST(State, AStepAllocatesNothingThoughItsCacheGrows) {
+  Graph graph;
+  const Value past = graph.input("past", DType::f32, {"before"});
+  const Value present = graph.op("Concat", {past, graph.input("x", DType::f32, {1})}, {{"axis", int64_t{0}}})[0];
+  graph.output("present", present);
+  graph.output("y", graph.op("ReduceSum", {present})[0]);
+  BuildOptions options;
+  options.find_state = true;
+  const Engine summing = build(graph, options);
+  const State state = summing.state();
+  Context context = summing.context();
+  float x = 2;
+  float y = 0;
+  context.set_state(state);
+  context.set_input("x", {DType::f32, {1}, &x});
+  context.set_output("y", &y, sizeof y, Memory::host);
+  context.run();
+  context.run();
+  const size_t before = allocations;
+  for (int step = 0; step < 98; ++step) context.run();
+  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(y, 200);
+  EXPECT_EQ(state.length(), 100);
+}
+
+TEST(State, MayLieInTheCallersMemory) {
+  Graph graph;
+  const Value slot = graph.input("slot", DType::i64, {1});
+  const Value count = graph.input("count", DType::f32, {1});
+  graph.output("written", graph.op("ScatterElements", {graph.input("cache", DType::f32, {3}), slot, count})[0]);
+  graph.output("next", graph.op("Add", {count, count})[0]);
+  BuildOptions options;
+  options.state = {{"cache", "written"}, {"count", "next"}};
+  Context context = build(graph, options).context();
+  std::vector<float> cache = {7, 7, 7};
+  float value = 1;
+  int64_t position = 0;
+  context.set_input("slot", {DType::i64, {1}, &position});
+  context.set_input("cache", {DType::f32, {3}, cache.data()});
+  context.set_input("count", {DType::f32, {1}, &value});
+  for (; position < 2; ++position) context.run();
+  EXPECT_EQ(cache, (std::vector<float>{1, 2, 7}));
+  EXPECT_EQ(value, 4);
+}
+
 TEST(Context, ABufferMayBeBothInputAndOutput) {
   Graph graph;
   graph.output("y", graph.op("Transpose", {graph.input("x", DType::f32, {2, 2})})[0]);

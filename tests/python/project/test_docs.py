@@ -15,7 +15,7 @@ from support import ROOT, code_blocks, image_model, needs_gpu, python, random, s
 
 PAGES = ["README.md", "CHANGELOG.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 # Their samples need Keras or PyTorch, and run among the tests of those front ends.
-FRONT_END_PAGES = ("docs/keras", "docs/pytorch")
+FRONT_END_PAGES = ("docs/generation", "docs/keras", "docs/pytorch")
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +52,13 @@ def test_samples(page, monkeypatch):
     for setting, line in commands(page):
         environment = os.environ | dict(word.split("=") for word in setting.split())
         assert python("-m", *shlex.split(line, comments=True), env=environment).stdout
+
+
+@pytest.mark.full
+def test_samples_with_pretrained_decoders():
+    run_blocks("docs/generation.md", code_blocks("docs/generation.md", "python"))
+    for _, line in commands("docs/generation.md"):
+        assert python("-m", *shlex.split(line)).stdout
 
 
 @needs_gpu

@@ -64,6 +64,7 @@ class _NoSharedLength:
 class _Layer(DynamicLayer):
     def __init__(self, index: int, past: Any, length: Any) -> None:
         super().__init__()
+        self.is_initialized = False
         self._index, self._past, self._length = index, past, length
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:

@@ -115,9 +115,12 @@ class Walker {
       }
       for (int64_t column = 0; column < length; column += run) {
         int64_t data = offsets[1] + column * data_step();
+        Fault here;
         for (size_t i = 0; i < indices; ++i)
-          data += address(indices_[i], offsets[i + 2] + column * indices_[i].step, fault);
-        move(offsets[0] + column * plain_step(), data, run);
+          data += address(indices_[i], offsets[i + 2] + column * indices_[i].step, here);
+        if (fault.layer == 0) fault = here;
+        // A scatter may be writing state, which a bad index must leave as it is.
+        if (here.layer == 0 || !in_order_) move(offsets[0] + column * plain_step(), data, run);
       }
       size_t axis = last;
       for (; axis > 0 && ++at[axis - 1] == end[axis - 1]; --axis) at[axis - 1] = begin[axis - 1];

@@ -1,0 +1,174 @@
+"""Decoders in the forms that Optimum and onnxruntime-genai write, judged by ONNX Runtime."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import camshaft
+from support import random
+from support.judges import assert_close, one_node, session
+
+PROMPTS = [[5, 9, 33, 4, 21, 8, 20], [14], [7, 30, 3]]
+PAST, PRESENT = (f'"{name}.0.key", "{name}.0.value"' for name in ("past_key_values", "present"))
+WEIGHTS = {
+    "table": random(40, 32),
+    "places": random(32, 32, seed=1),
+    "head": random(32, 40, seed=2),
+    "wq": random(32, 32, seed=3) / 4,
+    "wk": random(32, 16, seed=4) / 4,
+    "wv": random(32, 16, seed=5),
+    "cosines": np.cos(random(32, 8, seed=6)),
+    "sines": np.sin(random(32, 8, seed=6)),
+}
+PROJECT = "q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)"
+GROUPED = f"""
+    x = Gather(table, input_ids)  {PROJECT}
+    one = Constant<value_ints = [1]>()  ones = ReduceSum(attention_mask, one)  last = Sub(ones, one)
+    sizes = Shape<start = 1>(attention_mask)  size = Squeeze(sizes)  total = Cast<to = 6>(size)
+    lasts = Cast<to = 6>(last)
+    y, {PRESENT} = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1,
+        do_rotary = 1, local_window_size = 5>(q, k, v, {PAST}, lasts, total, cosines, sines)
+    logits = MatMul(y, head)"""
+
+
+def concatenating(causal=1, suffix="", past=PAST):
+    return f"""
+    words = Gather(table, input_ids)  place = Gather(places, position_ids)  x = Add(words, place)  {PROJECT}
+    axes = Constant<value_ints = [1, 2]>()  row = Unsqueeze(attention_mask, axes)  shown = Cast<to = 9>(row)
+    width = Shape<start = 1>(input_ids)  unit = Constant<value_ints = [1]>()  target = Concat<axis = 0>(width, unit)
+    mask = Expand(shown, target)
+    y, {PRESENT.replace('",', f'{suffix}",').removesuffix('"')}{suffix}" =
+        Attention<q_num_heads = 2, kv_num_heads = 1, is_causal = {causal}>(q, k, v, mask{", " if past else ""}{past})
+    logits{suffix} = MatMul(y, head)"""
+
+
+def merged(causal):
+    """Its branch with a cache lacks the causal mask where it was traced on one token."""
+
+    def branch(suffix, *settings):
+        results = f'logits{suffix}, "present.0.key{suffix}", "present.0.value{suffix}"'
+        return f"branch{suffix} () => ({results}) {{ {concatenating(settings[0], suffix, settings[1])} }}"
+
+    branches = f"then_branch = {branch('_then', causal, PAST)}, else_branch = {branch('_else', 1, '')}"
+    return f"logits, {PRESENT} = If<{branches}>(use_cache_branch)"
+
+
+def decoder(body):
+    inputs = ["int64[batch, tokens] input_ids", "int64[batch, total] attention_mask"]
+    inputs += ["int64[batch, tokens] position_ids"] * ("position_ids" in body)
+    inputs += ["bool[1] use_cache_branch"] * ("use_cache_branch" in body)
+    inputs += [f"float[batch, 1, past, 16] {name}" for name in PAST.split(", ")]
+    outputs = [
+        "float[batch, tokens, 40] logits",
+        *(f"float[batch, 1, after, 16] {name}" for name in PRESENT.split(", ")),
+    ]
+    header = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>'
+    model = onnx.parser.parse_model(f"{header} main ({', '.join(inputs)}) => ({', '.join(outputs)}) {{ {body} }}")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(w, name) for name, w in WEIGHTS.items() if name in body)
+    return model
+
+
+def feeds_for(names, tokens, past):
+    positions = np.arange(past, past + len(tokens))
+    given = {"input_ids": [tokens], "attention_mask": [[1] * (past + len(tokens))], "position_ids": [positions]}
+    return {name: np.array(given[name]) for name in names if name in given}
+
+
+def whole_logits(judge, tokens):
+    names = [each.name for each in judge.get_inputs()]
+    empty = {name: np.zeros((1, 1, 0, 16), "float32") for name in names if name.startswith("past")}
+    branch = {"use_cache_branch": np.array([False])} if "use_cache_branch" in names else {}
+    return judge.run(["logits"], feeds_for(names, tokens, 0) | empty | branch)[0]
+
+
+FORMS = {"concatenating": concatenating(), "grouped": GROUPED, "merged": merged(1), "merged for one token": merged(0)}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_generator_reads_a_folder(form, tmp_path):
+    onnx.save(decoder(FORMS[form]), tmp_path / ("decoder_model_merged.onnx" if "merged" in form else "model.onnx"))
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [38, 39]}))
+    generator, judge = camshaft.Generator(tmp_path, max_length=24, max_batch=3), session(decoder(FORMS[form]))
+    assert generator.stop_tokens == [38, 39]
+    assert generator.decoder.capturable
+    for prompt, new in zip(PROMPTS, generator.generate(PROMPTS, max_new_tokens=12, stop_tokens=[]), strict=True):
+        assert new == whole_logits(judge, prompt + new[:-1])[0, -12:].argmax(1).tolist()
+    assert_close(generator.logits(PROMPTS[0]), whole_logits(judge, PROMPTS[0])[0, -1], 1e-4)
+
+
+@pytest.mark.parametrize("form", ["concatenating", "grouped", "merged"])
+def test_auto_finds_the_caches(form):
+    engine, tokens = camshaft.build(decoder(FORMS[form]), state="auto", max_length=8), PROMPTS[0]
+    assert [each.shape for each in engine.state_tensors] == [("batch", 1, 8, 16)] * 2
+    assert engine.capturable
+    state, names = engine.state(), [each.name for each in engine.inputs]
+    runs = [engine.run(feeds_for(names, tokens[a:b], a), state=state)["logits"] for a, b in ((0, 3), (3, 4), (4, 7))]
+    assert_close(np.concatenate(runs, 1), whole_logits(session(decoder(FORMS[form])), tokens), 1e-4)
+
+
+def test_a_decoder_without_a_cache_is_refused(tmp_path):
+    model, _ = one_node("Relu", [random(2)])
+    onnx.save(model, tmp_path / "model.onnx")
+    with pytest.raises(camshaft.Error, match="Export the decoder with its cache"):
+        camshaft.Generator(tmp_path / "model.onnx")
+
+
+ROTARY = [np.cos(random(12, 8)), np.sin(random(12, 8))]
+
+
+def grouped_node(tokens, past, lasts, total, more=(), packed=False, **attributes):
+    batch = len(lasts)
+    qkv = [random(batch, tokens, heads * 16, seed=i) for i, heads in enumerate((4, 2, 2))]
+    caches = [None if past is None else random(batch, 2, past, 16, seed=seed) for seed in (3, 4)]
+    inputs = [
+        *([np.concatenate(qkv, 2), None, None] if packed else qkv),
+        *caches,
+        np.int32(lasts),
+        np.int32(total),
+        *more,
+    ]
+    return one_node("com.microsoft.GroupQueryAttention", inputs, 3, num_heads=4, kv_num_heads=2, **attributes)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"tokens": 5, "past": None, "lasts": [4, 4], "total": 5},
+        {"tokens": 5, "past": 9, "lasts": [4, 2], "total": 5, "packed": True, "scale": 0.4},
+        {"tokens": 1, "past": 6, "lasts": [6, 3], "total": 7, "softcap": 1.5},
+        {"tokens": 1, "past": 9, "lasts": [6, 3], "total": 7, "local_window_size": 3},
+        {"tokens": 3, "past": 4, "lasts": [6], "total": 7, "local_window_size": 2, "do_rotary": 1, "more": ROTARY},
+        {"tokens": 1, "past": 9, "lasts": [6, 3], "total": 7, "do_rotary": 1, "rotary_interleaved": 1, "more": ROTARY},
+        {"tokens": 1, "past": 9, "lasts": [6, 3], "total": 7, "do_rotary": 1, "more": [*ROTARY, np.array([[9], [1]])]},
+        {"tokens": 2, "past": 9, "lasts": [6], "total": 7, "more": [None, None, None, random(1, 4, 2, 7)]},
+        {"tokens": 2, "past": 9, "lasts": [6], "total": 7, "local_window_size": 3, "more": [*[None] * 4, random(4)]},
+        {"tokens": 1, "past": 9, "lasts": [6, 3], "total": 7, "smooth_softmax": 1},
+    ],
+)
+def test_group_query_attention(case):
+    """What lies past a sequence's length is left open."""
+    model, feeds = grouped_node(**case)
+    actual, expected = list(camshaft.build(model, tune=False).run(feeds).values()), session(model).run(None, feeds)
+    assert [each.shape for each in actual] == [each.shape for each in expected]
+    for row, last in enumerate(case["lasts"]):
+        assert_close(actual[0][row, : last + 1], expected[0][row, : last + 1])
+        for ours, theirs in zip(actual[1:], expected[1:], strict=True):
+            assert_close(ours[row, :, : last + 1], theirs[row, :, : last + 1])
+
+
+@pytest.mark.parametrize("past", ["past", 8])
+def test_a_total_length_that_is_an_input_is_not_read_by_the_host(past):
+    model, feeds = grouped_node(3, 8, [2], 3)
+    for cache in model.graph.input[3:5] if past == "past" else ():
+        cache.type.tensor_type.shape.dim[2].dim_param = past
+    engine = camshaft.build(model, state="auto", max_length=8)
+    assert engine.capturable
+    state, judge = engine.state(), session(model)
+    caches = [np.zeros((1, 2, 0 if past == "past" else 8, 16), "float32")] * 2
+    for total in (3, 6):
+        given = {name: feeds[name] * total for name in ("in0", "in1", "in2")}
+        given |= {"in5": np.int32([total - 1]), "in6": np.array(total, "int32")}
+        expected, *caches = judge.run(None, given | {"in3": caches[0], "in4": caches[1]})
+        assert_close(engine.run(given, state=state)["out0"], expected)
