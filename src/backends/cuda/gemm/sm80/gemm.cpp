@@ -172,8 +172,8 @@ double cost_of(const Problem& problem, const MmaGemm& gemm, const Tiling& tiling
 
   const int64_t rounds = ceil_div(tiling.blocks(gemm).eval(symbols), target.multiprocessors);
   const double waves = ceil_div(rounds, tiling.resident(gemm, target));
-  // A block's warps move in step, so only other blocks fill its gaps.
-  const double gaps = 0.6 / std::clamp<double>(rounds, 1, tiling.resident(gemm, target));
+  // A block's warps move in step, so only other blocks fill its gaps. Those matter less beside slow tensor cores.
+  const double gaps = 1 / target.chip.mma_cycles / std::clamp<double>(rounds, 1, tiling.resident(gemm, target));
   const double busy = rounds * (steps * step + area * tiling.split_k_warps / 8) * (0.5 + gaps);
   const double path = waves * (1000 + steps * (100 + (gemm.is_gathered() ? 600 : 400. / tiling.stages)));
   const double compute = (std::max(busy, path) + 0.5 * std::min(busy, path)) / 1700;
@@ -206,7 +206,8 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
       {16, 32, 1, 1, 8, 512, 4},   {16, 16, 1, 1, 8, 512, 6}, {32, 16, 1, 1, 8, 512, 4}};
   // For GPUs whose large GEMMs run here, most of which have little shared memory.
   if (!target.has_wgmma())
-    tilings.insert(tilings.end(), {{128, 128, 2, 2, 1, 64, 3}, {256, 128, 4, 2, 1, 64, 3}, {128, 256, 2, 4, 1, 64, 3}});
+    tilings.insert(tilings.end(),
+                   {{128, 128, 2, 2, 1, 64, 3}, {256, 128, 4, 2, 1, 64, 4}, {128, 256, 2, 4, 1, 128, 2}});
   const int64_t most_bytes = std::min(gemm->k_size().upper(), kUnbounded) * gemm->element_bytes();
   std::vector<Tactic> tactics;
   for (Tiling tiling : tilings) {
@@ -218,7 +219,16 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
                                             tiling.row_warps, tiling.column_warps, tiling.split_k_warps, tiling.stages);
     tactics.push_back(tactic_with(tiling, variant, cost_of(problem, *gemm, tiling, symbols, target)));
   }
-  return cheapest(std::move(tactics), target.has_wgmma() ? 3 : 5);
+  if (target.has_wgmma()) return cheapest(std::move(tactics), 3);
+  // Cards of one chip differ too much for the cost model to say whether large tiles pay, so all that fill it are timed.
+  std::vector<Tactic> kept = cheapest(tactics, 4);
+  for (Tactic& tactic : tactics) {
+    const auto tiling = knobs_of<Tiling>(tactic);
+    const bool is_large = tiling.rows / tiling.row_warps == 64 && tiling.columns / tiling.column_warps == 64;
+    tactic.must_be_timed = is_large && tiling.blocks(*gemm).eval(symbols) >= target.multiprocessors;
+    if (tactic.must_be_timed && std::ranges::count(kept, tactic.variant, &Tactic::variant) == 0) kept.push_back(tactic);
+  }
+  return kept;
 }
 
 /// Lays weights [K, taps.., C] out as `fetch_right` in the kernel reads them.

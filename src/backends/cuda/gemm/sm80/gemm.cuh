@@ -219,6 +219,26 @@ DEVICE void add_split_products(Sum (&sums)[kWarpRows / 16][kWarpColumns / 8][4],
   }
 }
 
+/// A warp's operands for one turn, which is 32 bytes of K.
+struct Fragments {
+  u32 a[kWarpRows / 16][4], b[kWarpColumns / 16][4];
+
+  DEVICE void multiply(Sums& sums) {
+    if constexpr (kSplitsOperands) return add_split_products(sums, a, b);
+    UNROLL
+    for (auto& each : a) round_to_tf32(each);
+    UNROLL
+    for (int j = 0; j < kWarpColumns / 16; ++j) {
+      round_to_tf32(b[j]);
+      UNROLL
+      for (int i = 0; i < kWarpRows / 16; ++i) {
+        warp_mma<A, B>(sums[i][2 * j], a[i], b[j][0], b[j][1]);
+        warp_mma<A, B>(sums[i][2 * j + 1], a[i], b[j][2], b[j][3]);
+      }
+    }
+  }
+};
+
 /// Which part of the tile, and of each step's K, a warp takes.
 struct Warp {
   int row, column, slice;
@@ -230,51 +250,25 @@ struct Warp {
     slice = take_index(index, kSplitKWarps);
   }
 
-  /// Calls `midway` once its first operands are on their way, so that copies are issued under the products.
-  template <class Midway>
-  DEVICE void multiply(Sums& sums, u32 stage, Midway midway) const {
-    constexpr int kTurns = kStepBytes / 32 / kSplitKWarps;
+  DEVICE Fragments load(u32 stage, int turn) const {
     const u32 lane = threadIdx.x % 32, right = stage + kRows * kStepBytes;
-    u32 a[2][kWarpRows / 16][4], b[2][kWarpColumns / 16][4];
-    const auto load_turn = [&](int turn) {
-      const u32 piece = (turn * kSplitKWarps + slice) * 2;
-      UNROLL
-      for (int i = 0; i < kWarpRows / 16; ++i) {
-        load_matrices(a[turn % 2][i], stage + swizzled(lane % 16, piece + lane / 16) + (row + i * 16) * kStepBytes);
-      }
-      UNROLL
-      for (int j = 0; j < kWarpColumns / 16; ++j) {
-        if constexpr (kNMajor) {
-          load_matrices_transposed(
-              b[turn % 2][j], right + piece * 8 * kNMajorPitch + left_offset(kNMajorPitch) + (column + j * 16) * 2);
-        } else {
-          load_matrices(b[turn % 2][j], right + swizzled(lane % 8 + lane / 16 * 8, piece + lane / 8 % 2) +
-                                            (column + j * 16) * kStepBytes);
-        }
-      }
-    };
-    load_turn(0);
+    const u32 piece = (turn * kSplitKWarps + slice) * 2;
+    Fragments fragments;
     UNROLL
-    for (int turn = 0; turn < kTurns; ++turn) {
-      if (turn + 1 < kTurns) load_turn(turn + 1);
-      if (turn == 0) midway();
-      if constexpr (kSplitsOperands) {
-        add_split_products(sums, a[turn % 2], b[turn % 2]);
-        continue;
-      }
-      UNROLL
-      for (auto& each : a[turn % 2]) round_to_tf32(each);
-      UNROLL
-      for (int j = 0; j < kWarpColumns / 16; ++j) {
-        auto& pair = b[turn % 2][j];
-        round_to_tf32(pair);
-        UNROLL
-        for (int i = 0; i < kWarpRows / 16; ++i) {
-          warp_mma<A, B>(sums[i][2 * j], a[turn % 2][i], pair[0], pair[1]);
-          warp_mma<A, B>(sums[i][2 * j + 1], a[turn % 2][i], pair[2], pair[3]);
-        }
+    for (int i = 0; i < kWarpRows / 16; ++i) {
+      load_matrices(fragments.a[i], stage + swizzled(lane % 16, piece + lane / 16) + (row + i * 16) * kStepBytes);
+    }
+    UNROLL
+    for (int j = 0; j < kWarpColumns / 16; ++j) {
+      if constexpr (kNMajor) {
+        load_matrices_transposed(fragments.b[j],
+                                 right + piece * 8 * kNMajorPitch + left_offset(kNMajorPitch) + (column + j * 16) * 2);
+      } else {
+        load_matrices(fragments.b[j], right + swizzled(lane % 8 + lane / 16 * 8, piece + lane / 8 % 2) +
+                                          (column + j * 16) * kStepBytes);
       }
     }
+    return fragments;
   }
 };
 
@@ -401,6 +395,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
   }
 
   Sums sums = {};
+  // Products run a turn behind their loads, also from one step to the next, so there is work after each barrier.
+  Fragments fragments = {};
   constexpr int kSpillSteps = 4096 / kStepK;
   SpilledSums<Acc, kWarpRows * kWarpColumns / 32> spilled;
   ROLLED for (int step = 0, stage = 0, spare = kStages - 1; step < steps; ++step) {
@@ -412,21 +408,32 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
       await();
     }
     __syncthreads();
+    const int ahead = step + kStages - 1;
     LeftCopies left_copies;
     RightCopies right_copies;
-    warp.multiply(sums, ring + stage * kStageBytes, [&] {
-      const int ahead = step + kStages - 1;
-      if (ahead < steps) {
-        left.fetch(left_copies, ring + spare * kStageBytes, p, ahead);
-        fetch_right(right_copies, right_of(spare), p, place, ahead);
+    UNROLL
+    for (int turn = 0; turn < kStepBytes / 32 / kSplitKWarps; ++turn) {
+      const Fragments next = warp.load(ring + stage * kStageBytes, turn);
+      if (turn == 0) {
+        if (ahead < steps) {
+          left.fetch(left_copies, ring + spare * kStageBytes, p, ahead);
+          fetch_right(right_copies, right_of(spare), p, place, ahead);
+        }
+        commit_copies();
       }
-      commit_copies();
-    });
-    left_copies.finish();
-    right_copies.finish();
+      fragments.multiply(sums);
+      fragments = next;
+    }
+    // The branch keeps these stores, which wait for their loads, from being moved above the products.
+    if (!kHasAsyncCopies && ahead < steps) {
+      __syncwarp();
+      left_copies.finish();
+      right_copies.finish();
+    }
     spare = stage;
     stage = stage + 1 == kStages ? 0 : stage + 1;
   }
+  fragments.multiply(sums);
   if (kLongSums && steps > kSpillSteps) spilled.restore(sums[0][0]);
   finish(sums, (Acc*)shared, p, place, warp);
 }
