@@ -36,9 +36,15 @@ def differing_runs(name: str, batch: int, runs: int) -> int:
     turns = [gpu_row.on_gpu_in_half(model.inputs(batch, seed)) for seed in (1, 2)]
     shapes = {key: tuple(x.shape) for key, x in turns[0].items()}
     engine = camshaft.build(models.export(model), device="cuda", precision="fp16", io_precision="fp16", shapes=shapes)
-    expected = [torch.from_dlpack(engine.run(inputs)["output"]) for inputs in turns]
+    return count_differing(engine, turns, runs)
+
+
+def count_differing(engine: camshaft.Engine, turns: list[gpu_row.Tensors], runs: int) -> int:
+    """For an engine whose one output is FP16, and two sets of inputs."""
+    name = engine.outputs[0].name
+    expected = [torch.from_dlpack(engine.run(inputs)[name]) for inputs in turns]
     if not all(y.isfinite().all() for y in expected) or torch.equal(*expected):
-        raise SystemExit(f"{name}'s outputs are not finite, or do not depend on its input")
+        raise SystemExit("the outputs are not finite, or do not depend on the input")
     torch.cuda.synchronize()
 
     def count(first: int) -> int:
@@ -46,7 +52,7 @@ def differing_runs(name: str, batch: int, runs: int) -> int:
         with torch.cuda.stream(stream):
             output, differing = torch.empty_like(expected[0]), torch.zeros((), dtype=torch.int64, device="cuda")
             for run in range(first, first + runs):
-                context.run(turns[run % 2], outputs={"output": output}, stream=stream)
+                context.run(turns[run % 2], outputs={name: output}, stream=stream)
                 differing += (output.view(torch.int16) != expected[run % 2].view(torch.int16)).any()
             return int(differing)
 

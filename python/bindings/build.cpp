@@ -102,6 +102,7 @@ BuildOptions options_of(nb::handle given) {
   if (!given.attr("tactics").is_none()) options.tactics = word("tactics");
   options.precision = precision_named(word("precision"));
   if (!given.attr("io_precision").is_none()) options.io_precision = precision_named(word("io_precision"));
+  options.skip_padding = nb::cast<bool>(given.attr("skip_padding"));
   if (!given.attr("weight_precision").is_none())
     options.weight_precision = weight_precision_named(word("weight_precision"));
   options.shapes = profile_of(given.attr("shapes"));

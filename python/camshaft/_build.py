@@ -40,6 +40,7 @@ def build(
     precision: str = "fp32",
     io_precision: str | None = None,
     weight_precision: str | None = None,
+    skip_padding: bool = False,
     shapes: Shapes | None = None,
     profiles: Iterable[Shapes] = (),
     input_layout: Layouts = None,
@@ -72,6 +73,7 @@ def build(
         converters: For a Keras model's custom layers and activations, by the layer's name or class.
         device: "cpu", "cuda", "cuda:1", or "auto": $CAMSHAFT_DEVICE, else a GPU if there is one, else the CPU.
         precision: The type in which an FP32 model is computed. "fp32" is true FP32.
+        skip_padding: Outputs are zeros at the tokens that an attention mask hides, so a GPU need not compute those.
         io_precision: The type of floating-point inputs and outputs. By default they keep the model's.
         weight_precision: "int8" or "int4" packs the weights of linear layers and embeddings. Activations stay floats.
         shapes: For each dynamic input one shape, or (min, opt, max). Without it any shape runs.
@@ -102,6 +104,7 @@ def build(
     options = load_options(device, threads, tune, tactics, cache_dir, allow_fallback, log, progress)
     options.precision = _checks.string("precision", precision)
     options.io_precision = None if io_precision is None else _checks.string("io_precision", io_precision)
+    options.skip_padding = bool(skip_padding)
     if weight_precision is not None:
         options.weight_precision = _checks.string("weight_precision", weight_precision)
     options.shapes = {} if shapes is None else profile("shapes", shapes)

@@ -31,6 +31,7 @@ class Options:
     precision: str = "fp32"
     io_precision: str | None = None
     weight_precision: str | None = None
+    skip_padding: bool = False
     shapes: dict[str, ShapeRange] = field(default_factory=dict)
     profiles: list[dict[str, ShapeRange]] = field(default_factory=list)
     images: ImageOptions = field(default_factory=image_options)

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "compiler/tune/chains.h"
 #include "compiler/tune/tuner.h"
+#include "ops/flex_attention.h"
 #include "ops/matmul.h"
 #include "ops/quantized_matmul.h"
 #include "passes/analysis/walk.h"
@@ -14,7 +15,7 @@ namespace {
 
 void add_products(const Problem& problem, Symbols symbols, std::map<std::string, double>& flops) {
   for (const Link& link : problem.links) add_products(link.problem, symbols, flops);
-  if (!passes::is_product(problem.op) && !problem.op.is<ops::Attention>()) return;
+  if (!passes::is_product(problem.op) && ops::attention_of(problem.op) == nullptr) return;
   const DType factor = problem.inputs[problem.op.is<ops::QuantizedMatMul>() ? 0 : 1].dtype;
   const DType type = factor == DType::u8 ? DType::i8 : factor;
   flops[type == DType::f32 && problem.allow_tf32 ? "tf32" : std::string(name_of(type))] += problem.flops(symbols);

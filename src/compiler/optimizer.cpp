@@ -173,8 +173,9 @@ Model Optimizer::optimize(Graph graph, const ResultNames& results) {
   graph = apply_profiles(graph, profiles_);
   const auto tick = [&](size_t done, size_t total) { monitor_.tick("optimise", done, total); };
   const Graph imported = RangeFinder::needs_names(range_options_) ? graph : Graph();
-  structure_ = passes::optimize_structure(std::move(graph),
-                                          {precision_, options_.io_precision, options_.disabled_passes, {}, tick});
+  passes::Options structure_options{precision_, options_.io_precision, options_.disabled_passes, {}, tick};
+  structure_options.skip_padding = options_.skip_padding;
+  structure_ = passes::optimize_structure(std::move(graph), structure_options);
   range_finder_.emplace(imported, structure_, results, precision_, range_options_, backends_,
                         [this](const auto& visit) { for_each_sample(options_, subset_, monitor_, visit); });
   if (passes::is_eight_bit(precision_)) widened_ = widenings_in(options_.ranges, structure_);

@@ -111,7 +111,7 @@ Types Attention::infer(TypeContext& c) const {
     if (lengths.dtype != DType::i32) fail("the key lengths must be int32, but are {}", lengths.str());
     c.require_fits(lengths.shape, {q[0], 1, 1, 1}, "the key lengths");
   }
-  return {{dtype, {q[0], q[1], q[2], v[3]}}};
+  return {{size_of(dtype) == 1 ? DType::f16 : dtype, {q[0], q[1], q[2], v[3]}}};
 }
 
 void Attention::reference(const Evaluation& e) const {
@@ -164,6 +164,11 @@ void Attention::reference(const Evaluation& e) const {
 }
 
 Values Attention::decompose(GraphBuilder& b, const Values& in) const {
+  if (size_of(b.dtype(in[0])) == 1) {
+    Values halves = in;
+    for (size_t i = 0; i < 3; ++i) halves[i] = cast(b, in[i], DType::f16);
+    return b.add(*this, halves);
+  }
   const Shape q = b.shape(in[0]);
   const Dim groups = b.shape(in[1])[1];
   const Dim keys = b.shape(in[1])[2];

@@ -9,6 +9,7 @@
 #include "ops/matmul.h"
 #include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 
 namespace camshaft::core::ops {
 namespace {
@@ -123,7 +124,7 @@ bool Fused::takes_prologue(const Op& op) { return op.is<Reduce>() || op.is<Softm
 
 bool Fused::takes_epilogue(const Op& op) {
   return takes_prologue(op) || op.is<MatMul>() || op.is<QuantizedMatMul>() || op.is<Conv>() || op.is<ConvTranspose>() ||
-         op.is<Pool>();
+         op.is<Pool>() || op.is<Rotary>();
 }
 
 Types Fused::infer(TypeContext& c) const {

@@ -10,6 +10,7 @@
 #include "ops/quantized_matmul.h"
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "ops/sample.h"
 #include "ops/special.h"
 #include "ops/views.h"
@@ -25,7 +26,7 @@ std::span<const OpDef* const> all_ops() {
       &Reshape::def, &Transpose::def, &Broadcast::def, &Slice::def,
       &Concat::def, &Assign::def, &Pad::def, &Gather::def, &Scatter::def,
       &Reduce::def, &ArgReduce::def, &Cumulative::def, &TopK::def, &Softmax::def, &Norm::def, &Sample::def,
-      &MatMul::def, &QuantizedMatMul::def, &Dequantize::def, &Attention::def,
+      &MatMul::def, &QuantizedMatMul::def, &Dequantize::def, &Attention::def, &Rotary::def,
       &Conv::def, &ConvTranspose::def, &Pool::def, &Recurrent::def,
       &ReadDim::def, &NonZero::def, &If::def, &Loop::def, &Plugin::def,
       &BitCast::def, &NonMaxSuppression::def, &Unique::def, &Determinant::def, &RandomSeed::def,

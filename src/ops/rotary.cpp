@@ -10,7 +10,8 @@ namespace camshaft::core::ops {
 Types Rotary::infer(TypeContext& c) const {
   c.require_inputs(normalizes ? 4 : 3);
   for (const Type& input : c.inputs()) {
-    if (input.rank() != 4 || !is_float(input.dtype)) fail("a rotary embedding needs rank-4 floats, not {}", input.str());
+    if (input.rank() != 4 || !is_float(input.dtype))
+      fail("a rotary embedding needs rank-4 floats, not {}", input.str());
   }
   const Type& x = c.input(0);
   if (!x.shape[3].is_static() || rotated <= 0 || rotated % 2 != 0 || rotated > x.shape[3].value())
@@ -35,7 +36,9 @@ void Rotary::reference(const Evaluation& e) const {
   }
   double* row = inputs[0].data();
   for_each_index({shape[0], shape[1], shape[2]}, [&](const Ints& index) {
-    const auto at = [&](size_t i, int64_t column) { return inputs[i][dot(index, strides[i]) + column * strides[i][3]]; };
+    const auto at = [&](size_t i, int64_t column) {
+      return inputs[i][dot(index, strides[i]) + column * strides[i][3]];
+    };
     if (normalizes) {
       double squares = 0;
       for (int64_t j = 0; j < columns; ++j) squares += row[j] * row[j];

@@ -6,10 +6,13 @@
 #include "ops/conv.h"
 #include "ops/dequantize.h"
 #include "ops/dynamic.h"
+#include "ops/flex_attention.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
+#include "passes/attention/attention_passes.h"
+#include "passes/attention/quantize_attention.h"
 #include "passes/bisection.h"
 #include "passes/passes.h"
 #include "passes/precision/pack_weights.h"
@@ -57,12 +60,15 @@ constexpr Pass kPortable[] = {
     {"recognize_activations", recognize_activations},
     {"recognize_norms", recognize_norms, has<ops::Reduce>},
     {"recognize_attention", recognize_attention, has<ops::Softmax>},
+    {"share_key_groups", share_key_groups, has<ops::Attention>},
     {"recognize_causal", recognize_causal, has<ops::Attention>},
+    {"recognize_rotary", recognize_rotary, has<ops::Concat>},
     {"prune_rows", prune_rows, has<ops::Slice>},
     {"choose_layout", choose_layout, has<ops::Transpose>},
     {"fold_pads", fold_pads, has<ops::Pad>},
     {"split_batches", split_batches, has<ops::MatMul>},
     {"flatten_linears", flatten_linears, has<ops::MatMul>},
+    {"split_gates", split_gates, has<ops::Slice>},
     kSinkViews,
     kArrangeConcats,
     {"fold_scales", fold_scales, has<ops::MatMul, ops::Conv, ops::ConvTranspose>},
@@ -70,11 +76,16 @@ constexpr Pass kPortable[] = {
     {"flatten_volumes", flatten_volumes, has_volume_convolution},
 };
 
+/// It asks the device what it keeps whole, so it is the one step that is no `Pass`.
+constexpr std::string_view kFuseAttentionBias = "fuse_attention_bias";
+
 constexpr Pass kFusion[] = {
+    {"pack_tokens", pack_tokens, has<ops::FlexAttention>},
     kSinkViews,
     kRaiseViews,
     kRaiseViews,  // Those that the first round has moved may meet more maths.
     {"fuse_elementwise", fuse_elementwise},
+    {"inline_modulation", inline_modulation},
     {"schedule", schedule},
 };
 
@@ -92,7 +103,7 @@ void require_known_names(const Options& options) {
 // Steps are numbered through the portable passes, the two that tidy up after a change of precision, and fusion.
 constexpr size_t kStepsBeforePrecision = std::size(kPortable);
 constexpr size_t kStepsBeforeFusion = kStepsBeforePrecision + 2;
-constexpr size_t kStepCount = kStepsBeforeFusion + std::size(kFusion);
+constexpr size_t kStepCount = kStepsBeforeFusion + 1 + std::size(kFusion);
 
 bool is_enabled(size_t step, const Pass& pass, const Options& options) {
   return !Bisection(kStepCount).skips(step) && !contains(options.disabled, pass.name);
@@ -113,6 +124,7 @@ std::vector<std::string> names() {
       if (!contains(result, pass.name)) result.emplace_back(pass.name);
     }
   }
+  result.emplace_back(kFuseAttentionBias);
   result.emplace_back(kGuardOverflow);
   return result;
 }
@@ -128,12 +140,13 @@ Graph optimize_structure(Graph graph, const Options& options) {
     if (options.tick) options.tick(step, std::size(kPortable));
     run(++step, pass, graph, options);
   }
-  return graph;
+  return options.skip_padding ? zero_padding(graph) : graph;
 }
 
 Graph optimize_precision(const Graph& graph, const Options& options) {
   const Targets targets(graph, options);
   Graph typed = targets.quantizes() ? quantize(graph, targets) : graph;
+  if (targets.quantizes()) typed = quantize_attention(typed, graph, targets);
   run(kStepsBeforePrecision + 1, kArrangeConcats, typed, options, targets.quantizes());
   if (options.weight_precision) typed = pack_weights(typed, targets);
   if (targets.narrow() != DType::f32 || options.io_precision || !options.pins.empty())
@@ -149,7 +162,10 @@ Graph optimize(Graph graph, const Options& options) {
 Graph fuse(const Graph& portable, const Options& options, const KeepsWhole& keeps_whole) {
   require_known_names(options);
   Graph graph = decompose(portable, keeps_whole);
-  size_t step = kStepsBeforeFusion;
+  size_t step = kStepsBeforeFusion + 1;
+  if (is_enabled(step, {kFuseAttentionBias, nullptr}, options) && has<ops::Attention>(graph))
+    graph = fuse_attention_bias(graph, keeps_whole);
+  Bisection(kStepCount).after(step, kFuseAttentionBias, graph);
   for (const Pass& pass : kFusion) run(++step, pass, graph, options);
   return graph;
 }

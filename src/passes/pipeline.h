@@ -40,6 +40,7 @@ struct Options {
   /// Gives the values' ranges on synthetic inputs, by their origins. It covers what the samples do not.
   std::function<std::map<Origin, Range>()> probe = {};
   std::optional<WeightPrecision> weight_precision = {};
+  bool skip_padding = false;
   const QuantizationChoices* choices = nullptr;
 };
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "camshaft/interrupt.h"
 #include "ops/movement.h"
+#include "runtime/padded_rows.h"
 #include "runtime/plugins.h"
 
 namespace camshaft::core {
@@ -69,6 +70,7 @@ void Executor::load_checkpoints() {
   }
   for (BlockState& state : blocks_) state.checkpoints.clear();
   const std::vector<Checkpoint>& checkpoints = watch_->checkpoints(profile_);
+  if (const std::optional<size_t> padding = PaddedRows(program_).count()) inputs.push_back(*padding);
   for (size_t i = 0; i < checkpoints.size(); ++i) {
     ReadyCheckpoint ready{checkpoints[i].position, &watch_->kernel(profile_, i), {}};
     for (const Scan& scan : checkpoints[i].scans) ready.buffers.push_back(scan.buffer);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/padded_rows.h"
 #include "runtime/scan_range.h"
 #include "runtime/session.h"
 
@@ -24,8 +25,17 @@ Tensor fetch(const Backend& backend, const Operand& operand, void* buffer, const
   return download(backend, *launch.queue, view);
 }
 
-Suspects carry_out(const Backend& backend, const Scan& scan, void* buffer, const Launch& launch) {
-  return suspects_in(fetch(backend, scan.operand, buffer, launch), scan.suspects, scan.limit);
+int64_t fetch_count(const Backend& backend, void* buffer, const Launch& launch) {
+  return to_ints(fetch(backend, {View::dense({1}), DType::i32}, buffer, launch))[0];
+}
+
+/// Scan `i` of a checkpoint. The launch's last input counts the padding, if there is any.
+Suspects carry_out(const Backend& backend, const PaddedRows& padded, const Checkpoint& checkpoint, size_t i,
+                   const Launch& launch) {
+  const Scan& scan = checkpoint.scans[i];
+  const int64_t padding = padded.count() ? fetch_count(backend, launch.inputs.back(), launch) : 0;
+  const Operand operand = padded.without_padding(scan.operand, scan.buffer, padding, launch.symbols);
+  return suspects_in(fetch(backend, operand, launch.inputs[i], launch), scan.suspects, scan.limit);
 }
 
 /// Of equals, the first.
@@ -53,7 +63,9 @@ class Tracer {
     call.kernel->launch(call.launch);
     const Layer& layer = program_.layer(index);
     for (size_t k = 0; k < layer.outputs.size(); ++k) {
-      const Operand& operand = layer.problem.outputs[k];
+      if (layer.outputs[k] == padded_.count()) padding_ = fetch_count(backend_, call.launch.outputs[k], call.launch);
+      const Operand operand =
+          padded_.without_padding(layer.problem.outputs[k], layer.outputs[k], padding_, call.launch.symbols);
       if (!can_be_infinite(operand.dtype)) continue;
       if (!holds(fetch(backend_, operand, call.launch.outputs[k], call.launch), kNonFinite)) continue;
       const Find origin = origin_of_result(index);
@@ -66,7 +78,7 @@ class Tracer {
   void run_checkpoint(const Checkpoint& checkpoint, const Launch& launch) {
     for (size_t i = 0; i < checkpoint.scans.size(); ++i) {
       const Scan& scan = checkpoint.scans[i];
-      const Suspects found = carry_out(backend_, scan, launch.inputs[i], launch);
+      const Suspects found = carry_out(backend_, padded_, checkpoint, i, launch);
       if (found == 0) continue;
       // Values beyond a limit may have overflowed inside their reader, where nothing is stored.
       const Find within_reader{Cause::unknown, scan.reader.value_or(0)};
@@ -92,6 +104,8 @@ class Tracer {
 
   const Backend& backend_;
   const Program& program_;
+  const PaddedRows padded_{program_};
+  int64_t padding_ = 0;
   const std::vector<LayerRisk>& risks_;
   /// By buffer: where its infinities or NaN arose.
   std::vector<std::optional<Find>> origins_;
@@ -118,10 +132,11 @@ std::optional<Scan> first_tripped(const std::shared_ptr<const Plan>& plan, size_
                                   const std::vector<Checkpoint>& checkpoints, const std::vector<Tensor>& inputs,
                                   Suspects suspects) {
   std::optional<Scan> tripped;
+  const PaddedRows padded(plan->profile_plans[profile].program);
   const auto probe = [&](const Checkpoint& checkpoint, const Launch& launch) {
     for (size_t i = 0; i < checkpoint.scans.size() && !tripped; ++i) {
       const Scan& scan = checkpoint.scans[i];
-      if ((carry_out(*plan->backend, scan, launch.inputs[i], launch) & suspects) != 0) tripped = scan;
+      if ((carry_out(*plan->backend, padded, checkpoint, i, launch) & suspects) != 0) tripped = scan;
     }
   };
   Session session(plan);

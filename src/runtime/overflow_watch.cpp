@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "runtime/padded_rows.h"
+
 namespace camshaft::core {
 
 class OverflowWatch::CheckpointKernel final : public Kernel {
@@ -94,9 +96,16 @@ void OverflowWatch::scan_on_host(size_t profile, std::span<const Scan> scans, co
 
 void OverflowWatch::scan_on_device(size_t profile, std::span<const Scan> scans, const Launch& launch, bool ends_run) {
   std::array<ScanRange, Checkpoint::kMostScans> ranges;
-  for (size_t i = 0; i < scans.size(); ++i) ranges[i] = scan_range(scans[i], launch.inputs[i], launch.symbols);
+  const Program& program = plan_.profile_plans[profile].program;
+  const PaddedRows padded(program);
+  for (size_t i = 0; i < scans.size(); ++i) {
+    ScanRange& range = ranges[i] = scan_range(scans[i], launch.inputs[i], launch.symbols);
+    range.row_bytes = padded.row_elements(scans[i].buffer, launch.symbols) * range.width;
+    // The count follows the model's inputs.
+    if (range.row_bytes > 0 && range.count > 0) range.padding = static_cast<const int32_t*>(launch.inputs.back());
+  }
   const size_t count = std::max<size_t>(scans.size(), 1);
-  const std::span<void* const> model_inputs = launch.inputs.subspan(scans.size());
+  const std::span<void* const> model_inputs = launch.inputs.subspan(scans.size(), program.inputs.size());
   on_device_->scan(profile, std::span(ranges).first(count), model_inputs, launch.symbols, ends_run);
 }
 

@@ -1,10 +1,12 @@
 #include "runtime/problem.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "ir/encode.h"
 #include "ops/conv.h"
+#include "ops/flex_attention.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/quantized_matmul.h"
@@ -49,7 +51,7 @@ double elements(const Operand& operand, Symbols symbols, bool distinct = false) 
 }  // namespace
 
 std::string Problem::kind() const {
-  if (op) return std::string(op.name());
+  if (op) return std::string(op.is<ops::FlexAttention>() ? ops::Attention::name : op.name());
   std::vector<std::string> kinds;
   for (const Link& link : links) kinds.push_back(link.problem.kind());
   if (!kinds.empty()) return join(kinds, "+");
@@ -91,6 +93,10 @@ double Problem::flops(Symbols symbols) const {
   if (in_place) return elements(inputs[1], symbols);
   const double results = elements(outputs[0], symbols);
   if (op.is<ops::MatMul>() || op.is<ops::QuantizedMatMul>()) return 2 * results * size(0, inputs[0].rank() - 1);
+  if (const auto* flex = op.as<ops::FlexAttention>()) {
+    const Ints scores = eval(flex->scores(inputs[0].shape, inputs[1].shape), symbols);
+    return 2 * std::accumulate(scores.begin(), scores.end(), size(1, 3) + size(2, 3), std::multiplies<double>());
+  }
   if (op.is<ops::Attention>()) return 2 * size(0, 0) * size(0, 1) * size(0, 2) * size(1, 2) * (size(1, 3) + size(2, 3));
   if (op.is<ops::Recurrent>()) return 2 * results * size(0, 1);
   if (op.is<ops::Conv>() || op.is<ops::ConvTranspose>()) {

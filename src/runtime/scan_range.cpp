@@ -89,7 +89,7 @@ ScanRange scan_range(const Scan& scan, const void* buffer, Symbols symbols) {
 Suspects find_suspects(const ScanRange& range) {
   const WordTest test(range);
   const auto* data = static_cast<const char*>(range.data);
-  const int64_t bytes = range.count * range.width;
+  const int64_t bytes = range.count * range.width - (range.padding != nullptr ? *range.padding * range.row_bytes : 0);
   Suspects found = 0;
   for (int64_t start = 0; start < bytes; start += WordTest::kBlockBytes) {
     const int64_t end = start + WordTest::kBlockBytes;

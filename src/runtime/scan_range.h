@@ -12,6 +12,9 @@ struct ScanRange {
   uint32_t width = 0;
   Suspects suspects = 0;
   uint32_t limit = 0, infinity = 0;
+  /// If not null, it counts the rows of `row_bytes` at the end that are padding, and are left out.
+  const int32_t* padding = nullptr;
+  int64_t row_bytes = 0;
 };
 
 /// For FP16, BF16, FP32 and FP64.

@@ -34,6 +34,9 @@ IoPrecision = Annotated[str | None, building(metavar="P", help="The type of floa
 WeightPrecision = Annotated[
     str | None, building(metavar="P", help="int8 or int4: packs the weights of linear layers and embeddings.")
 ]
+SkipPadding = Annotated[
+    bool, building("--skip-padding", help="Gives zeros at the tokens that an attention mask hides, and skips them.")
+]
 Shapes = Annotated[
     list[str] | None,
     building(
@@ -166,6 +169,7 @@ class Settings:
     precision: Precision = None
     io_precision: IoPrecision = None
     weight_precision: WeightPrecision = None
+    skip_padding: SkipPadding = False
     shapes: Shapes = None
     state: StatePairs = None
     max_length: MaxLength = None
@@ -183,7 +187,8 @@ class Settings:
 
     def _changes_plan(self) -> bool:
         asked = (self.precision, self.io_precision, self.weight_precision, self.shapes, self.disabled_passes)
-        return any((*asked, self.state, self.max_length)) or self.images.changes_plan() or self.keras.is_given()
+        more = (self.skip_padding, self.state, self.max_length)
+        return any((*asked, *more)) or self.images.changes_plan() or self.keras.is_given()
 
     def _model(self, source: Path) -> Path | camshaft.Graph:
         if not self.keras.is_given():
@@ -224,6 +229,7 @@ class Settings:
                 precision=self.precision or "fp32",
                 io_precision=self.io_precision,
                 weight_precision=self.weight_precision,
+                skip_padding=self.skip_padding,
                 shapes=first,
                 profiles=others,
                 state=parse_state(self.state),

@@ -147,6 +147,7 @@ BuildOptions Specializer::form_options() const {
   options.disabled_passes = file_.model.disabled_passes;
   options.layer_precisions = model_.layer_precisions;
   options.weight_precision = model_.weight_precision;
+  options.skip_padding = model_.skip_padding;
   options.ranges = model_.ranges;
   return options;
 }

@@ -156,7 +156,8 @@ DeferredModel OnnxSource::settings_of(const BuildOptions& options) const {
           .images = images_,
           .ranges = options.ranges,
           .layer_precisions = options.layer_precisions,
-          .weight_precision = options.weight_precision};
+          .weight_precision = options.weight_precision,
+          .skip_padding = options.skip_padding};
 }
 
 onnx::Interface OnnxSource::interface(const std::map<std::string, Ints>& sizes) const {

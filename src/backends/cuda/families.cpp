@@ -5,6 +5,8 @@
 // One entry for each `const Family`, so that adding one touches nothing else.
 // clang-format off
 #define CAMSHAFT_FAMILIES(X) \
+  /* Attention on Hopper, and what goes with attention. */ \
+  X(attention_wgmma) X(block_mask) X(pack_tokens) X(rotary) \
   /* Tensor cores through wgmma. */ \
   X(wgmma_gemm) X(wgmma_stem) X(wgmma_transposed) X(wgmma_norm) \
   /* Other kernels that have a layer's static sizes compiled in. */ \

@@ -138,6 +138,13 @@ void Emitter::layer(const Op& op, const std::vector<Place>& inputs, const std::v
   block().layers.push_back(std::move(layer));
 }
 
+void Emitter::add_padding(const Place& count) {
+  Layer& layer = block().layers.back();
+  layer.problem.padding_input = static_cast<int>(layer.inputs.size());
+  layer.problem.inputs.push_back(operand(count));
+  layer.inputs.push_back(count.buffer);
+}
+
 void Emitter::copy(const Place& from, const Place& to, const Origin& origin) {
   if (from == to) return;
   Expr identity;

@@ -30,6 +30,8 @@ class Emitter {
 
   /// Adds the layer that computes `op`, which may be a Map or Fused.
   void layer(const Op& op, const std::vector<Place>& inputs, const std::vector<Place>& outputs, const Origin& origin);
+  /// Gives the last layer its `Problem::padding_input`.
+  void add_padding(const Place& count);
   void copy(const Place& from, const Place& to, const Origin& origin);
   /// Sets `Layer::declined` for the layers added from now on, and returns what it was.
   std::vector<std::string> set_declined(std::vector<std::string> reasons) {

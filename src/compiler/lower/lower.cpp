@@ -12,6 +12,7 @@
 #include "ops/movement.h"
 #include "ops/plugin.h"
 #include "ops/views.h"
+#include "passes/attention/tokens.h"
 
 namespace camshaft::core {
 namespace {
@@ -112,7 +113,10 @@ class Scope {
     } else {
       for (const Value output : node.outputs)
         put(output, state_writes_.contains(&node) ? place(node.inputs[0]) : destination(output));
-      return emitter_.layer(node.op, places(node.inputs), places(node.outputs), node.origin);
+      emitter_.layer(node.op, places(node.inputs), places(node.outputs), node.origin);
+      if (const auto count = padded_nodes_.find(&node); count != padded_nodes_.end())
+        emitter_.add_padding(place(count->second));
+      return;
     }
     flush_guards();
   }
@@ -358,6 +362,7 @@ class Scope {
   std::set<const Node*> state_writes_;  // They write into their first input.
   size_t first_own_buffer_;
   Placement placement_;
+  const std::map<const Node*, Value> padded_nodes_ = passes::find_padded_nodes(graph_);
   Places places_;
   std::unordered_map<size_t, size_t> last_read_;  // By buffer.
   std::vector<Guard> waiting_;                    // For their symbols.

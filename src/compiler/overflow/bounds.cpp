@@ -6,10 +6,12 @@
 
 #include "base/file.h"
 #include "ops/conv.h"
+#include "ops/flex_attention.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "passes/analysis/walk.h"
 #include "runtime/scan_range.h"
 
@@ -251,7 +253,12 @@ Bounds bounds_in_exact_arithmetic(const Problem& problem, std::span<const Bounds
     const auto depth = static_cast<double>(problem.inputs[0].shape[1].upper());
     return symmetric(times(inputs[0].magnitude(), times(inputs[2].magnitude(), step * depth)));
   }
-  if (op.is<ops::Attention>()) return inputs[2].joined({0, 0});
+  if (ops::attention_of(op) != nullptr) return inputs[2].joined({0, 0});
+  if (const auto* rotary = op.as<ops::Rotary>()) {
+    const double row = std::sqrt(count_along(problem.inputs[0], {3}));
+    const double most = rotary->normalizes ? times(row, inputs[3].magnitude()) : inputs[0].magnitude();
+    return symmetric(times(most, std::max(inputs[1].magnitude() + inputs[2].magnitude(), 1.0)));
+  }
   if (op.is<ops::Pool>() || op.is<ops::Gather>() || op.is<ops::TopK>()) return inputs[0].joined({0, 0});
   if (const auto* reduce = op.as<ops::Reduce>()) return bounds_of_reduction(*reduce, problem.inputs[0], inputs[0]);
   if (const auto* norm = op.as<ops::Norm>()) return symmetric(std::sqrt(count_along(problem.inputs[0], norm->axes)));

@@ -8,6 +8,7 @@
 #include "compiler/overflow/checkpoints.h"
 #include "compiler/overflow/layer_passage.h"
 #include "passes/analysis/walk.h"
+#include "runtime/padded_rows.h"
 #include "runtime/scan_range.h"
 
 namespace camshaft::core {
@@ -309,6 +310,9 @@ class GuardPlanner {
 OverflowGuard plan_guard(ProfilePlan& profile_plan, const Backend& backend) {
   GuardPlanner planner(profile_plan, nullptr);
   const std::vector<Scan> scans = planner.find_scans();
+  // Scans read it after the last layer that does.
+  if (const std::optional<size_t> padding = PaddedRows(profile_plan.program).count())
+    profile_plan.program.buffers[*padding].index = profile_plan.program.slot_count++;
   if (!backend.is_host()) keep_small_tensors(profile_plan.program, scans, profile_plan.tuning);
   return {place_checkpoints(profile_plan.program, scans), planner.risks()};
 }

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "ops/matmul.h"
+#include "ops/flex_attention.h"
 
 namespace camshaft::core {
 namespace {
@@ -37,7 +37,7 @@ LayerTaint::LayerTaint(const Problem& problem, std::vector<ValueFacts> inputs, c
   is_singular_ = gain != nullptr && !std::isfinite(gain->most);
   for (size_t i = 0; i < inputs_.size(); ++i) {
     // Softmax takes in a mask's infinities.
-    const bool is_mask = problem.op.is<ops::Attention>() && i < problem.anchor_inputs;
+    const bool is_mask = ops::attention_of(problem.op) != nullptr && i < problem.anchor_inputs;
     if (problem.inputs[i].constant && !is_mask && std::isinf(inputs_[i].bounds.magnitude())) is_singular_ = true;
   }
   if (problem.op) {

@@ -13,6 +13,7 @@
 #include "ops/pointwise.h"
 #include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "ops/views.h"
 #include "ops/wide_matmul.h"
 #include "passes/analysis/weights.h"
@@ -71,7 +72,7 @@ class Cutter {
     const bool runs =
         cut<ops::Map, ops::MatMul, ops::QuantizedMatMul, ops::Attention, ops::Conv, ops::ConvTranspose, ops::Pool,
             ops::Reshape, ops::Broadcast, ops::Slice, ops::Concat, ops::Assign, ops::Pad, ops::Gather, ops::Scatter,
-            ops::Iota, ops::TopK, ops::WideMatMul>() ||
+            ops::Iota, ops::TopK, ops::WideMatMul, ops::Rotary>() ||
         is_any<ops::Transpose, ops::Reduce, ops::ArgReduce, ops::Cumulative, ops::Softmax, ops::Norm, FromDims>();
     return {runs ? op_ : Op(), std::move(in_), static_cast<int64_t>(extra_work_)};
   }
@@ -127,6 +128,12 @@ class Cutter {
   }
 
   Op adapted(const ops::WideMatMul& /*op*/) { return adapted(ops::MatMul{}); }
+  Op adapted(const ops::Rotary& op) {
+    Ints shape = actual(0);
+    for (size_t i = 1; i < in_.size(); ++i) limit_by(i, shape, 3);
+    for (size_t i = 0; i < in_.size(); ++i) fit_broadcast(i, {shape[0], shape[1], shape[2], declared(i)[3]});
+    return op;
+  }
 
   Op adapted(const ops::MatMul& op) {
     Ints shape = declared_result();

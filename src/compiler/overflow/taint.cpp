@@ -1,9 +1,11 @@
 #include "compiler/overflow/taint.h"
 
 #include "ops/conv.h"
+#include "ops/flex_attention.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "passes/analysis/walk.h"
 
 namespace camshaft::core {
@@ -181,6 +183,9 @@ Taint taint_of(const Problem& problem, size_t input, Taint state, const Gain* ga
     return kPlus | kNan | (gain != nullptr && gain->has_both_signs ? kPairedMinus : kMinus);
   }
   if (const auto* attention = op.as<ops::Attention>()) return attention_of(*attention, input, state);
+  if (const auto* flex = op.as<ops::FlexAttention>())
+    return input < 3 ? attention_of(flex->core, input, state) : kHidden;
+  if (op.is<ops::Rotary>()) return state == kNan ? kNan : kAnyInfinity;
   if (op.is<ops::Norm>()) return kNan;
   if (const auto* softmax = op.as<ops::Softmax>()) {
     return softmax->log && is(state, kNegative) ? state | kNan : softmax_of(state);

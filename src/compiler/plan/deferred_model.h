@@ -21,6 +21,7 @@ struct DeferredModel {
   Ranges ranges = {};
   std::map<std::string, Precision> layer_precisions = {};
   std::optional<WeightPrecision> weight_precision = {};
+  bool skip_padding = false;
 };
 
 /// The images, ranges and layers' precisions, as a section of a plan.

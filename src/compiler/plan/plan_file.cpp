@@ -265,6 +265,7 @@ PlanFile decode(const Blob& blob, const Header& header) {
     DeferredModel model{std::string(onnx)};
     model.external_data = decode_external_data(ByteReader(sections["external_data"]), blob, weights);
     if (sections.contains("io_precision")) model.io_precision = precision_named(sections["io_precision"]);
+    model.skip_padding = sections.contains("skip_padding");
     if (sections.contains("weight_precision"))
       model.weight_precision = weight_precision_named(sections["weight_precision"]);
     if (sections.contains("deferred_options")) decode_deferred_options(ByteReader(sections["deferred_options"]), model);
@@ -311,6 +312,7 @@ void write_plan(const PlanFile& plan, const std::function<void(std::string_view)
     section(plan.deferred ? "onnx" : "size_fallback", model->onnx);
     section("external_data", encode_external_data(model->external_data, weights));
     if (model->io_precision) section("io_precision", name_of(*model->io_precision));
+    if (model->skip_padding) section("skip_padding", "");
     if (model->weight_precision) section("weight_precision", name_of(*model->weight_precision));
     section("deferred_options", encode_deferred_options(*model));
   }

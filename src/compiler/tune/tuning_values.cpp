@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/overflow/layer_passage.h"
-#include "ops/matmul.h"
+#include "ops/flex_attention.h"
 #include "ops/movement.h"
 
 namespace camshaft::core {
@@ -17,8 +17,14 @@ struct Cycle {
 int64_t usual_length(int64_t capacity, int64_t added) { return std::min(std::max(capacity / 2, added), capacity); }
 
 std::optional<Cycle> cycle_for(const Problem& problem, size_t input, Symbols symbols) {
-  if (const auto* attention = problem.op.as<ops::Attention>()) {
-    if (!attention->key_lengths || input + 1 != problem.anchor_inputs) return std::nullopt;
+  // Noise in what says which keys and rows to skip would contradict itself. Zeros skip nothing.
+  if (static_cast<int>(input) == problem.padding_input) return Cycle{};
+  const auto* flex = problem.op.as<ops::FlexAttention>();
+  if (flex != nullptr && input >= 3 && input < flex->inputs().first_operand && input != flex->inputs().lengths)
+    return Cycle{};
+  if (const ops::Attention* attention = ops::attention_of(problem.op)) {
+    const size_t lengths = flex != nullptr ? flex->inputs().lengths : problem.anchor_inputs - 1;
+    if (!attention->key_lengths || input != lengths) return std::nullopt;
     return Cycle{usual_length(problem.inputs[1].shape[2].eval(symbols), problem.inputs[0].shape[2].eval(symbols))};
   }
   const auto* scatter = problem.op.as<ops::Scatter>();
@@ -53,7 +59,7 @@ std::optional<Tensor> tuning_values(const Layer& layer, size_t buffer, const Pro
 }
 
 bool reads_lengths(const Problem& problem) {
-  const auto* attention = problem.op.as<ops::Attention>();
+  const ops::Attention* attention = ops::attention_of(problem.op);
   if (attention != nullptr) return attention->key_lengths;
   return std::ranges::any_of(problem.links, reads_lengths, &Link::problem);
 }

@@ -17,6 +17,7 @@
 #include "ops/quantized_matmul.h"
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "ops/special.h"
 #include "ops/views.h"
 #include "ops/wide_matmul.h"
@@ -295,6 +296,11 @@ class Proof {
     if (op.is<ops::MatMul>() || op.is<ops::WideMatMul>()) return multiplied();
     if (const auto* attention = op.as<ops::Attention>()) return attended(*attention);
     if (const auto* concat = op.as<ops::Concat>()) return concatenated(*concat);
+    if (op.is<ops::Rotary>()) {
+      const Rows rows = *aligned();
+      require(rows.axis < 3);
+      return rows;
+    }
     if (const auto* assign = op.as<ops::Assign>()) {
       const Rows rows = *aligned();
       require(fact(1).rows && assign->starts[rows.axis] == 0 && assign->steps[rows.axis] == 1);

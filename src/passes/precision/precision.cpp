@@ -12,6 +12,7 @@
 #include "ops/pointwise.h"
 #include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "ops/views.h"
 #include "passes/analysis/strides.h"
 #include "passes/analysis/weights.h"
@@ -188,6 +189,7 @@ class Narrowing {
     if (ops::is_view(node.op)) return b_.add(node.op, {state_[node.inputs[0]].value});
     if (multiplied_inputs(node.op) > 0) return convert_gemm(node);
     if (node.inputs.empty() || !may_narrow(node.inputs[0])) return as_written(node);
+    if (node.op.is<ops::Rotary>()) return convert_rotary(node);
     if (const size_t moved = moved_inputs(node)) {
       const std::optional<Values> inputs =
           moves_narrow(node, moved) ? narrowed_inputs(node, moved, narrow_) : std::nullopt;
@@ -243,6 +245,16 @@ class Narrowing {
     if (moved > 1 && facts.feeds_gemm && !facts.read_wide) return true;
     return std::all_of(parts.begin(), parts.end(), [&](Value v) { return is_narrowed(v) || is_known(v); }) &&
            (moved == 1 || facts.leads_to_gemm);
+  }
+
+  /// It reads each input in whatever type that is stored in.
+  Values convert_rotary(const Node& node) {
+    Values inputs;
+    for (Value input : node.inputs) inputs.push_back(state_[input].value);
+    const Value result = b_.add1(node.op, inputs);
+    const PrecisionFacts& facts = facts_[node.outputs[0]];
+    return {facts.feeds_gemm && !facts.read_wide && !facts.must_stay_wide() ? result
+                                                                            : ops::cast(b_, result, DType::f32)};
   }
 
   /// These ops accumulate in FP32 whatever they read, but a sum may not fit the narrow type.

@@ -62,6 +62,7 @@ bool passes_huge_constant(const Expr& expr, double limit) {
 
 /// Whether the model's own maths made the value. Widening an input, a weight or a plugin's result asks for nothing.
 bool is_computed(const Graph& graph, Value value) {
+  if (is_quantized(graph, value)) return false;
   const Node* node = graph.producer(trace(graph, value).root);
   if (node != nullptr && node->op.is<ops::Gather>()) node = graph.producer(trace(graph, node->inputs[0]).root);
   return node != nullptr && !node->op.is<Constant>() && !node->op.is<ops::Plugin>();
@@ -142,7 +143,8 @@ bool is_quantized(const Graph& graph, Value value) {
   if (node != nullptr && type == DType::i32 && node->op.is<ops::Map>() && !node->inputs.empty()) {
     node = graph.producer(trace(graph, node->inputs[0]).root);  // Past the correction for a zero point.
   }
-  return node != nullptr && is_gemm(node->op) && is_byte(graph.type(node->inputs[0]).dtype);
+  return node != nullptr && (is_gemm(node->op) || node->op.is<ops::Attention>()) &&
+         is_byte(graph.type(node->inputs[0]).dtype);
 }
 
 size_t moved_inputs(const Node& node) {

@@ -6,6 +6,7 @@
 #include "ops/pointwise.h"
 #include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "ops/views.h"
 #include "passes/analysis/strides.h"
 #include "passes/analysis/walk.h"
@@ -119,7 +120,7 @@ class PruneRows {
   std::vector<bool> row_inputs(const Node& node, const Place& place, const Rows& rows) const {
     const Op& op = node.op;
     const size_t axis = place.axis;
-    if (op.is<ops::Map>()) return std::vector(node.inputs.size(), true);
+    if (op.is<ops::Map>() || (op.is<ops::Rotary>() && axis < 3)) return std::vector(node.inputs.size(), true);
     if (op.is<ops::MatMul>() && axis + 2 == shape(node.outputs[0]).size()) return {true, false};
     if (op.is<ops::QuantizedMatMul>() && axis == 0) return {true};
     if (const auto* attention = op.as<ops::Attention>(); attention != nullptr && axis == 2) {

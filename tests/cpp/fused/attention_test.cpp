@@ -87,6 +87,27 @@ TEST(Attention, DepthsThatAreNoMultipleOfEight) {
   }
 }
 
+TEST(Attention, HeadsOfUpTo512) {
+  for (const auto& [depth, value_depth] : {std::pair{512, 512}, {320, 264}}) {
+    Layers g(DType::f16);
+    const Values inputs = {g.input({1, 1, 70, depth}), g.input({1, 1, 100, depth}), g.input({1, 1, 100, value_depth})};
+    g.check(g.b.add1(ops::Attention{.scale = 0.1}, inputs), "attention_mma");
+  }
+}
+
+// Each block of the Hopper kernel then takes several work items.
+TEST(Attention, ManyHeads) {
+  Layers g(DType::f16);
+  g.check(packed_attention(g, 9, 136, 16, 8, {.scale = 0.8, .causal = true}), "attention_mma");
+}
+
+TEST(Attention, Fp8) {
+  Layers g(DType::f8e4m3);
+  const Dim keys = g.b.symbol("keys", 1, 4096);
+  const Values inputs = {g.input({2, 2, 90, 128}), g.input({2, 1, keys, 128}), g.input({2, 1, keys, 96})};
+  g.check(g.b.add1(ops::Attention{.scale = 0.3}, inputs), "attention_plain", {{300}, {7}});
+}
+
 TEST(Attention, AcrossChannels) {
   Layers g(DType::f16);
   const Value x = ops::transpose(g.b, g.input({2, 196, 2, 48}), {0, 2, 3, 1});

@@ -81,22 +81,6 @@ TEST(OlderChips, AGpuCanBeHeldToAnOlderChip) {
   unsetenv("CAMSHAFT_CUDA_PORTABLE");
 }
 
-// Without a GPU the other tests compile one tactic of a family, and this one has a skeleton of its own.
-TEST(FusedHopper, AttentionCompilesWithWgmma) {
-  if (cuda::is_portable_forced()) GTEST_SKIP() << "CAMSHAFT_CUDA_PORTABLE turns wgmma off";
-  const std::shared_ptr<Backend> backend = cuda::make_compile_only_backend(90);
-  Layers g(DType::f16);
-  const Value heads = g.input({8, 8, 512, 64});
-  g.b.output("y", g.b.add1(ops::Attention{}, {heads, heads, heads}));
-  const Problem problem = lower_for({g.b.finish()}, *backend).blocks[0].layers.at(0).problem;
-  for (const Tactic& tactic : backend->tactics(problem, {})) {
-    if (!tactic.variant.ends_with("_wgmma")) continue;
-    EXPECT_TRUE(backend->compile(backend->sources(problem, tactic).at(0)).starts_with("\177ELF"));
-    return;
-  }
-  ADD_FAILURE() << "no wgmma tactic is offered";
-}
-
 // The first needs NVRTC 12, and the last 12.8 or later.
 INSTANTIATE_TEST_SUITE_P(Capability, FusedPortability, testing::Values(50, 75, 80, 120),
                          testing::PrintToStringParamName());

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "net.h"
-#include "ops/matmul.h"
+#include "ops/flex_attention.h"
 #include "ops/pointwise.h"
 
 namespace camshaft::core::test {
@@ -89,6 +89,8 @@ class Attention : public testing::Test {
   X products() { return q.matmul(k.transpose({0, 1, 3, 2})); }
   X mask() { return n.input({batch, 1, 1, length}, DType::boolean).broadcast({batch, 1, length, length}); }
 
+  /// As recognition leaves it.
+  const passes::Options with_stored_bias{.disabled = {"fuse_attention_bias"}};
   Net n;
   Dim batch = n.dynamic(4), length = n.dynamic(3);
   X x = n.input({batch, length, 16});
@@ -98,7 +100,7 @@ class Attention : public testing::Test {
 TEST_F(Attention, AnEncoderLayerIsSevenLayers) {
   const X scores = products() / std::sqrt(8.0) + n.input({batch, 1, 1, length});
   const X y = (merged(scores.softmax().matmul(v)).linear(16) + x).layer_norm();
-  const Compiled graph({(y.linear(32).apply(gelu).linear(16) + y).layer_norm()});
+  const Compiled graph({(y.linear(32).apply(gelu).linear(16) + y).layer_norm()}, with_stored_bias);
   EXPECT_EQ(graph.layers(), "matmul> attention copy matmul> norm> matmul> matmul> norm>");
   EXPECT_NEAR(graph.op<ops::Attention>().scale, 1 / std::sqrt(8.0), 1e-7);
 }
@@ -106,7 +108,7 @@ TEST_F(Attention, AnEncoderLayerIsSevenLayers) {
 TEST_F(Attention, TakesScalesOnBothOperandsAndKeepsAnExpandedMaskSmall) {
   const X scores = (q * 0.5).matmul(k.transpose({0, 1, 3, 2}) * 0.25);
   const X weights = (scores + where(mask(), n.scalar(0), n.scalar(-INFINITY))).softmax();
-  const Compiled graph({where(weights.apply(is_nan), n.scalar(0), weights).matmul(v)});
+  const Compiled graph({where(weights.apply(is_nan), n.scalar(0), weights).matmul(v)}, with_stored_bias);
   EXPECT_EQ(graph.layers(), "matmul> map attention");
   EXPECT_EQ(graph.op<ops::Attention>().scale, 0.125);
   EXPECT_TRUE(graph.op<ops::Attention>().zero_masked_rows);
@@ -128,7 +130,7 @@ TEST_F(Attention, TakesMergedBatchAndHeadAxesApart) {
   const auto flat = [&](X y) { return y.reshape({batch * 2, length, 8}); };
   const X scores = flat(q * 0.5).matmul(flat(k).transpose({0, 2, 1})).reshape({batch, 2, length, length});
   const X weights = (scores + n.input({batch, 1, length, length})).reshape({batch * 2, length, length}).softmax();
-  EXPECT_EQ(layers(weights.matmul(flat(v))), "matmul> attention");
+  EXPECT_EQ(layers(weights.matmul(flat(v)), with_stored_bias), "matmul> attention");
 }
 
 TEST_F(Attention, SharesRepeatedKeysAndValues) {
@@ -167,7 +169,7 @@ TEST_F(Attention, ACausalMaskOfAnyLengthLeavesOnlyThePadding) {
                         attend(keys.apply(less_equal, queries), -1e9)});
   std::string found;
   for (const Node& node : graph.nodes()) {
-    if (const auto* op = node.op.as<ops::Attention>()) found += op->causal ? 'y' : 'n';
+    if (const ops::Attention* op = ops::attention_of(node.op)) found += op->causal ? 'y' : 'n';
   }
   EXPECT_EQ(found, "yynnnn");
 }

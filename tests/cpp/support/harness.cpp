@@ -18,6 +18,7 @@
 #include "compiler/tune/chains.h"
 #include "compiler/tune/layer_benchmark.h"
 #include "ops/conv.h"
+#include "ops/flex_attention.h"
 #include "ops/matmul.h"
 #include "ops/quantized_matmul.h"
 #include "passes/pipeline.h"
@@ -60,7 +61,8 @@ double allowance(const Problem& problem, DType output) {
 /// Attention kernels may skip hidden values, where the reference multiplies them by zero.
 bool may_drop_bad_values(const Problem& problem) {
   const auto* attention = problem.op.as<ops::Attention>();
-  return (attention != nullptr && (attention->causal || attention->zero_masked_rows || attention->window > 0)) ||
+  return problem.op.is<ops::FlexAttention>() ||
+         (attention != nullptr && (attention->causal || attention->zero_masked_rows || attention->window > 0)) ||
          std::any_of(problem.links.begin(), problem.links.end(),
                      [](const Link& link) { return may_drop_bad_values(link.problem); });
 }

@@ -1,190 +1,231 @@
-// The running softmax of attention on tensor cores. attention/attention.cpp defines the constants and `Parameters`.
+// From products to weights, for a warp's tile of 16 queries on tensor cores. `kKeys` keys are taken at a time.
 //
-// Each of a block's kQueryWarps x kKeyWarps warps has kTiles x 16 queries, and kKeys of each step's keys.
+// Score i of a lane is that of row lane / 4 + i / 2 % 2 * 8 and key i / 4 * 8 + lane % 4 * 2 + i % 2. Sums are laid
+// out in the same way.
 #pragma once
 #include "attention/score.cuh"
-#include "primitives/warp_mma.cuh"
+#include "attention/visibility.cuh"
 
-constexpr int kThreads = 32 * kQueryWarps * kKeyWarps;
-constexpr int kWarpQueries = 16 * kTiles, kBlockQueries = kQueryWarps * kWarpQueries, kStepKeys = kKeyWarps * kKeys;
-constexpr int kDepthTiles = tiles_of(kDepth, 16), kValueTiles = tiles_of(kValueDepth, 16);
-/// Without a bias, a positive scale joins the exponent's own. With one, scores may be too large to multiply.
-constexpr bool kScalesLate = !kHasBias && kScale > 0;
+using Scores = f32[kKeys / 2];
+using Sums = f32[kValueColumns / 2];
 
-/// Rows of shared memory that are an odd number of 16-byte pieces apart, so that eight of them cover all banks.
-template <int kRows, int kDepthInTiles>
-struct PaddedRows {
-  static constexpr int kPitch = kDepthInTiles * 32 + 16, kBytes = kRows * kPitch;
-  static DEVICE u32 offset(u32 row, u32 piece) { return row * kPitch + piece * 16; }
-};
-/// Results leave by the same rows.
-using QueryRows = PaddedRows<kBlockQueries, (kDepthTiles > kValueTiles ? kDepthTiles : kValueTiles)>;
+/// Without a bias, a positive scale joins the exponent's own.
+constexpr bool kScalesLate = !Parameters::shown_bias_type::kExists && kSoftcap == 0 && kScale > 0;
 
-/// A warp's sums so far. Index `half` picks this lane's row within a tile.
-struct Running {
-  f32 out[kTiles][2 * kValueTiles][4];
-  f32 largest[kTiles][2], total[kTiles][2];
-};
+/// Where a tile of queries is, and what it sees.
+class QueryTile {
+ public:
+  /// What a tile of keys needs from memory. It is loaded while the products are made.
+  struct Operands {
+    u32 hidden[2][tiles_of(kKeys, 32)];
+    bool hides;
+  };
 
-using Scores = f32[kTiles][kKeys / 8][4];
-using Biases = Vec<decltype(Parameters::bias)::Type, 2>[kTiles][kKeys / 8][2];
+  Sight sight;
 
-/// The factor that takes weights relative to `from` to weights relative to `to`.
-DEVICE f32 rebase(f32 from, f32 to) { return fast_exp2(kScalesLate ? from - to : (from - to) * kLog2E); }
-/// With `kScalesLate`, the score is still to be multiplied by `scale`.
-DEVICE f32 weight_of(f32 score, f32 scale, f32 base) {
-  return kScalesLate ? fast_exp2(fmaf(score, scale, -base)) : rebase(score, base);
-}
-DEVICE f32 base_for(f32 largest) { return largest == lowest<f32>() ? 0.f : largest; }
-/// How many keys `query` sees. It may be negative.
-DEVICE int keys_seen(const Parameters& p, int query) {
-  return kCausal ? min(p.keys, query + p.keys - p.queries + 1) : p.keys;
-}
+  DEVICE void start(const Parameters& p, const Segment& segment, int head, int first_query) {
+    sight = Sight(p, segment, head, first_query, 16);
+    query_ = first_query + threadIdx.x % 32 / 4;
+    head_ = head;
+    p.shown_bias.template fetch<true>(biases_, place(p, segment, 0));
+  }
 
-DEVICE void load_biases(Biases& biases, const Parameters& p, At first) {
-  UNROLL
-  for (int t = 0; t < kTiles; ++t) {
+  /// What turns a difference of scores into a power of two.
+  DEVICE f32 scale() const { return kScalesLate && !sight.is_irregular ? kScale * kLog2E : kLog2E; }
+
+  DEVICE Operands fetch(const Parameters& p, const Segment& segment, int first_key) {
+    p.shown_bias.template fetch<false>(biases_, place(p, segment, first_key));
+    Operands operands;
+    constexpr bool kSeesAll = !kCausal && kWindow == 0 && !kHasLengths && !kHasBlockMask && !kPacksKeys;
+    operands.hides =
+        !(kSeesAll && p.keys > 0 && p.keys % kKeys == 0 && kKeyWarps == 1) && !sight.all.holds(first_key, kKeys);
+    if (!operands.hides) return operands;
     UNROLL
     for (int half = 0; half < 2; ++half) {
-      const int query = min(first.i2 + t * 16 + half * 8, p.queries - 1);
       UNROLL
-      for (int j = 0; j < kKeys / 8; ++j) {
-        const int key = first.i3 + j * 8;
-        const bool whole = p.keys % kKeys == 0;
-        auto& pair = biases[t][j][half];
-        pair = {};
-        if constexpr (decltype(p.bias)::kWidth > 1) {
-          if (whole || key < p.keys) pair = load<2>(p.bias, {first.i0, first.i1, query, key});
-        } else {
-          UNROLL
-          for (int i = 0; i < 2; ++i) {
-            if (whole || key + i < p.keys) pair.at[i] = *element(p.bias, {first.i0, first.i1, query, key + i});
-          }
-        }
+      for (int word = 0; word < tiles_of(kKeys, 32); ++word) {
+        operands.hidden[half][word] =
+            hidden_keys(p, segment, sight.is_irregular, head_, query_ + half * 8, first_key + word * 32);
       }
     }
+    return operands;
   }
-}
 
-/// `query` and `key` are this lane's first. With `kEdge`, some scores are masked.
-template <bool kEdge>
-DEVICE void bias_and_mask(Scores& scores, const Parameters& p, const Biases& biases, int query, int key) {
-  UNROLL
-  for (int t = 0; t < kTiles; ++t) {
-    UNROLL
-    for (int j = 0; j < kKeys / 8; ++j) {
+  DEVICE void to_scores(Scores& scores, const Parameters& p, const Segment& segment, const Operands& operands,
+                        int first_key) const {
+    if (kHasBlockMask && sight.is_irregular) {
+      add_whole_bias(scores, p, segment, first_key);
+    } else if (!kScalesLate) {
       UNROLL
-      for (int i = 0; i < 4; ++i) {
-        f32& score = scores[t][j][i];
-        if (!kScalesLate) score = biased_score(score, kHasBias ? widen(biases[t][j][i / 2].at[i % 2]) : 0.f);
-        if (kEdge && key + j * 8 + i % 2 >= keys_seen(p, query + t * 16 + i / 2 * 8)) score = lowest<f32>();
+      for (int i = 0; i < kKeys / 2; ++i) {
+        scores[i] =
+            p.shown_bias.kExists ? biased_score(scores[i], p.shown_bias.apply(biases_, i)) : scaled_product(scores[i]);
       }
     }
-  }
-}
-
-/// A huge score's exact product with the scale lies so far below the rounded base that its weight would vanish. So
-/// where a warp meets one, this scales all scores now, rounded as the base is. It gives what is left to scale by.
-DEVICE f32 scale_if_huge(Scores& scores, const f32 (&largest)[kTiles][2]) {
-  constexpr f32 kLogScale = kScale * kLog2E, kHuge = 0x1p22f;
-  f32 magnitude = 0;
-  UNROLL
-  for (const auto& pair : largest) magnitude = fmaxf(magnitude, fmaxf(fabsf(pair[0]), fabsf(pair[1])));
-  if (!__any_sync(~0u, magnitude > kHuge)) return kLogScale;
-  UNROLL
-  for (auto& tile : scores) {
+    if (!operands.hides) return;
+    // One instruction turns a byte into predicates, so a lane first gathers its own bits into whole bytes.
+    u32 mine[tiles_of(kKeys, 64)] = {};
     UNROLL
-    for (int i = 0; i < kKeys / 2; ++i) tile[i / 4][i % 4] = __fmul_ru(tile[i / 4][i % 4], kLogScale);
-  }
-  return 1.f;
-}
-
-/// Turns scores into weights, and rescales the sums so far to match. Only the first `live` keys matter.
-DEVICE void update_softmax(Running& sums, Scores& scores, int live) {
-  f32 row_largest[kTiles][2];
-  UNROLL
-  for (int t = 0; t < kTiles; ++t) {
+    for (int i = 0; i < 2 * tiles_of(kKeys, 32); ++i)
+      mine[i / 4] |= (operands.hidden[i % 2][i / 2] >> threadIdx.x % 4 * 2 & 0x03030303) << i % 4 * 2;
     UNROLL
-    for (int half = 0; half < 2; ++half) {
-      f32 largest = lowest<f32>();
-      UNROLL
-      for (int j = 0; j < kKeys / 8; ++j) {
-        largest = fmaxf(largest, fmaxf(scores[t][j][2 * half], scores[t][j][2 * half + 1]));
-      }
-      largest = across_lanes<4>(largest, Largest());
-      if (kScalesLate) largest = __fmul_ru(largest, kScale * kLog2E);
-      row_largest[t][half] = fmaxf(sums.largest[t][half], largest);
+    for (int bit = 0; bit < 32 * tiles_of(kKeys, 64); ++bit) {
+      const int i = bit / 32 * 32 + bit / 4 % 2 * 16 + bit / 8 % 4 * 4 + bit % 4;
+      if (i < kKeys / 2 && (mine[bit / 32] & 1u << bit % 32)) scores[i] = lowest<f32>();
     }
-  }
-  const f32 scale = kScalesLate ? scale_if_huge(scores, row_largest) : 1.f;
-  UNROLL
-  for (int t = 0; t < kTiles; ++t) {
-    UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const f32 largest = row_largest[t][half];
-      const f32 base = base_for(largest);
-      const f32 shrink = rebase(sums.largest[t][half], base);
-      f32 total = sums.total[t][half] * shrink;
-      UNROLL
-      for (int j = 0; j < kKeys / 8; ++j) {
-        if (j > 1 && j / 2 * 16 >= live) break;
-        UNROLL
-        for (int i = 2 * half; i < 2 * half + 2; ++i) {
-          const f32 weight = weight_of(scores[t][j][i], scale, base);
-          scores[t][j][i] = weight;
-          // The product takes rounded weights. Over few keys that does not average out, so the total takes them too.
-          total += kFewKeys ? widen(narrow<T>(weight)) : weight;
-        }
-      }
-      sums.largest[t][half] = largest;
-      sums.total[t][half] = total;
-      UNROLL
-      for (auto& out : sums.out[t]) {
-        out[2 * half] *= shrink;
-        out[2 * half + 1] *= shrink;
-      }
-    }
-  }
-}
-
-/// The outer level of `Running`, for so many keys that the tensor cores' sums would drift. See primitives/sums.cuh.
-struct SpilledRunning {
-  /// Steps between spills.
-  static constexpr int kPeriod = 4096 / kKeys;
-  static constexpr int kTileSums = 2 * kValueTiles * 4;
-
-  SpilledSums<f32, kTiles * kTileSums> out;
-  SpilledSums<f32, kTiles * 2> total;
-  f32 largest[kTiles * 2];  ///< What the spilled weights are relative to.
-
-  DEVICE void spill(Running& sums, bool is_first) {
-    ROLLED for (int row = 0; is_first && row < kTiles * 2; ++row) largest[row] = lowest<f32>();
-    f32 shrink[kTiles * 2];
-    catch_up(shrink, sums);
-    out.spill(sums.out[0][0], is_first, [&](int i) { return shrink[i / kTileSums * 2 + i / 2 % 2]; });
-    total.spill(sums.total[0], is_first, [&](int row) { return shrink[row]; });
-  }
-
-  DEVICE void restore(Running& sums) {
-    f32 shrink[kTiles * 2];
-    catch_up(shrink, sums);
-    out.restore(sums.out[0][0], [&](int i) { return shrink[i / kTileSums * 2 + i / 2 % 2]; });
-    total.restore(sums.total[0], [&](int row) { return shrink[row]; });
   }
 
  private:
-  DEVICE void catch_up(f32 (&shrink)[kTiles * 2], const Running& sums) {
-    UNROLL
-    for (int row = 0; row < kTiles * 2; ++row) {
-      shrink[row] = rebase(largest[row], base_for(sums.largest[row / 2][row % 2]));
-      largest[row] = sums.largest[row / 2][row % 2];
+  DEVICE BiasPlace place(const Parameters& p, const Segment& segment, int first_key) const {
+    return {segment.batch, head_, {min(query_, p.queries - 1), min(query_ + 8, p.queries - 1)}, first_key, p.keys};
+  }
+
+  /// It is rare, so the biases pass through local memory, which keeps the code short and the registers free.
+  DEVICE void add_whole_bias(Scores& scores, const Parameters& p, const Segment& segment, int first_key) const {
+    f32 biases[kKeys / 2];
+    ROLLED for (int key = 0; key < kKeys; key += 16) {
+      Parameters::bias_type::Fragments<16> fragments;
+      p.bias.template fetch<true>(fragments, place(p, segment, first_key + key));
+      p.bias.template fetch<false>(fragments, place(p, segment, first_key + key));
+      UNROLL
+      for (int i = 0; i < 8; ++i) biases[key / 2 + i] = p.bias.apply(fragments, i);
     }
+    UNROLL
+    for (int i = 0; i < kKeys / 2; ++i) scores[i] = biased_score(scores[i], biases[i]);
+  }
+
+  int query_, head_;
+  Parameters::shown_bias_type::Fragments<kKeys> biases_;
+};
+
+/// The running softmax of a lane's two rows.
+///
+/// Weights are relative to a base that follows the largest score only once that is well above it, so most tiles need
+/// no exchange between lanes and no rescaling of the sums. A row's base depends on that row alone.
+struct RunningSoftmax {
+  /// In powers of two: the weight of a score at the base, and how far above the base a score may be.
+  static constexpr f32 kBaseWeight = sizeof(T) == 1 ? 6.75f : 0, kSlack = sizeof(T) == 1 ? 2 : 8;
+  /// Past this, a base's product with the scale is too coarse, or overflows, so the base is subtracted first.
+  static constexpr f32 kHuge = 0x1p12f;
+
+  /// What the sums so far must be multiplied by.
+  struct Rescaling {
+    f32 factors[2];
+    bool is_needed;
+
+    DEVICE void operator()(Sums& sums) const {
+      if (!is_needed) return;
+      UNROLL
+      for (int i = 0; i < kValueColumns / 2; ++i) sums[i] *= factors[i / 2 % 2];
+    }
+  };
+
+  f32 base[2] = {lowest<f32>(), lowest<f32>()};
+  /// Scores up to `limit` have the exponent `score * scale + offset`.
+  f32 limit[2] = {lowest<f32>(), lowest<f32>()}, offset[2] = {};
+  /// This lane's share of the weights.
+  f32 total[2] = {};
+
+  /// The factor that takes weights relative to `from` to weights relative to `to`, which is no less.
+  static DEVICE f32 rebase(f32 from, f32 to, f32 scale) { return from == to ? 1.f : fast_exp2((from - to) * scale); }
+
+  /// Turns scores into weights. Only the first `live` keys matter.
+  DEVICE Rescaling weigh(Scores& scores, f32 scale, int live = kKeys) {
+    f32 largest[2];
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      f32 pair[2] = {scores[2 * half], scores[2 * half + 1]};
+      UNROLL
+      for (int j = 1; j < kKeys / 8; ++j) {
+        pair[0] = fmaxf(pair[0], scores[4 * j + 2 * half]);
+        pair[1] = fmaxf(pair[1], scores[4 * j + 2 * half + 1]);
+      }
+      largest[half] = fmaxf(pair[0], pair[1]);
+    }
+    Rescaling rescaling;
+    rescaling.is_needed = __any_sync(~0u, largest[0] > limit[0] || largest[1] > limit[1]);
+    if (rescaling.is_needed) raise_base(scores, largest, scale, rescaling);
+    UNROLL
+    for (int i = 0; i < kKeys / 2; ++i) {
+      if (i >= 8 && i / 8 * 16 >= live) break;
+      scores[i] = fast_exp2(fmaf(scores[i], scale, offset[i / 2 % 2]));
+      // The product takes rounded weights. Over few keys that does not average out, so the total takes them too.
+      total[i / 2 % 2] += kFewKeys ? widen(narrow<T>(scores[i])) : scores[i];
+    }
+    return rescaling;
+  }
+
+ private:
+  DEVICE void raise_base(Scores& scores, const f32 (&largest)[2], f32 scale, Rescaling& rescaling) {
+    f32 subtracted[2];
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const f32 of_row = across_lanes<4>(largest[half], Largest());
+      const f32 next = of_row > limit[half] ? fmaxf(base[half], of_row) : base[half];
+      rescaling.factors[half] = rebase(base[half], next, scale);
+      total[half] *= rescaling.factors[half];
+      base[half] = next;
+      const bool is_huge = fabsf(next * scale) > kHuge;
+      limit[half] = is_huge ? lowest<f32>() : fmaf(kSlack, fast_reciprocal(scale), next);
+      offset[half] = is_huge ? kBaseWeight : fmaf(-next, scale, kBaseWeight);
+      subtracted[half] = is_huge && next != lowest<f32>() ? next : 0.f;
+    }
+    if (!__any_sync(~0u, subtracted[0] != 0 || subtracted[1] != 0)) return;
+    UNROLL
+    for (int i = 0; i < kKeys / 2; ++i) scores[i] -= subtracted[i / 2 % 2];
   }
 };
 
-/// The weights of keys `16 * j` on, as a left operand.
-DEVICE void pack_weights(u32 (&a)[4], const f32 (&weights)[kKeys / 8][4], int j) {
+/// The outer level of the sums, for so many keys that the tensor cores' own would drift. See primitives/sums.cuh.
+class SpilledSoftmax {
+ public:
+  /// Tiles of keys between spills.
+  static constexpr int kPeriod = 4096 / kKeys;
+
+  /// Takes over the sums and the totals, and zeroes them.
+  DEVICE void spill(Sums& sums, RunningSoftmax& softmax, f32 scale, bool is_first) {
+    ROLLED for (int half = 0; is_first && half < 2; ++half) base_[half] = lowest<f32>();
+    catch_up(softmax, scale);
+    sums_.spill(sums, is_first, [&](int i) { return factors_[i / 2 % 2]; });
+    totals_.spill(softmax.total, is_first, [&](int half) { return factors_[half]; });
+  }
+
+  DEVICE void restore_totals(RunningSoftmax& softmax, f32 scale) {
+    catch_up(softmax, scale);
+    totals_.restore(softmax.total, [&](int half) { return factors_[half]; });
+  }
+  /// After `restore_totals`.
+  DEVICE void restore_sums(Sums& sums) const {
+    sums_.restore(sums, [&](int i) { return factors_[i / 2 % 2]; });
+  }
+
+ private:
+  DEVICE void catch_up(const RunningSoftmax& softmax, f32 scale) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      factors_[half] = RunningSoftmax::rebase(base_[half], softmax.base[half], scale);
+      base_[half] = softmax.base[half];
+    }
+  }
+
+  SpilledSums<f32, kValueColumns / 2> sums_;
+  SpilledSums<f32, 2> totals_;
+  f32 base_[2], factors_[2];
+};
+
+/// The weights of one instruction's keys, as its left operand. In FP8 a lane's four neighbours are keys 2t, 2t + 1,
+/// 2t + 8 and 2t + 9, so the values must be in that order too.
+DEVICE void pack_weights(u32 (&a)[4], const Scores& weights, int step) {
   UNROLL
-  for (int i = 0; i < 4; ++i)
-    a[i] = narrow_pair<T>(weights[2 * j + i / 2][i % 2 * 2], weights[2 * j + i / 2][i % 2 * 2 + 1]);
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (sizeof(T) == 2) {
+      a[i] = narrow_pair<T>(weights[8 * step + 2 * i], weights[8 * step + 2 * i + 1]);
+    } else {
+      const f32* const w = weights + 16 * step + i / 2 * 8 + i % 2 * 2;
+      asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;"
+          " mov.b32 %0, {low, high};}"
+          : "=r"(a[i])
+          : "f"(w[0]), "f"(w[1]), "f"(w[4]), "f"(w[5]));
+    }
+  }
 }

@@ -21,7 +21,7 @@ struct Header {
   uint64_t note_count;   // 56
 };
 
-static_assert(sizeof(Header) == 64 && sizeof(ScanRange) == 32 && sizeof(ScanOrder::Saved) == 16);
+static_assert(sizeof(Header) == 64 && sizeof(ScanRange) == 48 && sizeof(ScanOrder::Saved) == 16);
 static_assert(offsetof(ScanLog, records) == 16 && ScanLog::kMostRecords == 1024);
 
 void replace(std::string& text, std::string_view name, std::string_view value) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/operands/padding.h"
 #include "ir/expr_edit.h"
 #include "ops/matmul.h"
 #include "runtime/preprocessing.h"
@@ -34,6 +35,8 @@ std::optional<GemmDesc> describe(const Problem& layer, std::vector<Bound> operan
   const auto* transposed = layer.op.as<ops::ConvTranspose>();
   if (conv == nullptr && transposed == nullptr && !layer.op.is<ops::MatMul>()) return std::nullopt;
   GemmDesc gemm{.element = operands[0].dtype, .allow_tf32 = layer.allow_tf32, .sources = {{operands[0], operands[1]}}};
+  const Shape& result = layer.outputs[0].shape;
+  if (element_count(result) == tokens_of(layer.outputs[0]) * result.back()) gemm.padding = padding_of(layer, operands);
   gemm.epilogue = Epilogue::of(layer, std::move(operands));
   if (layer.op.is<ops::MatMul>()) {
     arrange_matmul(gemm);

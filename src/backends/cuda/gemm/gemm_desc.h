@@ -69,6 +69,9 @@ struct GemmDesc {
   Epilogue epilogue;
   std::optional<Prologue> prologue = {};
   std::optional<SecondGemm> second_gemm = {};
+  /// An `i32`: how many last rows need not be computed. A kernel may read it before it waits for its producers, since a
+  /// gather of the tokens always runs between its writer and any GEMM.
+  std::optional<Bound> padding = {};
 };
 
 }  // namespace camshaft::core::cuda

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/norm/regrouped_reduction.h"
+#include "backends/cuda/operands/padding.h"
 #include "base/error.h"
 #include "ops/reduce.h"
 
@@ -85,6 +86,7 @@ KernelSpecs specs(const Problem& whole, const Tactic& tactic, const Target& /*ta
   rows.describe(spec);
   layer.describe(spec, rows.operands.back(), rows.tail_output);
   spec.size("rows", row_count(rows));
+  spec.add("padding", padding_record(padding_of(whole), row_count(rows), tokens_of(problem.outputs[0])));
   spec.size("size1", rows.shape[1]);
   spec.size("size2", rows.shape[2]);
   spec.size("length", rows.shape[3]);

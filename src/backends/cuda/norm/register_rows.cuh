@@ -83,6 +83,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) register_rows(const Param
     if (kLoadsEarly && row.held[item]) p.epilogue.load_early(after[item], at(item));
   }
   await_inputs(p);
+  if (p.padding.kExists && blockIdx.x * (kThreads / kRowThreads) >= p.rows - p.padding.skipped()) return;
   Parameters::prologue_type::Values<kWidth> before[kItems] = {};
   UNROLL
   for (int item = 0; item < kItems; ++item) {

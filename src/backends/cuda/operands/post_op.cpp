@@ -8,7 +8,8 @@ std::optional<PostOp> PostOp::of(const Problem& problem) {
   const Link &first = problem.links[0], &second = problem.links[1];
   const Problem& maths = second.problem;
   const View& written = first.problem.outputs[0];
-  if (!maths.is_pointwise() || maths.inputs.size() != 1 || !(written == static_cast<const View&>(maths.inputs[0])))
+  if (!maths.is_pointwise() || loaded_operands(maths.epilogue) != Ints{0} ||
+      !(written == static_cast<const View&>(maths.inputs[0])))
     return std::nullopt;
   Expr tail;
   tail.finish(tail.splice(maths.epilogue, [&](const Instruction& load) { return tail.acc(load.type); }));

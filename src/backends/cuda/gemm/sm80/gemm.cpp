@@ -6,6 +6,7 @@
 #include "backends/cuda/family.h"
 #include "backends/cuda/gemm/gemm_desc.h"
 #include "backends/cuda/gemm/streamed_weights.h"
+#include "backends/cuda/operands/padding.h"
 #include "backends/cuda/operands/tensors.h"
 #include "base/error.h"
 #include "ir/expr_edit.h"
@@ -293,6 +294,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   spec.add("a", tensor(source.input));
   spec.add("b", tensor(gemm.streamed ? streamable(spec, *gemm.streamed) : gemm.packed ? source.input : source.weights));
   spec.add("out", tensor(gemm.out()));
+  spec.add("padding", padding_record(gemm.padding, 1, 1));
   const Prologue prologue = gemm.prologue.value_or(Prologue{bare_acc(gemm.element), {}});
   spec.add("prologue", stored_expression(prologue.expr, prologue.operands));
   spec.add("epilogue", stored_expression(gemm.epilogue.expr, gemm.epilogue.operands));

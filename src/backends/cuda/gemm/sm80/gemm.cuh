@@ -370,6 +370,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
   place.group = take_index(index, p.groups);
   place.row = take_index(index, tiles_of(p.batch_rows, kRows)) * kRows;
   place.batch = int(index);
+  if (p.padding.kExists && place.row >= p.batch_rows - p.padding.skipped()) return begin_kernel();
   const int steps = tiles_of(p.k_size, kStepK);
   const u32 ring = shared_address(shared);
   const LeftLoader left(p, place);

@@ -414,7 +414,12 @@ DEVICE void run_producer_warp(int warp, const GemmArgs& p, const SourceArgs& sou
 
 extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads,
                                                      kBlocks) void wgmma_gemm(const __grid_constant__ Parameters args) {
-  const GemmArgs& p = args.gemm;
+  GemmArgs live = args.gemm;
+  if (args.padding.kExists) {
+    const int rows = args.first.rows - int(args.padding.skipped());
+    live.items = (rows + kRows * kMulticast - 1) / (kRows * kMulticast) * int(live.column_tiles.value);
+  }
+  const GemmArgs& p = args.padding.kExists ? live : args.gemm;
   const int warp = warp_index();
   if (warp == 4 && elect_one()) {
     prefetch_map(args.source.map);

@@ -6,6 +6,7 @@
 #include "backends/cuda/gemm/sm90/pack.h"
 #include "backends/cuda/gemm/sm90/source.h"
 #include "backends/cuda/gemm/streamed_weights.h"
+#include "backends/cuda/operands/padding.h"
 
 namespace camshaft::core::cuda::wgmma {
 namespace {
@@ -209,6 +210,7 @@ KernelSpec main_spec(const SharedConfig& config, const Placement& placement, con
   if (config->inputs.size() == 1) spec.add("shortcut", {});
   if (!config->second_gemm) spec.add("second", {});
   if (config->norm_part == NormPart::none) spec.add("norm", {});
+  spec.add("padding", padding_record(config->gemm.padding, 1, 1));
 
   const BufferRef second_weights = spec.pack([config](Constants constants, Symbols, Bytes& packed) {
     if (config->second_gemm) pack_second_gemm_weights(*config, constants, packed);

@@ -93,7 +93,7 @@ std::string print_maths(std::string_view name, const Expr& expr) {
   return unrounded ? print_expr(name, *unrounded, Maths::stepped) : print_expr(name, expr, maths_for(expr.type()));
 }
 
-std::string print_wgmma(DType left, DType right, int columns, bool left_in_registers) {
+std::string print_wgmma(DType left, DType right, int columns, bool left_in_registers, bool transposes_right) {
   const auto spelling = [](DType type) {
     return type == DType::f32 ? "tf32" : type == DType::i8 ? "s8" : type == DType::f8e4m3 ? "e4m3" : type_name(type);
   };
@@ -107,9 +107,9 @@ std::string print_wgmma(DType left, DType right, int columns, bool left_in_regis
   const std::string a = left_in_registers
                             ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
                             : fmt::format("%{}", count + 2);
-  // Floats take two signs, and 16-bit floats also say that no operand in shared memory is transposed.
+  // Floats take two signs, and 16-bit floats also say whether each operand in shared memory is transposed.
   std::string options = is_real ? ", 1, 1" : "";
-  if (size_of(left) == 2) options += left_in_registers ? ", 0" : ", 0, 0";
+  if (size_of(left) == 2) options += fmt::format("{}, {:d}", left_in_registers ? "" : ", 0", transposes_right);
   const std::string instruction =
       fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{}", columns, 32 / size_of(left),
                   is_real ? "f32" : "s32", spelling(left), spelling(right));

@@ -8,8 +8,8 @@
 namespace camshaft::core::cuda::wgmma {
 
 /// An overload of `wgmma(accumulators, left, right, accumulate)` that is 64 by `columns`. The left operand is a
-/// descriptor, or four registers.
-std::string print_wgmma(DType left, DType right, int columns, bool left_in_registers);
+/// descriptor, or four registers. A 16-bit right operand may have K down its rows, rather than along them.
+std::string print_wgmma(DType left, DType right, int columns, bool left_in_registers, bool transposes_right = false);
 
 /// As `print_expr`, but a last rounding to 8-bit integers is left to the store, which has an instruction for it.
 std::string print_maths(std::string_view name, const Expr& expr);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/operands/padding.h"
 #include "base/error.h"
 #include "ir/expr_edit.h"
 #include "ops/pointwise.h"
@@ -51,6 +52,9 @@ KernelSpec flat_spec(const Problem& problem, const Epilogue& maths, int width, i
   spec.define("kRounds", rounds);
   add_result(spec, maths, flat(maths, width));
   spec.integer("count", count);
+  // The padding is last in memory only if the tokens' axis is outermost there too.
+  const std::optional<Bound> padding = problem.outputs[0].is_dense() ? padding_of(problem) : std::nullopt;
+  spec.add("padding", padding_record(padding, count, tokens_of(problem.outputs[0])));
   return spec;
 }
 

@@ -5,6 +5,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) pointwise(const Parameter
   constexpr int kWidth = Parameters::out_type::kWidth, kStep = kThreads * kWidth;
   begin_kernel();
   const Index first = Index(blockIdx.x) * (kStep * kRounds) + Index(threadIdx.x) * kWidth;
+  if (p.padding.kExists && first >= p.count - p.padding.skipped()) return;
   // All loads come before any store, which the compiler would not let them pass.
   Vec<Parameters::out_type::Type, kWidth> results[kRounds];
   UNROLL

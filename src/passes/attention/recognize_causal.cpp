@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/flex_attention.h"
 #include "ops/make.h"
-#include "ops/matmul.h"
 #include "ops/views.h"
 #include "passes/analysis/affine_index.h"
 #include "passes/analysis/pattern.h"
@@ -13,16 +13,12 @@
 namespace camshaft::core::passes {
 namespace {
 
-/// A bias of at most this leaves a key no weight, unless a row's scores are further apart than FP32 can hold.
-/// Scores may outweigh any milder one, so it stays a bias.
-constexpr double kHiding = -3.38e38;
-
 bool is_causal_constant(const Graph& graph, Value bias, const Dim& queries, const Dim& keys) {
   if (graph.type(bias).shape != Shape{1, 1, queries, keys} || !is_weight(graph, bias)) return false;
   const std::vector<double> values = to_doubles(weight_of(graph, bias));
   const int64_t width = keys.value(), past = width - queries.value();
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    if (i % width <= i / width + past ? values[i] != 0 : !(values[i] <= kHiding)) return false;
+    if (i % width <= i / width + past ? values[i] != 0 : !(values[i] <= ops::kHidingBias)) return false;
   }
   return true;
 }
@@ -90,7 +86,7 @@ class RecognizeCausal {
     if (!mask.is(Opcode::select)) return std::nullopt;
     const bool keeps = mask[1].is(0.0);
     const std::optional<double> fill = mask[keeps ? 2 : 1].constant();
-    if (!mask[keeps ? 1 : 2].is(0.0) || !fill || !(*fill <= kHiding)) return std::nullopt;
+    if (!mask[keeps ? 1 : 2].is(0.0) || !fill || !(*fill <= ops::kHidingBias)) return std::nullopt;
     const Term test = mask[0];
     if (compares_positions(r_.source, test, keeps, keys - queries)) return Value{};
     // With a finite fill, a row that sees nothing attends to later keys as well.

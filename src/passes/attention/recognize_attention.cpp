@@ -8,6 +8,7 @@
 #include "ops/views.h"
 #include "passes/analysis/pattern.h"
 #include "passes/analysis/strides.h"
+#include "passes/attention/attention_passes.h"
 #include "passes/passes.h"
 
 namespace camshaft::core::passes {
@@ -42,6 +43,15 @@ Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 
 bool is_attention_type(DType type) { return type == DType::f32 || type == DType::f16 || type == DType::bf16; }
 
+/// [B,G,1,S,D], where `x` repeats each of its groups for several heads.
+Value groups_of(GraphBuilder& b, Value x) {
+  if (b.graph().made_by<ops::Reshape>(x) == nullptr) return {};
+  const Value repeated = b.graph().producer(x)->inputs[0], groups = unbroadcast(b, repeated);
+  const Shape heads = b.shape(x), split = b.shape(repeated);
+  if (split.size() != 5 || split[0] != heads[0] || !same_matrices(split, heads)) return {};
+  return b.shape(groups) == with_batch({split[0], split[1], 1}, split) ? groups : Value{};
+}
+
 class Matcher {
  public:
   explicit Matcher(Rewriter& r) : r_(r), b_(r.builder) {}
@@ -69,7 +79,6 @@ class Matcher {
     const Shape heads = choose_heads(batch_of(score_shape), {q, k, r_[node.inputs[1]]});
     Values inputs = {by_head(q, score_shape, heads), by_head(k, score_shape, heads),
                      by_head(r_[node.inputs[1]], weights, heads)};
-    share_groups(inputs[1], inputs[2]);
     if (scores->bias) {
       inputs.push_back(reshape_bias(scores->bias, shape(softmax->value()), with_batch(heads, score_shape)));
     }
@@ -202,22 +211,6 @@ class Matcher {
     return reshaped(b_, ops::broadcast_to(b_, x, with_batch(batch_of(like), own)), with_batch(heads, own));
   }
 
-  /// [B,G,1,S,D], where `x` repeats each of its groups for several heads.
-  Value groups_of(Value x) {
-    if (b_.graph().made_by<ops::Reshape>(x) == nullptr) return {};
-    const Value repeated = b_.graph().producer(x)->inputs[0], groups = unbroadcast(b_, repeated);
-    const Shape heads = b_.shape(x), split = b_.shape(repeated);
-    if (split.size() != 5 || split[0] != heads[0] || !same_matrices(split, heads)) return {};
-    return b_.shape(groups) == with_batch({split[0], split[1], 1}, split) ? groups : Value{};
-  }
-
-  void share_groups(Value& k, Value& v) {
-    const Value keys = groups_of(k), values = groups_of(v);
-    if (!keys || !values || b_.shape(keys)[1] != b_.shape(values)[1]) return;
-    k = ops::squeeze(b_, keys, {2});
-    v = ops::squeeze(b_, values, {2});
-  }
-
   Rewriter& r_;
   GraphBuilder& b_;
   ops::Attention op_;
@@ -231,6 +224,23 @@ Graph recognize_attention(const Graph& graph) {
   return rewrite(graph, [](Rewriter& r, const Node& node) {
     const Value result = node.op.is<ops::MatMul>() ? Matcher(r)(node) : Value{};
     return result ? Values{result} : Values{};
+  });
+}
+
+Graph share_key_groups(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& r, const Node& node) -> Values {
+    if (!node.op.is<ops::Attention>()) return {};
+    GraphBuilder& b = r.builder;
+    Values inputs = r[node.inputs];
+    const Value keys = groups_of(b, inputs[1]), values = groups_of(b, inputs[2]);
+    if (!keys || !values || b.shape(keys)[1] != b.shape(values)[1]) return {};
+    const auto squeezed = [&](Value x) {
+      const Shape shape = b.shape(x);
+      return reshaped(b, x, {shape[0], shape[1], shape[3], shape[4]});
+    };
+    inputs[1] = squeezed(keys);
+    inputs[2] = squeezed(values);
+    return b.add(node.op, inputs);
   });
 }
 
