@@ -36,6 +36,8 @@ USES: dict[str, list[str]] = {
     "src/backends/cuda": ["src/runtime"],
     "src/compiler": ["src/passes", "src/runtime"],
     "src/api": ["src/compiler", "src/import", "src/backends/reference", "src/backends/cpu", "src/backends/cuda"],
+    "src/c_api": ["src/api"],
+    "hosts": [],
 }
 
 
@@ -58,6 +60,7 @@ def includes(file: Path) -> list[Path]:
     """The project's own headers that a file names."""
     facade = (ROOT / "compat/tensorrt/include", ROOT / "compat/tensorrt/src")
     folders = (file.parent, ROOT / "include", ROOT / "src", ROOT / "src/backends/cuda", ROOT / "tests/cpp", *facade)
+    folders += (ROOT / "hosts",)
     found = ([f / name for f in folders if (f / name).is_file()] for name in INCLUDE.findall(file.read_text()))
     return [places[0].resolve() for places in found if places]
 
@@ -161,7 +164,7 @@ def main() -> int:
 
     chosen = [path.resolve() for path in arguments.files] or [ROOT]
     files = [file for file in project_files() if any(file.is_relative_to(path) for path in chosen)]
-    cpp = [file for file in files if file.suffix in (".h", ".cpp", ".cu", ".cuh")]
+    cpp = [file for file in files if file.suffix in (".h", ".c", ".cpp", ".cu", ".cuh")]
     python = [file for file in files if file.suffix in (".py", ".pyi")]
     module = (sys.executable, "-m")
 

@@ -9,6 +9,7 @@ add_subdirectory(backends/cpu)
 add_subdirectory(backends/cuda)
 camshaft_module(compiler compiler USES camshaft_passes camshaft_runtime)
 camshaft_module(api api USES camshaft_compiler camshaft_import)
+camshaft_module(c_api c_api USES camshaft_api)
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS CAMSHAFT_VERSION="${PROJECT_VERSION}")
 
 get_property(modules GLOBAL PROPERTY CAMSHAFT_MODULES)

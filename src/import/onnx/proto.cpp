@@ -5,6 +5,7 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
+#include "import/onnx/support.h"
 
 namespace camshaft::core::onnx {
 namespace {
@@ -335,6 +336,16 @@ ModelProto parse_model(std::string_view bytes) try {
   fail("it ends in the middle of a field, so it may be cut short");
 } catch (const protozero::exception&) {
   fail("its bytes are not well-formed");
+}
+
+std::vector<ValueProto> parse_value_info(std::string_view model) try {
+  std::vector<ValueProto> values;
+  for (Fields f(field_of(model, 7).value_or("")); f.next();) {
+    if (f.number() == 13) values.push_back(parse_value(f.bytes()));
+  }
+  return values;
+} catch (const protozero::exception&) {
+  fail("its value_info is not well-formed");
 }
 
 ListedElements parse_elements(const TensorProto& tensor) try {

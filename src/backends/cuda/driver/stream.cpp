@@ -6,8 +6,21 @@
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
+namespace {
 
-Stream::Stream(const Device& device) : device_(device) {
+enum class MemoryType : unsigned { ordinary, pinned, device };
+
+MemoryType type_of(const void* address) {
+  constexpr int kMemoryType = 2;
+  MemoryType type = MemoryType::ordinary;
+  void* const answer = &type;
+  check(driver().PointerGetAttributes(1, &kMemoryType, &answer, address), "asking about an address");
+  return type;
+}
+
+}  // namespace
+
+Stream::Stream(const Device& device) : device_(device), copier_(std::in_place, device) {
   constexpr unsigned kNonBlocking = 1;
   const Device::Scope scope(device);
   Handle made = nullptr;
@@ -15,8 +28,14 @@ Stream::Stream(const Device& device) : device_(device) {
   stream_ = device.own(driver().StreamDestroy, made);
 }
 
-void Stream::copy(void* target, const void* source, size_t bytes) const {
+void Stream::copy(void* target, const void* source, size_t bytes) {
   const Device::Scope scope(device_);
+  if (copier_ && bytes >= HostCopier::kFewestBytes) {
+    using enum MemoryType;
+    const MemoryType from = type_of(source), to = type_of(target);
+    if (from == ordinary && to == device) return copier_->upload(target, source, bytes, handle());
+    if (from == device && to == ordinary) return copier_->download(target, source, bytes, handle());
+  }
   check(driver().MemcpyAsync(target, source, bytes, handle()), "copying");
 }
 
