@@ -31,9 +31,15 @@ $(VENV)/%.installed: $(BIN)/camshaft
 	$(BIN)/python -m pip install --quiet --group $*
 	@touch $@
 
+# A group whose pins clash with the others'. It goes in a folder of its own, without its dependencies.
+$(VENV)/%.apart: $(BIN)/camshaft
+	rm -rf $(VENV)/$*
+	$(BIN)/python -m pip install --quiet --no-deps --target $(VENV)/$* --group $*
+	@touch $@
+
 build: $(BIN)/camshaft
 	cmake --preset dev --log-level=WARNING -DCAMSHAFT_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
-	cmake --build --preset dev --parallel $(JOBS) --target _core _trt camshaft-trtexec
+	cmake --build --preset dev --parallel $(JOBS) --target _core _trt camshaft-trtexec hosts
 
 demo: $(VENV)/demo.installed build
 	@if [ -e /dev/nvidiactl ]; then $(BIN)/python -m pip install --quiet --group cuda; fi
@@ -45,7 +51,7 @@ lint: $(VENV)/test.installed build
 format: $(VENV)/test.installed
 	$(BIN)/python scripts/lint.py --fix --no-tidy
 
-test: lint
+test: lint $(VENV)/triton.apart $(VENV)/optimum.apart
 	cmake --build --preset dev --parallel $(JOBS)
 	ctest --preset dev --parallel $(JOBS)
 	@$(BIN)/python -m pytest -q

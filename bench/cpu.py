@@ -28,6 +28,8 @@ from typing import Any
 
 import numpy as np
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 Arrays = dict[str, "np.ndarray[Any, Any]"]
 Runner = Callable[[], Any]
 

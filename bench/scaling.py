@@ -4,6 +4,7 @@ python bench/scaling.py [slice] [graph] [call]    # on $CAMSHAFT_DEVICE, else th
 """
 
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -13,10 +14,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 import camshaft
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read as ONNX Runtime loads.
+import onnxruntime
 
 SIDE = 8192  # A square of floats with this side is 256 MiB.
 WIDTH = 8

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "torch":
-            return importlib.import_module("camshaft.torch")
+        if name in ("ort", "torch"):
+            return importlib.import_module(f"camshaft.{name}")
         if not name.startswith("_") or name in ("__all__", "__version__"):
             api = importlib.import_module("camshaft._api")
             if hasattr(api, name):

@@ -9,6 +9,9 @@ import pytest
 
 import camshaft
 
+# Before any test imports ONNX Runtime, whose official builds send reports.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _environment(tmp_path_factory: pytest.TempPathFactory) -> None:

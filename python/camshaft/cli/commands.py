@@ -18,6 +18,7 @@ from camshaft.cli.inspect import inspect
 from camshaft.cli.run import run
 from camshaft.cli.saving import Saving
 from camshaft.cli.serve import serve
+from camshaft.cli.triton import triton
 
 _CAPABILITIES = (121, 120, 110, 103, 100, 90, 89, 87, 86, 80, 75, 72, 70, 62, 61, 60, 53, 52, 50)
 
@@ -74,6 +75,7 @@ app.command(cls=Command)(grouped(check))
 app.command(cls=Command)(grouped(convert))
 app.command(cls=Command)(grouped(inspect))
 app.command(cls=Command)(serve)
+app.command(cls=Command)(triton)
 
 
 @app.command(cls=Command)

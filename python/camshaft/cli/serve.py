@@ -12,12 +12,14 @@ from camshaft import Error, serving
 from camshaft.cli import interrupt, report
 from camshaft.serving import Settings
 
+Plans = Annotated[list[str], typer.Argument(metavar="[NAME=]PLAN...", help="By default a file's stem is its name.")]
+
 
 def _option(panel: str, metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def _by_name(plans: list[str]) -> dict[str, Path]:
+def by_name(plans: list[str]) -> dict[str, Path]:
     named: dict[str, Path] = {}
     for given in plans:
         name, _, path = ("", "", given) if "=" not in given or Path(given).exists() else given.partition("=")
@@ -29,7 +31,7 @@ def _by_name(plans: list[str]) -> dict[str, Path]:
 
 
 def serve(
-    plans: Annotated[list[str], typer.Argument(metavar="[NAME=]PLAN...", help="By default a file's stem is its name.")],
+    plans: Plans,
     address: Annotated[
         str | None, _option("Network", "HOST:PORT|auto", "A Ray cluster to join, in place of a private Ray.")
     ] = None,
@@ -48,7 +50,7 @@ def serve(
     timeout: Annotated[float, _option("Requests", "S", "Slower requests get a 408.")] = Settings.timeout_s,
 ) -> None:
     """Serve plans over HTTP on Ray Serve, with the Open Inference Protocol."""
-    named = _by_name(plans)
+    named = by_name(plans)
     settings = Settings(
         address=address,
         host=host,

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import re
 import secrets
 import site
 import socket
@@ -17,7 +16,7 @@ from typing import Any
 
 import camshaft
 from camshaft import Error, _checks, _output
-from camshaft.serving import _protocol
+from camshaft.serving._plans import open_plan
 from camshaft.serving._settings import Settings
 
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
@@ -27,15 +26,13 @@ _PRIVATE_RAY = {
     "RAY_AUTH_MODE": "token",
 }
 
-
-def _read_plan(name: str, plan: _checks.Path) -> bytes:
-    """Here, so that a bad plan is an error at once, and not a replica that fails somewhere else."""
-    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
-        raise Error(f'the model name "{name}" must be ASCII letters, digits, "_", "." and "-"; give NAME=PLAN')
-    engine = camshaft.load(plan, device="reference", tune=False, log=lambda *_: None)
-    _protocol.describe((*engine.inputs, *engine.outputs))
-    with open(plan, "rb") as file:
-        return file.read()
+# Those of Ray's settings for throughput that open no port, and a wait that suits a busy machine.
+_SERVE_DEFAULTS = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
+}
 
 
 def _require_free(host: str, port: int) -> None:
@@ -51,7 +48,8 @@ def _prepare_private_ray(settings: Settings) -> None:
         raise Error("Ray is already imported, so a private one cannot be confined; start it, and give its address")
     _require_free(settings.host, settings.port)
     os.environ.update(_PRIVATE_RAY)
-    os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")  # Ray's own is too short for a busy machine.
+    for name, value in _SERVE_DEFAULTS.items():
+        os.environ.setdefault(name, value)
     if "RAY_AUTH_TOKEN_PATH" not in os.environ:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
@@ -142,7 +140,9 @@ def serve(plans: Mapping[str, _checks.Path], settings: Settings | None = None) -
     settings = settings or Settings()
     if not plans:
         raise Error("there is no plan to serve")
-    contents = {name: _read_plan(name, plan) for name, plan in plans.items()}
+    for name, plan in plans.items():
+        open_plan(name, plan)
+    contents = {name: Path(plan).read_bytes() for name, plan in plans.items()}
     if settings.device == "auto":
         settings = replace(settings, device=os.environ.get("CAMSHAFT_DEVICE") or "auto")
     if settings.address is None:

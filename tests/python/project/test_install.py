@@ -1,12 +1,14 @@
 """Installed copies, used from outside the checkout: the wheel, and the CMake package."""
 
 import os
+import re
 import shutil
 import sys
 import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import camshaft
@@ -91,6 +93,16 @@ def test_the_wheel_works_in_a_clean_environment(wheel, outside, tmp_path):
     libraries = [path for path in loaded if any(name in path for name in ("libcamshaft", "libfmt", "libhwy"))]
     assert libraries
     assert all(path.startswith(str(tmp_path)) for path in libraries)
+
+    outside("env/bin/camshaft", "triton", "model.plan", "-o", "served")
+    provider = outside("env/bin/python", "-c", "import camshaft; print(camshaft.ort.library_path())").strip()
+    backend = tmp_path / "served/backends/camshaft/libtriton_camshaft.so"
+    for plug_in, home in (provider, tmp_path / "env"), (backend, backend.parent):
+        linked = [line for line in outside("ldd", plug_in).splitlines() if re.search("lib(camshaft|fmt|hwy)", line)]
+        assert linked and all(f"=> {home}/" in line for line in linked)
+    register = "import camshaft, onnxruntime; camshaft.ort.register(); print(onnxruntime.get_available_providers())"
+    with_ours = f"import sys; sys.path.append({str(Path(onnxruntime.__file__).parents[1])!r}); {register}"
+    assert "CamshaftExecutionProvider" in outside("env/bin/python", "-c", with_ours)
 
     folder = outside("env/bin/python", "-c", "import camshaft; print(camshaft.cmake_dir())").strip()
     build_examples(outside, f"-DCamshaft_DIR={folder}")

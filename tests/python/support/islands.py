@@ -1,9 +1,12 @@
-"""Network namespaces with no route out, which is the only place where the tests start Ray."""
+"""Network namespaces with no route out, which is the only place where the tests start Ray or Triton."""
 
 import ctypes
+import fcntl
 import os
 import shutil
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -21,6 +24,7 @@ T = TypeVar("T")
 
 HERE, THERE = "10.77.0.1", "10.77.0.2"
 _CLONE_NEWNET = 0x40000000
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
 def eventually(condition: Callable[[], T], seconds: float = 120) -> T:
@@ -103,20 +107,31 @@ def stop(process: subprocess.Popen[Any]) -> int:
 
 
 @contextmanager
-def island() -> Iterator[Island]:
+def own_network() -> Iterator[None]:
+    """The calling thread, and all that it starts, has a loopback of its own and nothing else."""
     libc = ctypes.CDLL(None, use_errno=True)
+    with open("/proc/thread-self/ns/net") as mainland:
+        if libc.unshare(_CLONE_NEWNET) != 0:
+            pytest.skip(f"cannot make a network namespace ({os.strerror(ctypes.get_errno())}); run under unshare -rn")
+        try:
+            with socket.socket() as handle:
+                fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+            yield
+        finally:
+            assert libc.setns(mainland.fileno(), _CLONE_NEWNET) == 0
+
+
+@contextmanager
+def island() -> Iterator[Island]:
     if not all(map(shutil.which, ("ip", "unshare", "nsenter"))):
         pytest.skip("needs iproute2 and util-linux")
     # The folder's path is short because Ray puts sockets in it.
-    with open("/proc/thread-self/ns/net") as mainland, tempfile.TemporaryDirectory() as folder:
-        if libc.unshare(_CLONE_NEWNET) != 0:
-            pytest.skip(f"cannot make a network namespace ({os.strerror(ctypes.get_errno())}); run under unshare -rn")
+    with tempfile.TemporaryDirectory() as folder:
         made = None
         try:
-            with ExitStack() as stack:
+            with own_network(), ExitStack() as stack:
                 yield (made := Island(Path(folder), stack))
         finally:
-            assert libc.setns(mainland.fileno(), _CLONE_NEWNET) == 0
             for straggler in made.processes() | made.processes(other_host=True) if made else ():
                 with suppress(ProcessLookupError):
                     os.kill(straggler, signal.SIGKILL)

@@ -54,7 +54,7 @@ def as_array(value: Any) -> np.ndarray:
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-def _compare(case: Any, actual: np.ndarray, expected: np.ndarray) -> None:
+def compare(case: Any, actual: np.ndarray, expected: np.ndarray) -> None:
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"{actual.dtype}{actual.shape}"
     if is_random(case):
         assert np.isin(actual, (0, 1)).all()
@@ -83,7 +83,7 @@ def run(case: Any, dynamic: bool = False, device: str = "auto") -> Outcome:
         model = onnx_backend.prepare(with_dynamic_sizes(case.model) if dynamic else case.model, device, tune=False)
         for inputs, outputs in case.data_sets:
             for actual, expected in zip(model.run(list(map(as_array, inputs))), outputs, strict=True):
-                _compare(case, actual, as_array(expected))
+                compare(case, actual, as_array(expected))
         fallbacks = {layer.kind for layer in model.engine.layers() if layer.fallback} - MAY_FALL_BACK
         assert not fallbacks, f"these layers ran on the reference: {fallbacks}"
     except camshaft.Error as error:
