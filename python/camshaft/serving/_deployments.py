@@ -16,8 +16,9 @@ from starlette.responses import Response
 import camshaft
 from camshaft import Error
 from camshaft.serving import _metrics, _protocol
-from camshaft.serving._batching import Batcher, Result
+from camshaft.serving._batching import Batcher
 from camshaft.serving._protocol import VERSION, Arrays, Refusal
+from camshaft.serving._queue import BatchQueue
 from camshaft.serving._settings import Settings
 
 SERVER_APP, MODEL_APP = "camshaft", "camshaft-"
@@ -95,8 +96,7 @@ class Model:
         )
         runs = metrics.Counter("camshaft_runs", "Runs of the engine, each for one or more requests.")
         self._batcher = Batcher(self._engine, settings.max_batch, self._warn, lambda _: runs.inc())
-        self._run.set_max_batch_size(self._batcher.most_rows)
-        self._run.set_batch_wait_timeout_s(settings.max_wait_ms / 1000)
+        self._queue = BatchQueue(self._batcher, settings.max_wait_ms / 1000)
         self._good_inputs: Arrays | None = None
         self._has_failed = False
 
@@ -110,7 +110,7 @@ class Model:
         self._has_failed = False
 
     async def __call__(self, request: Request) -> Response:
-        route = request.url.path.split("/")[4:]  # After /v2/models/NAME.
+        route = request.scope["path"].split("/")[4:]  # After /v2/models/NAME.
         try:
             if route[:1] == ["versions"]:
                 if route[1:2] != [VERSION]:
@@ -165,15 +165,12 @@ class Model:
             _protocol.require_size(size := size + len(chunk), most)
             chunks.append(chunk)
         body = _protocol.decompress(b"".join(chunks), request.headers.get("content-encoding", "identity").lower(), most)
-        asked = _protocol.read_request(body, request.headers.get(_protocol.HEADER_LENGTH), self._inputs, self._outputs)
-        result = await self._run(asked.inputs)
+        header_length, has_batch = request.headers.get(_protocol.HEADER_LENGTH), self._batcher.most_rows > 1
+        asked = _protocol.read_request(body, header_length, self._inputs, self._outputs, has_batch)
+        result = await self._queue.answer(asked.inputs)
         if isinstance(result, Error):
             self._has_failed = True
             raise _refusal_for(result)
         self._good_inputs = self._good_inputs or asked.inputs
         content, headers = _protocol.write_response(self._name, asked, result)
         return Response(content, headers=headers)
-
-    @serve.batch(max_batch_size=1)
-    async def _run(self, requests: list[Arrays]) -> list[Result]:
-        return await asyncio.to_thread(self._batcher.run, requests)

@@ -24,6 +24,8 @@ _DATATYPES = {"bool": "BOOL", "bfloat16": "BF16"} | {
     for ours, theirs in (("int", "INT"), ("uint", "UINT"), ("float", "FP"))
     for bits in (8, 16, 32, 64)
 }
+_NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+"""JSON has no such numbers, so they travel as these strings, as in protobuf's JSON."""
 _JSON_KINDS = {dict: "an object", list: "an array", str: "a string", int: "an integer", bool: "true or false"}
 
 
@@ -110,11 +112,15 @@ def _entries(entries: list[Any], role: str, known: Sequence[TensorInfo]) -> dict
 
 
 def _from_json(data: list[Any], where: str, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Flat or nested. Nothing is truncated, wrapped or parsed from a string."""
+    """Flat or nested. Nothing is truncated or wrapped, and no finite number is parsed from a string."""
     while data and all(type(item) is list for item in data):
         data = [inner for item in data for inner in item]
     allowed = {bool} if dtype.kind == "b" else {int} if dtype.kind in "iu" else {int, float}
-    if not set(map(type, data)) <= allowed:
+    kinds = set(map(type, data))
+    if str in kinds and float in allowed:
+        data = [_NON_FINITE.get(item, item) if type(item) is str else item for item in data]
+        kinds = set(map(type, data))
+    if not kinds <= allowed:
         wrong = next(item for item in data if type(item) not in allowed)
         raise Refusal(f"the data of {where} holds {_shown(wrong)}, which is not {_DATATYPES[dtype.name]}")
     try:
@@ -154,13 +160,38 @@ def _read_input(info: TensorInfo, entry: dict[str, Any], binary: memoryview) -> 
         raise Refusal(f"the shape {shape} of {where} is too large") from None
 
 
+def _raw_shape(info: TensorInfo, size: int, has_batch: bool) -> list[int]:
+    """As in Triton, a batch has one row, and one other size may follow from the number of bytes."""
+    sizes = [1 if axis == 0 and has_batch else n for axis, n in enumerate(info.shape)]
+    known = [n for n in sizes if isinstance(n, int)]
+    if len(sizes) - len(known) > 1:
+        raise Refusal(f'input "{info.name}" has several dynamic sizes, so a raw request cannot give its shape')
+    unit = math.prod(known) * _dtypes.numpy_dtype(info.dtype).itemsize
+    return [n if isinstance(n, int) else size // max(unit, 1) for n in sizes]
+
+
+def _read_raw(body: bytes, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], has_batch: bool) -> Inference:
+    if len(inputs) != 1:
+        raise Refusal(f"a raw request, which has no JSON header, needs a model of one input; this has {len(inputs)}")
+    (info,) = inputs
+    entry = {"datatype": _DATATYPES[info.dtype], "shape": _raw_shape(info, len(body), has_batch)}
+    array, _ = _read_input(info, entry | {"parameters": {"binary_data_size": len(body)}}, memoryview(body))
+    return Inference(None, {info.name: array}, {output.name: True for output in outputs})
+
+
 def read_request(
-    body: bytes, header_length: str | None, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+    body: bytes,
+    header_length: str | None,
+    inputs: Sequence[TensorInfo],
+    outputs: Sequence[TensorInfo],
+    has_batch: bool = False,
 ) -> Inference:
-    """Shapes are left for the engine to check."""
+    """Shapes are left for the engine to check. `has_batch` is whether the model's configuration shows one."""
     text = str(len(body)) if header_length is None else header_length.strip()
     if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= len(body)):
         raise Refusal(f"Inference-Header-Content-Length must be from 0 to {len(body)}, not {_shown(text)}")
+    if header_length is not None and int(text) == 0:
+        return _read_raw(body, inputs, outputs, has_batch)
     binary = memoryview(body)[int(text) :]
     try:
         request = json.loads(body[: int(text)])
@@ -185,6 +216,14 @@ def read_request(
     return Inference(_field(request, "the request", "id", str, "") or None, arrays, wanted)
 
 
+def _to_json(array: NDArray[Any]) -> list[Any]:
+    data: list[Any] = array.ravel().tolist()
+    if _dtypes.is_float(array.dtype.name):
+        for position in np.flatnonzero(~np.isfinite(array)):
+            data[position] = json.dumps(data[position])
+    return data
+
+
 def write_response(model: str, request: Inference, results: Mapping[str, NDArray[Any]]) -> tuple[bytes, dict[str, str]]:
     """The body and its headers."""
     entries, parts = [], []
@@ -195,7 +234,7 @@ def write_response(model: str, request: Inference, results: Mapping[str, NDArray
             parts.append(array.tobytes())
             entries.append(entry | {"parameters": {"binary_data_size": array.nbytes}})
         else:
-            entries.append(entry | {"data": array.ravel().tolist()})
+            entries.append(entry | {"data": _to_json(array)})
     response = {"model_name": model, "model_version": VERSION, "outputs": entries}
     text = json.dumps(response | ({"id": request.id} if request.id else {})).encode()
     if not parts:

@@ -80,6 +80,16 @@ def test_answers_match_onnx_runtime(client, binary, compression):
     assert relative_error(result.as_numpy("y"), JUDGE.run(None, {"x": x})[0]) < 1e-5
 
 
+def test_a_raw_request(server):
+    x = random(1, 3, 16, 16)
+    with closing(http.client.HTTPConnection("127.0.0.1", 8000, timeout=90)) as connection:
+        connection.request("POST", "/v2/models/conv/infer", x.tobytes(), {"Inference-Header-Content-Length": "0"})
+        response = connection.getresponse()
+        length = int(response.headers["Inference-Header-Content-Length"])
+        result = triton.InferenceServerClient.parse_response_body(response.read(), header_length=length)
+    assert relative_error(result.as_numpy("y"), JUDGE.run(None, {"x": x})[0]) < 1e-5
+
+
 @pytest.mark.parametrize("manual", ["docs", "tests/python/fixtures/release_0_1/manual"])
 def test_the_manual_s_client(server, capsys, manual):
     (block,) = (block for block in code_blocks(f"{manual}/serving.md", "python") if "tritonclient" in block)

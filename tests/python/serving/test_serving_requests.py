@@ -1,5 +1,6 @@
 """Reading requests and batching them, without Ray. NVIDIA's client is the judge of the messages."""
 
+import asyncio
 import gzip
 import json
 import random as stdlib_random
@@ -14,6 +15,7 @@ from camshaft import TensorInfo
 from camshaft.serving import _protocol
 from camshaft.serving._batching import Batcher
 from camshaft.serving._protocol import Refusal
+from camshaft.serving._queue import BatchQueue
 from support import gated_conv, lookup, non_zero, parse, random, relative_error, relu
 
 X, Y = [TensorInfo("x", "float32", ("N", 2))], [TensorInfo("y", "float32", ("N", 2))]
@@ -46,6 +48,34 @@ def test_every_type_goes_from_the_client_and_back(dtype, binary):
     assert result.get_response()["id"] == "é"
     assert (result.as_numpy("x").dtype, result.as_numpy("x").shape) == (x.dtype, x.shape)
     assert result.as_numpy("x").tobytes() == x.tobytes()
+
+
+def test_json_is_valid_whatever_the_outputs_hold_and_reads_back():
+    y = np.array([[np.nan, np.inf], [-np.inf, 0.5]], np.float32)
+    body, _ = _protocol.write_response("m", read({"inputs": [GOOD]}), {"y": y})
+    (output,) = json.loads(body, parse_constant=pytest.fail)["outputs"]
+    assert output["data"] == ["NaN", "Infinity", "-Infinity", 0.5]
+    np.testing.assert_array_equal(read({"inputs": [output | {"name": "x"}]}).inputs["x"], y)
+
+
+@pytest.mark.parametrize(
+    ("declared", "has_batch", "shape"),
+    [(("N", 2), False, (3, 2)), (("N", "L"), True, (1, 6)), ((2, 3), False, (2, 3)), (("N", 2, "L"), True, (1, 2, 3))],
+)
+def test_a_raw_request_is_its_input_s_bytes(declared, has_batch, shape):
+    x = random(*shape)
+    request = _protocol.read_request(x.tobytes(), "0", [TensorInfo("x", "float32", declared)], Y, has_batch)
+    np.testing.assert_array_equal(request.inputs["x"], x, strict=True)
+    assert request.outputs == {"y": True}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [(X, "has 12 bytes"), (X * 2, "one input"), ([TensorInfo("x", "float32", ("N", "L"))], "several dynamic sizes")],
+)
+def test_a_raw_request_whose_shape_does_not_follow_is_refused(inputs, words):
+    with pytest.raises(Refusal, match=words):
+        _protocol.read_request(bytes(12), "0", inputs, Y)
 
 
 def test_json_may_be_nested_and_have_a_byte_order_mark_and_stray_space():
@@ -144,6 +174,21 @@ class Watched:
             else:
                 np.testing.assert_allclose(result["y"], expected, rtol=1e-4, atol=1e-5)
         return sorted(self.runs)
+
+
+def test_the_queue_joins_those_that_wait_and_drops_those_that_gave_up():
+    watched, requests = Watched(relu(), most_rows=4), [{"x": random(1, 3, seed=seed)} for seed in range(7)]
+
+    async def ask():
+        queue = BatchQueue(watched.batcher, wait_s=0.05)
+        asked = [asyncio.create_task(queue.answer(request)) for request in requests]
+        await asyncio.sleep(0)
+        asked.pop().cancel()
+        return await asyncio.gather(*asked)
+
+    for request, result in zip(requests[:6], asyncio.run(ask()), strict=True):
+        np.testing.assert_array_equal(result["y"], np.maximum(request["x"], 0))
+    assert watched.runs == [4, 2]
 
 
 def images(*counts):
