@@ -43,11 +43,13 @@ std::string read_file(const std::string& path) {
 
 class Connection {
  public:
-  Connection(int port, const std::string& stem, double tolerance)
+  Connection(const std::string& stem, double tolerance)
       : socket_(socket(AF_INET, SOCK_STREAM, 0)),
         request_(read_file(stem + ".request")),
         expected_(read_file(stem + ".expected")),
-        tolerance_(tolerance) {
+        tolerance_(tolerance) {}
+
+  void open(int port) {
     const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
     require(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0, "cannot connect");
     const int on = 1;
@@ -101,15 +103,22 @@ class Connection {
 };
 
 /// Gives the seconds that each answer took, of those that came between `from` and `until`.
-std::vector<double> drive(std::vector<Connection>& connections, double from, double until) {
+std::vector<double> drive(int port, std::vector<Connection>& connections, double from, double until) {
+  // Connections open one by one during the warm-up. Triton gives a new one to its first idle thread, so those that
+  // opened together would share one.
+  const double start = now(), gap = (from - start) * 0.8 / connections.size();
   std::vector<pollfd> watched;
-  for (Connection& connection : connections) {
-    watched.push_back({connection.descriptor(), POLLIN, 0});
-    connection.send_request();
-  }
   std::vector<double> latencies;
   for (size_t open = connections.size(); open > 0;) {
-    require(poll(watched.data(), watched.size(), 60'000) > 0, "no answer for a minute");
+    while (watched.size() < connections.size() && now() >= start + gap * watched.size()) {
+      Connection& connection = connections[watched.size()];
+      connection.open(port);
+      connection.send_request();
+      watched.push_back({connection.descriptor(), POLLIN, 0});
+    }
+    const bool is_opening = watched.size() < connections.size();
+    const int ready = poll(watched.data(), watched.size(), is_opening ? 1 : 60'000);
+    require(ready > 0 || is_opening, "no answer for a minute");
     for (size_t i = 0; i < watched.size(); ++i) {
       if (watched[i].revents == 0 || !connections[i].receive()) continue;
       const double moment = now();
@@ -130,17 +139,18 @@ std::vector<double> drive(std::vector<Connection>& connections, double from, dou
 
 int main(int count, char** arguments) {
   require(count == 7, "usage: http_load PORT FOLDER CONNECTIONS THREADS SECONDS TOLERANCE");
-  const int connections = std::atoi(arguments[3]), threads = std::atoi(arguments[4]);
+  const int port = std::atoi(arguments[1]), connections = std::atoi(arguments[3]), threads = std::atoi(arguments[4]);
   const double seconds = std::atof(arguments[5]);
   std::vector<std::vector<Connection>> shares(threads);
   for (int i = 0; i < connections; ++i) {
     const std::string stem = std::string(arguments[2]) + "/" + std::to_string(i);
-    shares[i % threads].emplace_back(std::atoi(arguments[1]), stem, std::atof(arguments[6]));
+    shares[i % threads].emplace_back(stem, std::atof(arguments[6]));
   }
   const double start = now(), from = start + kWarmUpShare * seconds;
   std::vector<std::vector<double>> each(threads);
   std::vector<std::thread> workers;
-  for (int i = 0; i < threads; ++i) workers.emplace_back([&, i] { each[i] = drive(shares[i], from, from + seconds); });
+  for (int i = 0; i < threads; ++i)
+    workers.emplace_back([&, i] { each[i] = drive(port, shares[i], from, from + seconds); });
   std::vector<double> all;
   for (int i = 0; i < threads; ++i) {
     workers[i].join();
