@@ -23,7 +23,7 @@ LAYERS: dict[str, Converter] = {}
 _HARMLESS = frozenset(
     {"name", "trainable", "dtype", "seed", "autocast", "input_shape", "batch_input_shape", "input_length"}
     | {"implementation", "unroll", "unit_forget_bias", "use_cudnn", "synchronized", "fused", "flash_attention"}
-    | {"renorm", "renorm_clipping", "renorm_momentum"}
+    | {"renorm", "renorm_clipping", "renorm_momentum", "lora_rank", "lora_alpha"}
 )
 _HARMLESS_ENDINGS = ("_initializer", "_regularizer", "_constraint")
 _REQUIRED: Any = object()

@@ -41,6 +41,11 @@ def attach(root: Layer, live: Any) -> None:
         layer.live = each if is_traceable(each) else None
         if layer.kind == "IntegerLookup":
             layer.vocabulary = each.get_vocabulary()
+            layer.weights = [np.asarray(each.idf_weights_const)] if each.output_mode == "tf_idf" else []
+        elif getattr(each, "lora_enabled", False):
+            # Its last two weights are the adapter, which Keras adds to the first here and when it saves.
+            merged = each.embeddings if hasattr(each, "embeddings") else each.kernel
+            layer.weights = [sys.modules["keras"].ops.convert_to_numpy(merged), *each.get_weights()[1:-2]]
         elif not layer.layers:
             layer.weights = [np.asarray(array) for array in each.get_weights()]
 

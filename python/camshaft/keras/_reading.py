@@ -62,7 +62,7 @@ def _snake_case(kind: str) -> str:
 def _variables(group: Any) -> list[Array]:
     """A layer's own, then those of its parts."""
     own = group.get("vars", {})
-    arrays = [_array(own[str(index)]) for index in range(len(own))]
+    arrays = [_array(own[key]) for key in (["idf_weights"] if "idf_weights" in own else map(str, range(len(own))))]
     parts = {name.lstrip("_"): group[name] for name in group if name != "vars"}
     for name in sorted(parts, key=lambda name: (_PARTS.index(name) if name in _PARTS else len(_PARTS), name)):
         arrays += [] if name == "seed_generator" else _variables(parts[name])

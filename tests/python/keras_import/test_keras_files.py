@@ -123,7 +123,7 @@ def test_custom_layers_are_named_and_can_be_given_converters(version):
         ("gate", {"activation": "mine"}, ["activation 'mine'", "converters="]),
         ("gate", {"activation": {"class_name": "function", "module": "builtins", "config": "relu"}}, ["'relu'"]),
         ("classes", {"dtype": "int8_from_float32"}, ["int8_from_float32", "unquantised"]),
-        ("classes", {"lora_rank": 2}, ["lora_rank=2"]),
+        ("classes", {"future_field": 2}, ["future_field=2"]),
     ],
 )
 def test_a_field_is_honoured_or_refused(tmp_path, layer, change, words):

@@ -200,6 +200,20 @@ def test_every_layer_is_converted_or_listed_as_absent(keras):
     assert {each.__name__ for each in classes} - {*LAYERS, "InputLayer", "Lambda", "Layer", "Wrapper"} == absent
 
 
+def test_low_rank_adapters_are_merged(keras, tmp_path):
+    layers, x = keras.layers, np.int32([[1, 4, 2, 0]])
+    parts = [layers.Embedding(5, 6), layers.Conv1D(4, 2), layers.Dense(4), layers.EinsumDense("abc,cd->abd", (None, 3))]
+    model = keras.Sequential([keras.Input((4,), dtype="int32"), *parts])
+    for part in parts:
+        part.enable_lora(2, lora_alpha=3)
+    seeded(model).save(tmp_path / "m.keras")
+    for source in model, tmp_path / "m.keras":
+        assert_converts(keras, model, source, x)
+    model.save(tmp_path / "m.h5")
+    with refusal("weight"):
+        camshaft.build(tmp_path / "m.h5")
+
+
 def test_a_stateful_layer_is_refused(keras):
     x = keras.Input(batch_shape=(1, 3, 2))
     with refusal("LSTM", "stateful=True"):

@@ -169,6 +169,19 @@ def test_decoder_masked_multi_head_attention():
     check_node(name, q, keys, values, num_heads=2)
 
 
+def test_grouped_attention_with_the_norms_of_its_heads_fused_in():
+    def normal(x, scale, epsilon):
+        return F.rms_norm(T(x).unflatten(-1, (-1, 8)), [8], T(scale), epsilon).flatten(-2).numpy()
+
+    q, (k, v), (q_scale, k_scale) = random(1, 3, 32), random(2, 1, 3, 16, seed=1), random(2, 8, seed=2)
+    later, settings = [None, None, np.int32([2]), np.int32(3)], {"outputs": 3, "num_heads": 4, "kv_num_heads": 2}
+    name, epsilons = MS + "GroupQueryAttention", {"qk_norm_epsilon": 0.1, "k_norm_epsilon": 0.3}
+    expected = ort_node(name, normal(q, q_scale, 0.1), normal(k, k_scale, 0.3), v, *later, **settings)
+    results = run_node(name, q, k, v, *later, *[None] * 7, q_scale, k_scale, **settings, **epsilons)
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_close(actual, wanted)
+
+
 @pytest.mark.full
 def test_longformer_attention():
     from transformers.models.longformer.modeling_longformer import LongformerConfig, LongformerSelfAttention

@@ -19,7 +19,7 @@ def seeded(model: Any, seed: int = 0) -> Any:
             old.std() * 1.2 if "kernel" in name and old.size > 3 else 0.3
         )
 
-    if not model.weights or model.name == "lookups":
+    if not model.weights or model.name in ("lookups", "hashes"):
         return model
     model.set_weights([draw(w.name, old) for w, old in zip(model.weights, model.get_weights(), strict=True)])
     return model
@@ -173,6 +173,9 @@ def hashes(keras: Any) -> Any:
         layers.Hashing(3, output_mode="count")(x),
         layers.HashedCrossing(1000)((x[:, 3], wide[:, 7])),
         layers.HashedCrossing(3, output_mode="one_hot")((x[:, :1], wide[:, 5:6])),
+        layers.IntegerLookup(vocabulary=[8, 3], num_oov_indices=5, oov_method="farmhash")(x),
+        layers.IntegerLookup(vocabulary=[8, 3], num_oov_indices=5, oov_method="farmhash", salt=3)(x),
+        layers.IntegerLookup(vocabulary=[8, 3, 4], idf_weights=[0.5, 2.0, 3.0], output_mode="tf_idf")(x),
     ]
     return keras.Model(x, outputs, name="hashes")
 

@@ -8,24 +8,28 @@ from camshaft._core import Error
 from camshaft.keras import _arrays as arrays
 from camshaft.keras._arrays import apply, where
 from camshaft.keras._call import Call, converts
+from camshaft.keras._hashes import crossed_bucket, hash_bucket
 from camshaft.keras._network import Tensor
 
+_HASHING = ("Hashing", "HashedCrossing")
 
-def encoded(call: Call, indices: Tensor, count: int, default: str) -> Tensor:
-    mode = call.choice("output_mode", default, "one_hot", "multi_hot", "count")
+
+def _encoded(call: Call, indices: Tensor, count: int, default: str) -> Tensor:
+    mode = call.choice("output_mode", default, "one_hot", "multi_hot", "count", "tf_idf")
     if mode == "int":
-        return arrays.cast(indices, "int64")
+        return arrays.cast(indices, "int32" if call.layer.kind in _HASHING and call.layer.dtype == "int32" else "int64")
     if mode == "one_hot":
         return arrays.one_hot(indices[..., 0] if indices.ndim > 1 and indices.shape[-1] == 1 else indices, count)
     hot, axis = arrays.one_hot(indices, count), min(indices.ndim - 1, 1)
     if (weights := call.get("count_weights", None)) is not None:
         hot = hot * arrays.as_tensor(call.network, weights)[..., None]
-    return arrays.total(hot, axis) if mode == "count" else arrays.largest(hot, axis)
+    y = arrays.largest(hot, axis) if mode == "multi_hot" else arrays.total(hot, axis)
+    return y * call.weight(count) if mode == "tf_idf" else y
 
 
 @converts("CategoryEncoding")
 def _category_encoding(call: Call, x: Tensor) -> Tensor:
-    return encoded(call, x, call.get("num_tokens"), "multi_hot")
+    return _encoded(call, x, call.get("num_tokens"), "multi_hot")
 
 
 @converts("Discretization")
@@ -36,7 +40,20 @@ def _discretization(call: Call, x: Tensor) -> Tensor:
     call.skip_weights()  # They summarise the data that it was adapted to.
     edges = np.asarray(call.get("bin_boundaries"), np.float32)
     bins = arrays.search_sorted(call.network.constant(edges), call.floats(x), right=True)
-    return encoded(call, bins, len(edges) + 1, "int")
+    return _encoded(call, bins, len(edges) + 1, "int")
+
+
+@converts("Hashing")
+def _hashing(call: Call, x: Tensor) -> Tensor:
+    count, masked, salt = call.get("num_bins"), call.get("mask_value", None), call.get("salt", None)
+    if masked is None or count == 1:
+        return _encoded(call, hash_bucket(x, count, salt), count, "int")
+    return _encoded(call, where(apply("equal", x, masked), 0, hash_bucket(x, count - 1, salt) + 1), count, "int")
+
+
+@converts("HashedCrossing")
+def _hashed_crossing(call: Call, features: list[Tensor]) -> Tensor:
+    return _encoded(call, crossed_bucket(features, call.get("num_bins")), call.get("num_bins"), "int")
 
 
 def _vocabulary(call: Call, special: list[int]) -> list[int]:
@@ -52,8 +69,11 @@ def _vocabulary(call: Call, special: list[int]) -> list[int]:
 def _integer_lookup(call: Call, x: Tensor) -> Any:
     network, x = call.network, arrays.cast(x, "int64")
     call.ignore("vocabulary_dtype", "vocabulary_size", "max_tokens", "has_input_vocabulary")
-    call.choice("oov_method", "floormod")
-    call.skip_weights()  # Keras 2 lists its table here.
+    is_hashed, salt = call.choice("oov_method", "floormod", "farmhash") == "farmhash", call.get("salt", None)
+    if call.get("output_mode", "int") == "tf_idf":
+        call.ignore("idf_weights")  # They are its weight too.
+    else:
+        call.skip_weights()  # Keras 2 lists its table here.
     masked, unknown, buckets = call.get("mask_token", None), call.get("oov_token", -1), call.get("num_oov_indices", 1)
     if buckets < 1:  # Keras would stop the run at an unknown value.
         call.refuse("num_oov_indices")
@@ -68,7 +88,8 @@ def _integer_lookup(call: Call, x: Tensor) -> Any:
     table = network.constant(np.sort(tokens))
     place = apply("minimum", arrays.search_sorted(table, x, right=False), len(tokens) - 1)
     found = arrays.take(network.constant(np.argsort(tokens) + len(special)), place, 0)
-    indices = where(apply("equal", arrays.take(table, place, 0), x), found, x % buckets + int(has_mask_index))
+    bucket = hash_bucket(x, buckets, salt) if is_hashed else x % buckets
+    indices = where(apply("equal", arrays.take(table, place, 0), x), found, bucket + int(has_mask_index))
     if masked is not None:
         indices = where(apply("equal", x, masked), 0 if has_mask_index else -1, indices)
-    return encoded(call, indices, call.get("max_tokens") if call.get("pad_to_max_tokens", False) else count, "int")
+    return _encoded(call, indices, call.get("max_tokens") if call.get("pad_to_max_tokens", False) else count, "int")

@@ -21,7 +21,9 @@ enum Input : uint8_t {
   kSines,
   kPositions,
   kBias,
-  kSinks
+  kSinks,
+  kQueryNorm = 14,
+  kKeyNorm
 };
 
 Arrays queries_keys_and_values(Call& c) {
@@ -61,6 +63,11 @@ Array attend_with_sinks(ops::Attention op, const Arrays& qkv, const Array& place
 
 Results group_query_attention(Call& c) {
   Arrays qkv = queries_keys_and_values(c);
+  const double epsilon = c.real("qk_norm_epsilon", 1e-6F);
+  if (c.has(kQueryNorm) || c.has(kKeyNorm)) {
+    qkv[0] = layer_norm(qkv[0], c[kQueryNorm], {}, -1, c.real("q_norm_epsilon", epsilon), false);
+    qkv[1] = layer_norm(qkv[1], c[kKeyNorm], {}, -1, c.real("k_norm_epsilon", epsilon), false);
+  }
   const Dim batch = qkv[0].size(0), added = qkv[0].size(2);
   // A first prompt may be padded on the right. It then starts at zero all the same.
   const Array lengths = maximum(c[kLastPositions].reshape({batch}).cast(DType::i64) + 1, added);

@@ -6,8 +6,6 @@ import numpy as np
 
 from camshaft.keras import _arrays as arrays
 from camshaft.keras._arrays import apply, where
-from camshaft.keras._call import Call, converts
-from camshaft.keras._layers.encoding import encoded
 from camshaft.keras._network import Tensor
 
 _FARM = (0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F)
@@ -105,25 +103,15 @@ def _sip_hash(text: _Text, key: list[int]) -> Any:
     return _xor(_xor(a, b), _xor(c, d))
 
 
-def _as_bins(call: Call, bins: Tensor) -> Tensor:
-    y = encoded(call, bins, call.get("num_bins"), "int")
-    return arrays.cast(y, "int32") if call.layer.dtype == "int32" else y
-
-
-@converts("Hashing")
-def _hashing(call: Call, x: Tensor) -> Tensor:
-    count, masked, salt = call.get("num_bins"), call.get("mask_value", None), call.get("salt", None)
+def hash_bucket(x: Tensor, count: int, salt: Any = None) -> Any:
+    """Of each integer's text. A salt, of one number or two, chooses SipHash."""
     text = _Text(arrays.cast(x, "int64"))
-    word = _farm_hash(text) if salt is None else _sip_hash(text, np.broadcast_to(salt, 2).tolist())
-    if masked is None or count == 1:
-        return _as_bins(call, _bucket(word, count))
-    return _as_bins(call, where(apply("equal", x, masked), 0, _bucket(word, count - 1) + 1))
+    return _bucket(_farm_hash(text) if salt is None else _sip_hash(text, np.broadcast_to(salt, 2).tolist()), count)
 
 
-@converts("HashedCrossing")
-def _hashed_crossing(call: Call, features: list[Tensor]) -> Tensor:
-    word, factor = call.network.constant(np.int64(_CROSS_KEY)), _word(_CROSS_FACTOR)
+def crossed_bucket(features: list[Tensor], count: int) -> Any:
+    word, factor = features[0].network.constant(np.int64(_CROSS_KEY)), _word(_CROSS_FACTOR)
     for x in features:
         joined = _xor(_xor(word, factor), _mixed(arrays.cast(x, "int64") * factor) * factor)
         word = _mixed(_mixed(joined * factor) * factor)
-    return _as_bins(call, _bucket(word, call.get("num_bins")))
+    return _bucket(word, count)
