@@ -1,7 +1,9 @@
 // Arithmetic, logic, activations and casts.
 #include <cmath>
 #include <limits>
+#include <numbers>
 
+#include "import/onnx/converters/powers.h"
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
 #include "ops/special.h"
@@ -157,12 +159,10 @@ Array rounded_to_float4(const Array& x) {
   return ((inside / step).apply(Opcode::round) * step).cast(DType::f8e4m3);
 }
 
-/// Any bit of the mantissa carries into the exponent.
 Array next_power_of_two(const Array& x) {
-  constexpr int kMantissa = 0x7fffff;
-  const Array bits = clamp(x, 0x1p-126, 0x1p127).through(ops::BitCast{DType::u32});
-  const Array power = ((bits + kMantissa) & (0xff << 23)).through(ops::BitCast{DType::f32});
-  return where(x > 0x1p-127, power, maximum(x, 0x1p-127));
+  const Array inside = clamp(x, 0x1p-126, 0x1p127);
+  const Array near = power_of_two((log(inside) * std::numbers::log2e).apply(Opcode::round));
+  return where(x > 0x1p-127, where(near < inside, near * 2, near), maximum(x, 0x1p-127));
 }
 
 Results cast_as_asked(Call& c, const ElementType& type) {

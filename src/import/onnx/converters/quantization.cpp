@@ -43,16 +43,30 @@ Results quantize_linear(Call& c) {
   return Items{quantized(steps, c.has(2) ? spread_over(c, c[2], c[0]) : Array(), type, c.flag("saturate", true))};
 }
 
+/// Constant steps stay packed. Twice an FP4 value is a small integer.
+std::optional<Array> dequantize_weights(Call& c, int64_t axis, int64_t block, DType dtype) {
+  if (c[0].dtype() != DType::f8e4m3 || c.item(0).packed_bits == 0 || c.has(2))
+    return dequantize_blocks(c.item(0), c[1], c.optional(2), axis, block, dtype);
+  return dequantize_blocks((c[0].wide() * 2).cast(DType::i8), c[1].cast(DType::f32) * 0.5, {}, axis, block, dtype);
+}
+
 Results dequantize_linear(Call& c) {
-  const int64_t asked = c.integer("output_dtype", 0);
+  const int64_t asked = c.integer("output_dtype", 0), block = c.integer("block_size", 0);
   const DType dtype = asked != 0 ? plain_type(asked) : c[1].dtype(), wide = widened(dtype);
-  if (const int64_t block = c.integer("block_size", 0); block > 0 && c[0].rank() > 1) {
-    const int64_t axis = c[0].axis(c.integer("axis", 1));
-    if (const auto packed = dequantize_blocks(c.item(0), c[1], c.optional(2), axis, block, dtype)) return *packed;
+  const Array x = c[0];
+  const int64_t axis = block > 0 && x.rank() > 0 ? x.axis(c.integer("axis", x.rank() == 1 ? 0 : 1)) : -1;
+  if (axis >= 0 && x.rank() > 1) {
+    if (const auto packed = dequantize_weights(c, axis, block, dtype)) return *packed;
   }
-  Array steps = c[0].cast(wide);
-  if (c.has(2)) steps = steps - spread_over(c, c[2], c[0]).cast(wide);
-  return (steps * spread_over(c, c[1], c[0]).cast(wide)).cast(dtype);
+  // Whole blocks get an axis of their own, so that their scales are not repeated in memory.
+  const bool is_whole = axis >= 0 && c[1].rank() == x.rank() && c[1].size(axis) * block == x.size(axis);
+  Array steps = (is_whole ? x.regroup(axis, axis + 1, {c[1].size(axis), block}) : x).cast(wide);
+  const auto parameter = [&](size_t input) {
+    return (is_whole ? c[input].unsqueeze({axis + 1}).fit(steps.shape()) : spread_over(c, c[input], x)).cast(wide);
+  };
+  if (c.has(2)) steps = steps - parameter(2);
+  const Array y = (steps * parameter(1)).cast(dtype);
+  return is_whole ? y.reshape(x.shape()) : y;
 }
 
 /// PyTorch had no 8-bit floats when this operator was made, so a folded weight holds their bits as uint8.

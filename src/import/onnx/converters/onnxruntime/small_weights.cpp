@@ -6,9 +6,9 @@
 namespace camshaft::core::onnx {
 namespace {
 
-// What the 16 codes stand for: in E2M1, and in the two formats of bitsandbytes.
+// What the 16 codes stand for: in halves for E2M1, so that they stay small integers, and in bitsandbytes' two formats.
 using Codes = std::array<double, 16>;
-constexpr Codes kE2m1 = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+constexpr Codes kE2m1Halves = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 constexpr Codes kFloat4 = {0,    1. / 192,  2. / 3,  1,  1. / 3,  0.5,  1. / 6,  0.25,
                            -0.0, -1. / 192, -2. / 3, -1, -1. / 3, -0.5, -1. / 6, -0.25};
 constexpr Codes kNormalFloat4 = {
@@ -24,9 +24,9 @@ Array decoded(const Array& bytes, const Codes& codes, bool high_first) {
 }
 
 /// The blocks run along the last axis.
-Array scaled_by_blocks(const Array& values, const Array& scales, int64_t block) {
-  require_equal(values.builder(), scales.size(-1), ceil_div(values.size(-1), Dim(block)), "the number of blocks");
-  return values.cast(DType::f32) * repeat_each(scales.cast(DType::f32), -1, block).slice(-1, 0, values.size(-1));
+Array scaled_by_blocks(Call& c, const Array& values, const Array& scales, int64_t block) {
+  return convert_as(c, "DequantizeLinear", {values, scales.cast(DType::f32)},
+                    {{.name = "axis", .integers = {-1}}, {.name = "block_size", .integers = {block}}})[0];
 }
 
 /// The weights are [columns, depth].
@@ -38,21 +38,21 @@ Results bitsandbytes(Call& c) {
   c.ignore("training_mode");
   const Shape shape = {c.positive("N"), c.positive("K")};
   const Array values = decoded(c[1].flatten(), c.flag("quant_type") ? kNormalFloat4 : kFloat4, true);
-  const Array flat = scaled_by_blocks(values.slice(0, 0, element_count(shape)), c[2], c.positive("block_size"));
+  const Array flat = scaled_by_blocks(c, values.slice(0, 0, element_count(shape)), c[2], c.positive("block_size"));
   return linear(c[0], c.flag("transB", true) ? flat.reshape(shape) : flat.reshape(shape).move_axis(1, 0), {});
 }
 
 Results fp4_weights(Call& c) {
   c.optional(4);  // The activations' scale serves only a kernel that quantises them.
-  const Array scales = c[2].through(ops::BitCast{DType::f8e4m3}).cast(DType::f32) * c.scalar(3);
-  const Array values = decoded(c[1].require_rank("B", 2), kE2m1, false);
-  return linear(c[0], scaled_by_blocks(values, scales, c.positive("block_size", 16)), c.optional(5));
+  const Array scales = c[2].through(ops::BitCast{DType::f8e4m3}).cast(DType::f32) * c.scalar(3) * 0.5;
+  const Array values = decoded(c[1].require_rank("B", 2), kE2m1Halves, false).cast(DType::i8);
+  return linear(c[0], scaled_by_blocks(c, values, scales, c.positive("block_size", 16)), c.optional(5));
 }
 
 Results fp8_weights(Call& c) {
   Array x = c[0];
   if (c.has(3)) x = ((x.wide() / c.scalar(3)).cast(DType::f8e4m3).cast(DType::f32) * c.scalar(3)).cast(x.dtype());
-  return linear(x, scaled_by_blocks(c[1].require_rank("B", 2), c[2], c.positive("block_size", 128)), c.optional(4));
+  return linear(x, scaled_by_blocks(c, c[1].require_rank("B", 2), c[2], c.positive("block_size", 128)), c.optional(4));
 }
 
 Results gemm_float8(Call& c) {

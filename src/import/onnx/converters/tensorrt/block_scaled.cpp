@@ -1,9 +1,10 @@
 // ModelOpt's NVFP4 and MXFP8, in which each block of values has a scale of its own.
-#include <limits>
+#include <cmath>
+#include <numbers>
 
+#include "import/onnx/converters/powers.h"
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
-#include "ops/special.h"
 
 namespace camshaft::core::onnx {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 // By `TensorProto.DataType`.
 constexpr int64_t kFloat8 = 17, kFloat4 = 23, kPowerOfTwo = 24;
 constexpr double kLargestFloat8 = 448, kLargestFloat4 = 6;
-constexpr int kMantissaBits = 23;
+constexpr int kExponentBias = 127;
 
 /// The steps and the scales. A value stands for its step times its block's scale times `outer`.
 Arrays quantize_blocks(Call& c, const Array& outer, int64_t type, int64_t scale_type) {
@@ -48,15 +49,13 @@ Results round_to_fp4(Call& c) {
 Results quantize_mx_dynamically(Call& c) {
   const Arrays parts =
       quantize_blocks(c, full(c.b, DType::f32, {}, 1), c.integer("output_dtype", kFloat8), kPowerOfTwo);
-  const Array exponents = compute(Opcode::shift_right, {parts[1].through(ops::BitCast{DType::u32}), kMantissaBits});
-  return Arrays{parts[0], exponents.cast(DType::u8)};
+  const Array exponents = (log(parts[1]) * std::numbers::log2e).apply(Opcode::round) + kExponentBias;
+  return Arrays{parts[0], maximum(exponents, 0).cast(DType::u8)};
 }
 
 Array mx_scales(const Array& given) {
   if (given.dtype() != DType::u8) return given;
-  const Array bits = compute(Opcode::shift_left, {given.cast(DType::u32), kMantissaBits});
-  const Array power = maximum(bits, 1 << (kMantissaBits - 1)).through(ops::BitCast{DType::f32});
-  return where(equal(given, 255), std::numeric_limits<double>::quiet_NaN(), power);
+  return where(equal(given, 255), NAN, power_of_two(given.cast(DType::f32) - kExponentBias));
 }
 
 Results quantize_mx(Call& c) {
