@@ -12,6 +12,7 @@
 #include <fstream>
 #include <iostream>
 #include <mutex>
+#include <span>
 
 #include "cubin.h"
 
@@ -129,6 +130,7 @@ int cuMemFree_v2(void* data) {
   return 0;
 }
 int cuMemFreeHost(void* data) { return cuMemFree_v2(data); }
+int cuMemcpyAsync(void* to, const void* from, size_t bytes, Handle /*stream*/) { return copy(to, from, bytes); }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Handle /*stream*/) { return copy(to, from, bytes); }
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Handle /*stream*/) { return copy(to, from, bytes); }
 int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, Handle /*stream*/) { return copy(to, from, bytes); }
@@ -170,7 +172,10 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Handle function, in
 }
 
 int cuLaunchKernelEx(const LaunchConfig* config, Handle function, const void* const* /*arguments*/, void** /*extra*/) {
-  if (config->attribute_count > 0 && capability() < 90) return refuse("clusters and dependent launches");
+  for (const LaunchAttribute& attribute : std::span(config->attributes, config->attribute_count)) {
+    if (attribute.id != LaunchAttribute::Id::cooperative && capability() < 90)
+      return refuse("clusters and dependent launches");
+  }
   return launch(function, config->sizes);
 }
 

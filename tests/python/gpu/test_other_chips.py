@@ -21,10 +21,27 @@ import json, sys
 import camshaft
 from camshaft.cli.bench import complete
 
-engine = camshaft.load(sys.argv[1], device="cuda", tune=False, allow_fallback=False)
-engine.run(complete(engine, {}, {}))
-print(json.dumps([(layer.kind, layer.tactic) for layer in engine.layers()]))
+options = {"device": "cuda", "tune": False, "allow_fallback": False}
+if sys.argv[1].endswith("decoder"):
+    generator = camshaft.Generator(sys.argv[1], **options)
+    generator.generate([1] * 40, max_new_tokens=3, stop_tokens=[])
+    engine = generator.decoder
+else:
+    engine = camshaft.load(sys.argv[1], **options)
+    engine.run(complete(engine, {}, {}))
+profiles = range(len(engine.profiles) or 1)
+print(json.dumps([(layer.kind, layer.tactic) for profile in profiles for layer in engine.layers(profile)]))
 """
+# The families that use tensor cores or stream their weights.
+FAST = {
+    "mma_product",
+    "attention_mma",
+    "inverted_residual",
+    "few_rows",
+    "decode_attention",
+    "unpacked_product",
+    "recurrent",
+}
 
 
 def nvrtc(package):
@@ -42,7 +59,7 @@ def on_chip(tmp_path):
             "STAND_IN_CUDA": str(cuda),
             "STAND_IN_LOG": str(run.log),
         }
-        return python(*arguments, status=status, env=environment | variables)
+        return python(*arguments, status=status, env=environment | variables, timeout=900)
 
     run.log = tmp_path / "launches"
     return run
@@ -66,24 +83,36 @@ def models(tmp_path_factory):
     import torchvision
     import transformers
 
+    from support.decoders import seeded
+
     folder = tmp_path_factory.mktemp("models")
     torch.manual_seed(0)
     resnet = torchvision.models.resnet50().eval()
     bert = transformers.BertModel(transformers.BertConfig(num_hidden_layers=1, vocab_size=100)).eval()
     tokens = {"input_ids": torch.ones(2, 64, dtype=torch.int64), "attention_mask": torch.ones(2, 64, dtype=torch.int64)}
+    llama = seeded("llama", hidden_size=256, intermediate_size=512, vocab_size=1024)
+    for name, packing in (("decoder", None), ("int4 decoder", "int4")):
+        options = {"device": "cpu", "precision": "fp16", "weight_precision": packing, "max_batch": 1, "tune": False}
+        camshaft.Generator(llama, **options).save(folder / name)
+    lstm = torch.nn.LSTM(256, 256, num_layers=2, bidirectional=True).eval()
     return {
+        "decoder": folder / "decoder",
+        "int4 decoder": folder / "int4 decoder",
+        "lstm": plan_of(lstm, folder / "lstm", example_inputs=(torch.ones(20, 8, 256),), precision="fp16"),
         "resnet50": plan_of(resnet, folder / "resnet", example_inputs=(torch.ones(2, 3, 64, 64),), precision="fp16"),
         "bert": plan_of(bert, folder / "bert", example_inputs=tokens, precision="fp16"),
     }
 
 
 @pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize("name", ["resnet50", "bert"])
+@pytest.mark.parametrize("name", ["resnet50", "bert", "decoder", "int4 decoder", "lstm"])
 def test_heavy_layers_are_fast_and_within_the_chips_limits(on_chip, models, name, chip):
     layers, launches = run_plan(on_chip, chip, models[name])
-    heavy = [tactic for kind, tactic in layers if any(op in kind for op in ("conv", "matmul", "attention"))]
-    assert len(heavy) >= 5
-    assert {tactic.split("/")[0] for tactic in heavy} <= {"mma_product", "attention_mma", "inverted_residual"}
+    heavy = [
+        tactic for kind, tactic in layers if any(op in kind for op in ("conv", "matmul", "attention", "recurrent"))
+    ]
+    assert len(heavy) >= 4
+    assert {tactic.split("/")[0] for tactic in heavy} <= FAST
     assert len(launches) >= len(layers)
     assert [launch for launch in launches if "fp64" in launch] == []
 
