@@ -10,6 +10,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/quantized_matmul.h"
+#include "ops/recurrent.h"
 #include "ops/reduce.h"
 #include "ops/rotary.h"
 #include "passes/analysis/walk.h"
@@ -259,6 +260,8 @@ Bounds bounds_in_exact_arithmetic(const Problem& problem, std::span<const Bounds
     const double most = rotary->normalizes ? times(row, inputs[3].magnitude()) : inputs[0].magnitude();
     return symmetric(times(most, std::max(inputs[1].magnitude() + inputs[2].magnitude(), 1.0)));
   }
+  if (const auto* recurrent = op.as<ops::Recurrent>(); recurrent != nullptr && recurrent->is_bounded)
+    return inputs[ops::Recurrent::kHidden].joined(symmetric(1));
   if (op.is<ops::Pool>() || op.is<ops::Gather>() || op.is<ops::TopK>()) return inputs[0].joined({0, 0});
   if (const auto* reduce = op.as<ops::Reduce>()) return bounds_of_reduction(*reduce, problem.inputs[0], inputs[0]);
   if (const auto* norm = op.as<ops::Norm>()) return symmetric(std::sqrt(count_along(problem.inputs[0], norm->axes)));

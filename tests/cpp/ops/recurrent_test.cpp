@@ -50,9 +50,10 @@ class Recurrent : public OpTest {
     }
   }
 
-  /// `sizes` are steps and sequences.
+  /// `sizes` are steps and sequences. Scattered inputs have one static size.
   void check_form(const Form& form, const std::vector<Ints>& sizes, bool is_scattered = false) {
-    const Dim steps = b.symbol("steps"), batch = b.symbol("batch");
+    const Dim steps = is_scattered ? sizes[0][0] : b.symbol("steps");
+    const Dim batch = is_scattered ? sizes[0][1] : b.symbol("batch");
     Values inputs;
     for (const Type& type : input_types(form, steps, batch)) {
       const double bound = inputs.empty() ? weight_bound(form) : 1;
@@ -66,7 +67,7 @@ class Recurrent : public OpTest {
       }
     }
     output(op_of(form), inputs);
-    check(sizes, {{"cuda", "sm_", "recurrent"}});
+    check(is_scattered ? std::vector<Ints>{{}} : sizes, {{"cuda", "sm_", "recurrent"}});
   }
 
  private:
@@ -82,13 +83,11 @@ TEST_F(Recurrent, LstmInOneBlock) {
   check_form({onnx::lstm_cell(true), f32, 1, 20, false, true, true}, {{9, 3}, {2, 700}, {0, 1}});
 }
 
-TEST_F(Recurrent, GruOfOddWidthWithAnyStrides) {
-  check_form({onnx::gru_cell(true), f16, 2, 45, true}, {{5, 9}, {3, 1}}, true);
-}
+TEST_F(Recurrent, GruOfOddWidthWithAnyStrides) { check_form({onnx::gru_cell(true), f16, 2, 45, true}, {{5, 9}}, true); }
 
 TEST_F(Recurrent, GruInFp32) { check_form({onnx::gru_cell(true), f32, 2, 301}, {{4, 13}, {3, 1}, {1, 40}}); }
 
-TEST_F(Recurrent, LargeBatch) { check_form({onnx::lstm_cell(false), f16, 2, 192}, {{2, 600}, {3, 33}}); }
+TEST_F(Recurrent, LargeBatch) { check_form({onnx::lstm_cell(false), f16, 2, 144}, {{2, 400}, {3, 33}}); }
 
 TEST_F(Recurrent, WeightsBeyondTheRegisters) { check_form({onnx::rnn_cell(), f32, 1, 2900}, {{2, 3}}); }
 

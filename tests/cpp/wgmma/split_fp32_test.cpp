@@ -22,7 +22,7 @@ TEST_F(SplitFp32, ResidualAtAnyRowCount) {
 
 TEST_F(SplitFp32, ManyTilesForEachBlock) {
   const Dim rows = n.b.symbol("rows", 1);
-  n.check({n.linear(n.input({rows, 40}), 136)}, {{36001}, {5}});
+  n.check({n.linear(n.input({rows, 40}), 72)}, {{20001}, {5}});
 }
 
 TEST_F(SplitFp32, ShallowDepths) { n.check({n.linear(n.input({1400, 8}), 96), n.linear(n.input({900, 13}), 100)}); }

@@ -36,7 +36,8 @@ class Walk {
       : p_(p), shared_(shared), direction_(task % kDirections), first_(task / kDirections * kColumns) {}
 
   DEVICE void run() {
-    Quad held[kHeldTurns > 0 ? kHeldTurns : 1][kWarpTiles][2];
+    constexpr int kHeld = kHeldTurns > 0 ? kHeldTurns : 1;
+    Quad held[kHeld][kWarpTiles][2];
     UNROLL
     for (int turn = 0; turn < kHeldTurns; ++turn) load_weights(held[turn], turn);
     start_cells();
@@ -45,7 +46,7 @@ class Walk {
       load_projected(projected, trip);
       if (kSlices == 1) __syncthreads();
       Sums sums;
-      if constexpr (kHeldTurns > 0) multiply<kHeldTurns>(sums, held, trip, 0);
+      if constexpr (kHeldTurns > 0) multiply<kHeld>(sums, held, trip, 0);
       ROLLED for (int turn = kHeldTurns; turn < kTurns; ++turn) {
         Quad streamed[1][kWarpTiles][2];
         load_weights(streamed[0], turn);
