@@ -180,7 +180,7 @@ Outputs Context::run(const Inputs& inputs) {
     name = ports[i].name;
     core::Ints shape = session.output_shape(i);
     if (std::find(shape.begin(), shape.end(), -1) != shape.end()) continue;
-    tensor = core::allocate_tensor(*session.plan().backend, ports[i].type.dtype, std::move(shape), memory);
+    tensor = session.allocate_result(ports[i].type.dtype, std::move(shape), memory);
     bindings.outputs[i] = {tensor.data(), tensor.bytes(), memory};
   }
   s.run(session, bindings);

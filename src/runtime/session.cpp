@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "runtime/host_backend.h"
 #include "runtime/input_check.h"
 #include "runtime/plugins.h"
 
@@ -120,7 +119,7 @@ void* Session::stage_input(size_t index, const TensorView& tensor) {
   }
   if (!dense) {
     host_staging_.resize(std::max(host_staging_.size(), bytes));
-    HostQueue().densify(host_staging_.data(), tensor);
+    densify_on_threads(host_staging_.data(), tensor);
   }
   queue_->copy(staged, dense ? tensor.data : host_staging_.data(), bytes, Direction::to_device);
   return staged;
@@ -259,6 +258,11 @@ std::vector<Tensor> Session::replay(const std::vector<Tensor>& inputs, const Exe
 const TensorView& Session::output(size_t output) const {
   if (!has_results_) fail("output \"{}\" has no value: no run has finished", plan_->program().outputs[output].name);
   return results_[output];
+}
+
+Tensor Session::allocate_result(DType dtype, Ints shape, Memory memory) {
+  if (memory == Memory::host && !backend_.is_host()) return host_results_.allocate(dtype, std::move(shape));
+  return allocate_tensor(backend_, dtype, std::move(shape), memory);
 }
 
 Tensor Session::copy_output(size_t index, Memory memory) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/executor.h"
+#include "runtime/host_arrays.h"
 #include "runtime/overflow_judge.h"
 
 namespace camshaft::core {
@@ -67,6 +68,8 @@ class Session {
   }
   const TensorView& output(size_t output) const;
   Tensor copy_output(size_t output, Memory memory);
+  /// With any contents, for a run to fill and the caller to keep.
+  Tensor allocate_result(DType dtype, Ints shape, Memory memory);
 
   /// Times are often taken on made-up inputs, so an overflow is no error in these.
   std::vector<double> time(const Bindings& bindings, int runs);
@@ -107,6 +110,7 @@ class Session {
   /// Each is also the output that is as far from the last.
   std::vector<size_t> inputs_in_place_;
   std::vector<char> host_staging_;
+  ResultRecycler host_results_{plan_->program().outputs.size()};
   std::vector<TensorView> results_;
   bool has_results_ = false;
   std::vector<std::shared_ptr<void>> plugin_attachments_;

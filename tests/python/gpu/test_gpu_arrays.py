@@ -155,3 +155,19 @@ def test_large_host_arrays_arrive_whole(engine):
     for rows in (30_000, 3_000_001, 100_003, 5_000_000):
         x = random(rows, 3, seed=rows)
         assert (engine.run({"x": x})["y"] == x.clip(0)).all()
+
+
+def test_large_strided_host_arrays_arrive_whole(engine):
+    x = random(3, 400_001).T
+    for view in (x, x[::-3], x[:, ::-1]):
+        assert (engine.run({"x": view})["y"] == view.clip(0)).all()
+
+
+def test_a_host_result_is_reused_only_once_it_has_been_dropped(engine):
+    context, x = engine.context(), random(200_000, 3)
+    kept, dropped = (context.run({"x": source})["y"] for source in (x, -x))
+    address = dropped.ctypes.data
+    del dropped
+    assert context.run({"x": 2 * x})["y"].ctypes.data == address
+    del context
+    assert (kept == x.clip(0)).all()
