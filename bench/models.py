@@ -2,8 +2,9 @@
 
     python bench/models.py resnet50 bert timm/convnext_tiny    # exports each one and prints its path
 
-A name is one of `NAMED`, "unet", "unet_bilinear", "yolo", a torchvision model such as "densenet121", "timm/" and a timm
-name, or "hf/" and a transformers class. "@" and a number may follow: the image's side, or the sequence's length.
+A name is one of `NAMED`, "unet", "unet_bilinear", "yolo", "vae", "upscaler", "dlrm", a torchvision model such as
+"densenet121", "timm/" and a timm name, or "hf/" and a transformers class. "@" and a number may follow: the image's
+side, or the sequence's length.
 Files go to $CAMSHAFT_BENCH_CACHE, else to camshaft/bench in the user's cache folder.
 """
 
@@ -18,6 +19,7 @@ from typing import Any
 
 import torch
 
+import generative
 import networks
 
 NAMED = ("resnet50", "mobilenet_v2", "vit_b_16", "bert")
@@ -53,6 +55,8 @@ class Model:
     def inputs(self, batch: int, seed: int = 1, length: int | None = None) -> dict[str, torch.Tensor]:
         """Seeded inputs on the host, under their ONNX names. A text mask hides the last tokens."""
         generator = torch.Generator().manual_seed(seed)
+        if self.input_name == "features":
+            return {"features": torch.randint(VOCABULARY, (batch, *self.sample), generator=generator)}
         if not self.is_text:
             return {self.input_name: torch.randn(batch, *self.sample, generator=generator)}
         shape = (batch, length or self.sample[0])
@@ -112,6 +116,13 @@ def _construct(name: str) -> Model:
         return Model(name, networks.UNet(bilinear=kind != "unet"), (3, size or 256, size or 256))
     if kind == "yolo":
         return Model(name, networks.Yolo(), (3, size or 640, size or 640))
+    if kind == "vae":
+        return Model(name, generative.vae_decoder(), (4, size or 64, size or 64), "latents")
+    if kind == "upscaler":
+        return Model(name, generative.Upscaler(), (3, size or 256, size or 256))
+    if kind == "dlrm":
+        module = networks.Recommender(VOCABULARY)
+        return Model(name, module, (module.CATEGORIES + module.COUNTS,), "features")
     return _from_torchvision(name, kind, size)
 
 

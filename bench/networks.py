@@ -100,6 +100,35 @@ class Yolo(nn.Module):
         return torch.cat([sides.flatten(1, 2), scores.sigmoid()], 1)
 
 
+class Recommender(nn.Module):
+    """Of DLRM's shape: a table for each categorical feature, the dot product of each pair of them, and a perceptron.
+
+    A feature's value is its row in the table. The last ones are counts, which go through a perceptron of their own.
+    """
+
+    CATEGORIES, COUNTS = 26, 13
+
+    def __init__(self, rows: int, width: int = 128) -> None:
+        super().__init__()
+
+        def perceptron(*sizes: int) -> nn.Module:
+            return nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(sizes)))
+
+        self.tables = nn.ModuleList(nn.Embedding(rows, width) for _ in range(self.CATEGORIES))
+        for table in self.tables.parameters():
+            nn.init.normal_(table, std=width**-0.5)
+        self.register_buffer("pairs", torch.tril_indices(self.CATEGORIES + 1, self.CATEGORIES + 1, -1))
+        self.bottom = perceptron(self.COUNTS, 512, 256, width)
+        self.top = perceptron(width + self.pairs.shape[1], 1024, 1024, 512, 256)
+        self.score = nn.Linear(256, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        counts = self.bottom(features[:, self.CATEGORIES :].float().log1p().to(self.score.weight.dtype))
+        vectors = torch.stack([counts, *(table(features[:, i]) for i, table in enumerate(self.tables))], 1)
+        products = (vectors @ vectors.transpose(1, 2))[:, self.pairs[0], self.pairs[1]]
+        return torch.sigmoid(self.score(self.top(torch.cat([counts, products], 1))))
+
+
 class Segmenter(nn.Module):
     """A torchvision segmentation model's logits."""
 
