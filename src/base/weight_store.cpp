@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/file.h"
+#include "base/huge_pages.h"
 #include "base/memory.h"
 #include "base/settings.h"
 
@@ -33,15 +34,14 @@ size_t large_model_bytes() { return size_setting("CAMSHAFT_LARGE_MODEL_MIB", 102
 Tensor stored(const Tensor& tensor) {
   const Blob* blob = blob_of(tensor);
   if ((blob != nullptr && blob->is_temporary()) || std::get_deleter<Held>(tensor.storage()) != nullptr) return tensor;
-  if (tensor.bytes() < kLeastSpilledBytes) return owned(tensor);
-  if (held_bytes + tensor.bytes() > large_model_bytes()) {
+  if (tensor.bytes() >= kLeastSpilledBytes && held_bytes + tensor.bytes() > large_model_bytes()) {
     if (const std::optional<Blob> copy = Blob::temporary(bytes_of(tensor))) {
       evict(tensor);
       return copy->tensor(tensor.dtype(), tensor.shape(), copy->bytes());
     }
   }
-  held_bytes += tensor.bytes();
-  const Tensor own = owned(tensor);
+  const Tensor own = on_huge_pages(tensor);
+  held_bytes += own.bytes();
   return {own.dtype(), own.shape(), {own.data(), Held{own}}};
 }
 

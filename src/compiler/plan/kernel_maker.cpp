@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/huge_pages.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/weight_store.h"
@@ -87,7 +88,7 @@ void KernelMaker::collect(const Order& order, CodeTable& table) const {
 
 std::shared_ptr<void> place_constant(const Backend& backend, Queue& queue, const Tensor& tensor) {
   if (backend.is_host()) {
-    return is_borrowed(tensor) ? shared_layout(tensor, "host", [&] { return owned(tensor).storage(); })
+    return is_borrowed(tensor) ? shared_layout(tensor, "host", [&] { return on_huge_pages(tensor).storage(); })
                                : tensor.storage();
   }
   return shared_layout(tensor, fmt::format("{} {}", backend.device().id, fmt::ptr(&backend)), [&] {

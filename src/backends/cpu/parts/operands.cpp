@@ -5,7 +5,7 @@
 
 #include "backends/cpu/pool.h"
 #include "base/error.h"
-#include "base/memory.h"
+#include "base/huge_pages.h"
 #include "base/weight_store.h"
 
 namespace camshaft::core::cpu {
@@ -129,7 +129,7 @@ Packed::Packed(const Machine& machine, const KernelRequest& request, size_t inde
                   panels.lanes, name_of(from), name_of(as.value_or(carrier(from))), to_string(view.shape),
                   to_string(view.strides), view.offset.str(), to_string(axes.rows), to_string(axes.columns));
   memory_ = shared_layout(*constant, layout, [&] {
-    std::shared_ptr<void> memory = allocate_host(batches * panels.elements() * width_);
+    std::shared_ptr<void> memory = allocate_weights(batches * panels.elements() * width_);
     std::vector<void*> inputs(request.problem.inputs.size());
     inputs[index] = constant->data();
     pack(inputs, request.symbols, panels, static_cast<std::byte*>(memory.get()));

@@ -137,6 +137,21 @@ struct Singles {
   }
 };
 
+// These loads are seldom aligned, and one that crosses a cache line costs two.
+
+/// Enough for a chunk's groups, which have at least 16 weights each.
+HWY_INLINE V load_half(const float* source) {
+  return hn::ZeroExtendVector(df, hn::LoadU(hn::FixedTag<float, kLanes / 2>(), source));
+}
+
+HWY_INLINE I load_once(const uint8_t* source) {
+  I words = load_words(source);
+#if HWY_ARCH_X86
+  asm("" : "+v"(words.raw));
+#endif
+  return words;
+}
+
 template <class Form, int kBits, bool kHasZeroPoints>
 void multiply(const PackedRows& original) {
   const PackedRows rows = original;  // A copy, which the stores cannot alias.
@@ -152,11 +167,11 @@ void multiply(const PackedRows& original) {
       CAMSHAFT_UNROLL for (int r = 0; r < kRowsAtOnce; ++r, ahead += kVectorBytes) {
         if (r * kVectorBytes % 64 == 0) __builtin_prefetch(ahead, 0, 2);
         const auto by_lane = [&](const float* values) CAMSHAFT_INLINE {
-          return hn::TableLookupLanes(load(values + first_group + r * rows.groups), lanes);
+          return hn::TableLookupLanes(load_half(values + first_group + r * rows.groups), lanes);
         };
         const V zero_points = kHasZeroPoints ? by_lane(rows.zero_points) : splat(1 << (kBits - 1));
         const V products =
-            Form::template products<kHasZeroPoints>(load_words(weights + r * rows.row_bytes), x, zero_points);
+            Form::template products<kHasZeroPoints>(load_once(weights + r * rows.row_bytes), x, zero_points);
         sums[r] = hn::MulAdd(products, by_lane(rows.scales), sums[r]);
       }
     }
