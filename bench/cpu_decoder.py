@@ -28,7 +28,7 @@ import numpy as np
 from cpu_decoder_peers import Array, OrtDecoder, quantize_gguf, write_gguf, write_onnx
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT, STEPS, CAPACITY, WINDOW, REPEATS = 128, 128, 512, 512, 5
+PROMPT, STEPS, CAPACITY, WINDOW, REPEATS = 128, 128, 260, 512, 5
 CONTENDERS = {
     "Camshaft": "camshaft.plan",
     "llama.cpp Q4_0": "q4_0.gguf",

@@ -56,8 +56,7 @@ Engine rebuild(const Engine& earlier, const Graph& graph, const BuildOptions& op
 
 Engine load(const std::string& path, const LoadOptions& options) {
   return EngineBuild::run("loaded", options, [&](EngineBuild& steps) {
-    const Blob mapped = Blob::map(path);
-    steps.load(core::read_plan(mapped, fmt::format("\"{}\"", path)), mapped);
+    steps.load(core::read_plan(Blob::map(path), fmt::format("\"{}\"", path)));
   });
 }
 
@@ -65,7 +64,7 @@ Engine load(std::span<const std::byte> plan, const LoadOptions& options) {
   return EngineBuild::run("loaded", options, [&](EngineBuild& steps) {
     core::PlanFile file = core::read_plan(Blob::borrow(as_text(plan)), "the plan");
     file.model.graph = core::own_weights(file.model.graph);
-    steps.load(std::move(file), {});
+    steps.load(std::move(file));
   });
 }
 

@@ -92,9 +92,7 @@ void EngineBuild::defer(const onnx::NeedsValues& why, const ModelSource& source,
   compiled_->ranges = model.ranges;
 }
 
-void EngineBuild::load(PlanFile file, Blob mapped) {
-  // Reading has copied all of a deferred model.
-  if (!file.deferred) compiled_->mapped_plan = std::move(mapped);
+void EngineBuild::load(PlanFile file) {
   compiled_->file = std::move(file);
   prepare();
   prepare_size_fallback();

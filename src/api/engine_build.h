@@ -18,7 +18,7 @@ class EngineBuild {
   /// `options` are those given to `run`.
   void build(const ModelSource& source, const BuildOptions& options);
   /// The weights in `file` are its own, or point into `mapped`.
-  void load(PlanFile file, Blob mapped);
+  void load(PlanFile file);
 
  private:
   explicit EngineBuild(const LoadOptions& options);

@@ -17,8 +17,6 @@ namespace core {
 /// What an engine and its contexts share.
 struct Compiled {
   PlanFile file;
-  /// The mapped plan that the weights in `file` point into, if any.
-  Blob mapped_plan;
   /// The files that the model was read from, which its plan must not replace.
   std::vector<std::string> model_files;
   WrittenModel written;

@@ -19,7 +19,7 @@ Engine load_part(std::string_view part, const std::string& path, const LoadOptio
   return EngineBuild::run("loaded", options, [&](EngineBuild& steps) {
     PlanFile file = read_plan(Blob::behind(part), fmt::format("\"{}\"", path));
     file.model.graph = own_weights(file.model.graph);
-    steps.load(std::move(file), {});
+    steps.load(std::move(file));
   });
 }
 

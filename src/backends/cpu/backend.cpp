@@ -12,8 +12,10 @@
 #include "backends/cpu/vendor/onednn.h"
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/weak_cache.h"
 #include "ops/matmul.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "runtime/host_backend.h"
 
 namespace camshaft::core::cpu {
@@ -22,6 +24,20 @@ namespace {
 
 #define CAMSHAFT_ADDRESS(name) &name##_family,
 constexpr const Family* kFamilies[] = {CAMSHAFT_CPU_FAMILIES(CAMSHAFT_ADDRESS)};
+
+/// Their kernels keep nothing of their weights, so a model's equal layers share one, which then stays in the cache.
+constexpr const Family* kReadInPlace[] = {&packed_matmul_family, &few_rows_family, &normalise_family};
+
+class SharedKernel : public Kernel {
+ public:
+  explicit SharedKernel(std::shared_ptr<const Kernel> kernel) : kernel_(std::move(kernel)) {}
+
+  void launch(const Launch& launch) const override { kernel_->launch(launch); }
+  size_t workspace_bytes(Symbols symbols) const override { return kernel_->workspace_bytes(symbols); }
+
+ private:
+  std::shared_ptr<const Kernel> kernel_;
+};
 
 /// Timings made by other code do not carry over. Raise this when kernels change speed.
 constexpr int kKernelRevision = 3;
@@ -78,7 +94,7 @@ class CpuBackend : public HostBackend {
   }
 
   bool keeps_whole(const Op& op, std::span<const Type> inputs) const override {
-    if (op.is<ops::Attention>()) return widened(inputs[0].dtype) == DType::f32;
+    if (op.is<ops::Attention>() || op.is<ops::Rotary>()) return widened(inputs[0].dtype) == DType::f32;
     return takes_packed_matmul(op) || op.is<ops::Softmax>() || op.is<ops::Norm>();
   }
 
@@ -110,7 +126,11 @@ class CpuBackend : public HostBackend {
       return onednn_family.kernel(machine_, request);
     }
     for (const Family* family : kFamilies) {
-      if (family->name == request.tactic.implementation) return family->kernel(machine_, request);
+      if (family->name != request.tactic.implementation) continue;
+      if (std::ranges::count(kReadInPlace, family) == 0) return family->kernel(machine_, request);
+      const std::string key = request.problem.digest().hex() + request.tactic.name() + to_string(request.symbols);
+      const auto make = [&] { return std::shared_ptr<Kernel>(family->kernel(machine_, request)); };
+      return std::make_unique<SharedKernel>(std::static_pointer_cast<Kernel>(shared_kernels_.get(key, make)));
     }
     fail("the CPU back end has no tactic {}", request.tactic.name());
   }
@@ -126,6 +146,7 @@ class CpuBackend : public HostBackend {
 
   Machine machine_;
   DeviceInfo device_;
+  mutable WeakCache shared_kernels_;
 };
 
 }  // namespace

@@ -39,7 +39,7 @@ struct Family {
 
 // clang-format off
 #define CAMSHAFT_CPU_FAMILIES(X) \
-  X(packed_matmul) X(few_rows) \
+  X(packed_matmul) X(few_rows) X(rotary) \
   X(pointwise) X(sequence) X(gemm) X(int8) X(bf16) X(winograd) X(depthwise) X(conv_transpose) X(pooling) \
   X(normalise) X(reduce) X(attention) X(gather) X(scatter) X(non_zero) X(ordering) X(bit_cast) X(non_max_suppression) \
   X(random_seed) X(sample) X(chain)

@@ -326,7 +326,8 @@ class Cutter {
   /// The updates stand for the result.
   Op adapted(const ops::Scatter& /*op*/) {
     const Ints shape = actual(0);
-    in_ = {fitted(in_[1].reshaped({in_[1].size()}), {product(shape)})};
+    in_ = {actual(1).size() == shape.size() ? fitted(in_[1], shape)
+                                            : fitted(in_[1].reshaped({in_[1].size()}), {product(shape)})};
     return ops::Reshape{shape_of(shape)};
   }
 

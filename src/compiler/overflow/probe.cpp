@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "base/error.h"
@@ -11,6 +12,7 @@
 #include "compiler/overflow/streamed_product.h"
 #include "ir/rewrite.h"
 #include "ops/dynamic.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
@@ -104,6 +106,39 @@ const Tensor& without_nan(const Tensor& tensor) {
   return tensor;
 }
 
+/// The linear layers' names, by the tensor whose rows they read. That may have more rows than a layer takes of it.
+std::multimap<Value, std::string> linear_inputs(const Graph& graph) {
+  std::multimap<Value, std::string> names;
+  for (const Node& node : graph.nodes()) {
+    if (!node.op.is<ops::MatMul>() || node.origin.empty() || !passes::is_weight(graph, node.inputs[1])) continue;
+    const auto [root, view] = passes::trace(graph, node.inputs[0]);
+    const Shape& whole = graph.type(root).shape;
+    const bool has_same_rows = !whole.empty() && whole.back() == view.shape.back() && view.strides.back() == 1;
+    names.emplace(has_same_rows ? root : node.inputs[0], node.origin[0]);
+  }
+  return names;
+}
+
+/// Each column's energy, over rows that all count alike. Made-up inputs leave some columns quiet that real ones do not,
+/// so the median is added. Empty if they show nothing.
+std::vector<float> importance_of(const Tensor& rows) {
+  const std::vector<double> values = to_doubles(rows);
+  const auto width = static_cast<size_t>(rows.shape().back());
+  std::vector<float> energies(width);
+  for (std::span<const double> rest = values; !rest.empty(); rest = rest.subspan(width)) {
+    const double total = std::inner_product(rest.begin(), rest.begin() + std::ssize(energies), rest.begin(), 0.0);
+    for (size_t k = 0; k < width && std::isnormal(total); ++k)
+      energies[k] += static_cast<float>(rest[k] * rest[k] / total);
+  }
+  std::vector<float> sorted = energies;
+  std::ranges::sort(sorted);
+  const float usual =
+      std::max(sorted[width / 2], std::reduce(sorted.begin(), sorted.end()) / static_cast<float>(16 * width));
+  if (usual == 0) return {};
+  for (float& energy : energies) energy = 1 + energy / usual;
+  return energies;
+}
+
 class Probe {
  public:
   Probe(const Graph& graph, const Backends& backends, const Monitor& monitor)
@@ -118,6 +153,12 @@ class Probe {
     }
     walk(graph, std::move(inputs));
     return ranges_;
+  }
+
+  std::map<std::string, std::vector<float>> importance(const Graph& graph) {
+    notes_importance_ = true;
+    run(graph);
+    return importance_;
   }
 
  private:
@@ -141,6 +182,7 @@ class Probe {
     passes::PerValue<double> largest(graph);
     passes::PerValue<std::optional<Tensor>> tensors(graph);
     for (size_t i = 0; i < inputs.size(); ++i) tensors[graph.inputs()[i].value] = std::move(inputs[i]);
+    const auto linears = notes_importance_ ? linear_inputs(graph) : std::multimap<Value, std::string>();
     const auto fetch = [&](Value value) { return tensors[value] ? *tensors[value] : passes::weight_of(graph, value); };
     for (const Node& node : graph.nodes()) {
       if (const auto* constant = node.op.as<Constant>()) allowance_ += constant->tensor.size();
@@ -151,6 +193,8 @@ class Probe {
       for (size_t i = 0; i < results.size(); ++i) {
         const Value output = node.outputs[i];
         tensors[output] = results[i];
+        for (auto [linear, end] = linears.equal_range(output); linear != end; ++linear)
+          importance_.try_emplace(linear->second, importance_of(results[i]));
         if (!ops::is_view(node.op)) allowance_ -= results[i].size();
         if (results[i].dtype() == DType::f32) largest[output] = passes::largest_magnitude(results[i]);
       }
@@ -274,19 +318,30 @@ class Probe {
   std::minstd_rand random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp): builds must repeat.
   int64_t allowance_ = kAllowance;
   std::map<Origin, passes::Range> ranges_;
+  bool notes_importance_ = false;
+  std::map<std::string, std::vector<float>> importance_;
 };
+
+/// The made-up sizes may not suit the model, which may yet run on real ones. The result is then empty.
+template <class Run>
+auto unless_it_fails(const Run& run) -> decltype(run()) try {
+  return run();
+} catch (const Cancelled&) {
+  throw;
+} catch (const Error&) {
+  return {};
+}
 
 }  // namespace
 
 std::map<Origin, passes::Range> probe_magnitudes(const Graph& graph, const Backends& backends, const Monitor& monitor) {
   if (!has_float_product(graph)) return {};
-  try {
-    return Probe(graph, backends, monitor).run(graph);
-  } catch (const Cancelled&) {
-    throw;
-  } catch (const Error&) {
-    return {};  // The made-up sizes do not suit the model, which may yet run on real ones.
-  }
+  return unless_it_fails([&] { return Probe(graph, backends, monitor).run(graph); });
+}
+
+std::map<std::string, std::vector<float>> probe_importance(const Graph& graph, const Backends& backends,
+                                                           const Monitor& monitor) {
+  return unless_it_fails([&] { return Probe(graph, backends, monitor).importance(graph); });
 }
 
 }  // namespace camshaft::core

@@ -13,4 +13,9 @@ namespace camshaft::core {
 /// proportion to the weights. What it cannot run is made up too, so it throws only if the caller cancels.
 std::map<Origin, passes::Range> probe_magnitudes(const Graph& graph, const Backends& backends, const Monitor& monitor);
 
+/// From the same run: for each linear layer, by its first name, how much an error matters in each column of its
+/// weights. A few channels of a language model's activations are far larger than the rest, whatever the text.
+std::map<std::string, std::vector<float>> probe_importance(const Graph& graph, const Backends& backends,
+                                                           const Monitor& monitor);
+
 }  // namespace camshaft::core

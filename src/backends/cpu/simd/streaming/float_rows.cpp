@@ -30,6 +30,7 @@ HWY_INLINE void dot_four(const FloatRows& p, const T* const (&rows)[4], float* o
   for (; k + kLanes <= p.columns; k += kLanes) {
     CAMSHAFT_UNROLL for (int i = 0; i < 4; ++i) {
       __builtin_prefetch(rows[i] + k + ahead, 0, 2);
+      if (p.next != 0) __builtin_prefetch(reinterpret_cast<const char*>(rows[i] + k) + p.next, 0, 2);
       const V row = load_as_float(rows[i] + k);
       CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][i] =
           hn::MulAdd(row, load(p.x + r * p.x_pitch + k), sums[r][i]);
@@ -73,11 +74,13 @@ struct Weigh {
   static HWY_INLINE void strip(const FloatRows& p, int64_t first, int64_t column, int64_t count = kLanes) {
     V sums[kRows][kVectors];
     CAMSHAFT_UNROLL for (auto& line : sums) { CAMSHAFT_UNROLL for (V& sum : line) sum = hn::Zero(df); }
-    const int64_t ahead = p.pitch * int64_t{sizeof(T)} <= 1024 ? kRun * p.pitch : 256 / sizeof(T);
+    const int64_t pitch_bytes = p.pitch * int64_t{sizeof(T)};
+    const int64_t ahead = p.next != 0 ? p.next : pitch_bytes <= 1024 ? kRun * pitch_bytes : 256;
     for (int64_t row = first; row < HWY_MIN(first + kRun, p.rows); ++row) {
       const T* source = static_cast<const T*>(p.matrix) + row * p.pitch + column;
       CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        if (v * kLanes * sizeof(T) % 64 == 0) __builtin_prefetch(source + v * kLanes + ahead, 0, 2);
+        if (v * kLanes * sizeof(T) % 64 == 0)
+          __builtin_prefetch(reinterpret_cast<const char*>(source + v * kLanes) + ahead, 0, 2);
         const V values = kIsWhole ? load_as_float(source + v * kLanes) : load_part(source, count);
         CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
             hn::MulAdd(splat(p.x[r * p.x_pitch + row]), values, sums[r][v]);

@@ -89,6 +89,8 @@ struct FloatRows {
   int64_t rows, columns, pitch;
   float* out;
   int64_t out_pitch;
+  /// If not zero, what is read next lies this many bytes after the matrix, and is fetched on the way.
+  int64_t next = 0;
 };
 
 struct FloatRowLoops {

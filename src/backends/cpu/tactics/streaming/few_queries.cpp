@@ -92,7 +92,8 @@ class FewQueries {
   void attend(const Scoring& scoring, const Cache& keys, const Cache& values, int64_t group, int64_t run,
               const Scratch& scratch) const {
     const int64_t first = group * rows_;
-    KeyRange range = scoring.visible(first, rows_);
+    const KeyRange seen = scoring.visible(first, rows_);
+    KeyRange range = seen;
     range.begin += run * kRunLength;
     range.end = std::min(range.end, range.begin + kRunLength);
     if (range.count() <= 0) return;
@@ -100,15 +101,22 @@ class FewQueries {
       return cache.at(group / sizes_.groups, group % sizes_.groups, range.begin);
     };
     const FloatRowLoops& loops = streaming_.rows_of(setup_.inputs[1].dtype);
+    const auto distance = [](const void* from, const void* to) {
+      return reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
+    };
+    const int64_t next = range.end < seen.end ? group : std::min(group + 1, groups_ - 1);
+    const int64_t to_values = distance(start(keys), start(values));
+    const int64_t to_next_keys = distance(start(values), keys.at(next / sizes_.groups, next % sizes_.groups,
+                                                                 range.end < seen.end ? range.end : seen.begin));
     scoring.read_queries(first, rows_, scratch.queries);
     by_few_rows(loops.dot, {scratch.queries, 0, sizes_.depth, start(keys), range.count(), sizes_.depth, keys.strides[2],
-                            scratch.scores, kRunLength});
+                            scratch.scores, kRunLength, to_values});
     scoring.adjust(first, rows_, range, {scratch.scores, kRunLength});
     const int64_t part = part_of(group, run);
     for (int64_t r = 0; r < rows_; ++r)
       weights_[part + r] = scoring.exponentiate(first + r, range, scratch.scores + r * kRunLength);
     by_few_rows(loops.weigh, {scratch.scores, 0, kRunLength, start(values), range.count(), sizes_.width,
-                              values.strides[2], sums_ + part * sizes_.width, sizes_.width});
+                              values.strides[2], sums_ + part * sizes_.width, sizes_.width, to_next_keys});
   }
 
   void combine(const Scoring& scoring, int64_t group, const Scratch& scratch) const {
