@@ -17,7 +17,9 @@ bool is_unwritten(uintptr_t begin, uintptr_t end) {
   constexpr uint64_t kOfFile = 1ULL << 61;
   const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
   std::vector<uint64_t> pages((end - 1) / page - begin / page + 1);
-  std::ifstream table("/proc/self/pagemap", std::ios::binary);
+  std::ifstream table;
+  table.rdbuf()->pubsetbuf(nullptr, 0);  // It can be read only in whole entries.
+  table.open("/proc/self/pagemap", std::ios::binary);
   table.seekg(static_cast<std::streamoff>(begin / page * sizeof(uint64_t)));
   table.read(reinterpret_cast<char*>(pages.data()), static_cast<std::streamsize>(pages.size() * sizeof(uint64_t)));
   return table && std::ranges::all_of(pages, [](uint64_t flags) {

@@ -25,6 +25,7 @@ def _large(monkeypatch, tmp_path):
 def path(tmp_path):
     model = parse("(float[N, 1024] x) => (float[N, 512] y) { y = MatMul(x, w) }", w=WEIGHTS)
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
+    os.utime(tmp_path / "weights.bin", (0, 0))  # Some systems' clocks are too coarse for these quick tests.
     return tmp_path / "model.onnx"
 
 
@@ -72,7 +73,7 @@ def test_a_file_that_is_replaced_or_removed_changes_nothing(path):
 
 def test_a_file_that_is_written_during_the_build(path):
     def meddle(progress):
-        if progress.phase == "prepare":
+        if progress.phase == "optimise":
             overwrite(path.with_name("weights.bin"), "overwritten")
 
     with refusal("weights.bin", "overwritten"):
