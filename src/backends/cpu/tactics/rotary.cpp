@@ -17,9 +17,9 @@ struct Setup {
   Setup(const Machine& on, const KernelRequest& request)
       : machine(on),
         op(*request.problem.op.as<ops::Rotary>()),
-        writer(Mapper::writer(on.simd, bare_acc(request.problem.outputs[0].dtype), {}, request.problem.outputs[0],
+        writer(Mapper::writer(on.simd, request.problem.epilogue, request.problem.inputs, request.problem.outputs[0],
                               Axes::last_of(4))) {
-    for (size_t i = 0; i < request.problem.inputs.size(); ++i)
+    for (size_t i = 0; i < request.problem.anchor_inputs; ++i)
       inputs.emplace_back(on, request.problem, i, Staged::Need::adjacent_columns, request.symbols, DType::f32);
   }
 

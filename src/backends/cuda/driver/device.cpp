@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "backends/cuda/driver/driver.h"
+#include "backends/cuda/driver/host_copier.h"
 #include "base/error.h"
 #include "camshaft/hardware.h"
 
@@ -236,7 +237,14 @@ std::shared_ptr<void> Device::upload(const void* data, size_t bytes) const {
     std::shared_ptr<void> copy = allocate(bytes);
     const Scope scope(*this);
     const RelaxedCapture relaxed;
-    if (bytes > 0) check(driver().MemcpyHtoDAsync(copy.get(), data, bytes, upload_stream_), "uploading weights");
+    // Pinning the copier's buffers takes longer than a smaller upload would.
+    constexpr size_t kFewestStagedBytes = size_t{64} << 20;
+    HostCopier copier(*this);
+    if (bytes >= kFewestStagedBytes) {
+      copier.upload(copy.get(), data, bytes, upload_stream_);
+    } else if (bytes > 0) {
+      check(driver().MemcpyHtoDAsync(copy.get(), data, bytes, upload_stream_), "uploading weights");
+    }
     check(driver().StreamSynchronize(upload_stream_), "uploading weights");
     return copy;
   });
