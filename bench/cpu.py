@@ -3,11 +3,14 @@
     python bench/cpu.py                          # the standard cases
     python bench/cpu.py resnet18:1 minilm:1x64   # MODEL:BATCH, or MODEL:BATCHxTOKENS
     python bench/cpu.py --precision int8         # or bf16
+    python bench/cpu.py --cpu-time               # one thread's CPU time, for a machine that is busy
     python bench/cpu.py --cold resnet50:1        # peak memory and time to the first answer, in fresh processes
 
 A model is "minilm", "one_node" or any name that models.py takes. A ratio is the faster peer's time over ours.
-In INT8 the peers run the model as ONNX Runtime's static quantiser writes it; Camshaft runs that too ("qdq"), and its
-own calibration of the same sample. In BF16, ONNX Runtime stays in FP32. Errors are against ONNX Runtime's FP32.
+In INT8 the peers run the files that ONNX Runtime's quantisers write: the static one's, and for a model with no
+convolutions the dynamic one's too. Camshaft runs each file, and also the FP32 model: calibrated on the same sample, and
+where there is a dynamic file, with no samples. Those two are compared with the peers' best time on any file.
+In BF16, ONNX Runtime stays in FP32. Errors are against ONNX Runtime's FP32.
 """
 
 from __future__ import annotations
@@ -37,7 +40,7 @@ STANDARD = (
     *("resnet50:1", "resnet50:8", "mobilenet_v2:1", "mobilenet_v2:8"),
     *("minilm:1x16", "minilm:1x128", "vit_b_16:1", "one_node:1"),
 )
-NARROW_STANDARD = ("resnet50:1", "minilm:1x128")
+NARROW_STANDARD = ("resnet50:1", "mobilenet_v3_large:1", "minilm:1x128")
 # An error may also be twice that of ONNX Runtime's INT8. The narrow ones only show breakage, as the inputs are noise.
 TOLERANCES = {"fp32": 1e-4, "bf16": 0.1, "int8": 0.1}
 BURST_SECONDS = 0.1
@@ -90,8 +93,8 @@ def make_case(text: str, scratch: Path) -> Case:
     return Case(path, inputs)
 
 
-def quantized(case: Case, scratch: Path) -> Case:
-    """With Q/DQ nodes around convolutions, products with weights, and what joins the convolutions."""
+def quantized(case: Case, scratch: Path) -> dict[str, Case]:
+    """The static file has Q/DQ nodes around convolutions, products with weights, and what joins the convolutions."""
     import onnx
     from onnxruntime import quantization
 
@@ -101,7 +104,10 @@ def quantized(case: Case, scratch: Path) -> Case:
         def get_next(self) -> Arrays | None:
             return next(self.samples, None)
 
-    model = onnx.version_converter.convert_version(onnx.load(case.path), 17)  # Old opsets have no scales by channel.
+    def load() -> onnx.ModelProto:
+        return onnx.version_converter.convert_version(onnx.load(case.path), 17)  # Old opsets have no scales by channel.
+
+    model = load()
     convolves = any(node.op_type == "Conv" for node in model.graph.node)
     path = scratch / "quantized.onnx"
     quantization.quantize_static(
@@ -113,15 +119,18 @@ def quantized(case: Case, scratch: Path) -> Case:
         op_types_to_quantize=None if convolves else ["MatMul"],
         extra_options={"MatMulConstBOnly": True},
     )
-    return Case(path, case.inputs)
+    if convolves:
+        return {"static": Case(path, case.inputs)}
+    quantization.quantize_dynamic(load(), scratch / "dynamic.onnx")
+    return {"static": Case(path, case.inputs), "dynamic": Case(scratch / "dynamic.onnx", case.inputs)}
 
 
-def build_engine(case: Case, threads: int, tune: bool, precision: str = "fp32") -> Any:
+def build_engine(case: Case, threads: int, tune: bool, precision: str = "fp32", calibrates: bool = True) -> Any:
     import camshaft
 
     shapes = {name: array.shape for name, array in case.inputs.items()}
     # No layer is widened, as none is by the quantisers that it is timed against.
-    samples = [case.inputs] if precision == "int8" else None
+    samples = [case.inputs] if precision == "int8" and calibrates else None
     return camshaft.build(
         case.path,
         device="cpu",
@@ -161,40 +170,54 @@ def openvino_runner(case: Case, threads: int, precision: str) -> Runner:
     return lambda: request.infer(case.inputs, share_inputs=True)[0]
 
 
-def burst(run: Runner) -> float:
+def burst(run: Runner, clock: Callable[[], float]) -> float:
     """The median milliseconds of a short stretch of runs."""
     time.sleep(SETTLE_SECONDS)
     run()
     times: list[float] = []
     while len(times) < 3 or sum(times) < BURST_SECONDS:
-        start = time.perf_counter()
+        start = clock()
         run()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return 1e3 * statistics.median(times)
+
+
+def contenders(case: Case, options: argparse.Namespace, scratch: Path) -> tuple[dict[str, Runner], dict[str, Runner]]:
+    """Ours and the peers. The name of one that runs a quantised file ends in that file's kind."""
+    threads, precision = options.threads, options.precision
+    files = {f"_{kind}": file for kind, file in quantized(case, scratch).items()} if precision == "int8" else {}
+    engines = {"camshaft": build_engine(case, threads, options.tune, precision)}
+    if "_dynamic" in files:
+        engines["camshaft_rows"] = build_engine(case, threads, options.tune, precision, calibrates=False)
+    engines |= {f"camshaft{kind}": build_engine(file, threads, options.tune) for kind, file in files.items()}
+    peers = {}
+    for kind, file in (files or {"": case}).items():
+        peers[f"onnxruntime{kind}"] = onnxruntime_runner(file, threads)
+        if find_spec("openvino") is not None:
+            peers[f"openvino{kind}"] = openvino_runner(file, threads, precision)
+    return {name: engine_runner(engine, case.inputs) for name, engine in engines.items()}, peers
 
 
 def measure_warm(case: Case, options: argparse.Namespace, scratch: Path) -> dict[str, float]:
     """Each contender's best burst, with the contenders taking turns."""
-    threads, precision = options.threads, options.precision
-    theirs = quantized(case, scratch) if precision == "int8" else case
-    ours = {"camshaft": engine_runner(build_engine(case, threads, options.tune, precision), case.inputs)}
-    if theirs is not case:
-        ours["qdq"] = engine_runner(build_engine(theirs, threads, options.tune), case.inputs)
-    peers = {"onnxruntime": onnxruntime_runner(theirs, threads)}
-    if find_spec("openvino") is not None:
-        peers["openvino"] = openvino_runner(theirs, threads, precision)
+    ours, peers = contenders(case, options, scratch)
     runners = ours | peers
 
-    expected = (peers["onnxruntime"] if theirs is case else onnxruntime_runner(case, threads))()
+    expected = onnxruntime_runner(case, options.threads)()
     errors = {name: float(np.linalg.norm(run() - expected) / np.linalg.norm(expected)) for name, run in runners.items()}
+    theirs = max(error for name, error in errors.items() if name.startswith("onnxruntime"))
     for name in ours:
-        if not errors[name] <= max(TOLERANCES[precision], 2 * errors["onnxruntime"]):
+        if not errors[name] <= max(TOLERANCES[options.precision], 2 * theirs):
             sys.exit(f"{case.path}: the result of {name} differs from ONNX Runtime's by {errors[name]:.1e}")
-    rounds = [{name: burst(run) for name, run in runners.items()} for _ in range(options.rounds)]
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    rounds = [{name: burst(run, clock) for name, run in runners.items()} for _ in range(options.rounds)]
     best = {name: min(times[name] for times in rounds) for name in runners}
     figures = {f"{name}_ms": time for name, time in best.items()}
-    figures["ratio"] = min(best[name] for name in peers) / best["camshaft"]
-    return figures | {f"{name}_error": errors[name] for name in (ours if precision == "fp32" else runners)}
+    for name in ours:
+        kind = name.removeprefix("camshaft")
+        rivals = [peer for peer in peers if peer.endswith(kind)] or list(peers)
+        figures[f"ratio{kind}"] = min(best[peer] for peer in rivals) / best[name]
+    return figures | {f"{name}_error": errors[name] for name in (ours if options.precision == "fp32" else runners)}
 
 
 def answer_once(contender: str, path: str, inputs_path: str, threads: str) -> None:
@@ -235,12 +258,15 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--no-tune", dest="tune", action="store_false", help="pick tactics by the cost model")
+    parser.add_argument("--cpu-time", action="store_true", help="use one thread, and count only the time that it runs")
     parser.add_argument("--cold", action="store_true", help="measure fresh processes that load a saved plan")
     parser.add_argument("--answer-once", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.answer_once:
         answer_once(*options.answer_once)
         return
+    if options.cpu_time:
+        options.threads = 1
     ratios = []
     with tempfile.TemporaryDirectory() as folder:
         for text in options.cases or (STANDARD if options.precision == "fp32" else NARROW_STANDARD):

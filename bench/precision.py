@@ -4,7 +4,8 @@
     python bench/precision.py --device cpu       # INT8 ResNet-50 beside FP32
     python bench/precision.py resnet50:8:tf32,bf16 bert:8:tf32,bf16,int8 --untuned
 
-A row is MODEL:BATCH:PRECISIONS, and its speed-ups are over the first precision. The weights are seeded, and the
+A row is MODEL:BATCH:PRECISIONS, and its speed-ups are over the first precision. "int8-rows" and "fp8-rows" are built
+without samples, and so scale each row as they run. The weights are seeded, and the
 calibration sample is the first few rows of the timed input, so the errors show breakage, not accuracy on real data.
 A GPU engine's error on those rows may be 1.5 times that of the same plan on the CPU, and in TF32 and BF16 of PyTorch's.
 """
@@ -21,7 +22,7 @@ import torch
 import camshaft
 import models
 
-ROWS = {"cuda": ["resnet50:128:fp16,int8", "bert:64:fp16,fp8"], "cpu": ["resnet50:1:fp32,int8"]}
+ROWS = {"cuda": ["resnet50:128:fp16,int8", "bert:64:fp16,fp8,int8-rows,fp8-rows"], "cpu": ["resnet50:1:fp32,int8"]}
 BROKEN, MOST_ERROR_RATIO, FP32_ERROR = 0.25, 1.5, 1e-5
 SAMPLE_ROWS = 8
 ROUNDS = 9
@@ -71,7 +72,7 @@ def measure(row: str, options: argparse.Namespace) -> None:
         engine = camshaft.build(
             path,
             device=options.device,
-            precision=precision,
+            precision=precision.removesuffix("-rows"),
             shapes=shapes,
             samples=samples,
             tune=not options.untuned,

@@ -7,8 +7,8 @@
 #include "compiler/accuracy/budget.h"
 #include "compiler/accuracy/tolerance.h"
 #include "compiler/profiles.h"
+#include "compiler/quantization/product_times.h"
 #include "ir/rewrite.h"
-#include "ops/matmul.h"
 #include "passes/precision/targets.h"
 #include "passes/precision/widen.h"
 
@@ -19,44 +19,18 @@ Precision next_wider(Precision precision) {
   return passes::is_eight_bit(precision) ? Precision::fp16 : Precision::fp32;
 }
 
-/// The name under which ranges record that a layer was widened, so that a build from a calibration cache alone is as
-/// accurate as the one that wrote it.
-std::string widening_entry(const std::string& layer, Precision precision) {
-  return fmt::format("{}#{}", layer, name_of(precision));
-}
-
-void collect_names(const Graph& graph, bool only_products, std::vector<std::string>& names) {
+void collect_names(const Graph& graph, std::vector<std::string>& names) {
   for (const Node& node : graph.nodes()) {
-    const Op& op = node.op;
-    for (const Subgraph& body : subgraphs_of(op)) collect_names(*body, only_products, names);
-    if (!only_products) {
-      names.insert(names.end(), node.origin.begin(), node.origin.end());
-    } else if (passes::is_product(op) || op.is<ops::Attention>()) {
-      if (!node.origin.empty() && std::find(names.begin(), names.end(), node.origin[0]) == names.end())
-        names.push_back(node.origin[0]);
-    }
+    for (const Subgraph& body : subgraphs_of(node.op)) collect_names(*body, names);
+    names.insert(names.end(), node.origin.begin(), node.origin.end());
   }
-}
-
-std::map<std::string, Precision> widenings_in(const Ranges& ranges, const Graph& graph) {
-  std::vector<std::string> layers;
-  if (!ranges.empty()) collect_names(graph, true, layers);
-  std::map<std::string, Precision> widened;
-  for (const std::string& layer : layers) {
-    for (const Precision precision : {Precision::fp16, Precision::fp32}) {
-      // In caches written through TensorRT's interface, what names no tensor ends in "#".
-      const std::string entry = widening_entry(layer, precision);
-      if (ranges.contains(entry) || ranges.contains(entry + "#")) widened[layer] = precision;
-    }
-  }
-  return widened;
 }
 
 }  // namespace
 
 void require_layers(const Graph& graph, const std::map<std::string, Precision>& layer_precisions) {
   std::vector<std::string> names;
-  if (!layer_precisions.empty()) collect_names(graph, false, names);
+  if (!layer_precisions.empty()) collect_names(graph, names);
   for (const auto& [name, precision] : layer_precisions) {
     if (std::find(names.begin(), names.end(), name) == names.end())
       fail("a precision is given for \"{}\", but no node of the model that computes anything has that name", name);
@@ -104,7 +78,7 @@ Model Optimizer::in_fp32(const Graph& graph) const {
   return model_of(passes::optimize_precision(graph, {.disabled = options_.disabled_passes}), Precision::fp32);
 }
 
-Model Optimizer::narrowed(const Pins& more, bool quietly) {
+passes::Options Optimizer::pass_options(const Pins& more, bool quietly) {
   passes::Options options{precision_, options_.io_precision, options_.disabled_passes};
   if (!quietly) options.log = [&](Severity severity, std::string_view message) { monitor_.log(severity, message); };
   range_finder_->attach(options);
@@ -112,9 +86,17 @@ Model Optimizer::narrowed(const Pins& more, bool quietly) {
   options.weight_precision = options_.weight_precision;
   options.pins = options_.layer_precisions;
   options.pins.insert(more.begin(), more.end());
-  options.pins.insert(widened_.begin(), widened_.end());
+  options.pins.insert(widened().begin(), widened().end());
+  options.choices = &choices_;
+  return options;
+}
+
+Model Optimizer::narrowed(const Pins& more, bool quietly) {
+  const passes::Options options = pass_options(more, quietly);
   Model model = model_of(passes::optimize_precision(structure_, options), precision_);
-  const bool may_narrow = may_use_halves(precision_) || options.io_precision || !options.pins.empty();
+  const bool has_halves = may_use_halves(precision_) && !(precision_ == Precision::int8 && choices_.keeps_fp32);
+  const auto pins_halves = [](const auto& pin) { return may_use_halves(pin.second); };
+  const bool may_narrow = has_halves || options.io_precision || std::ranges::any_of(options.pins, pins_halves);
   model.is_narrowed = may_narrow && !passes::computes_in_halves(structure_);
   return model;
 }
@@ -127,27 +109,34 @@ void Optimizer::prepare_meter() {
                                       join(meter_->unmeasured()));
 }
 
-Optimizer::Pins Optimizer::hold_tolerance(const Model& all_narrow) {
-  std::vector<std::string> layers;
-  collect_names(structure_, true, layers);
+Measurement Optimizer::measured(const Pins& more, double enough) {
+  monitor_.tick("budget", trials_++, 0);
+  return meter_.value().measure({narrowed(more), backends_, options_}, enough);
+}
+
+Precision Optimizer::wider_than(Precision precision) const {
+  return precision == Precision::int8 && choices_.keeps_fp32 ? Precision::fp32 : next_wider(precision);
+}
+
+Optimizer::Pins Optimizer::hold_tolerance() {
+  if (measured({}, tolerance_).worst() <= tolerance_ * kRoom || hold_tolerance_by_rows()) return {};
+  std::vector<std::string> layers = product_names(structure_);
   std::erase_if(layers, [&](const std::string& name) { return options_.layer_precisions.contains(name); });
-  size_t trials = 0;
-  for (Precision wider = next_wider(precision_);; wider = next_wider(wider)) {
+  for (Precision wider = wider_than(precision_);; wider = wider_than(wider)) {
+    auto times = product_times(narrowed(), *backends_.device, passes::Targets::float_type(wider));
+    std::vector<double> savings;
+    for (const std::string& layer : layers) savings.push_back(times[layer].saved());
     // What the given ranges have widened is never made narrower.
     const auto pins_for = [&](const std::vector<bool>& widened) {
       Pins pins;
       for (size_t i = 0; i < layers.size(); ++i) {
-        if (widened[i] && !(widened_.contains(layers[i]) && wider == Precision::fp16)) pins[layers[i]] = wider;
+        if (widened[i] && !(recorded_.widened.contains(layers[i]) && wider == Precision::fp16)) pins[layers[i]] = wider;
       }
       return pins;
     };
-    // Tuned tactics sum in another order than these trials do, so some room is left.
-    constexpr double kRoom = 0.97;
     Measurement last;
-    const Budget budget = spend_budget(layers.size(), tolerance_ * kRoom, [&](const std::vector<bool>& widened) {
-      monitor_.tick("budget", trials++, 0);
-      const Pins pins = pins_for(widened);
-      last = meter_->measure({pins.empty() ? all_narrow : narrowed(pins, true), backends_, options_}, tolerance_);
+    const Budget budget = spend_budget(savings, tolerance_ * kRoom, [&](const std::vector<bool>& widened) {
+      last = measured(pins_for(widened), tolerance_);
       return last.worst();
     });
     if (budget.met) {
@@ -178,15 +167,20 @@ Model Optimizer::optimize(Graph graph, const ResultNames& results) {
   structure_ = passes::optimize_structure(std::move(graph), structure_options);
   range_finder_.emplace(imported, structure_, results, precision_, range_options_, backends_,
                         [this](const auto& visit) { for_each_sample(options_, subset_, monitor_, visit); });
-  if (passes::is_eight_bit(precision_)) widened_ = widenings_in(options_.ranges, structure_);
-  const bool has_tolerance = std::isfinite(tolerance_);
-  Model model = narrowed({}, has_tolerance);
-  if (is_measured(options_) && sample_use_ != SampleUse::ranges_only) prepare_meter();
-  if (has_tolerance) {
-    for (const auto& [layer, precision] : hold_tolerance(model)) widened_[layer] = precision;
-    model = {};  // So that two sets of weights are not held at once.
-    model = narrowed({}, false);
+  start_choices();
+  if (is_measured(options_) && sample_use_ != SampleUse::ranges_only) {
+    prepare_meter();
+    refine();
   }
+  if (std::isfinite(tolerance_)) {
+    for (const auto& [layer, precision] : hold_tolerance()) recorded_.widened[layer] = precision;
+    drop_idle_rounding();
+  }
+  recorded_.used_moments = !choices_.moments.empty();
+  Model model = narrowed({}, false);
+  if (choices_.has_ranges)
+    with_scheme([&](const passes::Scheme& scheme) { record_choices(structure_, scheme, chosen_ranges_); });
+  choices_ = {};
   model.graph = own_weights(model.graph);
   structure_ = {};
   return model;
@@ -194,8 +188,8 @@ Model Optimizer::optimize(Graph graph, const ResultNames& results) {
 
 Ranges Optimizer::ranges() const {
   Ranges ranges = range_finder_->named();
-  if (!passes::is_eight_bit(precision_)) return ranges;
-  for (const auto& [layer, precision] : widened_) ranges[widening_entry(layer, precision)] = kCacheSteps;
+  ranges.insert(chosen_ranges_.begin(), chosen_ranges_.end());
+  if (passes::is_eight_bit(precision_)) record(recorded_, ranges);
   return ranges;
 }
 

@@ -7,6 +7,7 @@
 #include "compiler/accuracy/accuracy.h"
 #include "compiler/accuracy/range_finder.h"
 #include "compiler/accuracy/sample_subset.h"
+#include "compiler/quantization/recorded_choices.h"
 #include "passes/pipeline.h"
 
 namespace camshaft::core {
@@ -31,22 +32,44 @@ class Optimizer {
   Model optimize(Graph graph, const ResultNames& results);
   /// Those that `optimize` measured or was given, with an entry for each layer that was widened.
   Ranges ranges() const;
-  const Pins& widened() const { return widened_; }
+  const Pins& widened() const { return recorded_.widened; }
   /// Set by `optimize`, if there is anything to measure.
   const std::optional<AccuracyMeter>& meter() const { return meter_; }
   /// The finished plan's errors on the samples, if there are any to measure. Throws if it breaks the tolerance.
   Accuracy measure(const std::shared_ptr<const Plan>& plan);
 
  private:
+  /// Tuned tactics sum in another order than trials do, so those must hold this share of the tolerance.
+  static constexpr double kRoom = 0.97;
+
   Precision supported_precision() const;
   Model model_of(Graph graph, Precision precision) const;
-  /// With the caller's pins, those in `widened_`, and `more`.
-  Model narrowed(const Pins& more, bool quietly);
+  /// With the caller's pins, those in `recorded_`, and `more`.
+  passes::Options pass_options(const Pins& more = {}, bool quietly = true);
+  Model narrowed(const Pins& more = {}, bool quietly = true);
   Model in_fp32(const Graph& graph) const;
   /// Makes `meter_`, from the samples that calibration has read or else from the caller.
   void prepare_meter();
-  /// The products that must be widened for `all_narrow` to hold the tolerance.
-  Pins hold_tolerance(const Model& all_narrow);
+  Measurement measured(const Pins& more = {}, double enough = INFINITY);
+  /// The next precision that the device computes in.
+  Precision wider_than(Precision precision) const;
+
+  // These are in quantization/refinement.cpp.
+
+  /// Calls `use` with the 8-bit products as they now stand.
+  void with_scheme(const std::function<void(const passes::Scheme&)>& use);
+  /// Makes the choices that need no samples.
+  void start_choices();
+  void leave_slower_products();
+  /// Tries better steps for activations, and then better rounding of weights, for as long as the error is not slight.
+  void refine();
+  /// The layers that gained from better rounding may since have been widened.
+  void drop_idle_rounding();
+  /// Has products scale their rows, if that lessens an error beyond the tolerance. Returns whether it now holds.
+  bool hold_tolerance_by_rows();
+
+  /// The products that must be widened to hold the tolerance.
+  Pins hold_tolerance();
 
   const BuildOptions& options_;
   SampleUse sample_use_;
@@ -62,8 +85,12 @@ class Optimizer {
   std::optional<RangeFinder> range_finder_;
   SampleSubset subset_;
   std::optional<AccuracyMeter> meter_;
-  /// For the tolerance, by this build or by the one that the given ranges came from.
-  Pins widened_;
+  /// By this build, or by the one that the given ranges came from.
+  RecordedChoices recorded_;
+  passes::QuantizationChoices choices_;
+  /// The entries that stand for `choices_`.
+  Ranges chosen_ranges_;
+  size_t trials_ = 0;
 };
 
 }  // namespace camshaft::core

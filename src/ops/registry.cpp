@@ -7,6 +7,7 @@
 #include "ops/movement.h"
 #include "ops/plugin.h"
 #include "ops/pointwise.h"
+#include "ops/quantize_rows.h"
 #include "ops/quantized_matmul.h"
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
@@ -26,7 +27,7 @@ std::span<const OpDef* const> all_ops() {
       &Reshape::def, &Transpose::def, &Broadcast::def, &Slice::def,
       &Concat::def, &Assign::def, &Pad::def, &Gather::def, &Scatter::def,
       &Reduce::def, &ArgReduce::def, &Cumulative::def, &TopK::def, &Softmax::def, &Norm::def, &Sample::def,
-      &MatMul::def, &QuantizedMatMul::def, &Dequantize::def, &Attention::def, &Rotary::def,
+      &MatMul::def, &QuantizedMatMul::def, &Dequantize::def, &QuantizeRows::def, &Attention::def, &Rotary::def,
       &Conv::def, &ConvTranspose::def, &Pool::def, &Recurrent::def,
       &ReadDim::def, &NonZero::def, &If::def, &Loop::def, &Plugin::def,
       &BitCast::def, &NonMaxSuppression::def, &Unique::def, &Determinant::def, &RandomSeed::def,

@@ -17,6 +17,7 @@
 #include "passes/passes.h"
 #include "passes/precision/pack_weights.h"
 #include "passes/precision/targets.h"
+#include "passes/quantization/requantization.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -147,6 +148,7 @@ Graph optimize_precision(const Graph& graph, const Options& options) {
   const Targets targets(graph, options);
   Graph typed = targets.quantizes() ? quantize(graph, targets) : graph;
   if (targets.quantizes()) typed = quantize_attention(typed, graph, targets);
+  if (has_eight_bit_product(typed)) typed = fold_requantization(typed);
   run(kStepsBeforePrecision + 1, kArrangeConcats, typed, options, targets.quantizes());
   if (options.weight_precision) typed = pack_weights(typed, targets);
   if (targets.narrow() != DType::f32 || options.io_precision || !options.pins.empty())

@@ -42,7 +42,7 @@ struct Family {
   X(packed_matmul) X(few_rows) X(rotary) \
   X(pointwise) X(sequence) X(gemm) X(int8) X(bf16) X(winograd) X(depthwise) X(conv_transpose) X(pooling) \
   X(normalise) X(reduce) X(attention) X(gather) X(scatter) X(non_zero) X(ordering) X(bit_cast) X(non_max_suppression) \
-  X(random_seed) X(sample) X(chain)
+  X(random_seed) X(sample) X(quantize_rows) X(byte_pooling) X(chain)
 // clang-format on
 
 #define CAMSHAFT_DECLARE(name) extern const Family name##_family;

@@ -11,7 +11,7 @@
   X(wgmma_gemm) X(wgmma_stem) X(wgmma_transposed) X(wgmma_norm) \
   /* Other kernels that have a layer's static sizes compiled in. */ \
   X(attention_mma) X(attention_plain) X(register_rows) X(channel_reduce) X(sliding_window) X(inverted_residual) \
-  X(mma_gemm) X(recurrent) X(gathered_maths) \
+  X(mma_gemm) X(recurrent) X(gathered_maths) X(quantize_rows) \
   /* For the steps of a decoder. */ \
   X(decode_attention) X(few_rows) X(unpacked_product) X(quantized_plain) X(sample) \
   /* General kernels. */ \

@@ -88,6 +88,7 @@ Measurement AccuracyMeter::measure(SampleRunner runner, double enough) const {
       for (const Output& output : outputs_) {
         const Tensor& right = output.right[sample];
         const double error = error_of(results[output.index], right);
+        measurement.mean += error / static_cast<double>(samples_.size() * outputs_.size());
         double& so_far = measurement.errors[output.name];
         // A sample may hold one label, whose share alone is all or nothing.
         if (is_float(right.dtype()) || right.size() == 0) {
@@ -102,6 +103,7 @@ Measurement AccuracyMeter::measure(SampleRunner runner, double enough) const {
   } catch (const Error& error) {
     // The exact model ran on every sample, so the lower precision is at fault.
     measurement.failure = error.what();
+    measurement.mean = INFINITY;
     for (const Output& output : outputs_) measurement.errors[output.name] = INFINITY;
   }
   return measurement;

@@ -22,6 +22,8 @@ struct Measurement {
   Accuracy errors;
   /// Why a run failed, as one spoiled by overflow does. Every error is then infinite.
   std::string failure = {};
+  /// The mean over samples and outputs. It tells two plans apart more surely than the worst does.
+  double mean = 0;
 
   double worst() const;
 };

@@ -14,9 +14,10 @@ struct Budget {
   std::vector<double> error_if_narrow;
 };
 
-/// Finds a small set of layers to keep in a wider type, so that `error_with` is at most `tolerance`. None of them could
-/// be narrowed when it was last tried. It bisects, so each sensitive layer among n costs about log n trials.
-Budget spend_budget(size_t layers, double tolerance,
+/// Finds layers to keep in a wider form, so that `error_with` is at most `tolerance` and little time is lost. `savings`
+/// has the time that each layer saves when it is narrow. None of those found could be narrowed when it was last tried.
+/// It bisects, so each sensitive layer among n costs about log n trials.
+Budget spend_budget(const std::vector<double>& savings, double tolerance,
                     const std::function<double(const std::vector<bool>& widened)>& error_with);
 
 }  // namespace camshaft::core

@@ -7,31 +7,12 @@
 #include "compiler/accuracy/histogram.h"
 #include "compiler/accuracy/sample_runner.h"
 #include "compiler/overflow/probe.h"
-#include "compiler/profiles.h"
-#include "ir/builder.h"
 #include "ir/rewrite.h"
 #include "passes/analysis/signs.h"
 #include "passes/precision/precision_facts.h"
 
 namespace camshaft::core {
 namespace {
-
-/// `graph`, giving `values` in place of its outputs.
-Graph exposing(const Graph& graph, const Values& values) {
-  GraphBuilder builder(graph.symbol_count());
-  Values moved(graph.value_count());
-  for (const auto& [name, value] : graph.inputs()) moved[value.index()] = builder.input(name, graph.type(value));
-  for (const Guard& guard : graph.guards()) builder.add_guard(guard);
-  for (const Node& node : graph.nodes()) {
-    Values inputs;
-    for (const Value input : node.inputs) inputs.push_back(moved[input.index()]);
-    builder.set_origin(node.origin);
-    const Values outputs = builder.add(node.op, inputs);
-    for (size_t i = 0; i < outputs.size(); ++i) moved[node.outputs[i].index()] = outputs[i];
-  }
-  for (size_t i = 0; i < values.size(); ++i) builder.output(std::to_string(i), moved[values[i].index()]);
-  return builder.finish();
-}
 
 /// Each batch item's largest magnitude, at its least over the items that are not all zero. A few numbers may all be
 /// small by chance, so short items are taken together.
@@ -83,9 +64,7 @@ std::map<Origin, passes::Range> RangeFinder::probe() const {
 
 std::vector<passes::Range> RangeFinder::calibrate(const Values& values, const passes::PerValue<bool>& is_unsigned) {
   if (values.empty()) return {};
-  Graph exposed = passes::optimize_precision(exposing(structure_, values), {.disabled = options_.disabled_passes});
-  SampleRunner runner({std::move(exposed), Precision::fp32, options_.disabled_passes, profiles_of(options_)}, backends_,
-                      options_);
+  SampleRunner runner = SampleRunner::exposing(structure_, values, backends_, options_);
   std::vector<Histogram> histograms(values.size());
   std::vector<passes::Range> ranges(values.size());
   for_each_sample_([&](const Sample& sample) {

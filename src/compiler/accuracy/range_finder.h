@@ -30,6 +30,8 @@ class RangeFinder {
   void attach(passes::Options& options);
   /// Those that were measured on samples or given, by the model's names.
   const Ranges& named() const { return named_; }
+  /// Whether the caller gave the value's range.
+  bool is_given(Value value) const { return names_ && names_->find(options_.ranges, value); }
 
  private:
   std::vector<passes::Range> calibrate(const Values& values, const passes::PerValue<bool>& is_unsigned);

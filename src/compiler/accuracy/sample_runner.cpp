@@ -5,6 +5,9 @@
 
 #include "base/error.h"
 #include "camshaft/overflow.h"
+#include "compiler/profiles.h"
+#include "ir/builder.h"
+#include "passes/pipeline.h"
 #include "runtime/input_check.h"
 
 namespace camshaft::core {
@@ -15,6 +18,23 @@ std::shared_ptr<const Plan> untimed_plan(const Model& model, const Backends& bac
   Monitor monitor(options);
   Tuning tuning;
   return compile_plan(model, tuning, backends, options, monitor);
+}
+
+/// `graph`, giving `values` in place of its outputs.
+Graph with_outputs(const Graph& graph, const Values& values) {
+  GraphBuilder builder(graph.symbol_count());
+  Values moved(graph.value_count());
+  for (const auto& [name, value] : graph.inputs()) moved[value.index()] = builder.input(name, graph.type(value));
+  for (const Guard& guard : graph.guards()) builder.add_guard(guard);
+  for (const Node& node : graph.nodes()) {
+    Values inputs;
+    for (const Value input : node.inputs) inputs.push_back(moved[input.index()]);
+    builder.set_origin(node.origin);
+    const Values outputs = builder.add(node.op, inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) moved[node.outputs[i].index()] = outputs[i];
+  }
+  for (size_t i = 0; i < values.size(); ++i) builder.output(std::to_string(i), moved[values[i].index()]);
+  return builder.finish();
 }
 
 Tensor repeated(const Tensor& tensor, int64_t least_batch) {
@@ -41,6 +61,12 @@ void require_usable(const std::string& name, const Tensor& tensor) {
 
 SampleRunner::SampleRunner(const Model& model, const Backends& backends, const LoadOptions& options)
     : session_(untimed_plan(model, backends, options)) {}
+
+SampleRunner SampleRunner::exposing(const Graph& graph, const Values& values, const Backends& backends,
+                                    const BuildOptions& options) {
+  Graph exposed = passes::optimize_precision(with_outputs(graph, values), {.disabled = options.disabled_passes});
+  return {{std::move(exposed), Precision::fp32, options.disabled_passes, profiles_of(options)}, backends, options};
+}
 
 std::vector<Tensor> inputs_for(const std::vector<Port>& ports, const Sample& sample) {
   const bool is_bare = ports.size() == 1 && sample.inputs.size() == 1 && sample.inputs.contains("");

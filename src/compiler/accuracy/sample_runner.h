@@ -15,6 +15,9 @@ class SampleRunner {
   explicit SampleRunner(std::shared_ptr<const Plan> plan) : session_(std::move(plan)) {}
   /// Builds `model` without timing.
   SampleRunner(const Model& model, const Backends& backends, const LoadOptions& options);
+  /// Runs `graph` in FP32, and gives `values` in place of its outputs.
+  static SampleRunner exposing(const Graph& graph, const Values& values, const Backends& backends,
+                               const BuildOptions& options);
 
   /// The outputs, on the host. Errors name the sample.
   std::vector<Tensor> run(const Sample& sample);

@@ -9,6 +9,7 @@
 #include "ops/flex_attention.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/quantize_rows.h"
 #include "ops/quantized_matmul.h"
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
@@ -265,6 +266,10 @@ Bounds bounds_in_exact_arithmetic(const Problem& problem, std::span<const Bounds
   if (op.is<ops::Pool>() || op.is<ops::Gather>() || op.is<ops::TopK>()) return inputs[0].joined({0, 0});
   if (const auto* reduce = op.as<ops::Reduce>()) return bounds_of_reduction(*reduce, problem.inputs[0], inputs[0]);
   if (const auto* norm = op.as<ops::Norm>()) return symmetric(std::sqrt(count_along(problem.inputs[0], norm->axes)));
+  if (const auto* rows = op.as<ops::QuantizeRows>()) {
+    const double factor = inputs.size() > 1 ? inputs[1].magnitude() : 1;
+    return {0, times(inputs[0].magnitude(), factor) / largest(rows->to)};
+  }
   if (const auto* softmax = op.as<ops::Softmax>()) {
     if (!softmax->log) return {0, 1};
     return {-2 * inputs[0].magnitude() - std::log(count_along(problem.inputs[0], softmax->axes) + 1), 0};

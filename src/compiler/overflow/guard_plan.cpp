@@ -184,8 +184,9 @@ class GuardPlanner {
     for (size_t i = 0; i < links.size(); ++i) {
       if (links[i].output >= 0) write(layer.outputs[links[i].output], passage.results[i]);
     }
-    for (size_t k = 0; links.empty() && k < layer.outputs.size(); ++k) {
-      write(layer.outputs[k], k == 0 ? passage.results[0] : TensorState{{bounds_of(layer.problem.outputs[k].dtype)}});
+    if (links.empty()) write(layer.outputs[0], passage.results[0]);
+    for (size_t k = links.empty() ? 1 : links.back().output + 1; k < layer.outputs.size(); ++k) {
+      write(layer.outputs[k], TensorState{{bounds_of(layer.problem.outputs[k].dtype)}});
     }
   }
 

@@ -4,6 +4,7 @@
 #include "ops/flex_attention.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/quantize_rows.h"
 #include "ops/reduce.h"
 #include "ops/rotary.h"
 #include "passes/analysis/walk.h"
@@ -186,7 +187,7 @@ Taint taint_of(const Problem& problem, size_t input, Taint state, const Gain* ga
   if (const auto* flex = op.as<ops::FlexAttention>())
     return input < 3 ? attention_of(flex->core, input, state) : kHidden;
   if (op.is<ops::Rotary>()) return state == kNan ? kNan : kAnyInfinity;
-  if (op.is<ops::Norm>()) return kNan;
+  if (op.is<ops::Norm>() || op.is<ops::QuantizeRows>()) return kNan;
   if (const auto* softmax = op.as<ops::Softmax>()) {
     return softmax->log && is(state, kNegative) ? state | kNan : softmax_of(state);
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/quantize_rows.h"
+
 namespace camshaft::core {
 namespace {
 
@@ -49,7 +51,8 @@ ChainMaker::ChainMaker(const Program& program) : program_(program), traffic_(pro
 
 bool ChainMaker::is_chain(std::span<const Layer> layers) const {
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (layers[i].outputs.size() != 1 || !layers[i].problem.links.empty()) return false;
+    const bool ends_in_rows = i + 1 == layers.size() && layers[i].problem.op.is<ops::QuantizeRows>();
+    if ((layers[i].outputs.size() != 1 && !ends_in_rows) || !layers[i].problem.links.empty()) return false;
     const size_t id = layers[i].outputs[0];
     if (layers[i].problem.in_place) {
       // It reads what it writes, once, and only the last layer reads that after it, as attention does a cache.
@@ -82,8 +85,8 @@ std::optional<Layer> ChainMaker::merge(std::span<const Layer> layers) const {
     if (&layer == &layers.back() || layer.problem.in_place || program_.buffers[id].kind != Buffer::Kind::temporary ||
         reads_of(layers, id) != traffic_[id].reads) {
       link.output = static_cast<int>(merged.outputs.size());
-      merged.outputs.push_back(id);
-      problem.outputs.push_back(layer.problem.outputs[0]);
+      merged.outputs.insert(merged.outputs.end(), layer.outputs.begin(), layer.outputs.end());
+      problem.outputs.insert(problem.outputs.end(), layer.problem.outputs.begin(), layer.problem.outputs.end());
     }
     problem.allow_tf32 = problem.allow_tf32 || layer.problem.allow_tf32;
     problem.links.push_back(std::move(link));

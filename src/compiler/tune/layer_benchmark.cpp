@@ -6,6 +6,7 @@
 #include "base/difference.h"
 #include "compiler/plan/kernel_maker.h"
 #include "compiler/tune/tuning_values.h"
+#include "ops/quantize_rows.h"
 
 namespace camshaft::core {
 namespace {
@@ -34,10 +35,13 @@ Tensor make_noise(DType dtype) {
 
 bool rounds_to_bytes(const Problem& problem) {
   const auto rounds = [](const Instruction& i) { return i.opcode == Opcode::round; };
-  const bool here = problem.op && !problem.epilogue.empty() && size_of(problem.epilogue.type()) == 1 &&
-                    std::any_of(problem.epilogue.code().begin(), problem.epilogue.code().end(), rounds);
-  return here || std::any_of(problem.links.begin(), problem.links.end(),
-                             [](const Link& link) { return rounds_to_bytes(link.problem); });
+  // In a chain, the maths may follow an op as a link of its own.
+  const Expr& maths = problem.links.empty() ? problem.epilogue : problem.links.back().problem.epilogue;
+  const bool here = !problem.is_pointwise() && !maths.empty() && size_of(maths.type()) == 1 &&
+                    std::ranges::any_of(maths.code(), rounds);
+  return here || problem.op.is<ops::QuantizeRows>() ||
+         std::any_of(problem.links.begin(), problem.links.end(),
+                     [](const Link& link) { return rounds_to_bytes(link.problem); });
 }
 
 namespace {

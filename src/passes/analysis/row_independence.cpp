@@ -14,6 +14,7 @@
 #include "ops/movement.h"
 #include "ops/plugin.h"
 #include "ops/pointwise.h"
+#include "ops/quantize_rows.h"
 #include "ops/quantized_matmul.h"
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
@@ -286,6 +287,7 @@ class Proof {
     if (const auto* cumulative = op.as<ops::Cumulative>()) return Ints{cumulative->axis};
     if (const auto* top = op.as<ops::TopK>()) return Ints{top->axis};
     if (op.is<ops::Determinant>()) return Ints{rank - 2, rank - 1};
+    if (op.is<ops::QuantizeRows>()) return Ints{1};
     if (op.is<ops::BitCast>()) return Ints{};
     return std::nullopt;
   }

@@ -26,6 +26,16 @@ struct Size {
   bool allowed() const { return instructions <= kMostInstructions && operands.size() <= kMostOperands; }
 };
 
+/// Whether a Map makes wider numbers of 8-bit integers and constants.
+bool dequantizes(const Graph& graph, const Node& map) {
+  const auto is_byte = [&](Value value) {
+    return graph.type(value).dtype == DType::u8 || graph.type(value).dtype == DType::i8;
+  };
+  return is_float(graph.type(map.outputs[0]).dtype) && std::ranges::any_of(map.inputs, is_byte) &&
+         std::ranges::all_of(map.inputs,
+                             [&](Value input) { return is_byte(input) || graph.constant(input) != nullptr; });
+}
+
 }  // namespace
 
 // The first partition finds every op that could be a group's anchor. Where there are several, as when two convolutions
@@ -45,7 +55,9 @@ void Groups::partition(bool by_owner) {
     if (!is_map && !ops::Fused::takes_epilogue(node->op)) continue;
     const Value value = node->outputs[0];
     Value group = group_of_readers(value);
-    if (group && by_owner && (owner_[value] || !is_map) && owner_[value] != owner_[group]) group = {};
+    // Bytes are stored, rather than the floats that are made of them.
+    const bool may_move = is_map && (!owner_[value] || dequantizes(graph_, *node));
+    if (group && by_owner && !may_move && owner_[value] != owner_[group]) group = {};
     if (is_map) {
       if (group && !sizes[group].including(*node).allowed()) group = {};
       if (!group) group = value;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/parallel.h"
@@ -13,7 +14,7 @@
 #include "ops/pointwise.h"
 #include "passes/analysis/strides.h"
 #include "passes/analysis/weights.h"
-#include "passes/precision/weight_rounding.h"
+#include "passes/quantization/choices.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -69,12 +70,12 @@ class Packing {
     const auto tick = [&](size_t done) {
       if (targets.options().tick) targets.options().tick(done, matrices_.size());
     };
+    for (const Matrix& matrix : matrices_) ++name_counts_[matrix.name];
     parallel_jobs(
-        matrices_.size(),
-        [&](size_t i) {
-          matrices_[i].rounded = round_weights(rows_of(matrices_[i]), {matrices_[i].bits, kGroupSize});
-        },
-        tick);
+        matrices_.size(), [&](size_t i) { matrices_[i].rounded = round(matrices_[i]); }, tick);
+    for (const Matrix& matrix : matrices_) {
+      if (choices_ != nullptr) choices_->packed_weights[key_of(matrix)] = matrix.rounded;
+    }
   }
 
   Graph run() const {
@@ -99,6 +100,9 @@ class Packing {
     View view;
     int64_t bits;
     std::optional<PackedWeights> rounded = {};
+    /// Of the first node that reads it, and how many do.
+    std::string name = {};
+    int readers = 1;
 
     Ints sizes() const {
       return {element_count(view.shape).value() / view.shape.back().value(), view.shape.back().value()};
@@ -115,6 +119,24 @@ class Packing {
     return rows.reshaped(matrix.sizes());
   }
 
+  static std::string key_of(const Matrix& matrix) {
+    return fmt::format("{} {} {} {}", matrix.name, to_string(matrix.sizes()), matrix.bits, matrix.readers);
+  }
+
+  std::optional<PackedWeights> round(const Matrix& matrix) const {
+    const InputMoments* moments = nullptr;
+    if (choices_ != nullptr && !matrix.name.empty() && name_counts_.at(matrix.name) == 1) {
+      if (const auto known = choices_->packed_weights.find(key_of(matrix)); known != choices_->packed_weights.end())
+        return known->second;
+      // Weights that are rounded to suit one reader would suit another less, and a table least of all.
+      const auto seen = choices_->packing_moments.find(matrix.name);
+      if (seen != choices_->packing_moments.end() && matrix.readers == 1 &&
+          seen->second.row_length() == matrix.sizes()[1])
+        moments = &seen->second;
+    }
+    return round_weights(rows_of(matrix), {matrix.bits, kGroupSize}, moments);
+  }
+
   int64_t bits_of(const Node& node) const {
     return targets_.options().weight_precision == WeightPrecision::int4 && !targets_.pin(node) ? 4 : 8;
   }
@@ -122,7 +144,11 @@ class Packing {
   void add(const Node& node, const Matrix& matrix, const std::function<bool(const Matrix&)>& is_same) {
     const auto known = std::ranges::find_if(matrices_, is_same);
     matrix_of_[node.outputs[0]] = known - matrices_.begin();
-    if (known == matrices_.end()) matrices_.push_back(matrix);
+    if (known != matrices_.end()) {
+      ++known->readers;
+    } else {
+      matrices_.emplace_back(matrix).name = node.origin.empty() ? "" : node.origin[0];
+    }
   }
 
   void add_linear(const Node& node) {
@@ -190,7 +216,9 @@ class Packing {
 
   const Graph& graph_;
   const Targets& targets_;
+  const QuantizationChoices* choices_ = targets_.options().choices;
   std::vector<Matrix> matrices_;
+  std::map<std::string, int> name_counts_;
   PerValue<std::optional<size_t>> matrix_of_;
 };
 

@@ -10,6 +10,7 @@
 #include "ops/make.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
+#include "ops/quantize_rows.h"
 #include "ops/quantized_matmul.h"
 #include "ops/reduce.h"
 #include "ops/rotary.h"
@@ -92,13 +93,14 @@ class Narrowing {
   Value as(Value value, DType type) { return ops::cast(b_, state_[value].value, type); }
   Value as_declared(Value value) { return as(value, graph_.type(value).dtype); }
 
-  DType gemm_type(const Node& node) const { return Targets::float_type(targets_.precision(node)); }
+  DType gemm_type(const Node& node) const { return targets_.float_type(node); }
 
   /// A pin is a precision that the user set for one node. On any node of a fused layer but its GEMM, it decides the
   /// type of the layer's result.
   void note_pin(const Node& node) {
     const std::optional<Precision> pin = targets_.pin(node);
     if (!pin || is_eight_bit(*pin) || multiplied_inputs(node.op) > 0 || ops::is_view(node.op)) return;
+    if (node.op.is<ops::QuantizeRows>()) return;
     for (Value output : node.outputs) state_[groups_.root(output)].pin = Targets::float_type(*pin);
   }
 
@@ -177,6 +179,11 @@ class Narrowing {
     return inputs;
   }
 
+  Values as_they_are(Values values) const {
+    for (Value& value : values) value = state_[value].value;
+    return values;
+  }
+
   Values as_written(const Node& node) {
     Values inputs;
     for (Value input : node.inputs) inputs.push_back(as_declared(input));
@@ -187,6 +194,7 @@ class Narrowing {
   Values convert_node(const Node& node) {
     if (node.op.is<ops::Map>()) return {convert_map(node)};
     if (ops::is_view(node.op)) return b_.add(node.op, {state_[node.inputs[0]].value});
+    if (node.op.is<ops::QuantizeRows>()) return b_.add(node.op, as_they_are(node.inputs));
     if (multiplied_inputs(node.op) > 0) return convert_gemm(node);
     if (node.inputs.empty() || !may_narrow(node.inputs[0])) return as_written(node);
     if (node.op.is<ops::Rotary>()) return convert_rotary(node);

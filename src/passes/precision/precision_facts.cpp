@@ -9,6 +9,7 @@
 #include "ops/movement.h"
 #include "ops/plugin.h"
 #include "ops/pointwise.h"
+#include "ops/quantize_rows.h"
 #include "ops/quantized_matmul.h"
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
@@ -33,11 +34,11 @@ void note_readers(const Graph& graph, const Node& node, const Targets& targets, 
   for (Value output : node.outputs) {
     const DType type = graph.type(output).dtype;
     if (type == DType::f32 || is_byte(type)) results = facts[output];
-    quantizes = is_byte(type) && node.op.is<ops::Map>();
+    quantizes = is_byte(type) && (node.op.is<ops::Map>() || node.op.is<ops::QuantizeRows>());
   }
   const size_t multiplied = multiplied_inputs(node.op), moved = quantizes ? node.inputs.size() : moved_inputs(node);
-  const bool is_wide = multiplied > 0 && (Targets::float_type(targets.precision(node)) != targets.narrow() ||
-                                          results.fragility.needs_wide_gemm);
+  const bool is_wide =
+      multiplied > 0 && (targets.float_type(node) != targets.narrow() || results.fragility.needs_wide_gemm);
   for (size_t i = 0; i < (multiplied > 0 ? multiplied : node.inputs.size()); ++i) {
     PrecisionFacts& input = facts[node.inputs[i]];
     input.feeds_gemm |= (multiplied > 0 && !is_wide) || (i < moved && results.feeds_gemm);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ops/views.h"
 #include "passes/fusion/groups.h"
+#include "passes/quantization/choices.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -42,11 +43,6 @@ int width(Precision precision) {
 }  // namespace
 
 Targets::Targets(const Graph& graph, const Options& options) : options_(options), ranges_(graph) {
-  if (quantizes() && !options.measure) {
-    fail(
-        "int8 and fp8 need samples of the model's inputs, or its tensors' ranges; give either, or use fp16. A model "
-        "with QuantizeLinear and DequantizeLinear nodes has its own scales, and runs in 8 bits at any other precision");
-  }
   if (options.measure && (quantizes() || narrow() == DType::f16)) measure(graph);
   if (options.probe && narrow() == DType::f16) probe();
 }
@@ -96,6 +92,13 @@ std::optional<Precision> Targets::pin(const Node& node) const {
     if (found != options_.pins.end() && (!widest || width(found->second) > width(*widest))) widest = found->second;
   }
   return widest;
+}
+
+DType Targets::float_type(const Node& node) const { return beside(precision(node)); }
+
+DType Targets::beside(Precision precision) const {
+  const bool keeps_fp32 = precision == Precision::int8 && options_.choices != nullptr && options_.choices->keeps_fp32;
+  return keeps_fp32 ? DType::f32 : float_type(precision);
 }
 
 DType Targets::float_type(Precision precision) {

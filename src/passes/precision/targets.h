@@ -17,7 +17,9 @@ class Targets {
 
   const Options& options() const { return options_; }
   /// The type of whatever is neither pinned nor quantised.
-  DType narrow() const { return float_type(options_.precision); }
+  DType narrow() const { return beside(options_.precision); }
+  /// The type of a product that is not quantised.
+  DType float_type(const Node& node) const;
   bool quantizes() const;
   /// The widest precision that the user set for any of the model's nodes that this one came from.
   std::optional<Precision> pin(const Node& node) const;
@@ -32,6 +34,7 @@ class Targets {
   static DType float_type(Precision precision);
 
  private:
+  DType beside(Precision precision) const;
   void measure(const Graph& graph);
   void probe();
   void keep_wide(const Origin& origin, const std::string& why);

@@ -97,14 +97,32 @@ void pack_group(std::span<const float> weights, float scale, const ops::Quantize
   }
 }
 
+/// The weights, each moved to a step of its group's scale so as to make up for the errors of the others in its row.
+Tensor rounded_together(const Tensor& weights, const Tensor& scales, const ops::QuantizedMatMul& format,
+                        const InputMoments& moments) {
+  const auto transposed = [](const Tensor& matrix) {
+    const Ints& shape = matrix.shape();
+    return Tensor::copy_of({matrix.dtype(), {shape[1], shape[0]}, matrix.data(), Memory::host, {1, shape[1]}});
+  };
+  const Tensor by_depth = convert(transposed(weights), DType::f32);
+  const Tensor by_group = transposed(scales);
+  const auto lowest = static_cast<float>(format.default_zero_point());
+  moments.round(by_depth.as<float>(), [&](int64_t k, int64_t first, std::span<float> values) {
+    const float* scale = &by_group.as<float>()[k / format.group_size * scales.shape()[0] + first];
+    for (size_t n = 0; n < values.size(); ++n)
+      values[n] = scale[n] != 0 ? nearest_step(values[n] / scale[n], lowest) * scale[n] : 0;
+  });
+  return transposed(by_depth);
+}
+
 }  // namespace
 
 std::optional<PackedWeights> round_weights(const Tensor& weights, const ops::QuantizedMatMul& format,
-                                           std::span<const float> importance) {
+                                           const InputMoments* moments) {
   const int64_t count = weights.shape()[0];
   const int64_t size = format.group_size;
   const int64_t groups = ceil_div(weights.shape()[1], size);
-  std::vector<float> weighing(importance.begin(), importance.end());
+  std::vector<float> weighing = moments != nullptr ? moments->importance() : std::vector<float>();
   weighing.resize(groups * size, 1);
   Rows rows(weights, groups * size);
 
@@ -123,8 +141,10 @@ std::optional<PackedWeights> round_weights(const Tensor& weights, const ops::Qua
   convert(result.scales.dtype(), result.scales.data(), DType::f32, exact.data(), exact.size());
   scale = exact.as<float>().data();
   uint8_t* out = result.packed.as<uint8_t>().data();
+  const Tensor chosen = moments != nullptr ? rounded_together(weights, exact, format, *moments) : weights;
+  Rows chosen_rows(chosen, groups * size);
   for (int64_t n = 0; n < count; ++n) {
-    const std::span<const float> row = rows[n];
+    const std::span<const float> row = chosen_rows[n];
     for (int64_t k = 0; k < groups * size; k += size, out += group_bytes)
       pack_group(row.subspan(k, size), *scale++, format, out);
   }

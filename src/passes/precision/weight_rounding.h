@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ops/quantized_matmul.h"
+#include "passes/quantization/numerics/moments.h"
 
 namespace camshaft::core::passes {
 
@@ -12,9 +13,9 @@ struct PackedWeights {
 };
 
 /// Rounds float weights [N, K] in groups, each with the scale that leaves it the least squared error. The last group is
-/// padded with zeros. `importance`, unless empty, weighs the errors in each of the K columns.
+/// padded with zeros. With the `moments` of what they multiply, it is the product's error that is kept least.
 /// Nothing if a weight is not finite.
 std::optional<PackedWeights> round_weights(const Tensor& weights, const ops::QuantizedMatMul& format,
-                                           std::span<const float> importance = {});
+                                           const InputMoments* moments = nullptr);
 
 }  // namespace camshaft::core::passes

@@ -39,7 +39,7 @@ TEST(Histogram, TheDefaultMethodGivesTheLeastError) {
 
 TEST(Budget, FindsAFewGuiltyLayersInFewTrials) {
   int trials = 0;
-  const Budget budget = spend_budget(200, 0.01, [&](const std::vector<bool>& widened) {
+  const Budget budget = spend_budget(std::vector(200, 1.0), 0.01, [&](const std::vector<bool>& widened) {
     ++trials;
     return widened[17] && widened[140] ? 0.001 : INFINITY;
   });
@@ -49,11 +49,19 @@ TEST(Budget, FindsAFewGuiltyLayersInFewTrials) {
 }
 
 TEST(Budget, SpendsItselfOnManySmallErrorsBeforeOneLargeOne) {
-  const Budget budget = spend_budget(10, 1, [](const std::vector<bool>& widened) {
+  const Budget budget = spend_budget(std::vector(10, 1.0), 1, [](const std::vector<bool>& widened) {
     return (widened[0] ? 0 : 0.85) + 0.1 * static_cast<double>(std::count(widened.begin() + 1, widened.end(), false));
   });
   EXPECT_TRUE(budget.widened[0]);
   EXPECT_EQ(std::count(budget.widened.begin(), budget.widened.end(), true), 1);
+}
+
+TEST(Budget, WidensTheLayersThatCostLeastTime) {
+  // Any two of the six may stay narrow.
+  const Budget budget = spend_budget({1, 50, 2, 3, 40, 1}, 1, [](const std::vector<bool>& widened) {
+    return std::sqrt(0.45 * static_cast<double>(std::ranges::count(widened, false)));
+  });
+  EXPECT_EQ(budget.widened, std::vector<bool>({true, false, true, true, false, true}));
 }
 
 }  // namespace

@@ -19,16 +19,19 @@ using core::test::relative_error;
 constexpr int64_t kRows = 200, kWidth = 32;
 
 /// Its first feature is so large that one scale leaves the others no steps.
+/// Each row lies far out along (1, 1, ...), which no scale for a channel or a row can set apart.
 Tensor lopsided_input() {
   Tensor x = random_tensor(DType::f32, {kRows, kWidth}, 1);
-  for (int64_t row = 0; row < kRows; ++row) x.as<float>()[row * kWidth] *= 1e4F;
+  const Tensor offsets = random_tensor(DType::f32, {kRows}, 4);
+  for (int64_t i = 0; i < x.size(); ++i) x.as<float>()[i] += 150 * offsets.as<float>()[i / kWidth];
   return x;
 }
 
 Graph network(bool gives_labels = false) {
   Graph graph;
   const Tensor w = random_tensor(DType::f32, {kWidth, kWidth}, 2), v = random_tensor(DType::f32, {kWidth, 16}, 3);
-  for (float& weight : w.as<float>().first(kWidth)) weight /= 1e4F;
+  // Its columns sum to zero.
+  for (int64_t i = 0; i < w.size() / 2; ++i) w.as<float>()[i] = -w.as<float>()[i + w.size() / 2];
   Value y = graph.input("x", DType::f32, {"rows", kWidth});
   y = graph.op("MatMul", {y, graph.constant(w.view())}, {}, 1, "first")[0];
   y = graph.op("MatMul", {graph.op("Relu", {y})[0], graph.constant(v.view())}, {}, 1, "second")[0];

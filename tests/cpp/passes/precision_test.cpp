@@ -38,11 +38,10 @@ TEST(Precision, InputsAndOutputsChangeOnlyOnRequest) {
   EXPECT_EQ(graph.type(graph.outputs()[1].value).dtype, DType::i64);
 }
 
-TEST(Precision, Tf32LeavesTheGraphAndEightBitsNeedSamples) {
+TEST(Precision, Tf32LeavesTheGraphAndInputsCannotBeEightBits) {
   Net n;
   const Graph graph = n.finish({n.input({2, 8}).linear(8)});
   EXPECT_EQ(compile(graph, {Precision::tf32}).str(), compile(graph).str());
-  EXPECT_THROW(compile(graph, {Precision::int8}), Error);
   EXPECT_THROW(compile(graph, {Precision::fp16, Precision::fp8}), Error);
 }
 

@@ -6,36 +6,9 @@ import pytest
 
 import camshaft
 from support import architectures, relative_error
+from support.real_inputs import CALIBRATION_PHOTOGRAPHS, SENTENCES, TEST_PHOTOGRAPHS, crops
 
 pytestmark = pytest.mark.full
-
-CALIBRATION_PHOTOGRAPHS = ("coffee", "rocket", "camera")
-TEST_PHOTOGRAPHS = ("astronaut", "chelsea", "coins", "hubble_deep_field", "immunohistochemistry", "retina", "brick")
-SENTENCES = [
-    "A man is playing a guitar on the street.",
-    "How do I reset the password of my account?",
-    "The committee postponed its decision until next spring.",
-    "Photosynthesis turns light into chemical energy.",
-    "She ordered soup, bread and a glass of water.",
-    "Interest rates rose for the third month running.",
-    "Two dogs chase a ball across a muddy field.",
-    "The train to the airport leaves every ten minutes.",
-]
-
-
-def crops(photographs, each):
-    import skimage
-    from PIL import Image
-
-    rng = np.random.default_rng(0)
-    for name in photographs:
-        image = Image.fromarray(getattr(skimage.data, name)()).convert("RGB")
-        for _ in range(each):
-            side = rng.uniform(0.4, 1) * min(image.size)
-            left, top = (rng.uniform(0, size - side) for size in image.size)
-            pixels = np.asarray(image.resize((224, 224), box=(left, top, left + side, top + side))) / 255
-            pixels = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-            yield {"image": pixels.astype(np.float32).transpose(2, 0, 1)[None].copy()}
 
 
 def onnx_runtime_int8(path, samples, folder):

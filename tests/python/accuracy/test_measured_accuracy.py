@@ -38,7 +38,7 @@ def test_int8_holds_a_default_tolerance_by_widening_only_the_layer_at_fault():
 
 
 def test_fp8_holds_the_default_tolerance():
-    x = X * np.float32([1e3] + [1] * 31)
+    x = random(200, 32) * np.float32([1e7] + [1] * 31)
     model = lopsided()
     model.graph.initializer[0].CopyFrom(
         onnx.numpy_helper.from_array(random(32, 32, seed=1) * np.float32([[1e-7]] + [[1]] * 31), "w")

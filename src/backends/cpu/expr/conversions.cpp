@@ -87,6 +87,17 @@ void copy_elements(int64_t rows, int64_t columns, Strided source, Strided target
   }
 }
 
+/// Three rows, such as an image's colours, into neighbouring bytes.
+void interleave_bytes(int64_t columns, Strided source, Strided target) {
+  const std::byte* from = source.data;
+  std::byte* to = target.data;
+  for (int64_t i = 0; i < columns; ++i, from += source.column_stride, to += target.column_stride) {
+    to[0] = from[0];
+    to[1] = from[source.row_stride];
+    to[2] = from[2 * source.row_stride];
+  }
+}
+
 }  // namespace
 
 Loop conversion_loop(const Simd& simd, DType from, DType to) {
@@ -133,6 +144,7 @@ void copy_block(const Simd& simd, int64_t width, int64_t rows, int64_t columns, 
       std::swap(source.row_stride, source.column_stride);
       std::swap(target.row_stride, target.column_stride);
     }
+    if (width == 1 && rows == 3 && target.row_stride == 1) return interleave_bytes(columns, source, target);
     with_width(width, [&]<class T>(T) { copy_elements<T>(rows, columns, source, target); });
   }
 }

@@ -46,11 +46,14 @@ Epilogue::Epilogue(const Simd& simd, const Problem& problem, bool in_registers)
       width_(width_of(sum_type(problem))) {
   const Operand& output = problem.outputs[0];
   Expr expr = problem.epilogue;
-  if (const Reg acc = find_acc(expr); in_registers && acc >= 0 && expr[acc].type == sum_type(problem)) {
+  if (!expr.empty()) requantizer_ = Requantizer::of(simd, problem, expr);
+  if (requantizer_) {
+    expr = requantizer_->rest();
+  } else if (const Reg acc = find_acc(expr); in_registers && acc >= 0 && expr[acc].type == sum_type(problem)) {
     expr = take_leading_steps(problem);
   }
-  if (output.dtype == sum_type(problem)) pitch_ = even_pitch(output);
-  if (!pitch_ || expr[expr.result()].opcode != Opcode::acc) {
+  if (output.dtype == sum_type(problem) && !requantizer_) pitch_ = even_pitch(output);
+  if (!(requantizer_ && expr.empty()) && (!pitch_ || expr[expr.result()].opcode != Opcode::acc)) {
     rest_ = Mapper::writer(simd, expr, problem.inputs, output, Axes::last_of(output.rank()));
   }
 }
@@ -87,6 +90,7 @@ Epilogue::Bound::Bound(const Epilogue& epilogue, const Launch& launch)
     origin_.data = static_cast<std::byte*>(launch.outputs[0]) + epilogue.offset_.eval(launch.symbols) * width_;
     origin_.pitch = epilogue.pitch_->eval(launch.symbols);
   }
+  if (epilogue.requantizer_) requantizer_.emplace(*epilogue.requantizer_, launch);
   if (epilogue.rest_) rest_.emplace(*epilogue.rest_, launch);
 }
 

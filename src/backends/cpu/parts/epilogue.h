@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "backends/cpu/expr/mapper.h"
+#include "backends/cpu/parts/requantizer.h"
 
 namespace camshaft::core::cpu {
 
@@ -19,7 +19,7 @@ class Epilogue {
   /// Whether kernels write their sums straight to the output, and so need no scratch memory.
   bool is_direct() const { return pitch_.has_value(); }
   bool adds_residual() const { return residual_.has_value(); }
-  bool interprets() const { return rest_.has_value(); }
+  bool interprets() const { return requantizer_ || rest_; }
 
   /// Where a kernel puts a region's sums, and what it does to them first.
   struct Target : Matrix {
@@ -34,12 +34,14 @@ class Epilogue {
     Target target(const Region& region, void* scratch) const;
     /// Does what is left once the kernel has filled `target`.
     void complete(const Region& region, const Target& target) const {
+      if (requantizer_) requantizer_->run(region, target);
       if (rest_) rest_->run(region, target);
     }
 
    private:
     Target origin_;
     int64_t width_;
+    std::optional<Requantizer::Bound> requantizer_;
     std::optional<Mapper::Bound> rest_;
   };
 
@@ -53,6 +55,7 @@ class Epilogue {
 
   std::optional<Addend> bias_, residual_;
   TileEpilogue clamp_;
+  std::optional<Requantizer> requantizer_;
   std::optional<Mapper> rest_;
   std::optional<Dim> pitch_;
   Dim offset_;

@@ -168,7 +168,7 @@ void Gemm::multiply(const GemmArgs& args, const Panels& panels) const {
                 .c_pitch = args.c_pitch,
                 .columns = panel.columns,
                 .accumulate = args.accumulate || !is_first,
-                .is_cold = true,
+                .is_cold = args.is_cold,
                 .tile_epilogue = is_last ? shifted(args.tile_epilogue, column) : TileEpilogue{},
                 .prefetch = ahead,
                 .prefetch_step = prefetch_step};

@@ -45,6 +45,8 @@ struct GemmArgs {
   int64_t c_pitch = 0;
   TileEpilogue tile_epilogue = {};
   bool accumulate = false;
+  /// Whether `c` may be far from the cache, as scratch memory is not.
+  bool is_cold = true;
 };
 
 /// The microkernel calls that cover some rows: tall tiles, then ones a row shorter, since a very short tile is slow.

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/expr/mapper.h"
 #include "backends/cpu/family.h"
 #include "backends/cpu/parts/workspace.h"
 #include "backends/cpu/pool.h"
+#include "ops/reduce.h"
 
 namespace camshaft::core::cpu {
 
@@ -20,6 +22,14 @@ inline Mapper prologue_reader(const Simd& simd, const Problem& problem, const Ax
   Expr expr = problem.prologue.empty() ? load_expr(0, problem.inputs[0].dtype) : problem.prologue;
   if (expr.type() != type) expr.finish(expr.cast(expr.result(), type));
   return Mapper::reader(simd, expr, problem.inputs, problem.inputs[0].shape, axes);
+}
+
+/// `loops` are `ElementwiseLoops`, or their like for `T`.
+template <class T, class Loops>
+void normalise_line(const Loops& loops, const ops::Norm& norm, T* x, int64_t length) {
+  const T mean = norm.center ? loops.sum(x, length) / static_cast<T>(length) : 0;
+  const T variance = loops.spread(x, mean, length) / static_cast<T>(length);
+  loops.rescale(x, mean, 1 / std::sqrt(variance + static_cast<T>(norm.epsilon)), x, length);
 }
 
 class Lines {

@@ -73,6 +73,12 @@ template <class T>
 HWY_INLINE V load_as_float(const T* source, int64_t count) {
   if constexpr (std::is_same_v<T, float>) return load_first(source, count);
   if (HWY_LIKELY(count == kLanes)) return load_as_float(source);
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (sizeof(T) == 1) {
+    const hn::Vec<decltype(kNarrow<T>)> bytes{_mm_maskz_loadu_epi8((1U << count) - 1, source)};
+    return hn::ConvertTo(df, hn::PromoteTo(di, bytes));
+  }
+#endif
   T padded[kLanes] = {};
   __builtin_memcpy(padded, source, count * sizeof(T));
   return load_as_float(padded);
@@ -93,6 +99,17 @@ HWY_INLINE V bounded(V x) {
   return hn::Min(hn::Max(x, splat(std::numeric_limits<T>::min())), splat(std::numeric_limits<T>::max()));
 }
 
+/// Of values that int32 can hold. Highway's conversions would check the range again.
+HWY_INLINE I nearest(V x) {
+#if HWY_TARGET == HWY_AVX3
+  return I{_mm512_cvtps_epi32(x.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return I{_mm256_cvtps_epi32(x.raw)};
+#else
+  return hn::NearestInt(x);
+#endif
+}
+
 /// What a cast to `T` gives, as int32. `kNearest` rounds first.
 template <class T, bool kNearest = false>
 HWY_INLINE I narrowed(V x) {
@@ -100,13 +117,13 @@ HWY_INLINE I narrowed(V x) {
     return hn::BitCast(di,
                        hn::ShiftRight<16>(hn::BitCast(hn::RebindToUnsigned<decltype(di)>(), upper_halves_rounded(x))));
   } else {
-    // Highway's conversions would check the range again.
+    if (kNearest) return nearest(bounded<T>(x));
 #if HWY_TARGET == HWY_AVX3
-    return I{kNearest ? _mm512_cvtps_epi32(bounded<T>(x).raw) : _mm512_cvttps_epi32(bounded<T>(x).raw)};
+    return I{_mm512_cvttps_epi32(bounded<T>(x).raw)};
 #elif HWY_TARGET == HWY_AVX2
-    return I{kNearest ? _mm256_cvtps_epi32(bounded<T>(x).raw) : _mm256_cvttps_epi32(bounded<T>(x).raw)};
+    return I{_mm256_cvttps_epi32(bounded<T>(x).raw)};
 #else
-    return kNearest ? hn::NearestInt(bounded<T>(x)) : hn::ConvertTo(di, bounded<T>(x));
+    return hn::ConvertTo(di, bounded<T>(x));
 #endif
   }
 }

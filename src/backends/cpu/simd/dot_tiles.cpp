@@ -35,11 +35,32 @@ struct VnniDot : Integers {
   }
 };
 
+struct VnniInt16Dot : Integers {
+  static HWY_INLINE V multiply_add(V x, V weights, V sum) {
+#if HWY_TARGET == HWY_AVX3
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(weights.raw));
+#else
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(x.raw), "x"(weights.raw));
+#endif
+    return sum;
+  }
+};
+
 /// VNNI wants unsigned activations, so this adds 128 to signed ones. The epilogue takes the excess off again.
 struct SignedVnniDot : VnniDot {
   static constexpr int kSpareRegisters = 1;
   static HWY_INLINE V spread(float x) { return hn::Xor(splat(x), as_reals(hn::Set(di, ~0x7f7f7f7f))); }
 };
+
+/// Adds 128 to each byte as it gathers them.
+void gather_raised(const Gathering& rows) { gather_rows(rows, as_reals(hn::Set(di, ~0x7f7f7f7f))); }
+
+constexpr TileLoops kGatheredVnniLoops = [] {
+  TileLoops loops = kTileLoops<VnniDot>;
+  loops.gather = gather_raised;
+  loops.gathered_copies = 1;
+  return loops;
+}();
 
 /// INT8 without VNNI. `vpmaddubsw` sums two neighbouring products in int16, with saturation. It cannot saturate if the
 /// two activations' magnitudes add up to at most half their type's range, as nearly all do. A word with a larger pair
@@ -144,9 +165,11 @@ struct Bf16Dot : Reals {
 extern const WinogradLoops integer_winograd_loops;
 extern const DotLoops dot_loops = {
     .pairs = &kTileLoops<Int16Dot>,
+    .vnni_pairs = &kTileLoops<VnniInt16Dot>,
     .pair_winograd = &integer_winograd_loops,
     .guarded = {&kGuardedLoops<false>, &kGuardedLoops<true>},
     .vnni = {&kTileLoops<VnniDot>, &kTileLoops<SignedVnniDot>},
+    .vnni_gathered = &kGatheredVnniLoops,
 #if HWY_TARGET == HWY_AVX3
     .halves = &kTileLoops<Bf16Dot>,
     .amx = {&kAmxLoops<uint8_t>, &kAmxLoops<int8_t>},

@@ -10,16 +10,20 @@
 
 namespace camshaft::core::cpu {
 
-#define CAMSHAFT_DECLARE_LOOPS(isa)                \
-  namespace isa {                                  \
-  extern const ElementwiseLoops elementwise_loops; \
-  extern const TileLoops tile_loops;               \
-  extern const WindowLoops window_loops;           \
-  extern const DotLoops dot_loops;                 \
-  extern const WinogradLoops winograd_loops;       \
+#define CAMSHAFT_DECLARE_LOOPS(isa)                  \
+  namespace isa {                                    \
+  extern const ElementwiseLoops elementwise_loops;   \
+  extern const TileLoops tile_loops;                 \
+  extern const WindowLoops window_loops;             \
+  extern const QuantizationLoops quantization_loops; \
+  extern const DotLoops dot_loops;                   \
+  extern const WinogradLoops winograd_loops;         \
   }
-#define CAMSHAFT_SIMD(isa) \
-  Simd { #isa, isa::elementwise_loops, isa::tile_loops, isa::window_loops, isa::winograd_loops, isa::dot_loops }
+#define CAMSHAFT_SIMD(isa)                                                                                          \
+  Simd {                                                                                                            \
+#isa, isa::elementwise_loops, isa::tile_loops, isa::window_loops, isa::winograd_loops, isa::quantization_loops, \
+        isa::dot_loops                                                                                              \
+  }
 
 CAMSHAFT_DECLARE_LOOPS(avx512)
 CAMSHAFT_DECLARE_LOOPS(avx2)
@@ -55,6 +59,8 @@ void add_levels(std::vector<Simd>& found, Simd simd, std::string_view vnni, bool
   simd.dots.halves = nullptr;
   if (has_vnni) add(vnni);
   simd.dots.vnni = {};
+  simd.dots.vnni_pairs = nullptr;
+  simd.dots.vnni_gathered = nullptr;
   add(simd.name);
 }
 #endif

@@ -152,12 +152,14 @@ struct WinogradLoops;
 /// int32 sums, a `TileEpilogue` adds int32 and never clamps.
 struct DotLoops {
   const TileLoops* pairs = nullptr;  ///< Two int16.
+  const TileLoops* vnni_pairs = nullptr;
   /// For pairs that hold bytes. It is exact while the true sums are below `kLargestWinogradSum` in magnitude.
   const WinogradLoops* pair_winograd = nullptr;
-  ByteLoops guarded = {};             ///< Bytes without VNNI. For signed `a`, add 128 to the weights.
-  ByteLoops vnni = {};                ///< It adds 128 to signed `a`.
-  const TileLoops* halves = nullptr;  ///< Two BF16.
-  double halves_speed = 0;            ///< Its peak rate, as a multiple of FP32's.
+  ByteLoops guarded = {};                    ///< Bytes without VNNI. For signed `a`, add 128 to the weights.
+  ByteLoops vnni = {};                       ///< It adds 128 to signed `a`.
+  const TileLoops* vnni_gathered = nullptr;  ///< For signed `a`, to which it adds 128 just once.
+  const TileLoops* halves = nullptr;         ///< Two BF16.
+  double halves_speed = 0;                   ///< Its peak rate, as a multiple of FP32's.
   ByteLoops amx = {};
   const TileLoops* amx_halves = nullptr;
 };
@@ -238,12 +240,15 @@ struct WinogradLoops {
   void (*output)(const float* points, int64_t point_pitch, const Outputs& outputs);
 };
 
+struct QuantizationLoops;
+
 struct Simd {
   std::string_view name;
   const ElementwiseLoops& elementwise;
   const TileLoops& tiles;
   const WindowLoops& windows;
   const WinogradLoops& winograd;
+  const QuantizationLoops& quantization;
   DotLoops dots;
 
   int64_t lanes() const { return tiles.lanes; }

@@ -30,7 +30,8 @@ HWY_NOINLINE void store_ragged(const Tile& tile, int64_t first, int64_t rows, co
   }
 }
 
-inline void gather_rows(const Gathering& original) {
+/// Each word has the bits of `flipped` inverted.
+HWY_INLINE void gather_rows(const Gathering& original, V flipped = hn::Zero(df)) {
   const Gathering rows = original;  // A copy, which the stores cannot alias.
   const int64_t whole = rows.k_size / kLanes * kLanes, k_size = rows.taps * rows.k_size, padded = padded_k_size(k_size);
   for (int64_t r = 0; r < rows.rows; ++r) {
@@ -38,9 +39,9 @@ inline void gather_rows(const Gathering& original) {
     for (int64_t k = k_size / kLanes * kLanes; k < padded; k += kLanes) store(hn::Zero(df), target + k);
     for (int64_t tap = 0; tap < rows.taps; ++tap, target += rows.k_size) {
       const auto* source = static_cast<const float*>(rows.a[tap * rows.rows + r]);
-      for (int64_t k = 0; k < whole; k += kLanes) store(load(source + k), target + k);
+      for (int64_t k = 0; k < whole; k += kLanes) store(hn::Xor(load(source + k), flipped), target + k);
       if (const int64_t rest = rows.k_size - whole; rest > 0) {
-        store_first(load_first(source + whole, rest), target + whole, rest);
+        store_first(hn::Xor(load_first(source + whole, rest), flipped), target + whole, rest);
       }
     }
   }

@@ -1,10 +1,9 @@
 // INT8 and BF16 GEMMs and convolutions. Neighbours along K share a 4-byte word, so the problem becomes an int32 one
 // with a shorter K, whose multiplication is a dot-product instruction. tactics/gemm.cpp runs that.
-#include <cstring>
 #include <limits>
 #include <numeric>
 
-#include "backends/cpu/parts/operands.h"
+#include "backends/cpu/parts/packed_operand.h"
 #include "backends/cpu/tactics/gemm.h"
 #include "base/error.h"
 #include "ops/conv.h"
@@ -15,77 +14,10 @@ namespace {
 
 constexpr size_t kMostInputs = 32;
 
-/// One operand as words along K: in place if its layout allows, else through a copy.
-class PackedOperand {
- public:
-  /// K is `axis`, which holds `groups` runs, each padded to whole words. `part` is the type within a word.
-  PackedOperand(const Machine& machine, const Operand& operand, size_t axis, int64_t groups, DType part,
-                Symbols symbols)
-      : threads_(machine.threads), words_{operand, DType::i32, operand.constant} {
-    const int64_t parts = 4 / width_of(part);
-    const Dim run = floor_div(operand.shape[axis], groups), words = ceil_div(run, Dim(parts));
-    words_.shape[axis] = words * groups;
-    is_padded_ = !run.divisible_by(parts);
-    if (part == operand.dtype && !is_padded_ && !operand.constant && use_in_place(operand, axis, parts)) return;
-
-    // The copy is dense with K innermost, and does not repeat what is broadcast.
-    Operand source = operand, target{operand, part};
-    Dim count = words_.shape[axis];
-    for (size_t i = operand.rank(); i-- > 0;) {
-      if (i == axis) continue;
-      if (operand.strides[i] == 0) source.shape[i] = 1;
-      words_.strides[i] = source.shape[i] == 1 ? 0 : count;
-      target.strides[i] = words_.strides[i] * parts;
-      count = count * source.shape[i];
-    }
-    words_.strides[axis] = words_.shape[axis] == 1 ? 0 : 1;
-    words_.offset = 0;
-    target.offset = 0;
-    bytes_ = count * 4;
-    source.shape[axis] = run;
-    target.strides[axis] = 1;
-    if (groups > 1) {
-      source.shape.emplace_back(groups);
-      source.strides.push_back(run * operand.strides[axis]);
-      target.strides.push_back(words * parts);
-    }
-    target.shape = source.shape;
-    copier_ = pointwise_mapper(machine.simd, load_expr(0, operand.dtype, part), {&source, 1}, target, symbols);
-  }
-
-  const Operand& operand() const { return words_; }
-  int64_t bytes(Symbols symbols) const { return bytes_.eval(symbols); }
-
-  /// Returns the words' buffer, which is `spare` if a copy is needed.
-  void* provide(void* data, std::byte* spare, Symbols symbols) const {
-    if (!copier_) return data;
-    if (is_padded_) std::memset(spare, 0, bytes(symbols));
-    map_all(Mapper::Bound(*copier_, {&data, 1}, spare, symbols), threads_);
-    return spare;
-  }
-
- private:
-  bool use_in_place(const Operand& operand, size_t axis, int64_t parts) {
-    if (operand.strides[axis] != 1 || !operand.offset.divisible_by(parts)) return false;
-    for (size_t i = 0; i < operand.rank(); ++i) {
-      if (i != axis && !operand.strides[i].divisible_by(parts)) return false;
-      if (i != axis) words_.strides[i] = floor_div(operand.strides[i], parts);
-    }
-    words_.offset = floor_div(operand.offset, parts);
-    return true;
-  }
-
-  int threads_;
-  Operand words_;
-  Dim bytes_;
-  bool is_padded_;
-  std::optional<Mapper> copier_;
-};
-
 int64_t groups_of(const Op& op) { return op.is<ops::Conv>() ? op.as<ops::Conv>()->groups : 1; }
 
 /// How the words are multiplied. It is the last knob.
-enum class Method : uint8_t { pairs, winograd, guarded, vnni, halves, amx };
+enum class Method : uint8_t { pairs, winograd, guarded, vnni, halves, amx, vnni_gathered };
 
 const TileLoops* loops_of(const DotLoops& dots, Method method, DType type) {
   const auto by_sign = [&](const ByteLoops& loops) { return type == DType::i8 ? loops.signed_a : loops.unsigned_a; };
@@ -94,12 +26,14 @@ const TileLoops* loops_of(const DotLoops& dots, Method method, DType type) {
       return by_sign(dots.guarded);
     case Method::vnni:
       return by_sign(dots.vnni);
+    case Method::vnni_gathered:
+      return dots.vnni_gathered;
     case Method::halves:
       return dots.halves;
     case Method::amx:
       return type == DType::bf16 ? dots.amx_halves : by_sign(dots.amx);
     default:
-      return dots.pairs;
+      return dots.vnni_pairs != nullptr ? dots.vnni_pairs : dots.pairs;
   }
 }
 
@@ -118,10 +52,25 @@ bool suits_winograd(std::span<const int16_t> weights, int64_t columns, DType inp
   return true;
 }
 
+/// The product: the problem itself, or a chain's second link.
+const Problem& product_of(const Problem& problem) { return problem.links.empty() ? problem : problem.links[1].problem; }
+
+/// Whether it is a chain of an image's quantisation and a convolution, whose pixels have to be copied into words
+/// anyway.
+bool quantizes_for_stem(const Problem& chain) {
+  if (chain.links.size() != 2 || !chain.links[0].problem.is_pointwise() || chain.links[0].output >= 0) return false;
+  const Link& stem = chain.links[1];
+  if (!stem.problem.op.is<ops::Conv>() || groups_of(stem.problem.op) != 1 || !stem.reads(0, 0)) return false;
+  const View &written = chain.links[0].problem.outputs[0], &read = stem.problem.inputs[0];
+  return written == read && read.is_dense() && read.shape.back() == 3 &&
+         std::ranges::count(stem.sources, true, &Link::Source::is_link) == 1;
+}
+
 class DotGemmKernel : public Kernel {
  public:
   DotGemmKernel(const Machine& machine, const KernelRequest& request)
-      : DotGemmKernel(machine, request, request.problem, static_cast<Method>(request.tactic.knobs.back())) {}
+      : DotGemmKernel(machine, request, product_of(request.problem), static_cast<Method>(request.tactic.knobs.back())) {
+  }
 
   size_t workspace_bytes(Symbols symbols) const override {
     BumpAllocator workspace;
@@ -129,18 +78,19 @@ class DotGemmKernel : public Kernel {
     return workspace.used() + inner_->workspace_bytes(symbols);
   }
 
-  bool packs(size_t input) const override { return input == 1 && packs_weights_; }
+  bool packs(size_t input) const override { return input == first_weights_ && packs_weights_; }
 
   void launch(const Launch& launch) const override {
     BumpAllocator workspace(launch.workspace);
     const auto [input, weights] = cut(workspace, launch.symbols);
     std::array<void*, kMostInputs + 1> inputs;
-    std::copy(launch.inputs.begin(), launch.inputs.end(), inputs.begin());
-    inputs[0] = input_.provide(inputs[0], input, launch.symbols);
-    if (!packs_weights_) inputs[1] = weights_.provide(inputs[1], weights, launch.symbols);
-    inputs[launch.inputs.size()] = const_cast<int32_t*>(corrections_.data());
+    inputs[0] = input_.provide(launch.inputs, input, launch.symbols);
+    const std::span<void* const> others = launch.inputs.subspan(first_weights_);
+    std::ranges::copy(others, inputs.begin() + 1);
+    if (!packs_weights_) inputs[1] = weights_.provide(others, weights, launch.symbols);
+    inputs[others.size() + 1] = const_cast<int32_t*>(corrections_.data());
     Launch inner = launch;
-    inner.inputs = std::span(inputs).first(launch.inputs.size() + 1);
+    inner.inputs = std::span(inputs).first(others.size() + 2);
     inner.workspace = workspace.take(0);
     inner_->launch(inner);
   }
@@ -151,8 +101,10 @@ class DotGemmKernel : public Kernel {
   }
 
   DotGemmKernel(const Machine& machine, const KernelRequest& request, const Problem& problem, Method method)
-      : input_(machine, problem.inputs[0], problem.inputs[0].rank() - 1, groups_of(problem.op),
-               part_of(method, problem.inputs[0]), request.symbols),
+      : first_weights_(request.problem.inputs.size() - problem.inputs.size() + 1),
+        input_(machine, problem.inputs[0], problem.inputs[0].rank() - 1, groups_of(problem.op),
+               part_of(method, problem.inputs[0]), request.symbols,
+               request.problem.links.empty() ? nullptr : &request.problem.links[0].problem),
         weights_(machine, problem.inputs[1], problem.inputs[1].rank() - (problem.op.is<ops::Conv>() ? 1 : 2), 1,
                  part_of(method, problem.inputs[1]), request.symbols) {
     Problem words = problem;
@@ -163,11 +115,13 @@ class DotGemmKernel : public Kernel {
     if (is_fixed(problem.inputs[1])) {
       const DType part = part_of(method, problem.inputs[1]);
       weights = Tensor(part, {weights_.bytes(request.symbols) / width_of(part)});
-      weights_.provide(request.constants[1]->data(), static_cast<std::byte*>(weights.data()), request.symbols);
+      void* given = request.constants[first_weights_]->data();
+      weights_.provide({&given, 1}, static_cast<std::byte*>(weights.data()), request.symbols);
       constants[1] = &weights;
     }
     const DType type = problem.inputs[0].dtype;
-    if (type == DType::i8 && method == Method::vnni) correct(words, weights.as<const int8_t>());
+    if (type == DType::i8 && (method == Method::vnni || method == Method::vnni_gathered))
+      correct(words, weights.as<const int8_t>());
     if (type == DType::i8 && method == Method::guarded) {
       for (int8_t& weight : weights.as<int8_t>()) weight = static_cast<int8_t>(weight ^ 0x80);
     }
@@ -207,6 +161,8 @@ class DotGemmKernel : public Kernel {
     return {workspace.take(input_.bytes(symbols)), workspace.take(packs_weights_ ? 0 : weights_.bytes(symbols))};
   }
 
+  /// The weights' place among the inputs. The product's other operands follow them.
+  size_t first_weights_;
   PackedOperand input_, weights_;
   std::vector<int32_t> corrections_;
   std::unique_ptr<Kernel> inner_;
@@ -249,8 +205,12 @@ class OfferList {
     const auto lanes = static_cast<double>(machine_.simd.lanes());
     const double waste = std::max(1.0, 2 * lanes / std::max(static_cast<double>(columns), 1.0));
     const double work = waste * problem_.flops(symbols_) / machine_.flops() / speed;
-    add(method,
-        {std::move(variant), work + problem_.bytes(symbols_) / Machine::cache_bytes() / 2, false, knobs.list()});
+    // Gathering goes over each row once, and guarding it again.
+    const double passes = loops->gather == nullptr ? 0 : method == Method::guarded ? 3 : 1;
+    const double gathering = passes * problem_.flops(symbols_) / static_cast<double>(std::max<int64_t>(columns, 1));
+    add(method, {std::move(variant),
+                 work + gathering / machine_.flops() + problem_.bytes(symbols_) / Machine::cache_bytes() / 2, false,
+                 knobs.list()});
   }
 
   void add(Method method, Offer offer) {
@@ -273,6 +233,7 @@ class OfferList {
 };
 
 Offers int8_offers(const Machine& machine, const Problem& problem, Symbols symbols) {
+  if (quantizes_for_stem(problem)) return int8_offers(machine, product_of(problem), symbols);
   const DotLoops& dots = machine.simd.dots;
   if (dots.pairs == nullptr || !fits_words(problem)) return {};
   const Operand &input = problem.inputs[0], &weights = problem.inputs[1];
@@ -284,16 +245,23 @@ Offers int8_offers(const Machine& machine, const Problem& problem, Symbols symbo
   const GemmKnobs knobs = vector_knobs(machine);
   OfferList list(machine, problem, symbols);
   if (weights.dtype == DType::i8) list.add_amx(12);
-  if (takes_quads && dots.vnni.unsigned_a != nullptr) {
-    list.add(Method::vnni, "quads", 3, knobs);
-    return list.offers();
+  const bool has_vnni = dots.vnni.unsigned_a != nullptr;
+  if (takes_quads && has_vnni) {
+    const bool is_signed = input.dtype == DType::i8;
+    list.add(Method::vnni, "quads", is_signed ? 3.3 : 3.8, knobs);
+    // These sums stay in the first-level cache until the epilogue, which pays where they are short.
+    const int32_t panel = knobs.vectors * static_cast<int32_t>(machine.simd.lanes());
+    list.add(Method::vnni, "quads_60", is_signed ? 3.31 : 3.81, {knobs.vectors, 60, 512, 1, panel});
+    if (is_signed && input.shape.back().lower() >= 4 * machine.simd.lanes())
+      list.add(Method::vnni_gathered, "quads_gathered", 3.8, {knobs.vectors, 66, 0, 1, panel});
+  } else {
+    list.add(Method::pairs, "pairs", has_vnni ? 1.9 : 1.1, knobs);
+    if (takes_quads) list.add(Method::guarded, "guarded", has_zero_point(problem) ? 1 : 1.3, knobs);
   }
-  list.add(Method::pairs, "pairs", 1.1, knobs);
-  if (takes_quads) list.add(Method::guarded, "guarded", has_zero_point(problem) ? 1 : 1.3, knobs);
   if (problem.op.is<ops::Conv>() && is_fixed(weights) && weights.shape.back().divisible_by(2)) {
     for (Offer& offer : winograd_offers(machine, problem, floor_div(weights.shape.back(), 2), symbols)) {
       offer.variant = "winograd_" + offer.variant;
-      offer.work *= 1.5;
+      offer.work *= has_vnni ? 1 : 1.5;
       list.add(Method::winograd, std::move(offer));
     }
   }

@@ -166,6 +166,7 @@ class Run {
     const int64_t panel_blocks = ceil_div(end_panel - first_panel, setup_.knobs.column_block / panels_.width);
     const bool gathers = setup_.gemm.loops().gather != nullptr;
     GemmArgs args{.a = scratch.pointers, .taps = gathers ? 1 : taps_, .k_size = gathers ? panels_.k_size : k_size_};
+    args.is_cold = setup_.epilogue.is_direct() || setup_.epilogue.adds_residual();
     args.b = factors_.weights() + batch * panels_.elements() * width_;
     for (int64_t i = 0, row = first_row; i < row_blocks; ++i, row += args.rows) {
       args.rows = std::min(round_up(ceil_div(end_row - row, row_blocks - i), grain), end_row - row);

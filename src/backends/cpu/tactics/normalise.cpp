@@ -70,9 +70,7 @@ class NormaliseKernel : public Kernel {
     for (int64_t r = 0; r < region.rows; ++r) {
       T* x = static_cast<T*>(lines.data) + r * lines.pitch;
       if (const auto* norm = op_.as<ops::Norm>()) {
-        const T mean = norm->center ? loops.sum(x, length) / static_cast<T>(length) : 0;
-        const T variance = loops.spread(x, mean, length) / static_cast<T>(length);
-        loops.rescale(x, mean, 1 / std::sqrt(variance + static_cast<T>(norm->epsilon)), x, length);
+        normalise_line(loops, *norm, x, length);
       } else if (is_log()) {
         loops.rescale(x, loops.largest(x, length), 1, x, length);
         loops.rescale(x, std::log(loops.exp_and_sum(x, 0, static_cast<T*>(spare), length)), 1, x, length);

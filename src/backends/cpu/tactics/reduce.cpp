@@ -6,6 +6,7 @@
 
 #include "backends/cpu/parts/lines.h"
 #include "backends/cpu/parts/sized_kernel.h"
+#include "backends/cpu/simd/quantization.h"
 
 namespace camshaft::core::cpu {
 namespace {
@@ -105,6 +106,12 @@ class Run {
     if (carrier(setup_.type) == DType::f32 && opcode_of(setup_.op.kind) == Opcode::add) {
       auto* x = reinterpret_cast<float*>(data);
       for (int64_t r = 0; r < rows; ++r) x[r] = setup_.machine.simd.elementwise.sum(x + r * columns, columns);
+      return;
+    }
+    if (carrier(setup_.type) == DType::f32 && setup_.op.kind != Kind::product) {
+      auto* x = reinterpret_cast<float*>(data);
+      for (int64_t r = 0; r < rows; ++r)
+        x[r] = setup_.machine.simd.quantization.extreme(x + r * columns, columns, setup_.op.kind == Kind::max);
       return;
     }
     for (int64_t half = columns / 2; half > 0; columns -= half, half = columns / 2) {

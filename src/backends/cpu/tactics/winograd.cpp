@@ -415,7 +415,8 @@ Offers winograd_offers(const Machine& machine, const Problem& problem, const Dim
 
 std::unique_ptr<Kernel> make_pair_winograd(const Machine& machine, const KernelRequest& request) {
   const DotLoops& dots = machine.simd.dots;
-  return std::make_unique<SizedKernel<Setup, Run>>(machine, request, *dots.pairs, *dots.pair_winograd);
+  const TileLoops& tiles = dots.vnni_pairs != nullptr ? *dots.vnni_pairs : *dots.pairs;
+  return std::make_unique<SizedKernel<Setup, Run>>(machine, request, tiles, *dots.pair_winograd);
 }
 
 const Family winograd_family = {"winograd", offers, kernel};

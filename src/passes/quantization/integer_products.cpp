@@ -12,6 +12,7 @@
 #include "passes/analysis/walk.h"
 #include "passes/analysis/weights.h"
 #include "passes/passes.h"
+#include "passes/quantization/scheme.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -145,12 +146,11 @@ bool can_pad(const GraphBuilder& b, const Dequantized& x, const ops::Window& win
 
 /// A convolution pads with 0, but the quantised value of zero is the zero point. So this pads its input beforehand.
 bool pad_with_zero_point(GraphBuilder& b, Op& op, Dequantized& x) {
+  if (!is_padded(op)) return true;
   const auto* conv = op.as<ops::Conv>();
-  if (conv == nullptr) return true;
   ops::Conv bare = *conv;
   bare.window.before = Shape(bare.window.rank(), 0);
   bare.window.after = bare.window.before;
-  if (conv->window.before == bare.window.before && conv->window.after == bare.window.after) return true;
   if (!can_pad(b, x, conv->window)) return false;
   ops::Pad pad{conv->window.before, conv->window.after};
   for (Shape* amounts : {&pad.before, &pad.after}) {
@@ -182,6 +182,8 @@ Value integer_sums(GraphBuilder& b, Op op, Dequantized x, const Dequantized& wei
   const bool is_grouped = op.is<ops::Conv>() && op.as<ops::Conv>()->groups > 1;
   if (!centred && !is_grouped) centred = centre(b, weights, axis, true);
   if (x.zero && is_all_zero(b, x.zero)) x.zero = {};
+  // A depthwise layer gains nothing from integers that would pay for a padded copy.
+  if (x.zero && is_grouped && b.shape(weights.quantized).back() == 1 && is_padded(op)) return {};
   if (!centred || (x.zero && !pad_with_zero_point(b, op, x))) return {};
   Value sums = b.add1(op, {x.quantized, b.constant(centred->quantized)});
   if (!centred->shifts.empty())
