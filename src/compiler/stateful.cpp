@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "compiler/profiles.h"
+#include "ir/rewrite.h"
+#include "ops/matmul.h"
 #include "passes/pipeline.h"
 #include "passes/state/bound_caches.h"
 #include "passes/state/pairs.h"
@@ -17,6 +19,19 @@ Graph recognize(Graph graph, const BuildOptions& options) {
   passes::Options early{.disabled = options.disabled_passes};
   early.disabled.insert(early.disabled.end(), std::ranges::find(names, "recognize_causal") + 1, names.end());
   return passes::optimize_structure(std::move(graph), early);
+}
+
+/// Some merged decoders' branch with a cache was traced on one token, and so lacks the mask that more would need.
+Graph with_steps_checked(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& r, const Node& node) -> Values {
+    const auto* attention = node.op.as<ops::Attention>();
+    if (attention == nullptr || !attention->key_lengths || attention->causal) return {};
+    if (attention->has_bias(node.inputs.size()) && r.source.type(node.inputs[3]).shape[2] != 1) return {};
+    const Dim& queries = r.source.type(node.inputs[0]).shape[2];
+    r.builder.require(is_equal(queries, 1), "it was exported with no causal mask, so a run takes 1 token, not {}",
+                      {queries});
+    return {};
+  });
 }
 
 /// Keeps the shapes of the inputs that callers give, within the sizes that are left to them.
@@ -96,6 +111,7 @@ StatefulBuild prepare_state(Graph graph, const BuildOptions& options) {
     if (options.max_length) fail("max_length is the capacity of state that grows, but the build asks for no state");
     return {std::move(graph), {}, options};
   }
+  const bool is_merged = std::ranges::count(graph.inputs(), kUsesCache, &NamedValue::name) > 0;
   graph = passes::without_unread_input(apply_profiles(graph, profiles_of(options)), kUsesCache);
   passes::StatePairs pairs = options.state;
   if (options.find_state) pairs.merge(passes::find_caches(graph));
@@ -108,6 +124,7 @@ StatefulBuild prepare_state(Graph graph, const BuildOptions& options) {
   graph = passes::make_writes_atomic(graph, pairs.size());
   auto [bounded, layout] = passes::bound_caches(graph, pairs.size(), options.max_length,
                                                 [&](Graph written) { return recognize(std::move(written), options); });
+  if (is_merged) bounded = with_steps_checked(bounded);
 
   StatefulBuild build{passes::with_matching_shapes(bounded, layout.count()), layout, options};
   build.options.shapes = {};

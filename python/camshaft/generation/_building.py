@@ -52,16 +52,34 @@ def _read(source: Any, request: Request) -> Model:
     return model
 
 
-def _reads_runs_causally(whole: _core.Generator, one_by_one: _core.Generator) -> bool:
-    """Some exporters trace a decoder with its cache on one token, and so leave out the mask that more would need."""
-    has_other_inputs = (encoder := whole.encoder()) is not None and encoder.inputs()[0][0] != "input_ids"
-    if encoder is not None and not has_other_inputs:
-        return True  # Its decoder starts from one token.
-    inputs = {name: np.ones((1, *shape[1:]), dtype) for name, dtype, shape in encoder.inputs()} if encoder else {}
-    prompt = [[3, 2, 1, 0][: whole.max_length()]]
-    actual, expected = (generator.logits(prompt, inputs) for generator in (whole, one_by_one))
-    is_exact = whole.decoder().precision() == "fp32"
-    return bool(np.linalg.norm(actual - expected) <= (1e-4 if is_exact else 5e-3) * np.linalg.norm(expected))
+def _first_logits(generator: _core.Generator, prompts: list[list[int]]) -> Any:
+    encoder = generator.encoder()
+    rows = [] if encoder is None else encoder.inputs()
+    inputs = {name: np.ones((len(prompts), *shape[1:]), dtype) for name, dtype, shape in rows}
+    return generator.logits([prompt[: generator.max_length()] for prompt in prompts], inputs)[0]
+
+
+def _with_safe_settings(model: Model, generator: _core.Generator, request: Request) -> _core.Generator:
+    """A left-padded decoder's interface does not show what it assumes, so a few tokens are tried in several ways."""
+    if not model.step.pads_left or (model.encoder is not None and model.encoder.reads_tokens):
+        return generator
+    decoder, encoder, metadata = generator.decoder(), generator.encoder(), generator.metadata()
+    prompt, one_by_one = [3, 2, 1], {"generator.chunk": "1"}
+    expected = _first_logits(_core.Generator(decoder, encoder, metadata | one_by_one), [prompt])
+    tolerance = 1e-4 if decoder.precision() == "fp32" else 1e-2
+
+    def agrees(prompts: list[list[int]]) -> bool:
+        difference = np.linalg.norm(_first_logits(generator, prompts) - expected)
+        return bool(difference <= tolerance * np.linalg.norm(expected - expected.mean()))
+
+    if model.may_lack_causal_mask and not agrees([prompt]):
+        request.log("info", "the decoder was exported for one token at a time, so it reads prompts that way")
+        metadata |= one_by_one
+        generator = _core.Generator(decoder, encoder, metadata)
+    if not model.step.takes_positions and generator.max_batch() > 1 and not agrees([prompt, prompt * 3]):
+        request.log("info", "padding would move this model's positions, so only prompts of one length run together")
+        generator = _core.Generator(decoder, encoder, metadata | {"generator.needs_equal_lengths": "1"})
+    return generator
 
 
 def build_generator(
@@ -85,7 +103,8 @@ def build_generator(
         raise Error(f'the device must be "auto", "cpu" or "cuda", got {options.device!r}')
     text = None if tokenizer is None else text_files(Path(os.fsdecode(_checks.path("tokenizer", tokenizer))))
     chunk = _GPU_CHUNK if _runs_on_gpu(options.device) else _CPU_CHUNK
-    model = _read(source, Request(max_length, max_batch, chunk, example_inputs, log, begin))
+    request = Request(max_length, max_batch, chunk, example_inputs, log, begin)
+    model = _read(source, request)
     step, limits = model.step, model.step.limits
 
     encoder = None
@@ -106,10 +125,4 @@ def build_generator(
         "generator.start_tokens": " ".join(map(str, model.special.start if encoder else [])),
         "generator.stop_tokens": " ".join(map(str, model.special.stop)),
     }
-    generator = _core.Generator(decoder, encoder, metadata)
-    if model.may_lack_causal_mask:
-        one_by_one = _core.Generator(decoder, encoder, metadata | {"generator.chunk": "1"})
-        if not _reads_runs_causally(generator, one_by_one):
-            log("info", "the decoder was exported for one token at a time, so it reads prompts that way")
-            generator = one_by_one
-    return generator, model.files
+    return _with_safe_settings(model, _core.Generator(decoder, encoder, metadata), request), model.files

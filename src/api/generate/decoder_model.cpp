@@ -49,6 +49,7 @@ DecoderModel::DecoderModel(Engine decoder_engine, std::optional<Engine> encoder_
       max_length(number_in(metadata, "generator.max_length", 1)),
       chunk(number_in(metadata, "generator.chunk", 1)),
       pads_left(number_in(metadata, "generator.pads_left", 0) != 0),
+      needs_equal_lengths(numbers_in(metadata, "generator.needs_equal_lengths") == Ints{1}),
       start_tokens(numbers_in(metadata, "generator.start_tokens")),
       stop_tokens(numbers_in(metadata, "generator.stop_tokens")) {
   const std::vector<StateInfo>& state = decoder.state_tensors();

@@ -25,6 +25,8 @@ struct DecoderModel {
   int64_t chunk = 0;
   /// Whether the shorter prompts are padded in front, and all share one length on the device.
   bool pads_left = false;
+  /// Whether padding would move a sequence's positions, so that only prompts of one length can run together.
+  bool needs_equal_lengths = false;
   bool encoder_reads_tokens = false;
   Tokens start_tokens, stop_tokens;
   /// The state that holds what the last few runs drew, as int32 [runs, batch], and that many.

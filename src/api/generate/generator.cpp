@@ -110,6 +110,8 @@ Generation Generator::start(const std::vector<Tokens>& prompts, const GenerateOp
   if (std::ssize(prompts) > max_batch())
     core::fail("{} prompts cannot be generated at once, as max_batch is {}", prompts.size(), max_batch());
   if (prompts.empty() || request.max_new_tokens() == 0) return Generation(nullptr);
+  if (request.batch_from(0) < prompts.size())
+    core::fail("this model takes no positions, so prompts that are generated at once must have one length");
   return Generation(std::make_unique<Generation::Impl>(impl_, request, options, 0, prompts.size()));
 }
 
@@ -117,8 +119,8 @@ std::vector<Tokens> Generator::generate(const std::vector<Tokens>& prompts, cons
                                         const Inputs& inputs) const {
   const core::Request request(impl_->model, prompts, options, inputs);
   std::vector<Tokens> results(prompts.size());
-  for (size_t first = 0; first < prompts.size() && request.max_new_tokens() > 0; first += max_batch()) {
-    const size_t count = std::min<size_t>(max_batch(), prompts.size() - first);
+  for (size_t first = 0, count = 0; first < prompts.size() && request.max_new_tokens() > 0; first += count) {
+    count = request.batch_from(first);
     Generation generation(std::make_unique<Generation::Impl>(impl_, request, options, first, count));
     for (auto tokens = generation.next(); !tokens.empty(); tokens = generation.next()) {
       for (size_t row = 0; row < count; ++row) {
@@ -134,8 +136,8 @@ Tensor Generator::logits(const std::vector<Tokens>& prompts, const Inputs& input
   const core::Request request(impl_->model, prompts, options, inputs);
   const int64_t vocabulary = impl_->model.vocabulary;
   Tensor all(DType::f32, {std::ssize(prompts), vocabulary});
-  for (size_t first = 0; first < prompts.size(); first += max_batch()) {
-    const Generation::Impl batch(impl_, request, options, first, std::min<size_t>(max_batch(), prompts.size() - first));
+  for (size_t first = 0; first < prompts.size(); first += request.batch_from(first)) {
+    const Generation::Impl batch(impl_, request, options, first, request.batch_from(first));
     const Tensor logits = batch.lane->logits();
     std::ranges::copy(logits.as<float>(), all.as<float>().subspan(first * vocabulary).begin());
   }

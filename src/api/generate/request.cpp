@@ -83,6 +83,14 @@ void Request::check_inputs() const {
   }
 }
 
+size_t Request::batch_from(size_t first) const {
+  const size_t most = std::min<size_t>(model_.max_batch, prompts_.size() - first);
+  if (!model_.needs_equal_lengths) return most;
+  const std::vector<Tokens> prompts = decoder_prompts(first, most);
+  const auto differs = [&](const Tokens& prompt) { return prompt.size() != prompts[0].size(); };
+  return std::ranges::find_if(prompts, differs) - prompts.begin();
+}
+
 std::vector<Tokens> Request::decoder_prompts(size_t first, size_t count) const {
   std::vector<Tokens> prompts;
   for (const Tokens& prompt : std::span(prompts_).subspan(first, count))

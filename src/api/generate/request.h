@@ -10,6 +10,8 @@ class Request {
   Request(const DecoderModel& model, const std::vector<Tokens>& prompts, const GenerateOptions& options,
           const Inputs& inputs);
 
+  /// How many prompts from `first` on can run together.
+  size_t batch_from(size_t first) const;
   /// The following are for `count` prompts from `first` on.
   std::vector<Tokens> decoder_prompts(size_t first, size_t count) const;
   std::map<std::string, Tensor> encoder_inputs(size_t first, size_t count) const;

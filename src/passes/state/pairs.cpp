@@ -181,6 +181,8 @@ Graph link_state_sizes(const Graph& graph, size_t count) {
     const Shape& shape = graph.type(input.value).shape;
     candidates.insert(candidates.end(), shape.begin(), shape.end());
   }
+  for (const Guard& guard : graph.guards())
+    std::ranges::copy_if(guard.values, std::back_inserter(candidates), &Dim::is_static);
   std::ranges::stable_partition(candidates, [](const Dim& size) { return !size.is_static(); });
   std::map<int32_t, Dim> links;
   for (size_t i = 0; i < count; ++i) {

@@ -22,8 +22,8 @@ StatePairs find_caches(const Graph& graph);
 /// Moves the pairs to the ends of the inputs and outputs, in the inputs' order.
 Graph with_pairs_last(const Graph& graph, const StatePairs& pairs);
 
-/// Replaces each symbol that only the last `count` inputs have by a size of another input, where the graph's guards
-/// show the two to belong together.
+/// Replaces each symbol that only the last `count` inputs have by a number or a size of another input, where the graph's
+/// guards show the two to belong together.
 Graph link_state_sizes(const Graph& graph, size_t count);
 
 /// Gives each of the last `count` outputs its input's shape, which a guard then checks.

@@ -83,7 +83,11 @@ def whole_logits(judge, tokens):
     return judge.run(["logits"], feeds_for(names, tokens, 0) | empty | branch)[0]
 
 
-FORMS = {"concatenating": concatenating(), "grouped": GROUPED, "merged": merged(1), "merged for one token": merged(0)}
+# Its positions are those in the cache, which padding would move.
+COUNTING = """
+    filled = Shape<start = 2, end = 3>("past_key_values.0.key")  added = Shape<start = 1>(input_ids)
+    reached = Add(filled, added)  place = Slice(places, filled, reached)"""
+FORMS = {"without positions": COUNTING + concatenating().replace("place = Gather(places, position_ids)", ""),"concatenating": concatenating(), "grouped": GROUPED, "merged": merged(1), "merged for one token": merged(0)}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -106,6 +110,14 @@ def test_auto_finds_the_caches(form):
     state, names = engine.state(), [each.name for each in engine.inputs]
     runs = [engine.run(feeds_for(names, tokens[a:b], a), state=state)["logits"] for a, b in ((0, 3), (3, 4), (4, 7))]
     assert_close(np.concatenate(runs, 1), whole_logits(session(decoder(FORMS[form])), tokens), 1e-4)
+
+
+def test_a_branch_traced_on_one_token_refuses_more():
+    engine = camshaft.build(decoder(merged(0)), state="auto", max_length=8)
+    state, names = engine.state(), [each.name for each in engine.inputs]
+    engine.run(feeds_for(names, [1], 0), state=state)
+    with pytest.raises(camshaft.Error, match="a run takes 1 token, not 2"):
+        engine.run(feeds_for(names, [1, 2], 1), state=state)
 
 
 def test_a_decoder_without_a_cache_is_refused(tmp_path):
@@ -163,6 +175,7 @@ def test_a_total_length_that_is_an_input_is_not_read_by_the_host(past):
     model, feeds = grouped_node(3, 8, [2], 3)
     for cache in model.graph.input[3:5] if past == "past" else ():
         cache.type.tensor_type.shape.dim[2].dim_param = past
+        cache.type.tensor_type.shape.dim[3].dim_param = "head_size"
     engine = camshaft.build(model, state="auto", max_length=8)
     assert engine.capturable
     state, judge = engine.state(), session(model)

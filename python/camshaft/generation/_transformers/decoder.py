@@ -25,7 +25,8 @@ def _add_step(
     parameters = inspect.signature(model.forward).parameters
     own = "decoder_" if encoder else ""
     arguments = {f"{own}input_ids": step.ids}
-    if f"{own}position_ids" in parameters:
+    step.takes_positions = f"{own}position_ids" in parameters
+    if step.takes_positions:
         arguments[f"{own}position_ids"] = step.positions
     elif not pads_left:
         raise Error("it takes no positions")
