@@ -1,11 +1,14 @@
 #include "compiler/stateful.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "compiler/profiles.h"
 #include "ir/rewrite.h"
 #include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/pointwise.h"
 #include "passes/pipeline.h"
 #include "passes/state/bound_caches.h"
 #include "passes/state/pairs.h"
@@ -21,12 +24,29 @@ Graph recognize(Graph graph, const BuildOptions& options) {
   return passes::optimize_structure(std::move(graph), early);
 }
 
+/// Whether a mask is made from positions or a table, as a causal one must be.
+bool may_be_causal(const Graph& graph, Value mask) {
+  std::set<Value> seen;
+  for (Values pending = {mask}; !pending.empty();) {
+    const Value value = pending.back();
+    pending.pop_back();
+    const Node* node = graph.producer(value);
+    if (node == nullptr || !seen.insert(value).second) continue;
+    const Tensor* table = graph.constant(value);
+    if (node->op.is<ops::Iota>() || (table != nullptr && table->size() > 1)) return true;
+    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+  }
+  return false;
+}
+
 /// Some merged decoders' branch with a cache was traced on one token, and so lacks the mask that more would need.
 Graph with_steps_checked(const Graph& graph) {
   return rewrite(graph, [](Rewriter& r, const Node& node) -> Values {
     const auto* attention = node.op.as<ops::Attention>();
-    if (attention == nullptr || !attention->key_lengths || attention->causal) return {};
-    if (attention->has_bias(node.inputs.size()) && r.source.type(node.inputs[3]).shape[2] != 1) return {};
+    if (attention == nullptr || attention->causal) return {};
+    const auto appends = [](const Node* step) { return step->op.is<ops::Concat>(); };
+    if (std::ranges::none_of(passes::path_from_input(r.source, node.inputs[1]), appends)) return {};
+    if (attention->has_bias(node.inputs.size()) && may_be_causal(r.source, node.inputs[3])) return {};
     const Dim& queries = r.source.type(node.inputs[0]).shape[2];
     r.builder.require(is_equal(queries, 1), "it was exported with no causal mask, so a run takes 1 token, not {}",
                       {queries});
@@ -122,11 +142,13 @@ StatefulBuild prepare_state(Graph graph, const BuildOptions& options) {
   }
   graph = passes::link_state_sizes(passes::with_pairs_last(graph, pairs), pairs.size());
   graph = passes::make_writes_atomic(graph, pairs.size());
-  auto [bounded, layout] = passes::bound_caches(graph, pairs.size(), options.max_length,
-                                                [&](Graph written) { return recognize(std::move(written), options); });
-  if (is_merged) bounded = with_steps_checked(bounded);
+  const passes::StatefulGraph bounded = passes::bound_caches(graph, pairs.size(), options.max_length, [&](Graph written) {
+    const Graph recognized = recognize(std::move(written), options);
+    return is_merged ? with_steps_checked(recognized) : recognized;
+  });
 
-  StatefulBuild build{passes::with_matching_shapes(bounded, layout.count()), layout, options};
+  const StateLayout& layout = bounded.layout;
+  StatefulBuild build{passes::with_matching_shapes(bounded.graph, layout.count()), layout, options};
   build.options.shapes = {};
   build.options.profiles = profiles_of(options);
   for (Profile& profile : build.options.profiles) fit_profile(profile, build.graph, layout);

@@ -87,7 +87,13 @@ def whole_logits(judge, tokens):
 COUNTING = """
     filled = Shape<start = 2, end = 3>("past_key_values.0.key")  added = Shape<start = 1>(input_ids)
     reached = Add(filled, added)  place = Slice(places, filled, reached)"""
-FORMS = {"without positions": COUNTING + concatenating().replace("place = Gather(places, position_ids)", ""),"concatenating": concatenating(), "grouped": GROUPED, "merged": merged(1), "merged for one token": merged(0)}
+FORMS = {
+    "without positions": COUNTING + concatenating().replace("place = Gather(places, position_ids)", ""),
+    "concatenating": concatenating(),
+    "grouped": GROUPED,
+    "merged": merged(1),
+    "merged for one token": merged(0),
+}
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -1,6 +1,7 @@
 """Traces a transformers model in FP32, and adds it to a graph whose inputs exist already."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -8,24 +9,30 @@ from unittest import mock
 
 import sympy
 import torch
-from torch import Tensor, nn
-from torch.export import Dim
+from torch import Tensor, fx, nn
+from torch._dispatch.python import enable_python_dispatcher
+from torch._export.utils import _compiling_state_context
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
 from camshaft._core import Error
 from camshaft._value import Value
 from camshaft.generation._step import Limits, Step
 from camshaft.generation._transformers import experts
 from camshaft.generation._transformers.loading import first_line
-from camshaft.torch import _export
 from camshaft.torch._builder import Builder, Complex
 from camshaft.torch._conversion import Conversion, describe
-from camshaft.torch._decompositions import tracing
-from camshaft.torch._program import Program
+from camshaft.torch._decompositions import decomposing
+from camshaft.torch._guards import live_guards
+from camshaft.torch._sizes import formula_of
 
+Call = Callable[[dict[str, Tensor]], list[Tensor]]
 Weights = dict[int, Tensor]
 """The model's own, by the address of what stands in for each."""
 
-# No two are equal, and none is 1, so that a trace ties none to another.
+# No two are equal, and none is 1, so that a trace ties together just the sizes of one name.
 _EXAMPLE_SIZES = {"batch": 2, "tokens": 3, "source": 5}
 _EXAMPLE_TOTAL = 7
 
@@ -97,57 +104,86 @@ def prepared(model: nn.Module, limits: Limits) -> Iterator[Weights]:
         yield weights
 
 
-class _Traced(nn.Module):
-    def __init__(self, model: nn.Module, call: Callable[[dict[str, Tensor]], list[Tensor]], names: list[str]) -> None:
-        super().__init__()
-        self.model, self._call, self._names = model, call, names
+@contextlib.contextmanager
+def _watched(model: nn.Module) -> Iterator[None]:
+    """Names each traced node for its module, and afterwards takes back whatever the modules have stored."""
+    starts: list[fx.Node] = []
 
-    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
-        return self._call(dict(zip(self._names, inputs, strict=True)))
+    def newest() -> fx.Node:
+        return next(iter(reversed(get_proxy_mode().tracer.graph.nodes)))
+
+    def leave(path: str, *_: object) -> None:
+        start, node = starts.pop(), newest()
+        while node is not start:
+            node.meta.setdefault("nn_module_stack", {path: (path, None)})
+            node = node.prev
+
+    def restore(attributes: dict[str, Any], saved: dict[str, Any]) -> None:
+        attributes.clear()
+        attributes.update(saved)
+
+    with contextlib.ExitStack() as undo:
+        for path, module in model.named_modules():
+            undo.enter_context(module.register_forward_pre_hook(lambda *_: starts.append(newest())))
+            undo.enter_context(module.register_forward_hook(functools.partial(leave, path)))
+            for attributes in (vars(module), module._buffers):
+                undo.callback(restore, attributes, dict(attributes))
+        yield
 
 
-def _export_call(model: nn.Module, call: Callable[..., list[Tensor]], inputs: Mapping[str, Value]) -> Program:
-    examples, dynamic = [], []
-    for x in inputs.values():
-        shape = [size if isinstance(size, int) else _EXAMPLE_SIZES.get(size, _EXAMPLE_TOTAL) for size in x.shape]
-        examples.append(torch.ones(shape, dtype=getattr(torch, x.dtype), device="cpu"))
-        dynamic.append({axis: Dim.DYNAMIC for axis, size in enumerate(x.shape) if isinstance(size, str)})
+def _example(mode: FakeTensorMode, x: Value) -> Tensor:
+    shape = [size if isinstance(size, int) else _EXAMPLE_SIZES.get(size, _EXAMPLE_TOTAL) for size in x.shape]
+    kinds = [DimDynamic.STATIC if isinstance(size, int) else DimDynamic.DUCK for size in x.shape]
+    example = torch.empty(shape, dtype=getattr(torch, x.dtype), device="cpu")
+    return mode.from_tensor(example, symbolic_context=StatelessSymbolicContext(dynamic_sizes=kinds))
+
+
+def _trace(model: nn.Module, call: Call, examples: dict[str, Tensor], mode: FakeTensorMode) -> fx.GraphModule:
+    """One pass gives a functional graph of the table's operators. `torch.export` takes two, and twice as long."""
+
+    def flat(*tensors: Tensor) -> list[Tensor]:
+        return call(dict(zip(examples, tensors, strict=True)))
+
     try:
-        with torch.no_grad(), tracing(), _export._quiet():
-            exported = torch.export.export(_Traced(model, call, list(inputs)), (examples,), dynamic_shapes=(dynamic,))
+        with (
+            torch.no_grad(),
+            decomposing() as table,
+            _compiling_state_context(),
+            enable_python_dispatcher(),
+            _watched(model),
+            mode,
+        ):
+            traced = make_fx(dispatch_functionalize(flat, FunctionalTensorMode()), table)(*examples.values())
     except Exception as error:
-        raise Error(f"torch.export cannot trace {type(model).__name__}. {first_line(error)}") from error
-    return Program(exported)
+        raise Error(f"PyTorch cannot trace {type(model).__name__}. {first_line(error)}") from error
+    traced.graph.eliminate_dead_code()
+    return traced
 
 
 def add_call(
-    g: ModelBuilder,
-    model: nn.Module,
-    call: Callable[[dict[str, Tensor]], list[Tensor]],
-    inputs: Mapping[str, Value],
-    unread: str = "",
+    g: ModelBuilder, model: nn.Module, call: Call, inputs: Mapping[str, Value], unread: str = ""
 ) -> list[Value]:
     """Adds what `call` does with tensors like `inputs`. Of the one named `unread`, only the shape may be used."""
-    program = _export_call(model, call, inputs)
-    given = dict(zip(program.examples, inputs.values(), strict=True))
-    for name, value in given.items():
-        for axis, size in enumerate(program.examples[name].shape):
+    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+    examples = {name: _example(mode, x) for name, x in inputs.items()}
+    traced = _trace(model, call, examples, mode)
+    for name, value in inputs.items():
+        for axis, size in enumerate(examples[name].shape):
+            if isinstance(value.shape[axis], str) and not formula_of(size).free_symbols:
+                raise Error(f'{type(model).__name__} can be traced only for a fixed size on axis {axis} of "{name}"')
             g.sizes.learn(size, value.size(axis))
     g.label = "the inputs' sizes"
-    for formula, text in program.guards.items():
+    for formula, text in live_guards(examples.values()).items():
         # A trace assumes that no size is 1, or equal to another. The path that it takes serves those too.
         if not isinstance(formula, sympy.Ne):
             g.require(g.sizes.value(formula), f"the model was traced for inputs with {text}")
-    flat = program.flat_inputs(given)
-    for node, value in zip(program.exported.graph.find_nodes(op="placeholder"), flat, strict=True):
-        if value is inputs.get(unread, object()) and any(
-            isinstance(user.meta.get("val"), Tensor) for user in node.users
-        ):
+    for name, node in zip(inputs, traced.graph.find_nodes(op="placeholder"), strict=True):
+        if name == unread and any(isinstance(user.meta.get("val"), Tensor) for user in node.users):
             raise Error(f"{type(model).__name__} reads the encoder's states in every step, and not only its cache")
     conversion = Conversion(g)
-    results = conversion.run(program.exported.graph_module, flat)
+    results = conversion.run(traced, list(inputs.values()))
     if conversion.refusals:
         lines = "".join(f"\n  {line}" for line in describe(conversion.refusals))
         raise Error(f"these operators of {type(model).__name__} cannot be converted:{lines}")
     g.label = ""
-    return program.user_results(results)
+    return results
