@@ -27,8 +27,12 @@ void forward_log(void* logger, CamshaftSeverity severity, const char* message) {
 
 }  // namespace
 
-Provider::Provider(const OrtSessionOptions* session, const OrtLogger* logger, int32_t gpu)
-    : OrtEp{}, settings_(session, gpu), logger_(logger) {
+Provider::Provider(const OrtSessionOptions* session, const OrtLogger* logger, int32_t gpu) : OrtEp{}, logger_(logger) {
+  try {
+    settings_ = ProviderSettings(session, gpu);
+  } catch (const Failure&) {
+    bad_option_ = std::current_exception();
+  }
   ort_version_supported = ORT_API_VERSION;
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
@@ -50,10 +54,11 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
   log_partition(logger_, partition);
   types_ = partition.take_types();
   try {
-    bad_option_ = nullptr;
-    settings_.require_names(partition.whole());
+    bad_name_ = nullptr;
+    // ONNX Runtime asks again after it has expanded functions, when the parts already built hide their nodes.
+    if (!has_compiled_) settings_.require_names(partition.whole());
   } catch (const Failure&) {
-    bad_option_ = std::current_exception();
+    bad_name_ = std::current_exception();
   }
   const OrtNodeFusionOptions fusion{.ort_version_supported = ORT_API_VERSION, .drop_constant_initializers = true};
   for (const Subgraph& part : partition.parts()) {
@@ -64,6 +69,8 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
 
 void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused, OrtNodeComputeInfo** kernels) {
   if (bad_option_) std::rethrow_exception(bad_option_);
+  if (bad_name_) std::rethrow_exception(bad_name_);
+  has_compiled_ = true;
   std::vector<std::unique_ptr<Kernel>> made;
   for (size_t i = 0; i < graphs.size(); ++i) {
     const Ort::ConstNode node(fused[i]);

@@ -16,9 +16,11 @@ class Provider : public OrtEp {
 
   ProviderSettings settings_;
   const OrtLogger* logger_;
-  // These two are from the last `claim`. ONNX Runtime only logs an error there, so the user's waits for `compile`.
+  /// From the last `claim`.
   Owned<CamshaftSupport> types_;
-  std::exception_ptr bad_option_;
+  /// They wait for `compile`. After an error at any earlier step, Python goes on without the provider.
+  std::exception_ptr bad_option_, bad_name_;
+  bool has_compiled_ = false;
 };
 
 }  // namespace camshaft::hosts::ort

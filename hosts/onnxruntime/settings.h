@@ -9,6 +9,7 @@ namespace camshaft::hosts::ort {
 /// A session's provider options.
 class ProviderSettings {
  public:
+  ProviderSettings() = default;
   /// `gpu` is the device that the session chose. It throws for a bad option.
   ProviderSettings(const OrtSessionOptions* session, int32_t gpu);
 

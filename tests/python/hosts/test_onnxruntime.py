@@ -31,7 +31,7 @@ def provided(model, **options):
     settings.enable_profiling, settings.log_severity_level = True, 3
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     providers = [(OURS, {"tune": False} | options), THEIRS]
-    made = onnxruntime.InferenceSession(source, settings, providers=providers, enable_fallback=False)
+    made = onnxruntime.InferenceSession(source, settings, providers=providers)
     assert made.get_providers() == [OURS, THEIRS]
     return made
 
