@@ -69,7 +69,7 @@ class Load:
         for i, (inputs, expected) in zip(range(connections), itertools.cycle(cases)):
             (self._folder / f"{i}.request").write_bytes(_request(model, inputs))
             (self._folder / f"{i}.expected").write_bytes(expected.astype(np.float32, casting="equiv").tobytes())
-        threads = min(connections, max(len(os.sched_getaffinity(0)) // 4, 1))
+        threads = min(connections, max(len(os.sched_getaffinity(0)) // 3, 1))
         command = [self._program, *map(str, (PORT, self._folder, connections, threads, seconds, 1e-2))]
         return Figures(*map(float, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()))
 

@@ -7,6 +7,9 @@
 namespace camshaft::hosts::triton {
 namespace {
 
+/// Up to here, waking another thread costs as much as it saves.
+constexpr size_t kMostSentDirectly = 3;
+
 uint64_t now() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 template <class Bits>
@@ -219,6 +222,7 @@ void Instance::deliver(Batch batch, Times times) noexcept {
   times.end = now();
   report(TRITONBACKEND_ModelInstanceReportBatchStatistics(handle_, rows, times.start, times.compute_start,
                                                           times.compute_end, times.end));
+  if (batch.size() > kMostSentDirectly) return responder_.send(batch, times);
   for (Request* request : batch) {
     if (!request->is_finished()) request->finish(nullptr, times);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "triton/model.h"
+#include "triton/responder.h"
 #include "triton/staging.h"
 
 namespace camshaft::hosts::triton {
@@ -41,6 +42,7 @@ class Instance {
   Staging staging_;
   Owned<CamshaftContext> context_;
   std::vector<Result> results_;
+  Responder responder_;
 };
 
 }  // namespace camshaft::hosts::triton
