@@ -11,7 +11,7 @@ namespace camshaft::core::cuda {
 namespace decode_attention {
 namespace {
 
-constexpr int kChunkKeys = 16, kPartBytes = 16, kMergeThreads = 128;
+constexpr int kChunkKeys = 16, kPartBytes = 16, kBarrierBytes = 16, kMergeThreads = 128;
 
 struct Tiling {
   int rows, warps, stages, splits;
@@ -41,7 +41,7 @@ int items(const Step& step, const Tiling& tiling) { return tiling.rows * step.va
 int shared_bytes(const Step& step, const Tiling& tiling) {
   const int heads = (tiling.rows + 1) * pitch_of(step, step.depth()) + pitch_of(step, step.value_depth());
   const auto received = static_cast<int>(tiling.is_cluster * round_up(items(step, tiling), tiling.splits) * kPartBytes);
-  return tiling.warps * tiling.stages * stage_bytes(step) + heads + received;
+  return tiling.warps * tiling.stages * stage_bytes(step) + heads + kBarrierBytes + received;
 }
 
 int resident_blocks(const Step& step, const Tiling& tiling, const Target& target) {
@@ -130,9 +130,8 @@ Record record_of(const Cache& cache) {
   record.add("all", tensor(cache.data));
   record.constant("kDepth", cache.data.shape[3].value());
   record.constant("kIsUpdated", cache.update.has_value());
-  if (!cache.update) return record;
-  record.add("token", record_of(cache.update->heads));
-  record.add("position", tensor(cache.update->position));
+  record.add("token", record_of(cache.update ? cache.update->heads : Heads{cache.data}));
+  if (cache.update) record.add("position", tensor(cache.update->position));
   return record;
 }
 

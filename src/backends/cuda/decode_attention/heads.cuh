@@ -2,61 +2,89 @@
 #pragma once
 #include "operands/four_axes.cuh"
 
-/// Lane l has channels l, l + 32 and so on. Past the last there are zeros.
+/// What a channel's rotation reads besides the channel itself, as it is stored.
+template <class Heads, bool kRotates = Heads::kRotates>
+struct Rotation {};
+template <class Heads>
+struct Rotation<Heads, true> {
+  typename Heads::x_type::Type partner;
+  typename Heads::cos_type::Type cos;
+  typename Heads::sin_type::Type sin;
+  typename Heads::gain_type::Type gain, partner_gain;
+};
+
+/// Lane l has channels l, l + 32 and so on. `load` uses nothing that it loads, so it does not wait.
 template <class Heads>
 class Head {
   static constexpr int kItems = tiles_of(Heads::kDepth, 32);
 
  public:
-  DEVICE Head(const Heads& heads, At head) {
+  DEVICE void load(const Heads& heads, At head) {
     const auto read = [&](const auto& tensor, int channel) {
-      return widen(*element(tensor, {head.i0, head.i1, head.i2, channel}));
+      return *element(tensor, {head.i0, head.i1, head.i2, channel});
     };
-    f32 squares = 0;
     UNROLL
     for (int i = 0; i < kItems; ++i) {
       const int channel = min(channel_of(i), Heads::kDepth - 1);
       values_[i] = read(heads.x, channel);
       if constexpr (Heads::kRotates) {
-        if (channel_of(i) < Heads::kDepth) squares = fmaf(values_[i], values_[i], squares);
-        values_[i] = rotated(heads, read, channel, values_[i]);
+        constexpr int kPairs = Heads::kRotated / 2;
+        const int own = min(channel, Heads::kRotated - 1), pair = Heads::kInterleaved ? own / 2 : own % kPairs;
+        const int other = Heads::kInterleaved ? own ^ 1 : own < kPairs ? pair + kPairs : pair;
+        rotations_[i].partner = read(heads.x, other);
+        rotations_[i].cos = read(heads.cos, Heads::kCosByPair ? pair : own);
+        rotations_[i].sin = read(heads.sin, Heads::kSinByPair ? pair : own);
+        if (!Heads::kNormalises) continue;
+        rotations_[i].gain = read(heads.gain, channel);
+        rotations_[i].partner_gain = read(heads.gain, other);
       }
-    }
-    if constexpr (Heads::kRotates) {
-      // The rotation is linear, so the norm's factor can come after it, and need not hold up the loads.
-      const f32 factor =
-          Heads::kNormalises ? rsqrtf(across_lanes<32>(squares, Sum()) / Heads::kDepth + Heads::kEpsilon) : 1.f;
-      const typename Heads::epilogue_type::template Values<1> none = {};
-      UNROLL
-      for (f32& value : values_) value = heads.epilogue.apply(value * factor, none, 0);
     }
   }
 
-  /// Writes the first `kChannels`.
-  template <int kChannels>
-  DEVICE void store(T* to) const {
+  /// `padded` gets zeros up to a multiple of 16 channels. `exact` may be null.
+  DEVICE void store(const Heads& heads, T* padded, T* exact = nullptr) const {
+    const f32 factor = norm_factor();
     UNROLL
     for (int i = 0; i < kItems; ++i) {
-      if (channel_of(i) < kChannels) to[channel_of(i)] = narrow<T>(channel_of(i) < Heads::kDepth ? values_[i] : 0.f);
+      const int channel = channel_of(i);
+      const T result = narrow<T>(channel < Heads::kDepth ? value(heads, i, factor) : 0.f);
+      if (channel < tiles_of(Heads::kDepth, 16) * 16) padded[channel] = result;
+      if (channel < Heads::kDepth && exact != nullptr) exact[channel] = result;
     }
   }
 
  private:
   static DEVICE int channel_of(int item) { return item * 32 + threadIdx.x % 32; }
 
-  template <class Read>
-  static DEVICE f32 rotated(const Heads& heads, Read read, int channel, f32 x) {
-    constexpr int kPairs = Heads::kRotated / 2;
-    if (Heads::kNormalises) x *= read(heads.gain, channel);
-    const int own = min(channel, Heads::kRotated - 1);
-    const bool is_second = Heads::kInterleaved ? own % 2 != 0 : own >= kPairs;
-    const int pair = Heads::kInterleaved ? own / 2 : own % kPairs;
-    const int other = Heads::kInterleaved ? own ^ 1 : is_second ? pair : pair + kPairs;
-    const f32 partner = read(heads.x, other) * (Heads::kNormalises ? read(heads.gain, other) : 1.f);
-    const f32 cos = read(heads.cos, Heads::kCosByPair ? pair : own),
-              sin = read(heads.sin, Heads::kSinByPair ? pair : own);
-    return channel < Heads::kRotated ? fmaf(x, cos, (is_second ? partner : -partner) * sin) : x;
+  DEVICE f32 norm_factor() const {
+    if constexpr (Heads::kRotates) {
+      f32 squares = 0;
+      UNROLL
+      for (int i = 0; i < kItems; ++i)
+        squares += channel_of(i) < Heads::kDepth ? widen(values_[i]) * widen(values_[i]) : 0.f;
+      if (Heads::kNormalises) return rsqrtf(across_lanes<32>(squares, Sum()) / Heads::kDepth + Heads::kEpsilon);
+    }
+    return 1.f;
   }
 
-  f32 values_[kItems];
+  DEVICE f32 value(const Heads& heads, int item, f32 factor) const {
+    f32 x = widen(values_[item]);
+    if constexpr (Heads::kRotates) {
+      const Rotation<Heads>& rotation = rotations_[item];
+      f32 partner = widen(rotation.partner);
+      if (Heads::kNormalises) {
+        x = x * factor * widen(rotation.gain);
+        partner = partner * factor * widen(rotation.partner_gain);
+      }
+      const int channel = channel_of(item);
+      const bool is_second = Heads::kInterleaved ? channel % 2 != 0 : channel >= Heads::kRotated / 2;
+      if (channel < Heads::kRotated)
+        x = fmaf(x, widen(rotation.cos), (is_second ? partner : -partner) * widen(rotation.sin));
+      x = heads.epilogue.apply(x, typename Heads::epilogue_type::template Values<1>{}, 0);
+    }
+    return x;
+  }
+
+  typename Heads::x_type::Type values_[kItems] = {};
+  Rotation<Heads> rotations_[kItems] = {};
 };

@@ -16,16 +16,20 @@ constexpr int kThreads = 32 * kWarps, kStride = 16 * kWarps * kSplits;
 constexpr int kStageBytes = 16 * (kKeyPitch + kValuePitch), kRingBytes = kStages * kStageBytes;
 static_assert(kRows * Running::kSavedPitch * 4 <= kRingBytes);
 
+constexpr int kOwnItems = tiles_of(kItems, kSplits);
+
 extern __shared__ __align__(128) char shared_memory[];
 
 /// The keys that any of a batch's queries may see.
 struct Visible {
   int first_position, begin, end;
 
-  DEVICE Visible(const Parameters& p, const Task& task) {
-    int length = p.capacity;
-    // It is volatile, since it is read twice: once as a hint.
-    if constexpr (kHasLengths) length = *(const volatile i32*)element(p.lengths, {task.batch});
+  /// It is volatile, since it is also read before the previous kernel has ended.
+  static DEVICE int load_length(const Parameters& p, const Task& task) {
+    return kHasLengths ? *(const volatile i32*)element(p.lengths, {task.batch}) : p.capacity;
+  }
+
+  DEVICE Visible(const Parameters& p, int length) {
     length = min(max(length, 0), p.capacity);
     first_position = (kCausal ? length : p.capacity) - p.queries;
     begin = kWindow > 0 ? max(first_position - kWindow + 1, 0) : 0;
@@ -67,13 +71,15 @@ class CacheHead {
     if constexpr (Cache::kIsUpdated) index_ = *element(cache_.position, {task_.batch, task_.group});
   }
 
-  /// One warp calls it.
-  DEVICE void make_token(const Parameters& p, bool stores) const {
+  /// One warp calls these two.
+  DEVICE void load_token() {
+    if constexpr (Cache::kIsUpdated) head_.load(cache_.token, {task_.batch, task_.group});
+  }
+  DEVICE void store_token(const Parameters& p, bool updates_cache) const {
     if constexpr (Cache::kIsUpdated) {
-      const Head head(cache_.token, {task_.batch, task_.group});
-      head.template store<kPadded>((T*)token_);
-      if (!stores) return;
-      if (position(p) >= 0) head.template store<Cache::kDepth>(row(position(p)));
+      T* const stored = updates_cache && position(p) >= 0 ? row(position(p)) : nullptr;
+      head_.store(cache_.token, (T*)token_, stored);
+      if (!updates_cache) return;
       if (threadIdx.x % 32 == 0) p.faults.checked<int>(index_, p.capacity);
     }
   }
@@ -98,6 +104,7 @@ class CacheHead {
   T* const rows_;
   char* const token_;
   i64 index_ = 0;
+  Head<typename Cache::token_type> head_;
 };
 
 DEVICE int query_of(const Task& task, int half) { return task.at(threadIdx.x % 32 / 4 + half * 8).i2; }
@@ -118,14 +125,14 @@ DEVICE f32 score_of(f32 product, f32 bias) {
 }
 
 /// Merges the warps' saved results, and then the blocks'.
-DEVICE void finish(const Parameters& p, const Task& task, Part* received) {
-  constexpr int kOwnItems = tiles_of(kItems, kSplits);
+template <class Mail>
+DEVICE void finish(const Parameters& p, const Task& task, const Mail& inbox, Part* received) {
   const int split = blockIdx.x % kSplits;
   share_out<kItems, kThreads>(threadIdx.x, [&](int item) {
     const Part part =
         merged<kWarps>([&](int warp) { return Running::saved((const f32*)(shared_memory + warp * kRingBytes), item); });
     if constexpr (kIsCluster) {
-      Blocks::in_block(received, item / kOwnItems)[split * kOwnItems + item % kOwnItems] = part;
+      inbox.send(item / kOwnItems, received + split * kOwnItems + item % kOwnItems, as<Vec<u32, 4>>(part));
     } else if constexpr (kSplits > 1) {
       saved_part(p, blockIdx.x / kSplits, split, item) = part;
     } else {
@@ -133,12 +140,14 @@ DEVICE void finish(const Parameters& p, const Task& task, Part* received) {
     }
   });
   if constexpr (kIsCluster) {
-    Blocks::sync();
+    inbox.await();
+    Blocks::announce();
     share_out<kOwnItems, kThreads>(threadIdx.x, [&](int own) {
       const int item = split * kOwnItems + own;
       if (item < kItems)
         store_item(p, task, item, merged<kSplits>([&](int i) { return received[i * kOwnItems + own]; }));
     });
+    Blocks::await_all();  // Nothing that this block has sent is in flight when it ends.
   }
 }
 
@@ -153,11 +162,15 @@ extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlo
   CacheHead values(p.v, task, new_key + kKeyPitch);
   const int offset = 16 * (warp * kSplits + split);
 
+  u64* const barrier = (u64*)(new_key + kKeyPitch + kValuePitch);
+  const int own_items = max(min(kItems - split * kOwnItems, kOwnItems), 0);
+  const Inbox<kIsCluster ? kSplits : 1> inbox(barrier, own_items * kSplits * sizeof(Part));
+
   Blocks::announce();
   launch_dependents();
+  // The length has seldom changed since the first layer, so loads start from this guess, which is checked later.
+  const Visible guess(p, Visible::load_length(p, task));
   if constexpr (CAMSHAFT_ARCH >= 900) {
-    // The length may not be ready yet, but a wrong one only spoils a hint.
-    const Visible guess(p, task);
     ROLLED for (int step = 0, first = guess.begin + offset; step < p.prefetched_steps && first < guess.end; ++step) {
       keys.prefetch(first, guess.end);
       values.prefetch(first, guess.end);
@@ -167,23 +180,43 @@ extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlo
   Blocks::await_all();
   wait_for_producers();
 
-  const Visible visible(p, task);
+  // The small loads come first, so that they do not queue behind the large ones.
+  constexpr int kQueriesEach = tiles_of(kRows, kWarps);
+  const int length = Visible::load_length(p, task);
   keys.read_position();
   values.read_position();
-  const auto start_copies = [&](int stage, int first) {
-    if (first < visible.end) {
-      keys.start_copies(ring + stage * kStageBytes, first, visible.end);
-      values.start_copies(ring + stage * kStageBytes + 16 * kKeyPitch, first, visible.end);
+  Head<Parameters::q_type> own_queries[kQueriesEach];
+  UNROLL
+  for (int i = 0; i < kQueriesEach; ++i) {
+    if (i * kWarps + warp < kRows) own_queries[i].load(p.q, task.at(i * kWarps + warp));
+  }
+  if (warp == kWarps - 1) keys.load_token();
+  if (warp == kWarps - 2) values.load_token();
+
+  const auto start_copies = [&](int stage, int first, int end) {
+    if (first < end) {
+      keys.start_copies(ring + stage * kStageBytes, first, end);
+      values.start_copies(ring + stage * kStageBytes + 16 * kKeyPitch, first, end);
     }
     commit_copies();
   };
-  ROLLED for (int stage = 0; stage < kStages; ++stage) start_copies(stage, visible.begin + offset + stage * kStride);
+  Visible visible = guess;
+  ROLLED while (true) {
+    ROLLED for (int stage = 0; stage < kStages; ++stage)
+        start_copies(stage, visible.begin + offset + stage * kStride, visible.end);
+    if (Visible(p, length).end == visible.end) break;
+    await_copies<0>();
+    visible = Visible(p, length);
+  }
+
   const bool stores = split == 0 && task.first_row == 0;
   UNROLL
-  for (int row = warp; row < kRows; row += kWarps)
-    Head(p.q, task.at(row)).store<16 * kDepthTiles>((T*)(queries + row * kKeyPitch));
-  if (warp == kWarps - 1) keys.make_token(p, stores);
-  if (warp == kWarps - 2) values.make_token(p, stores);
+  for (int i = 0; i < kQueriesEach; ++i) {
+    const int row = i * kWarps + warp;
+    if (row < kRows) own_queries[i].store(p.q, (T*)(queries + row * kKeyPitch));
+  }
+  if (warp == kWarps - 1) keys.store_token(p, stores);
+  if (warp == kWarps - 2) values.store_token(p, stores);
   __syncthreads();
 
   Running running;
@@ -204,10 +237,10 @@ extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlo
     }
     running.add<T>(scores, chunk + 16 * kKeyPitch);
     __syncwarp();
-    start_copies(stage, first + kStages * kStride);
+    start_copies(stage, first + kStages * kStride, visible.end);
     stage = stage + 1 == kStages ? 0 : stage + 1;
   }
   running.save((f32*)ring);
   __syncthreads();
-  finish(p, task, (Part*)(new_key + kKeyPitch + kValuePitch));
+  finish(p, task, inbox, (Part*)(barrier + 2));
 }

@@ -43,8 +43,8 @@ Config::Config(const Product& product, const Tiling& chosen, const Target& targe
   panel_depth = panel_chunks * chunk_depth;
   // Each row is read 16 bytes of weights' worth at a time, so that much padding keeps the rows in different banks.
   panel_pitch = panel_depth * width + chunk_depth / 8 * width;
-  row_threads = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(panel_depth / 8)), 32, 32 * warps);
-  held_vectors = divide_up(panel_depth / 8, row_threads) * divide_up(tiling.rows * row_threads, 32 * warps);
+  takes_raw_steps =
+      uses_mma && table && table->bits == 4 && !table->zero_points && product.element == DType::f16 && tiling.rows <= 2;
 
   // Without dependent launch, a second block of the same kernel takes the place of the next kernel's.
   const int slots = target.has_dependent_launch() ? target.multiprocessors : 2 * target.multiprocessors;
@@ -57,22 +57,30 @@ Config::Config(const Product& product, const Tiling& chosen, const Target& targe
   sums_pitch = kChunkColumns * tiling.column_warps / tiling.split + (tiling.rows > 2 ? 4 : 0);
   buffers = rounds > 1 ? 2 : 1;
   ring_bytes = warps * tiling.stages * (kChunkColumns * kChunkRowBytes + (table ? table->chunk_bytes() : 0));
-  panel_bytes = tiling.rows * panel_pitch;
+  panel_bytes = tiling.rows * panel_pitch + (takes_raw_steps ? panel_depth / table->unit() * 16 : 0);
   sums_bytes = warps / tiling.column_warps * tiling.split * tiling.rows * sums_pitch * 4;
   const int extra = product.rows.norm ? kStaticSharedBytes : 0;
   resident = std::min(target.resident_blocks(32 * warps, 64, shared_bytes() + extra), 2);
+
+  // A norm's sums cross fewer threads if each has several vectors of a row, so long as there are rows for all.
+  const int vectors = static_cast<int>(std::bit_ceil<unsigned>(panel_depth / 8));
+  const int wanted = product.rows.norm ? std::clamp(32 * warps / tiling.rows, vectors / 4, vectors) : vectors;
+  row_threads = std::clamp(wanted, 32, 32 * warps);
+  row_vectors = divide_up(panel_depth / 8, row_threads);
+  const int rows_each = divide_up(tiling.rows * row_threads, 32 * warps);
+  held_rows = std::min(static_cast<int>(std::bit_floor<unsigned>(std::max(most_held() / row_vectors, 1))), rows_each);
 }
 
 bool Config::is_valid(const Product& product, const Target& target) const {
   const int outputs_each = tiling.rows * kChunkColumns * tiling.column_warps / tiling.split / (32 * warps);
-  const int most_held = warps > 8 ? 4 : 8;
+
   const int statistics_bytes = 2 * 4 * tiling.rows * tiling.split * row_threads / 32;
-  if (product.rows.norm && (tiling.passes > 1 || held_vectors > most_held || statistics_bytes > kStaticSharedBytes))
+  if (product.rows.norm && (tiling.passes > 1 || row_vectors > most_held() || statistics_bytes > kStaticSharedBytes))
     return false;
   if (tiling.split > 1 && !target.chip.has(Chip::kClusters)) return false;
   const bool are_all_busy =
       tiling.depth_warps <= panel_chunks && (tiling.split * tiling.passes - 1) * panel_chunks < chunks;
-  return resident > 0 && are_all_busy && outputs_each <= most_held;
+  return resident > 0 && are_all_busy && outputs_each <= most_held();
 }
 
 double Config::cost(const Product& product, Symbols symbols, const Target& target) const {

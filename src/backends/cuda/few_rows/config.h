@@ -18,16 +18,19 @@ struct Config {
   bool is_valid(const Product& product, const Target& target) const;
   /// In microseconds.
   double cost(const Product& product, Symbols symbols, const Target& target) const;
+  /// What a thread has registers for, in vectors or results.
+  int most_held() const { return warps * resident > 16 ? 4 : 8; }
   int shared_bytes() const { return ring_bytes + panel_bytes + buffers * sums_bytes; }
 
   Tiling tiling;
-  bool uses_mma;
+  bool uses_mma, takes_raw_steps;
   int warps;
   /// Of a column's weights in all, and of those that a block multiplies in one pass.
   int chunks, panel_chunks;
   int panel_depth, panel_pitch;
-  /// The threads that fill one row of the panel, and the vectors that each thread then holds for a norm.
-  int row_threads, held_vectors;
+  /// The threads that fill one row of the panel, the vectors of it that each has, and the rows that each holds for a
+  /// norm.
+  int row_threads, row_vectors, held_rows;
   /// The clusters that take the same rows, and how many sets of columns each of them takes in turn.
   int clusters, rounds;
   int sums_pitch, buffers;

@@ -88,6 +88,9 @@ void add_rows(KernelSpec& spec, const Product& product, const Config& config) {
   spec.define_real("kEpsilon", rows.norm ? rows.norm->epsilon : 0);
   spec.define("kStoresRows", rows.output.has_value());
   spec.define("kRowThreads", config.row_threads);
+  spec.define("kHeldRows", config.held_rows);
+  spec.define("kPanelBytes", config.panel_bytes);
+  spec.define("kTakesRawSteps", config.takes_raw_steps);
   if (is_copied) spec.add("x", tensor(*plain));
   if (rows.output) spec.add("rows_out", tensor(*rows.output));
   spec.add("maths", expression(rows.maths, maths_for(rows.maths.type()), rows.operands));
@@ -121,13 +124,22 @@ void add_weights(KernelSpec& spec, const Product& product) {
   spec.add_array("weights", records);
 }
 
+/// What is fetched into L2 too early is pushed out again by the weights that stream past, and so is read twice.
+void add_prefetch_plan(KernelSpec& spec, const Product& product, const Config& config) {
+  const int64_t kMostPassingBytes = 20 << 20;
+  const int64_t kOwnBytes = config.resident == 1 ? 12 << 20 : 0;
+  const int64_t bytes = std::ssize(product.projections) * product.columns() * product.depth_bytes();
+  const int64_t step_bytes = int64_t{config.clusters} * config.tiling.split * config.ring_bytes / config.tiling.stages;
+  spec.define("kPrefetchesNext", bytes <= kMostPassingBytes);
+  spec.define("kPrefetchedSteps", kOwnBytes / step_bytes);
+}
+
 KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& target) {
   const Product product = Product::of(problem).value();
   const Config config(product, knobs_of<Tiling>(tactic), target);
   const Tiling& tiling = config.tiling;
-  KernelSpec spec("few_rows/few_rows.cuh", "operands/four_axes.cuh");
-  // It keeps DRAM busy by itself, so fetching the next layer's weights as well was measured to slow it.
-  spec.take_part_in_prefetching();
+  KernelSpec spec = four_axes_spec("few_rows/few_rows.cuh");
+  add_prefetch_plan(spec, product, config);
   spec.declare_global(cluster_macro(tiling.split));
   spec.define_type("T", product.element);
   if (product.table()) product.table()->declare(spec);

@@ -27,7 +27,7 @@ class Panel {
   DEVICE void fill(int pass) {
     first_k_ = (Blocks::rank() * kPasses + pass) * kPanelDepth;
     if constexpr (kNormalises) {
-      normalise();
+      ROLLED for (int first = 0; first < kRowItems; first += kHeldRows) normalise(first);
     } else if constexpr (kIsCopied) {
       copy();
     } else {
@@ -64,10 +64,14 @@ class Panel {
       if (stores_ && is_live(c) && first_row_ + row(r) < p_.rows)
         store<8>(p_.rows_out, at(r, c), narrow_all<T>(values));
     }
-    f32 ordered[8];  // As `centred_pairs` gives the steps.
+    // Masking a word of 4-bit steps pairs step i with step i + 4. The raw ones are taken low halves first.
+    constexpr int kRawOrder[] = {0, 4, 2, 6, 1, 5, 3, 7};
+    f32 ordered[8];
     UNROLL
-    for (int i = 0; i < 8; ++i) ordered[i] = values[kPermutes ? i / 2 + i % 2 * 4 : i];
-    store_vector(place(r, c), narrow_all<T>(ordered));
+    for (int i = 0; i < 8; ++i) ordered[i] = values[kTakesRawSteps ? kRawOrder[i] : kPermutes ? i / 2 + i % 2 * 4 : i];
+    const Vec<T, 8> rounded = narrow_all<T>(ordered);
+    store_vector(place(r, c), rounded);
+    if constexpr (kTakesRawSteps) put_offsets(data_, rounded, row(r), column(c));
   }
 
   DEVICE void copy() const {
@@ -99,24 +103,26 @@ class Panel {
     }
   }
 
-  /// The mean of `term(value)` over each of this thread's whole rows. Each use has its own shared memory.
+  /// The mean of `term(value)` over each of this thread's whole rows from `first` on. Each use has its own shared
+  /// memory.
   template <int kUse, class Term>
-  DEVICE void row_means(f32 (&means)[kRowItems], const f32 (&values)[kRowItems][kColumnItems][8], Term term) const {
+  DEVICE void row_means(f32 (&means)[kHeldRows], const f32 (&values)[kHeldRows][kColumnItems][8], int first,
+                        Term term) const {
     constexpr int kRowWarps = kRowThreads / 32, kParts = kSplit * kRowWarps;
     __shared__ Vec<f32, kParts> parts[kRows];
     const int lane = threadIdx.x % 32, part = Blocks::rank() * kRowWarps + threadIdx.x % kRowThreads / 32;
     UNROLL
-    for (int r = 0; r < kRowItems; ++r) {
+    for (int r = 0; r < kHeldRows; ++r) {
       f32 sums[2] = {};
       UNROLL
       for (int i = 0; i < 8 * kColumnItems; ++i) sums[i % 2] += term(values[r][i / 8][i % 8]);
       const f32 sum = across_lanes<32>(sums[0] + sums[1], Sum());
-      if (lane < kSplit && has_row(r)) Blocks::in_block(parts, lane)[row(r)].at[part] = sum;
+      if (lane < kSplit && has_row(first + r)) Blocks::in_block(parts, lane)[row(first + r)].at[part] = sum;
     }
     Blocks::sync();
     UNROLL
-    for (int r = 0; r < kRowItems; ++r) {
-      const Vec<f32, kParts> all = parts[has_row(r) ? row(r) : 0];
+    for (int r = 0; r < kHeldRows; ++r) {
+      const Vec<f32, kParts> all = parts[has_row(first + r) ? row(first + r) : 0];
       f32 sum = 0;
       UNROLL
       for (int i = 0; i < kParts; ++i) sum += all.at[i];
@@ -125,32 +131,32 @@ class Panel {
     }
   }
 
-  DEVICE void normalise() const {
-    f32 values[kRowItems][kColumnItems][8], means[kRowItems];
+  DEVICE void normalise(int first) const {
+    f32 values[kHeldRows][kColumnItems][8], means[kHeldRows];
     UNROLL
-    for (int item = 0; item < kRowItems * kColumnItems; ++item)
-      load(values[item / kColumnItems][item % kColumnItems], item / kColumnItems, item % kColumnItems);
+    for (int item = 0; item < kHeldRows * kColumnItems; ++item)
+      load(values[item / kColumnItems][item % kColumnItems], first + item / kColumnItems, item % kColumnItems);
     if constexpr (kCenter) {
-      row_means<0>(means, values, [](f32 x) { return x; });
+      row_means<0>(means, values, first, [](f32 x) { return x; });
       UNROLL
-      for (int item = 0; item < kRowItems * kColumnItems; ++item) {
+      for (int item = 0; item < kHeldRows * kColumnItems; ++item) {
         const int r = item / kColumnItems, c = item % kColumnItems;
         UNROLL
         for (f32& value : values[r][c]) value -= is_live(c) ? means[r] : 0.f;
       }
     }
-    row_means<1>(means, values, [](f32 x) { return x * x; });
+    row_means<1>(means, values, first, [](f32 x) { return x * x; });
     UNROLL
-    for (int item = 0; item < kRowItems * kColumnItems; ++item) {
+    for (int item = 0; item < kHeldRows * kColumnItems; ++item) {
       const int r = item / kColumnItems, c = item % kColumnItems;
       const f32 factor = rsqrtf(means[r] + kEpsilon);
       auto operands = after_norm_[c];
-      if (is_live(c)) p_.after_norm.load_late(operands, at(r, c));
+      if (is_live(c)) p_.after_norm.load_late(operands, at(first + r, c));
       f32 results[8];
       UNROLL
       for (int i = 0; i < 8; ++i)
         results[i] = is_live(c) ? p_.after_norm.apply(values[r][c][i] * factor, operands, i) : 0.f;
-      put(results, r, c);
+      put(results, first + r, c);
     }
   }
 
