@@ -18,7 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 SOURCES = ROOT / "build/kernel-sources"
 # The test programs whose cases are aimed at the GPU's kernels.
-PROGRAMS = ["test_ops", "test_fused", "test_wgmma"]
+PROGRAMS = ["test_ops", "test_fused", "test_wgmma", "test_decode"]
 COMMENT_OR_INCLUDE = re.compile(r"//[^\n]*|/\*.*?\*/|^#include[^\n]*", re.DOTALL | re.MULTILINE)
 NAME = re.compile(r"\b[A-Za-z_]\w*")
 
