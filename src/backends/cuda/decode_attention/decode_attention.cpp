@@ -46,7 +46,7 @@ int shared_bytes(const Step& step, const Tiling& tiling) {
 
 int resident_blocks(const Step& step, const Tiling& tiling, const Target& target) {
   const int registers = 72 + step.value_depth() / (tiling.rows > 8 ? 2 : 4);
-  return std::min(target.resident_blocks(32 * tiling.warps, registers, shared_bytes(step, tiling)), 4);
+  return target.resident_blocks(32 * tiling.warps, registers, shared_bytes(step, tiling));
 }
 
 /// The sets of queries, each of which takes `splits` blocks.
@@ -67,12 +67,15 @@ double cost_of(const Step& step, const Tiling& tiling, Symbols symbols, const Ta
   const double blocks_each = std::ceil(count * tiling.splits / target.multiprocessors);
   const double waves = std::ceil(blocks_each / resident_blocks(step, tiling, target));
   const double dram = count * chunks * stage_bytes(step) * 0.9 / target.bytes_per_microsecond;
-  const double loads = blocks_each * chunks / tiling.splits * stage_bytes(step) / 55e3;
+  // Blocks that start early fill whichever multiprocessors are free, so some get as many as fit.
+  const double crowded =
+      std::max<double>(blocks_each, std::min<double>(resident_blocks(step, tiling, target), 2 * blocks_each));
+  const double loads = crowded * chunks / tiling.splits * stage_bytes(step) / 45e3;
   const double arithmetic = (uses_mma(step, target) ? 0.12 : 0.5) * (1 + (step.depth() + step.value_depth()) / 128.);
   const double path = waves * (1 + steps * std::max(arithmetic, 0.8 / tiling.stages));
   const double merging = tiling.merges_later() ? kLaunchCost + 0.02 * tiling.splits : tiling.is_cluster * 0.5;
   // A block that leaves no room for another keeps the next kernel from loading its weights early.
-  const double crowding = shared_bytes(step, tiling) * blocks_each * 2 > target.shared_per_multiprocessor ? 1 : 0;
+  const double crowding = shared_bytes(step, tiling) * blocks_each * 2 > target.shared_per_multiprocessor ? 0.5 : 0;
   return kLaunchCost - 1 + std::max({dram, loads, path}) + 0.2 * (loads + path) + merging + crowding;
 }
 
@@ -101,7 +104,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
     std::ranges::move(cheapest(std::move(of_split), 2), std::back_inserter(all));
   }
   all = cheapest(std::move(all), 4);
-  if (!all.empty()) all[0].must_be_timed = true;
+  for (Tactic& tactic : all) tactic.must_be_timed = tactic.cost <= 1.2 * all[0].cost;
   return all;
 }
 

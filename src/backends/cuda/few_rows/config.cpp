@@ -94,7 +94,7 @@ double Config::cost(const Product& product, Symbols symbols, const Target& targe
 
   const double dram = all_chunks * chunk_bytes / target.bytes_per_microsecond;
   // A multiprocessor's loads are bound by its bytes in flight over a microsecond's latency, and by its link to L2.
-  const double loads = waves * steps * warps * chunk_bytes / std::min(ring_bytes * 1., 55e3);
+  const double loads = waves * steps * warps * chunk_bytes / std::min(ring_bytes * 0.6, 50e3);
   const double weights_each = 16. * panel_depth / panel_chunks / 32;
   const double row_tiles = divide_up(tiling.rows, 8);
   double instructions = 40 + weights_each * (uses_mma ? 0.25 * row_tiles : 1 + 1.3 * tiling.rows);
@@ -103,9 +103,10 @@ double Config::cost(const Product& product, Symbols symbols, const Target& targe
 
   const double fills = tiling.passes > 1 ? rounds * tiling.passes : 1;
   const double filling = waves * fills * (0.4 + panel_bytes / (product.rows.norm ? 25e3 : 45e3));
-  const double summing = waves * rounds * (sums_bytes / 60e3 + (tiling.split > 1 ? 0.3 : 0.05));
+  const double summing = waves * rounds * (sums_bytes / 60e3 + (tiling.split > 1 ? 0.5 + tiling.rows / 32. : 0.05));
   const double stream = std::max({dram, loads, compute}) + 0.1 * (loads + compute);
-  const double exchange = tiling.split > 1 ? (product.rows.norm ? 0.8 : 0.4) : 0;
+  // Large clusters are placed unevenly.
+  const double exchange = tiling.split > 1 ? (product.rows.norm ? 0.8 : 0.3) + 0.2 * tiling.split : 0;
   // Other families' costs have the weights in L2, so all that they are spared is left out.
   return kLaunchCost + stream - 0.8 * dram + (filling + summing + exchange + (resident < 2 ? 1.5 : 0)) / 2;
 }

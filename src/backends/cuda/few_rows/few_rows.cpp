@@ -49,30 +49,36 @@ std::optional<Config> fitted(const Product& product, Tiling tiling, int resident
   return std::nullopt;
 }
 
-void add_tactics(std::vector<Tactic>& all, const Product& product, int rows, Symbols symbols, const Target& target) {
+std::vector<Tactic> tactics_for(const Product& product, int rows, int split, Symbols symbols, const Target& target) {
   const int projections = static_cast<int>(product.projections.size());
+  std::vector<Tactic> all;
   for (const int warps : {2, 4, 8, 16}) {
     for (int depth_warps = 1; depth_warps * projections <= warps; depth_warps *= 2) {
-      for (const int split : {1, 2, 4, 8}) {
-        for (const int resident : {2, 1}) {
-          const Tiling tiling{rows, warps / projections / depth_warps, depth_warps, split};
-          const std::optional<Config> config = fitted(product, tiling, resident, target);
-          if (!config) continue;
-          all.push_back(tactic_with(config->tiling, config->tiling.name(), config->cost(product, symbols, target)));
-        }
+      for (const int resident : {2, 1}) {
+        const Tiling tiling{rows, warps / projections / depth_warps, depth_warps, split};
+        const std::optional<Config> config = fitted(product, tiling, resident, target);
+        if (!config) continue;
+        all.push_back(tactic_with(config->tiling, config->tiling.name(), config->cost(product, symbols, target)));
       }
     }
   }
+  return all;
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
+  constexpr double kMostTimedCost = 1.25;
   const std::optional<Product> product = Product::of(problem);
   if (!product || !is_worth_trying(problem, *product, symbols, target)) return {};
   std::vector<Tactic> all;
-  for (int rows = rows_for(*product, symbols, target); rows > 0 && all.empty(); rows /= 2)
-    add_tactics(all, *product, rows, symbols, target);
+  for (int rows = rows_for(*product, symbols, target); rows > 0 && all.empty(); rows /= 2) {
+    // The cost model ranks tilings well for one split, and badly across them.
+    for (const int split : {1, 2, 4, 8}) {
+      std::ranges::move(cheapest(tactics_for(*product, rows, split, symbols, target), split == 1 ? 2 : 1),
+                        std::back_inserter(all));
+    }
+  }
   all = cheapest(std::move(all), 3);
-  if (!all.empty()) all[0].must_be_timed = true;
+  for (Tactic& tactic : all) tactic.must_be_timed = tactic.cost <= kMostTimedCost * all[0].cost;
   return all;
 }
 
@@ -124,22 +130,13 @@ void add_weights(KernelSpec& spec, const Product& product) {
   spec.add_array("weights", records);
 }
 
-/// What is fetched into L2 too early is pushed out again by the weights that stream past, and so is read twice.
-void add_prefetch_plan(KernelSpec& spec, const Product& product, const Config& config) {
-  const int64_t kMostPassingBytes = 20 << 20;
-  const int64_t kOwnBytes = config.resident == 1 ? 12 << 20 : 0;
-  const int64_t bytes = std::ssize(product.projections) * product.columns() * product.depth_bytes();
-  const int64_t step_bytes = int64_t{config.clusters} * config.tiling.split * config.ring_bytes / config.tiling.stages;
-  spec.define("kPrefetchesNext", bytes <= kMostPassingBytes);
-  spec.define("kPrefetchedSteps", kOwnBytes / step_bytes);
-}
-
 KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& target) {
   const Product product = Product::of(problem).value();
   const Config config(product, knobs_of<Tiling>(tactic), target);
   const Tiling& tiling = config.tiling;
-  KernelSpec spec = four_axes_spec("few_rows/few_rows.cuh");
-  add_prefetch_plan(spec, product, config);
+  KernelSpec spec("few_rows/few_rows.cuh", "operands/four_axes.cuh");
+  // It fetches nothing for the next kernel, as its own weights would push that out of L2 again.
+  spec.take_part_in_prefetching();
   spec.declare_global(cluster_macro(tiling.split));
   spec.define_type("T", product.element);
   if (product.table()) product.table()->declare(spec);

@@ -89,24 +89,6 @@ class Ring {
   u32 loaded_ = 0, stage_ = 0;
 };
 
-/// Asks L2 for the kPrefetchedSteps steps after those that the rings hold. A lane takes one column's run in a round.
-template <class Weights>
-DEVICE void prefetch_own(const Weights& weights, const Share& share) {
-  constexpr int kRoundSteps = kPasses * kPassSteps, kEnd = kStages + kPrefetchedSteps;
-  const int lane = threadIdx.x % 32;
-  if (kPrefetchedSteps == 0 || lane >= 16 || lane % kDepthWarps != share.depth_warp) return;
-  UNROLL
-  for (int round = kStages / kRoundSteps; round < kRounds && round * kRoundSteps < kEnd; ++round) {
-    const auto byte_at = [&](int step) {
-      const int chunk = min(max(step - round * kRoundSteps, 0) * kDepthWarps, kPasses * kPanelChunks);
-      return min((Blocks::rank() * kPasses * kPanelChunks + chunk) * 128, kDepthBytes);
-    };
-    const int column = share.tile(round) * 16 + lane, first = byte_at(kStages);
-    if (column < kColumns)
-      prefetch_to_l2({weights.data + column * Weights::pitch + first, u64(byte_at(kEnd) - first)}, 0, 1);
-  }
-}
-
 /// A thread's share of the results of one round.
 template <class Arguments>
 class Results {
@@ -174,8 +156,6 @@ extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlo
   launch_dependents();  // Before the wait, so that as many later kernels as fit can fill their rings.
   Panel panel(p, panel_data, first_row, cluster == 0);
   Ring ring(p.weights[share.projection], share, shared_memory + warp * kStages * kStageBytes);
-  prefetch_own(p.weights[share.projection], share);
-  if (kPrefetchesNext && threadIdx.x == 0) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
   Blocks::await_all();
   wait_for_producers();
 
