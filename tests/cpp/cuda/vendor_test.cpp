@@ -119,7 +119,7 @@ TEST_F(Vendor, TheyCompeteWhereTheyMayWin) {
   EXPECT_EQ(layers_offered(graph, 90, "cublaslt"), 3U);
   allow("auto");
   EXPECT_EQ(layers_offered(graph, 86, "cublaslt"), 2U);
-  EXPECT_EQ(layers_offered(graph, 90, "cublaslt"), 1U);
+  EXPECT_EQ(layers_offered(graph, 90, "cublaslt"), 0U);  // Its tensor-core kernels take FP32 too.
   allow("none");
   EXPECT_EQ(layers_offered(graph, 86, "cublaslt"), 0U);
   allow("yes");
