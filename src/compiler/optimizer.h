@@ -58,6 +58,8 @@ class Optimizer {
 
   /// Calls `use` with the 8-bit products as they now stand.
   void with_scheme(const std::function<void(const passes::Scheme&)>& use);
+  /// Whether the samples may give tensors other steps than one range does, and weights other rounding.
+  bool chooses_steps() const;
   /// Makes the choices that need no samples.
   void start_choices();
   void leave_slower_products();

@@ -9,6 +9,7 @@ namespace camshaft::core {
 namespace {
 
 constexpr const char* kUsedMoments = "#rounded";
+constexpr const char* kHasStems = "#stems";
 
 std::optional<double> entry(const Ranges& ranges, const std::string& name) {
   // In caches written through TensorRT's interface, what names no tensor ends in "#".
@@ -86,7 +87,7 @@ std::vector<std::string> product_names(const Graph& graph) {
 
 RecordedChoices recorded_in(const Ranges& ranges, const Graph& graph) {
   if (ranges.empty()) return {};
-  RecordedChoices recorded{.used_moments = entry(ranges, kUsedMoments).has_value()};
+  RecordedChoices recorded{.used_moments = entry(ranges, kUsedMoments).has_value(), .has_stems = entry(ranges, kHasStems).has_value()};
   for (const std::string& layer : product_names(graph)) {
     for (const Precision precision : {Precision::fp16, Precision::fp32}) {
       if (entry(ranges, widening_entry(layer, precision))) recorded.widened[layer] = precision;
@@ -124,6 +125,7 @@ void record_choices(const Graph& graph, const passes::Scheme& scheme, Ranges& ra
   for (const passes::Site& site : scheme.sites()) {
     bool scales_rows = false;
     for (const Node* reader : site.readers) {
+      if (passes::is_stem(graph, *reader)) ranges[kHasStems] = kCacheSteps;
       if (!scheme.scales_rows(*reader) || names.of(*reader).empty()) continue;
       ranges[names.of(*reader) + "#rows"] = kCacheSteps;
       scales_rows = true;

@@ -13,6 +13,8 @@ struct RecordedChoices {
   std::map<std::string, Precision> widened;
   /// Whether weights were rounded to suit the samples, which ranges cannot repeat.
   bool used_moments = false;
+  /// Whether a stem was quantised. `record_choices` writes this one.
+  bool has_stems = false;
 };
 
 /// Reads which layers were widened.

@@ -50,15 +50,22 @@ void Optimizer::with_scheme(const std::function<void(const passes::Scheme&)>& us
   if (targets.quantizes()) use(passes::Scheme(structure_, targets));
 }
 
+bool Optimizer::chooses_steps() const {
+  // A model that is built on first use has only its ranges then. A caller who forces a method of calibrating gets just
+  // its ranges too, and so an engine that a cache repeats.
+  return options_.samples && sample_use_ == SampleUse::ranges_and_accuracy && precision_ == Precision::int8 &&
+         options_.calibration == Calibration::best;
+}
+
 void Optimizer::start_choices() {
   const bool is_cpu = backends_.device->device().id == "cpu";
   choices_.has_ranges = RangeFinder::needs_names(range_options_);
   choices_.keeps_fp32 = is_cpu;
-  choices_.quantizes_stems = is_cpu && choices_.has_ranges;
+  if (passes::is_eight_bit(precision_)) recorded_ = recorded_in(options_.ranges, structure_);
+  choices_.quantizes_stems = is_cpu && (recorded_.has_stems || (chooses_steps() && options_.ranges.empty()));
   // This also has the samples read, if ranges are to come from them.
   with_scheme([&](const passes::Scheme& scheme) { read_choices(options_.ranges, structure_, scheme, choices_); });
   if (!passes::is_eight_bit(precision_)) return;
-  recorded_ = recorded_in(options_.ranges, structure_);
   if (recorded_.used_moments && !options_.samples) {
     monitor_.log(Severity::warning,
                  "the build that gave these ranges also rounded its weights to suit its samples. Without samples, this "
@@ -89,15 +96,12 @@ void Optimizer::leave_slower_products() {
 
 void Optimizer::refine() {
   const bool packs = options_.weight_precision.has_value();
-  // A caller who forces a method of calibrating gets just its ranges, and so an engine that a cache repeats.
-  const bool has_steps = precision_ == Precision::int8 && options_.calibration == Calibration::best;
-  // A model that is built on first use has only its ranges then.
-  if (sample_use_ != SampleUse::ranges_and_accuracy || (!has_steps && !packs)) return;
+  if (!chooses_steps() && !(packs && sample_use_ == SampleUse::ranges_and_accuracy)) return;
   const InputStudy study(structure_, subset_.kept(), backends_, options_, monitor_);
   Measurement best = measured();
   const auto is_slight = [&] { return best.worst() <= std::min(kSlightError, tolerance_ * kRoom); };
   if (is_slight()) return;
-  const auto keep_if_better = [&](const std::function<void()>& change) {
+  const auto keep_if_better = [&](const std::function<void()>& change, bool costs_time = false) {
     passes::QuantizationChoices before = choices_;
     change();
     choices_.weights.clear();
@@ -105,7 +109,7 @@ void Optimizer::refine() {
     const Measurement result = measured();
     monitor_.log(Severity::verbose,
                  fmt::format("a refinement takes the mean error from {:.3g} to {:.3g}", best.mean, result.mean));
-    if (result.mean < (is_slight() ? kClearGain : kSomeGain) * best.mean) {
+    if (result.mean < (is_slight() || costs_time ? kClearGain : kSomeGain) * best.mean) {
       best = result;
     } else {
       choices_ = std::move(before);
@@ -122,8 +126,19 @@ void Optimizer::refine() {
   const auto measure_moments = [&](const passes::Scheme& scheme) {
     choices_.moments = study.moments(scheme.products());
   };
-  if (has_steps) {
+  if (chooses_steps()) {
     keep_if_better([&] { with_scheme(choose_steps); });
+    // The steps were judged layer by layer, which cannot show how much later layers magnify an error.
+    bool has_stem = false;
+    std::set<Value> linear_layers;
+    with_scheme([&](const passes::Scheme& scheme) {
+      for (const Node* product : scheme.products()) {
+        has_stem = has_stem || passes::is_stem(structure_, *product);
+        if (product->op.is<ops::MatMul>()) linear_layers.insert(product->outputs[0]);
+      }
+    });
+    if (has_stem && !is_slight()) keep_if_better([&] { choices_.quantizes_stems = false; }, true);
+    if (!is_slight() && linear_layers != choices_.by_rows) keep_if_better([&] { choices_.by_rows = linear_layers; }, true);
     keep_if_better([&] { with_scheme(measure_moments); });
   }
   if (packs) keep_if_better([&] { choices_.packing_moments = moments_for_packing(structure_, pass_options(), study); });
