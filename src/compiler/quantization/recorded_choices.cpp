@@ -87,7 +87,8 @@ std::vector<std::string> product_names(const Graph& graph) {
 
 RecordedChoices recorded_in(const Ranges& ranges, const Graph& graph) {
   if (ranges.empty()) return {};
-  RecordedChoices recorded{.used_moments = entry(ranges, kUsedMoments).has_value(), .has_stems = entry(ranges, kHasStems).has_value()};
+  RecordedChoices recorded{.used_moments = entry(ranges, kUsedMoments).has_value(),
+                           .has_stems = entry(ranges, kHasStems).has_value()};
   for (const std::string& layer : product_names(graph)) {
     for (const Precision precision : {Precision::fp16, Precision::fp32}) {
       if (entry(ranges, widening_entry(layer, precision))) recorded.widened[layer] = precision;

@@ -138,7 +138,8 @@ void Optimizer::refine() {
       }
     });
     if (has_stem && !is_slight()) keep_if_better([&] { choices_.quantizes_stems = false; }, true);
-    if (!is_slight() && linear_layers != choices_.by_rows) keep_if_better([&] { choices_.by_rows = linear_layers; }, true);
+    if (!is_slight() && linear_layers != choices_.by_rows)
+      keep_if_better([&] { choices_.by_rows = linear_layers; }, true);
     keep_if_better([&] { with_scheme(measure_moments); });
   }
   if (packs) keep_if_better([&] { choices_.packing_moments = moments_for_packing(structure_, pass_options(), study); });

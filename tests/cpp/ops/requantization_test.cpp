@@ -32,7 +32,7 @@ class Requantization : public OpTest {
 
 TEST_F(Requantization, ResidualsClampsAndZeroPoints) {
   const Dim rows = b.symbol("rows");
-  for (const int64_t columns : {5, 24, 64, 152}) {
+  for (const int64_t columns : {5, 16, 24, 32, 152}) {
     const DType type = columns % 16 == 8 ? i8 : u8;
     const Value residual = by_column(Opcode::mul, ops::cast(b, input(type, {rows, columns}, 0, 100), f32), 0.5, 1);
     const Value sum = ops::apply(b, Opcode::add, {real_sums(type, rows, columns), residual});

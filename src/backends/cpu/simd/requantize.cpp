@@ -16,7 +16,8 @@ namespace {
 template <int kVectors, bool kWhole>
 class Strip {
  public:
-  HWY_INLINE Strip(const Requantization& maths, int64_t column, int64_t count) : column_(column), count_(count) {
+  HWY_INLINE Strip(const Requantization& maths, int64_t column, int64_t count)
+      : column_(column), count_(count), period_(maths.columns) {
     CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
       const I added = as_integers(columns(maths.added, v)), also_added = as_integers(columns(maths.also_added, v));
       corrections_[v] = added + also_added - as_integers(columns(maths.subtracted, v));
@@ -85,7 +86,10 @@ class Strip {
   }
 
   HWY_INLINE V columns(const ByColumn& operand, int v) const {
-    return operand.values != nullptr ? read(operand.values + column_, v) : splat(operand.all);
+    if (operand.values == nullptr) return splat(operand.all);
+    // Several short rows may stand side by side as one.
+    return kWhole ? load(operand.values + column_ + (period_ < 4 * kLanes ? v * kLanes & (period_ - 1) : v * kLanes))
+                  : read(operand.values + column_, v);
   }
 
   static HWY_INLINE V clamped(V x, const Rounding& bounds) {
@@ -121,8 +125,8 @@ class Strip {
     I steps[kVectors];
     CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) {
       steps[v] = nearest(x[v]) + nearest(splat(zero_point));
-      // x86 makes a NaN the least integer, which packing as unsigned bytes turns into zero by itself.
-      if (!(HWY_ARCH_X86 && kPacks && std::is_unsigned_v<T>))
+      // AVX makes a NaN the least integer, which packing as unsigned bytes turns into zero by itself.
+      if (!(HWY_ARCH_X86 && kLanes > 4 && kPacks && std::is_unsigned_v<T>))
         steps[v] = hn::IfThenElseZero(hn::RebindMask(di, x[v] == x[v]), steps[v]);
     }
     if constexpr (kPacks) {
@@ -134,7 +138,7 @@ class Strip {
     }
   }
 
-  int64_t column_, count_;
+  int64_t column_, count_, period_;
   I corrections_[kVectors];
   V factors_[kVectors], shifts_[kVectors], late_factors_[kVectors], late_shifts_[kVectors];
   V residual_factors_[kVectors];
@@ -147,12 +151,32 @@ HWY_NOINLINE void run_strip(const Requantization& original, int64_t column, int6
   for (int64_t row = 0; row < maths.rows; ++row) strip.run(maths, row);
 }
 
+/// Where rows are of one or two vectors and have no gaps, does several at a time. Returns the rows that are left.
+Requantization after_short_rows(Requantization maths) {
+  const int64_t columns = maths.columns;
+  const bool has_gaps = maths.sums_pitch != columns || maths.out_pitch != columns ||
+                        (maths.residual != nullptr && maths.residual_pitch != columns);
+  if ((columns != kLanes && columns != 2 * kLanes) || has_gaps || maths.row_factors != nullptr) return maths;
+  Requantization wide = maths;
+  wide.rows = maths.rows * columns / (4 * kLanes);
+  wide.sums_pitch = wide.out_pitch = wide.residual_pitch = 4 * kLanes;
+  run_strip<4, true>(wide, 0, kLanes);
+  const int64_t done = wide.rows * 4 * kLanes;
+  maths.rows -= done / columns;
+  maths.sums = static_cast<const float*>(maths.sums) + done;
+  maths.out = static_cast<uint8_t*>(maths.out) + done * (maths.last.gives_bytes() ? 1 : 4);
+  if (maths.residual != nullptr)
+    maths.residual = static_cast<const uint8_t*>(maths.residual) + done * (maths.residual_type == DType::f32 ? 4 : 1);
+  return maths;
+}
+
 }  // namespace
 
-void requantize(const Requantization& maths) {
+void requantize(const Requantization& all) {
+  const Requantization maths = after_short_rows(all);
   int64_t column = 0;
   for (; column + 4 * kLanes <= maths.columns; column += 4 * kLanes) run_strip<4, true>(maths, column, kLanes);
-  for (; column < maths.columns; column += 2 * kLanes) {
+  for (; column < maths.columns && maths.rows > 0; column += 2 * kLanes) {
     const int64_t rest = HWY_MIN(maths.columns - column, 2 * kLanes);
     if (rest > kLanes) {
       run_strip<2, false>(maths, column, rest - kLanes);

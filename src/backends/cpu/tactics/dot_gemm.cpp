@@ -205,12 +205,16 @@ class OfferList {
     const auto lanes = static_cast<double>(machine_.simd.lanes());
     const double waste = std::max(1.0, 2 * lanes / std::max(static_cast<double>(columns), 1.0));
     const double work = waste * problem_.flops(symbols_) / machine_.flops() / speed;
+    // Each result is stored by its tile, and read again by the epilogue. These count as so many FP32 operations.
+    const double each_result = method == Method::guarded ? 31 : 23;
+    const double finishing = each_result * static_cast<double>(element_count(problem_.outputs[0].shape).eval(symbols_));
     // Gathering goes over each row once, and guarding it again.
     const double passes = loops->gather == nullptr ? 0 : method == Method::guarded ? 3 : 1;
     const double gathering = passes * problem_.flops(symbols_) / static_cast<double>(std::max<int64_t>(columns, 1));
-    add(method, {std::move(variant),
-                 work + gathering / machine_.flops() + problem_.bytes(symbols_) / Machine::cache_bytes() / 2, false,
-                 knobs.list()});
+    add(method,
+        {std::move(variant),
+         work + (gathering + finishing) / machine_.flops() + problem_.bytes(symbols_) / Machine::cache_bytes() / 2,
+         false, knobs.list()});
   }
 
   void add(Method method, Offer offer) {

@@ -26,6 +26,12 @@ InputSteps InputSteps::by_channel(const ChannelRanges& ranges, bool is_non_negat
     if (is_shifted)
       steps.zero_points.push_back(nearest_integer(static_cast<float>(std::min(below / steps.sizes[c], most))));
   }
+  // Without VNNI, bytes multiply quickest when they are small. So a tensor that straddles zero is signed.
+  const float total = std::reduce(steps.zero_points.begin(), steps.zero_points.end());
+  if (total > 64 * static_cast<float>(steps.sizes.size())) {
+    steps.type = DType::i8;
+    for (float& zero : steps.zero_points) zero -= 128;
+  }
   return steps;
 }
 
