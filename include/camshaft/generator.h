@@ -60,6 +60,7 @@ class CAMSHAFT_API Generator {
   /// Loads a plan that `save` wrote.
   explicit Generator(const std::string& path, const LoadOptions& options = {});
   /// For engines with the inputs, state and metadata that docs/reference/generator.md lists.
+  /// `metadata` is laid over the decoder's own.
   Generator(Engine decoder, std::optional<Engine> encoder, Metadata metadata);
 
   /// Each prompt's new tokens, with the stop token that ended it. More than `max_batch` prompts take turns.

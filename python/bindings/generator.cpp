@@ -54,6 +54,11 @@ Tokens next_tokens(Generation& self) {
   return {tokens.begin(), tokens.end()};
 }
 
+nb::object metadata_entry(const Generator& self, const std::string& key) {
+  const auto entry = self.metadata().find(key);
+  return entry != self.metadata().end() ? nb::object(text(entry->second)) : nb::none();
+}
+
 void save(const Generator& self, const nb::bytes& path) {
   const std::string file = path_of(path);
   const nb::gil_scoped_release release;
@@ -119,7 +124,7 @@ void bind_generator(nb::module_& module) {
       .def("max_length", &Generator::max_length)
       .def("max_batch", &Generator::max_batch)
       .def("stop_tokens", &Generator::stop_tokens)
-      .def("metadata", &Generator::metadata)
+      .def("metadata", metadata_entry)
       .def("decoder", [](Self self) { return SharedEngine(self.decoder()); })
       .def("encoder", [](Self self) { return self.encoder() ? nb::cast(SharedEngine(*self.encoder())) : nb::none(); });
 

@@ -225,11 +225,6 @@ void Session::check() {
   finish();
 }
 
-void Session::poll(void* stream) {
-  const QueueScope scope(*queue_, stream);
-  raise_errors();
-}
-
 void Session::run_ignoring_overflow(const Bindings& bindings) {
   const QueueScope scope(*queue_);
   finish();

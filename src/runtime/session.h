@@ -58,7 +58,7 @@ class Session {
   /// Waits, and throws for a bad index or an `Overflow` in the runs so far.
   void check();
   /// The same for the runs that have finished, without waiting.
-  void poll(void* stream);
+  void poll() { raise_errors(); }
   /// Runs dense host tensors, and returns copies of the results without judging them. The session is then for this
   /// alone.
   std::vector<Tensor> replay(const std::vector<Tensor>& inputs, const Executor::Observer& observer = {},

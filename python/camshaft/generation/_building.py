@@ -59,11 +59,13 @@ def _first_logits(generator: _core.Generator, prompts: list[list[int]]) -> Any:
     return generator.logits([prompt[: generator.max_length()] for prompt in prompts], inputs)[0]
 
 
-def _with_safe_settings(model: Model, generator: _core.Generator, request: Request) -> _core.Generator:
+def _with_safe_settings(
+    model: Model, generator: _core.Generator, metadata: dict[str, str], request: Request
+) -> _core.Generator:
     """A left-padded decoder's interface does not show what it assumes, so a few tokens are tried in several ways."""
     if not model.step.pads_left or (model.encoder is not None and model.encoder.reads_tokens):
         return generator
-    decoder, encoder, metadata = generator.decoder(), generator.encoder(), generator.metadata()
+    decoder, encoder = generator.decoder(), generator.encoder()
     prompt, one_by_one = [3, 2, 1], {"generator.chunk": "1"}
     expected = _first_logits(_core.Generator(decoder, encoder, metadata | one_by_one), [prompt])
     tolerance = 1e-4 if decoder.precision() == "fp32" else 1e-2
@@ -125,4 +127,4 @@ def build_generator(
         "generator.start_tokens": " ".join(map(str, model.special.start if encoder else [])),
         "generator.stop_tokens": " ".join(map(str, model.special.stop)),
     }
-    return _with_safe_settings(model, _core.Generator(decoder, encoder, metadata), request), model.files
+    return _with_safe_settings(model, _core.Generator(decoder, encoder, metadata), metadata, request), model.files

@@ -132,7 +132,7 @@ class Generator:
                 _checks.by_name("example_inputs", example_inputs or {}),
             )
         self._threads = threads
-        self._text = Text(self._native.metadata())
+        self._text = Text(self._native.metadata)
         encoder = self.encoder
         self._continues = encoder is None or all(each.name != "input_ids" for each in encoder.inputs)
         """Whether the new tokens follow the prompt."""

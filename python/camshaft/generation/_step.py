@@ -11,6 +11,7 @@ from camshaft._graph import Graph
 from camshaft._info import ShapeRange
 from camshaft._value import Value
 
+_LENGTH, _RUNS, _LAST, _FIRST_DRAWN = range(4)
 _DRAWN_RUNS = 4
 _FEW_ROWS = 8
 _USUAL_SOURCE = 64
@@ -72,11 +73,12 @@ class Step:
             g.input("seeds", "int64", ["batch"]),
         ]
         self.encoder_mask = g.input("encoder_mask", "int64", ["batch", "source"]) if reads_source else None
-        # Each sequence's length, its last token, and the number of runs. As one tensor, they are updated together.
-        self._cursor = g.input("cursor", "int32", [3, "batch"])
-        self.lengths = self._cursor[0].astype("int64")
+        # Each sequence's length, the number of runs, its last token, and then what each of the last few runs drew.
+        # As one tensor, they take one layer to update.
+        self._cursor = g.input("cursor", "int64", [_FIRST_DRAWN + _DRAWN_RUNS, "batch"])
+        self.lengths = self._cursor[_LENGTH]
         self.width = self._tokens.size(1)
-        self.ids = g.where(self._tokens < 0, self._cursor[1][:, None], self._tokens).astype("int64")
+        self.ids = g.where(self._tokens < 0, self._cursor[_LAST][:, None], self._tokens)
 
         columns = self.iota(self.width)
         if pads_left:
@@ -138,13 +140,14 @@ class Step:
         if special.suppressed_first:
             scores = g.where((self._tokens[:, -1:] >= 0) & np.isin(tokens, special.suppressed_first), lowest, scores)
         # The counter is the length before the run. It differs between a sequence's draws, and needs no arithmetic.
-        token = g._op1("Sample", scores, *self._settings, self._cursor[0], name="sample")
+        token = g._op1("Sample", scores, *self._settings, self.lengths, name="sample")
 
-        row = np.arange(3)[:, None]
-        added = g.where(row == 0, self._counts, np.int32(1))
-        self.keep("cursor", g.where(row == 1, token, self._cursor + added))
-        drawn = g.input("drawn", "int32", [_DRAWN_RUNS, "batch"])
-        self.keep("drawn", g._op1("ScatterElements", drawn, self._cursor[2:] % _DRAWN_RUNS, token[None], name="drawn"))
+        row = np.arange(_FIRST_DRAWN + _DRAWN_RUNS)[:, None]
+        counted = self._cursor + self._counts * (row == _LENGTH) + (row == _RUNS)
+        # The token goes to one row always and to one in turn. So few operands let all of this be one layer.
+        period = np.where(row >= _FIRST_DRAWN, _DRAWN_RUNS, 1)
+        takes_token = self._cursor[_RUNS] % period == np.where(row == _LAST, 0, row - _FIRST_DRAWN)
+        self.keep("cursor", g.where(takes_token, token, counted))
 
     def profiles(self) -> list[dict[str, ShapeRange]]:
         """Steps for one sequence, for a few and for many each get their own kernels. The last profile reads prompts."""

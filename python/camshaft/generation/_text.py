@@ -4,7 +4,7 @@ import datetime
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -49,16 +49,16 @@ def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
 class Text:
     """It imports its packages when they are first needed, so token ids need none."""
 
-    def __init__(self, metadata: Mapping[str, str]) -> None:
+    def __init__(self, metadata: Callable[[str], str | None]) -> None:
         self._metadata = metadata
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        if "tokenizer" not in self._metadata:
+        if (definition := self._metadata("tokenizer")) is None:
             raise Error("this model came with no tokenizer. Give it token ids, or build it with tokenizer=")
         package = _output.optional("tokenizers", _EXTRA)
         try:
-            tokenizer = package.Tokenizer.from_str(self._metadata["tokenizer"])
+            tokenizer = package.Tokenizer.from_str(definition)
         except Exception as error:
             raise Error(f"the model's tokenizer cannot be read: {error}") from None
         tokenizer.no_truncation()
@@ -67,7 +67,7 @@ class Text:
 
     @functools.cached_property
     def _template(self) -> Any:
-        if "chat_template" not in self._metadata:
+        if (source := self._metadata("chat_template")) is None:
             raise Error("this model has no chat template; give it a plain prompt")
         sandbox = _output.optional("jinja2.sandbox", _EXTRA).ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -76,7 +76,7 @@ class Text:
         sandbox.globals["raise_exception"] = _refuse
         sandbox.globals["strftime_now"] = lambda layout: datetime.datetime.now().strftime(layout)
         # These tags only mark text for training.
-        source = re.sub(r"({%[-+]?\s*)generation(\s*[-+]?%})", r"\1if true\2", self._metadata["chat_template"])
+        source = re.sub(r"({%[-+]?\s*)generation(\s*[-+]?%})", r"\1if true\2", source)
         return sandbox.from_string(re.sub(r"({%[-+]?\s*)endgeneration(\s*[-+]?%})", r"\1endif\2", source))
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
@@ -87,7 +87,7 @@ class Text:
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
         try:
-            variables = json.loads(self._metadata.get("chat_variables", "{}"))
+            variables = json.loads(self._metadata("chat_variables") or "{}")
             text = self._template.render(variables | {"messages": list(messages), "add_generation_prompt": True})
         except Error:
             raise

@@ -27,6 +27,11 @@ int64_t number_in(const Metadata& metadata, const std::string& key, int64_t leas
   return numbers[0];
 }
 
+Metadata merged(Metadata added, const Engine& decoder) {
+  if (!added.empty()) added.insert(decoder.metadata().begin(), decoder.metadata().end());
+  return added;
+}
+
 bool is(const TensorInfo& tensor, std::string_view name, DType dtype, size_t rank) {
   return tensor.name == name && tensor.dtype == dtype && tensor.shape.size() == rank;
 }
@@ -42,16 +47,16 @@ bool has_step_inputs(const std::vector<TensorInfo>& in, bool may_have_mask) {
 
 }  // namespace
 
-DecoderModel::DecoderModel(Engine decoder_engine, std::optional<Engine> encoder_engine, Metadata entries)
+DecoderModel::DecoderModel(Engine decoder_engine, std::optional<Engine> encoder_engine, Metadata added)
     : decoder(std::move(decoder_engine)),
       encoder(std::move(encoder_engine)),
-      metadata(std::move(entries)),
-      max_length(number_in(metadata, "generator.max_length", 1)),
-      chunk(number_in(metadata, "generator.chunk", 1)),
-      pads_left(number_in(metadata, "generator.pads_left", 0) != 0),
-      needs_equal_lengths(numbers_in(metadata, "generator.needs_equal_lengths") == Ints{1}),
-      start_tokens(numbers_in(metadata, "generator.start_tokens")),
-      stop_tokens(numbers_in(metadata, "generator.stop_tokens")) {
+      merged_metadata(merged(std::move(added), decoder)),
+      max_length(number_in(metadata(), "generator.max_length", 1)),
+      chunk(number_in(metadata(), "generator.chunk", 1)),
+      pads_left(number_in(metadata(), "generator.pads_left", 0) != 0),
+      needs_equal_lengths(numbers_in(metadata(), "generator.needs_equal_lengths") == Ints{1}),
+      start_tokens(numbers_in(metadata(), "generator.start_tokens")),
+      stop_tokens(numbers_in(metadata(), "generator.stop_tokens")) {
   const std::vector<StateInfo>& state = decoder.state_tensors();
   if (encoder) {
     require(encoder->device().id == decoder.device().id, "they are on different devices");
@@ -66,15 +71,14 @@ DecoderModel::DecoderModel(Engine decoder_engine, std::optional<Engine> encoder_
   require(outputs.size() == 1 && is(outputs[0], "logits", DType::f32, 2) && outputs[0].shape[1] > 0,
           "the decoder has other outputs");
   vocabulary = outputs[0].shape[1];
-  const auto drawn = std::ranges::find(state, "drawn", &StateInfo::name);
-  require(drawn != state.end() && is(*drawn, "drawn", DType::i32, 2) && drawn->shape[0] >= 4,
-          "the decoder's state has no \"drawn\"");
-  drawn_pair = drawn - state.begin();
-  drawn_runs = drawn->shape[0];
+  const TensorInfo& given = decoder.inputs()[kTokens];
+  const auto cursor = std::ranges::find(state, "cursor", &StateInfo::name);
+  require(cursor != state.end() && is(*cursor, "cursor", DType::i64, 2) &&
+              cursor->shape == Ints{kFirstDrawn + kDrawnRuns, given.shape[0]} &&
+              cursor->dim_names[1] == given.dim_names[0],
+          "the decoder's state has no \"cursor\" of the usual shape");
+  cursor_pair = cursor - state.begin();
   const Shape& tokens = decoder.impl().compiled->input_ports[kTokens].type.shape;
-  require(drawn->dim_names[1] == decoder.inputs()[kTokens].dim_names[0] &&
-              drawn->shape[1] == decoder.inputs()[kTokens].shape[0],
-          "\"drawn\" is not as long as the batch");
   max_batch = tokens[0].upper();
   chunk = std::min(chunk, tokens[1].upper());
   require(max_batch < INT32_MAX, "the batch has no limit");

@@ -13,12 +13,18 @@ struct DecoderModel {
   enum Input : uint8_t { kTokens, kCounts, kTemperature, kTopK, kTopP, kSeeds, kEncoderMask };
   /// In `kTokens`, it stands for the token that the last run drew.
   static constexpr int32_t kLastDrawn = -1;
+  /// The state "cursor" ends with a row for each of the last few runs, which holds the tokens that it drew.
+  static constexpr int64_t kFirstDrawn = 3, kDrawnRuns = 4;
 
-  DecoderModel(Engine decoder, std::optional<Engine> encoder, Metadata metadata);
+  /// `added` is laid over the decoder's own metadata.
+  DecoderModel(Engine decoder, std::optional<Engine> encoder, Metadata added);
+
+  const Metadata& metadata() const { return merged_metadata.empty() ? decoder.metadata() : merged_metadata; }
 
   Engine decoder;
   std::optional<Engine> encoder;
-  Metadata metadata;
+  /// Empty if nothing was added, since a tokenizer is too large to hold twice.
+  Metadata merged_metadata;
 
   int64_t max_length = 0, max_batch = 0, vocabulary = 0;
   /// The most tokens that a run takes for one sequence, and about the most for all of them.
@@ -29,9 +35,7 @@ struct DecoderModel {
   bool needs_equal_lengths = false;
   bool encoder_reads_tokens = false;
   Tokens start_tokens, stop_tokens;
-  /// The state that holds what the last few runs drew, as int32 [runs, batch], and that many.
-  size_t drawn_pair = 0;
-  int64_t drawn_runs = 0;
+  size_t cursor_pair = 0;
 };
 
 }  // namespace camshaft::core

@@ -66,7 +66,7 @@ struct Generation::Impl {
     const int64_t most_ahead =
         generator->model.decoder.impl().compiled->backends.device->is_host() ? 1 : Lane::kMostAhead;
     for (; enqueued < std::min(taken + most_ahead, wanted); ++enqueued) lane->step();
-    const std::span<const int32_t> drawn = lane->take();
+    const std::span<const int64_t> drawn = lane->take();
     ++taken;
     for (size_t row = 0; row < tokens.size(); ++row) {
       tokens[row] = has_ended[row] ? kEnded : drawn[row];
@@ -149,7 +149,7 @@ void Generator::save(const std::string& path) const { core::save_generator(impl_
 int64_t Generator::max_length() const { return impl_->model.max_length; }
 int64_t Generator::max_batch() const { return impl_->model.max_batch; }
 const Tokens& Generator::stop_tokens() const { return impl_->model.stop_tokens; }
-const Metadata& Generator::metadata() const { return impl_->model.metadata; }
+const Metadata& Generator::metadata() const { return impl_->model.metadata(); }
 const Engine& Generator::decoder() const { return impl_->model.decoder; }
 const std::optional<Engine>& Generator::encoder() const { return impl_->model.encoder; }
 

@@ -40,7 +40,7 @@ void save_generator(const DecoderModel& model, const std::string& path) {
   };
   const auto pad = [&] { write(std::string((kAlignment - written % kAlignment) % kAlignment, '\0')); };
   PlanFile decoder = parts[0]->file;
-  decoder.metadata = model.metadata;
+  decoder.metadata = model.metadata();
   if (!model.encoder) {
     write_plan(decoder, write);
     return file.commit();
@@ -60,7 +60,7 @@ DecoderModel load_generator(const std::string& path, const LoadOptions& options)
   std::string_view bytes = file.bytes();
   if (!bytes.starts_with(kPairMagic)) {
     const Engine decoder = load(path, options);
-    return {decoder, std::nullopt, decoder.metadata()};
+    return {decoder, std::nullopt, {}};
   }
   uint64_t decoder_end = 0;
   bytes.remove_suffix(sizeof decoder_end);
@@ -69,7 +69,7 @@ DecoderModel load_generator(const std::string& path, const LoadOptions& options)
     fail("\"{}\" is truncated or damaged. Copy or build it again", path);
   const size_t encoder_start = std::min<size_t>(round_up(static_cast<int64_t>(decoder_end), kAlignment), bytes.size());
   const Engine decoder = load_part(bytes.substr(kAlignment, decoder_end - kAlignment), path, options);
-  return {decoder, load_part(bytes.substr(encoder_start), path, options), decoder.metadata()};
+  return {decoder, load_part(bytes.substr(encoder_start), path, options), {}};
 }
 
 }  // namespace core

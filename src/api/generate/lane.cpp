@@ -159,18 +159,19 @@ void Lane::step() {
   mark();
 }
 
-std::span<const int32_t> Lane::take() {
+std::span<const int64_t> Lane::take() {
   const int64_t turn = taken_++ % kMostAhead;
-  const auto* drawn = static_cast<const int32_t*>(state_->tensors()[model_.drawn_pair].data);
+  // The runs after it copy this row over itself, which leaves it readable.
+  const int64_t row = DecoderModel::kFirstDrawn + marked_runs_[turn] % DecoderModel::kDrawnRuns;
+  const auto* cursor = static_cast<const int64_t*>(state_->tensors()[model_.cursor_pair].data);
   {
     Queue& reader = *readers_[turn];
     const QueueScope scope(reader);
-    reader.copy(drawn_.data(), drawn + marked_runs_[turn] % model_.drawn_runs * batch_, batch_ * sizeof(int32_t),
-                Direction::to_host);
+    reader.copy(drawn_.data(), cursor + row * batch_, batch_ * sizeof(int64_t), Direction::to_host);
     reader.synchronize();
   }
   if (encoder_ && taken_ == 1) encoder_->check();
-  session_.poll(stream_);
+  session_.poll();
   return drawn_;
 }
 

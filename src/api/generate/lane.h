@@ -25,7 +25,7 @@ class Lane {
   /// Enqueues a run on the tokens that the last drew.
   void step();
   /// Waits for the oldest run whose tokens have not been taken.
-  std::span<const int32_t> take();
+  std::span<const int64_t> take();
   /// Those of the last run.
   Tensor logits();
   /// Waits for all runs.
@@ -52,7 +52,8 @@ class Lane {
   std::optional<Context> encoder_;
   Arena inputs_;
   Bindings bindings_;
-  std::vector<int32_t> tokens_, counts_, drawn_;
+  std::vector<int32_t> tokens_, counts_;
+  Tokens drawn_;
   int64_t batch_ = 0, runs_ = 0, marked_ = 0, taken_ = 0;
   bool holds_step_inputs_ = false;
 };

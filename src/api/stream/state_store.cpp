@@ -188,7 +188,7 @@ void State::Impl::reset(bool keeps_caches) {
 }
 
 int64_t State::Impl::length() {
-  if (!layout_.grows() || !has_begun_) return length_;
+  if (!layout_.grows() || tensors_.empty() || !waiting_.empty()) return length_;
   // Replays of a graph that the caller captured have gone uncounted.
   const core::QueueScope scope(queue());
   length_ = core::to_ints(core::download(backend_, queue(), tensors_.back()))[0];
@@ -200,7 +200,7 @@ Tensor State::Impl::get(std::string_view name) {
   Tensor whole;
   if (waiting_.contains(pair)) {
     whole = Tensor::copy_of(waiting_.at(pair).view());
-  } else if (has_begun_) {
+  } else if (!tensors_.empty()) {
     const core::QueueScope scope(queue());
     whole = core::download(backend_, queue(), tensors_[pair]);
   } else {

@@ -44,7 +44,7 @@ def test_a_half_model_stays_as_it_was_and_has_half_caches(kind, stored):
     generator = camshaft.Generator(model, precision="fp16", max_length=32, max_batch=3)
     assert {weight.dtype for weight in model.parameters()} == {getattr(torch, stored)}
     assert model.config._attn_implementation == "eager"
-    assert {each.dtype for each in generator.decoder.state_tensors} == {"int32", "float16"}
+    assert {each.dtype for each in generator.decoder.state_tensors} == {"int64", "float16"}
 
     inputs, rows = (None, [None] * 3) if features is None else ({"input_features": features}, features)
     model = model.float()
