@@ -145,6 +145,21 @@ def test_a_block_size_that_the_file_does_not_show_is_never_guessed(monkeypatch):
     check(16, 9)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = MaxPool<kernel_shape = [2, 2]>(x)",
+        "c = Conv(x, w)  g = GlobalAveragePool(c)  y = Add(c, g)",
+    ],
+)
+def test_a_block_size_is_not_asked_for_if_it_does_not_matter_or_a_reshape_names_it(body, tmp_path):
+    model = parse(f"(float[1, 32, 4, 4] x) => (float[1, 32, H, W] y) {{ {body} }}", 17, w=random(32, 32, 1, 1))
+    feeds = {"x": random(1, 32, 4, 4)}
+    path = rewritten(saved(model, tmp_path / "model.onnx"), "all", feeds, tmp_path)
+    assert "ReorderOutput" in operators_of(path)
+    assert worst_error(path, feeds)[0] < FLOAT
+
+
 @pytest.mark.parametrize("block", [8, 16])
 @pytest.mark.parametrize("spread", [0, 0.3])
 def test_filters_of_unequal_magnitudes_show_the_block_size(block, spread):

@@ -1,5 +1,6 @@
 #include "import/onnx/converters/onnxruntime/block_size.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
@@ -43,6 +44,23 @@ std::optional<int64_t> shown_by_shapes(const GraphProto& graph, const std::vecto
     }
   }
   return std::nullopt;
+}
+
+/// Before blocks are broadcast, a Reshape to [0, -1, 0, 0, block] splits them off.
+std::optional<int64_t> shown_by_reshapes(Weights& reader, const GraphProto& graph) {
+  for (const TensorProto& proto : graph.initializers) {
+    if (proto.shape != Ints{5}) continue;
+    const Tensor shape = reader.read(proto);
+    for (const int64_t size : {kNarrow, kWide})
+      if (shape.dtype() == DType::i64 && std::ranges::equal(shape.as<int64_t>(), Ints{0, -1, 0, 0, size})) return size;
+  }
+  return std::nullopt;
+}
+
+/// Only convolutions have weights in blocks. Pooling alone, as in a quantised model, gives the same with either size.
+bool may_matter(const NodeProto& node) {
+  return (node.domain == kDomain && node.type == "Conv") ||
+         std::ranges::any_of(node.attributes, [](const AttributeProto& given) { return given.graph != nullptr; });
 }
 
 /// Sixteen filters lie together in either layout, and each element's place modulo 8, its lane, narrows them to two.
@@ -101,8 +119,11 @@ std::optional<int64_t> shown_by_weights(Weights& reader, const std::vector<Convo
 }  // namespace
 
 int64_t find_block_size(Import& import) {
-  const std::vector<Convolution> convolutions = blocked_convolutions(import.model.graph);
-  if (const auto size = shown_by_shapes(import.model.graph, convolutions)) return *size;
+  const GraphProto& graph = import.model.graph;
+  const std::vector<Convolution> convolutions = blocked_convolutions(graph);
+  if (const auto size = shown_by_shapes(graph, convolutions)) return *size;
+  if (const auto size = shown_by_reshapes(import.weights, graph)) return *size;
+  if (std::ranges::none_of(graph.nodes, may_matter)) return kNarrow;
   const char* const setting = std::getenv("CAMSHAFT_NCHWC_BLOCK");
   if (setting != nullptr && setting == std::string_view("8")) return kNarrow;
   if (setting != nullptr && setting == std::string_view("16")) return kWide;

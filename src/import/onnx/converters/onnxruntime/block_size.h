@@ -6,7 +6,7 @@
 namespace camshaft::core::onnx {
 
 /// 8 or 16. The file does not record it, and the wrong one gives wrong results. So this throws unless the file's
-/// shapes or weights show it, or $CAMSHAFT_NCHWC_BLOCK states it.
+/// shapes or weights show it, $CAMSHAFT_NCHWC_BLOCK states it, or no result depends on it.
 int64_t find_block_size(Import& import);
 
 }  // namespace camshaft::core::onnx
