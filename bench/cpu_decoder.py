@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from cpu_decoder_peers import Array, OrtDecoder, quantize_gguf, write_gguf, write_onnx
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -42,7 +43,9 @@ def prepare(folder: Path, path: Path, threads: int) -> None:
     if path.suffix == ".plan":
         import camshaft
 
-        generator = camshaft.Generator(folder, device="cpu", weight_precision="int4", max_length=CAPACITY, threads=threads)
+        generator = camshaft.Generator(
+            folder, device="cpu", weight_precision="int4", max_length=CAPACITY, threads=threads
+        )
         generator.save(path)
     elif path.exists():
         return
@@ -112,7 +115,10 @@ def compare_speed(paths: dict[str, Path], threads: int, by_cpu_time: bool) -> No
             text, _, peak = run_child(sys.executable, __file__, "--time", path, "--threads", threads, *clock)
             first, step = json.loads(text)
         rows[name] = (PROMPT / first, 1 / step)
-        print(f"| {name} | {PROMPT / first:.0f} | {1 / step:.0f} | {peak:.0f} | {path.stat().st_size / 1e6:.0f} |", flush=True)
+        print(
+            f"| {name} | {PROMPT / first:.0f} | {1 / step:.0f} | {peak:.0f} | {path.stat().st_size / 1e6:.0f} |",
+            flush=True,
+        )
     ours = rows.pop("Camshaft", None)
     if ours and rows:
         prompts, steps = (ours[i] / max(row[i] for row in rows.values()) for i in range(2))
@@ -152,7 +158,9 @@ def compare_perplexity(folder: Path, paths: dict[str, Path], threads: int, text:
             path.with_name("text.txt").write_text(text)
             sizes = ("-c", WINDOW, "-b", WINDOW, "--chunks", count, "-t", threads, "--no-escape")
             command = map(str, ("llama-perplexity", "-m", path, "-f", path.with_name("text.txt"), *sizes))
-            log = subprocess.run(list(command), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True).stdout
+            log = subprocess.run(
+                list(command), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True
+            ).stdout
             value = float(re.findall(r"PPL = ([\d.]+)", log)[-1])
         elif path.suffix == ".onnx":
             prepare(folder, whole := path.with_stem(f"{path.stem}all"), threads)
@@ -197,7 +205,9 @@ def main() -> None:
         if given.only != "perplexity":
             compare_speed(paths, threads, given.cpu_time)
         if given.only != "speed":
-            compare_perplexity(folder, paths, threads, given.text.read_text() if given.text else help_texts(), given.windows)
+            compare_perplexity(
+                folder, paths, threads, given.text.read_text() if given.text else help_texts(), given.windows
+            )
 
 
 if __name__ == "__main__":

@@ -40,8 +40,12 @@ def write_gguf(folder: Path, path: Path) -> None:
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(tokens))])
-    writer.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in tokenizer["model"]["merges"]])
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(tokens))]
+    )
+    writer.add_token_merges(
+        [each if isinstance(each, str) else " ".join(each) for each in tokenizer["model"]["merges"]]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
@@ -86,7 +90,9 @@ def write_onnx(folder: Path, path: Path, accuracy_level: int, every_position: bo
         constants[name] = np.zeros((columns, depth // BLOCK, BLOCK // 2), np.uint8)
         scales = constants[f"{name}.scales"] = np.zeros((columns, depth // BLOCK), np.float32)
         unused = np.zeros(scales.size, np.uint8)
-        quantize_matmul_4bits(constants[name], np.ascontiguousarray(matrix.T), scales, unused, BLOCK, columns, depth, True)
+        quantize_matmul_4bits(
+            constants[name], np.ascontiguousarray(matrix.T), scales, unused, BLOCK, columns, depth, True
+        )
 
     def linear(x: str, name: str, *parts: str) -> str:
         matrix = np.concatenate([weights[f"{part}.weight"] for part in parts or [name]])

@@ -41,13 +41,19 @@ def write_checkpoint(folder: Path, layers: int, dtype: str) -> None:
         *({f"model.layers.{i}.{name}.weight": shape for name, shape in layer.items()} for i in range(layers)),
     ]
     # Each matrix repeats its own stretch of one supply of noise.
-    noise = (np.random.default_rng(0).standard_normal(STRETCH + (1 << 20), np.float32) * 0.02).astype(getattr(ml_dtypes, dtype, dtype))
+    noise = (np.random.default_rng(0).standard_normal(STRETCH + (1 << 20), np.float32) * 0.02).astype(
+        getattr(ml_dtypes, dtype, dtype)
+    )
 
     def write(number: int) -> None:
         header, end = {}, 0
         for name, shape in shards[number].items():
             start, end = end, end + 2 * math.prod(shape)
-            header[name] = {"dtype": "BF16" if dtype == "bfloat16" else "F16", "shape": shape, "data_offsets": [start, end]}
+            header[name] = {
+                "dtype": "BF16" if dtype == "bfloat16" else "F16",
+                "shape": shape,
+                "data_offsets": [start, end],
+            }
         with (folder / f"{number}.safetensors").open("wb") as file:
             file.write((4096).to_bytes(8, "little") + json.dumps(header).ljust(4096).encode())
             for i, shape in enumerate(shards[number].values()):

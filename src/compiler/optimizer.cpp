@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "compiler/accuracy/budget.h"
 #include "compiler/accuracy/tolerance.h"
+#include "compiler/overflow/probe.h"
 #include "compiler/profiles.h"
 #include "compiler/quantization/product_times.h"
 #include "ir/rewrite.h"
@@ -164,6 +165,12 @@ Model Optimizer::optimize(Graph graph, const ResultNames& results) {
   const Graph imported = RangeFinder::needs_names(range_options_) ? graph : Graph();
   passes::Options structure_options{precision_, options_.io_precision, options_.disabled_passes, {}, tick};
   structure_options.skip_padding = options_.skip_padding;
+  if (options_.weight_precision == WeightPrecision::int4) {
+    // A layer that is pruned to the last token would show too little.
+    passes::Options unpruned = structure_options;
+    unpruned.disabled.emplace_back("prune_rows");
+    choices_.packing_importance = probe_importance(passes::optimize_structure(graph, unpruned), backends_, monitor_);
+  }
   structure_ = passes::optimize_structure(std::move(graph), structure_options);
   range_finder_.emplace(imported, structure_, results, precision_, range_options_, backends_,
                         [this](const auto& visit) { for_each_sample(options_, subset_, monitor_, visit); });

@@ -125,6 +125,7 @@ class Packing {
 
   std::optional<PackedWeights> round(const Matrix& matrix) const {
     const InputMoments* moments = nullptr;
+    std::span<const float> importance;
     if (choices_ != nullptr && !matrix.name.empty() && name_counts_.at(matrix.name) == 1) {
       if (const auto known = choices_->packed_weights.find(key_of(matrix)); known != choices_->packed_weights.end())
         return known->second;
@@ -133,8 +134,11 @@ class Packing {
       if (seen != choices_->packing_moments.end() && matrix.readers == 1 &&
           seen->second.row_length() == matrix.sizes()[1])
         moments = &seen->second;
+      const auto probed = choices_->packing_importance.find(matrix.name);
+      if (probed != choices_->packing_importance.end() && std::ssize(probed->second) == matrix.sizes()[1])
+        importance = probed->second;
     }
-    return round_weights(rows_of(matrix), {matrix.bits, kGroupSize}, moments);
+    return round_weights(rows_of(matrix), {matrix.bits, kGroupSize}, moments, importance);
   }
 
   int64_t bits_of(const Node& node) const {

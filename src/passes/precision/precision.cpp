@@ -142,8 +142,15 @@ class Narrowing {
       const std::pair key(trace(graph_, node.inputs[1]).root, gemm_type(node));
       if (is_weight(graph_, key.first) && converted_.try_emplace(key).second) weights.push_back(key);
     }
-    parallel_jobs(weights.size(),
-                  [&](size_t i) { converted_.at(weights[i]) = converted(weights[i].first, weights[i].second); });
+    // Each is in host memory until it is stored, so few large ones are converted at once.
+    constexpr int64_t kMostElements = int64_t{1} << 29;
+    for (std::span rest(weights); !rest.empty();) {
+      size_t count = 0;
+      for (int64_t elements = 0; count < rest.size() && elements < kMostElements; ++count)
+        elements += element_count(graph_.type(rest[count].first).shape).value();
+      parallel_jobs(count, [&](size_t i) { converted_.at(rest[i]) = converted(rest[i].first, rest[i].second); });
+      rest = rest.subspan(count);
+    }
   }
 
   bool runs_narrow(const Node& gemm) const {

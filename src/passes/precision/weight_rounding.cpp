@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "base/file.h"
 #include "base/weight_store.h"
@@ -54,6 +55,17 @@ float best_scale(std::span<const float> weights, const float* importance, float 
     }
   }
   return scale * extreme;
+}
+
+/// A large weight tends to meet a large activation, which the least squared error would sacrifice to the others.
+void weigh_by_size(std::span<const float> row, int64_t group_size, std::span<float> importance) {
+  for (size_t first = 0; first < row.size(); first += group_size) {
+    const std::span<const float> group = row.subspan(first, group_size);
+    float total = std::numeric_limits<float>::min();
+    for (const float weight : group) total += std::abs(weight);
+    for (size_t k = 0; k < group.size(); ++k)
+      importance[first + k] = 1 + std::abs(group[k]) / total * static_cast<float>(group_size);
+  }
 }
 
 /// FP16, unless some row's scales would leave its range.
@@ -118,11 +130,13 @@ Tensor rounded_together(const Tensor& weights, const Tensor& scales, const ops::
 }  // namespace
 
 std::optional<PackedWeights> round_weights(const Tensor& weights, const ops::QuantizedMatMul& format,
-                                           const InputMoments* moments) {
+                                           const InputMoments* moments, std::span<const float> importance) {
   const int64_t count = weights.shape()[0];
   const int64_t size = format.group_size;
   const int64_t groups = ceil_div(weights.shape()[1], size);
-  std::vector<float> weighing = moments != nullptr ? moments->importance() : std::vector<float>();
+  std::vector<float> weighing =
+      moments != nullptr ? moments->importance() : std::vector(importance.begin(), importance.end());
+  const bool goes_by_size = weighing.empty() && format.bits == 4;
   weighing.resize(groups * size, 1);
   Rows rows(weights, groups * size);
 
@@ -131,6 +145,7 @@ std::optional<PackedWeights> round_weights(const Tensor& weights, const ops::Qua
   for (int64_t n = 0; n < count; ++n) {
     const std::span<const float> row = rows[n];
     if (!std::ranges::all_of(row, [](float weight) { return std::isfinite(weight); })) return std::nullopt;
+    if (goes_by_size) weigh_by_size(row, size, weighing);
     for (int64_t k = 0; k < groups * size; k += size)
       *scale++ = best_scale(row.subspan(k, size), &weighing[k], static_cast<float>(format.default_zero_point()));
   }

@@ -27,6 +27,8 @@ struct QuantizationChoices {
   std::map<Value, InputMoments> moments;
   /// The same for products with packed weights, by their nodes' names.
   std::map<std::string, InputMoments> packing_moments;
+  /// For those that have no moments: how much an error matters in each column of their weights.
+  std::map<std::string, std::vector<float>> packing_importance;
 
   // So that a budget's trials round each weight once. Clear them when the ranges or moments above change.
 

@@ -120,3 +120,15 @@ def test_the_command(command, tmp_path):
 def test_an_unknown_name_is_refused():
     with refusal("int3", "int8, int4"):
         build(LINEAR, weight_precision="int3")
+
+
+@pytest.mark.parametrize("rows", ["N", "last"])
+def test_weights_that_meet_large_activations_are_rounded_best(rows):
+    gain = np.where(np.arange(96) % 32 == 5, 30, 1).astype(np.float32)
+    g = camshaft.Graph()
+    x = g.input("x", "float32", ["N", 96]) * g.constant(gain)
+    g.output("y", (x[-1:] if rows == "last" else x) @ g.constant(WEIGHTS))
+    engine = build(g, weight_precision="int4")
+    rounded = np.concatenate([engine.run({"x": row[None]})["y"] for row in np.eye(96, dtype=np.float32)])
+    exact = WEIGHTS * gain[:, None]
+    assert relative_error(rounded, exact) < 0.6 * relative_error(min_max_rounded(WEIGHTS, 4) * gain[:, None], exact)
