@@ -97,7 +97,7 @@ Interface interface_of(Lowering& lowering) {
   return interface;
 }
 
-/// Makes the caches state, which the core updates in place. One that it would hold in another type is left to be copied.
+/// Makes the caches state, which the core updates in place. One that it would hold in another type is copied.
 void keep_caches_in_place(BuildOptions& options, const Interface& interface) {
   const bool narrows = options.precision != Precision::fp32 && options.precision != Precision::tf32;
   for (const Binding& output : interface.bindings) {

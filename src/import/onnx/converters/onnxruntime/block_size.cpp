@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <set>
 
 namespace camshaft::core::onnx {
 namespace {
@@ -46,13 +47,20 @@ std::optional<int64_t> shown_by_shapes(const GraphProto& graph, const std::vecto
   return std::nullopt;
 }
 
-/// Before blocks are broadcast, a Reshape to [0, -1, 0, 0, block] splits them off.
+/// Before a tensor in blocks is broadcast, a Reshape to five axes splits the block off as the last.
 std::optional<int64_t> shown_by_reshapes(Weights& reader, const GraphProto& graph) {
+  std::set<std::string_view> in_blocks, shapes;
+  for (const NodeProto& node : graph.nodes) {
+    if (node.domain == kDomain && node.type != "ReorderOutput")
+      in_blocks.insert(node.outputs.begin(), node.outputs.end());
+    if (node.type == "Reshape" && node.inputs.size() == 2 && in_blocks.contains(node.inputs[0]))
+      shapes.insert(node.inputs[1]);
+  }
   for (const TensorProto& proto : graph.initializers) {
-    if (proto.shape != Ints{5}) continue;
+    if (proto.shape != Ints{5} || !shapes.contains(proto.name)) continue;
     const Tensor shape = reader.read(proto);
-    for (const int64_t size : {kNarrow, kWide})
-      if (shape.dtype() == DType::i64 && std::ranges::equal(shape.as<int64_t>(), Ints{0, -1, 0, 0, size})) return size;
+    if (shape.dtype() != DType::i64) continue;
+    if (const int64_t last = shape.as<int64_t>().back(); last == kNarrow || last == kWide) return last;
   }
   return std::nullopt;
 }

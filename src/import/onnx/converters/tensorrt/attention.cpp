@@ -1,6 +1,7 @@
 // The operators that stand for TensorRT's attention and KV-cache layers. A tensor is padded, as [batch, heads, tokens,
 // size], or packed, as [tokens, heads, size].
 #include <cmath>
+#include <utility>
 
 #include "import/onnx/converters/packed.h"
 #include "import/onnx/converters/shared.h"
