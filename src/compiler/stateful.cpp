@@ -142,10 +142,11 @@ StatefulBuild prepare_state(Graph graph, const BuildOptions& options) {
   }
   graph = passes::link_state_sizes(passes::with_pairs_last(graph, pairs), pairs.size());
   graph = passes::make_writes_atomic(graph, pairs.size());
-  const passes::StatefulGraph bounded = passes::bound_caches(graph, pairs.size(), options.max_length, [&](Graph written) {
-    const Graph recognized = recognize(std::move(written), options);
-    return is_merged ? with_steps_checked(recognized) : recognized;
-  });
+  const passes::StatefulGraph bounded =
+      passes::bound_caches(graph, pairs.size(), options.max_length, [&](Graph written) {
+        const Graph recognized = recognize(std::move(written), options);
+        return is_merged ? with_steps_checked(recognized) : recognized;
+      });
 
   const StateLayout& layout = bounded.layout;
   StatefulBuild build{passes::with_matching_shapes(bounded.graph, layout.count()), layout, options};

@@ -11,6 +11,7 @@ import camshaft
 from camshaft import Error, _checks
 from camshaft.cli import files, options, report, targets
 from camshaft.cli.images import Preprocessing
+from camshaft.generation._building import is_plan
 
 
 def _sampling(metavar: str, text: str) -> Any:
@@ -76,8 +77,7 @@ def generate(
         raise Error("--system is for a chat; add --chat")
     targets.require_writable([save], [Path(model) if Path(model).is_file() else None, *files.input_paths(inputs)])
     text = _checks.text_in("the prompt", "/dev/stdin") if prompt == "-" else prompt or ""
-    is_plan = Path(model).is_file() and not model.endswith(".onnx")
-    sizes = {"max_length": max_length, "max_batch": 1 if max_batch is None and not is_plan else max_batch}
+    sizes = {"max_length": max_length, "max_batch": 1 if max_batch is None and not is_plan(model) else max_batch}
     types = {"precision": precision, "weight_precision": weight_precision}
     generator = _open(model, verbose, device=device, threads=threads, tune=tune, **types, **sizes)
     if save is not None:

@@ -53,6 +53,8 @@ void Request::check_prompts() const {
   const int64_t limit = model_.encoder_reads_tokens ? INT32_MAX : model_.vocabulary;
   for (size_t i = 0; i < prompts_.size(); ++i) {
     if (prompts_[i].empty() && !may_be_empty) fail("prompt {} has no tokens", i);
+    if (model_.encoder_reads_tokens && std::ssize(prompts_[i]) > model_.max_length)
+      fail("prompt {} has {} tokens, but max_length is {}", i, prompts_[i].size(), model_.max_length);
     for (const int64_t token : prompts_[i]) {
       if (token < 0 || token >= limit)
         fail("prompt {} has the token {}, but the model's are from 0 to {}", i, token, model_.vocabulary - 1);

@@ -183,7 +183,7 @@ Graph link_state_sizes(const Graph& graph, size_t count) {
   }
   for (const Guard& guard : graph.guards())
     std::ranges::copy_if(guard.values, std::back_inserter(candidates), &Dim::is_static);
-  std::ranges::stable_partition(candidates, [](const Dim& size) { return !size.is_static(); });
+  std::stable_partition(candidates.begin(), candidates.end(), [](const Dim& size) { return !size.is_static(); });
   std::map<int32_t, Dim> links;
   for (size_t i = 0; i < count; ++i) {
     const Type& type = graph.type(inputs.last(count)[i].value);

@@ -54,3 +54,10 @@ def test_a_half_model_stays_as_it_was_and_has_half_caches(kind, stored):
         for count, token in enumerate(new):
             logits = decoders.next_logits(model, prompt, new[:count], row)
             assert logits[token] >= logits.max() - 0.05
+
+
+@pytest.mark.parametrize("kind", ["mamba", "lfm2"])
+def test_other_state_than_keys_and_values_is_refused(kind):
+    model = decoders.seeded(kind, **({"layer_types": ["conv", "full_attention"]} if kind == "lfm2" else {}))
+    with pytest.raises(camshaft.Error, match="keeps no state but keys and values"):
+        camshaft.Generator(model)

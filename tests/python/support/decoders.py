@@ -28,6 +28,7 @@ _PAIR = {"d_model": 64, "decoder_start_token_id": 1, "forced_eos_token_id": None
 }
 SETTINGS = {
     "llama": _GROUPED,
+    "qwen2": _GROUPED,
     "qwen3": _GROUPED | {"head_dim": 32},
     "gemma3_text": _MIXED | {"tie_word_embeddings": False},
     "gemma2": _MIXED | {"attn_logit_softcapping": 2.0, "tie_word_embeddings": False},

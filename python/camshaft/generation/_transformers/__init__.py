@@ -11,6 +11,10 @@ from camshaft.generation._transformers.encoder import trace_encoder
 from camshaft.generation._transformers.tracing import prepared
 
 
+def _caches_keys(layer_type: str) -> bool:
+    return not any(word in layer_type for word in ("linear", "conv", "mamba", "hybrid", "recurrent"))
+
+
 def read_model(source: Any, request: Request) -> Model:
     """`source` is a name, a folder or a model."""
     is_named = isinstance(source, str | Path)
@@ -22,6 +26,13 @@ def read_model(source: Any, request: Request) -> Model:
             f"the model must be a name, a path or a transformers model that generates, got {type(model).__name__}"
         )
     config = model.config.get_text_config(decoder=True).to_dict() | model.config.to_dict()
+    layer_types = getattr(model.config.get_text_config(decoder=True), "layer_types", None) or ()
+    others = sorted(kind for kind in set(layer_types) if not _caches_keys(kind))
+    if others or getattr(model, "_is_stateful", False):
+        raise Error(
+            f"{type(model).__name__} has {' and '.join(others) or 'recurrent'} layers, and a generator keeps no state "
+            "but keys and values. Such a model can be built with state=, and run in a loop"
+        )
     settings = {key: value for key, value in model.generation_config.to_dict().items() if value is not None}
     special = request.special_tokens(config | settings)
     limits = request.limits(config)
