@@ -106,7 +106,7 @@ def main() -> None:
         for kind, pair in pairs.items():
             clock = time.thread_time if options.one_thread else time.perf_counter
             native, provider = times_ms(pair, options.seconds, clock)
-            worst = max(worst, provider / native)
+            worst = max(worst, float(provider / native))
             figures = f"native {native:8.3f} ms   provider {provider:8.3f} ms   {provider / native:5.2f}x"
             print(f"{row:14}{kind:13}{figures}   {options.precision} on {engine.device.name}", flush=True)
     sys.exit(worst > MOST_RATIO)

@@ -18,7 +18,7 @@ std::vector<int32_t> offered_gpus() {
   if (preferred == "cpu" || preferred == "reference") return {};
   std::vector<int32_t> gpus(camshaft_gpu_count());
   std::iota(gpus.begin(), gpus.end(), 0);
-  std::ranges::stable_partition(gpus, [&](int32_t gpu) { return device_name(gpu) == preferred; });
+  std::stable_partition(gpus.begin(), gpus.end(), [&](int32_t gpu) { return device_name(gpu) == preferred; });
   return gpus;
 }
 
