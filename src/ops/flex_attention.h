@@ -52,7 +52,8 @@ struct Segment {
   static constexpr int64_t kAlignment = 32;
   /// Layers compute the packed rows up to a multiple of this, so that no tile mixes them with unwritten ones.
   static constexpr int64_t kRowTile = 256;
-  enum Field : uint8_t { kDroppedBefore, kDroppedAfter, kShift };
+  /// Sequence b + `kToRanked` is the bth longest. Taking them in that order spreads the work evenly.
+  enum Field : uint8_t { kDroppedBefore, kDroppedAfter, kShift, kToRanked };
 };
 
 /// `core`, with its bias given by an expression. The inputs are q, k and v, then those of `Inputs` that it has.

@@ -1,6 +1,7 @@
 #include "ops/pack_tokens.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -52,6 +53,13 @@ void PackTokens::reference(const Evaluation& e) const {
       if (is_kept) sources.push_back(b * length + i);
     }
   }
+  Ints ranked(batches);
+  std::iota(ranked.begin(), ranked.end(), 0);
+  std::ranges::stable_sort(ranked, {}, [&](int64_t b) {
+    return segments[b * Segment::kFields + Segment::kDroppedBefore] +
+           segments[b * Segment::kFields + Segment::kDroppedAfter];
+  });
+  for (int64_t b = 0; b < batches; ++b) segments[b * Segment::kFields + Segment::kToRanked] = ranked[b] - b;
   store(e.out[kSegments], segments);
   store(e.out[kPadding],
         Ints{std::max<int64_t>(batches * length - round_up(std::ssize(sources), Segment::kRowTile), 0)});

@@ -174,6 +174,20 @@ TEST_F(Attention, ACausalMaskOfAnyLengthLeavesOnlyThePadding) {
   EXPECT_EQ(found, "yynnnn");
 }
 
+TEST(WindowedAttention, TakesAConstantBandOutOfItsMask) {
+  for (const int64_t later : {0, 2, 1}) {
+    Net n;
+    std::vector<double> band;
+    for (int64_t i = 0; i < 7 * 7; ++i) band.push_back(i % 7 - i / 7 >= -2 && i % 7 - i / 7 <= later);
+    const X x = n.input({2, 1, 7, 4}), shown = n.input({2, 1, 1, 7}, DType::boolean);
+    const X visible = n.constant({1, 1, 7, 7}, band, DType::boolean).apply(bit_and, shown);
+    const ops::Attention op{.scale = 0.5, .zero_masked_rows = true};
+    const Compiled graph({x.with(op, {x, x, where(visible, n.scalar(0), n.scalar(-INFINITY))})});
+    EXPECT_EQ(graph.op<ops::FlexAttention>().core.window, later == 1 ? 0 : 3);
+    EXPECT_EQ(graph.op<ops::FlexAttention>().core.causal, later == 0);
+  }
+}
+
 TEST(CausalAttention, NeedsNoMask) {
   for (const double corner : {0.0, 1.0}) {
     Net n;

@@ -2,13 +2,17 @@
 #pragma once
 #include "operands/four_axes.cuh"
 
-/// Combines both members over the block. A kernel calls it once.
-template <class Combine>
-DEVICE int2 across_block(int2 own, Combine combine) {
-  __shared__ int2 parts[kThreads / 32];
+/// Combines some integers over the block. A kernel calls it once.
+template <class Integers, class Combine>
+DEVICE Integers across_block(Integers own, Combine combine) {
+  __shared__ Integers parts[kThreads / 32];
   UNROLL
-  for (int distance = 16; distance > 0; distance /= 2)
-    own = combine(own, {__shfl_xor_sync(~0u, own.x, distance), __shfl_xor_sync(~0u, own.y, distance)});
+  for (int distance = 16; distance > 0; distance /= 2) {
+    auto other = as<Vec<int, sizeof(Integers) / 4>>(own);
+    UNROLL
+    for (int& member : other.at) member = __shfl_xor_sync(~0u, member, distance);
+    own = combine(own, as<Integers>(other));
+  }
   if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = own;
   __syncthreads();
   own = parts[0];
@@ -38,26 +42,40 @@ extern "C" __global__ void __launch_bounds__(kThreads) find_runs(const Parameter
   if (threadIdx.x == 0) p.runs[batch] = {run.x / kAlignment * kAlignment, run.y};
 }
 
+struct Counts {
+  int rows_before, all_rows, longer_runs, unused;
+};
+
 extern "C" __global__ void __launch_bounds__(kThreads) place_runs(const Parameters p) {
   const int batch = blockIdx.x;
   await_inputs(p);
-  int2 rows = {};  // Those of the sequences before this one, and those of all.
+  const int2 run = batch < p.batches ? p.runs[batch] : int2{};
+  Counts counts = {};
   for (int other = threadIdx.x; other < p.batches; other += kThreads) {
-    const int2 run = p.runs[other];
-    rows = {rows.x + (other < batch ? run.y - run.x : 0), rows.y + run.y - run.x};
+    const int rows = p.runs[other].y - p.runs[other].x;
+    counts.rows_before += other < batch ? rows : 0;
+    counts.all_rows += rows;
+    counts.longer_runs += rows + (other < batch) > run.y - run.x;
   }
-  rows = across_block(rows, [](int2 a, int2 b) { return int2{a.x + b.x, a.y + b.y}; });
-  if (batch == 0 && threadIdx.x == 0) *p.padding.data = max(p.tokens - tiles_of(rows.y, kRowTile) * kRowTile, 0);
+  counts = across_block(counts, [](Counts a, Counts b) {
+    return Counts{a.rows_before + b.rows_before, a.all_rows + b.all_rows, a.longer_runs + b.longer_runs};
+  });
+  if (batch == 0 && threadIdx.x == 0)
+    *p.padding.data = max(p.tokens - tiles_of(counts.all_rows, kRowTile) * kRowTile, 0);
   if (batch >= p.batches) return;
 
-  const int2 run = p.runs[batch];
   const int first_token = batch * p.length;
-  if (threadIdx.x == 0)
-    store<4>(p.segments, {0, 0, batch, 0}, {run.x, p.length - run.y, first_token + run.x - rows.x, 0});
+  if (threadIdx.x == 0) {
+    *element(p.segments, {0, 0, batch, 0}) = run.x;
+    *element(p.segments, {0, 0, batch, 1}) = p.length - run.y;
+    *element(p.segments, {0, 0, batch, 2}) = first_token + run.x - counts.rows_before;
+    *element(p.segments, {0, 0, counts.longer_runs, 3}) = batch - counts.longer_runs;
+  }
   for (int i = threadIdx.x; i < p.length; i += kThreads) {
     const bool is_kept = i >= run.x && i < run.y;
-    *element(p.places, {0, 0, batch, i}) = rows.x + (is_kept ? i - run.x : 0);
-    if (is_kept) *element(p.sources, {0, 0, 0, rows.x + i - run.x}) = first_token + i;
-    if (first_token + i >= rows.y) *element(p.sources, {0, 0, 0, first_token + i}) = 0;
+    const int row = counts.rows_before + (is_kept ? i - run.x : 0);
+    *element(p.places, {0, 0, batch, i}) = row;
+    if (is_kept) *element(p.sources, {0, 0, 0, row}) = first_token + i;
+    if (first_token + i >= counts.all_rows) *element(p.sources, {0, 0, 0, first_token + i}) = 0;
   }
 }

@@ -83,7 +83,9 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32) attention(const Parame
     UNROLL
     for (int r = 0; r < kWarpQueries; ++r) {
       const int query = first_query + first_row + r;
-      const bool is_hidden = hidden_keys(p, segment, sight.is_irregular, head, query, first_key) >> lane & 1;
+      u32 masked[1] = {};
+      if (kHasBlockMask && sight.needs_bits) load_mask_bits(masked, p, segment.batch, head, query, first_key);
+      const bool is_hidden = (masked[0] | keys_out_of_reach(segment, sight, query, first_key)) >> lane & 1;
       f32 score = lowest<f32>();
       if (query < segment.queries.end && !is_hidden)
         score = score_of(p, scores[r], {segment.batch, head, query, first_key + lane}, sight.is_irregular);

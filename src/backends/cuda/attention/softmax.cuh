@@ -17,8 +17,7 @@ class QueryTile {
  public:
   /// What a tile of keys needs from memory. It is loaded while the products are made.
   struct Operands {
-    u32 hidden[2][tiles_of(kKeys, 32)];
-    bool hides;
+    u32 masked[2][tiles_of(kKeys, 32)] = {};
   };
 
   Sight sight;
@@ -36,17 +35,10 @@ class QueryTile {
   DEVICE Operands fetch(const Parameters& p, const Segment& segment, int first_key) {
     p.shown_bias.template fetch<false>(biases_, place(p, segment, first_key));
     Operands operands;
-    constexpr bool kSeesAll = !kCausal && kWindow == 0 && !kHasLengths && !kHasBlockMask && !kPacksKeys;
-    operands.hides =
-        !(kSeesAll && p.keys > 0 && p.keys % kKeys == 0 && kKeyWarps == 1) && !sight.all.holds(first_key, kKeys);
-    if (!operands.hides) return operands;
     UNROLL
     for (int half = 0; half < 2; ++half) {
-      UNROLL
-      for (int word = 0; word < tiles_of(kKeys, 32); ++word) {
-        operands.hidden[half][word] =
-            hidden_keys(p, segment, sight.is_irregular, head_, query_ + half * 8, first_key + word * 32);
-      }
+      if (kHasBlockMask && sight.needs_bits && hides_any(p, first_key))
+        load_mask_bits(operands.masked[half], p, segment.batch, head_, query_ + half * 8, first_key);
     }
     return operands;
   }
@@ -62,12 +54,15 @@ class QueryTile {
             p.shown_bias.kExists ? biased_score(scores[i], p.shown_bias.apply(biases_, i)) : scaled_product(scores[i]);
       }
     }
-    if (!operands.hides) return;
+    if (!hides_any(p, first_key)) return;
     // One instruction turns a byte into predicates, so a lane first gathers its own bits into whole bytes.
     u32 mine[tiles_of(kKeys, 64)] = {};
     UNROLL
-    for (int i = 0; i < 2 * tiles_of(kKeys, 32); ++i)
-      mine[i / 4] |= (operands.hidden[i % 2][i / 2] >> threadIdx.x % 4 * 2 & 0x03030303) << i % 4 * 2;
+    for (int i = 0; i < 2 * tiles_of(kKeys, 32); ++i) {
+      const u32 masked = operands.masked[i % 2][i / 2] >> (kKeys % 32 != 0 ? first_key & 16 : 0);
+      const u32 hidden = masked | keys_out_of_reach(segment, sight, query_ + i % 2 * 8, first_key + i / 2 * 32);
+      mine[i / 4] |= (hidden >> threadIdx.x % 4 * 2 & 0x03030303) << i % 4 * 2;
+    }
     UNROLL
     for (int bit = 0; bit < 32 * tiles_of(kKeys, 64); ++bit) {
       const int i = bit / 32 * 32 + bit / 4 % 2 * 16 + bit / 8 % 4 * 4 + bit % 4;
@@ -76,6 +71,12 @@ class QueryTile {
   }
 
  private:
+  DEVICE bool hides_any(const Parameters& p, int first_key) const {
+    constexpr bool kSeesAll =
+        !kCausal && kWindow == 0 && !kHasLengths && !kHasBlockMask && !kPacksKeys && kKeyWarps == 1;
+    return !(kSeesAll && p.keys > 0 && p.keys % kKeys == 0) && !sight.all.holds(first_key, kKeys);
+  }
+
   DEVICE BiasPlace place(const Parameters& p, const Segment& segment, int first_key) const {
     return {segment.batch, head_, {min(query_, p.queries - 1), min(query_ + 8, p.queries - 1)}, first_key, p.keys};
   }

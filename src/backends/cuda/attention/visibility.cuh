@@ -51,12 +51,19 @@ struct Segment {
   }
 };
 
+/// The sequence to take in that turn. The longest come first where their lengths are known.
+DEVICE int ranked_sequence(const Parameters& p, int rank) {
+  return kPacksKeys ? rank + *element(p.segments, {0, 0, rank, 3}) : rank;
+}
+
 /// What some neighbouring queries see.
 struct Sight {
   /// The keys that any of them sees lie in `some`, and all of them see those in `all`.
   Interval some, all;
   /// The block mask is of no use to them, and their bias is the whole expression.
   bool is_irregular = false;
+  /// The block mask hides more from them than an interval can say.
+  bool needs_bits = false;
 
   Sight() = default;
   /// With a block mask, `count` is at most 16, and `first` is a multiple of it.
@@ -70,6 +77,7 @@ struct Sight {
       if (!is_irregular) {
         some = some & Interval{fields.at[0], p.keys - fields.at[1]};
         all = all & Interval{fields.at[2], p.keys - fields.at[3]};
+        needs_bits = fields.at[0] != fields.at[2] || fields.at[1] != fields.at[3];
       }
     }
     if (first >= segment.queries.end || some.begin >= some.end) some = {kNoKey, 0};
@@ -105,17 +113,23 @@ DEVICE Interval keys_to_visit(const Parameters& p, const Segment& segment, int h
   return {kStartsLate ? int(u32(keys.begin) / kKeyAlignment * kKeyAlignment) : 0, keys.end};
 }
 
-/// A bit for each of the 32 keys from `first` on that `query` does not see. With a block mask, those past the next
-/// multiple of 32 are left out.
-DEVICE u32 hidden_keys(const Parameters& p, const Segment& segment, bool is_irregular, int head, int query, int first) {
-  const Interval reach = segment.reach(query);
+/// A bit for each of the 32 keys from `first` on that lie outside what `query` may see.
+DEVICE u32 keys_out_of_reach(const Segment& segment, const Sight& sight, int query, int first) {
+  const Interval reach = kHasBlockMask ? segment.reach(query) & sight.some : segment.reach(query);
   // These shifts give zero from 32 on.
-  u32 hidden = __funnelshift_lc(0, ~0u, max(reach.end - first, 0));
-  if (kWindow > 0) hidden |= ~__funnelshift_lc(0, ~0u, max(reach.begin - first, 0));
-  if (kHasBlockMask && !is_irregular && first < p.keys)
-    hidden |=
-        *element(p.bits, {segment.batch, head, int(u32(first) / 32), min(query, p.queries - 1)}) >> u32(first) % 32;
-  return hidden;
+  const u32 later = __funnelshift_lc(0, ~0u, max(reach.end - first, 0));
+  return kWindow > 0 || kHasBlockMask ? later | ~__funnelshift_lc(0, ~0u, max(reach.begin - first, 0)) : later;
+}
+
+/// The block mask's words for a query, from the one that has key `first` on. Those past the end are left as they are.
+template <int kWords>
+DEVICE void load_mask_bits(u32 (&words)[kWords], const Parameters& p, int batch, int head, int query, int first) {
+  const int word = u32(first) / 32;
+  const u32* const start = element(p.bits, {batch, head, word, min(query, p.queries - 1)});
+  UNROLL
+  for (int i = 0; i < kWords; ++i) {
+    if (word + i < tiles_of(p.keys, 32)) words[i] = start[i * p.bits.stride2];
+  }
 }
 
 /// Zeroes the rows between the last packed one and the end of its tile, of which `worker` of `workers` does a share.

@@ -201,7 +201,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) attentio
   const int head = take_index(index, p.heads), group = head / p.heads_per_group;
   await_inputs(p);
   if (kPacksQueries) clear_spare_rows(p, blockIdx.x * kThreads + threadIdx.x, min(gridDim.x, 1u << 20) * kThreads);
-  const Segment segment(p, int(index));
+  const Segment segment(p, ranked_sequence(p, int(index)));
   const Place block{segment, head, segment.queries.begin + query_block * kBlockQueries, first_column};
   if (kPacksQueries && block.first_query >= segment.queries.end) return;
   const int first_query = block.first_query + query_warp * kWarpQueries;

@@ -62,6 +62,8 @@ using KeyRing = Ring<KeyPanels, kStages, QueryRing::kEnd, QueryRing::kNextBarrie
 using ValueRing = Ring<ValuePanels, kStages, KeyRing::kEnd, KeyRing::kNextBarrier>;
 static_assert(ValueRing::kEnd == kSharedBytes);
 
+constexpr bool kIsUneven = kCausal || kHasBlockMask || kPacksQueries;
+
 /// A block's work items, each some queries of one head. Every warp walks through them by itself.
 ///
 /// Neighbouring blocks take the same head, so that its keys stay in L2. With `kPairsTiles`, a block takes a tile of
@@ -81,10 +83,12 @@ class Work {
       ++taken_;
       if (index >= p.units) return false;
       first_column = take_index(index, kValueParts) * kValueColumns;
-      const int unit = take_index(index, units);
+      int unit = take_index(index, units);
+      // Otherwise a block might take the same tile of every head.
+      if (kIsUneven && !kPairsTiles) unit = (unit + index * units * kValueParts / gridDim.x) % units;
       if (is_second && 2 * unit + 1 == tiles) continue;
       head = take_index(index, p.heads);
-      segment = Segment(p, int(index));
+      segment = Segment(p, ranked_sequence(p, int(index)));
       first_query = segment.queries.begin + (is_second ? unit : tiles - 1 - unit) * kBlockQueries;
       if (kPacksQueries && first_query >= segment.queries.end) continue;
       // A single tile starts without waiting for the mask.

@@ -44,23 +44,27 @@ struct Destination {
   f32 totals[2];
 
   DEVICE void store(const Parameters& p, const Sums& sums) const {
+    constexpr int kPieces = tiles_of(kValueColumns, 32);
     UNROLL
     for (int half = 0; half < 2; ++half) {
-      const RowDivisor divide(across_lanes<4>(totals[half], Sum()), p.keys);
+      const RowDivisor divisor(across_lanes<4>(totals[half], Sum()), p.keys);
+      u32 pieces[kPieces][4] = {};
       UNROLL
-      for (int j = 0; j < kValueColumns / 8; j += 4) {
-        u32 words[4] = {};
-        UNROLL
-        for (int i = 0; i < 4 && j + i < kValueColumns / 8; ++i) {
-          const f32* const pair = sums + 4 * (j + i) + 2 * half;
-          words[i] = narrow_pair<Result>(divide(pair[0]), divide(pair[1]));
-        }
-        transpose_in_quad(words);
-        const int column = (j + lane_index() % 4) * 8;
-        const bool exists = (kValueColumns % 32 == 0 || column < kValueColumns) &&
+      for (int j = 0; j < kValueColumns / 8; ++j) {
+        const f32* const pair = sums + 4 * j + 2 * half;
+        const u32 word = narrow_pair<Result>(pair[0] * divisor.inverse, pair[1] * divisor.inverse);
+        pieces[j / 4][j % 4] = divisor.is_zeroed ? 0 : word;
+      }
+      UNROLL
+      for (auto& piece : pieces) transpose_in_quad(piece);
+      if (half * 8 >= rows) continue;
+      UNROLL
+      for (int i = 0; i < kPieces; ++i) {
+        const int column = i * 32 + lane_index() % 4 * 8;
+        const bool exists = (i * 32 + 32 <= kValueColumns || column < kValueColumns) &&
                             (kValueDepth % kValueColumns == 0 || first.i3 + column < kValueDepth);
-        if (half * 8 < rows && exists)
-          store_with_tail(p, {first.i0, first.i1, first.i2 + half * 8, first.i3 + column}, as<Vec<Result, 8>>(words));
+        const At at = {first.i0, first.i1, first.i2 + half * 8, first.i3 + column};
+        if (exists) store_with_tail(p, at, as<Vec<Result, 8>>(pieces[i]));
       }
     }
   }
