@@ -136,4 +136,7 @@ def make(name: str, device: str = "cuda") -> Case:
     with torch.device(device):
         case = MODELS[kind](int(layers)) if layers else MODELS[kind]()
     case.module.eval().requires_grad_(False)
+    for weight in case.module.parameters():
+        if weight.ndim == 1:  # Biases start as zeros and scales as ones, which a compiler would drop.
+            weight += 0.02 * torch.randn_like(weight)
     return case

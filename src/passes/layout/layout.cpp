@@ -71,6 +71,12 @@ void reorder_indices(const ops::Gather& gather, const Order& order, Values& inpu
   }
 }
 
+/// Whether `axes` are all but N and G of [N, G, C / G, ...], whose channels are stored innermost.
+bool is_channels_last_group_norm(const Ints& axes, const Order& stored) {
+  const size_t rank = stored.size();
+  return rank >= 4 && axes.size() == rank - 2 && axes[0] == 2 && stored[rank - 2] == 1 && stored[rank - 1] == 2;
+}
+
 class Layout {
  public:
   explicit Layout(Rewriter& r) : r_(r), b_(r.builder), wanted_(r.source) {
@@ -178,7 +184,7 @@ class Layout {
     const Ints& axes = norm != nullptr ? norm->axes : softmax->axes;
     const bool contiguous =
         !stored.empty() && std::is_permutation(axes.begin(), axes.end(), stored.end() - std::ssize(axes));
-    return contiguous || !wanted.empty() ? stored : Order{};
+    return contiguous || !wanted.empty() || is_channels_last_group_norm(axes, stored) ? stored : Order{};
   }
 
   Rewriter& r_;
