@@ -70,7 +70,27 @@ std::optional<Refinement> refine(const Shape& from, const Shape& to) {
   return element_count(result.sizes) == element_count(from) ? std::optional(result) : std::nullopt;
 }
 
+/// One of the queries, keys and values that a copying reshape keeps stacked on its first axis. Taken before the copy,
+/// it is often reshaped back, and then is never copied.
+std::optional<Value> unstacked_before_copy(GraphBuilder& b, const ops::Slice& slice, Value copy) {
+  constexpr int64_t kMostStacked = 3;
+  if (!is_copying_reshape(b.graph(), copy)) return std::nullopt;
+  const Value x = b.graph().producer(copy)->inputs[0];
+  const Shape to = b.shape(copy);
+  Shape part = b.shape(x);
+  if (to.empty() || to[0].upper() > kMostStacked || part[0] != to[0] || slice.sizes[0] != 1) return std::nullopt;
+  for (size_t axis = 1; axis < to.size(); ++axis) {
+    if (!takes_whole_axis(slice, to, axis)) return std::nullopt;
+  }
+  if (to[0] == 1) return copy;
+  part[0] = 1;
+  Shape starts(part.size(), 0);
+  starts[0] = slice.starts[0];
+  return reshaped(b, ops::slice(b, x, starts, Shape(part.size(), 1), part), slice.sizes);
+}
+
 Value sliced(GraphBuilder& b, ops::Slice slice, Value x) {
+  if (const std::optional<Value> part = unstacked_before_copy(b, slice, x)) return *part;
   constexpr size_t kMostParts = 64;
   const auto* concat = b.graph().made_by<ops::Concat>(x);
   if (concat != nullptr && slice.steps[concat->axis].lower() >= 1 && slice.sizes[concat->axis].lower() >= 1) {

@@ -54,6 +54,22 @@ TEST(Layout, AGroupNormNeedsNoCopy) {
   EXPECT_EQ(graph.layers(), "conv norm> conv");
 }
 
+TEST(Layout, AGroupNormOfSplitChannelsStaysChannelsLast) {
+  Net n;
+  const Dim batch = n.dynamic(2);
+  const X groups = n.input({batch, 3, 4, 5}).conv(6, 1).reshape({batch, 2, 3, 4, 5}).with(ops::Norm{{2, 3, 4}});
+  const Compiled graph({(groups.reshape({batch, 6, 4, 5}) * n.weights({6, 1, 1})).relu().conv(4, 3)});
+  EXPECT_TRUE(is_channels_last(graph)) << graph.str();
+  EXPECT_EQ(graph.layers(), "conv norm> conv");
+}
+
+TEST(Layout, HeadsThatAreMergedWithTheBatchAndSplitAgainAreNotCopied) {
+  Net n;
+  const X stacked = n.input({2, 5, 3, 4, 6}).transpose({2, 0, 3, 1, 4}).reshape({3, 8, 5, 6});
+  const auto part = [&](int64_t index) { return stacked.slice(0, index, 1).reshape({2, 4, 5, 6}); };
+  EXPECT_EQ(layers(part(0) * part(1) + part(2)), "map");
+}
+
 TEST(Layout, RepeatingRowsAndThenColumnsIsOneCopy) {
   Net n;
   const X x = n.input({2, 3, 4, 5}).conv(6, 1);

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import gelu, scaled_dot_product_attention
 
 import camshaft
-from support import relative_error
+from support import refusal, relative_error
 from torch_cases import build, check, kinds, normal, on_gpu, run
 
 BATCH, LENGTH, WIDTH, HEADS = 12, 100, 128, 2
@@ -133,3 +133,15 @@ def test_skip_padding_gives_zeros_at_hidden_tokens(fill, is_causal):
         assert not actual[~shown].any()
         with torch.no_grad():
             assert relative_error(actual[shown], model(x, shown)[shown].numpy()) < 3e-3
+
+
+def test_an_overflow_is_reported_and_what_it_leaves_in_skipped_rows_is_not():
+    model, x = Encoder(POOLS["mean"]), normal(BATCH, LENGTH, WIDTH)
+    context = build(model, [x, MASKS["none"]]).context()
+    huge = x.clone()
+    huge[-1, -1] = 60_000 * model.blocks[0].qkv.weight[-1].detach().sign()
+    with refusal("overflowed"):
+        context.run({"x": huge.numpy(), "shown": MASKS["none"].numpy()})
+    (actual,) = context.run({"x": x.numpy(), "shown": MASKS["right"].numpy()}).values()
+    with torch.no_grad():
+        assert relative_error(actual, model(x, MASKS["right"]).numpy()) < 3e-3
