@@ -1,6 +1,7 @@
 #include "passes/attention/bias_expression.h"
 
 #include <algorithm>
+#include <map>
 
 #include "ir/expr_edit.h"
 #include "ops/flex_attention.h"

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/expr_edit.h"
 #include "ops/flex_attention.h"
 #include "passes/analysis/walk.h"

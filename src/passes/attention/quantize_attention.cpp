@@ -50,6 +50,17 @@ std::optional<Scales> scales_of(const Graph& graph, const Node& node, const Targ
   return scales;
 }
 
+/// It goes ahead of a transpose, so that it can join the parts of a concatenation.
+Value quantized(GraphBuilder& b, Value x, double scale) {
+  if (b.graph().made_by<ops::Transpose>(x) != nullptr) {
+    const Node transpose = *b.graph().producer(x);
+    return b.add1(transpose.op, {quantized(b, transpose.inputs[0], scale)});
+  }
+  return ops::map(b, {x}, [&](Expr& e, std::span<const Reg> in) {
+    return e.cast(e.apply(Opcode::mul, in[0], e.constant(DType::f32, 1 / scale)), DType::f8e4m3);
+  });
+}
+
 }  // namespace
 
 Graph quantize_attention(const Graph& graph, const Graph& measured, const Targets& targets) {
@@ -64,11 +75,7 @@ Graph quantize_attention(const Graph& graph, const Graph& measured, const Target
     if (!scales) return {};
     GraphBuilder& b = r.builder;
     Values inputs = r[node.inputs];
-    for (size_t i = 0; i < scales->size(); ++i) {
-      inputs[i] = ops::map(b, {inputs[i]}, [&](Expr& e, std::span<const Reg> in) {
-        return e.cast(e.apply(Opcode::mul, in[0], e.constant(DType::f32, 1 / (*scales)[i])), DType::f8e4m3);
-      });
-    }
+    for (size_t i = 0; i < scales->size(); ++i) inputs[i] = quantized(b, inputs[i], (*scales)[i]);
     ops::Attention op = *node.op.as<ops::Attention>();
     op.scale *= (*scales)[0] * (*scales)[1];
     return {ops::map(b, {b.add1(op, inputs)}, [&](Expr& e, std::span<const Reg> in) {

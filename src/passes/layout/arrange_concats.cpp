@@ -4,6 +4,7 @@
 #include "ops/make.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
+#include "ops/rotary.h"
 #include "ops/views.h"
 #include "passes/analysis/strides.h"
 #include "passes/analysis/walk.h"
@@ -43,7 +44,9 @@ class Concats {
                return true;
              const Node* node = r_.source.producer(strided.root);
              return node != nullptr && r_.uses.sole_reader(part) != nullptr &&
-                    r_.uses.sole_reader(strided.root) != nullptr && (node->op.is<ops::Map>() || is_product(node->op));
+                    r_.uses.sole_reader(strided.root) != nullptr &&
+                    (node->op.is<ops::Map>() || node->op.is<ops::Rotary>() || is_product(node->op) ||
+                     is_copying_reshape(r_.source, strided.root));
            });
   }
 

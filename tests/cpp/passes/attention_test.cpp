@@ -1,6 +1,7 @@
 // What fusion makes of masks and padding for a device that keeps `ops::FlexAttention` whole.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cfloat>
 
 #include "net.h"

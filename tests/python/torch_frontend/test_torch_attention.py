@@ -169,3 +169,18 @@ def test_long_attention_runs_in_fp8():
     sample = {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
     engine = build(attend, inputs, "fp8", samples=[sample], tolerance=np.inf)
     assert 0.01 < relative_error(run(engine, inputs), attend(*inputs).numpy()) < 0.07
+
+
+def test_two_streams_that_attend_together_are_quantised_before_they_are_joined():
+    def attend(text, image):
+        q, k, v = (torch.cat([text * i, image.tanh() * i], 1).transpose(1, 2) for i in (0.5, -0.75, 2))
+        return scaled_dot_product_attention(q, k, v)
+
+    inputs = [normal(1, 76, 2, 128), normal(1, 1024, 2, 128, seed=1)]
+    names = [port.name for port in build(attend, inputs, device="cpu").inputs]
+    sample = {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
+    engine = build(attend, inputs, "fp8", samples=[sample], tolerance=np.inf)
+    assert relative_error(run(engine, inputs), attend(*inputs).numpy()) < 0.07
+    joins = [line for line in engine.graph_text().splitlines() if "= concat" in line]
+    assert len(joins) == 3
+    assert all("f8e4m3" in line for line in joins)

@@ -162,7 +162,8 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
       }
     }
   }
-  tactics = cheapest(std::move(tactics), tactics.size());
+  const size_t count = tactics.size();
+  tactics = cheapest(std::move(tactics), count);
   // What a mask hides is not known here, so the best of each shape of block is timed.
   std::set<std::pair<int, int>> kinds;
   for (Tactic& tactic : tactics) {
