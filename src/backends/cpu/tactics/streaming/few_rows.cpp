@@ -11,7 +11,8 @@
 namespace camshaft::core::cpu {
 namespace {
 
-constexpr int64_t kMostOfferedRows = 8;
+/// It suits more rows where the GEMM would have to pack the weights at each launch.
+constexpr int64_t kMostOfferedRows = 8, kMostRowsIfShared = 32;
 constexpr int64_t kLeastTaskBytes = 32 << 10, kMostTaskColumns = 2048, kColumnGrain = 16;
 /// A block of the matrix stays in the cache while more than one pass of rows reads it.
 constexpr int64_t kBlockBytes = 128 << 10;
@@ -104,7 +105,7 @@ Offers offers(const Machine& machine, const Problem& problem, Symbols symbols) {
   if (matrix.rank() != 2 || carrier(matrix.dtype) != DType::f32 || size_of(matrix.dtype) == 1) return {};
   if ((matrix.strides[0] != 1 && matrix.strides[1] != 1) || matrix.shape[0].upper() > kLongestSum) return {};
   const Dim& rows = problem.inputs[0].shape[0];
-  if (rows.eval(symbols) > kMostOfferedRows) return {};
+  if (rows.eval(symbols) > (matrix.shared ? kMostRowsIfShared : kMostOfferedRows)) return {};
   // Untimed, it is chosen only where the rows stay few.
   const double penalty = rows.upper() <= kMostOfferedRows || matrix.shared ? 1 : 8;
   return {{"in_place",
