@@ -184,8 +184,11 @@ class Probe {
     for (size_t i = 0; i < inputs.size(); ++i) tensors[graph.inputs()[i].value] = std::move(inputs[i]);
     const auto linears = notes_importance_ ? linear_inputs(graph) : std::multimap<Value, std::string>();
     const auto fetch = [&](Value value) { return tensors[value] ? *tensors[value] : passes::weight_of(graph, value); };
+    // All at once, since a decoder's caches have been made up before its first weights are met.
     for (const Node& node : graph.nodes()) {
       if (const auto* constant = node.op.as<Constant>()) allowance_ += constant->tensor.size();
+    }
+    for (const Node& node : graph.nodes()) {
       if (node.outputs.empty() || passes::is_weight(graph, node.outputs[0])) continue;
       if (allowance_ < 0) break;
       if (node.op.def().impure || passes::multiplied_inputs(node.op) > 0) monitor_.tick("calibrate", 0, 0);

@@ -136,10 +136,12 @@ def test_half_weights_in_a_model_that_computes_in_fp32(stored, options):
     assert engine.weight_bytes < table.nbytes * (1.01 if options else 2.01)
 
 
-def test_large_weights_that_overflow_fp16_are_seen_at_the_build():
-    g = camshaft.Graph()
-    wide = g.input("x", "float32", [2, 1024]) @ g.constant(np.abs(random(1024, 1024)) * 1000)
-    g.output("y", wide @ g.constant(WEIGHTS))
-    x = np.abs(X)
-    y = camshaft.build(g, tune=False, precision="fp16").run({"x": x})["y"]
-    assert relative_error(y, x @ (np.abs(random(1024, 1024)) * 1000) @ WEIGHTS) < 0.01
+@pytest.mark.parametrize("caches", [0, 66])
+def test_large_weights_that_overflow_fp16_are_seen_at_the_build(caches):
+    g, large = camshaft.Graph(), np.abs(random(1024, 1024)) * 1000
+    inputs = {"x": np.abs(X)} | {f"cache{i}": np.zeros((512, 512), np.float32) for i in range(caches)}
+    x, *others = (g.input(name, "float32", array.shape) for name, array in inputs.items())
+    y = abs(x) @ g.constant(large) @ g.constant(WEIGHTS)
+    g.output("y", sum((cache[:2] for cache in others), y))
+    y = camshaft.build(g, tune=False, precision="fp16").run(inputs)["y"]
+    assert relative_error(y, np.abs(X) @ large @ WEIGHTS) < 0.01

@@ -2,6 +2,7 @@
 #include "import/onnx/converters/packed_weights.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "import/onnx/converters/tables.h"
 #include "ops/dequantize.h"
@@ -126,7 +127,7 @@ Array dequantized_table(Call& c) {
 Results gather_blocks(Call& c) {
   const Array table = dequantized_table(c);
   const int64_t axis = table.axis(c.integer("gather_axis", 0));
-  const Dim size = table.size(axis);
+  const Dim& size = table.size(axis);
   const Dim lowest = -size;
   const Array is_inside = (c[1] >= lowest) & (c[1] < size);
   const Array rows = table.take(where(is_inside, c[1], 0), axis);
