@@ -67,6 +67,17 @@ TEST_F(Requantization, AnImageOnItsWayIntoAStem) {
   check({{13}, {7}});
 }
 
+TEST_F(Requantization, AReluJustBeforeTheRounding) {
+  const Dim images = b.symbol("images");
+  const ops::Conv conv{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}};
+  for (const DType type : {u8, i8}) {
+    const Value sums = b.add1(conv, {input(u8, {images, 12, 12, 16}, 0, 100), weights(i8, {16, 3, 3, 16}, -127, 128)});
+    const Value scaled = by_column(Opcode::mul, ops::cast(b, sums, f32), 1e-3, 2e-3);
+    output(ops::cast(b, ops::apply(b, Opcode::round, {ops::apply(b, Opcode::relu, {scaled})}), type));
+  }
+  check({{1}, {2}});
+}
+
 TEST_F(Requantization, MaxPoolingOfBytes) {
   const ops::Pool pool{ops::Pool::Kind::max, {3, 3}, {{2, 2}, {1, 1}, {1, 1}, {1, 1}}};
   output(pool, {input(u8, {2, 9, 12, 64}, 0, 256)});

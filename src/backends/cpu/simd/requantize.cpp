@@ -127,7 +127,7 @@ class Strip {
       steps[v] = nearest(x[v]) + nearest(splat(zero_point));
       // AVX makes a NaN the least integer, which packing as unsigned bytes turns into zero by itself.
       if (!(HWY_ARCH_X86 && kLanes > 4 && kPacks && std::is_unsigned_v<T>))
-        steps[v] = hn::IfThenElseZero(hn::RebindMask(di, x[v] == x[v]), steps[v]);
+        steps[v] = hn::IfThenElseZero(hn::RebindMask(di, hn::Not(hn::IsNaN(x[v]))), steps[v]);
     }
     if constexpr (kPacks) {
       store_narrow(steps, out);

@@ -1,5 +1,6 @@
 // INT8 and BF16 GEMMs and convolutions. Neighbours along K share a 4-byte word, so the problem becomes an int32 one
 // with a shorter K, whose multiplication is a dot-product instruction. tactics/gemm.cpp runs that.
+#include <algorithm>
 #include <limits>
 #include <numeric>
 

@@ -19,7 +19,7 @@ std::optional<Expr> before_rounding(Expr expr) {
     return std::nullopt;
   }
   const double highest = largest(cast.type), lowest = cast.type == DType::u8 ? 0 : -highest - 1;
-  std::vector<std::pair<Opcode, Reg>> clamps;
+  std::vector<std::pair<Opcode, double>> clamps;
   bool rounds = false;
   Reg value = cast.args[0];
   for (;; value = expr[value].args[0]) {
@@ -28,15 +28,23 @@ std::optional<Expr> before_rounding(Expr expr) {
       rounds = true;
       continue;
     }
+    if (step.opcode == Opcode::relu) {
+      if (lowest < 0) clamps.emplace(clamps.begin(), Opcode::max, 0);
+      continue;
+    }
     if ((step.opcode != Opcode::min && step.opcode != Opcode::max) || expr[step.args[1]].opcode != Opcode::constant)
       break;
     const double bound = expr[step.args[1]].real;
     if (bound != std::floor(bound)) break;
     const bool is_idle = step.opcode == Opcode::min ? bound >= highest : bound <= lowest;
-    if (!is_idle) clamps.emplace(clamps.begin(), step.opcode, step.args[1]);
+    if (!is_idle) clamps.emplace(clamps.begin(), step.opcode, bound);
   }
   if (!rounds) return std::nullopt;
-  for (const auto& [opcode, bound] : clamps) value = expr.apply(opcode, value, bound);
+  for (const auto& [opcode, bound] : clamps) {
+    // ptxas would merge a maximum with zero into the conversion, as an instruction that Hopper refuses to run.
+    const double alike = opcode == Opcode::max && bound == 0 ? -0.25 : bound;
+    value = expr.apply(opcode, value, expr.constant(DType::f32, alike));
+  }
   return expr.finish(value);
 }
 
