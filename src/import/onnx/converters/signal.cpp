@@ -35,11 +35,15 @@ Complex multiply(const Complex& x, const Complex& y, Array (*times)(const Array&
 /// The matrix of exp(sign * 2 pi i * row * column / length).
 Complex roots_of_unity(const Array& like, const Dim& rows, const Dim& columns, const Dim& length, double sign) {
   GraphBuilder& b = like.builder();
-  // Whole turns are dropped exactly, so that an angle is at most half of one when it is rounded.
-  const Dim half = floor_div(length, 2);
-  const Array steps = (iota(b, rows).unsqueeze({1}) * iota(b, columns) + half) % length - half;
-  const Array angle = steps.cast(like.dtype()) / length * (sign * kTurn);
-  return {angle.apply(Opcode::cos), angle.apply(Opcode::sin)};
+  // Right angles are split off in integers, so that their sines and cosines are exact.
+  const Array quarters = iota(b, rows).unsqueeze({1}) * iota(b, columns) % length * 4;
+  const Array right_angles = (quarters + floor_div(length, 2)) / length;
+  const Array rest = (quarters - right_angles * length).cast(like.dtype()) / length * (kTurn / 4);
+  const auto sine = [&](const Array& quadrant) {
+    const Array value = where(equal(quadrant % 2, 0), rest.apply(Opcode::sin), rest.apply(Opcode::cos));
+    return where(quadrant % 4 < 2, value, -value);
+  };
+  return {sine(right_angles + 1), sine(right_angles) * sign};
 }
 
 /// Each vector along the last axis of `x`, times a matrix.
