@@ -38,8 +38,9 @@ def plain_blocks(page):
 
 
 def commands(page):
-    """Each command that ends by itself, as the variable that it sets, if any, and its arguments."""
-    return re.findall(r"^(\w+=\S+ )?(camshaft (?!serve).*)", "".join(code_blocks(page, "sh")), re.MULTILINE)
+    """Each command that needs no GPU and ends by itself, as the variable that it sets, if any, and its arguments."""
+    text = "".join(code_blocks(page, "sh"))
+    return re.findall(r"^(\w+=\S+ )?(camshaft (?!serve|bench --report).*)", text, re.MULTILINE)
 
 
 @pytest.mark.parametrize(
