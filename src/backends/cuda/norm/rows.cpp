@@ -12,6 +12,22 @@ namespace {
 
 Dim row_count(const Reduction& rows) { return rows.shape[0] * rows.shape[1] * rows.shape[2]; }
 
+/// Whether the next kernel could not get ready in the time that this one runs.
+bool is_shorter_than_a_launch(const Problem& problem, Symbols symbols, const Target& target) {
+  // Products read the count of padding before they wait, which relies on the kernels before them having waited.
+  return target.has_dependent_launch() && problem.padding_input < 0 &&
+         problem.bytes(symbols) / target.bytes_per_microsecond < kLaunchCost;
+}
+
+/// It may crowd the kernel before, which only a timing of the whole run shows.
+Tactic ahead(const Tactic& plain) {
+  auto knobs = knobs_of<RowKnobs>(plain);
+  knobs.launches_ahead = 1;
+  Tactic tactic = tactic_with(knobs, plain.variant + "_ahead", plain.cost + 0.01);
+  tactic.must_be_timed = true;
+  return tactic;
+}
+
 }  // namespace
 
 std::vector<Tactic> row_tactics(const Problem& problem, const Reduction& rows, const RowWork& work, Symbols symbols,
@@ -42,7 +58,9 @@ std::vector<Tactic> row_tactics(const Problem& problem, const Reduction& rows, c
           kLaunchCost + latency + std::max({memory * scattered, compute, starts}) + starts / 5 + compute / 10));
     }
   }
-  return cheapest(std::move(tactics), 4);
+  tactics = cheapest(std::move(tactics), 4);
+  if (!tactics.empty() && is_shorter_than_a_launch(problem, symbols, target)) tactics.push_back(ahead(tactics.front()));
+  return tactics;
 }
 
 KernelSpec row_spec(const std::string& function, const Problem& whole, const Problem& head, const Reduction& rows,
@@ -55,6 +73,7 @@ KernelSpec row_spec(const std::string& function, const Problem& whole, const Pro
   spec.define("kItems", knobs.items);
   spec.define("kWidth", width);
   spec.define("kLoadsEarly", knobs.loads_early);
+  spec.define("kLaunchesAhead", knobs.launches_ahead);
   spec.define("kCenter", norm != nullptr && norm->center);
   spec.define_real("kEpsilon", norm != nullptr ? norm->epsilon : 0);
   spec.define_type("Result", head.outputs[0].dtype);

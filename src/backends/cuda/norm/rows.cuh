@@ -76,6 +76,7 @@ struct RowReader {
 
   /// Waits for the kernel before, and fills `row` through the prologue. False if all the block's rows are padding.
   DEVICE bool read() {
+    if (kLaunchesAhead) launch_dependents();
     UNROLL
     for (int item = 0; item < kItems; ++item) {
       row.held[item] = (item + 1) * kRowThreads * kWidth <= p.length || at(item).i3 < p.length;

@@ -12,6 +12,8 @@ struct RowKnobs {
   static constexpr int kMaxItems = 8, kMaxRowThreads = 512;
 
   int row_threads, items, loads_early;
+  /// It lets the next kernel start before it has itself waited, so that one gets ready under the kernel before.
+  int launches_ahead = 0;
 
   int threads() const { return std::max(row_threads, 128); }
 };
