@@ -1,8 +1,9 @@
-"""Checks that an FP16 engine gives the same bits on every run, while a second context runs beside the first.
+"""Checks that an engine gives the same bits on every run, while a second context runs beside the first.
 
 python bench/gpu_repeat.py                  # the named models
 python bench/gpu_repeat.py resnet50:8 bert:1
 python bench/gpu_repeat.py vit_b_16:1 --runs 100000
+python bench/gpu_repeat.py resnet50:8 --precision fp32
 """
 
 from __future__ import annotations
@@ -27,15 +28,17 @@ ROWS = [
     "vit_b_16:64",
     "bert:1",
     "bert:64",
+    "yolo:1",
 ]
 
 
-def differing_runs(name: str, batch: int, runs: int) -> int:
+def differing_runs(name: str, batch: int, runs: int, precision: str) -> int:
     model = models.make(name)
     # Two inputs take turns, so that a stale result shows as well as a race.
     turns = [gpu_row.on_gpu_in_half(model.inputs(batch, seed)) for seed in (1, 2)]
     shapes = {key: tuple(x.shape) for key, x in turns[0].items()}
-    engine = camshaft.build(models.export(model), device="cuda", precision="fp16", io_precision="fp16", shapes=shapes)
+    path = models.export(model)
+    engine = camshaft.build(path, device="cuda", precision=precision, io_precision="fp16", shapes=shapes)
     return count_differing(engine, turns, runs)
 
 
@@ -64,12 +67,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", default=ROWS, metavar="MODEL[:BATCH]", help="see models.py")
     parser.add_argument("--runs", type=int, default=1000, help="on each context")
+    parser.add_argument("--precision", default="fp16", help="inputs and outputs are always FP16")
     options = parser.parse_args()
     failures = 0
     for row in options.rows:
         name, _, batch = row.partition(":")
         print(f"{row} on {torch.cuda.get_device_name()}:", end=" ", flush=True)
-        differing = differing_runs(name, int(batch or 1), options.runs)
+        differing = differing_runs(name, int(batch or 1), options.runs, options.precision)
         print(f"{differing} of {CONTEXTS} x {options.runs} runs differ", flush=True)
         failures += differing
     return 1 if failures else 0

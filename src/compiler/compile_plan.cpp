@@ -112,7 +112,7 @@ void tune_profile(ProfilePlan& profile_plan, size_t profile, const Backends& bac
                   const TunerSetup& setup) {
   if (profile == 0) advise(profile_plan, setup);
   const Rankings rankings = tune(profile_plan, setup, options.selector != nullptr);
-  plan_memory(profile_plan.program, profile_plan.tuning);
+  plan_memory(profile_plan.program, profile_plan.tuning, !backends.device->is_host());
   if (options.selector) return apply_selector(profile_plan, profile, rankings, *options.selector);
   // Replayed layers have no times, by which to tell whether the whole is short enough to try.
   if (!options.tactics) tune_end_to_end(profile_plan, rankings, backends.device, setup);
@@ -196,7 +196,7 @@ std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, con
     profile_plan.program = std::move(programs[i]);
     profile_plan.tuning = tuning_symbols(profile_plan.program, profile_plan.profile);
     if (choices && replay_or_warn(profile_plan, *choices, i, options.tactics.has_value(), setup)) {
-      plan_memory(profile_plan.program, profile_plan.tuning);
+      plan_memory(profile_plan.program, profile_plan.tuning, !backends.device->is_host());
     } else {
       tune_profile(profile_plan, i, backends, options, setup);
     }

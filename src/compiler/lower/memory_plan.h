@@ -5,7 +5,8 @@
 namespace camshaft::core {
 
 /// Gives each temporary a slot, shared with others that are never live at the same time. The sharing holds for every
-/// shape; `tuning` only decides which sizes are packed best.
-void plan_memory(Program& program, Symbols tuning);
+/// shape; `tuning` only decides which sizes are packed best. With `has_branches`, the device runs independent layers
+/// side by side, so their small temporaries are kept apart.
+void plan_memory(Program& program, Symbols tuning, bool has_branches = false);
 
 }  // namespace camshaft::core

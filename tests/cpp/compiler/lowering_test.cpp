@@ -4,6 +4,7 @@
 #include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
 #include "compiler/compile_plan.h"
+#include "compiler/lower/memory_plan.h"
 #include "ops/dynamic.h"
 #include "ops/make.h"
 #include "ops/movement.h"
@@ -38,6 +39,24 @@ class Lowering : public testing::TestWithParam<std::string> {
   GraphBuilder b;
   std::shared_ptr<Backend> backend_;
 };
+
+TEST(MemoryPlan, KeepsSmallBranchesApartWhereTheyRunSideBySide) {
+  const auto slots = [](int64_t rows, bool has_branches) {
+    GraphBuilder b;
+    const Value x = b.input("x", {DType::f32, {rows, 16}});
+    for (const int64_t first_axis : {0, 1}) {
+      Value y = x;
+      for (int64_t i = 0; i < 5; ++i) y = b.add1(ops::Softmax{{(first_axis + i) % 2}}, {y});
+      b.output("y" + std::to_string(first_axis), y);
+    }
+    Program program = lower_for({b.finish()}, *cpu::make_backend());
+    plan_memory(program, {}, has_branches);
+    return program.slot_count;
+  };
+  EXPECT_EQ(slots(4, false), 2U);
+  EXPECT_EQ(slots(4, true), 4U);
+  EXPECT_EQ(slots(1 << 20, true), 2U);
+}
 
 TEST_P(Lowering, NonZeroSizesLaterLayers) {
   const Value x = b.input("x", {DType::f32, {b.symbol("rows"), 3}});

@@ -55,7 +55,7 @@ def test_contexts_that_each_fill_the_gpu_do_not_wait_for_each_other(torch):
         context, stream = engine.context(), torch.cuda.Stream(priority=priority)
         with torch.cuda.stream(stream):
             differing = torch.zeros((), dtype=torch.int64, device="cuda")
-            for _ in range(100):
+            for _ in range(250):
                 busy @ busy
                 differing += (torch.from_dlpack(context.run({"input": x}, stream=stream)[name]) != expected).any()
             return int(differing)

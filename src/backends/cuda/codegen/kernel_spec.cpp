@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/codegen/print_expr.h"
+#include "backends/cuda/driver/branches.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
@@ -64,9 +65,9 @@ void add_prefetching(KernelSpec& spec) {
   spec.structure<ByteRange>("next_weights", "ByteRange", [](const LaunchContext& at) { return at.next_weights; });
 }
 
-class SpecKernel final : public WeightedKernel {
+class SpecKernel final : public WeightedKernel, public ProblemKernel {
  public:
-  SpecKernel(KernelSpecs specs, const KernelRequest& request, const Device& device) {
+  SpecKernel(KernelSpecs specs, const KernelRequest& request, const Device& device) : problem_(request.problem) {
     if (request.code.size() != specs.size()) fail("the code of tactic \"{}\" is incomplete", request.tactic.name());
     for (size_t i = 0; i < specs.size(); ++i) {
       Part& part = parts_.emplace_back(Part{std::move(specs[i])});
@@ -102,6 +103,7 @@ class SpecKernel final : public WeightedKernel {
     return static_cast<size_t>(most);
   }
 
+  const Problem& problem() const override { return problem_; }
   bool packs(size_t input) const override { return packs_[input]; }
   std::optional<ByteRange> weights(const Launch& launch) const override { return first_weights(parts_, launch); }
 
@@ -159,6 +161,7 @@ class SpecKernel final : public WeightedKernel {
     return range;
   }
 
+  Problem problem_;
   std::vector<Part> parts_;
   std::vector<bool> packs_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backends/cuda/driver/branches.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
@@ -17,10 +18,8 @@ class GraphRecording final : public Recording, private LaunchSink {
     check(cu.GraphCreate(&made, 0), "making a graph");
     graph_ = queue.device().own(cu.GraphDestroy, made);
     find_next_weights(calls);
-    for (size_t i = 0; i < calls.size(); ++i) {
-      current_ = &calls_[i];
-      queue.divert(calls[i], *this);
-    }
+    const std::vector<Predecessors> predecessors = plan_branches(calls, queue.device().target());
+    for (size_t i = 0; i < calls.size(); ++i) append_call(i, calls[i], predecessors[i]);
     check(cu.GraphInstantiateWithFlags(&made, graph_.get(), 0), "making a graph");
     executable_ = queue.device().own(cu.GraphExecDestroy, made);
   }
@@ -35,8 +34,15 @@ class GraphRecording final : public Recording, private LaunchSink {
   void replay() override { queue_.launch_graph(executable_.get()); }
 
  private:
+  struct End {
+    Handle node;
+    /// The next kernel may start before this one has ended.
+    bool may_overlap;
+  };
   struct RecordedCall {
     std::vector<Handle> nodes;
+    /// What comes after the call waits for these: its last node, or if it has none, whatever it would have waited for.
+    std::vector<End> ends;
     ByteRange next_weights;
   };
 
@@ -60,22 +66,35 @@ class GraphRecording final : public Recording, private LaunchSink {
           "updating a graph");
   }
 
+  /// Adds `call`'s nodes, after those of its predecessors.
+  void append_call(size_t index, const Call& call, const Predecessors& predecessors) {
+    current_ = &calls_[index];
+    if (predecessors.in_branch) current_->ends = calls_[*predecessors.in_branch].ends;
+    // Overlapping another branch's end gains nothing measurable.
+    for (const size_t other : predecessors.others) {
+      for (const End& end : calls_[other].ends) {
+        if (std::ranges::count(current_->ends, end.node, &End::node) == 0) current_->ends.push_back({end.node, false});
+      }
+    }
+    queue_.divert(call, *this);
+  }
+
   void append(const KernelNode& node, bool is_cooperative) {
     const Driver& cu = driver();
-    const bool overlap = queue_.device().target().has_dependent_launch() && cu.GraphAddDependencies != nullptr &&
-                         !is_cooperative && !last_is_cooperative_;
+    const bool may_overlap =
+        queue_.device().target().has_dependent_launch() && cu.GraphAddDependencies != nullptr && !is_cooperative;
+    std::vector<Handle> finished, overlapped;
+    for (const End& end : current_->ends) (may_overlap && end.may_overlap ? overlapped : finished).push_back(end.node);
     Handle added = nullptr;
-    check(cu.GraphAddKernelNode(&added, graph_.get(), &last_, last_ != nullptr && !overlap ? 1 : 0, &node),
+    check(cu.GraphAddKernelNode(&added, graph_.get(), finished.data(), finished.size(), &node),
           "adding a kernel to a graph");
-    if (last_ != nullptr && overlap) {
-      check(cu.GraphAddDependencies(graph_.get(), &last_, &added, &kProgrammaticEdge, 1), "linking a graph");
-    }
+    for (const Handle earlier : overlapped)
+      check(cu.GraphAddDependencies(graph_.get(), &earlier, &added, &kProgrammaticEdge, 1), "linking a graph");
     if (is_cooperative) {
       const LaunchAttribute attribute{LaunchAttribute::Id::cooperative, {1}};
       check(cu.GraphKernelNodeSetAttribute(added, attribute.id, attribute.value), "adding a kernel to a graph");
     }
-    last_ = added;
-    last_is_cooperative_ = is_cooperative;
+    current_->ends = {{added, may_overlap}};
     current_->nodes.push_back(added);
   }
 
@@ -83,8 +102,6 @@ class GraphRecording final : public Recording, private LaunchSink {
   std::shared_ptr<void> graph_, executable_;
   std::vector<RecordedCall> calls_;
   RecordedCall* current_ = nullptr;
-  Handle last_ = nullptr;
-  bool last_is_cooperative_ = false;
   size_t updated_ = 0;
 };
 

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/operands/tensors.h"
+#include "base/error.h"
 
 namespace camshaft::core::cuda {
 namespace {
