@@ -141,8 +141,15 @@ class RowReader {
 };
 
 /// Adds the magnitudes of `kLanes` values to as many sums.
-void add_magnitudes(float* __restrict sums, const float* __restrict values) {
-  for (size_t lane = 0; lane < kLanes; ++lane) sums[lane] += std::abs(values[lane]);
+inline void add_magnitudes(float* __restrict sums, const float* __restrict values) {
+  // This reads every weight of a model, and the compiler would not make vectors of it here.
+  using Floats = float __attribute__((vector_size(16), aligned(4), may_alias));
+  using Bits = int32_t __attribute__((vector_size(16), aligned(4), may_alias));
+#pragma GCC unroll 16
+  for (size_t lane = 0; lane < kLanes; lane += 4) {
+    const Bits magnitudes = *reinterpret_cast<const Bits*>(values + lane) & INT32_MAX;
+    *reinterpret_cast<Floats*>(sums + lane) += reinterpret_cast<Floats>(magnitudes);
+  }
 }
 
 /// Bit 0 stands for a weight that is not negative, and bit 1 for one that is not positive. Zero has both, as it makes
