@@ -69,22 +69,22 @@ def _cache_shape(past: TensorInfo, head_size: int | None) -> tuple[list[int | st
     return shape, growing[0]
 
 
-def _encoder_input(g: Graph, info: TensorInfo, request: Request, config: Mapping[str, Any]) -> Value:
+def _encoder_input(g: Graph, info: TensorInfo, request: Request, limits: Limits, config: Mapping[str, Any]) -> Value:
     if info.name in ("input_ids", "attention_mask"):
-        return g.input(info.name, "int64", ["batch", "source"])
+        return g.input(info.name, "int64", [limits.batch, "source"])
     shape = info.shape[1:]
     if info.name in request.example_inputs:
         shape = np.shape(request.example_inputs[info.name])[1:]
     elif any(isinstance(size, str) for size in shape):
         shape = usual_shape(info.name, config)
-    return g.input(info.name, info.dtype, ["batch", *shape])
+    return g.input(info.name, info.dtype, [limits.batch, *shape])
 
 
 def _encoder(file: _File, first: _File, request: Request, limits: Limits, config: Mapping[str, Any]) -> Encoder:
     """The encoder, and then as much of the decoder's first run as makes the keys and values for the later ones."""
     g = Graph()
     declare_sizes(g, limits)
-    inputs = {name: _encoder_input(g, info, request, config) for name, info in file.inputs.items()}
+    inputs = {name: _encoder_input(g, info, request, limits, config) for name, info in file.inputs.items()}
     hidden = file.result(file.add_to(g, inputs), "last_hidden_state")
 
     def zeros(*sizes: int | str) -> Value:

@@ -24,6 +24,11 @@ class Limits:
     chunk: int
     """The most tokens that one run reads."""
 
+    @property
+    def batch(self) -> int | str:
+        """The batch's size in a graph. A model is traced more quickly where that is a number."""
+        return 1 if self.max_batch == 1 else "batch"
+
 
 @dataclass
 class SpecialTokens:
@@ -64,18 +69,18 @@ class Step:
         self.state: dict[str, str] = {}
         declare_sizes(g, limits)
         g._native.limit_size("tokens", limits.chunk, 1)
-        self._tokens = g.input("tokens", "int32", ["batch", "tokens"])
-        self._counts = g.input("counts", "int32", ["batch"])
+        self._tokens = g.input("tokens", "int32", [limits.batch, "tokens"])
+        self._counts = g.input("counts", "int32", [limits.batch])
         self._settings = [
             g.input("temperature", "float32", [1]),
             g.input("top_k", "int64", [1]),
             g.input("top_p", "float32", [1]),
-            g.input("seeds", "int64", ["batch"]),
+            g.input("seeds", "int64", [limits.batch]),
         ]
-        self.encoder_mask = g.input("encoder_mask", "int64", ["batch", "source"]) if reads_source else None
+        self.encoder_mask = g.input("encoder_mask", "int64", [limits.batch, "source"]) if reads_source else None
         # Each sequence's length, the number of runs, its last token, and then what each of the last few runs drew.
         # As one tensor, they take one layer to update.
-        self._cursor = g.input("cursor", "int64", [_FIRST_DRAWN + _DRAWN_RUNS, "batch"])
+        self._cursor = g.input("cursor", "int64", [_FIRST_DRAWN + _DRAWN_RUNS, limits.batch])
         self.lengths = self._cursor[_LENGTH]
         self.width = self._tokens.size(1)
         self.ids = g.where(self._tokens < 0, self._cursor[_LAST][:, None], self._tokens)
@@ -101,7 +106,7 @@ class Step:
     def cache(self, name: str, dtype: str, shape: list[int | str], axis: int) -> Value:
         """A state tensor with a position for each past token along `axis`, to be given to `keep`."""
         length = "past" if self.pads_left else self.limits.max_length
-        return self.graph.input(name, dtype, ["batch", *shape[1:axis], length, *shape[axis + 1 :]])
+        return self.graph.input(name, dtype, [self.limits.batch, *shape[1:axis], length, *shape[axis + 1 :]])
 
     def keep(self, name: str, value: Value) -> Value:
         self.state[name] = f"{name}.next"

@@ -37,6 +37,13 @@ def test_greedy_tokens_equal_transformers(kind):
     assert generator.decoder.capturable
 
 
+@pytest.mark.parametrize("kind", PADDED)
+def test_a_batch_of_one_is_traced_as_a_number(kind):
+    model = decoders.seeded(kind)
+    generator = camshaft.Generator(model, max_length=32, max_batch=1, tune=False)
+    assert generator.generate(PROMPTS, max_new_tokens=NEW) == [decoders.greedy(model, each, NEW) for each in PROMPTS]
+
+
 @pytest.mark.parametrize(("kind", "stored"), [("mistral", "bfloat16"), ("whisper", "float16")])
 def test_a_half_model_stays_as_it_was_and_has_half_caches(kind, stored):
     torch = pytest.importorskip("torch")

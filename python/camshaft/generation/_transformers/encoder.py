@@ -16,11 +16,11 @@ def trace_encoder(model: Any, weights: Weights, request: Request, limits: Limits
     declare_sizes(g, limits)
     main = model.main_input_name
     if main == "input_ids":
-        inputs = {name: g.input(name, "int64", ["batch", "source"]) for name in ("input_ids", "attention_mask")}
+        inputs = {name: g.input(name, "int64", [limits.batch, "source"]) for name in ("input_ids", "attention_mask")}
     else:
         example = request.example_inputs.get(main)
         shape = usual_shape(main, model.config.to_dict()) if example is None else np.shape(example)[1:]
-        inputs = {main: g.input(main, "float32", ["batch", *shape])}
+        inputs = {main: g.input(main, "float32", [limits.batch, *shape])}
 
     def call(tensors: dict[str, Tensor]) -> list[Tensor]:
         encoded = model.get_encoder()(**tensors)
