@@ -1,6 +1,7 @@
 // A GEMM of dequantised operands is the GEMM of their quantised values, less the zero point times the weights' sums,
 // times the two scales.
 #include <algorithm>
+#include <cmath>
 
 #include "ops/conv.h"
 #include "ops/make.h"
@@ -193,9 +194,38 @@ Value integer_sums(GraphBuilder& b, Op op, Dequantized x, const Dequantized& wei
   return ops::apply(b, Opcode::sub, {sums, ops::apply(b, Opcode::mul, {totals, ops::cast(b, x.zero, DType::i32)})});
 }
 
+/// The builder has already dequantised a small filter. This finds its steps again, if each output channel's are
+/// symmetric and fill int8, as quantisers make them.
+std::optional<Dequantized> recover_steps(Rewriter& r, const Node& node) {
+  constexpr int64_t kMostFolded = 1024, kFewestChannels = 8;
+  const auto* conv = node.op.as<ops::Conv>();
+  const Type& type = r.source.type(node.inputs[1]);
+  if (conv == nullptr || conv->groups != 1 || type.dtype != DType::f32 || !is_weight(r.source, node.inputs[1]) ||
+      is_empty(type.shape) || element_count(type.shape).value() > kMostFolded ||
+      type.shape.back().value() < kFewestChannels)
+    return std::nullopt;
+  Ints shape = eval(type.shape);
+  std::vector<double> values = to_doubles(weight_of(r.source, node.inputs[1])), scales;
+  const int64_t depth = std::ssize(values) / shape[0];
+  for (int64_t first = 0; first < std::ssize(values); first += depth) {
+    const std::span<double> filter(&values[first], depth);
+    const double scale = std::abs(std::ranges::max(filter, {}, [](double x) { return std::abs(x); })) / 127;
+    for (double& value : filter) {
+      const double steps = scale != 0 ? value / scale : 0;
+      value = std::round(steps);
+      if (!(std::abs(value - steps) <= 3e-7 * std::abs(value))) return std::nullopt;
+    }
+    scales.push_back(scale);
+  }
+  const Value steps = r.builder.constant(tensor_of_doubles(DType::i8, shape, values));
+  std::fill(shape.begin() + 1, shape.end(), 1);
+  return Dequantized{steps, {}, r.builder.constant(tensor_of_doubles(DType::f32, shape, scales))};
+}
+
 Value quantized_gemm(Rewriter& r, const Node& node) {
   GraphBuilder& b = r.builder;
-  const std::optional<Dequantized> weights = parse(r, node.inputs[1]);
+  std::optional<Dequantized> weights = parse(r, node.inputs[1]);
+  if (!weights) weights = recover_steps(r, node);
   const std::optional<Dequantized> x = weights ? parse(r, node.inputs[0]) : std::nullopt;
   if (!x || !is_weight(b.graph(), weights->quantized) || is_empty(b.shape(weights->quantized))) return {};
   const Shape shape = b.shape(weights->quantized);

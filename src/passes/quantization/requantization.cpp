@@ -122,7 +122,8 @@ class Folder {
     expand(reg, factor, parts, is_whole);
     if (parts.terms.empty()) return emit(parts.shift);
     // The product comes first and then the shift, which is the order that kernels do in registers.
-    std::stable_partition(parts.terms.begin(), parts.terms.end(), [&](const auto& each) { return holds_sums(each.first); });
+    std::stable_partition(parts.terms.begin(), parts.terms.end(),
+                          [&](const auto& each) { return holds_sums(each.first); });
     Reg total = -1;
     for (const auto& [each, own_factor] : parts.terms) {
       const Reg value = term(each, own_factor, is_whole && each == reg);

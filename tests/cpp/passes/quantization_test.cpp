@@ -135,6 +135,16 @@ TEST(IntegerProducts, ReadTheLowestZeroPointAsUnsignedSteps) {
   EXPECT_EQ(product_types(graph), "u8");
 }
 
+TEST(IntegerProducts, FindASmallFiltersStepsAgain) {
+  for (const auto& [second, types] : {std::pair(-0.03, "u8"), {-0.0351, "f32"}}) {
+    Net n;
+    const X x = dequantized(n.input({1, 8, 4, 4}, DType::u8, 0, 256), n.scalar(3), n.scalar(0.02));
+    const X filter = n.constant({1, 1, 1, 8}, {1.27, second, 0, 0.5, -1.27, 0.01, 0.99, 0.64});
+    EXPECT_EQ(product_types(Compiled({x.channels_first(ops::Conv{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}}, {filter})})),
+              types);
+  }
+}
+
 TEST(IntegerProducts, NeedScalesThatCanLeaveTheSum) {
   const auto types = [](const Ints& scale_shape, double zero) {
     Net n;
