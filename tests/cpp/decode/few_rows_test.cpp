@@ -91,7 +91,9 @@ TEST_F(FewRows, AfterANorm) {
 }
 
 TEST_F(FewRows, ANormOfManyRows) {
-  output(linear(norm(input(bf16, {b.symbol("rows", 1, 64), 2048}), true, bf16), 80));
+  const Dim rows = b.symbol("rows", 1, 64);
+  output(linear(norm(input(bf16, {rows, 2048}), true, bf16), 80));
+  output(gated_pair(norm(input(f16, {rows, 1024}), false, f16), 512));
   run({{19}, {33}});
 }
 

@@ -6,6 +6,7 @@
 #include "backends/cuda/decode_attention/describe.h"
 #include "backends/cuda/family.h"
 #include "backends/cuda/operands/tensors.h"
+#include "base/error.h"
 
 namespace camshaft::core::cuda {
 namespace decode_attention {
@@ -69,7 +70,7 @@ double cost_of(const Step& step, const Tiling& tiling, Symbols symbols, const Ta
   const double dram = count * chunks * stage_bytes(step) * 0.9 / target.bytes_per_microsecond;
   // Blocks that start early fill whichever multiprocessors are free, so some get as many as fit.
   const double crowded =
-      std::max<double>(blocks_each, std::min<double>(resident_blocks(step, tiling, target), 2 * blocks_each));
+      std::max<double>(blocks_each, std::min<double>(resident_blocks(step, tiling, target), 2 * blocks_each - 1));
   const double loads = crowded * chunks / tiling.splits * stage_bytes(step) / 45e3;
   const double arithmetic = (uses_mma(step, target) ? 0.12 : 0.5) * (1 + (step.depth() + step.value_depth()) / 128.);
   const double path = waves * (1 + steps * std::max(arithmetic, 0.8 / tiling.stages));

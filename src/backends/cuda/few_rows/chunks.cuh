@@ -47,24 +47,7 @@ struct Chunk {
   DEVICE u32 word(int piece, int half) const { return words[piece / 2][piece % 2 * 2 + half]; }
 };
 
-/// With `kTakesRawSteps`, 4-bit steps are only masked, which makes each a subnormal FP16: its value over 2^24, or 16
-/// times that for the high half of a byte. Each unit's sum then starts from what the middle step takes off it. Those
-/// offsets follow the panel, each as a lane's four accumulators.
-DEVICE f32* offsets_of(const char* panel, int unit) { return (f32*)(panel + kRows * kPanelPitch) + 4 * unit; }
-
-/// A whole warp calls it, with neighbouring vectors of a row.
-template <class Element>
-DEVICE void put_offsets(char* panel, const Vec<Element, 8>& x, int row, int k) {
-#if IS_QUANTIZED
-  f32 sums[2] = {};
-  UNROLL
-  for (int i = 0; i < 8; ++i) sums[i % 2] += widen(x.at[i]);
-  const f32 offset = across_lanes<kUnit / 8>(sums[0] + sums[1], Sum()) * (-kMiddleStep * 0x1p-24f);
-  if (k % kUnit < 16) offsets_of(panel, k / kUnit)[k % kUnit / 4 + row] = offset;
-#endif
-}
-
-/// A warp's sums. `add` takes the panel and the chunk's place in it, and `for_each` visits (row, column, sum).
+/// A warp's sums. `add` takes the chunk's place in the panel's first row, and `for_each` visits (row, column, sum).
 template <bool kOnTensorCores, class Element = T>
 class Sums;
 
@@ -72,43 +55,10 @@ template <class Element>
 class Sums<true, Element> {
  public:
 #if IS_QUANTIZED
-  DEVICE void add(const Chunk& chunk, const char* panel, int place) {
+  DEVICE void add(const Chunk& chunk, const char* panel) {
+    constexpr int kUnitPieces = kUnit / kPieceDepth;
     const int lane = threadIdx.x % 32;
-    const u32* const mine =
-        (const u32*)(panel + lane / 4 % kRows * kPanelPitch) + (place * kChunkDepth + lane % 4 * kWordSteps) / 2;
-    if constexpr (kTakesRawSteps) {
-      add_raw(chunk, mine, offsets_of(panel, place * kUnits));
-    } else {
-      add_centred(chunk, mine);
-    }
-  }
-
-  DEVICE void add_raw(const Chunk& chunk, const u32* mine, const f32* offsets) {
-    constexpr int kUnitPieces = kUnit / kPieceDepth;
-    UNROLL
-    for (int unit = 0; unit < kUnits; ++unit) {
-      Vec<f32, 4> parts[2] = {load_vector<4>(offsets + 4 * unit)};
-      UNROLL
-      for (int piece = unit * kUnitPieces; piece < (unit + 1) * kUnitPieces; ++piece) {
-        const u32 low = chunk.word(piece, 0), high = chunk.word(piece, 1);
-        const auto x = load_vector<4>(mine + piece * kPieceDepth / 2);
-        UNROLL
-        for (int i = 0; i < 2; ++i) {
-          const u32 mask = 0x000f000f << 4 * i;
-          const u32 a[4] = {low & mask, high & mask, low >> 8 & mask, high >> 8 & mask};
-          warp_mma<Element>(parts[i].at, a, x.at[2 * i], x.at[2 * i + 1]);
-        }
-      }
-      UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const f32 part = fmaf(parts[1].at[i], 1.f / 16, parts[0].at[i]);
-        if (i % 2 < kRows) sums_[0][i] = fmaf(part, chunk.scale(unit, i / 2), sums_[0][i]);
-      }
-    }
-  }
-
-  DEVICE void add_centred(const Chunk& chunk, const u32* mine) {
-    constexpr int kUnitPieces = kUnit / kPieceDepth;
+    const u32* const mine = (const u32*)(panel + lane / 4 % kRows * kPanelPitch) + lane % 4 * kWordSteps / 2;
     UNROLL
     for (int unit = 0; unit < kUnits; ++unit) {
       f32 part[kRowTiles][4] = {};
@@ -135,9 +85,9 @@ class Sums<true, Element> {
     }
   }
 #else
-  DEVICE void add(const Chunk& chunk, const char* panel, int place) {
+  DEVICE void add(const Chunk& chunk, const char* panel) {
     const int lane = threadIdx.x % 32;
-    const u32 mine = shared_address(panel) + place * 128 + lane % 8 % kRows * kPanelPitch + lane / 8 * 16;
+    const u32 mine = shared_address(panel) + lane % 8 % kRows * kPanelPitch + lane / 8 * 16;
     UNROLL
     for (int half = 0; half < 2; ++half) {
       UNROLL
@@ -159,7 +109,7 @@ class Sums<true, Element> {
       UNROLL
       for (int i = 0; i < 4; ++i) {
         const int row = tile * 8 + lane % 4 * 2 + i % 2;
-        if (row < kRows) visit(row, lane / 4 + i / 2 * 8, sums_[tile][i] * (kTakesRawSteps ? 0x1p24f : 1.f));
+        if (row < kRows) visit(row, lane / 4 + i / 2 * 8, sums_[tile][i]);
       }
     }
   }
@@ -172,8 +122,8 @@ class Sums<true, Element> {
 template <class Element>
 class Sums<false, Element> {
  public:
-  DEVICE void add(const Chunk& chunk, const char* panel, int place) {
-    const Element* const mine = (const Element*)panel + place * kChunkDepth + threadIdx.x % 4 * kWordSteps;
+  DEVICE void add(const Chunk& chunk, const char* panel) {
+    const Element* const mine = (const Element*)panel + threadIdx.x % 4 * kWordSteps;
     UNROLL
     for (int piece = 0; piece < 8; ++piece) {
       f32 weights[2][kWordSteps];

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "backends/cuda/family.h"
+#include "base/error.h"
 
 namespace camshaft::core::cuda::few_rows {
 namespace {
@@ -43,8 +45,6 @@ Config::Config(const Product& product, const Tiling& chosen, const Target& targe
   panel_depth = panel_chunks * chunk_depth;
   // Each row is read 16 bytes of weights' worth at a time, so that much padding keeps the rows in different banks.
   panel_pitch = panel_depth * width + chunk_depth / 8 * width;
-  takes_raw_steps =
-      uses_mma && table && table->bits == 4 && !table->zero_points && product.element == DType::f16 && tiling.rows <= 2;
 
   // Without dependent launch, a second block of the same kernel takes the place of the next kernel's.
   const int slots = target.has_dependent_launch() ? target.multiprocessors : 2 * target.multiprocessors;
@@ -57,10 +57,14 @@ Config::Config(const Product& product, const Tiling& chosen, const Target& targe
   sums_pitch = kChunkColumns * tiling.column_warps / tiling.split + (tiling.rows > 2 ? 4 : 0);
   buffers = rounds > 1 ? 2 : 1;
   ring_bytes = warps * tiling.stages * (kChunkColumns * kChunkRowBytes + (table ? table->chunk_bytes() : 0));
-  panel_bytes = tiling.rows * panel_pitch + (takes_raw_steps ? panel_depth / table->unit() * 16 : 0);
+  panel_bytes = tiling.rows * panel_pitch;
   sums_bytes = warps / tiling.column_warps * tiling.split * tiling.rows * sums_pitch * 4;
   const int extra = product.rows.norm ? kStaticSharedBytes : 0;
   resident = std::min(target.resident_blocks(32 * warps, 64, shared_bytes() + extra), 2);
+  // Blocks that start early go wherever there is room, often two to a multiprocessor. Unpacking weights then takes
+  // twice as long, so a kernel with much of that to do takes over half of the room.
+  const bool stays_apart = table && target.has_dependent_launch() && tiling.split == 1 && ring_bytes >= 64 << 10;
+  reserved_bytes = std::max(shared_bytes(), stays_apart ? target.shared_per_multiprocessor / 2 : 0);
 
   // A norm's sums cross fewer threads if each has several vectors of a row, so long as there are rows for all.
   const int vectors = static_cast<int>(std::bit_ceil<unsigned>(panel_depth / 8));
@@ -105,10 +109,15 @@ double Config::cost(const Product& product, Symbols symbols, const Target& targe
   const double filling = waves * fills * (0.4 + panel_bytes / (product.rows.norm ? 25e3 : 45e3));
   const double summing = waves * rounds * (sums_bytes / 60e3 + (tiling.split > 1 ? 0.5 + tiling.rows / 32. : 0.05));
   const double stream = std::max({dram, loads, compute}) + 0.1 * (loads + compute);
-  // Large clusters are placed unevenly.
-  const double exchange = tiling.split > 1 ? (product.rows.norm ? 0.8 : 0.3) + 0.2 * tiling.split : 0;
-  // Other families' costs have the weights in L2, so all that they are spared is left out.
-  return kLaunchCost + stream - 0.8 * dram + (filling + summing + exchange + (resident < 2 ? 1.5 : 0)) / 2;
+  // Large clusters are placed unevenly, and a norm's statistics must cross them.
+  const double exchange =
+      tiling.split > 1 ? (product.rows.norm ? 0.8 + tiling.rows / 3. : 0.3) + 0.2 * tiling.split : 0;
+  // Without room for the next kernel, its weights come late. Packed ones are few enough for that not to matter.
+  const double crowding = resident < 2 && !table ? 1.5 : 0;
+  // Other families' costs have the weights in L2, so what that spares them is left out, with DRAM's latency.
+  const double cost = kLaunchCost - 1 + stream - 0.8 * dram + (filling + summing + exchange + crowding) / 2;
+  // That flatters them further in a decoder's step, where they were measured to be slower at every size.
+  return product.projections[0].weights.shared && row_groups == 1 ? cost / 2 : cost;
 }
 
 }  // namespace camshaft::core::cuda::few_rows

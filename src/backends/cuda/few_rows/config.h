@@ -23,7 +23,7 @@ struct Config {
   int shared_bytes() const { return ring_bytes + panel_bytes + buffers * sums_bytes; }
 
   Tiling tiling;
-  bool uses_mma, takes_raw_steps;
+  bool uses_mma;
   int warps;
   /// Of a column's weights in all, and of those that a block multiplies in one pass.
   int chunks, panel_chunks;
@@ -37,6 +37,8 @@ struct Config {
   int ring_bytes, panel_bytes, sums_bytes;
   /// How many blocks a multiprocessor should hold.
   int resident;
+  /// The shared memory to launch with, which may be more than it needs.
+  int reserved_bytes;
 };
 
 /// The most rows that a block can take.

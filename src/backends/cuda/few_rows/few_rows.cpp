@@ -6,6 +6,7 @@
 #include "backends/cuda/few_rows/config.h"
 #include "backends/cuda/gemm/streamed_weights.h"
 #include "backends/cuda/operands/tensors.h"
+#include "base/error.h"
 #include "ir/expr_edit.h"
 
 namespace camshaft::core::cuda {
@@ -53,6 +54,7 @@ std::vector<Tactic> tactics_for(const Product& product, int rows, int split, Sym
   const int projections = static_cast<int>(product.projections.size());
   std::vector<Tactic> all;
   for (const int warps : {2, 4, 8, 16}) {
+    if (warps > 8 && product.table() && projections == 1) break;  // Unpacking wants more registers than that leaves.
     for (int depth_warps = 1; depth_warps * projections <= warps; depth_warps *= 2) {
       for (const int resident : {2, 1}) {
         const Tiling tiling{rows, warps / projections / depth_warps, depth_warps, split};
@@ -77,7 +79,7 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
                         std::back_inserter(all));
     }
   }
-  all = cheapest(std::move(all), 3);
+  all = cheapest(std::move(all), product->row_count().eval(symbols) > 8 ? 4 : 3);
   for (Tactic& tactic : all) tactic.must_be_timed = tactic.cost <= kMostTimedCost * all[0].cost;
   return all;
 }
@@ -95,8 +97,6 @@ void add_rows(KernelSpec& spec, const Product& product, const Config& config) {
   spec.define("kStoresRows", rows.output.has_value());
   spec.define("kRowThreads", config.row_threads);
   spec.define("kHeldRows", config.held_rows);
-  spec.define("kPanelBytes", config.panel_bytes);
-  spec.define("kTakesRawSteps", config.takes_raw_steps);
   if (is_copied) spec.add("x", tensor(*plain));
   if (rows.output) spec.add("rows_out", tensor(*rows.output));
   spec.add("maths", expression(rows.maths, maths_for(rows.maths.type()), rows.operands));
@@ -156,7 +156,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
                                                        {"kClusters", config.clusters},
                                                        {"kRounds", config.rounds},
                                                        {"kSumsPitch", config.sums_pitch},
-                                                       {"kResidentBlocks", config.resident}};
+                                                       {"kResidentBlocks", tiling.rows <= 2 ? 2 : config.resident}};
   for (const auto& [name, value] : constants) spec.define(name, value);
   add_rows(spec, product, config);
   add_weights(spec, product);
@@ -169,7 +169,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   const Dim row_groups = ceil_div(product.row_count(), tiling.rows);
   spec.size("rows", product.row_count());
   spec.size("row_groups", product.row_count().upper() <= tiling.rows ? 1 : row_groups);
-  spec.add_stage({"few_rows", row_groups * config.clusters * tiling.split, 32 * config.warps, config.shared_bytes()});
+  spec.add_stage({"few_rows", row_groups * config.clusters * tiling.split, 32 * config.warps, config.reserved_bytes});
   return {spec};
 }
 

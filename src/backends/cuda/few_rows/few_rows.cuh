@@ -145,7 +145,7 @@ class Results {
 extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlocks)
     few_rows(const __grid_constant__ Parameters p) {
   char* const panel_data = shared_memory + kWarps * kStages * kStageBytes;
-  f32* const all_partials = (f32*)(panel_data + kPanelBytes);
+  f32* const all_partials = (f32*)(panel_data + kRows * kPanelPitch);
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   u32 cluster = Blocks::index();
   const int first_row = take_index(cluster, p.row_groups) * kRows;
@@ -171,7 +171,8 @@ extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlo
       ROLLED for (int step = 0; step < kPassSteps; ++step) {
         const Chunk chunk(ring.await());
         ring.refill();
-        if (share.has(round, pass, step)) sums.add(chunk, panel_data, share.place_in_panel(step));
+        if (share.has(round, pass, step))
+          sums.add(chunk, panel_data + share.place_in_panel(step) * kChunkDepth * sizeof(T));
       }
     }
     // Two buffers take turns, so one barrier a round is enough.

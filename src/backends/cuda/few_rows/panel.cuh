@@ -64,14 +64,10 @@ class Panel {
       if (stores_ && is_live(c) && first_row_ + row(r) < p_.rows)
         store<8>(p_.rows_out, at(r, c), narrow_all<T>(values));
     }
-    // Masking a word of 4-bit steps pairs step i with step i + 4. The raw ones are taken low halves first.
-    constexpr int kRawOrder[] = {0, 4, 2, 6, 1, 5, 3, 7};
-    f32 ordered[8];
+    f32 ordered[8];  // As `centred_pairs` gives the steps.
     UNROLL
-    for (int i = 0; i < 8; ++i) ordered[i] = values[kTakesRawSteps ? kRawOrder[i] : kPermutes ? i / 2 + i % 2 * 4 : i];
-    const Vec<T, 8> rounded = narrow_all<T>(ordered);
-    store_vector(place(r, c), rounded);
-    if constexpr (kTakesRawSteps) put_offsets(data_, rounded, row(r), column(c));
+    for (int i = 0; i < 8; ++i) ordered[i] = values[kPermutes ? i / 2 + i % 2 * 4 : i];
+    store_vector(place(r, c), narrow_all<T>(ordered));
   }
 
   DEVICE void copy() const {

@@ -1,5 +1,6 @@
 #include "backends/cuda/quantized/scale_table.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace camshaft::core::cuda {

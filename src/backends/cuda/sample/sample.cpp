@@ -3,6 +3,7 @@
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/operands/tensors.h"
+#include "base/error.h"
 #include "ops/reduce.h"
 
 namespace camshaft::core::cuda {
