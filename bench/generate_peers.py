@@ -47,7 +47,9 @@ class Llama:
         self.positions = torch.arange(length - width, length, device="cuda")
         self.tokens = torch.zeros(batch, width, dtype=torch.long, device="cuda")
         shape = (2, batch, config.num_key_value_heads, length, self.size)
-        self.caches = [[*map(torch.clone, torch.zeros(shape, dtype=model.dtype, device="cuda"))] for _ in model.model.layers]
+        self.caches = [
+            [*map(torch.clone, torch.zeros(shape, dtype=model.dtype, device="cuda"))] for _ in model.model.layers
+        ]
         self.weights = [self._merged(layer) for layer in model.model.layers]
         self._layer, self._start, self._end = map(compiled, (self.layer, self.start, self.end))
 

@@ -105,7 +105,9 @@ def llama_peer_milliseconds(model: Any, batch: int, width: int, length: int) -> 
 
 
 def build(model: Any, options: argparse.Namespace, **more: Any) -> camshaft.Generator:
-    generator = camshaft.Generator(model, device="cuda", precision="fp16", allow_fallback=False, **more)
+    generator = camshaft.Generator(
+        model, device="cuda", precision="fp16", allow_fallback=False, tune=not options.untuned, **more
+    )
     for profile in range(len(generator.decoder.profiles)) if options.by_layer else []:
         print(f"Profile {profile}:", file=sys.stderr)
         for layer in generator.decoder.layers(profile):
@@ -192,6 +194,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", choices=list(MODELS), metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--layers", type=int, help="fewer layers than the real model has")
+    parser.add_argument("--untuned", action="store_true", help="choose tactics by their estimated costs")
     parser.add_argument("--by-layer", action="store_true", help="list each layer's tactic and its time alone")
     options = parser.parse_args()
     rows: list[Row] = []
