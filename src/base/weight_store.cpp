@@ -27,14 +27,10 @@ struct Held {
   }
 };
 
-}  // namespace
-
-size_t large_model_bytes() { return size_setting("CAMSHAFT_LARGE_MODEL_MIB", 1024); }
-
-Tensor stored(const Tensor& tensor) {
+Tensor store(const Tensor& tensor, size_t most_held_bytes) {
   const Blob* blob = blob_of(tensor);
   if ((blob != nullptr && blob->is_temporary()) || std::get_deleter<Held>(tensor.storage()) != nullptr) return tensor;
-  if (tensor.bytes() >= kLeastSpilledBytes && held_bytes + tensor.bytes() > large_model_bytes()) {
+  if (tensor.bytes() >= kLeastSpilledBytes && held_bytes + tensor.bytes() > most_held_bytes) {
     if (const std::optional<Blob> copy = Blob::temporary(bytes_of(tensor))) {
       evict(tensor);
       return copy->tensor(tensor.dtype(), tensor.shape(), copy->bytes());
@@ -44,6 +40,13 @@ Tensor stored(const Tensor& tensor) {
   held_bytes += own.bytes();
   return {own.dtype(), own.shape(), {own.data(), Held{own}}};
 }
+
+}  // namespace
+
+size_t large_model_bytes() { return size_setting("CAMSHAFT_LARGE_MODEL_MIB", 1024); }
+
+Tensor stored(const Tensor& tensor) { return store(tensor, large_model_bytes()); }
+Tensor spilled(const Tensor& tensor) { return store(tensor, 0); }
 
 std::shared_ptr<void> shared_layout(const Tensor& constant, const std::string& layout,
                                     const std::function<std::shared_ptr<void>()>& make) {

@@ -15,6 +15,8 @@ size_t large_model_bytes();
 /// `tensor`, in memory that no caller or file of theirs can change. Once the process holds `large_model_bytes` of such
 /// weights, further ones go to temporary files, whose pages `evict` gives back.
 Tensor stored(const Tensor& tensor);
+/// The same for a tensor that is seldom read, which goes to a temporary file whatever the process holds.
+Tensor spilled(const Tensor& tensor);
 
 /// What an earlier call made of this constant for this `layout`, if that is still held, or else `make()`.
 std::shared_ptr<void> shared_layout(const Tensor& constant, const std::string& layout,

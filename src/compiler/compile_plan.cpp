@@ -141,7 +141,7 @@ void add_guards(Plan& plan, const Model& model, const Backends& backends) {
 
 }  // namespace
 
-Graph own_weights(const Graph& graph) {
+Graph own_weights(const Graph& graph, Tensor (*copy)(const Tensor&)) {
   const bool is_large = weight_bytes(graph) >= large_model_bytes();
   const auto key_of = [](const Tensor& tensor) { return std::tuple(tensor.data(), tensor.dtype(), tensor.size()); };
   std::map<std::tuple<void*, DType, int64_t>, Tensor> copies;
@@ -155,7 +155,7 @@ Graph own_weights(const Graph& graph) {
     return {};
   });
   if (pending.empty()) return graph;
-  parallel_jobs(pending.size(), [&](size_t i) { *pending[i] = stored(*pending[i]); });
+  parallel_jobs(pending.size(), [&](size_t i) { *pending[i] = copy(*pending[i]); });
   return rewrite(graph, [&](Rewriter& r, const Node& node) -> Values {
     const auto* constant = node.op.as<Constant>();
     const auto copy = constant != nullptr ? copies.find(key_of(constant->tensor)) : copies.end();

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/weight_store.h"
 #include "compiler/plan/kernel_maker.h"
 #include "passes/state/state_layout.h"
 #include "runtime/plan.h"
@@ -39,7 +40,7 @@ struct Tuning {
 };
 
 /// `graph`, with weights of its own in place of those that point into a file or the caller's bytes.
-Graph own_weights(const Graph& graph);
+Graph own_weights(const Graph& graph, Tensor (*copy)(const Tensor&) = stored);
 
 struct Backends {
   std::shared_ptr<const Backend> device;

@@ -16,7 +16,7 @@ class GraphSource final : public ModelSource {
 
   WrittenModel written(const Specialization& /*known*/, const Graph& imported) const override {
     if (!WrittenModel::keeps(weight_bytes(imported))) return WrittenModel::too_large();
-    return {{}, [kept = own_weights(imported)] { return kept; }};
+    return {{}, [kept = own_weights(imported, spilled)] { return kept; }};
   }
 
   Metadata metadata() const override { return state_.metadata; }
