@@ -118,6 +118,14 @@ Samples completed(const Samples& samples, const Graph& graph, const StateLayout&
   };
 }
 
+std::vector<size_t> inputs_in_place(const Program& program) {
+  std::vector<size_t> inputs;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.is_state) inputs.push_back(buffer.index);
+  }
+  return inputs;
+}
+
 bool lowers_profiles_apart(const Model& model) { return model.state.count() > 0 && model.profiles.size() > 1; }
 
 }  // namespace
@@ -180,6 +188,8 @@ std::vector<Program> lower_profiles(const Model& model, const Backend& backend) 
   // A session binds one set of ports and symbols, whichever profile runs.
   const Graph& graph = model.graph;
   for (Program& program : programs) {
+    if (inputs_in_place(program) != inputs_in_place(programs.front()))
+      fail("the profiles would write the state in different ways. Build an engine for each");
     program.symbol_count = symbol_count;
     program.is_input_symbol.resize(symbol_count);
     for (size_t i = 0; i < program.outputs.size(); ++i) program.outputs[i].type = graph.type(graph.outputs()[i].value);

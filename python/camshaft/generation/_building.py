@@ -55,7 +55,7 @@ def _read(source: Any, request: Request) -> Model:
 def _first_logits(generator: _core.Generator, prompts: list[list[int]]) -> Any:
     encoder = generator.encoder()
     rows = [] if encoder is None else encoder.inputs()
-    inputs = {name: np.ones((len(prompts), *shape[1:]), dtype) for name, dtype, shape in rows}
+    inputs = {name: np.ones((len(prompts), *shape[1:]), np.float32) for name, _, shape in rows}
     return generator.logits([prompt[: generator.max_length()] for prompt in prompts], inputs)[0]
 
 

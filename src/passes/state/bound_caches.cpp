@@ -100,6 +100,20 @@ bool is_total(const Graph& graph, const Caches& caches, const NamedValue& input,
   return is_mask && size == graph.type(input.value).shape.back() && count_sizes(graph, size) == 1;
 }
 
+/// A slice of a table of positions leaves its bounds in the sizes after it, though they matter only past the table's
+/// end. This is the plain formula, to which the caches' sizes are held once the capacity is known.
+Dim plain_growth(const Dim& added, const Shape& pasts) {
+  Dim at_first = added.substitute(
+      [&](const Symbol& symbol) { return std::ranges::count(pasts, Dim(symbol)) > 0 ? Dim(0) : Dim(symbol); });
+  if (at_first.is_static()) return at_first;
+  Dim only;
+  at_first.for_each_symbol([&](const Symbol& symbol) { only = Dim(symbol); });
+  const auto equals_it = [&](int64_t value) {
+    return at_first.substitute([&](const Symbol& each) { return Dim(each) == only ? Dim(value) : Dim(each); }) == value;
+  };
+  return equals_it(1) && equals_it(2) ? only : at_first;
+}
+
 Caches study(const Graph& graph, size_t count) {
   const std::span<const NamedValue> inputs = graph.inputs();
   Caches caches{Ints(count, -1)};
@@ -114,10 +128,11 @@ Caches study(const Graph& graph, size_t count) {
       const std::optional<Dim> added = growth_along(graph, path, shape[axis]);
       if (!added) continue;
       caches.axes[i] = static_cast<int64_t>(axis);
+      if (caches.pasts.empty()) caches.added = *added;
       caches.pasts.push_back(shape[axis]);
-      caches.added = *added;
     }
   }
+  caches.added = plain_growth(caches.added, caches.pasts);
   for (const NamedValue& input : inputs.first(inputs.size() - count)) {
     for (const Dim& size : graph.type(input.value).shape) {
       if (std::ranges::count(caches.pasts, size) > 0)

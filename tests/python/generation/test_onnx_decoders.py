@@ -100,7 +100,7 @@ FORMS = {
 def test_a_generator_reads_a_folder(form, tmp_path):
     onnx.save(decoder(FORMS[form]), tmp_path / ("decoder_model_merged.onnx" if "merged" in form else "model.onnx"))
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [38, 39]}))
-    generator, judge = camshaft.Generator(tmp_path, max_length=24, max_batch=3), session(decoder(FORMS[form]))
+    generator, judge = camshaft.Generator(tmp_path, max_length=32, max_batch=3), session(decoder(FORMS[form]))
     assert generator.stop_tokens == [38, 39]
     assert generator.decoder.capturable
     for prompt, new in zip(PROMPTS, generator.generate(PROMPTS, max_new_tokens=12, stop_tokens=[]), strict=True):

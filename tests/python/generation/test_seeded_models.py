@@ -44,6 +44,15 @@ def test_a_batch_of_one_is_traced_as_a_number(kind):
     assert generator.generate(PROMPTS, max_new_tokens=NEW) == [decoders.greedy(model, each, NEW) for each in PROMPTS]
 
 
+@pytest.mark.parametrize("kind", ["mistral", "gpt_neo"])
+def test_long_prompts_are_read_in_pieces(kind, monkeypatch):
+    for name in ("_CPU_CHUNK", "_GPU_CHUNK"):
+        monkeypatch.setattr(f"camshaft.generation._building.{name}", 9)
+    model, prompts = decoders.seeded(kind), [PROMPTS[0] * 2, *PROMPTS]
+    generator = camshaft.Generator(model, max_length=32, max_batch=3, tune=False)
+    assert generator.generate(prompts, max_new_tokens=4) == [decoders.greedy(model, each, 4) for each in prompts]
+
+
 @pytest.mark.parametrize(("kind", "stored"), [("mistral", "bfloat16"), ("whisper", "float16")])
 def test_a_half_model_stays_as_it_was_and_has_half_caches(kind, stored):
     torch = pytest.importorskip("torch")
