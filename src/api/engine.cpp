@@ -126,8 +126,10 @@ Explanation explain(const Engine& engine, size_t profile, const LoadOptions& opt
   if (tuned == nullptr)
     core::fail("this engine is built on first use of each shape or value, so it has no layers to show");
   core::require_unchanged_weights(compiled.file.model.graph);
-  return core::explain(core::for_profile(compiled.file.model, tuned->profile), *tuned, *compiled.backends.device,
-                       options);
+  Explanation explanation =
+      core::explain(core::for_profile(compiled.file.model, tuned->profile), *tuned, *compiled.backends.device, options);
+  explanation.input_shapes.resize(engine.inputs().size());
+  return explanation;
 }
 
 }  // namespace camshaft

@@ -140,7 +140,8 @@ StatefulBuild prepare_state(Graph graph, const BuildOptions& options) {
     return {std::move(graph), {}, options};
   }
   const bool is_merged = std::ranges::count(graph.inputs(), kUsesCache, &NamedValue::name) > 0;
-  graph = passes::without_unread_input(apply_profiles(graph, profiles_of(options)), kUsesCache);
+  if (is_merged) graph = passes::share_named_sizes(passes::without_unread_input(graph, kUsesCache));
+  graph = apply_profiles(graph, profiles_of(options));
   passes::StatePairs pairs = options.state;
   if (options.find_state) pairs.merge(passes::find_caches(graph));
   if (pairs.empty()) {

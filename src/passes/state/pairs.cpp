@@ -174,6 +174,18 @@ Graph with_pairs_last(const Graph& graph, const StatePairs& pairs) {
   return b.finish();
 }
 
+Graph share_named_sizes(const Graph& graph) {
+  std::map<std::string, Dim> by_name;
+  std::map<int32_t, Dim> shared;
+  for (const NamedValue& input : graph.inputs()) {
+    for (const Dim& size : graph.type(input.value).shape) {
+      if (const Symbol* symbol = size.symbol())
+        shared[symbol->id] = by_name.try_emplace(symbol->name, size).first->second;
+    }
+  }
+  return substitute(graph, [&](const Symbol& s) { return shared.contains(s.id) ? shared.at(s.id) : Dim(s); });
+}
+
 Graph link_state_sizes(const Graph& graph, size_t count) {
   const std::span<const NamedValue> inputs = graph.inputs();
   Shape candidates;

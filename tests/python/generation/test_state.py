@@ -259,3 +259,5 @@ def test_the_commands_take_state(command, tmp_path):
     camshaft.build(growing(attention), state="auto", max_length=200).save(tmp_path / "cache.plan")
     assert command(f"bench {tmp_path}/cache.plan --runs 5 --json")["runs"] == 5
     assert "past" in command(f"inspect {tmp_path}/cache.plan")
+    command(f"inspect {tmp_path}/cache.plan --html {tmp_path}/cache.html")
+    assert "scatter" in (tmp_path / "cache.html").read_text()
