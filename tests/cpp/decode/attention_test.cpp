@@ -18,7 +18,8 @@ class DecodeAttention : public OpTest {
     int64_t depth, value_depth = depth;
   };
 
-  void attend(ops::Attention op, DType dtype, const Sizes& s, const std::vector<double>& lengths = {}, Value bias = {}) {
+  void attend(ops::Attention op, DType dtype, const Sizes& s, const std::vector<double>& lengths = {},
+              Value bias = {}) {
     Values inputs = {input(dtype, {s.batch, s.heads, s.queries, s.depth}, -2, 2),
                      input(dtype, {s.batch, s.groups, s.keys, s.depth}),
                      input(dtype, {s.batch, s.groups, s.keys, s.value_depth})};
