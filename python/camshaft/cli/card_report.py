@@ -93,7 +93,7 @@ def _rows(layer: _Layer, device: camshaft.DeviceInfo, tune: bool) -> list[dict[s
     expected = camshaft.build(graph, device="cpu", tune=False).run({"x": x})["y"]
     rows = []
     for precision in (p for p in layer.precisions if p in ("fp32", "fp16", "int4", *device.features)):
-        row = {"layer": layer.name, "input": layer.shape, "precision": precision}
+        row: dict[str, Any] = {"layer": layer.name, "input": layer.shape, "precision": precision}
         try:
             row |= _measure(graph, x, expected, precision, device=device.id, tune=tune)
             outcome = f"{row['ms']:.4f} ms, error {row['error']:.1e}"

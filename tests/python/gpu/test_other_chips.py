@@ -32,16 +32,8 @@ else:
 profiles = range(len(engine.profiles) or 1)
 print(json.dumps([(layer.kind, layer.tactic) for profile in profiles for layer in engine.layers(profile)]))
 """
-# The families that use tensor cores or stream their weights.
-FAST = {
-    "mma_product",
-    "attention_mma",
-    "inverted_residual",
-    "few_rows",
-    "decode_attention",
-    "unpacked_product",
-    "recurrent",
-}
+TENSOR_CORE_FAMILIES = {"mma_product", "attention_mma", "inverted_residual", "unpacked_product", "recurrent"}
+STREAMING_FAMILIES = {"few_rows", "matrix_vector", "decode_attention"}
 
 
 def nvrtc(package):
@@ -112,7 +104,8 @@ def test_heavy_layers_are_fast_and_within_the_chips_limits(on_chip, models, name
         tactic for kind, tactic in layers if any(op in kind for op in ("conv", "matmul", "attention", "recurrent"))
     ]
     assert len(heavy) >= 4
-    assert {tactic.split("/")[0] for tactic in heavy} <= FAST
+    assert {tactic.split("/")[0] for tactic in heavy} <= TENSOR_CORE_FAMILIES | STREAMING_FAMILIES
+    assert any(tactic.startswith("attention_mma") for tactic in heavy) == (name not in ("resnet50", "lstm"))
     assert len(launches) >= len(layers)
     assert [launch for launch in launches if "fp64" in launch] == []
 
@@ -124,7 +117,7 @@ def test_eight_bit_products_use_tensor_cores(on_chip, tmp_path, chip, precision)
     assert ["mma_gemm", "mma"] in launches
 
 
-ONCE_IN_FP64 = """(
+SAMPLING_AND_REQUANTISING = """(
     FLOAT[1, 4, 8, 8] x, FLOAT[1, 5, 5, 2] grid, FLOAT[1, 800, 1] sound, FLOAT[1, 18, 6, 6] offsets, FLOAT[3, 4] boxes,
     uint8[1, 4, 8, 8] image, uint8[6, 8] rows
 ) => (FLOAT[] sampled, FLOAT[] spectrum, FLOAT[] deformed, FLOAT[] regions, FLOAT[] noise, uint8[] c, uint8[] p) {
@@ -143,7 +136,7 @@ def test_fp64_is_used_only_where_the_model_asks(on_chip, tmp_path, name, dtype):
     reals = {"window": np.hanning(64).astype(dtype), "w": random(4, 4, 3, 3).astype(dtype)}
     steps = {"filters": np.ones((4, 4, 3, 3), np.uint8), "matrix": np.ones((8, 8), np.uint8), "zero": np.uint8(3)}
     others = {"step": np.int64(16), "owners": np.zeros(3, np.int64), "scale": np.float32(0.1)}
-    model = parse(ONCE_IN_FP64.replace("FLOAT", name), **reals, **steps, **others)
+    model = parse(SAMPLING_AND_REQUANTISING.replace("FLOAT", name), **reals, **steps, **others)
     _, launches = run_plan(on_chip, 86, plan_of(model, tmp_path / "m.plan"))
     assert any("fp64" in launch for launch in launches) == (dtype == np.float64)
 
