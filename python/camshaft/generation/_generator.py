@@ -257,4 +257,6 @@ class Generator:
 
 
 def _arrays(inputs: Arrays | None) -> dict[str, Any]:
-    return _checks.by_name("inputs", {} if inputs is None else inputs)
+    """The core takes them from the host, where it splits them into batches."""
+    given = _checks.by_name("inputs", {} if inputs is None else inputs)
+    return {name: array.cpu() if hasattr(array, "cpu") else array for name, array in given.items()}

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tokenizers
+import torch
 import transformers
 
 import camshaft
@@ -181,6 +182,16 @@ def test_an_encoder_and_its_decoder_share_one_plan(tmp_path):
         (tmp_path / "cut.plan").write_bytes(whole[:size])
         with pytest.raises(camshaft.Error, match="damaged"):
             camshaft.Generator(tmp_path / "cut.plan")
+
+
+def test_suppressed_tokens_are_never_drawn():
+    model = decoders.seeded("llama")
+    usual = decoders.greedy(model, PROMPTS[0], 1)
+    model.generation_config.update(suppress_tokens=list(range(0, VOCABULARY, 2)), begin_suppress_tokens=usual)
+    expected = model.generate(torch.tensor(PROMPTS[:1]), max_new_tokens=8)[0, -8:].tolist()
+    generator = camshaft.Generator(model, precision="fp16", max_length=32, max_batch=1, tune=False)
+    assert generator.generate(PROMPTS[0], max_new_tokens=8) == expected
+    assert all(token % 2 for token in generator.generate(PROMPTS[0], temperature=50, seed=0))
 
 
 def test_the_command_streams_from_a_plan(generator, plan, command):
