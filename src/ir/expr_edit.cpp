@@ -1,4 +1,5 @@
 #include "ir/expr_edit.h"
+#include "base/float_types.h"
 
 #include <algorithm>
 #include <cmath>
@@ -58,15 +59,14 @@ Expr with_acc_at(const Expr& expr, Reg replaced) {
 }
 
 Expr without_idle_casts(const Expr& expr) {
-  const auto is_half = [](DType type) { return type == DType::f16 || type == DType::bf16; };
   Expr result = expr;
   const Instruction& last = expr[expr.result()];
-  if (last.opcode == Opcode::cast && is_half(last.type) && expr[last.args[0]].type == DType::f32)
+  if (last.opcode == Opcode::cast && is_16_bit_float(last.type) && expr[last.args[0]].type == DType::f32)
     result.finish(last.args[0]);
   for (Reg reg = 0; reg <= result.result(); ++reg) {
     if (result[reg].opcode != Opcode::cast || result[reg].type != DType::f32) continue;
     const Instruction& source = result[result[reg].args[0]];
-    if (source.opcode == Opcode::acc && is_half(source.type)) return with_acc_at(result, reg);
+    if (source.opcode == Opcode::acc && is_16_bit_float(source.type)) return with_acc_at(result, reg);
   }
   return result;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/float_types.h"
 #include "ops/loops.h"
 
 namespace camshaft::core::ops {
@@ -33,8 +34,7 @@ void QuantizeRows::rotate(std::span<float> values, int64_t block, int64_t width)
 Types QuantizeRows::infer(TypeContext& c) const {
   c.require_inputs(1, 2);
   const Type& x = c.input(0);
-  const bool is_usual_float = x.dtype == DType::f32 || x.dtype == DType::f16 || x.dtype == DType::bf16;
-  if (!is_usual_float || x.rank() != 2 || !x.shape[1].is_static())
+  if (!is_common_float(x.dtype) || x.rank() != 2 || !x.shape[1].is_static())
     fail("it needs a matrix of FP32, FP16 or BF16 with rows of a fixed length, but has {}", x.str());
   const int64_t length = x.shape[1].value();
   if (length < 1 || length > kLongestRow) fail("a row has {} elements, but must have 1 to {}", length, kLongestRow);

@@ -3,16 +3,12 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/float_types.h"
 #include "ops/loops.h"
 #include "ops/make.h"
 #include "ops/matmul.h"
 
 namespace camshaft::core::ops {
-namespace {
-
-bool is_usual_float(DType dtype) { return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16; }
-
-}  // namespace
 
 Types QuantizedMatMul::infer(TypeContext& c) const {
   c.require_inputs(3, 4);
@@ -27,7 +23,7 @@ Types QuantizedMatMul::infer(TypeContext& c) const {
   const Type& x = c.input(0);
   const Type& packed = c.input(1);
   const Type& scales = c.input(2);
-  if (!is_usual_float(x.dtype) || !is_usual_float(scales.dtype))
+  if (!is_common_float(x.dtype) || !is_common_float(scales.dtype))
     fail("the activations and scales must be FP32, FP16 or BF16, but are {} and {}", x.str(), scales.str());
   if (packed.dtype != DType::u8 || !is_static(packed.shape))
     fail("the packed weights must be uint8 of a fixed shape, but are {}", packed.str());

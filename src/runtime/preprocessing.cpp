@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/float_types.h"
 #include "ops/conv.h"
 
 namespace camshaft::core {
@@ -9,10 +10,8 @@ namespace {
 
 constexpr int64_t kMostChannels = 4;
 
-bool is_ordinary_float(DType type) { return type == DType::f32 || type == DType::f16 || type == DType::bf16; }
-
 bool is_per_channel(const Operand& operand) {
-  return operand.constant && is_ordinary_float(operand.dtype) && operand.offset.is_static() &&
+  return operand.constant && is_common_float(operand.dtype) && operand.offset.is_static() &&
          operand.strides[3].is_static() && std::count(operand.strides.begin(), operand.strides.end() - 1, 0) == 3;
 }
 
@@ -26,7 +25,7 @@ bool feeds_convolution(const Problem& chain) {
   }
   const Operand &written = first.problem.outputs[0], &read = second.problem.inputs[0];
   return reads == 1 && second.sources[0].is_link && static_cast<const View&>(written) == read && read.rank() == 4 &&
-         is_ordinary_float(read.dtype) && read.shape[3].is_static() && read.shape[3].value() > 0 &&
+         is_common_float(read.dtype) && read.shape[3].is_static() && read.shape[3].value() > 0 &&
          read.shape[3].value() <= kMostChannels;
 }
 
@@ -44,7 +43,7 @@ std::optional<Preprocessing> find_preprocessing(const Problem& chain) {
   }
   if (!found) return {};
   const DType given = maths.inputs[found->image].dtype;
-  return given == DType::u8 || (is_ordinary_float(given) && maths.kind() != "reformat") ? found : std::nullopt;
+  return given == DType::u8 || (is_common_float(given) && maths.kind() != "reformat") ? found : std::nullopt;
 }
 
 }  // namespace camshaft::core

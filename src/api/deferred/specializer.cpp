@@ -5,6 +5,7 @@
 
 #include "api/describe.h"
 #include "base/bytes.h"
+#include "base/float_types.h"
 #include "base/memory.h"
 #include "compiler/optimizer.h"
 #include "compiler/profiles.h"
@@ -41,8 +42,7 @@ bool sizes_of_one_name_agree(const std::vector<TensorInfo>& inputs, const std::v
 
 void apply_io_precision(std::vector<TensorInfo>& ports, Precision precision) {
   for (TensorInfo& port : ports) {
-    if (port.dtype == DType::f32 || port.dtype == DType::f16 || port.dtype == DType::bf16)
-      port.dtype = passes::Targets::float_type(precision);
+    if (is_common_float(port.dtype)) port.dtype = passes::Targets::float_type(precision);
   }
 }
 

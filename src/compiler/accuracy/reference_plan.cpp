@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/float_types.h"
 #include "compiler/lower/memory_plan.h"
 #include "compiler/profiles.h"
 #include "ir/expr_edit.h"
@@ -12,7 +13,7 @@
 namespace camshaft::core {
 namespace {
 
-DType wide(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
+DType wide(DType dtype) { return is_16_bit_float(dtype) ? DType::f32 : dtype; }
 
 Expr widened(const Expr& expr) {
   return transformed(expr, [](Expr& copy, Instruction step, Reg) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "base/float_types.h"
 #include "base/parallel.h"
 #include "compiler/overflow/checkpoints.h"
 #include "compiler/overflow/layer_passage.h"
@@ -18,8 +19,6 @@ using TensorStates = std::vector<TensorState>;
 
 /// Ordinary values might trip a lower limit, so another way is preferred to one.
 constexpr double kLeastQuietLimit = 1000;
-
-bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
 Suspects suspects_of(Taint states) {
   return ((states & taint::kPositive) != 0 ? kPlusInfinity : 0) |
@@ -100,9 +99,9 @@ class GuardPlanner {
     bool found = false;
     for (const Entry& entry : layers_) {
       for_each_link(*entry.layer, [&](const Problem& problem, const auto& /*source*/) {
-        found = found || is_half(problem.outputs[0].dtype);
+        found = found || is_16_bit_float(problem.outputs[0].dtype);
         for (const Expr* expr : {&problem.prologue, &problem.epilogue}) {
-          for (const Instruction& instruction : expr->code()) found = found || is_half(instruction.type);
+          for (const Instruction& instruction : expr->code()) found = found || is_16_bit_float(instruction.type);
         }
       });
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/file.h"
+#include "base/float_types.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/views.h"
@@ -140,7 +141,7 @@ bool is_widening(const Graph& graph, Value value) {
   const auto* map = graph.made_by<ops::Map>(value);
   if (map == nullptr || graph.producer(value)->inputs.size() != 1 || !is_cast(map->expr)) return false;
   const DType from = map->expr[0].type;
-  return map->expr.type() == DType::f32 && (from == DType::f16 || from == DType::bf16);
+  return map->expr.type() == DType::f32 && is_16_bit_float(from);
 }
 
 Value copy_weight(GraphBuilder& b, const Graph& graph, Value value) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/float_types.h"
 #include "ops/make.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
@@ -41,8 +42,6 @@ Shape with_batch(Shape batch, const Shape& matrices) {
 
 Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 
-bool is_attention_type(DType type) { return type == DType::f32 || type == DType::f16 || type == DType::bf16; }
-
 /// [B,G,1,S,D], where `x` repeats each of its groups for several heads.
 Value groups_of(GraphBuilder& b, Value x) {
   if (b.graph().made_by<ops::Reshape>(x) == nullptr) return {};
@@ -67,7 +66,7 @@ class Matcher {
     const Shape& score_shape = shape(matmul.outputs[0]);
     const DType type = r_.source.type(node.inputs[1]).dtype;
     if (!same_matrices(score_shape, weights) || element_count(score_shape) != element_count(weights) ||
-        is_empty(weights) || !is_attention_type(type) || r_.source.type(matmul.inputs[0]).dtype != type) {
+        is_empty(weights) || !is_common_float(type) || r_.source.type(matmul.inputs[0]).dtype != type) {
       return {};
     }
 
@@ -92,7 +91,7 @@ class Matcher {
 
   /// Whether `term` is a reshape of the batch axes alone, or a cast between floats.
   bool is_transparent(const Term& term) const {
-    if (term.is(Opcode::cast)) return is_attention_type(term.type()) && is_attention_type(term[0].type());
+    if (term.is(Opcode::cast)) return is_common_float(term.type()) && is_common_float(term[0].type());
     return term.made_by<ops::Reshape>() != nullptr && same_matrices(shape(term.value()), shape(term.input(0).value()));
   }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/float_types.h"
 #include "ops/make.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
@@ -20,16 +21,14 @@ struct Rotation {
   int64_t rotated = 0;
 };
 
-bool is_common(DType type) { return type == DType::f32 || type == DType::f16 || type == DType::bf16; }
-
 Term without_casts(Term term) {
-  while (term.is(Opcode::cast) && is_common(term.type()) && is_common(term[0].type())) term = term[0];
+  while (term.is(Opcode::cast) && is_common_float(term.type()) && is_common_float(term[0].type())) term = term[0];
   return term;
 }
 
 /// Looks through casts that lose nothing.
 Term without_widening(Term term) {
-  while (term.is(Opcode::cast) && term.type() == DType::f32 && is_common(term[0].type())) term = term[0];
+  while (term.is(Opcode::cast) && term.type() == DType::f32 && is_common_float(term[0].type())) term = term[0];
   return term;
 }
 
@@ -65,7 +64,7 @@ class RecognizeRotary {
   explicit RecognizeRotary(Rewriter& r) : r_(r), b_(r.builder) {}
 
   Values operator()(const Node& node) {
-    if (node.outputs.size() != 1 || !is_common(r_.source.type(node.outputs[0]).dtype)) return {};
+    if (node.outputs.size() != 1 || !is_common_float(r_.source.type(node.outputs[0]).dtype)) return {};
     const Type& type = r_.source.type(node.outputs[0]);
     std::optional<Rotation> rotation;
     if (node.op.is<ops::Map>()) rotation = as_sum(Term(r_.source, node.outputs[0]));
@@ -104,7 +103,7 @@ class RecognizeRotary {
     const int64_t pairs = table.back().value() / 2, step = rotation.interleaved ? 2 : 1;
     table.back() = table_columns;
     const auto is_table = [&](Value v) {
-      return is_common(b_.dtype(v)) && fits(b_.shape(v), table) && b_.shape(v).back() == table_columns;
+      return is_common_float(b_.dtype(v)) && fits(b_.shape(v), table) && b_.shape(v).back() == table_columns;
     };
     if (table.size() > 4 || pairs < 2 || !is_table(rotation.cos) || !is_table(rotation.sin) ||
         !has_columns(b_.graph(), rotation.x, first, 0, pairs, step) ||

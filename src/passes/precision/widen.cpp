@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/float_types.h"
 #include "ir/rewrite.h"
 #include "ops/make.h"
 #include "ops/matmul.h"
@@ -16,8 +17,7 @@
 namespace camshaft::core::passes {
 namespace {
 
-bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-DType wide(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
+DType wide(DType dtype) { return is_16_bit_float(dtype) ? DType::f32 : dtype; }
 
 /// `x`, times `factor` if `narrow` cannot hold it.
 Reg scale_excess(Expr& e, Reg x, Reg factor, DType narrow) {
@@ -38,7 +38,7 @@ Expr widened_expr(const Expr& narrow, int64_t factor) {
     for (Reg& argument : instruction.args) argument = argument >= 0 ? moved[argument] : argument;
     const bool is_cast = instruction.opcode == Opcode::cast;
     Reg result = is_cast ? expr.cast(instruction.args[0], instruction.type) : expr.add(instruction);
-    if (is_cast && is_half(original.type) && &original != &narrow.code().back()) {
+    if (is_cast && is_16_bit_float(original.type) && &original != &narrow.code().back()) {
       result = scale_excess(expr, result, expr.load(factor, DType::f32), original.type);
     }
     moved.push_back(result);
@@ -48,7 +48,8 @@ Expr widened_expr(const Expr& narrow, int64_t factor) {
 
 Values add_widened(GraphBuilder& b, const Graph& graph, const Node& node, Values inputs, Value factor) {
   const auto* bits = node.op.as<ops::BitCast>();
-  const bool casts_half_bits = bits != nullptr && (is_half(bits->to) || is_half(graph.type(node.inputs[0]).dtype));
+  const bool casts_half_bits =
+      bits != nullptr && (is_16_bit_float(bits->to) || is_16_bit_float(graph.type(node.inputs[0]).dtype));
   if (node.op.is<ops::Plugin>() || casts_half_bits) fail("{} cannot be widened to float32", node.op.name());
   if (const auto* constant = node.op.as<Constant>()) {
     return {b.constant(convert(constant->tensor, wide(constant->tensor.dtype())))};
@@ -74,9 +75,9 @@ struct TypesInUse {
       if (op.is<Constant>() || node.outputs.empty()) continue;
       const DType dtype = graph.type(node.outputs[0]).dtype;
       const bool multiplies = is_product(op) || op.is<ops::Attention>();
-      has_half_gemm = has_half_gemm || (multiplies && is_half(dtype));
+      has_half_gemm = has_half_gemm || (multiplies && is_16_bit_float(dtype));
       has_fp32_gemm = has_fp32_gemm || (multiplies && dtype == DType::f32);
-      has_halves = has_halves || is_half(dtype);
+      has_halves = has_halves || is_16_bit_float(dtype);
     }
   }
 };
@@ -98,7 +99,7 @@ Graph widen(const Graph& graph) {
     for (size_t i = 0; i < outputs.size(); ++i) {
       Value result = outputs[i];
       const DType narrow = graph.type(node.outputs[i]).dtype;
-      if (is_half(narrow) && !ops::is_view(node.op) && !is_weight(graph, node.outputs[i])) {
+      if (is_16_bit_float(narrow) && !ops::is_view(node.op) && !is_weight(graph, node.outputs[i])) {
         result = ops::map(b, {result, factor}, [&](Expr& e, auto in) { return scale_excess(e, in[0], in[1], narrow); });
       }
       moved[node.outputs[i].index()] = result;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/operands/axes.h"
+#include "base/float_types.h"
 #include "runtime/problem.h"
 
 namespace camshaft::core::cuda {
@@ -90,8 +91,5 @@ bool is_packable(const Operand& operand);
 bool is_per_column(const Operand& operand);
 /// A dense copy of a packable operand, with its axes in the given order.
 Tensor gather_constant(const Bound& operand, Constants constants, const Ints& order);
-
-constexpr bool is_16_bit_float(DType type) { return type == DType::f16 || type == DType::bf16; }
-constexpr bool is_common_float(DType type) { return is_16_bit_float(type) || type == DType::f32; }
 
 }  // namespace camshaft::core::cuda

@@ -30,8 +30,8 @@ bool is_foldable(const Link& link) {
   const auto* norm = layer.op.as<ops::Norm>();
   if (norm == nullptr) return false;
   const Operand& x = layer.inputs[0];
-  return (x.dtype == DType::f16 || x.dtype == DType::bf16) && norm->axes == Ints{std::ssize(x.shape) - 1} &&
-         x.shape.back().is_static() && x.shape.back().divisible_by(8) && link.reads(0, kWriter) &&
+  return is_16_bit_float(x.dtype) && norm->axes == Ints{std::ssize(x.shape) - 1} && x.shape.back().is_static() &&
+         x.shape.back().divisible_by(8) && link.reads(0, kWriter) &&
          (layer.prologue.empty() || (layer.prologue.code().size() == 1 && layer.prologue.loads(0))) &&
          is_whole_matrix(x, x) && is_whole_matrix(layer.outputs[0], x) && is_affine(layer);
 }
