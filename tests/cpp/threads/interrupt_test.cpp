@@ -5,7 +5,7 @@
 #include <atomic>
 #include <thread>
 
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 
 namespace camshaft::core::cpu {
 namespace {

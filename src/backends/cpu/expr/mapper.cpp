@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 
 namespace camshaft::core::cpu {
 namespace {

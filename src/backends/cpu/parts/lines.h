@@ -7,7 +7,7 @@
 #include "backends/cpu/expr/mapper.h"
 #include "backends/cpu/family.h"
 #include "backends/cpu/parts/workspace.h"
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 #include "ops/reduce.h"
 
 namespace camshaft::core::cpu {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cpu/pool.h"
 #include "base/error.h"
 #include "base/huge_pages.h"
+#include "base/pool.h"
 #include "base/weight_store.h"
 
 namespace camshaft::core::cpu {

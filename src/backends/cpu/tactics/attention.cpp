@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 
 namespace camshaft::core::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include "backends/cpu/parts/operands.h"
 #include "backends/cpu/parts/sized_kernel.h"
 #include "backends/cpu/parts/window.h"
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 
 namespace camshaft::core::cpu {
 namespace {

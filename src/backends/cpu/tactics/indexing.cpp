@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "backends/cpu/parts/operands.h"
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 #include "ops/movement.h"
 
 namespace camshaft::core::cpu {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backends/cpu/parts/operands.h"
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 
 namespace camshaft::core::cpu {
 namespace {

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "backends/cpu/parts/operands.h"
-#include "backends/cpu/pool.h"
+#include "base/pool.h"
 #include "ops/dynamic.h"
 
 namespace camshaft::core::cpu {

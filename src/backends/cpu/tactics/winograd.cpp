@@ -8,9 +8,9 @@
 #include "backends/cpu/parts/operands.h"
 #include "backends/cpu/parts/sized_kernel.h"
 #include "backends/cpu/parts/window.h"
-#include "backends/cpu/pool.h"
 #include "backends/cpu/tactics/gemm.h"
 #include "base/error.h"
+#include "base/pool.h"
 
 namespace camshaft::core::cpu {
 namespace {

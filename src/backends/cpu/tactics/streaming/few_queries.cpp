@@ -5,8 +5,8 @@
 
 #include "backends/cpu/parts/attention.h"
 #include "backends/cpu/parts/operands.h"
-#include "backends/cpu/pool.h"
 #include "backends/cpu/simd/streaming/streaming.h"
+#include "base/pool.h"
 
 namespace camshaft::core::cpu {
 namespace {

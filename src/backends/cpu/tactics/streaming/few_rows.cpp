@@ -4,8 +4,8 @@
 #include "backends/cpu/parts/epilogue.h"
 #include "backends/cpu/parts/operands.h"
 #include "backends/cpu/parts/sized_kernel.h"
-#include "backends/cpu/pool.h"
 #include "backends/cpu/simd/streaming/streaming.h"
+#include "base/pool.h"
 #include "ops/matmul.h"
 
 namespace camshaft::core::cpu {

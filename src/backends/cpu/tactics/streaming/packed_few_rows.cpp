@@ -1,8 +1,8 @@
 // With few rows of activations, threads take runs of the weights' rows and stream them.
 #include <cstring>
 
-#include "backends/cpu/pool.h"
 #include "backends/cpu/tactics/streaming/packed_matmul.h"
+#include "base/pool.h"
 
 namespace camshaft::core::cpu {
 namespace {

@@ -1,6 +1,6 @@
 // With many rows of activations, each thread expands a panel of the weights at a time, and sweeps the rows over it.
-#include "backends/cpu/pool.h"
 #include "backends/cpu/tactics/streaming/packed_matmul.h"
+#include "base/pool.h"
 
 namespace camshaft::core::cpu {
 namespace {
