@@ -60,8 +60,8 @@ def tokens(count: int) -> torch.Tensor:
     return torch.randint(50000, (1, count), generator=torch.Generator().manual_seed(1)).cuda()
 
 
-def require_close(name: str, actual: Any, expected: torch.Tensor, tolerance: float = TOLERANCE) -> None:
-    if not (error := gpu_row.relative_error(torch.as_tensor(actual).cuda(), expected.float())) <= tolerance:
+def require_close(name: str, actual: Any, expected: torch.Tensor) -> None:
+    if not (error := gpu_row.relative_error(torch.as_tensor(actual).cuda(), expected.float())) <= TOLERANCE:
         raise SystemExit(f"{name} differs from transformers by {error:.3g}")
 
 
@@ -115,17 +115,26 @@ def build(model: Any, options: argparse.Namespace, **more: Any) -> camshaft.Gene
     return generator
 
 
-def check_llama(generator: camshaft.Generator, model: Any, batch: int, tolerance: float = TOLERANCE) -> None:
+def check_llama(generator: camshaft.Generator, model: Any, batch: int) -> None:
     """Prompts of unequal lengths end in a step, so this covers the kernels of both."""
     prompt = tokens(CACHED)
     expected = model(prompt, logits_to_keep=1).logits[0]
     prompts = [prompt[0, : CACHED - i].tolist() for i in range(batch)]
-    require_close("Camshaft", generator.logits(prompts)[:1], expected, tolerance)
+    require_close("Camshaft", generator.logits(prompts)[:1], expected)
     drawn = generator.generate(prompts[0], max_new_tokens=8, stop_tokens=[])
     scores = model(torch.cat([prompt, prompt.new_tensor([drawn[:-1]])], 1), logits_to_keep=8).logits[0].float()
     shortfall = (scores.amax(1) - scores[range(8), drawn]).max() / scores.std()
-    if not shortfall <= 8 * tolerance:
+    if not shortfall <= 8 * TOLERANCE:
         raise SystemExit(f"Camshaft's steps drew a token {shortfall:.3g} deviations short of transformers' best")
+
+
+def round_to_four_bits(model: Any) -> None:
+    """So that packing loses nothing, and transformers stays the judge. Each group of 32 holds the lowest step."""
+    scale = 2**-7
+    for weight in model.parameters():
+        if weight.ndim == 2:
+            weight.copy_((weight / scale).round().clamp(-7, 7) * scale)
+            weight[:, ::32] = -8 * scale
 
 
 def row(case: str, ours: float, other: float, target: float) -> Row:
@@ -142,16 +151,17 @@ def small_llama(options: argparse.Namespace) -> Iterator[Row]:
     theirs = llama_peer_milliseconds(model, 1, PROMPT, PROMPT)
     read = functools.partial(generator.generate, tokens(PROMPT).tolist(), max_new_tokens=1)
     yield row(f"1B, FP16, a prompt of {PROMPT}", wall_milliseconds(read), theirs, 1.25)
+    unpacked = step_milliseconds(generator, 1)
+    round_to_four_bits(model)
     packed = build(model, options, max_length=PROMPT + 64, max_batch=1, weight_precision="int4")
-    # Rounding seeded weights to 4 bits moves the logits by this much. The tests hold the kernels to the rounded ones.
-    check_llama(packed, model, 1, tolerance=0.7)
-    yield row("1B, INT4, batch 1, beside our FP16", step_milliseconds(packed, 1), step_milliseconds(generator, 1), 2)
+    check_llama(packed, model, 1)
+    yield row("1B, INT4, batch 1, beside our FP16", step_milliseconds(packed, 1), unpacked, 2)
 
 
 def copy_bytes_per_millisecond() -> float:
-    """Counting both what is read and what is written."""
-    source, target = torch.zeros(2, 2**31, dtype=torch.uint8, device="cuda")
-    return 2 * source.nbytes / peer_milliseconds(gpu_row.Captured(lambda: target.copy_(source)), 10)
+    """Counting both what is read and what is written. It is a kernel's copy, as a graph's copy node is far slower."""
+    source, target = torch.zeros(2, 2**28, device="cuda")
+    return 2 * source.nbytes / peer_milliseconds(gpu_row.Captured(lambda: torch.neg(source, out=target)), 10)
 
 
 def large_llama(options: argparse.Namespace) -> Iterator[Row]:
