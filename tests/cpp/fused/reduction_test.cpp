@@ -71,6 +71,14 @@ TEST(ChannelReduce, GroupNorm) {
   g.check(ops::apply(g.b, Opcode::silu, {g.add(y, g.weights({4, 10}))}), "channel_reduce", {{1500}, {3}});
 }
 
+TEST(ChannelReduce, GroupNormOffCentre) {
+  for (const auto& [dtype, group] : {std::pair{DType::f16, 2}, {DType::f16, 30}, {DType::f32, 3}, {DType::f32, 80}}) {
+    Layers g(dtype);
+    const Value y = g.b.add1(ops::Norm{.axes = {1, 2, 4}}, {g.input({2, 30, 31, 12, group})});
+    check_off_centre(g.finish(y, "channel_reduce"));
+  }
+}
+
 TEST(ChannelReduce, InstanceNorm) {
   Layers g(DType::f32);
   check_off_centre(g.finish(g.b.add1(ops::Norm{.axes = {1, 2}}, {g.input({2, 30, 31, 12})}), "channel_reduce"));

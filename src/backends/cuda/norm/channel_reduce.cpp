@@ -1,8 +1,11 @@
-// Global pooling, and group and instance norms, of channels-last tensors (norm/channel_reduce.cuh).
+// Global pooling, and group and instance norms, of channels-last tensors
+// (norm/channel_reduce.cuh and norm/group_norm.cuh).
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
+#include "backends/cuda/codegen/print_expr.h"
 #include "backends/cuda/family.h"
 #include "backends/cuda/norm/regrouped_reduction.h"
 #include "base/error.h"
@@ -22,6 +25,8 @@ struct Knobs {
   int lanes;
   /// Zero where the number of pixels is dynamic, and then each launch aims for `wanted_blocks`.
   int parts, wanted_blocks;
+  /// Not zero for a group norm in one launch, whose parts are a cluster.
+  int cluster_threads;
 };
 
 struct Channels {
@@ -88,6 +93,31 @@ double cost_of(const Problem& problem, const Channels& channels, const Knobs& kn
   return launches + std::max(latency, memory * idle) + latency / 4 + memory / knobs.lanes / 2;
 }
 
+/// A small group norm is bound by its three launches, so these take one.
+std::vector<Tactic> one_launch_tactics(const Problem& problem, const Channels& channels, Symbols symbols,
+                                       const Target& target) {
+  constexpr int64_t kFewestChannels = 16, kMostLanes = 64;
+  constexpr double kBlockBytesPerMicrosecond = 60'000;
+  if (!channels.group.is_static() || channels.group.value() < 2) return {};
+  const int width = channels.reduction.width();
+  const int64_t tile = round_up(kFewestChannels, std::lcm(channels.group.value(), width));
+  if (tile / width > kMostLanes) return {};
+  const auto lanes = static_cast<int>(tile / width);
+  const double bytes = problem.bytes(symbols) * 1.5;
+  std::vector<Tactic> tactics;
+  for (int parts = 1; parts <= (target.chip.has(Chip::kClusters) ? 8 : 1); parts *= 2) {
+    const int64_t loads = ceil_div(channels.pixels().eval(symbols), parts) * lanes;
+    const Knobs knobs{lanes, parts, 0, loads > 2 * kThreads ? 2 * kThreads : kThreads};
+    const int64_t blocks = std::max<int64_t>(channels.blocks(knobs).eval(symbols), 1);
+    const double share = static_cast<double>(ceil_div(blocks, target.multiprocessors)) / static_cast<double>(blocks);
+    const double moving = std::max(bytes * share / kBlockBytesPerMicrosecond, bytes / target.bytes_per_microsecond);
+    const double cost = kLaunchCost + 2 + (parts > 1 ? 0.5 : 0) + 1.2 * moving;
+    tactics.push_back(
+        tactic_with(knobs, fmt::format("one_launch_parts{}_threads{}", parts, knobs.cluster_threads), cost));
+  }
+  return cheapest(std::move(tactics), 2);
+}
+
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
   const std::optional<Channels> channels = as_channels(problem);
   if (!channels) return {};
@@ -106,7 +136,9 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
     for (int parts = 1; parts <= most_parts; parts *= 2)
       add({lanes, parts}, fmt::format("lanes{}_parts{}", lanes, parts));
   }
-  return cheapest(std::move(tactics), 4);
+  tactics = cheapest(std::move(tactics), 4);
+  std::ranges::move(one_launch_tactics(problem, *channels, symbols, target), std::back_inserter(tactics));
+  return tactics;
 }
 
 KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
@@ -116,11 +148,12 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*
   const Kind kind = norm != nullptr ? Kind::sum : problem.op.as<ops::Reduce>()->kind;
   const Dim parts = channels.parts(knobs);
   const Dim merges = norm != nullptr ? Dim(1) : is_at_most(2, parts);
-  KernelSpec spec = four_axes_spec("norm/channel_reduce.cuh");
-  spec.define("kThreads", kThreads);
+  const bool is_one_launch = knobs.cluster_threads > 0;
+  KernelSpec spec = four_axes_spec(is_one_launch ? "norm/group_norm.cuh" : "norm/channel_reduce.cuh");
+  spec.define("kThreads", is_one_launch ? knobs.cluster_threads : kThreads);
+  spec.define("kClusterParts", is_one_launch ? knobs.parts : 0);
   spec.define("kBatch", norm != nullptr || problem.inputs.size() > 2 ? kBatch / 2 : kBatch);
   spec.define("kLanes", knobs.lanes);
-  spec.define("kMergeLanes", channels.merge_lanes(knobs));
   spec.define("kWidth", channels.reduction.width());
   spec.define("kMean", kind == Kind::mean);
   spec.define("kLargest", kind == Kind::max);
@@ -134,8 +167,15 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*
   spec.size("pixels", channels.pixels());
   spec.size("columns", channels.reduction.shape[2]);
   spec.size("channels", channels.count());
-  spec.size("group", channels.group);
   spec.size("parts", parts);
+  if (is_one_launch) {
+    spec.define("kGroup", channels.group.value());
+    spec.declare_global(cluster_macro(knobs.parts));
+    spec.add_stage({"group_norm", channels.blocks(knobs), knobs.cluster_threads});
+    return {spec};
+  }
+  spec.define("kMergeLanes", channels.merge_lanes(knobs));
+  spec.size("group", channels.group);
   const Dim columns = channels.images() * channels.count();
   spec.pointer("scratch", "char", BufferRef::workspace());
   spec.use_workspace(merges * columns * (parts * 16 + 8));
