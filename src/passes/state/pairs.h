@@ -25,8 +25,8 @@ Graph with_pairs_last(const Graph& graph, const StatePairs& pairs);
 /// Gives inputs' sizes of one name one symbol. An input that only a branch reads is imported with symbols of its own.
 Graph share_named_sizes(const Graph& graph);
 
-/// Replaces each symbol that only the last `count` inputs have by a number or a size of another input, where the graph's
-/// guards show the two to belong together.
+/// Replaces each symbol that only the last `count` inputs have by a number or a size of another input, where the
+/// graph's guards show the two to belong together.
 Graph link_state_sizes(const Graph& graph, size_t count);
 
 /// Gives each of the last `count` outputs its input's shape, which a guard then checks.

@@ -68,11 +68,15 @@ def test_an_nvfp4_layer(packed, precision):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize(("operator", "kind"), [("trt.TRT_MXFP8DequantizeLinear", np.uint8), ("DequantizeLinear", E8M0)])
+@pytest.mark.parametrize(
+    ("operator", "kind"), [("trt.TRT_MXFP8DequantizeLinear", np.uint8), ("DequantizeLinear", E8M0)]
+)
 def test_an_mxfp8_layer(operator, kind, precision):
     steps, exponents, values = mxfp8(W)
     weights = f"w = {operator}<axis = -1, block_size = 32, output_dtype = 1>(wq, ws)"
-    (z,) = results(f"{MX_INPUT} {weights} {PRODUCT}", "float[3, 8] z", precision, wq=steps.astype(FP8), ws=exponents.view(kind))
+    (z,) = results(
+        f"{MX_INPUT} {weights} {PRODUCT}", "float[3, 8] z", precision, wq=steps.astype(FP8), ws=exponents.view(kind)
+    )
     assert relative_error(z, mxfp8(X)[2] @ values.T) < (1e-6 if precision == "fp32" else 2e-3)
 
 
@@ -102,7 +106,9 @@ def test_products_with_weights_in_small_floats():
     (y,) = run_node(MS + "MatMulBlockQuantizedFp8Weight", *inputs, block_size=32)
     assert_close(y, rounded(X / step, FP8) * step @ values.T + bias)
 
-    (y,) = run_node(MS + "GemmFloat8", X.astype(FP8), W.astype(FP8), bias, step, step, transB=1, beta=1.0, activation="RELU")
+    (y,) = run_node(
+        MS + "GemmFloat8", X.astype(FP8), W.astype(FP8), bias, step, step, transB=1, beta=1.0, activation="RELU"
+    )
     assert_close(y, (rounded(X, FP8) @ rounded(W, FP8).T / 16 + bias).clip(0))
 
 
@@ -117,12 +123,16 @@ def test_fusions_of_products_with_packed_weights():
     normal = (X + skip) / np.sqrt(((X + skip) ** 2).mean(-1, keepdims=True) + np.float32(0.01)) * gamma
     common = {"K": 64, "bits": 8, "block_size": 32}
 
-    y, total = run_node(MS + "MatMulNBitsMlp", X, skip, gamma, *a, bias, *b, outputs=2, N=8, activation="silu", epsilon=0.01, **common)
+    y, total = run_node(
+        MS + "MatMulNBitsMlp", X, skip, gamma, *a, bias, *b, outputs=2, N=8, activation="silu", epsilon=0.01, **common
+    )
     gate = normal @ wa + bias
     assert_close(y, gate / (1 + np.exp(-gate)) * (normal @ wb))
     assert_close(total, X + skip)
 
-    qkv = run_node(MS + "MatMulNBitsQkv", X, skip, gamma, *c, None, *a, bias, *b, outputs=3, Nq=32, Nkv=8, epsilon=0.01, **common)
+    qkv = run_node(
+        MS + "MatMulNBitsQkv", X, skip, gamma, *c, None, *a, bias, *b, outputs=3, Nq=32, Nkv=8, epsilon=0.01, **common
+    )
     for actual, expected in zip(qkv, [normal @ wc, gate, normal @ wb], strict=True):
         assert_close(actual, expected)
     assert_close(run_node(MS + "MatMulNBitsQLoRA", X, *a, *c, *d, N=8, **common)[0], X @ wa + X @ wc @ wd)

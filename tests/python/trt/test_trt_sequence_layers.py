@@ -128,7 +128,11 @@ WEIGHTS = {
 @pytest.mark.parametrize(
     ("packs_queries", "packs_keys", "causal", "weights"),
     [
-        *((True, packs_keys, causal, "softmax") for packs_keys in (False, True) for causal in Causal.__members__.values()),
+        *(
+            (True, packs_keys, causal, "softmax")
+            for packs_keys in (False, True)
+            for causal in Causal.__members__.values()
+        ),
         (False, True, Causal.LOWER_RIGHT, "softmax"),
         (False, False, Causal.UPPER_LEFT, "none"),
         (False, False, Causal.NONE, "int8"),
@@ -138,7 +142,9 @@ WEIGHTS = {
 def test_attention_within_sequences_of_unequal_lengths(packs_queries, packs_keys, causal, weights):
     q, (k, v) = random(3, 4, 3, 8) / 2, random(2, 3, 2, 6, 8, seed=1)
     queries, keys = [1, 3, 2] if packs_queries else [3] * 3, [5, 3, 4]
-    wanted = [attended(q[i, :, : queries[i]], k[i, :, :n], v[i, :, :n], causal, WEIGHTS[weights]) for i, n in enumerate(keys)]
+    wanted = [
+        attended(q[i, :, : queries[i]], k[i, :, :n], v[i, :, :n], causal, WEIGHTS[weights]) for i, n in enumerate(keys)
+    ]
     k[0, :, 5:] = v[0, :, 5:] = np.nan
     arrays = [packed(q, queries) if packs_queries else q, *(packed(x, keys) if packs_keys else x for x in (k, v))]
     arrays += [offsets_of(keys) if packs_keys else np.int32(keys), *[offsets_of(queries)] * packs_queries]
@@ -198,13 +204,19 @@ def test_a_decoders_steps_fill_its_caches(dtype):
     job = Job(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     caches, (q, k, v) = np.zeros((2, 2, 2, 32, 16), dtype), random(3, 2, 2, 3, 16).astype(dtype) / 2
     steps = [job.input(x, (-1, 2, -1, 16)) for x in (q, k, v)]
-    stores, starts, lengths = [job.input(x, (-1, 2, 32, 16)) for x in caches], *(job.input(trt.int32([0]), (-1,)) for _ in "ab")
+    stores, starts, lengths = (
+        [job.input(x, (-1, 2, 32, 16)) for x in caches],
+        *(job.input(trt.int32([0]), (-1,)) for _ in "ab"),
+    )
     profile = job.builder.create_optimization_profile()
     for x in *steps, *stores, starts, lengths:
         profile.set_shape(x.name, *([n if size < 0 else size for size in x.shape] for n in (1, 2, 4)))
     job.config.add_optimization_profile(profile)
     job.config.set_flag(trt.BuilderFlag.REFIT)
-    updates = [job.network.add_kv_cache_update(*pair, starts, trt.KVCacheMode.LINEAR) for pair in zip(stores, steps[1:], strict=True)]
+    updates = [
+        job.network.add_kv_cache_update(*pair, starts, trt.KVCacheMode.LINEAR)
+        for pair in zip(stores, steps[1:], strict=True)
+    ]
     held = [layer.get_output(0) for layer in updates]
     attention = job.network.add_attention_v2(steps[0], *held, trt.AttentionNormalizationOp.SOFTMAX, Causal.LOWER_RIGHT)
     engine = job.engine(*updates, edit(attention, key_value_lengths=lengths))
@@ -213,7 +225,12 @@ def test_a_decoders_steps_fill_its_caches(dtype):
 
     context, kept, y = engine.create_execution_context(), [Memory(engine, x) for x in caches], Memory(engine, q)
     for start, stop in (0, 2), (2, 3):
-        given = [*(x[:, :, start:stop].copy() for x in (q, k, v)), *caches, trt.int32([start] * 2), trt.int32([stop] * 2)]
+        given = [
+            *(x[:, :, start:stop].copy() for x in (q, k, v)),
+            *caches,
+            trt.int32([start] * 2),
+            trt.int32([stop] * 2),
+        ]
         buffers = [Memory(engine, x) for x in given]
         buffers[3:5] = kept
         for name, x in zip(engine, given, strict=False):
@@ -221,7 +238,9 @@ def test_a_decoders_steps_fill_its_caches(dtype):
         assert context.get_tensor_shape(engine[7]) == caches[0].shape
         assert context.execute_v2([buffer.address for buffer in (*buffers, *kept, y)]), job.log.errors
     scores = np.float32(q[:, :, 2:]) @ k.swapaxes(2, 3)
-    np.testing.assert_allclose(y.read((2, 2, 1, 16)), softmax(scores, True) @ v, atol=1e-5 if dtype == np.float32 else 2e-3)
+    np.testing.assert_allclose(
+        y.read((2, 2, 1, 16)), softmax(scores, True) @ v, atol=1e-5 if dtype == np.float32 else 2e-3
+    )
     np.testing.assert_array_equal(kept[1].read(caches[1].shape)[:, :, :3], v)
     assert context.get_max_output_size(engine[7]) >= caches[0].nbytes
 

@@ -35,7 +35,8 @@ class ContextState {
       has_shape_inputs_ |= binding.is_shape && binding.is_input;
     }
     const Engine engine_now = plan.engine();
-    for (const StateInfo& state : engine_now.state_tensors()) slot(state.output.c_str()).cache = &slot(state.name.c_str());
+    for (const StateInfo& state : engine_now.state_tensors())
+      slot(state.output.c_str()).cache = &slot(state.name.c_str());
     for (const std::string& name : plan.debug_tensors) debug_states[name] = true;
   }
 
@@ -306,7 +307,8 @@ class ContextState {
   /// TensorRT wants one address for both. With two, the output starts as a copy.
   void bind_cache(const Slot& output, int64_t bytes, cudaStream_t stream) {
     TensorView& cache = output.cache->view;
-    if (cache.data != output.view.data) copy_on_device(plan.engine().device(), output.view.data, cache.data, bytes, stream);
+    if (cache.data != output.view.data)
+      copy_on_device(plan.engine().device(), output.view.data, cache.data, bytes, stream);
     cache.data = output.view.data;
     core.set_input(output.cache->binding.name, cache);
   }

@@ -164,7 +164,8 @@ const char* ICudaEngine::tensorAt(int32_t binding) const noexcept {
 ICudaEngine* IRuntime::deserializeCudaEngine(const void* plan, size_t size, IPluginFactory*) noexcept {
   return guarded<ICudaEngine*>(*this, "deserializeCudaEngine", nullptr, [&] {
     const auto started = std::chrono::steady_clock::now();
-    auto loaded = Plan::load({static_cast<const char*>(plan), plan != nullptr ? size : 0}, load_options(*this, mAllocator));
+    auto loaded =
+        Plan::load({static_cast<const char*>(plan), plan != nullptr ? size : 0}, load_options(*this, mAllocator));
     const auto elapsed =
         std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - started);
     report(Level::kINFO, fmt::format("Loaded engine size: {} MiB", size >> 20));
