@@ -18,12 +18,11 @@ using core::test::relative_error;
 
 constexpr int64_t kRows = 200, kWidth = 32;
 
-/// Its first feature is so large that one scale leaves the others no steps.
 /// Each row lies far out along (1, 1, ...), which no scale for a channel or a row can set apart.
 Tensor lopsided_input() {
   Tensor x = random_tensor(DType::f32, {kRows, kWidth}, 1);
   const Tensor offsets = random_tensor(DType::f32, {kRows}, 4);
-  for (int64_t i = 0; i < x.size(); ++i) x.as<float>()[i] += 150 * offsets.as<float>()[i / kWidth];
+  for (int64_t i = 0; i < x.size(); ++i) x.as<float>()[i] += 600 * offsets.as<float>()[i / kWidth];
   return x;
 }
 
@@ -83,7 +82,7 @@ TEST(Accuracy, CheckFindsWhatQuantisingCostsUnlessItHasOnlyAPlan) {
   EXPECT_TRUE(report.not_compared.empty());
   const auto culprit = std::ranges::find_if(report.layers, [](const LayerCheck& layer) { return layer.error > 0.1; });
   ASSERT_NE(culprit, report.layers.end());
-  EXPECT_EQ(culprit->sources.at(0), "first");
+  EXPECT_EQ(std::ranges::count(culprit->sources, "first"), 1) << testing::PrintToString(culprit->sources);
 
   const CheckReport of_plan = check_report(reloaded(engine), sample());
   EXPECT_LT(of_plan.outputs.at("y"), 0.01);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <future>
 #include <map>
 #include <set>
@@ -215,13 +216,32 @@ class Checker {
     return result;
   }
 
+  /// Runs a layer. Rows of padding need not be computed, so those of its results are taken from `expected`.
+  auto results(const Layer& layer, const Kernel& kernel, const Memories& before, const Memories& expected,
+               const Ints& symbols) const {
+    auto actual = run_layer(backend_, kernel, layer, before, symbols);
+    const Problem& first = layer.problem.links.empty() ? layer.problem : layer.problem.links[0].problem;
+    if (first.padding_input < 0) return actual;
+    const int64_t position = first.inputs[first.padding_input].offset.eval(symbols);
+    const int64_t padding = static_cast<const int32_t*>(before.at(layer.inputs[first.padding_input]).data())[position];
+    const Ints shape = eval(first.outputs[0].shape, symbols);
+    const int64_t rows = *std::ranges::find_if(shape, [](int64_t size) { return size != 1; });
+    for (auto& [id, tensor] : actual) {
+      const size_t live = tensor.bytes() / rows * (rows - padding);
+      std::memcpy(static_cast<char*>(tensor.data()) + live, static_cast<const char*>(expected.at(id).data()) + live,
+                  tensor.bytes() - live);
+    }
+    return actual;
+  }
+
   void run(const Item& item) const {
     const Layer& layer = *item.layer;
     const std::unique_ptr<Kernel> kernel = maker_.make(layer, item.tactic, program_, symbol_sets_[0]);
     for (size_t s = 0; s < symbol_sets_.size(); ++s) {
       SCOPED_TRACE("at symbols " + to_string(symbol_sets_[s]));
-      for (const auto& [id, actual] : run_layer(backend_, *kernel, layer, histories_[s][item.first], symbol_sets_[s]))
-        expect_close(layer.problem, program_.buffers[id].dtype, actual, histories_[s][item.end].at(id));
+      const Memories& expected = histories_[s][item.end];
+      for (const auto& [id, actual] : results(layer, *kernel, histories_[s][item.first], expected, symbol_sets_[s]))
+        expect_close(layer.problem, program_.buffers[id].dtype, actual, expected.at(id));
     }
     if (!spoiled_.empty()) run_on_bad_values(item, *kernel);
   }
@@ -231,7 +251,7 @@ class Checker {
     const Spoiled& spoiled = spoiled_.at({item.first, item.end});
     for (size_t i = 0; i < spoiled.before.size(); ++i) {
       SCOPED_TRACE(fmt::format("with {} inputs", describe(kBadValues[i])));
-      for (const auto& [id, actual] : run_layer(backend_, kernel, layer, spoiled.before[i], symbol_sets_[0])) {
+      for (const auto& [id, actual] : results(layer, kernel, spoiled.before[i], spoiled.after[i], symbol_sets_[0])) {
         const DType dtype = program_.buffers[id].dtype;
         const Reach& reach = spoiled.reaches.at(id);
         expect_same_effect(layer.problem, dtype, kBadValues[i], reach.inside(actual),

@@ -26,9 +26,9 @@ def error(model, inputs, device, precision="fp16", **options):
 def product_types(model, **options):
     """By the second factor, since a layer may convert its first as it reads it."""
     layers = camshaft.build(model, precision="fp16", tune=False, **options).layers()
-    return [
-        each.inputs[1].dtype for each in layers if any(kind in each.kind for kind in ("matmul", "conv", "attention"))
-    ]
+    products = (each for each in layers if any(kind in each.kind for kind in ("matmul", "conv", "attention")))
+    # A chain lists the inputs of the maths before its product first.
+    return [each.inputs[-1 if each.kind == "pointwise+matmul" else 1].dtype for each in products]
 
 
 def spectrum(tail):

@@ -84,7 +84,8 @@ def test_integer_and_boolean_outputs_count_by_the_share_that_differ(tail, output
     assert share(int8(model)) <= 0.1
     loose = int8(model, tolerance=math.inf)
     assert loose.accuracy["y"] == pytest.approx(share(loose)) and share(loose) > 0.2
-    assert camshaft.check(loose, {"x": X}).outputs == pytest.approx(loose.accuracy)
+    # The two FP32 references may round an element that is next to zero to different signs.
+    assert camshaft.check(loose, {"x": X}).outputs == pytest.approx(loose.accuracy, abs=2 / 3200)
 
 
 def test_labels_are_counted_over_all_the_samples():
@@ -236,5 +237,6 @@ def test_the_commands_print_the_accuracy_and_check_takes_samples(tmp_path):
     (tmp_path / "cache").write_text(camshaft.write_calibration_cache(int8(lopsided(), tolerance=math.inf).ranges))
     from_cache = ("m.onnx", "--precision", "int8", "--calibration-cache", "cache", "--no-tune")
     result = json.loads(command("check", *from_cache, "-i", "x.npy", "--json", status=1))
-    assert result["outputs"] == {"y": pytest.approx(error, rel=1e-3)}
+    cached = camshaft.build(lopsided(), precision="int8", ranges=tmp_path / "cache", tune=False)
+    assert result["outputs"] == {"y": pytest.approx(relative_error(cached.run({"x": X})["y"], right(lopsided())), rel=1e-3)}
     assert "first" in result["culprit"]["sources"]
