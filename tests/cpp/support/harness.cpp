@@ -216,16 +216,30 @@ class Checker {
     return result;
   }
 
-  /// Runs a layer. Rows of padding need not be computed, so those of its results are taken from `expected`.
+  /// How many of a layer's last rows need not be computed, and how many rows it has.
+  static std::pair<int64_t, int64_t> padding_of(const Layer& layer, const Memories& before, const Ints& symbols) {
+    const Problem& first = layer.problem.links.empty() ? layer.problem : layer.problem.links[0].problem;
+    const auto integers = [&](size_t input) {
+      return static_cast<const int32_t*>(before.at(layer.inputs[input]).data()) +
+             first.inputs[input].offset.eval(symbols);
+    };
+    const Ints shape = eval(first.outputs[0].shape, symbols);
+    if (first.padding_input >= 0)
+      return {*integers(first.padding_input), *std::ranges::find_if(shape, [](int64_t size) { return size != 1; })};
+    const auto* flex = first.op.as<ops::FlexAttention>();
+    if (flex == nullptr || !flex->packs_queries) return {0, 1};
+    using ops::Segment;
+    const int32_t* last = integers(flex->inputs().segments) + (flex->packed[0].eval(symbols) - 1) * Segment::kFields;
+    const int64_t live = shape[2] - last[Segment::kShift] - last[Segment::kDroppedAfter];
+    return {std::max<int64_t>(shape[2] - round_up(live, Segment::kRowTile), 0), shape[2]};
+  }
+
+  /// Runs a layer, and takes the rows of padding in its results from `expected`.
   auto results(const Layer& layer, const Kernel& kernel, const Memories& before, const Memories& expected,
                const Ints& symbols) const {
     auto actual = run_layer(backend_, kernel, layer, before, symbols);
-    const Problem& first = layer.problem.links.empty() ? layer.problem : layer.problem.links[0].problem;
-    if (first.padding_input < 0) return actual;
-    const int64_t position = first.inputs[first.padding_input].offset.eval(symbols);
-    const int64_t padding = static_cast<const int32_t*>(before.at(layer.inputs[first.padding_input]).data())[position];
-    const Ints shape = eval(first.outputs[0].shape, symbols);
-    const int64_t rows = *std::ranges::find_if(shape, [](int64_t size) { return size != 1; });
+    const auto [padding, rows] = padding_of(layer, before, symbols);
+    if (padding == 0) return actual;
     for (auto& [id, tensor] : actual) {
       const size_t live = tensor.bytes() / rows * (rows - padding);
       std::memcpy(static_cast<char*>(tensor.data()) + live, static_cast<const char*>(expected.at(id).data()) + live,

@@ -26,7 +26,8 @@ struct Visible {
 
   /// It is volatile, since it is also read before the previous kernel has ended.
   static DEVICE int load_length(const Parameters& p, const Task& task) {
-    return kHasLengths ? *(const volatile i32*)element(p.lengths, {task.batch}) : p.capacity;
+    if (!kHasLengths) return p.capacity;
+    return *(const volatile i32*)element(p.lengths, {task.batch});
   }
 
   DEVICE Visible(const Parameters& p, int length) {
