@@ -16,6 +16,7 @@
 #include "compiler/lower/lower.h"
 #include "compiler/profiles.h"
 #include "compiler/tune/program_runner.h"
+#include "passes/analysis/walk.h"
 #include "passes/passes.h"
 #include "passes/precision/targets.h"
 #include "runtime/input_check.h"
@@ -80,10 +81,16 @@ using Expectations = std::map<std::string, std::deque<Expected>>;
 
 Expectations expectations(const Plan& own_layers, const Plan* unquantized, const std::vector<Tensor>& inputs) {
   Expectations expected;
-  // A node may take several layers, such as one to quantise its input. The last gives its result.
+  // A node may take several layers, such as one to quantise its input. The last gives its result, unless it only
+  // quantises what a product has stored as floats: then the product is where an error starts.
   std::map<std::string, Expected*> last;
+  std::set<std::string> from_products;
   watch(own_layers, inputs, [&](size_t, const Layer& layer, size_t output, const Tensor& value) {
-    last[meaning_of(layer, value)] = &expected[place_of(layer, output)].emplace_back(Expected{value});
+    const std::string meaning = meaning_of(layer, value);
+    Expected* const written = &expected[place_of(layer, output)].emplace_back(Expected{value});
+    const bool is_bytes = size_of(value.dtype()) == 1;
+    if (passes::is_gemm(layer.problem.op) && !is_bytes) from_products.insert(meaning);
+    if (!is_bytes || !from_products.contains(meaning)) last[meaning] = written;
   });
   last.erase("");
   if (unquantized == nullptr) return expected;

@@ -82,7 +82,7 @@ TEST(Accuracy, CheckFindsWhatQuantisingCostsUnlessItHasOnlyAPlan) {
   EXPECT_TRUE(report.not_compared.empty());
   const auto culprit = std::ranges::find_if(report.layers, [](const LayerCheck& layer) { return layer.error > 0.1; });
   ASSERT_NE(culprit, report.layers.end());
-  EXPECT_EQ(std::ranges::count(culprit->sources, "first"), 1) << testing::PrintToString(culprit->sources);
+  EXPECT_EQ(culprit->sources.at(0), "first");
 
   const CheckReport of_plan = check_report(reloaded(engine), sample());
   EXPECT_LT(of_plan.outputs.at("y"), 0.01);

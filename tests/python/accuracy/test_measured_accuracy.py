@@ -238,5 +238,7 @@ def test_the_commands_print_the_accuracy_and_check_takes_samples(tmp_path):
     from_cache = ("m.onnx", "--precision", "int8", "--calibration-cache", "cache", "--no-tune")
     result = json.loads(command("check", *from_cache, "-i", "x.npy", "--json", status=1))
     cached = camshaft.build(lopsided(), precision="int8", ranges=tmp_path / "cache", tune=False)
-    assert result["outputs"] == {"y": pytest.approx(relative_error(cached.run({"x": X})["y"], right(lopsided())), rel=1e-3)}
+    assert result["outputs"] == {
+        "y": pytest.approx(relative_error(cached.run({"x": X})["y"], right(lopsided())), rel=1e-3)
+    }
     assert "first" in result["culprit"]["sources"]
