@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 # Every file of this commit passed clang-tidy. Move it on after a clean run with --all.
-TIDY_BASELINE = "48c197bbee3dffb2789f85d139bd024ee3770228"
+TIDY_BASELINE = "12c6af2dd8879f45f12bd5c04004066a92e64ca1"
 
 # What each folder may include, besides itself, the public headers and whatever those folders may.
 USES: dict[str, list[str]] = {
