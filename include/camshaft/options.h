@@ -92,7 +92,7 @@ struct BuildOptions : LoadOptions {
   std::vector<Profile> profiles = {};
   /// Names from `pass_names()`.
   std::vector<std::string> disabled_passes = {};
-  /// Calibration data, which int8 and fp8 need, and the data that `tolerance` is held on.
+  /// Calibration data for int8 and fp8, and the data that `tolerance` is held on.
   Samples samples = {};
   /// The most error, as `Accuracy` defines it, that any output may show on the samples. Layers are widened to fit.
   /// Unset, int8 and fp8 hold 0.1 on a bounded subset of the samples. Infinity widens nothing.

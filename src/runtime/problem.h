@@ -58,7 +58,7 @@ struct Problem {
   double bytes(Symbols symbols) const;
 };
 
-/// One layer of a chain. It has one output.
+/// One layer of a chain.
 struct Link {
   struct Source {
     /// Whether `index` names the earlier link whose output buffer this is, rather than one of the chain's inputs.
