@@ -19,6 +19,7 @@
 #include "compiler/tune/end_to_end.h"
 #include "compiler/tune/replay.h"
 #include "compiler/tune/selection.h"
+#include "ir/nested_nodes.h"
 #include "ir/rewrite.h"
 #include "passes/fusion/fusion_diagnostics.h"
 #include "passes/pipeline.h"
@@ -108,11 +109,15 @@ bool replay_or_warn(ProfilePlan& profile_plan, const Choices& choices, size_t pr
   return false;
 }
 
+void plan_memory_on(const Backend& device, ProfilePlan& profile_plan) {
+  plan_memory(profile_plan.program, profile_plan.tuning, /*has_branches=*/!device.is_host());
+}
+
 void tune_profile(ProfilePlan& profile_plan, size_t profile, const Backends& backends, const LoadOptions& options,
                   const TunerSetup& setup) {
   if (profile == 0) advise(profile_plan, setup);
   const Rankings rankings = tune(profile_plan, setup, options.selector != nullptr);
-  plan_memory(profile_plan.program, profile_plan.tuning, !backends.device->is_host());
+  plan_memory_on(*backends.device, profile_plan);
   if (options.selector) return apply_selector(profile_plan, profile, rankings, *options.selector);
   // Replayed layers have no times, by which to tell whether the whole is short enough to try.
   if (!options.tactics) tune_end_to_end(profile_plan, rankings, backends.device, setup);
@@ -146,14 +151,13 @@ Graph own_weights(const Graph& graph, Tensor (*copy)(const Tensor&)) {
   const auto key_of = [](const Tensor& tensor) { return std::tuple(tensor.data(), tensor.dtype(), tensor.size()); };
   std::map<std::tuple<void*, DType, int64_t>, Tensor> copies;
   std::vector<Tensor*> pending;
-  rewrite(graph, [&](Rewriter& /*r*/, const Node& node) -> Values {
-    const auto* constant = node.op.as<Constant>();
+  for (const Node* node : nested_nodes(graph)) {
+    const auto* constant = node->op.as<Constant>();
     const Blob* blob = constant != nullptr ? blob_of(constant->tensor) : nullptr;
-    if (blob == nullptr || (is_large && !blob->path().empty())) return {};
+    if (blob == nullptr || (is_large && !blob->path().empty())) continue;
     const auto [entry, is_new] = copies.try_emplace(key_of(constant->tensor), constant->tensor);
     if (is_new) pending.push_back(&entry->second);
-    return {};
-  });
+  }
   if (pending.empty()) return graph;
   parallel_jobs(pending.size(), [&](size_t i) { *pending[i] = copy(*pending[i]); });
   return rewrite(graph, [&](Rewriter& r, const Node& node) -> Values {
@@ -196,7 +200,7 @@ std::shared_ptr<const Plan> compile_plan(const Model& model, Tuning& tuning, con
     profile_plan.program = std::move(programs[i]);
     profile_plan.tuning = tuning_symbols(profile_plan.program, profile_plan.profile);
     if (choices && replay_or_warn(profile_plan, *choices, i, options.tactics.has_value(), setup)) {
-      plan_memory(profile_plan.program, profile_plan.tuning, !backends.device->is_host());
+      plan_memory_on(*backends.device, profile_plan);
     } else {
       tune_profile(profile_plan, i, backends, options, setup);
     }

@@ -9,7 +9,7 @@
 #include "compiler/overflow/probe.h"
 #include "compiler/profiles.h"
 #include "compiler/quantization/product_times.h"
-#include "ir/rewrite.h"
+#include "ir/nested_nodes.h"
 #include "passes/precision/targets.h"
 #include "passes/precision/widen.h"
 
@@ -20,18 +20,12 @@ Precision next_wider(Precision precision) {
   return passes::is_eight_bit(precision) ? Precision::fp16 : Precision::fp32;
 }
 
-void collect_names(const Graph& graph, std::vector<std::string>& names) {
-  for (const Node& node : graph.nodes()) {
-    for (const Subgraph& body : subgraphs_of(node.op)) collect_names(*body, names);
-    names.insert(names.end(), node.origin.begin(), node.origin.end());
-  }
-}
-
 }  // namespace
 
 void require_layers(const Graph& graph, const std::map<std::string, Precision>& layer_precisions) {
+  if (layer_precisions.empty()) return;
   std::vector<std::string> names;
-  if (!layer_precisions.empty()) collect_names(graph, names);
+  for (const Node* node : nested_nodes(graph)) names.insert(names.end(), node->origin.begin(), node->origin.end());
   for (const auto& [name, precision] : layer_precisions) {
     if (std::find(names.begin(), names.end(), name) == names.end())
       fail("a precision is given for \"{}\", but no node of the model that computes anything has that name", name);

@@ -2,15 +2,14 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "ir/rewrite.h"
+#include "ir/nested_nodes.h"
 
 namespace camshaft::core {
 
 void require_unchanged_weights(const Graph& graph) {
   const char* checked = nullptr;
-  for (const Node& node : graph.nodes()) {
-    for (const Subgraph& body : subgraphs_of(node.op)) require_unchanged_weights(*body);
-    const auto* constant = node.op.as<Constant>();
+  for (const Node* node : nested_nodes(graph)) {
+    const auto* constant = node->op.as<Constant>();
     const Blob* blob = constant != nullptr ? blob_of(constant->tensor) : nullptr;
     if (blob == nullptr || blob->bytes().data() == checked) continue;
     if (blob->changed()) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "compiler/accuracy/tensor_names.h"
+#include "ir/nested_nodes.h"
 
 namespace camshaft::core {
 namespace {
@@ -20,14 +21,6 @@ std::optional<double> entry(const Ranges& ranges, const std::string& name) {
 
 std::string widening_entry(const std::string& layer, Precision precision) {
   return fmt::format("{}#{}", layer, name_of(precision));
-}
-
-void collect_product_names(const Graph& graph, std::vector<std::string>& names, std::set<std::string>& seen) {
-  for (const Node& node : graph.nodes()) {
-    for (const Subgraph& body : subgraphs_of(node.op)) collect_product_names(*body, names, seen);
-    if (passes::multiplied_inputs(node.op) > 0 && !node.origin.empty() && seen.insert(node.origin[0]).second)
-      names.push_back(node.origin[0]);
-  }
 }
 
 /// A name for each product, and for each site. A node's second product, as in an LSTM, is "<node>#1".
@@ -81,7 +74,10 @@ void record_channels(const std::vector<float>& values, const std::string& stem, 
 std::vector<std::string> product_names(const Graph& graph) {
   std::vector<std::string> names;
   std::set<std::string> seen;
-  collect_product_names(graph, names, seen);
+  for (const Node* node : nested_nodes(graph)) {
+    if (passes::multiplied_inputs(node->op) > 0 && !node->origin.empty() && seen.insert(node->origin[0]).second)
+      names.push_back(node->origin[0]);
+  }
   return names;
 }
 

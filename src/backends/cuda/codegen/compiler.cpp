@@ -147,9 +147,9 @@ std::string compile(const std::string& source, const Target& target) {
 }
 
 std::string why_unloadable(std::string_view code) {
-  const size_t at = code.rfind(kNeedsCuda);
-  if (at == std::string_view::npos) return "";
-  const int needed = std::atoi(std::string(code.substr(at + kNeedsCuda.size())).c_str());
+  constexpr size_t kDigits = 2;
+  if (code.size() < kDigits || !code.substr(0, code.size() - kDigits).ends_with(kNeedsCuda)) return "";
+  const int needed = std::atoi(std::string(code.substr(code.size() - kDigits)).c_str());
   const int present = driver().version / 1000;
   return needed > present ? fmt::format("need CUDA {}, and the driver runs CUDA {}", needed, present) : "";
 }
