@@ -33,6 +33,21 @@ TEST_F(SplitFp32, BatchedOperandsOfAnySize) {
   n.check({y}, {{70, 90, 66}, {1, 1, 1}, {5, 0, 9}, {130, 200, 257}});
 }
 
+TEST_F(SplitFp32, OperandsAtBothEndsOfTheRange) {
+  constexpr std::array kMagnitudes = {3e-38, 1e20, 3.4e38};
+  const Value tiny = n.input({300, 128}), large = n.input({300, 128}), largest = n.input({300, 128});
+  const auto weights = [&](double most) {
+    return n.b.constant(random_tensor(DType::f32, {128, 96}, ++n.seed, -most, most));
+  };
+  n.b.output("tiny_inputs", ops::matmul(n.b, tiny, weights(1e20)));
+  n.b.output("tiny_weights", ops::matmul(n.b, large, weights(3e-38)));
+  n.b.output("largest_inputs", ops::matmul(n.b, largest, weights(0.01)));
+  const auto input = [&](size_t position, const Ints& shape) {
+    return random_tensor(DType::f32, shape, position, -kMagnitudes[position], kMagnitudes[position]);
+  };
+  check_all_tactics({n.b.finish(), {{}}, input, {{"cuda", "sm_90", "wgmma"}}});
+}
+
 TEST_F(SplitFp32, ConvolutionWithAndWithoutAHalo) {
   const Dim batch = n.b.symbol("batch", 1), height = n.b.symbol("height", 1);
   n.check({n.conv(n.input({batch, height, 14, 72}), 80, 3)}, {{2, 14}, {1, 1}, {3, 5}});

@@ -212,6 +212,8 @@ DEVICE void add_split_products(Sum (&sums)[kWarpRows / 16][kWarpColumns / 8][4],
       Sum part[4] = {};
       warp_mma<A, B>(part, left[i].low, high[0], high[1]);
       warp_mma<A, B>(part, left[i].high, low[0], low[1]);
+      UNROLL
+      for (Sum& sum : part) sum /= kLowPartScale;
       warp_mma<A, B>(part, left[i].high, high[0], high[1]);
       UNROLL
       for (int k = 0; k < 4; ++k) sums[i][j][k] += part[k];

@@ -135,6 +135,13 @@ struct Consumer {
     for (int k = 0; k < kTurns; ++k) wgmma(step, parts[k].low, high + k * 2, k > 0);
     UNROLL
     for (int k = 0; k < kTurns; ++k) wgmma(step, parts[k].high, low + k * 2, true);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(step);
+    UNROLL
+    for (Sum& sum : step) sum /= kLowPartScale;
+    pin(step);
+    wgmma_fence();
     UNROLL
     for (int k = 0; k < kTurns; ++k) wgmma(step, parts[k].high, high + k * 2, true);
     wgmma_commit();

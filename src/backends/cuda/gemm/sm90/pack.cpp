@@ -47,7 +47,7 @@ float high_part(float x) {
   const float finite = std::isnan(x) ? 0 : std::clamp(x, -kLargestTf32, kLargestTf32);
   return std::bit_cast<float>((std::bit_cast<uint32_t>(finite) + kHalfOfTf32Step) & kTf32Bits);
 }
-float low_part(float x) { return x - high_part(x); }
+float low_part(float x) { return (x - high_part(x)) * kLowPartScale; }
 
 /// One source's weights, as lists of offsets.
 struct WeightTable {
