@@ -9,7 +9,7 @@ from onnx import helper
 
 import camshaft
 from support import random, refusal
-from support.judges import assert_agrees, assert_close
+from support.judges import assert_agrees, assert_close, session
 
 MS = "com.microsoft"
 
@@ -61,11 +61,21 @@ def test_matmul_n_bits(bits, block, depth, zero_points):
 def test_inputs_that_are_spread_over_the_blocks():
     feeds = {"x": random(3, 64)}
     order = np.random.default_rng(0).permutation(64).astype(np.int32) // 16
-    node = n_bits(["x", "w", "s", "z", "g"], bits=4, block_size=16, K=64, N=8)
-    w, s, z = steps(8, 4, 8), random(8, 4), steps(8, 2, seed=1)
-    weights, zero_points = (np.stack([x & 15, x >> 4], -1).reshape(8, -1).astype(np.float32) for x in (w, z))
-    expected = feeds["x"] @ ((weights - zero_points[:, order]) * s[:, order]).T
-    assert_close(camshaft.build(model_of([node], feeds, w=w, s=s, z=z, g=order), tune=False).run(feeds)["y"], expected)
+
+    def model(**zero_points):
+        node = n_bits(["x", "w", "s", "z" if zero_points else "", "g"], bits=4, block_size=16, K=64, N=8)
+        return model_of([node], feeds, w=steps(8, 4, 8), s=random(8, 4), g=order, **zero_points)
+
+    assert_agrees(model(), feeds)
+    packed = steps(8, 2, seed=1)
+    unpacked = np.stack([packed & 15, packed >> 4], -1).reshape(8, 4).astype(np.float32)
+    assert_agrees(model(z=unpacked), feeds)
+    # With g_idx, ONNX Runtime's CPU kernel takes 8 in place of every packed zero point, so it judges them as floats.
+    expected = session(model(z=unpacked)).run(None, feeds)[0]
+    assert_close(camshaft.build(model(z=packed), tune=False).run(feeds)["y"], expected)
+    order[5] = -1
+    with refusal("g_idx holds -1, but there are 4 blocks"):
+        camshaft.build(model())
 
 
 def test_products_of_one_input_are_joined():

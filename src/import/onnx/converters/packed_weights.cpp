@@ -70,12 +70,14 @@ Array dequantize_bytes(Call& c, Array bytes, const Array& scales, Array zero_poi
 }
 
 /// Whether `g_idx` leaves each input in the block that it would have without it.
-bool keeps_order(Call& c, const Array& blocks, int64_t block_size) {
-  const Ints numbers = to_ints(c.known(blocks, "g_idx"));
+bool keeps_order(Call& c, const Array& g_idx, int64_t blocks, int64_t block_size) {
+  const Ints numbers = to_ints(c.known(g_idx, "g_idx"));
+  bool is_kept = true;
   for (int64_t k = 0; k < std::ssize(numbers); ++k) {
-    if (numbers[k] != k / block_size) return false;
+    if (numbers[k] < 0 || numbers[k] >= blocks) fail("g_idx holds {}, but there are {} blocks", numbers[k], blocks);
+    is_kept = is_kept && numbers[k] == k / block_size;
   }
-  return true;
+  return is_kept;
 }
 
 Results matmul_by_blocks(Call& c) {
@@ -91,7 +93,7 @@ Results matmul_by_blocks(Call& c) {
   const Array bytes = c[1].reshape({columns, Dim(blocks) * block_bytes});
   const Array scales = c[2].reshape({columns, blocks});
   Array weights;
-  if (c.has_elements(4) && !keeps_order(c, c[4], op.format.group_size)) {
+  if (c.has_elements(4) && !keeps_order(c, c[4], blocks, op.format.group_size)) {
     const auto read = [&](const Array& steps, const Array& zero_points) {
       return dequantize_bytes(c, steps, full(c.b, scales.dtype(), scales.shape(), 1), zero_points, op).wide();
     };
