@@ -1,11 +1,8 @@
 """`Generator`."""
 
-import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,53 +12,10 @@ from camshaft._core import Error
 from camshaft._engine import Arrays, Engine
 from camshaft._options import LogCallback, ProgressCallback, load_options
 from camshaft.generation import _building
+from camshaft.generation._settings import GenerateOptions, Settings, token_ids
 from camshaft.generation._text import Text
 
 _MOST_LENGTH, _MOST_BATCH, _USUAL_BATCH = 2**24, 4096, 8
-
-
-@dataclass(frozen=True)
-class Settings:
-    """`python/bindings/generator.cpp` reads these fields by name."""
-
-    max_new_tokens: int | None
-    temperature: float
-    top_k: int
-    top_p: float
-    seed: int
-    stop_tokens: list[int] | None
-
-
-def _number(what: str, value: object) -> float:
-    if not isinstance(value, Real):
-        _checks.refuse(what, "a number", value)
-    return float(value)
-
-
-def _token_ids(what: str, given: Any) -> list[int]:
-    tokens = _checks.items(what, given.tolist() if hasattr(given, "tolist") else given)
-    if all(type(token) is int for token in tokens) and max(map(abs, tokens), default=0) < 2**63:
-        return tokens
-    return [_checks.integer(f"each token in {what}", token, -(2**63)) for token in tokens]
-
-
-def _settings(
-    max_new_tokens: int | None,
-    temperature: float | None,
-    top_k: int | None,
-    top_p: float | None,
-    seed: int | None,
-    stop_tokens: Iterable[int] | None,
-) -> Settings:
-    asks_to_sample = any(each is not None for each in (top_k, top_p, seed))
-    return Settings(
-        None if max_new_tokens is None else _checks.integer("max_new_tokens", max_new_tokens),
-        float(asks_to_sample) if temperature is None else _number("temperature", temperature),
-        0 if top_k is None else _checks.integer("top_k", top_k),
-        1.0 if top_p is None else _number("top_p", top_p),
-        secrets.randbits(64) if seed is None else _checks.integer("seed", seed, 0, 2**64 - 1),
-        None if stop_tokens is None else _token_ids("stop_tokens", stop_tokens),
-    )
 
 
 def _is_one_prompt(given: Any) -> bool:
@@ -138,17 +92,7 @@ class Generator:
         """Whether the new tokens follow the prompt."""
 
     def generate(
-        self,
-        prompts: Any,
-        *,
-        max_new_tokens: int | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop_tokens: Iterable[int] | None = None,
-        chat: bool = False,
-        inputs: Arrays | None = None,
+        self, prompts: Any, *, chat: bool = False, inputs: Arrays | None = None, **options: Unpack[GenerateOptions]
     ) -> Any:
         """What follows each of a list of prompts, or what follows one. Ids include the stop token that ended them.
 
@@ -163,32 +107,20 @@ class Generator:
             chat: Takes text as a user's message, and puts it in the model's chat template.
             inputs: An encoder's other inputs, each with a row for each prompt.
         """
-        settings = _settings(max_new_tokens, temperature, top_k, top_p, seed, stop_tokens)
+        settings = Settings(options)
         is_one, encoded = self._prompts(prompts, chat)
-        tokens = [ids for ids, _ in encoded]
+        drawn = self._native.generate([ids for ids, _ in encoded], settings, _arrays(inputs))
         results = [
             self._text.decode(ids if self._continues else [], new) if is_text else new
-            for (ids, is_text), new in zip(
-                encoded, self._native.generate(tokens, settings, _arrays(inputs)), strict=True
-            )
+            for (ids, is_text), new in zip(encoded, drawn, strict=True)
         ]
         return results[0] if is_one else results
 
     def stream(
-        self,
-        prompt: Any,
-        *,
-        max_new_tokens: int | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop_tokens: Iterable[int] | None = None,
-        chat: bool = False,
-        inputs: Arrays | None = None,
+        self, prompt: Any, *, chat: bool = False, inputs: Arrays | None = None, **options: Unpack[GenerateOptions]
     ) -> Iterator[Any]:
         """What `generate` gives for one prompt, as it comes: pieces of text, or ids. Dropping it ends the work."""
-        settings = _settings(max_new_tokens, temperature, top_k, top_p, seed, stop_tokens)
+        settings = Settings(options)
         ids, is_text = self._prompt(prompt, chat)
         generation = self._native.start([ids], settings, _arrays(inputs))
         tokens = (drawn[0] for drawn in iter(generation.next, []))
@@ -253,7 +185,7 @@ class Generator:
             return self._text.encode_chat(given), True
         if chat:
             _checks.refuse("a chat", "text, or a list of messages", given)
-        return _token_ids("a prompt", given), False
+        return token_ids("a prompt", given), False
 
 
 def _arrays(inputs: Arrays | None) -> dict[str, Any]:

@@ -220,6 +220,11 @@ def test_a_bad_request_is_refused(generator, prompts, settings, message):
         generator.generate(prompts, **settings)
 
 
+def test_a_misspelt_option_is_refused(generator):
+    with pytest.raises(TypeError, match="no option 'topk'"):
+        generator.stream([1], topk=3)
+
+
 def test_an_ordinary_plan_is_no_generator(tmp_path):
     g = camshaft.Graph()
     g.output("y", g.input("x", "float32", [1]) + 1)
