@@ -78,7 +78,7 @@ def _with_safe_settings(
         request.log("info", "the decoder was exported for one token at a time, so it reads prompts that way")
         metadata |= one_by_one
         generator = _core.Generator(decoder, encoder, metadata)
-    if not model.step.takes_positions and generator.max_batch() > 1 and not agrees([prompt, prompt * 3]):
+    if generator.max_batch() > 1 and not agrees([prompt, prompt * 3]):
         request.log("info", "padding would move this model's positions, so only prompts of one length run together")
         generator = _core.Generator(decoder, encoder, metadata | {"generator.needs_equal_lengths": "1"})
     return generator

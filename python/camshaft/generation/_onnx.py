@@ -103,7 +103,6 @@ def _encoder(file: _File, first: _File, request: Request, limits: Limits, config
 
 def _add_decoder(step: Step, file: _File, encoder: Encoder | None, head_size: int | None) -> Value:
     g, mask = step.graph, step.mask
-    step.takes_positions = "position_ids" in file.inputs
     offered: dict[str, Any] = {"input_ids": step.ids, "position_ids": step.positions, "use_cache_branch": [True]}
     offered |= {"attention_mask": mask, "decoder_attention_mask": mask, "num_logits_to_keep": 1}
     if step.pads_left:

@@ -65,7 +65,6 @@ class Step:
 
     def __init__(self, g: Graph, limits: Limits, pads_left: bool, reads_source: bool) -> None:
         self.graph, self.limits, self.pads_left = g, limits, pads_left
-        self.takes_positions = True
         self.state: dict[str, str] = {}
         declare_sizes(g, limits)
         g._native.limit_size("tokens", limits.chunk, 1)

@@ -12,6 +12,8 @@ NEW = 3 * decoders.WINDOW
 UNPADDED = ["llama", "qwen3", "gemma3_text", "mistral", "phi3", "mixtral", "whisper"]
 PADDED = ["t5", "gpt_neo"]
 MORE = ["gemma2", "qwen2", "gpt2", "gpt_neox", "olmo2", "gptj", "gpt_oss", "opt", "bloom", "falcon", "mpt", "bart"]
+MORE_UNPADDED = ["qwen2_moe", "granite", "stablelm", "gemma4_text"]
+MORE += [*MORE_UNPADDED, "llama4_text", "marian"]
 
 
 def features_for(kind):
@@ -32,7 +34,7 @@ def test_greedy_tokens_equal_transformers(kind):
     assert generator.generate(PROMPTS[0], max_new_tokens=NEW, stop_tokens=[], inputs=inputs(1)) == expected[0]
     logits = [decoders.next_logits(model, prompt, (), row) for prompt, row in zip(PROMPTS, rows, strict=True)]
     np.testing.assert_allclose(generator.logits(PROMPTS, inputs=inputs(3)), logits, rtol=1e-4, atol=1e-4)
-    if kind in UNPADDED + PADDED:
+    if kind in UNPADDED + MORE_UNPADDED + PADDED:
         assert ("mask" in [each.name for each in generator.decoder.state_tensors]) == (kind in PADDED)
     assert generator.decoder.capturable
 

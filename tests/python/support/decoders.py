@@ -35,6 +35,19 @@ SETTINGS = {
     "mistral": _WINDOWED,
     "phi3": _WINDOWED,
     "mixtral": _WINDOWED | {"num_local_experts": 4},
+    "qwen2_moe": _GROUPED | {"num_experts": 4, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32},
+    "granite": _GROUPED | {"logits_scaling": 2.0, "residual_multiplier": 0.5, "attention_multiplier": 0.2},
+    "stablelm": _GROUPED,
+    # Its last two layers read the caches of the first two, for the last token alone.
+    "gemma4_text": _MIXED
+    | {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "layer_types": _MIXED["layer_types"] * 2}
+    | {"global_head_dim": 32, "vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 8}
+    | {"tie_word_embeddings": False},
+    # It takes positions, but scales its queries by their places in the cache, which padding moves.
+    "llama4_text": _GROUPED
+    | {"head_dim": 16, "num_local_experts": 4, "intermediate_size_mlp": 96}
+    | {"attention_chunk_size": 6, "no_rope_layer_interval": 2, "floor_scale": 4},
+    "marian": _PAIR | {"decoder_vocab_size": VOCABULARY},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": WINDOW},
     "gptj": {"rotary_dim": 8},
     "gpt_oss": _MIXED | {"num_local_experts": 4, "num_experts_per_tok": 2},

@@ -103,6 +103,18 @@ class _CausalMask:
     length: int
     window: int
 
+    def __getitem__(self, index: Any) -> "_CausalMask":
+        """The last queries have the same mask, since queries are placed from the end of the keys."""
+        match index:
+            case (batches, heads, slice(start=int(start), stop=None, step=None), keys):
+                if start < 0 and batches == heads == keys == slice(None):
+                    return self
+        raise NotImplementedError("it takes a part of its mask")
+
+
+class _OtherMask:
+    """Neither causal nor a sliding window. That matters only if a layer uses it."""
+
 
 def _mask(kv_length: Any, mask_function: Any, attention_mask: Tensor | None = None, **settings: Any) -> Any:
     """Tells what a mask is from its values."""
@@ -118,7 +130,7 @@ def _mask(kv_length: Any, mask_function: Any, attention_mask: Tensor | None = No
     if is_causal and attention_mask is None:
         return _CausalMask(length, window if window < length else 0)
     if not sees_all:
-        raise NotImplementedError("the mask is neither causal nor a sliding window")
+        return _OtherMask()
     return None if attention_mask is None else attention_mask[:, None, None, :]
 
 
@@ -128,6 +140,8 @@ def _attention(
     tensors = {name for name, each in settings.items() if isinstance(each, Tensor)} - {"position_ids", "cache_position"}
     if tensors:
         raise NotImplementedError(f"its attention takes {', '.join(sorted(tensors))}")
+    if isinstance(attention_mask, _OtherMask):
+        raise NotImplementedError("the mask is neither causal nor a sliding window")
     scale = query.shape[-1] ** -0.5 if settings.get("scaling") is None else settings["scaling"]
     softcap = settings.get("softcap") or 0.0
     if isinstance(attention_mask, _CausalMask) and key.shape[2] == attention_mask.length:

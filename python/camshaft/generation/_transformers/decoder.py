@@ -25,8 +25,7 @@ def _add_step(
     parameters = inspect.signature(model.forward).parameters
     own = "decoder_" if encoder else ""
     arguments = {f"{own}input_ids": step.ids}
-    step.takes_positions = f"{own}position_ids" in parameters
-    if step.takes_positions:
+    if f"{own}position_ids" in parameters:
         arguments[f"{own}position_ids"] = step.positions
     elif not pads_left:
         raise Error("it takes no positions")
