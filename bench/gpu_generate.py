@@ -1,10 +1,11 @@
 """Checks generation's targets on a GPU, by the wall clock through `Generator`, and prints a Markdown table.
 
     python bench/gpu_generate.py                     # everything
-    python bench/gpu_generate.py 1b whisper
-    python bench/gpu_generate.py 1b --layers 4 --by-layer
+    python bench/gpu_generate.py steps whisper
+    python bench/gpu_generate.py int4 --layers 4 --by-layer
 
-Models have seeded weights. Each contender's logits are checked against transformers' before it is timed.
+Models have seeded weights. Each contender's logits are checked against transformers' before it is timed. Copies of this
+script may run side by side: they take turns to time.
 """
 
 from __future__ import annotations
@@ -13,8 +14,10 @@ import argparse
 import functools
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,6 +32,7 @@ Row = dict[str, Any]
 
 CACHED, STEPS, PROMPT, TRANSCRIPT = 1024, 128, 2048, 100
 TOLERANCE = 2e-2
+LOCK = Path(tempfile.gettempdir(), "camshaft-generate.lock")
 LLAMAS = {
     "1b": {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "tie_word_embeddings": True},
     "8b": {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "tie_word_embeddings": False},
@@ -61,17 +65,20 @@ def tokens(count: int) -> torch.Tensor:
 
 
 def require_close(name: str, actual: Any, expected: torch.Tensor) -> None:
-    if not (error := gpu_row.relative_error(torch.as_tensor(actual).cuda(), expected.float())) <= TOLERANCE:
-        raise SystemExit(f"{name} differs from transformers by {error:.3g}")
+    error = gpu_row.relative_error(torch.as_tensor(actual).cuda(), expected.float())
+    print(f"{name} differs from transformers by {error:.3g}", file=sys.stderr)
+    if not error <= TOLERANCE:
+        raise SystemExit(f"at most {TOLERANCE} is allowed")
 
 
 def wall_milliseconds(work: Callable[[], object], runs: int = 5) -> float:
     work()
     times = []
-    for _ in range(runs):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
+    with gpu_row.locked(LOCK, alone=True):
+        for _ in range(runs):
+            began = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - began)
     return statistics.median(times) * 1e3
 
 
@@ -116,11 +123,12 @@ def build(model: Any, options: argparse.Namespace, **more: Any) -> camshaft.Gene
 
 
 def check_llama(generator: camshaft.Generator, model: Any, batch: int) -> None:
-    """Prompts of unequal lengths end in a step, so this covers the kernels of both."""
+    """A prompt of one token is a step, and prompts of unequal lengths end in one."""
+    require_close("Camshaft's step", generator.logits(tokens(1).tolist() * batch)[:1], model(tokens(1)).logits[0])
     prompt = tokens(CACHED)
     expected = model(prompt, logits_to_keep=1).logits[0]
     prompts = [prompt[0, : CACHED - i].tolist() for i in range(batch)]
-    require_close("Camshaft", generator.logits(prompts)[:1], expected)
+    require_close("Camshaft's prompt", generator.logits(prompts)[:1], expected)
     drawn = generator.generate(prompts[0], max_new_tokens=8, stop_tokens=[])
     scores = model(torch.cat([prompt, prompt.new_tensor([drawn[:-1]])], 1), logits_to_keep=8).logits[0].float()
     shortfall = (scores.amax(1) - scores[range(8), drawn]).max() / scores.std()
@@ -129,33 +137,48 @@ def check_llama(generator: camshaft.Generator, model: Any, batch: int) -> None:
 
 
 def round_to_four_bits(model: Any) -> None:
-    """So that packing loses nothing, and transformers stays the judge. Each group of 32 holds the lowest step."""
-    scale = 2**-7
+    """So that packing loses nothing, and transformers stays the judge. Each group of 32 gets a scale of its own."""
     for weight in model.parameters():
         if weight.ndim == 2:
-            weight.copy_((weight / scale).round().clamp(-7, 7) * scale)
-            weight[:, ::32] = -8 * scale
+            groups = weight.view(-1, 32).float()
+            extremes = groups.gather(1, groups.abs().argmax(1, keepdim=True))
+            # With BF16's few digits, every multiple of a scale is exact in FP16.
+            scales = (extremes / -8).bfloat16().float()
+            weight.copy_(((groups / scales).round().clamp(-8, 7) * scales).view_as(weight))
 
 
 def row(case: str, ours: float, other: float, target: float) -> Row:
     return {"Case": case, "Camshaft ms": ours, "Beside ms": other, "Ratio": other / ours, "Target": target}
 
 
-def small_llama(options: argparse.Namespace) -> Iterator[Row]:
+def steps(options: argparse.Namespace) -> Iterator[Row]:
     model = llama("1b", options.layers)
     generator = build(model, options, max_length=PROMPT + 64, max_batch=32)
     for batch, target in ((1, 1.2), (8, 1.2), (32, 1.15)):
         check_llama(generator, model, batch)
         theirs = llama_peer_milliseconds(model, batch, 1, CACHED)
         yield row(f"1B, FP16, batch {batch}", step_milliseconds(generator, batch), theirs, target)
+
+
+def long_prompt(options: argparse.Namespace) -> Iterator[Row]:
+    model = llama("1b", options.layers)
+    generator = build(model, options, max_length=PROMPT + 64, max_batch=1)
+    prompt = tokens(PROMPT).tolist()
+    require_close("Camshaft", generator.logits(prompt), model(tokens(PROMPT), logits_to_keep=1).logits[0])
     theirs = llama_peer_milliseconds(model, 1, PROMPT, PROMPT)
-    read = functools.partial(generator.generate, tokens(PROMPT).tolist(), max_new_tokens=1)
-    yield row(f"1B, FP16, a prompt of {PROMPT}", wall_milliseconds(read), theirs, 1.25)
-    unpacked = step_milliseconds(generator, 1)
+    ours = wall_milliseconds(functools.partial(generator.generate, prompt, max_new_tokens=1))
+    yield row(f"1B, FP16, a prompt of {PROMPT}", ours, theirs, 1.25)
+
+
+def four_bits(options: argparse.Namespace) -> Iterator[Row]:
+    model = llama("1b", options.layers)
     round_to_four_bits(model)
-    packed = build(model, options, max_length=PROMPT + 64, max_batch=1, weight_precision="int4")
-    check_llama(packed, model, 1)
-    yield row("1B, INT4, batch 1, beside our FP16", step_milliseconds(packed, 1), unpacked, 2)
+    times = []
+    for weight_precision in ("int4", None):
+        generator = build(model, options, max_length=PROMPT + 64, max_batch=1, weight_precision=weight_precision)
+        check_llama(generator, model, 1)
+        times.append(step_milliseconds(generator, 1))
+    yield row("1B, INT4, batch 1, beside our FP16", *times, 2)
 
 
 def copy_bytes_per_millisecond() -> float:
@@ -168,7 +191,9 @@ def large_llama(options: argparse.Namespace) -> Iterator[Row]:
     model = llama("8b", options.layers)
     weight_bytes = sum(weight.nbytes for weight in model.parameters())
     built = []
-    seconds, memory = gpu_torch.measured(lambda: built.append(build(model, options, max_length=PROMPT, max_batch=1)))
+    sizes = {"max_length": PROMPT, "max_batch": 1}
+    with gpu_row.locked(LOCK, alone=True):
+        seconds, memory = gpu_torch.measured(lambda: built.append(build(model, options, cache_dir="", **sizes)))
     print(f"8B built in {seconds:.0f} s, in host memory of {memory / weight_bytes:.2f} times its weights", flush=True)
     check_llama(built[0], model, 1)
     cache_bytes = 2 * 2 * CACHED * 8 * model.config.head_dim * model.config.num_hidden_layers
@@ -197,19 +222,20 @@ def transcript(options: argparse.Namespace) -> Iterator[Row]:
     yield row(f"Whisper, 30 s and {TRANSCRIPT} tokens", wall_milliseconds(transcribe), theirs, 1.5)
 
 
-MODELS = {"1b": small_llama, "8b": large_llama, "whisper": transcript}
+CASES = {"steps": steps, "prompt": long_prompt, "int4": four_bits, "8b": large_llama, "whisper": transcript}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", choices=list(MODELS), metavar="MODEL", help=", ".join(MODELS))
+    parser.add_argument("cases", nargs="*", choices=list(CASES), metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--layers", type=int, help="fewer layers than the real model has")
     parser.add_argument("--untuned", action="store_true", help="choose tactics by their estimated costs")
     parser.add_argument("--by-layer", action="store_true", help="list each layer's tactic and its time alone")
     options = parser.parse_args()
     rows: list[Row] = []
+    print(torch.cuda.get_device_name(), end="\n\n")
     with torch.no_grad():
-        for measured in (each for name in options.models or MODELS for each in MODELS[name](options)):
+        for measured in (each for name in options.cases or CASES for each in CASES[name](options)):
             for cells in [*([list(measured), ["---"] * len(measured)] if not rows else []), measured.values()]:
                 print("|", " | ".join(f"{x:.3f}" if isinstance(x, float) else str(x) for x in cells), "|", flush=True)
             rows.append(measured)
