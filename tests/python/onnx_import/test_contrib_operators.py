@@ -210,7 +210,13 @@ def test_fp8_weights_may_be_stored_as_bytes():
     ("operator", "attributes", "words"),
     [
         ("ai.onnx.ml.TreeEnsembleRegressor", {}, "camshaft.ort.register()"),
-        (MS + "BeamSearch", {}, "camshaft.Generator"),
+        *(
+            (MS + name, {}, "camshaft.Generator")
+            for name in ("BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
+        ),
+        (MS + "PagedAttention", {}, "GroupQueryAttention"),
+        ("vllm.ort.ext.PagedAttention", {}, "camshaft.Generator"),
+        (MS + "DynamicTimeWarping", {}, "camshaft.ort.register()"),
         (MS + "MatMulNBits", {"bits": 3, "N": 1, "K": 1}, "2, 4 or 8 bits, but not 3"),
     ],
 )

@@ -87,7 +87,7 @@ def test_quantising_into_columns_and_back():
     assert_close(
         run_node(MS + "DequantizeWithOrder", steps, scale, order_input=0, order_output=1, to=1)[0], wanted * scale
     )
-    with refusal("order_output", "columns"):
+    with refusal("order_output", "COL32"):
         run_node(MS + "QuantizeWithOrder", x, scale, order_input=1, order_output=2)
 
 

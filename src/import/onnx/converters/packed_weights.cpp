@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "import/onnx/converters/onnxruntime/prepacked.h"
 #include "import/onnx/converters/tables.h"
 #include "ops/dequantize.h"
 
@@ -86,11 +87,13 @@ Results matmul_by_blocks(Call& c) {
   const int64_t level = c.integer("accuracy_level", 0);
   const int64_t activation_bits = level == 4 ? 8 : level == 2 || level == 3 ? 16 : 0;
   const ops::Dequantize op{{read_bits(c), c.positive("block_size"), activation_bits}, c[0].dtype()};
-  if (c.integer("weight_prepacked", 0) != 0)
-    fail("weights that are prepacked for one kind of GPU are not supported; export the model without prepacking");
   const int64_t blocks = ceil_div(depth, op.format.group_size);
   const int64_t block_bytes = op.format.group_size / (8 / op.format.bits);
-  const Array bytes = c[1].reshape({columns, Dim(blocks) * block_bytes});
+  Array bytes = c[1].reshape({columns, Dim(blocks) * block_bytes});
+  const int64_t layout = c.integer("weight_prepacked", 0);
+  if (layout < 0 || layout > 2) fail("weight_prepacked must be 0, 1 or 2, but is {}", layout);
+  if (layout != 0)
+    bytes = constant(c.b, without_prepacking(c.known(bytes, "prepacked weights"), op.format.bits, layout == 1));
   const Array scales = c[2].reshape({columns, blocks});
   Array weights;
   if (c.has_elements(4) && !keeps_order(c, c[4], blocks, op.format.group_size)) {

@@ -50,13 +50,18 @@ std::string_view read_plugin_version(Call& c, std::initializer_list<std::string_
 }
 
 std::string why_unsupported(std::string_view type) {
+  constexpr std::string_view kUseProvider =
+      "run the model in ONNX Runtime after camshaft.ort.register(), where Camshaft's provider takes the other nodes";
   if (type.starts_with("ai.onnx.ml.")) {
-    return "the operators of ai.onnx.ml, such as tree ensembles, are not supported; run the model in ONNX Runtime "
-           "after "
-           "camshaft.ort.register(), where Camshaft's provider takes the other nodes";
+    return fmt::format("the operators of ai.onnx.ml, such as tree ensembles, are not supported; {}", kUseProvider);
   }
   if (type.starts_with("com.microsoft.") && (type.ends_with("Search") || type.ends_with(".Sampling")))
     return "generation loops are not supported inside a model; give the decoder itself to camshaft.Generator";
+  if (type.ends_with("PagedAttention")) {
+    return "caches in pages are not supported; export the decoder with GroupQueryAttention, and give it to "
+           "camshaft.Generator";
+  }
+  if (type.starts_with("com.microsoft.")) return fmt::format("this operator is not supported; {}", kUseProvider);
   if (type.starts_with("String") || type == "RegexFullMatch") return "operators on strings are not supported";
   if (type.starts_with("ai.onnx.preview.training."))
     return "training operators are not supported; export for inference";

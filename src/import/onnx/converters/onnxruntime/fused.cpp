@@ -1,4 +1,5 @@
 // The fused operators that ONNX Runtime's optimisers write, taken apart again for our own passes.
+#include "import/onnx/converters/onnxruntime/experts.h"
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
 
@@ -164,6 +165,7 @@ constexpr Entry kTable[] = {
     {"com.microsoft.GridSample", standard},
     {"com.microsoft.GroupNorm", group_norm},
     {"com.microsoft.LinearAttention", standard},
+    {"com.microsoft.MoE", mixture_of_experts},
     {"com.microsoft.NhwcConv", nhwc_conv},
     {"com.microsoft.NhwcFusedConv", nhwc_fused_conv},
     {"com.microsoft.NhwcMaxPool", nhwc_max_pool},

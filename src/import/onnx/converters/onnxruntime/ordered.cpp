@@ -12,7 +12,12 @@ namespace {
 /// ONNX Runtime's products take no other orders than rows and columns.
 bool is_by_columns(Call& c, std::string_view attribute) {
   const int64_t order = c.integer(attribute, 1);
-  if (order != 0 && order != 1) fail("{} must be 0, for columns, or 1, for rows, but is {}", attribute, order);
+  if (order != 0 && order != 1) {
+    fail(
+        "{} must be 0, for columns, or 1, for rows, but is {}; for the COL32 orders, build the Q/DQ model that this "
+        "one was made from",
+        attribute, order);
+  }
   return order == 0;
 }
 

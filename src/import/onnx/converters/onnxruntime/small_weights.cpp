@@ -1,4 +1,5 @@
 // ONNX Runtime's products with weights in small floats, and its fusions around MatMulNBits.
+#include "import/onnx/converters/onnxruntime/experts.h"
 #include "import/onnx/converters/shared.h"
 #include "import/onnx/converters/tables.h"
 #include "ops/special.h"
@@ -113,6 +114,7 @@ constexpr Entry kTable[] = {
     {"com.microsoft.MatMulNBitsMlp", gated_projection},
     {"com.microsoft.MatMulNBitsQLoRA", adapted_projection},
     {"com.microsoft.MatMulNBitsQkv", qkv_projection},
+    {"com.microsoft.QMoE", quantized_mixture_of_experts},
 };
 
 }  // namespace
