@@ -3,12 +3,22 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import camshaft
 from support import exported, parse, random, refusal, relative_error, saved
 from support.judges import session
-from support.ort_tools import PRETRAINED, PRETRAINED_CASES, bert_layer, download, operators_of, rewritten
+from support.ort_tools import (
+    PRETRAINED,
+    PRETRAINED_CASES,
+    bert_layer,
+    cut_at_roundings,
+    download,
+    exact_session,
+    operators_of,
+    rewritten,
+)
 
 # Where two engines round one value to different steps, the layers after it spread the difference.
 FLOAT, QUANTISED = 1e-5, 2e-2
@@ -54,9 +64,9 @@ def recurrence():
     return parse(f"(float[S, 1, 6] x) => (float[S, 2, 1, 8] y) {{ {body} }}", 17, **weights), {"x": random(5, 1, 6)}
 
 
-def worst_error(path, feeds, **options):
+def worst_error(path, feeds, judge=session, **options):
     engine = camshaft.build(path, tune=False, allow_fallback=False, **options)
-    pairs = zip(engine.run(feeds).values(), session(str(path)).run(None, feeds), strict=True)
+    pairs = zip(engine.run(feeds).values(), judge(onnx.load(path)).run(None, feeds), strict=True)
     return max(relative_error(actual, expected) for actual, expected in pairs), engine
 
 
@@ -93,7 +103,9 @@ def test_a_rewritten_model_agrees_with_onnx_runtime(make, recipe, operators, tmp
     model, feeds = make()
     path = rewritten(saved(model, tmp_path / "model.onnx"), recipe, feeds, tmp_path)
     assert set(operators.split()) <= operators_of(path)
-    assert worst_error(path, feeds)[0] < tolerance_of(recipe)
+    # ONNX Runtime fails to apply its exact setting to some files that it has optimised already.
+    judge = session if recipe.endswith("all") else exact_session
+    assert worst_error(path, feeds, judge)[0] < tolerance_of(recipe)
 
 
 @pytest.mark.parametrize(("make", "recipe"), [(convolutions, "qoperator"), (bert_layer, "transformers+dynamic")])
@@ -193,6 +205,23 @@ def test_pretrained_models_through_each_tool(name, recipe, tmp_path):
     # Rounding differences spread through a deep quantised model, but to less than quantising itself has cost.
     cost = relative_error(session(str(path)).run(None, feeds)[0], session(str(source)).run(None, feeds)[0])
     assert worst_error(path, feeds)[0] < max(cost, 1e-4)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "recipe"), [case for case in PRETRAINED_CASES if tolerance_of(case[1]) == QUANTISED])
+def test_quantised_models_agree_layer_by_layer_from_the_same_inputs(name, recipe, tmp_path):
+    source, feeds = PRETRAINED[name](tmp_path)
+    model, feeds = cut_at_roundings(onnx.load(rewritten(source, recipe, feeds, tmp_path)), feeds)
+    results, shares = camshaft.build(model, tune=False, allow_fallback=False).run(feeds), []
+    for (output, actual), expected in zip(results.items(), exact_session(model).run(None, feeds), strict=True):
+        if expected.dtype.kind == "f":
+            assert relative_error(actual, expected) < FLOAT, output
+        else:
+            steps = np.abs(actual.astype(int) - expected)
+            assert steps.max() <= 1, output
+            shares.append(steps.mean())
+    # In a few layers every sum lies halfway between two steps, as when 1 is added to a value from -1 to 1.
+    assert not shares or np.quantile(shares, 0.8) < 1e-3
 
 
 @pytest.mark.full

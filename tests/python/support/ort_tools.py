@@ -103,6 +103,42 @@ def operators_of(path: Path) -> set[str]:
     return {node.op_type for node in onnx.load(path).graph.node}
 
 
+def exact_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    """Without VNNI, ONNX Runtime's products of bytes saturate at 16 bits unless it is asked to avoid that."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        # The setting below misses this operator, so its weights are made unsigned here.
+        if (node.domain, node.op_type) == ("com.microsoft", "QLinearConv") and node.input[2] in constants:
+            types = [constants[node.input[at]].data_type for at in (2, 3)]
+            for at in (3, 5) if types == [onnx.TensorProto.UINT8, onnx.TensorProto.INT8] else ():
+                unsigned = onnx.numpy_helper.to_array(constants[node.input[at]]).view(np.uint8) ^ np.uint8(128)
+                node.input[at] = f"{node.output[0]}/{at}"
+                model.graph.initializer.append(onnx.numpy_helper.from_array(unsigned, node.input[at]))
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def cut_at_roundings(model: onnx.ModelProto, feeds: Feeds) -> tuple[onnx.ModelProto, Feeds]:
+    """The model in pieces that each round once, and their inputs as ONNX Runtime computes them in the whole."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    graph, outputs = model.graph, {value.name for value in model.graph.output}
+    names = [node.output[0] for node in graph.node if node.op_type.startswith(("QLinear", "QuantizeLinear", "QGemm"))]
+    names += [node.input[0] for node in graph.node if node.op_type.startswith("DynamicQuantize")]
+    names = [name for name in dict.fromkeys(names) if name not in outputs and name not in feeds]
+    graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    cuts = dict(zip(names, exact_session(model).run(names, feeds), strict=True))
+    for node in graph.node:
+        node.input[:] = [f"{name}/given" if name in cuts else name for name in node.input]
+    for name, x in cuts.items():
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(f"{name}/given", dtype, x.shape))
+    return model, feeds | {f"{name}/given": x for name, x in cuts.items()}
+
+
 def bert_layer() -> tuple[onnx.ModelProto, Feeds]:
     """A BERT layer in the form that the transformer optimiser looks for."""
     heads = "\n".join(
