@@ -43,6 +43,7 @@ class Graph:
     def __init__(self) -> None:
         self._native = _core.Graph()
         self._files: Sequence[_checks.Path] = ()  # Those that it was read from, which its plan must not replace.
+        self._state: dict[str, str] = {}  # The model's own, as `build` takes it.
 
     def input(self, name: str, dtype: Any, shape: Sequence[int | str]) -> Value:
         """A string in `shape` names a dynamic size. Sizes of one name are equal."""

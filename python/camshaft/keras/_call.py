@@ -94,15 +94,28 @@ class Call:
 
     def weight(self, *shape: int | None) -> Array:
         """The next weight, which must have this shape. None stands for any size."""
+        return self.stored("float32", *shape)
+
+    def next_shape(self) -> tuple[int, ...]:
         if self._weights_taken == len(self.weights):
             raise Error(f"it needs more than the {len(self.weights)} weights stored; was the model built when saved?")
+        return self.weights[self._weights_taken].shape
+
+    def stored(self, dtype: str, *shape: int | None) -> Array:
+        """As `weight`, in any type. Bytes and floats cannot stand for each other."""
+        self.next_shape()
         array = self.weights[self._weights_taken]
         self._weights_taken += 1
+        if array.dtype != dtype and 1 in (array.itemsize, np.dtype(dtype).itemsize):
+            raise Error(
+                f"weight {self._weights_taken - 1} is {array.dtype}, but the layer's dtype policy needs {dtype}; "
+                "if only its parts were quantised, which no file records, pass the live model"
+            )
         if array.ndim != len(shape) or any(
             want not in (None, size) for want, size in zip(shape, array.shape, strict=True)
         ):
             raise Error(f"weight {self._weights_taken - 1} has shape {array.shape}, but the layer needs {shape}")
-        return array.astype(np.float32, copy=False)
+        return array.astype(dtype, copy=False)
 
     def skip_weights(self) -> None:
         """For those that only training or adapting reads."""
@@ -112,10 +125,14 @@ class Call:
         """Converts a live function that is written with Keras's layers and operations."""
         return self.tracer(self, function, *arguments)
 
+    def fresh(self, layer: Layer) -> Call:
+        """For reading a layer's fields and weights from the start."""
+        return replace(self, layer=layer, arguments={}, _read=set(), _weights_taken=0)
+
     @contextmanager
     def part(self, layer: Layer) -> Iterator[Call]:
         """For reading the fields and weights of a layer that this one holds."""
-        inner, outer = replace(self, layer=layer, arguments={}, _read=set(), _weights_taken=0), self.network.scope
+        inner, outer = self.fresh(layer), self.network.scope
         self.network.scope = (*outer, layer)
         yield inner
         self.network.scope = outer

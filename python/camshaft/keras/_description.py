@@ -23,6 +23,8 @@ WRAPPERS = {
 """The attributes in which a layer holds others."""
 LISTS = {"Pipeline": "layers", "StackedRNNCells": "cells"}
 """The attribute in which a layer holds a list of others."""
+PROJECTIONS = ("query", "key", "gate", "value", "output")
+"""The dense layers that an attention layer may hold, in the order of its weights."""
 
 
 class Reference(NamedTuple):
@@ -67,6 +69,8 @@ class Layer:
     """A Functional model's references, in the structure that it takes and returns. A subclass has `Declared` inputs."""
     vocabulary: list[Any] | None = None
     """What a lookup was adapted to."""
+    projections: dict[str, Layer] = field(default_factory=dict)
+    """Those of a live attention layer, if any is quantised, by the names in `PROJECTIONS`."""
     live: Any = None
     """Keras 3's own object, whose code can be traced. A layer from a file has none."""
 
@@ -78,7 +82,17 @@ class Layer:
     def dtype(self) -> str:
         """An input's type, or another layer's policy."""
         given = self.config.get("dtype") or "float32"
-        return str(given["config"].get("name", given["class_name"]) if isinstance(given, dict) else given)
+        if not isinstance(given, dict):
+            return str(given)
+        policy = given["config"]
+        if "mode" in policy:
+            return f"{policy['mode']}_from_{policy['source_name']}"
+        return str(policy.get("name", given["class_name"]))
+
+    @property
+    def quantization(self) -> list[str]:
+        """The policy's mode, which is empty for plain weights, and then any settings."""
+        return self.dtype.rpartition("_from_")[0].split("/")
 
     def walk(self) -> Iterator[Layer]:
         yield self

@@ -7,7 +7,7 @@ from camshaft._core import Error
 from camshaft._graph import Graph
 from camshaft._images import Pixels, image_options
 from camshaft.keras._call import Converter
-from camshaft.keras._description import Model
+from camshaft.keras._description import Model, leaves
 from camshaft.keras._lowering import lower
 
 
@@ -24,6 +24,9 @@ def make_graph(
     graph = lowered.network.graph
     for name, y in lowered.outputs.items():
         graph.output(name, y.value)
+    for state in leaves(list(lowered.network.states.values())):
+        graph._state[state.name] = f"{state.name}/next"
+        graph.output(graph._state[state.name], state.latest.value)
     if not (inputs_first or outputs_first or pixels):
         return graph
     images = lowered.images()
@@ -40,4 +43,5 @@ def make_graph(
     )
     wrapped = Graph()
     wrapped._native = _core.with_images(graph._native, options)
+    wrapped._state = graph._state
     return wrapped

@@ -72,8 +72,12 @@ def _copysign(x1: Tensor, x2: Tensor) -> Any:
 
 
 def arctan2(x1: Tensor, x2: Tensor) -> Any:
-    acute = where(apply("equal", x1, 0), 0.0, apply("arctan", abs(x1 / x2)))
-    return _copysign(where(_signbit(x2), math.pi - acute, acute), x1)
+    """The smaller operand is divided by the larger, so that it has a derivative on the axes too."""
+    x1, x2 = floats(x1), floats(x2)
+    is_steep, side = abs(x1) > abs(x2), where(_signbit(x1), -1.0, 1.0)
+    below = where(is_steep, x1, where(apply("equal", x2, 0), 1.0, x2))
+    angle = apply("arctan", where(is_steep, x2, x1) / below)
+    return where(is_steep, side * (math.pi / 2) - angle, where(_signbit(x2), angle + side * math.pi, angle))
 
 
 def _logaddexp(x1: Tensor, x2: Tensor) -> Any:

@@ -100,6 +100,8 @@ FRACTIONAL = {"divide", "leaky_relu", "elu", *UNARY} - {
 FUNCTIONS = {
     **UNARY,
     **BINARY,
+    "identity": Function(lambda _, x: x.copy(), "{0}"),
+    "stop_gradient": Function(lambda _, x: x.copy(), "{0}.detach()"),
     "leaky_relu": _sloped("LeakyRelu", "F.leaky_relu({0}, {1})"),
     "elu": _sloped("Elu", "F.elu({0}, {1})"),
     "clip": Function(Graph.clip, "torch.clamp({0}, {1}, {2})"),

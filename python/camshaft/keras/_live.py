@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from camshaft._core import Error
-from camshaft.keras._description import LISTS, WRAPPERS, Declared, Layer, describe, leaves, map_leaves
+from camshaft.keras._description import LISTS, PROJECTIONS, WRAPPERS, Declared, Layer, describe, leaves, map_leaves
 
 
 def is_traceable(live: Any) -> bool:
@@ -36,12 +36,23 @@ def live_layers(layer: Layer, live: Any) -> list[tuple[Layer, Any]]:
     return [(layer, live), *(pair for part in parts for pair in live_layers(*part))]
 
 
+def _projections(live: Any) -> dict[str, Any]:
+    found = {name: getattr(live, f"_{name}_dense", None) for name in PROJECTIONS}
+    return {name: part for name, part in found.items() if part is not None}
+
+
 def attach(root: Layer, live: Any) -> None:
     for layer, each in live_layers(root, live):
         layer.live = each if is_traceable(each) else None
         if layer.kind == "IntegerLookup":
             layer.vocabulary = each.get_vocabulary()
             layer.weights = [np.asarray(each.idf_weights_const)] if each.output_mode == "tf_idf" else []
+        elif layer.built_in and any(getattr(part, "quantization_mode", None) for part in _projections(each).values()):
+            layer.projections = {name: describe_live(part) for name, part in _projections(each).items()}
+        elif layer.built_in and layer.quantization[0] and hasattr(each, "lora_enabled"):
+            stored: dict[str, Any] = {}
+            each.save_own_variables(stored)  # In a file's order, with any adapter merged.
+            layer.weights = [np.asarray(sys.modules["keras"].ops.convert_to_numpy(x)) for x in stored.values()]
         elif getattr(each, "lora_enabled", False):
             # Its last two weights are the adapter, which Keras adds to the first here and when it saves.
             merged = each.embeddings if hasattr(each, "embeddings") else each.kernel

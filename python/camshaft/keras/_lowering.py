@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from camshaft import _dtypes
@@ -14,6 +15,7 @@ from camshaft.keras._call import LAYERS, Call, Converter
 from camshaft.keras._description import Declared, Layer, Model, Reference, leaves, map_leaves
 from camshaft.keras._layers import applications
 from camshaft.keras._network import Network, Tensor
+from camshaft.keras._operations import complex_numbers
 from camshaft.keras._tracing import Tracer
 
 _FLOAT_POLICIES = ("float32", "float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
@@ -127,7 +129,7 @@ class _Lowering:
             cause = "its configuration or arguments are malformed"
             if self._custom(layer):
                 cause = "its converter failed"
-            elif self._is_traced(layer):
+            elif self._is_traced(layer) or any(map(callable, positional)):
                 cause = "its code cannot be traced; write it with Keras's layers and keras.ops, or give it a converter"
             raise _Located(f"{layer}: {cause} ({type(error).__name__}: {error})") from error
         finally:
@@ -164,10 +166,12 @@ class _Lowering:
             given = [arrays.as_tensor(self.network, x) for x in leaves(list(positional) or call.get("inputs"))]
             masks = leaves(call.get("mask", [None] * len(given)))
             return self.run_model(layer, [x.masked(mask or x.mask) for x, mask in zip(given, masks, strict=True)])
-        if layer.weights and has_policy and layer.dtype not in _FLOAT_POLICIES:
-            raise Error(f"its dtype policy is {layer.dtype}; save the model in float32, unquantised")
+        if layer.weights and has_policy and layer.dtype.rpartition("_from_")[2] not in _FLOAT_POLICIES:
+            raise Error(f"its dtype policy is {layer.dtype}; save the model in float32")
         if (converter := self._built_in(layer)) is None:
             raise Error("no converter is built in for it; pass one in converters=")
+        if layer.is_operation and complex_numbers.is_involved(call, tuple(positional)):
+            converter = partial(complex_numbers.convert_complex, converter)
         result = converter(call, *(positional or ([call.get("inputs")] if "inputs" in named else [])))
         call.check_all_was_read()
         if is_integer and model.version >= (3, 0) and any(_dtypes.is_float(y.dtype) for y in leaves(result)):
@@ -301,4 +305,6 @@ def _lower(model: Model, converters: Mapping[str, Converter], tokens: set[str]) 
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise Error(f"the architecture of {root} is damaged ({type(error).__name__}: {error})") from error
+    if names := [name for name, y in lowered.outputs.items() if "complex" in y.dtype]:
+        raise Error(f"the output {names[0]!r} is complex, and no plan's tensor is; end with keras.ops.view_as_real")
     return lowered

@@ -141,6 +141,15 @@ class Trip(NamedTuple):
     next_states: list[Tensor]
 
 
+@dataclass
+class State:
+    """What a layer keeps from one run to the next."""
+
+    name: str
+    """That of the graph's input."""
+    latest: Tensor
+
+
 def bounds_in(key: Sequence[Any]) -> list[Any]:
     """An index's items, with each slice as its three bounds."""
     return [b for item in key for b in ((item.start, item.stop, item.step) if type(item) is slice else (item,))]
@@ -176,6 +185,8 @@ class Network:
     """The `id` of each tensor that a layer knows to be a channels-last image, though its steps may not show it."""
     loops: int = 0
     """How many loops the next step is inside."""
+    states: dict[Layer, list[State]] = field(default_factory=dict)
+    """Those of each stateful layer."""
     _tensors: int = 0
 
     def tensor(self, value: Value) -> Tensor:
@@ -184,9 +195,12 @@ class Network:
         shape = tuple(size if isinstance(size, int) else None for size in value.shape)
         return Tensor(self, self._tensors, value, shape, value.dtype)
 
+    def state(self, name: str, like: Tensor) -> State:
+        return State(name, self.tensor(self.graph.input(name, like.dtype, like.value.shape)))
+
     def current(self, x: Tensor) -> Tensor:
         """`x`, without its mask if a layer has removed that since."""
-        return x.masked(None) if id(x.value) in self.unmasked else x
+        return x.masked(None) if x.mask and id(x.value) in self.unmasked else x
 
     def _record(self, kind: str, operands: Sequence[Any], value: Value, part: str = "", **settings: Any) -> Tensor:
         result = self.tensor(value)

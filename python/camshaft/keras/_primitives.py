@@ -58,6 +58,11 @@ PRIMITIVES = {
     "ranked": Function(_ranked, "{0}.argsort(dim={1}, descending={3}, stable=True).narrow({1}, 0, {2})"),
     "nonzero": Function(lambda graph, x: graph.op("NonZero", x), "{0}.nonzero().T"),
     "det": Function(lambda graph, x: graph.op("Det", x), "torch.linalg.det({0})"),
+    "normal": Function(lambda graph, x: graph.op("RandomNormalLike", x), "torch.randn_like({0})"),
+    "seeded_normal": Function(
+        lambda graph, x, seed: graph.op("RandomNormalLike", x, seed=float(seed)),
+        "torch.randn({0}.shape, generator=torch.Generator().manual_seed({1})).to({0})",
+    ),
     **{f"view_{dtype}": _view(dtype) for dtype in _ONNX_NUMBERS},
     "scatter_set": _scatter("none", ""),
     "scatter_add": _scatter("add", "sum"),

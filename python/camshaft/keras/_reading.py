@@ -15,14 +15,14 @@ import numpy as np
 from camshaft import _checks, _output
 from camshaft._core import Error
 from camshaft.keras import _live
-from camshaft.keras._description import LISTS, WRAPPERS, Layer, Model, Version, describe
+from camshaft.keras._description import LISTS, PROJECTIONS, WRAPPERS, Layer, Model, Version, describe
 from camshaft.weights import Array
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _UNRECORDED_VERSION = "3.15"  # Keras 3's JSON has none.
 _EXPORT = 'load it in Keras and call model.save("model.keras")'
 # The order in which a layer's parts hold its weights. Other parts follow by name.
-_PARTS = ("query_dense", "key_dense", "gate_dense", "value_dense", "output_dense")
+_PARTS = tuple(f"{name}_dense" for name in PROJECTIONS)
 
 _LIST_GROUPS = ("layers", "cells", "_pipeline_layers", "_layer_checkpoint_dependencies")
 
@@ -108,6 +108,8 @@ def _listed(group: Any, attribute: str) -> list[str]:
 
 def _share_out(layer: Layer, weights: list[tuple[str, Array]]) -> None:
     """A nested model's weights are one list, the trainable ones first, so their paths must say whose they are."""
+    if layer.quantization[0] in ("int8", "int4", "ternary") and weights and weights[0][0].endswith("bias"):
+        weights = [weights[1], weights[0], *weights[2:]]  # A quantised kernel is not trainable.
     if not layer.layers:
         layer.weights = [array for _, array in weights]
     elif layer.kind == "SpectralNormalization":  # It lists the kernel too, and a vector that only training uses.

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, cached_property, wraps
+from functools import cache, cached_property, partial, wraps
 from typing import Any
 from unittest import mock
 
@@ -215,8 +215,32 @@ class Tracer:
             yield diverted(backend.Variable, f"__{name}__", lambda *_: NotImplemented)
         for name in _OF_SIZES:
             yield diverted(keras.ops, name, by_name(getattr(keras.ops, name)))
+        if hasattr(keras.ops, "grad"):
+            yield keras.ops, "grad", self._differentiating(keras.ops.grad)
+        custom = type(keras.ops.custom_gradient(lambda x: x))
+        if custom.__module__.startswith("keras."):  # TensorFlow's and JAX's own cannot be traced at all.
+            yield custom, "__call__", self._outside_derivatives(custom.__call__)
         for name in (*_RANDOM, "uniform"):
             yield backend.random, name, self._refusing(getattr(backend.random, name))
+
+    def _differentiating(self, grad: Callable[..., Any]) -> Callable[..., Any]:
+        def replacement(f: Callable[..., Any], argnums: Any = 0) -> Callable[..., Any]:
+            def gradient(*given: Any, **named: Any) -> Any:
+                if threading.get_ident() != self._thread:
+                    return grad(f, argnums)(*given, **named)
+                return self._run_named("Grad", {}, [partial(f, **named), argnums, *given], {})
+
+            return gradient
+
+        return replacement
+
+    def _outside_derivatives(self, custom_gradient: Callable[..., Any]) -> Callable[..., Any]:
+        def replacement(*given: Any, **named: Any) -> Any:
+            if _has_symbols(given, named) and any(call.layer.kind in ("Grad", "JVP") for call in self._calls):
+                raise Error("a custom_gradient cannot be differentiated")
+            return custom_gradient(*given, **named)
+
+        return replacement
 
     def _refusing(self, draw: Callable[..., Any]) -> Callable[..., Any]:
         """One draw would otherwise become a constant."""

@@ -122,7 +122,9 @@ def test_custom_layers_are_named_and_can_be_given_converters(version):
         ("norm", {"epsilon": "exit()"}, ["BatchNormalization 'norm'", "malformed"]),
         ("gate", {"activation": "mine"}, ["activation 'mine'", "converters="]),
         ("gate", {"activation": {"class_name": "function", "module": "builtins", "config": "relu"}}, ["'relu'"]),
-        ("classes", {"dtype": "int8_from_float32"}, ["int8_from_float32", "unquantised"]),
+        ("classes", {"dtype": "int8_from_float32"}, ["weight 0 is float32", "needs int8"]),
+        ("classes", {"dtype": "int3_from_float32"}, ["quantisation mode, int3"]),
+        ("classes", {"dtype": "float64"}, ["dtype policy is float64"]),
         ("classes", {"future_field": 2}, ["future_field=2"]),
     ],
 )

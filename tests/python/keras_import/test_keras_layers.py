@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import camshaft
+from camshaft.keras import to_graph, to_torch
 from camshaft.keras._call import LAYERS
 from support import ROOT, random, refusal
 from support.keras_files import run
@@ -214,10 +215,30 @@ def test_low_rank_adapters_are_merged(keras, tmp_path):
         camshaft.build(tmp_path / "m.h5")
 
 
-def test_a_stateful_layer_is_refused(keras):
-    x = keras.Input(batch_shape=(1, 3, 2))
-    with refusal("LSTM", "stateful=True"):
-        camshaft.build(keras.Model(x, keras.layers.LSTM(2, stateful=True)(x)))
+def test_stateful_layers_go_on_from_the_run_before(keras, tmp_path):
+    layers, x, kept = keras.layers, keras.Input(batch_shape=(2, 3, 4), name="x"), {"stateful": True}
+    shared = layers.GRU(4, return_sequences=True, **kept)
+    outputs = [
+        *layers.LSTM(2, return_state=True, **kept)(layers.Masking()(x)),
+        shared(shared(x)),
+        layers.Bidirectional(layers.SimpleRNN(3, **kept))(x),
+        layers.RNN([layers.LSTMCell(3), layers.GRUCell(2, activation="elu")], **kept)(x),
+        layers.ConvLSTM1D(2, 2, **kept)(x[..., None]),
+    ]
+    model = seeded(keras.Model(x, outputs))
+    model.save(tmp_path / "m.keras")
+    stream = random(3, 2, 3, 4)
+    stream[1, 0] = 0
+    expected = [predicted(keras, model, chunk) for chunk in stream]
+    for source in model, tmp_path / "m.keras", to_graph(model, input_layout="torch"):
+        engine = camshaft.build(source, tune=False)
+        state = engine.state()
+        for chunk, wanted in zip(stream, expected, strict=True):
+            assert_matches(list(engine.run({"x": chunk}, state=state).values()), wanted)
+        state.reset()
+        assert_matches(list(engine.run({"x": stream[0]}, state=state).values()), expected[0])
+    with refusal("stateful=True", "not to PyTorch"):
+        to_torch(model)
 
 
 def test_resizing_is_the_same_in_training(keras):

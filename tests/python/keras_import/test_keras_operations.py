@@ -1,4 +1,4 @@
-"""Every function of `keras.ops` is either converted, as Keras judges, or refused by name."""
+"""Every function of `keras.ops` is converted, as Keras judges."""
 
 import inspect
 import re
@@ -8,7 +8,7 @@ import pytest
 
 import camshaft
 from camshaft.keras import to_torch
-from support import ROOT, random, refusal
+from support import random, refusal
 from support.keras_files import run, run_torch
 from support.keras_judge import assert_converts, assert_matches, flat, predicted, traced
 
@@ -67,6 +67,10 @@ def square(o, x):
 
 def positive(o, x):
     return o.matmul(x, o.swapaxes(x, 1, 2)) + np.eye(3, dtype=np.float32)
+
+
+def wave(o, x):
+    return o.view_as_complex(o.stack([x, o.sin(x * 4)], -1))
 
 
 CORNERS = np.float32([[[0, 0], [4, 0], [0, 3], [4, 3]]] * 2)
@@ -205,6 +209,22 @@ GROUPS = {
         o.unique(whole(o, x[0, 0]), True, True, True, True, size=6, fill_value=9),
         o.unique(whole(o, x[0]) % 2, return_counts=True, axis=1, size=3),
     ],
+    "beam_search": lambda o, x: [
+        o.ctc_decode(larger(o, x)[..., :classes] * 2, np.int32([12, 7]), "beam_search", width, paths, mask_index=blank)
+        for classes, width, paths, blank in ((3, 20, 5, 0), (7, 2, 2, None), (4, 1, 1, 2))
+    ],
+    "complex_numbers": lambda o, x: [
+        *(f(wave(o, x)) for f in (o.real, o.imag, o.abs, o.angle, o.view_as_real, o.isreal)),
+        *(o.view_as_real(f(wave(o, x))) for f in (o.conj, o.negative, o.square, o.reciprocal, o.sqrt, o.exp, o.log)),
+        *(o.view_as_real(f(wave(o, x), o.polar(x, x[0] * 3))) for f in (o.add, o.subtract, o.multiply, o.divide)),
+        *(o.view_as_real(z) for z in (wave(o, x) * x, x / wave(o, x), o.power(wave(o, x), 2.5), wave(o, x)[:, 1:])),
+        *(o.view_as_real(z) for z in (o.sum(wave(o, x), 1), o.concatenate([wave(o, x), o.cast(x, "complex64")], 1))),
+        o.view_as_real(o.matmul(wave(o, x), o.transpose(o.polar(x, x * x), (0, 2, 1)))),
+        o.view_as_real(o.einsum("bij,bik->bjk", wave(o, x), o.conj(wave(o, -x)))),
+        o.view_as_real(o.where(x > 0, wave(o, x), o.flip(wave(o, x), 1))),
+        o.abs(o.view_as_complex(o.stack([x * 1e30, x * x * 1e30], -1))),
+        o.sort(o.abs(o.eig(x[..., :3])[0])),
+    ],
     "patches": lambda o, x: [
         *(o.fold(o.unfold(image(o, x), 2, 1, 1, 2), (5, 3), 2, 1, 1, 2), o.image.sobel_edges(image(o, x))),
         *(o.image.reconstruct_patches(x[:, None], 2), o.image.reconstruct_patches(image(o, x), (3, 1), None, 1)),
@@ -240,11 +260,7 @@ NO_STEP = """
     bartlett blackman convert_to_numpy custom_gradient dtype empty hamming hanning identity is_tensor kaiser ndim size
     vectorize
 """
-
-
-def absent():
-    page = (ROOT / "docs/reference/keras.md").read_text()
-    return set(re.findall(r"`(\w+)`", page.partition("### Absent operations")[2].partition("\n#")[0]))
+TESTED_ELSEWHERE = "grad jvp"
 
 
 @pytest.mark.parametrize("group", GROUPS)
@@ -290,7 +306,7 @@ def test_what_keras_cannot_compute_with_pytorch(keras):
         assert_matches(actual, [*(x[key] for key in keys), x.imag, np.stack([x, x.imag], -1)])
 
 
-def test_every_function_is_tested_or_listed_as_absent(keras):
+def test_every_function_is_tested(keras):
     modules = (keras.ops, keras.ops.image)
     names = {name for module in modules for name, value in vars(module).items() if inspect.isfunction(value)}
     with open(__file__) as file:
@@ -305,20 +321,58 @@ def test_every_function_is_tested_or_listed_as_absent(keras):
         REDUCTIONS,
         SKIPPING_NAN,
         NO_STEP,
+        TESTED_ELSEWHERE,
     )
-    assert names - used - set(" ".join(listed).split()) == absent()
+    assert names - used - set(" ".join(listed).split()) == set()
 
 
-@pytest.mark.parametrize("name", ["eig"])
-def test_an_absent_operation_is_named(keras, name):
-    assert name in absent()
-    x = keras.Input((3, 3))
-    with pytest.raises(camshaft.Error, match=f"(?i)no converter is built in for {name}"):
-        camshaft.build(keras.Model(x, getattr(keras.ops, name)(x)))
+def test_a_complex_tensor_is_refused_where_it_cannot_go(keras):
+    o, x = keras.ops, keras.Input((3, 3))
+    with refusal("output", "is complex", "view_as_real"):
+        camshaft.build(keras.Model(x, o.eig(x)))
+    with refusal("Tanh", "complex tensors"):
+        camshaft.build(keras.Model(x, o.real(o.tanh(o.polar(x, x)))))
+    with refusal("Flatten", "complex tensor"):
+        camshaft.build(keras.Model(x, o.real(keras.layers.Flatten()(o.polar(x, x)))))
 
 
-def test_an_absent_operation_is_named_in_traced_code(keras):
-    model = traced(keras, lambda x: keras.ops.real(keras.ops.polar(x, x)))
-    model(random(1, 2))
-    with refusal("Polar", "no converter"):
-        camshaft.build(model)
+def test_complex_constants_in_traced_code(keras):
+    o, phases = keras.ops, np.exp(1j * random(4)).astype(np.complex64)
+    model = traced(keras, lambda x: o.view_as_real(o.multiply(o.exp(o.multiply(x, 2j)), phases)))
+    predicted(keras, model, random(2, 4))
+    assert_converts(keras, model, model, random(2, 4))
+
+
+@pytest.mark.parametrize("size", [1, 2, 6, 24])
+def test_eigenvectors_of_any_matrix(keras, size):
+    """Their order is not defined, so they are judged by what defines them."""
+    o, given, x = keras.ops, keras.Input((size, size)), random(size, size)
+    identity, cycle = np.eye(size), np.roll(np.eye(size), 1, 0)
+    defective = identity + np.eye(size, k=-1)
+    x = np.float32([x, x + x.T, x - x.T, x * 1e25, x * 1e-25, np.outer(x[0], x[0]), 0 * x, identity, cycle, defective])
+    model = keras.Model(given, [o.view_as_real(part) for part in o.eig(given)])
+    values, vectors = (part @ [1, 1j] for part in run(model, x))
+    bound = 2e-5 * np.linalg.norm(x.astype(float), 2, (1, 2))[:, None]
+    assert (np.abs(x @ vectors - vectors * values[:, None]).max(1) <= bound).all()
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+    gaps = np.abs(values[:, None] - np.linalg.eigvals(x.astype(float))[..., None])
+    assert (np.maximum(gaps.min(1), gaps.min(2)) <= 5 * bound)[:-1].all()
+    assert np.linalg.cond(vectors[:-1]).max() < 1e3
+    assert np.isnan(run(model, x * np.float32(np.nan))[0]).all()
+
+
+@pytest.mark.parametrize("seed", [None, 3])
+def test_an_elastic_transform_moves_pixels_as_far_and_as_smoothly_as_in_keras(keras, seed):
+    o, given = keras.ops, keras.Input((40, 40, 2), name="x")
+    model = keras.Model(given, o.image.elastic_transform(given, 1.5, 1.5, seed=seed))
+    places = np.float32([np.indices((40, 40)).transpose(1, 2, 0)] * 64)
+    engine = camshaft.build(model, tune=False)
+    first, second = (next(iter(engine.run({"x": places}).values())) for _ in range(2))
+    assert np.array_equal(first, second) == (seed is not None)
+
+    def statistics(y):
+        moves = (y - places)[:, 6:-6, 6:-6]
+        return moves.std(), np.diff(moves, axis=1).std(), np.diff(moves, axis=3).std(), np.diff(moves, axis=0).std()
+
+    for y in first, *run_torch(to_torch(model, "keras"), places):
+        np.testing.assert_allclose(statistics(y), statistics(predicted(keras, model, places)[0]), rtol=0.08)

@@ -1,16 +1,15 @@
 """The attention layers."""
 
-import math
 import operator
 from functools import reduce
 from typing import Any
 
-from camshaft import weights
 from camshaft._core import Error
 from camshaft.keras import _arrays as arrays
 from camshaft.keras._call import Call, converts
 from camshaft.keras._description import leaves
 from camshaft.keras._layers.activations import masked_softmax
+from camshaft.keras._layers.core import project
 from camshaft.keras._network import Tensor
 
 # From this version on, MultiHeadAttention ignores a recorded query mask, and deletes the masks of its inputs.
@@ -47,9 +46,7 @@ def _mask(call: Call, operands: list[Tensor], takes_masks: bool) -> Tensor | Non
 
 
 def _projected(call: Call, x: Tensor, inputs: list[Any], outputs: list[int], part: str) -> Tensor:
-    kernel, bias = call.weight(*inputs, *outputs).reshape(-1, math.prod(outputs)), call.bias(*outputs)
-    flat_bias = None if bias is None else bias.ravel()
-    y = call.network.dense(call.floats(x), weights.to_torch(kernel, "dense"), flat_bias, part)
+    y = project(call, x, inputs, outputs, part)
     return y if len(outputs) == 1 else arrays.split_axis(y, y.ndim - 1, outputs)
 
 

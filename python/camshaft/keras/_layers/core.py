@@ -1,6 +1,8 @@
 """Dense layers, embeddings, reshapes, and layers that act only in training."""
 
 import math
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,21 +10,33 @@ import numpy as np
 from camshaft import weights
 from camshaft._core import Error
 from camshaft.keras._call import Call, converts
+from camshaft.keras._description import leaves
 from camshaft.keras._layers.activations import activate
 from camshaft.keras._layers.spatial import in_channels_last, to_channels_last
 from camshaft.keras._network import Tensor
+from camshaft.keras._quantized import Kernel, projection, rounded_input, tables
+
+
+def project(call: Call, x: Tensor, inputs: list[Any], outputs: list[int], part: str = "") -> Tensor:
+    """Applies the next kernel, [*inputs, *outputs], and its bias. Both sets of axes are flat in the tensors."""
+    shape, bias_shape = [*inputs, *outputs], outputs if call.get("use_bias", True) else None
+    axes = Kernel(shape, range(len(inputs)), range(len(inputs), len(shape)))
+    reader = call.fresh(call.layer.projections[part]) if call.layer.projections else call
+    x, kernel, bias = projection(reader, x, -1, axes, bias_shape)
+    matrix = weights.to_torch(kernel.reshape(-1, math.prod(outputs)), "dense")
+    return call.network.dense(x, matrix, None if bias is None else bias.ravel(), part)
 
 
 @converts("Dense")
 def _dense(call: Call, x: Tensor) -> Tensor:
-    units = call.get("units")
-    kernel = weights.to_torch(call.weight(x.shape[-1], units), "dense")
-    return activate(call, call.network.dense(call.floats(x), kernel, call.bias(units))).masked(call.mask(x))
+    return activate(call, project(call, x, [x.shape[-1]], [call.get("units")])).masked(call.mask(x))
 
 
 @converts("TernaryDense")
-def _ternary_dense(call: Call, x: Tensor) -> Tensor:
+def _ternary_dense(call: Call, x: Tensor) -> Any:
     units, threshold = call.get("units"), call.get("threshold", None)
+    if call.layer.quantization[0]:
+        return _dense(call, x)
     stored = call.weight(x.shape[-1], units)
     scale = np.abs(stored).mean()
     kernel = np.sign(stored) * (np.abs(stored) > (scale / 2 if threshold is None else threshold))
@@ -30,37 +44,52 @@ def _ternary_dense(call: Call, x: Tensor) -> Tensor:
     return activate(call, call.network.dense(call.floats(x), kernel, call.bias(units))).masked(call.mask(x))
 
 
+def _by_label(term: str, items: Sequence[Any]) -> dict[str, Any]:
+    """Pairs the letters of one term of an equation with an item for each axis."""
+    before, _, after = term.partition("...")
+    return dict(zip(before, items, strict=False)) | dict(zip(after[::-1], items[::-1], strict=False))
+
+
 @converts("EinsumDense")
 def _einsum_dense(call: Call, x: Tensor) -> Tensor:
+    network, equation = call.network, call.get("equation")
+    given, own, result = re.split(",|->", equation)
+    # The result's shape is recorded without its batch.
+    sizes = _by_label(result, [None, *leaves(call.get("output_shape"))]) | _by_label(given, x.shape)
+    axes = Kernel(
+        [sizes[label] for label in own],
+        [axis for axis, label in enumerate(own) if label not in result],
+        [own.index(label) for label in result if label in own],
+        [axis for axis, label in enumerate(own) if label in result and label in given],
+    )
+    summed = [axis for label, axis in _by_label(given, range(x.ndim)).items() if label not in result]
+    bias_shape = None
+    if call.get("bias_axes", None):
+        bias_shape = call.weights[0 if call.layer.quantization[0] in ("gptq", "awq") else 1].shape
+    x, kernel, bias = projection(call, x, summed, axes, bias_shape)
+    y = network.einsum(equation, x, network.constant(kernel, "kernel", trainable=True))
+    return activate(call, y if bias is None else y + network.constant(bias, "bias", trainable=True))
+
+
+def _looked_up(call: Call, x: Tensor, table: weights.Array) -> Tensor:
     network = call.network
-    call.ignore("output_shape")  # The weights' shapes say the same.
-
-    def parameter(index: int, name: str) -> Tensor:
-        return network.constant(call.weight(*call.weights[index].shape), name, trainable=True)
-
-    y = network.einsum(call.get("equation"), call.floats(x), parameter(0, "kernel"))
-    return activate(call, y + parameter(1, "bias") if call.get("bias_axes", None) else y)
-
-
-@converts("Embedding")
-def _embedding(call: Call, x: Tensor) -> Tensor:
-    network = call.network
-    table = call.weight(call.get("input_dim"), call.get("output_dim"))
     y = network.embedding(x if x.dtype in ("int32", "int64") else network.cast(x, "int32"), table)
     return y.masked(network.apply("not_equal", x, 0) if call.get("mask_zero", False) else None)
 
 
+@converts("Embedding")
+def _embedding(call: Call, x: Tensor) -> Tensor:
+    return _looked_up(call, x, *tables(call, call.get("input_dim"), call.get("output_dim"), 1))
+
+
 @converts("ReversibleEmbedding")
 def _reversible_embedding(call: Call, x: Tensor) -> Any:
-    tokens, features, cap = call.get("input_dim"), call.get("output_dim"), call.get("logit_soft_cap", None)
     call.ignore("reverse_dtype", "mask_zero")
-    is_reversed = call.get("reverse", False)
-    y = call.floats(x) if is_reversed else _embedding(call, x)
-    table = call.weight(tokens, features) if is_reversed else None
-    kernel = table if call.get("tie_weights", True) else weights.to_torch(call.weight(features, tokens), "dense")
-    if not is_reversed or kernel is None:
-        return y
-    y = call.network.dense(y, kernel, None, "reverse")
+    cap, count = call.get("logit_soft_cap", None), 1 if call.get("tie_weights", True) else 2
+    stored = tables(call, call.get("input_dim"), call.get("output_dim"), count)
+    if not call.get("reverse", False):
+        return _looked_up(call, x, stored[0])
+    y = call.network.dense(rounded_input(call, call.floats(x), None), np.ascontiguousarray(stored[-1]), None, "reverse")
     return y if cap is None else call.network.apply("tanh", y / cap) * cap
 
 

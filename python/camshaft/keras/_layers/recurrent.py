@@ -15,8 +15,8 @@ from camshaft.keras._layers.cells import CELLS, Stepper, StockCell, lstm_step
 from camshaft.keras._layers.spatial import is_channels_first, window_of
 from camshaft.keras._network import Tensor, Window
 
-# Takes a sequence, its mask and any initial states. Gives every step's output, then the last states.
-_Runner = Callable[[Tensor, Tensor | None, list[Tensor]], list[Any]]
+# Takes the call, a sequence, its mask and any initial states. Gives every step's output, then the last states.
+_Runner = Callable[[Call, Tensor, Tensor | None, list[Tensor]], list[Any]]
 
 
 def handed_on(call: Call, mask: Tensor | None) -> Tensor | None:
@@ -133,6 +133,23 @@ def _run_convolutional(call: Call, x: Tensor, mask: Tensor | None, states: list[
     return [outputs, *last]
 
 
+def _continued(run: _Runner, call: Call, x: Tensor, mask: Tensor | None, given: list[Tensor]) -> list[Any]:
+    """Starts from the states that the layer's last call left, in this run or the one before."""
+    network, layer = call.network, call.layer
+    if network.loops or (given and call.version < (3, 0)):
+        raise Error("a stateful layer cannot be inside a loop, nor in Keras 2 be given initial states")
+    if layer not in network.states:
+        # A rehearsal shows the states' shapes. Nothing reads its results.
+        examples = leaves(run(call.fresh(layer), x, mask, given)[1:])
+        path = "/".join(each.name for each in network.scope)
+        network.states[layer] = [network.state(f"{path}/state_{i}", each) for i, each in enumerate(examples)]
+    states = network.states[layer]
+    results = run(call, x, mask, given or [state.latest for state in states])
+    for state, after in zip(states, leaves(results[1:]), strict=True):
+        state.latest = after
+    return results
+
+
 def _along_time(call: Call, given: Any, run: _Runner) -> Any:
     network, (x, states) = call.network, sequence_and_states(call, list(given))
     carried, mask, is_time_major = call.mask(x), obeyed_mask(call, x, states), call.get("time_major", False)
@@ -141,7 +158,7 @@ def _along_time(call: Call, given: Any, run: _Runner) -> Any:
     x, order_mask = call.floats(arrays.moveaxis(x, 0, 1) if is_time_major else x), mask
     if call.get("go_backwards", False):
         x, order_mask = network.flip(x, 1), mask and network.flip(mask, 1)
-    y, *last = run(x, order_mask, states)
+    y, *last = (partial(_continued, run) if call.get("stateful", False) else run)(call, x, order_mask, states)
     if call.get("zero_output_for_mask", False) and order_mask is not None:
         y = _keeping(order_mask, y, 0.0)
     if call.get("return_sequences", False):
@@ -153,14 +170,14 @@ def _along_time(call: Call, given: Any, run: _Runner) -> Any:
 
 @converts("SimpleRNN", "GRU", "LSTM")
 def _recurrent(call: Call, *given: Any) -> Any:
-    return _along_time(call, given, partial(_run_stock, call))
+    return _along_time(call, given, _run_stock)
 
 
 @converts("RNN")
 def _with_cell(call: Call, *given: Any) -> Any:
-    return _along_time(call, given, partial(_run_cell, call, call.layer.layers[0]))
+    return _along_time(call, given, lambda call, *rest: _run_cell(call, call.layer.layers[0], *rest))
 
 
 @converts("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D")
 def _conv_lstm(call: Call, *given: Any) -> Any:
-    return _along_time(call, given, partial(_run_convolutional, call))
+    return _along_time(call, given, _run_convolutional)

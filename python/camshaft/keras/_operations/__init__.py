@@ -7,8 +7,11 @@ from camshaft.keras._call import Converter
 from camshaft.keras._description import Layer
 from camshaft.keras._operations import (
     algebra,
+    complex_numbers,
     control,
     decompositions,
+    derivatives,
+    eigenvalues,
     elementwise,
     images,
     indexing,
@@ -24,8 +27,11 @@ from camshaft.keras._operations.registry import OPERATIONS, key_of
 
 __all__ = [
     "algebra",
+    "complex_numbers",
     "control",
     "decompositions",
+    "derivatives",
+    "eigenvalues",
     "elementwise",
     "find",
     "images",

@@ -93,7 +93,7 @@ def _vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor
 @operation
 def _matrix_power(x: Tensor, n: int) -> Any:
     if n < 0:
-        raise Error("negative powers are not supported")
+        raise Error("negative powers are not supported; use keras.ops.inv")
     identity = apply("full_like", x, 0) + np.eye(arrays.fixed(x, -1), dtype=x.dtype)
     return reduce(matmul, [x] * n) if n else identity
 

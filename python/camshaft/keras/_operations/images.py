@@ -93,9 +93,13 @@ def _bell(sizes: Any, sigmas: Any) -> Any:
     return np.outer(*bells)[None] / np.outer(*bells).sum()
 
 
+def _blurred(x: Tensor, sizes: Any, sigmas: Any) -> Tensor:
+    return _depthwise(x, _bell(sizes, sigmas), [((n - 1) // 2, n // 2) for n in sizes])
+
+
 @_image_operation
 def _gaussian_blur(call: Call, x: Tensor, kernel_size: Any = (3, 3), sigma: Any = (1.0, 1.0)) -> Tensor:
-    return _depthwise(x, _bell(kernel_size, sigma), [((n - 1) // 2, n // 2) for n in kernel_size])
+    return _blurred(x, kernel_size, sigma)
 
 
 @operation
@@ -185,6 +189,20 @@ def _warped(
 def _affine_transform(call: Call, x: Tensor, x2: Tensor, fill_mode: str = "constant", fill_value: float = 0) -> Tensor:
     """Only TensorFlow takes the projective terms."""
     return _warped(call, x, x2, call.backend == "tensorflow", fill_mode, fill_value)
+
+
+@_image_operation
+def _elastic_transform(
+    call: Call, x: Tensor, alpha: float = 20.0, sigma: float = 5.0, fill_mode: str = "reflect", fill_value: float = 0
+) -> Tensor:
+    """Moves each pixel by blurred noise, which has the distribution of Keras's but not its numbers."""
+    order, seed = int(call.choice("interpolation", "bilinear", "nearest") == "bilinear"), call.get("seed", None)
+    like, size = arrays.full(call.network, [*x.lengths()[:3], 2], 0.0), int(6 * sigma) | 1
+    draw = ("seeded_normal", like, seed) if isinstance(seed, int) else ("normal", like)
+    noise = call.network.primitive(*draw)
+    down, across = unstack(_blurred(noise, [size] * 2, [sigma] * 2) * (alpha * sigma), 2, -1)
+    batch, row, column = (arrays.positions(down, axis) for axis in range(3))
+    return resizing.rounded_like(_sampled(x, [batch, row + down, column + across], order, fill_mode, fill_value), x)
 
 
 @_image_operation

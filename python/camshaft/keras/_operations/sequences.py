@@ -1,13 +1,16 @@
 """Connectionist temporal classification, and the distinct items of a sequence."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from camshaft._core import Error
 from camshaft.keras import _arrays as arrays
 from camshaft.keras._arrays import apply, take, take_along_axis, where
 from camshaft.keras._call import Call
 from camshaft.keras._formulas import logsumexp
-from camshaft.keras._loops import repeat
+from camshaft.keras._loops import repeat, while_loop
 from camshaft.keras._network import Tensor
 from camshaft.keras._operations.registry import operation
 
@@ -17,12 +20,87 @@ def _delayed(x: Tensor, steps: int, fill: Any) -> Tensor:
     return arrays.pad_axis(x, 1, steps, 0, fill=fill)[:, :-steps]
 
 
+class _Beams(NamedTuple):
+    """The likeliest label sequences so far, along axis 1. A place that holds none has scores of minus infinity."""
+
+    labels: Tensor
+    """Padded with -1."""
+    on_blank: Tensor
+    """The log probability of the paths that end with a blank."""
+    on_label: Tensor
+
+    def score(self) -> Any:
+        return _log_add(self.on_blank, self.on_label)
+
+
+def _log_add(a: Tensor, b: Tensor) -> Any:
+    return logsumexp(arrays.stack([a, b]), 0)
+
+
+def _advanced(beams: _Beams, scores: Tensor, blank: Any) -> _Beams:
+    """After one more frame, whose `scores` are [batch, classes]."""
+    network, labels, never = scores.network, beams.labels, -math.inf
+    width, classes, score = arrays.fixed(labels, 1), scores.length(1), beams.score()
+    place, label = network.positions(labels, 2), network.positions(scores, 1)
+    sizes = arrays.total(arrays.cast(labels >= 0, "int64"), 2, keepdims=True)
+    is_last = apply("equal", place, sizes - 1)
+    last = arrays.largest(where(is_last, labels, -1), 2, keepdims=True)
+    # A label repeats only after a blank.
+    extended = where(apply("equal", label, last), beams.on_blank[..., None], score[..., None]) + scores[:, None]
+    extended = arrays.merge_axes(where(apply("equal", label, blank), never, extended), 1, 3)
+
+    # An extension that is already a beam adds to that beam.
+    is_alive, last = score > never, apply("maximum", last[..., 0], 0)
+    is_parent = network.reduce("all", apply("equal", where(is_last, -1, labels)[:, :, None], labels[:, None]), 3)
+    is_parent = is_parent & is_alive[:, None] & is_alive[..., None] & (sizes > 0)
+    parent = network.primitive("argmax", arrays.cast(is_parent, "int32"), 2)[..., 0]
+    source = where(network.reduce("any", is_parent, 2), parent * classes + last, width * classes)
+    extended = arrays.pad_axis(extended, 1, 0, 1, fill=never)  # For the beams that have no parent.
+    repeated = beams.on_label + take_along_axis(scores, last, 1)
+    on_label = _log_add(repeated, take_along_axis(extended, source, 1))
+    on_blank = score + take(scores, blank, 1)[:, None]
+    columns, merged = (arrays.moveaxis(x, 0, 1) for x in (extended, source))
+    columns = network.primitive("scatter_set", columns, merged, arrays.full(network, merged.lengths(), never))
+    extended = arrays.moveaxis(columns, 0, 1)[:, :-1]
+
+    best = network.primitive("ranked", arrays.concatenate([_log_add(on_blank, on_label), extended], 1), 1, width, True)
+    is_new = best >= width
+    origin = where(is_new, (best - width) // classes, best)[..., None]
+    is_added = is_new[..., None] & apply("equal", place, take_along_axis(sizes, origin, 1))
+    return _Beams(
+        where(is_added, ((best - width) % classes)[..., None], take_along_axis(labels, origin, 1)),
+        where(is_new, never, take_along_axis(on_blank, origin[..., 0], 1)),
+        take_along_axis(arrays.concatenate([on_label, extended], 1), best, 1),
+    )
+
+
+def _beam_search(scores: Tensor, lengths: Tensor, blank: Any, width: int, count: int) -> list[Tensor]:
+    network, (batch, frames, _) = scores.network, scores.lengths()
+    if not 1 <= count <= width:
+        raise Error(f"top_paths must be from 1 to beam_width, {width}, but is {count}")
+    never = arrays.full(network, [batch, width], -math.inf)
+    empty = where(apply("equal", network.positions(never, 1), 0), 0.0, never)
+    lengths = apply("maximum", lengths, 1)[:, None]  # Keras always reads the first frame.
+
+    def step(time: Tensor, *before: Tensor) -> list[Tensor]:
+        after, is_inside = _advanced(_Beams(*before), take(scores, time, 1), blank), lengths > time
+        kept = [where(is_inside, new, old) for new, old in zip(after[1:], before[1:], strict=True)]
+        return [time + 1, where(is_inside[..., None], after.labels, before[0]), *kept]
+
+    start = [network.constant(np.int64(0)), arrays.full(network, [batch, width, frames], -1, "int64"), empty, never]
+    beams = _Beams(*while_loop(lambda time, *_: time < frames, step, start)[1:])
+    score = beams.score()[:, :count]
+    labels = where(score[..., None] > -math.inf, beams.labels[:, :count], -1)
+    return [arrays.cast(arrays.moveaxis(labels, 0, 1), "int32"), score]
+
+
 @operation
 def _ctc_decode(call: Call, x1: Tensor, x2: Tensor, merge_repeated: bool = True, mask_index: Any = 0) -> list[Tensor]:
     """`x1` has the scores, [batch, time, classes], and `x2` the lengths."""
-    call.choice("strategy", "greedy")
-    call.ignore("beam_width", "top_paths")
     blank = x1.length(2) - 1 if mask_index is None else mask_index
+    width, count = call.get("beam_width", 100), call.get("top_paths", 1)
+    if call.choice("strategy", "greedy", "beam_search") == "beam_search":
+        return _beam_search(call.network.softmax(arrays.floats(x1), 2, log=True), x2, blank, width, count)
     best = call.network.primitive("argmax", x1, 2)[..., 0]
     is_inside = arrays.positions(best, 1) < x2[:, None]
     is_kept = is_inside & apply("not_equal", best, blank)

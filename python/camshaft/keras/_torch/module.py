@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from camshaft import _output
+from camshaft._core import Error
 from camshaft.keras._lowering import Lowered
 from camshaft.keras._network import Step, Tensor, first_order
 from camshaft.keras._torch import losses
@@ -81,6 +82,8 @@ class Module:
 
     def __post_init__(self) -> None:
         lowered, self.source = self.lowered, Source()
+        if layer := next(iter(lowered.network.states), None):
+            raise Error(f"{layer}: stateful=True converts to an engine, but not to PyTorch; pass it initial_state")
         self.notes: list[str] = []
         self._images = lowered.images() if self.channels_first else set()
         for name, x in lowered.inputs.items():
