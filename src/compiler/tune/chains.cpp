@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/matmul.h"
 #include "ops/quantize_rows.h"
 
 namespace camshaft::core {
@@ -35,6 +36,12 @@ bool hides_unbounded_half(const Problem& chain) {
   return std::ranges::any_of(chain.links, [](const Link& link) {
     return link.output < 0 && link.problem.outputs[0].dtype == DType::f16 && has_pole(link.problem);
   });
+}
+
+/// Whether both multiply the same rows, as the two products of a gated activation do.
+bool share_rows(const Layer& first, const Layer& second) {
+  return first.problem.op.is<ops::MatMul>() && second.problem.op.is<ops::MatMul>() &&
+         first.inputs[0] == second.inputs[0] && first.problem.inputs[0] == second.problem.inputs[0];
 }
 
 }  // namespace
@@ -73,6 +80,11 @@ std::optional<Layer> ChainMaker::merge(std::span<const Layer> layers) const {
   for (const Layer& layer : layers) {
     Link link{layer.problem};
     for (size_t k = 0; k < layer.inputs.size(); ++k) {
+      // The back end can tell that two inputs are one only if the chain names it once.
+      if (k == 0 && &layer == &layers[1] && share_rows(layers[0], layer)) {
+        link.sources.push_back(problem.links[0].sources[0]);
+        continue;
+      }
       const auto writer =
           std::find_if(layers.begin(), layers.end(), [&](const Layer& l) { return l.outputs[0] == layer.inputs[k]; });
       const bool is_link = writer != layers.end() && &*writer != &layer;

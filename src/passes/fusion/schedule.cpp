@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ops/flex_attention.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
@@ -67,6 +68,8 @@ class Scheduler {
     Values waiting(node.inputs.rbegin(), node.inputs.rend());
     std::stable_sort(waiting.begin(), waiting.end(), [&](Value a, Value b) { return depth_[a] < depth_[b]; });
     if (attends_to_cache(graph_, node)) add_sources(graph_, node, waiting);
+    // The mask goes first, so that attention directly follows the product that a back end may fuse it with.
+    if (node.op.is<ops::FlexAttention>()) waiting.insert(waiting.end(), node.inputs.begin() + 3, node.inputs.end());
     return {&node, std::move(waiting)};
   }
 

@@ -21,6 +21,12 @@ TEST(WgmmaMatMul, ManyTilesForEachBlock) {
   n.check({n.apply(Opcode::relu, y)}, {{36001}, {5}});
 }
 
+// The tiles go in bands, of which the last is narrower.
+TEST(WgmmaMatMul, WeightsTooLargeForL2) {
+  Layers n;
+  n.check({n.linear(n.input({n.b.symbol("rows", 1), 512}), 11000)}, {{40}, {270}});
+}
+
 TEST(WgmmaMatMul, BrainFloatWithGelu) {
   Layers n(DType::bf16);
   n.check({n.apply(Opcode::gelu, n.linear(n.input({3, 50, 192}), 384))});

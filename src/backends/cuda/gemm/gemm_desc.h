@@ -36,6 +36,13 @@ struct SecondGemm {
   Epilogue epilogue;
 };
 
+/// A second product of the same input, whose sums only the epilogue reads, as in a gated activation.
+struct Gate {
+  Bound weights;
+  /// The epilogue's operand that stands for those sums. It has no buffer.
+  int64_t operand = -1;
+};
+
 struct GemmDesc {
   /// Nothing unless the layer is a MatMul, Conv or ConvTranspose.
   static std::optional<GemmDesc> of(const Problem& layer);
@@ -69,6 +76,7 @@ struct GemmDesc {
   Epilogue epilogue;
   std::optional<Prologue> prologue = {};
   std::optional<SecondGemm> second_gemm = {};
+  std::optional<Gate> gate = {};
   /// An `i32`: how many last rows need not be computed. A kernel may read it before it waits for its producers, since a
   /// gather of the tokens always runs between its writer and any GEMM.
   std::optional<Bound> padding = {};

@@ -154,15 +154,17 @@ std::optional<HaloGrid> halo_grid(const InputAccess& access) {
   return HaloGrid{sizes[0].value(), sizes[1], span(1) * sizes[0].value() + span(0)};
 }
 
-std::optional<OutputAccess> output_access(const Epilogue& epilogue, size_t batch_axes, bool is_staged, bool has_halo,
+std::optional<OutputAccess> output_access(const GemmDesc& gemm, const Epilogue& epilogue, bool is_staged, bool has_halo,
                                           int block_columns) {
   using Kind = OutputAccess::Kind;
   OutputAccess access;
   for (const int64_t number : loaded_operands(epilogue.expr)) {
     const Bound& operand = epilogue.operands[static_cast<size_t>(number)];
     const bool may_stage = is_staged && !access.residual && can_be_residual(epilogue, number);
-    const std::optional<Bound> staged = may_stage ? as_stageable(operand, batch_axes) : std::nullopt;
-    if (is_per_column(operand)) {
+    const std::optional<Bound> staged = may_stage ? as_stageable(operand, gemm.batch_axes) : std::nullopt;
+    if (gemm.gate && gemm.gate->operand == number) {
+      access.kinds.push_back(Kind::gate);
+    } else if (is_per_column(operand)) {
       access.kinds.push_back(Kind::per_column);
       access.per_column.push_back(operand);
     } else if (staged) {
@@ -176,7 +178,7 @@ std::optional<OutputAccess> output_access(const Epilogue& epilogue, size_t batch
   // TMA stores whole pieces of 16 bytes, even past the end of a row.
   if (is_staged && !epilogue.columns().divisible_by(static_cast<int64_t>(16 / size_of(epilogue.output.dtype))))
     return std::nullopt;
-  const std::optional<Bound> output = is_staged ? as_stageable(epilogue.output, batch_axes) : epilogue.output;
+  const std::optional<Bound> output = is_staged ? as_stageable(epilogue.output, gemm.batch_axes) : epilogue.output;
   if (!output || access.strided.size() > kMaxStrided) return std::nullopt;
   access.output = *output;
   choose_run(access, is_staged, block_columns);

@@ -44,7 +44,7 @@ std::optional<HaloGrid> halo_grid(const InputAccess& access);
 
 /// How an epilogue reads and writes.
 struct OutputAccess {
-  enum class Kind : uint8_t { per_column, residual, strided };
+  enum class Kind : uint8_t { per_column, residual, strided, gate };
 
   /// For each operand that the expression loads, in ascending order.
   std::vector<Kind> kinds;
@@ -61,7 +61,7 @@ struct OutputAccess {
 
 /// Nothing if the operands' strides or types rule it out. A staged epilogue goes through shared memory and TMA. A block
 /// runs the epilogue on `block_columns` of each tile.
-std::optional<OutputAccess> output_access(const Epilogue& epilogue, size_t batch_axes, bool is_staged, bool has_halo,
+std::optional<OutputAccess> output_access(const GemmDesc& gemm, const Epilogue& epilogue, bool is_staged, bool has_halo,
                                           int block_columns = kChunk);
 
 }  // namespace camshaft::core::cuda::wgmma

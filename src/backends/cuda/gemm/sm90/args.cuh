@@ -43,12 +43,14 @@ struct OutputArgs {
 };
 
 struct GemmArgs {
-  /// [batch][step][part][padded column][K of one step], swizzled as shared memory wants it.
+  /// [batch][step][part][padded column][K of one step], swizzled as shared memory wants it. Each tile's columns are
+  /// followed by its gate's.
   const char *weights, *second_gemm_weights;
   ByteRange next_weights;
-  TensorMap weights_map;  ///< In place of `weights`, with `kMapsWeights`.
+  TensorMap weight_maps[2];  ///< In place of `weights`, with `kMapsWeights`. The second is a gate's.
   Divisor column_tiles, row_tiles, group_columns;
   int group_channels;
+  int row_step;  ///< From one tile's first row to the next one's.
   /// A work item is one cluster's output tile. With a second GEMM it is `parts` tiles, which span all columns.
   int items, parts, padded_columns;
   /// A work item loads the A operand `loads` times. With a halo, each load serves every tap. The shifts, in units of 16

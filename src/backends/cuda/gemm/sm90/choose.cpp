@@ -31,7 +31,7 @@ constexpr TileShape kSmallTiles[] = {
     {Form::single, 1, 64, 2},      {Form::single, 1, 96, 2},      {Form::single, 1, 128, 2},
     {Form::cooperative, 1, 32, 2}, {Form::cooperative, 1, 64, 2}, {Form::cooperative, 1, 128, 1}};
 
-std::vector<Tiling> all_tilings(bool can_stage, bool can_halo) {
+std::vector<Tiling> all_tilings(bool can_stage, bool can_halo, int products) {
   std::vector<Tiling> all;
   const auto add = [&](const Tiling& tiling) {
     if (std::find(all.begin(), all.end(), tiling) == all.end()) all.push_back(tiling);
@@ -39,7 +39,7 @@ std::vector<Tiling> all_tilings(bool can_stage, bool can_halo) {
   for (int has_halo = 0; has_halo <= (can_halo ? 1 : 0); ++has_halo) {
     for (const TileShape& tile : kLargeTiles) {
       // A halo's rows include padding, which a TMA store cannot skip.
-      const int is_staged = can_stage && has_halo == 0 && tile.columns >= kChunk ? 1 : 0;
+      const int is_staged = can_stage && has_halo == 0 && tile.columns % (products * kChunk) == 0 ? 1 : 0;
       for (int multicast = 1; multicast <= (tile.blocks == 1 && tile.columns >= 128 ? 2 : 1); ++multicast) {
         add({tile.form, tile.row_tiles, tile.columns, tile.blocks, is_staged, 1, multicast, has_halo});
       }
@@ -104,7 +104,8 @@ class CostModel {
     for (const Instruction& instruction : config_.gemm.epilogue.expr.code()) {
       if (info(instruction.opcode).is_costly) each += 2;
     }
-    const double columns = real(tiling_.columns) / tiling_.split + config_.second_gemm_columns / real(extent_.parts);
+    const double columns =
+        real(config_.result_columns()) / tiling_.split + config_.second_gemm_columns / real(extent_.parts);
     return tiling_.row_tiles * columns * each * (tiling_.form == Form::cooperative ? 1.42 : 1);
   }
 
@@ -145,7 +146,7 @@ class CostModel {
     const double direct = real(std::ssize(config_.output.strided)) + (tiling_.is_staged != 0 ? 0 : 1);
     const double staged = tiling_.is_staged + (config_.output.residual ? 1 : 0);
     return real(loads_) * config_.pieces * config_.piece_rows * 260 + weight_bytes() / sharers +
-           area() / tiling_.split * 2 * (staged + 3 * direct) +
+           real(tiling_.rows() * config_.result_columns()) / tiling_.split * 2 * (staged + 3 * direct) +
            real(tiling_.rows() * second_gemm_traffic() * 2 / extent_.parts);
   }
 
@@ -188,7 +189,7 @@ class CostModel {
     const auto copy = [&](double bytes) { return kLaunchCost + 3 * bytes / target_.bytes_per_microsecond; };
     const double weights = real(extent_.batches * extent_.steps * extent_.columns * config_.row_bytes);
     return (config_.inputs[0].copy != InputAccess::Copy::none ? copy(input_bytes(0)) : 0) +
-           (config_.gemm.sources[0].has_known_weights() || config_.mapped_weights ? 0 : copy(weights));
+           (config_.gemm.sources[0].has_known_weights() || !config_.mapped_weights.empty() ? 0 : copy(weights));
   }
 
   const GemmConfig& config_;
@@ -209,18 +210,22 @@ int kind_of(const Tiling& tiling) {
 
 }  // namespace
 
+double estimated_microseconds(const GemmConfig& config, Symbols symbols, const Target& target) {
+  return CostModel(config, symbols, target).microseconds();
+}
+
 std::vector<Tactic> choose_tactics(const GemmDesc& gemm, Symbols symbols, const Target& target) {
-  const bool can_stage = output_access(gemm.epilogue, gemm.batch_axes, true, false).has_value();
+  const bool can_stage = output_access(gemm, gemm.epilogue, true, false).has_value();
   const std::optional<InputAccess> access = input_access(gemm, gemm.sources[0]);
   if (!access) return {};
   std::vector<Tactic> all;
-  for (const Tiling& tiling : all_tilings(can_stage, halo_grid(*access).has_value())) {
+  for (const Tiling& tiling : all_tilings(can_stage, halo_grid(*access).has_value(), gemm.gate ? 2 : 1)) {
     const std::optional<GemmConfig> config = make_config(gemm, tiling, target);
     if (!config) continue;
     Tactic& tactic = all.emplace_back();
     tactic.variant = tiling.name();
     tiling.store(tactic);
-    tactic.cost = CostModel(*config, symbols, target).microseconds();
+    tactic.cost = estimated_microseconds(*config, symbols, target);
   }
   std::stable_sort(all.begin(), all.end(), [](const Tactic& a, const Tactic& b) { return a.cost < b.cost; });
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/gemm/streamed_weights.h"
@@ -51,8 +52,14 @@ void map_weights(GemmConfig& config) {
   OutputAccess& output = config.output;
   const bool writes_bytes = size_of(output.output.dtype) == 1;
   if (writes_bytes && config.tiling.is_staged != 0) return;
-  config.mapped_weights = unpacked_matrix(config.gemm.sources[0]);
-  if (!config.mapped_weights) return;
+  Source source = config.gemm.sources[0];
+  const std::optional<Bound> matrix = unpacked_matrix(source);
+  if (!matrix) return;
+  config.mapped_weights = {*matrix};
+  if (config.gemm.gate) {
+    source.weights = config.gemm.gate->weights;
+    config.mapped_weights.push_back(unpacked_matrix(source).value());
+  }
   output.run = 2;
   output.stores_runs = output.stores_runs && !writes_bytes;
 }
@@ -75,8 +82,8 @@ bool choose_access(GemmConfig& config) {
     if (!config.halo || config.inputs.size() > 1) return false;
     config.rows = config.inputs[0].loaded.shape[0] * config.halo->height * config.halo->width;
   }
-  std::optional<OutputAccess> output = output_access(gemm.epilogue, gemm.batch_axes, tiling.is_staged != 0,
-                                                     tiling.has_halo != 0, tiling.columns / tiling.split);
+  std::optional<OutputAccess> output = output_access(gemm, gemm.epilogue, tiling.is_staged != 0, tiling.has_halo != 0,
+                                                     config.result_columns() / tiling.split);
   if (output) config.output = std::move(*output);
   return output.has_value();
 }
@@ -84,7 +91,7 @@ bool choose_access(GemmConfig& config) {
 bool choose_second_gemm(GemmConfig& config) {
   const Tiling& tiling = config.tiling;
   const Epilogue& epilogue = config.gemm.second_gemm->epilogue;
-  config.second_gemm = output_access(epilogue, 0, true, false);
+  config.second_gemm = output_access(config.gemm, epilogue, true, false);
   config.second_gemm_columns = static_cast<int>(round_up(std::min<int64_t>(epilogue.columns().value(), 512), kChunk));
   return config.second_gemm && config.second_gemm_columns <= 256 && tiling.is_staged != 0 && tiling.row_tiles == 1 &&
          tiling.form != Tiling::Form::ping_pong && config.gemm.columns().divisible_by(tiling.columns) &&
@@ -163,8 +170,8 @@ bool count_buffers(GemmConfig& config, const BufferBytes& bytes, int room) {
   // A GEMM with little K is bound by its epilogue's traffic, so it gets slots before more stages.
   const bool is_short = loads <= 4;
   const int slots_ahead = config.output.residual && is_short ? (32 << 10) / bytes.chunk : 2;
-  const int most_slots =
-      tiling.is_staged * std::clamp(tiling.row_tiles * tiling.columns / kChunk, std::max(slots_ahead, 2), kMaxSlots);
+  const int most_slots = tiling.is_staged * std::clamp(tiling.row_tiles * config.result_columns() / kChunk,
+                                                       std::max(slots_ahead, 2), kMaxSlots);
   const int slot_bytes = tiling.groups() * (bytes.chunk + bytes.column_values);
 
   config.slots = tiling.is_staged * 2;
@@ -209,6 +216,28 @@ bool share_memory(GemmConfig& config, const Target& target) {
   return true;
 }
 
+/// Whether the kernel can pair each sum with its gate's.
+bool suits_gate(const GemmConfig& config) {
+  const bool has_weights = config.gemm.sources[0].has_known_weights() || !config.mapped_weights.empty();
+  return has_weights && config.tiling.split == 1 && config.result_columns() % 8 == 0;
+}
+
+/// Tiles go along the rows of the result, so each wave of them reads all the weights. If L2 cannot hold those, they
+/// are cut into bands, none narrower than makes a wave square.
+int choose_band(const GemmConfig& config, const Target& target) {
+  const Tiling& tiling = config.tiling;
+  const GemmDesc& gemm = config.gemm;
+  if (config.holds_weights || gemm.second_gemm || gemm.batch_axes > 0 || !gemm.columns().is_static()) return 0;
+  const int64_t tile_bytes =
+      most_loads(config) * config.taps_per_load() * config.weight_parts() * config.row_bytes * tiling.columns;
+  const int64_t kept = static_cast<int64_t>(target.l2_bytes) / 5 / tile_bytes;
+  const int64_t square =
+      std::lround(std::sqrt(target.multiprocessors * tiling.blocks * tiling.rows() / tiling.columns));
+  const int64_t tiles = ceil_div(gemm.columns().value(), config.result_columns());
+  const int64_t bands = ceil_div(tiles, std::max(kept, square));
+  return bands > 1 ? static_cast<int>(ceil_div(tiles, bands)) : 0;
+}
+
 }  // namespace
 
 std::string Tiling::name() const {
@@ -245,8 +274,8 @@ Extent GemmConfig::extent(Symbols symbols) const {
   e.batches = batches.eval(symbols);
   e.rows = rows.eval(symbols);
   e.columns = gemm.columns().eval(symbols);
-  e.row_tiles = ceil_div(e.rows, int64_t{tiling.rows()} * tiling.multicast);
-  e.column_tiles = ceil_div(e.columns, tiling.columns);
+  e.row_tiles = ceil_div(e.rows, std::max<int64_t>(row_step.eval(symbols), 1) * tiling.multicast);
+  e.column_tiles = ceil_div(e.columns, result_columns());
   e.padded_columns = e.column_tiles * tiling.columns;
   if (second_gemm) std::swap(e.parts, e.column_tiles);
   e.items = e.batches * e.row_tiles * e.column_tiles;
@@ -270,14 +299,17 @@ std::optional<GemmConfig> make_config(const GemmDesc& gemm, const Tiling& tiling
   GemmConfig config;
   config.gemm = gemm;
   config.tiling = tiling;
+  config.row_step = tiling.rows();
   if (!choose_access(config) || (gemm.second_gemm && !choose_second_gemm(config))) return std::nullopt;
   map_weights(config);
+  if (gemm.gate && !suits_gate(config)) return std::nullopt;
   config.row_bytes = choose_row_bytes(config);
   if (mixes_float_groups(config) || most_loads(config) < tiling.split) return std::nullopt;
   const int64_t longest_sum = most_loads(config) / tiling.split * config.taps_per_load() * config.tile_k();
   config.has_long_sums = is_float(gemm.element) && longest_sum > kLongestTensorCoreSum;
   config.resident_clusters = target.multiprocessors * tiling.blocks / tiling.cluster();
   if (!share_registers(config) || !share_memory(config, target)) return std::nullopt;
+  config.band_tiles = choose_band(config, target);
   return config;
 }
 

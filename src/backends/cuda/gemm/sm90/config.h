@@ -45,12 +45,18 @@ struct GemmConfig {
   GemmDesc gemm;
   Tiling tiling;
   NormPart norm_part = NormPart::none;
+  /// Another skeleton takes each tile's sums in place of the epilogue.
+  bool hands_over = false;
+  /// If not empty, the column of the weights that each column of sums is made with.
+  Ints column_order;
+  /// The rows that a tile moves on by. It is never more than the tile has.
+  Dim row_step;
   std::vector<InputAccess> inputs;
   OutputAccess output;
   std::optional<OutputAccess> second_gemm;
   std::optional<HaloGrid> halo;
-  /// Weights, [column, K], that TMA loads as they lie, with no packing.
-  std::optional<Bound> mapped_weights;
+  /// Weights, [column, K], that TMA loads as they lie, with no packing. A gate's come second.
+  std::vector<Bound> mapped_weights;
   Dim batches, rows;
   /// For each source, the K that one tile covers for each tap.
   std::vector<Dim> k_sizes;
@@ -65,8 +71,12 @@ struct GemmConfig {
   bool has_long_sums = false;
   int inputs_at = 0, weights_at = 0, column_values_at = 0, shared_bytes = 0;
   int64_t resident_clusters = 0;
+  /// If not zero, the tiles are taken in bands of this many columns of them, so that a band's weights stay in L2.
+  int band_tiles = 0;
 
   int element_bytes() const { return static_cast<int>(size_of(gemm.element)); }
+  /// The columns of the result that a tile has. A gate takes the other half of its accumulators.
+  int result_columns() const { return gemm.gate ? tiling.columns / 2 : tiling.columns; }
   int second_gemm_row_bytes() const { return kChunk * element_bytes(); }
   int tile_k() const { return row_bytes / element_bytes(); }
   int64_t taps_per_load() const { return halo ? inputs[0].taps() : 1; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/codegen/print_expr.h"
+#include "backends/cuda/gemm/streamed_weights.h"
 #include "ir/expr_edit.h"
 
 namespace camshaft::core::cuda::wgmma {
@@ -66,45 +67,50 @@ bool is_plain(const GemmDesc& gemm) {
   return gemm.batch_axes == 0 && source.groups == 1 && source.has_known_weights() && !gemm.second_gemm;
 }
 
-/// `outer`, with the addends of `inner`, such as its bias, in place of the load `term`. The operand numbers of `inner`
-/// go up by `shift`.
-Expr with_terms_of(const Expr& outer, Reg term, Expr inner, int64_t shift) {
-  // The terms alone are not rounded: a large bias may be there to cancel most of the sum.
-  if (changes_precision(inner, inner.result())) inner.finish(inner[inner.result()].args[0]);
-  const auto terms = [&](Expr& merged) {
-    return merged.splice(inner, [&](const Instruction& leaf) {
-      return leaf.opcode == Opcode::acc ? merged.constant(leaf.type, -0.0)
-                                        : merged.load(leaf.integer + shift, leaf.type);
+/// The one load by which `outer` reads the result of `inner`, element for element, or -1.
+Reg load_of_result(const Epilogue& outer, const Epilogue& inner) {
+  const auto operand = [&](const Instruction& load) { return outer.operands[static_cast<size_t>(load.integer)]; };
+  const Reg load = only(outer.expr, [&](const Instruction& step) {
+    return step.opcode == Opcode::load && operand(step).buffer == inner.output.buffer;
+  });
+  return load >= 0 && operand(outer.expr[load]).view() == inner.output.view() ? load : -1;
+}
+
+/// `outer`, with the maths of `inner` in place of the load `term`, and with its operands after its own. `sums` gives
+/// what replaces the `acc` of `inner`.
+Epilogue with_inlined(Epilogue outer, Reg term, Epilogue inner, const std::function<Reg(Expr&, DType)>& sums) {
+  // It is not rounded: a large bias may be there to cancel most of a sum.
+  if (changes_precision(inner.expr, inner.expr.result())) inner.expr.finish(inner.expr[inner.expr.result()].args[0]);
+  const auto inlined = [&](Expr& merged) {
+    return merged.splice(inner.expr, [&](const Instruction& leaf) {
+      return leaf.opcode == Opcode::acc ? sums(merged, leaf.type)
+                                        : merged.load(leaf.integer + std::ssize(outer.operands), leaf.type);
     });
   };
-  return transformed(outer, [&](Expr& merged, const Instruction& step, Reg position) {
-    const bool is_term = position == term || (step.opcode == Opcode::cast && outer[position].args[0] == term);
-    return is_term ? std::optional(merged.cast(terms(merged), step.type)) : std::nullopt;
+  outer.expr = transformed(outer.expr, [&](Expr& merged, const Instruction& step, Reg position) {
+    const bool is_term = position == term || (step.opcode == Opcode::cast && outer.expr[position].args[0] == term);
+    return is_term ? std::optional(merged.cast(inlined(merged), step.type)) : std::nullopt;
   });
+  outer.operands.insert(outer.operands.end(), inner.operands.begin(), inner.operands.end());
+  return outer;
 }
 
 /// Merges f(b + x + (a + y)), where a and b are GEMMs, into one GEMM over both their K ranges, if nothing else needs a
 /// + y. This fuses a ResNet's shortcut convolution.
-bool merge_sum(GemmDesc& first, GemmDesc second) {
+bool merge_sum(GemmDesc& first, const GemmDesc& second) {
   if (first.epilogue.is_stored() || first.sources.size() != 1 || first.element != second.element ||
       size_of(first.element) == 1)
     return false;
   const Expr &inner = first.epilogue.expr, &outer = second.epilogue.expr;
   const auto is_acc = [](const Instruction& i) { return i.opcode == Opcode::acc; };
-  const auto is_first = [&](const Instruction& i) {
-    return i.opcode == Opcode::load &&
-           second.epilogue.operands[static_cast<size_t>(i.integer)].buffer == first.epilogue.output.buffer;
-  };
-  const Reg inner_acc = only(inner, is_acc), outer_acc = only(outer, is_acc), term = only(outer, is_first);
+  const Reg inner_acc = only(inner, is_acc), outer_acc = only(outer, is_acc);
+  const Reg term = load_of_result(second.epilogue, first.epilogue);
   if (inner_acc < 0 || outer_acc < 0 || term < 0 || enclosing_sum(inner, inner_acc) != inner.result() ||
-      enclosing_sum(outer, outer_acc) != enclosing_sum(outer, term) ||
-      second.epilogue.operands[static_cast<size_t>(outer[term].integer)].view() != first.epilogue.output.view()) {
+      enclosing_sum(outer, outer_acc) != enclosing_sum(outer, term)) {
     return false;
   }
-  second.epilogue.expr = with_terms_of(outer, term, inner, std::ssize(second.epilogue.operands));
-  second.epilogue.operands.insert(second.epilogue.operands.end(), first.epilogue.operands.begin(),
-                                  first.epilogue.operands.end());
-  first.epilogue = second.epilogue;
+  first.epilogue = with_inlined(second.epilogue, term, first.epilogue,
+                                [](Expr& expr, DType type) { return expr.constant(type, -0.0); });
   first.sources.push_back(second.sources[0]);
   return true;
 }
@@ -117,6 +123,16 @@ bool append_second_gemm(GemmDesc& first, const GemmDesc& second) {
   if (!source.window.empty() || !written || !(written == read)) return false;
   first.second_gemm = {source, second.epilogue};
   return true;
+}
+
+/// Whether they are products of the same rows, whose weights a tile can load side by side.
+bool can_multiply_together(const GemmDesc& first, const GemmDesc& second) {
+  const Source &left = first.sources[0], &right = second.sources[0];
+  const auto is_matrix = [](const Source& source) { return source.window.empty() && source.groups == 1; };
+  const bool are_packed = left.has_known_weights() && right.has_known_weights();
+  return left.input.buffer == right.input.buffer && left.input.view() == right.input.view() && is_matrix(left) &&
+         is_matrix(right) && left.weights.type() == right.weights.type() && first.batch_axes + second.batch_axes == 0 &&
+         !first.splits_operands() && (are_packed || (unpacked_matrix(left) && unpacked_matrix(right)));
 }
 
 /// Whether it still reads one of the chain's intermediate results, which are never stored.
@@ -164,6 +180,20 @@ std::optional<GemmDesc> describe(const Problem& problem, size_t links, bool take
     if (!(follows ? append_second_gemm(*gemm, *next) : merge_sum(*gemm, *next))) return std::nullopt;
   }
   return gemm && !reads_a_link(*gemm) ? gemm : std::nullopt;
+}
+
+std::optional<GemmDesc> describe_gated(const Problem& chain, size_t first) {
+  if (chain.links.size() != first + 2) return std::nullopt;
+  const std::optional<GemmDesc> gate = adapted(GemmDesc::of(chain, first));
+  std::optional<GemmDesc> gemm = adapted(GemmDesc::of(chain, first + 1));
+  if (!gate || !gemm || gate->epilogue.is_stored() || !can_multiply_together(*gate, *gemm)) return std::nullopt;
+  const Reg term = load_of_result(gemm->epilogue, gate->epilogue);
+  if (term < 0) return std::nullopt;
+  const int64_t operand = gemm->epilogue.expr[term].integer;
+  gemm->gate = {gate->sources[0].weights, operand};
+  gemm->epilogue = with_inlined(gemm->epilogue, term, gate->epilogue,
+                                [&](Expr& expr, DType type) { return expr.load(operand, type); });
+  return gemm;
 }
 
 }  // namespace camshaft::core::cuda::wgmma

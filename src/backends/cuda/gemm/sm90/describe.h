@@ -13,4 +13,7 @@ std::optional<GemmDesc> adapted(std::optional<GemmDesc> gemm);
 /// sum of two GEMMs, and a back-to-back GEMM. With `takes_prologue`, image preprocessing may replace the cast.
 std::optional<GemmDesc> describe(const Problem& problem, size_t links, bool takes_prologue = false);
 
+/// Describes a chain's last two links, from `first` on, if they are a gate and the product whose epilogue reads it.
+std::optional<GemmDesc> describe_gated(const Problem& chain, size_t first = 0);
+
 }  // namespace camshaft::core::cuda::wgmma

@@ -9,6 +9,8 @@
 struct Row {
   int index[kMaxRowAxes] = {};
   bool is_valid = false;
+  /// The bits of each operand that has one value for the whole row, by its place among the strided ones.
+  u32 values[kMaxStrided];
 
   template <class T>
   DEVICE T* in(const StridedArgs& operand) const {
@@ -39,7 +41,7 @@ struct PerColumn {
   DEVICE void fetch(const Args&, const Place& at) {
     pair = *reinterpret_cast<const float2*>(at.column_values + kIndex * kChunk);
   }
-  DEVICE f32 value(int i) const { return i % 2 ? pair.y : pair.x; }
+  DEVICE f32 value(const void*, int i) const { return i % 2 ? pair.y : pair.x; }
 };
 
 /// A residual, which TMA loads into the slot that the result then overwrites. Integers are given as FP32, by
@@ -54,7 +56,7 @@ struct Residual {
     words = at.residual;
     first = at.element;
   }
-  DEVICE f32 value(int i) const {
+  DEVICE f32 value(const void*, int i) const {
     const u32 word = words[i / 2], element = first + i % 2;
     if constexpr (is_float<T>) {
       return widen(T{Bits<T>(word >> element * 8 * sizeof(T))});
@@ -66,6 +68,26 @@ struct Residual {
     }
   }
 };
+
+/// A float for each row, such as its scale. It is loaded with the row's position, which can be long before it is
+/// needed.
+template <int kIndex, class T>
+struct PerRow {
+  const Row* rows;
+
+  template <class Args>
+  DEVICE void fetch(const Args&, const Place& at) {
+    rows = at.rows;
+  }
+  DEVICE f32 value(const void*, int i) const { return widen(as<T>(Bits<T>(rows[i / 2].values[kIndex]))); }
+};
+
+template <class Args, int kIndex, class T>
+DEVICE void load_for_row(Row& row, const Args& args, const PerRow<kIndex, T>*) {
+  row.values[kIndex] = *row.in<Bits<T>>(args.strided[kIndex]);
+}
+template <class Args>
+DEVICE void load_for_row(Row&, const Args&, const void*) {}
 
 /// `kWidth` is the number of neighbouring columns that one load brings, or zero when all columns are equal.
 template <int kIndex, class T, int kWidth>
@@ -88,7 +110,18 @@ struct Strided {
       }
     }
   }
-  DEVICE Wide<T> value(int i) const { return widen(pairs[i / 2].at[i % 2]); }
+  DEVICE Wide<T> value(const void*, int i) const { return widen(pairs[i / 2].at[i % 2]); }
+};
+
+/// A gate's sums, which lie `kDistance` accumulators after those that they gate.
+template <int kDistance>
+struct GateSums {
+  template <class Args>
+  DEVICE void fetch(const Args&, const Place&) {}
+  template <class Sum>
+  DEVICE Sum value(const Sum* acc, int i) const {
+    return acc[kDistance + i];
+  }
 };
 
 /// One fragment's operands. `Form` has the generated constants, and `Maths` the printed expression.
@@ -110,6 +143,7 @@ struct Fragment : Form, Operands... {
     if (kHalo) at.is_valid &= at.index[1] < args.valid_height && at.index[2] < args.valid_width;
     UNROLL
     for (int axis = 0; axis < Form::kRowAxes; ++axis) at.index[axis] = at.is_valid ? at.index[axis] : 0;
+    (load_for_row(at, args, static_cast<const Operands*>(nullptr)), ...);
     return at;
   }
 
@@ -131,7 +165,7 @@ struct Fragment : Form, Operands... {
  private:
   template <class Sum>
   DEVICE Value result(const Sum* acc, int i) const {
-    return Maths::apply(acc[i], Operands::value(i)...);
+    return Maths::apply(acc[i], Operands::value(acc, i)...);
   }
 };
 
@@ -209,17 +243,28 @@ struct DirectStrip {
 template <class Output>
 using PackedChunk = u32[2 * sizeof(typename Output::Result)][4];
 
+/// This lane's address for `ldmatrix` and `stmatrix`, in a chunk with rows of `kBytes` that is swizzled as by TMA.
+template <int kBytes>
+DEVICE u32 cell_in(u32 slot) {
+  const u32 offset = (threadIdx.x % 128 / 32 * 16 + lane_index() % 16) * kBytes + lane_index() / 16 * 16;
+  return slot + (offset ^ (offset >> 3 & (kBytes - 16)));
+}
+
+template <int kSteps>
+DEVICE void store_chunk(u32 slot, const u32 (&packed)[kSteps][4]) {
+  UNROLL
+  for (int i = 0; i < kSteps; ++i) store_matrices(cell_in<32 * kSteps>(slot) ^ i * 32, packed[i]);
+}
+
 /// Runs the epilogue on a warpgroup's 64 by 64 chunk, and writes it to a slot in TMA's swizzled layout. Beforehand, the
 /// slot holds the residual, if there is one.
 template <class Output, class Sum, class Sums>
 DEVICE void finish_chunk(const typename Output::Args& args, const Sum* acc, const Row (&rows)[2], int column, u32 slot,
                          const f32* column_values, PackedChunk<Output>& packed, Sums& sums) {
   constexpr int kBytes = kChunk * sizeof(typename Output::Result), kEach = Output::kRun / 2;
-  const u32 offset = (threadIdx.x % 128 / 32 * 16 + lane_index() % 16) * kBytes + lane_index() / 16 * 16;
-  const u32 cell = slot + (offset ^ (offset >> 3 & (kBytes - 16)));
   if constexpr (Output::kHasResidual) {
     UNROLL
-    for (int i = 0; i < kBytes / 32; ++i) load_matrices(packed[i], cell ^ i * 32);
+    for (int i = 0; i < kBytes / 32; ++i) load_matrices(packed[i], cell_in<kBytes>(slot) ^ i * 32);
   }
   UNROLL
   for (int word = 0; word < kBytes / 16; ++word) {
@@ -239,8 +284,7 @@ DEVICE void finish_chunk(const typename Output::Args& args, const Sum* acc, cons
     }
   }
   if constexpr (Output::kIsStored) {
-    UNROLL
-    for (int i = 0; i < kBytes / 32; ++i) store_matrices(cell ^ i * 32, packed[i]);
+    store_chunk(slot, packed);
     fence_async_reads();
   }
 }

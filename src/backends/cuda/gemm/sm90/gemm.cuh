@@ -4,8 +4,10 @@
 // One or two consumer warpgroups multiply them, tile after tile. source.cpp declares these, and kernel.cpp
 // `Parameters`:
 //
-//   Element, Sum      the input's type and the accumulators', with `wgmma` overloads for them
+//   Element, Accumulator  the input's type and the sums', with `wgmma` overloads for them
 //   kGroups           the consumer warpgroups, each kRowTiles * 64 rows by kColumns
+//   kResultColumns    kColumns, or half of them when the other half are a gate's sums
+//   kBandTiles        if not zero, tiles are taken in bands of this many columns of them
 //   kPingPong         they take whole tiles in turn, so that one's epilogue overlaps the other's mainloop
 //   kRowBytes         the bytes of K in one mainloop step
 //   kStaged           results leave through shared memory and TMA, rather than straight from registers
@@ -19,6 +21,7 @@
 //   kLongSums         K may be too long for the tensor cores to sum accurately in one go
 //   kSplitsOperands   true FP32: A is split in registers, and each step of B comes as two stages, high and low
 //   kNormPart         its role in a fused norm before or after it
+//   kHandsOver        each tile's sums go to `take_tile`, from the skeleton that includes this one
 //   First, Second     the epilogues of the GEMM and of the back-to-back one, as `Fragment` types
 //   kThreads, kBlocks, kProducerRegisters, kRegisters, CLUSTER_SIZE
 #pragma once
@@ -26,7 +29,7 @@
 #include "gemm/sm90/pipeline.cuh"
 #include "primitives/split_fp32.cuh"
 
-using Accumulators = Sum[kRowTiles][kColumns / 2];
+using Accumulators = Accumulator[kRowTiles][kColumns / 2];
 /// For a fused norm: the sums of a thread's nearly flat rows, made without the tensor cores. They live in local memory.
 using FlatRowSums = f32[2 * kRowTiles][kColumns / 4];
 
@@ -70,7 +73,7 @@ struct Consumer {
     UNROLL
     for (auto& row_tile : acc) {
       UNROLL
-      for (Sum& sum : row_tile) sum = 0;
+      for (Accumulator& sum : row_tile) sum = 0;
     }
   }
 
@@ -78,8 +81,8 @@ struct Consumer {
   /// small tile it is bound by instruction issue, so it is kept short.
   template <class Tiles>
   DEVICE void multiply_whole(Tiles& acc, int loads, bool ends_tile) {
-    // Uninitialised accumulators would stay live from one tile to the next, and the norm's code would spill.
-    if constexpr (kNormPart != NormPart::none) clear(acc);
+    // Uninitialised accumulators would stay live from one tile to the next, and the code between them would spill.
+    if constexpr (kNormPart != NormPart::none || kHandsOver) clear(acc);
     Barrier used_inputs{}, used_weights{};
     ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
       u64 a = inputs.operand<kRowBytes>() + group % kGroupsPerTile * kRowTiles * 4 * kRowBytes;
@@ -116,7 +119,7 @@ struct Consumer {
 
   /// Adds one step's products to 64 rows of sums. `a` is this lane's address for `ldmatrix`, before swizzling.
   template <int kCount>
-  static DEVICE void add_split_step(Sum (&sums)[kCount], u32 a, u64 high, u64 low) {
+  static DEVICE void add_split_step(Accumulator (&sums)[kCount], u32 a, u64 high, u64 low) {
     constexpr int kTurns = kRowBytes / 32;
     const u32 cell = a ^ (a >> 3 & (kRowBytes - 16));
     u32 whole[kTurns][4];
@@ -129,7 +132,7 @@ struct Consumer {
       pin(parts[k].high);
       pin(parts[k].low);
     }
-    Sum step[kCount];
+    Accumulator step[kCount];
     wgmma_fence();
     UNROLL
     for (int k = 0; k < kTurns; ++k) wgmma(step, parts[k].low, high + k * 2, k > 0);
@@ -139,7 +142,7 @@ struct Consumer {
     wgmma_wait<0>();
     pin(step);
     UNROLL
-    for (Sum& sum : step) sum /= kLowPartScale;
+    for (Accumulator& sum : step) sum /= kLowPartScale;
     pin(step);
     wgmma_fence();
     UNROLL
@@ -189,7 +192,7 @@ struct Consumer {
   DEVICE void multiply(Accumulators& acc, int loads) {
     if constexpr (kLongSums) {
       constexpr int kSpillLoads = 4096 / kTileK;
-      SpilledSums<Sum, kRowTiles * kColumns / 2> spilled;
+      SpilledSums<Accumulator, kRowTiles * kColumns / 2> spilled;
       ROLLED for (int done = 0;; done += kSpillLoads) {
         const bool ends_tile = loads - done <= kSpillLoads;
         multiply_loads(acc, min(loads - done, kSpillLoads), ends_tile);
@@ -256,12 +259,11 @@ struct Consumer {
   /// Runs the epilogue on 64 rows of `kCount * 2` columns, through the slots. `use` is given each chunk's packed
   /// result.
   template <class Output, int kCount, class Use>
-  DEVICE void finish_staged(const typename Output::Args& args, Sum (&acc)[kCount], Tile tile, int row_tile, Use use) {
-    Row rows[2];
-    locate<Output>(args, tile, row_tile, rows);
+  DEVICE void finish_staged(const typename Output::Args& args, Accumulator (&acc)[kCount], Tile tile, int row_tile,
+                            const Row (&rows)[2], Use use) {
     RowSums sums;
     UNROLL
-    for (int chunk = 0; chunk < kCount * 2 / kChunk; ++chunk, slots.advance()) {
+    for (int chunk = 0; chunk < kCount * 2 / kProducts / kChunk; ++chunk, slots.advance()) {
       PackedChunk<Output> packed;
       slots.wait_until_full();
       finish_chunk<Output>(args, acc + chunk * kChunk / 2, rows, tile.column + chunk * kChunk, slots.buffer(),
@@ -273,34 +275,46 @@ struct Consumer {
     if constexpr (kMeasuresRows) sums.store(norm, row_in(tile, row_tile), args.rows, part_of(tile));
   }
 
-  template <class Output>
-  DEVICE void run_staged(const typename Output::Args& args, Tile tile) {
+  template <class Output, class Arguments>
+  DEVICE void run_staged(const Arguments& args, Tile tile) {
+    Row rows[kRowTiles][2];
+    UNROLL
+    for (int t = 0; t < kRowTiles; ++t) locate<Output>(args.first, tile, t, rows[t]);
     Accumulators acc;
     multiply(acc, p.loads);
-    UNROLL
-    for (int t = 0; t < kRowTiles; ++t) finish_staged<Output>(args, acc[t], tile, t, [](int, auto&) {});
+    if constexpr (kHandsOver) {
+      take_tile(args, acc, rows, tile, group);
+    } else {
+      UNROLL
+      for (int t = 0; t < kRowTiles; ++t)
+        finish_staged<Output>(args.first, acc[t], tile, t, rows[t], [](int, auto&) {});
+    }
   }
 
   template <class Output>
   DEVICE void run_with_second_gemm(const First::Args& first, const typename Output::Args& second, Tile tile) {
-    Sum sums[Output::kAccumulators];
+    Accumulator sums[Output::kAccumulators];
+    Row rows[2];
     ROLLED for (int part = 0; part < p.parts; ++part) {
       Accumulators acc;
       multiply(acc, p.loads);
-      finish_staged<First>(first, acc[0], {tile.batch, tile.row, part * kColumns}, 0, [&](int chunk, auto& packed) {
-        weights.wait_until_full();
-        wgmma_fence();
-        UNROLL
-        for (int k = 0; k < kSecondGemmRowBytes / 32; ++k)
-          wgmma(sums, packed[k], weights.operand<kSecondGemmRowBytes>() + k * 2, chunk + k > 0 || part > 0);
-        wgmma_commit();
-        wgmma_wait<0>();
-        pin(sums);
-        release_weights(weights.empty());
-        weights.advance();
-      });
+      locate<First>(first, tile, 0, rows);
+      finish_staged<First>(
+          first, acc[0], {tile.batch, tile.row, part * kColumns}, 0, rows, [&](int chunk, auto& packed) {
+            weights.wait_until_full();
+            wgmma_fence();
+            UNROLL
+            for (int k = 0; k < kSecondGemmRowBytes / 32; ++k)
+              wgmma(sums, packed[k], weights.operand<kSecondGemmRowBytes>() + k * 2, chunk + k > 0 || part > 0);
+            wgmma_commit();
+            wgmma_wait<0>();
+            pin(sums);
+            release_weights(weights.empty());
+            weights.advance();
+          });
     }
-    finish_staged<Output>(second, sums, tile, 0, [](int, auto&) {});
+    locate<Output>(second, tile, 0, rows);
+    finish_staged<Output>(second, sums, tile, 0, rows, [](int, auto&) {});
   }
 
   /// How many threads hold any of a tile's first `rows` rows. They are the lowest-numbered ones.
@@ -309,8 +323,8 @@ struct Consumer {
   /// The split-K reduction. It sends each fragment to the block that owns its columns, and adds up those received in a
   /// fixed order. Sending is slow, so it leaves out what stays in this block and what lies past the last row.
   template <int kOwned>
-  DEVICE void sum_over_cluster(Sum (&acc)[kColumns / 2], int senders) const {
-    using Four = Vec<Sum, 4>;
+  DEVICE void sum_over_cluster(Accumulator (&acc)[kColumns / 2], int senders) const {
+    using Four = Vec<Accumulator, 4>;
     constexpr int kSenders = kGroups * 128;
     Four* const received = reinterpret_cast<Four*>(shared_memory + kBarrierBytes) + threadIdx.x;
     Four* const mine = received + cluster_rank() * kOwned * kSenders;
@@ -339,7 +353,7 @@ struct Consumer {
 
   template <class Output>
   DEVICE void run_direct(const typename Output::Args& args, Tile tile) {
-    constexpr int kOwned = kColumns / 8 / kSplit, kMost = kRegisters < 128 || kRowTiles * kColumns > 256 ? 4 : 8;
+    constexpr int kOwned = kResultColumns / 8 / kSplit, kMost = kRegisters < 128 || kRowTiles * kColumns > 256 ? 4 : 8;
     constexpr int kStrip = kOwned <= kMost ? kOwned : kOwned % kMost == 0 ? kMost : kOwned % 4 == 0 ? 4 : 2;
     // A small tile's operands arrive while it multiplies.
     constexpr bool kFetchesEarly = kRowTiles == 1 && kStrip == kOwned;
@@ -370,8 +384,9 @@ struct Consumer {
   }
 
   /// `Output` is always `First`. It is a template parameter so that `if constexpr` discards the unused branches.
-  template <class Output, class SecondGemm>
-  DEVICE void run(const typename Output::Args& first, const SecondGemm& second) {
+  template <class Output, class Arguments>
+  DEVICE void run(const Arguments& args) {
+    const typename Output::Args& first = args.first;
     if constexpr (kStoresNorm) prefetch_affine(norm);
     wait_for_producers();
     launch_dependents();
@@ -390,9 +405,9 @@ struct Consumer {
       }
       if (kPingPong && round > 0) barrier(kTurn + group).wait((round - 1) / 2 % 2);
       if constexpr (kHasSecondGemm) {
-        run_with_second_gemm<Choose<kHasSecondGemm, Second, Output>>(first, second, tile_of(p, item));
-      } else if constexpr (kStaged) {
-        run_staged<Output>(first, tile_of(p, item));
+        run_with_second_gemm<Choose<kHasSecondGemm, Second, Output>>(first, args.second, tile_of(p, item));
+      } else if constexpr (kStaged || kHandsOver) {
+        run_staged<Output>(args, tile_of(p, item));
       } else {
         run_direct<Output>(first, tile_of(p, item));
       }
@@ -409,13 +424,12 @@ template <class Absent>
 DEVICE void prefetch_second_map(const Absent&) {}
 DEVICE void prefetch_second_map(const SourceArgs& source) { prefetch_map(source.map); }
 
-template <class Shortcut, class SecondGemm>
-DEVICE void run_producer_warp(int warp, const GemmArgs& p, const SourceArgs& source, const Shortcut& shortcut,
-                              const First::Args& first, const SecondGemm& second) {
-  if (warp == 0) load_inputs(p, source, shortcut);
-  if (warp == 1) load_weights(p);
+DEVICE void run_producer_warp(int warp, const GemmArgs& p, const Parameters& args) {
+  if (warp == 0) load_inputs(p, args.source, args.shortcut);
+  // TMA cannot read a tensor map from `p`, which may be a copy in local memory.
+  if (warp == 1) load_weights(p, args.gemm.weight_maps);
   if constexpr (kStaged) {
-    if (warp >= 2 && warp < 2 + kGroups && elect_one()) move_chunks(p, warp - 2, first, second);
+    if (warp >= 2 && warp < 2 + kGroups && elect_one()) move_chunks(p, warp - 2, args.first, args.second);
   }
 }
 
@@ -435,14 +449,13 @@ extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads,
   init_barriers(p, warp);
   if (warp >= 4 * kGroups) {
     if constexpr (kProducerRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
-    run_producer_warp(warp - 4 * kGroups, p, args.source, args.shortcut, args.first, args.second);
+    run_producer_warp(warp - 4 * kGroups, p, args);
     __syncwarp();
     if (kMulticast > 1) sync_cluster();
   } else {
     if constexpr (kProducerRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
     FlatRowSums flat_rows;
-    Consumer<decltype(args.norm)>{p, args.norm, kGroups > 1 ? warp / 4 : 0, flat_rows}.run<First>(args.first,
-                                                                                                  args.second);
+    Consumer<decltype(args.norm)>{p, args.norm, kGroups > 1 ? warp / 4 : 0, flat_rows}.run<First>(args);
     // A peer may still signal this block's barriers. Its loader arrives here only after the drain in `load_weights`.
     if (kMulticast > 1) sync_cluster();
   }

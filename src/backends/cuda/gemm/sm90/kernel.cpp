@@ -50,6 +50,7 @@ GemmArgs gemm_args(const GemmConfig& config, const LaunchContext& at) {
     args.group_columns = Divisor(extent.columns / source.groups);
     args.group_channels = checked_int(source.channels().value());
   }
+  args.row_step = checked_int(config.row_step.eval(at.symbols));
   args.items = checked_int(extent.items);
   args.parts = checked_int(extent.parts);
   args.padded_columns = checked_int(extent.padded_columns);
@@ -69,7 +70,9 @@ GemmArgs gemm_args(const GemmConfig& config, const LaunchContext& at) {
   args.inputs_at = config.inputs_at;
   args.weights_at = config.weights_at;
   args.column_values_at = config.column_values_at;
-  args.weights_are_constant = source.has_known_weights() || (config.mapped_weights && source.weights.constant);
+  args.weights_are_constant =
+      source.has_known_weights() ||
+      (!config.mapped_weights.empty() && std::ranges::all_of(config.mapped_weights, &Bound::constant));
   args.weights_stay = config.holds_weights && extent.batches == 1 && extent.clusters % extent.column_tiles == 0;
   return args;
 }
@@ -123,9 +126,10 @@ FullOutputArgs output_args(const GemmConfig& config, const Epilogue& epilogue, c
   }
   for (size_t i = 0; i < access.strided.size(); ++i) args.strided[i] = strided_args(access.strided[i], at);
   if (access.residual) args.residual = chunk_map(*access.residual, at);
+  if (!epilogue.is_stored()) return args;
   if (config.tiling.is_staged == 0) {
     args.direct = strided_args(access.output, at);
-  } else if (epilogue.is_stored()) {
+  } else {
     args.map = chunk_map(access.output, at);
   }
   return args;
@@ -190,16 +194,17 @@ Bound add_mapped_weights(KernelSpec& spec, const Bound& matrix) {
   return weights;
 }
 
-/// Each block of a multicast loads its share of the columns for all of them.
+/// A box is one product's columns of a tile, or the share of them that each block of a multicast loads for all.
 TensorMap weights_map(const GemmConfig& config, const Bound& weights, const LaunchContext& at) {
-  const auto columns = static_cast<uint32_t>(config.tiling.columns / config.tiling.multicast);
+  const auto columns =
+      static_cast<uint32_t>(std::min(config.result_columns(), config.tiling.columns / config.tiling.multicast));
   return tiled_map(mapped(weights, weights.dtype, at.address(weights), at.symbols, config.row_bytes),
                    {static_cast<uint32_t>(config.tile_k()), columns, 1});
 }
 
-KernelSpec main_spec(const SharedConfig& config, const Placement& placement, const BufferRef& copied_input,
-                     const BufferRef& copied_weights) {
-  KernelSpec spec("gemm/sm90/gemm.cuh", "gemm/sm90/epilogue.cuh");
+void add_gemm(KernelSpec& spec, const SharedConfig& config, const Placement& placement, const BufferRef& copied_input,
+              const BufferRef& copied_weights) {
+  spec.include("gemm/sm90/epilogue.cuh");
   spec.take_part_in_prefetching();
   declare_gemm(spec, *config);
   add_source(spec, config, 0, copied_input);
@@ -219,12 +224,13 @@ KernelSpec main_spec(const SharedConfig& config, const Placement& placement, con
     pack_weights(*config, constants, symbols, packed);
   };
   const BufferRef weights = config->gemm.sources[0].has_known_weights() ? spec.pack(pack) : copied_weights;
-  std::optional<Bound> mapped_weights;
-  if (config->mapped_weights) mapped_weights = add_mapped_weights(spec, *config->mapped_weights);
+  std::vector<Bound> mapped_weights;
+  for (const Bound& matrix : config->mapped_weights) mapped_weights.push_back(add_mapped_weights(spec, matrix));
   spec.structure<GemmArgs>("gemm", "GemmArgs", [=](const LaunchContext& at) {
     GemmArgs args = gemm_args(*config, at);
     args.weights = at.address(weights);
-    if (mapped_weights) args.weights_map = weights_map(*config, *mapped_weights, at);
+    for (size_t i = 0; i < mapped_weights.size(); ++i)
+      args.weight_maps[i] = weights_map(*config, mapped_weights[i], at);
     args.second_gemm_weights = at.address(second_weights);
     // Every other layer starts with the rows that the one before it wrote last, which L2 still has.
     args.is_reversed = placement.is_reversed.value_or(at.launch.layer % 2 != 0);
@@ -240,12 +246,15 @@ KernelSpec main_spec(const SharedConfig& config, const Placement& placement, con
     config->resident_clusters = std::clamp<int64_t>(clusters, 1, config->resident_clusters);
   };
   spec.add_stage({"wgmma_gemm", blocks, config->threads, config->shared_bytes, count_clusters});
-  return spec;
 }
 
 }  // namespace
 
-KernelSpecs gemm_specs(GemmConfig given, const Placement& placement) {
+KernelSpecs gemm_specs(GemmConfig config, const Placement& placement) {
+  return gemm_specs(std::move(config), placement, {"gemm/sm90/gemm.cuh", "primitives/common.cuh"});
+}
+
+KernelSpecs gemm_specs(GemmConfig given, const Placement& placement, KernelSpec taker) {
   const auto config = std::make_shared<GemmConfig>(std::move(given));
   const Source& source = config->gemm.sources[0];
   const InputAccess& access = config->inputs[0];
@@ -262,7 +271,7 @@ KernelSpecs gemm_specs(GemmConfig given, const Placement& placement) {
                                 [config, rows](Symbols symbols) { return gather_input(*config, rows, symbols); }));
     specs.back().use_workspace(copied_weights.byte_offset);
   }
-  if (!source.has_known_weights() && !config->mapped_weights) {
+  if (!source.has_known_weights() && config->mapped_weights.empty()) {
     specs.push_back(gather_spec(source.weights, source.weights.dtype, config->weight_parts(), copied_weights,
                                 [config](Symbols symbols) { return gather_weights(*config, symbols); }));
     specs.back().use_workspace(Number([config, start = copied_weights.byte_offset](Symbols symbols) {
@@ -271,7 +280,7 @@ KernelSpecs gemm_specs(GemmConfig given, const Placement& placement) {
       return start.eval(symbols) + stages * extent.padded_columns * config->row_bytes;
     }));
   }
-  specs.push_back(main_spec(config, placement, copied_input, copied_weights));
+  add_gemm(specs.emplace_back(std::move(taker)), config, placement, copied_input, copied_weights);
   // A phase of a transposed convolution may be empty.
   for (KernelSpec& spec : specs) spec.launch_only_if(config->gemm.rows());
   return specs;

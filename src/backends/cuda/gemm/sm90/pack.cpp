@@ -119,6 +119,24 @@ struct WeightTable {
   }
 };
 
+/// Both products' weights as one matrix, in which each tile's columns are followed by its gate's.
+Tensor with_gate(const GemmConfig& config, Constants constants, int64_t padded_columns) {
+  const GemmDesc& gemm = config.gemm;
+  const int64_t depth = gemm.sources[0].channels().value(), tile = config.result_columns();
+  const int64_t row_bytes = depth * config.element_bytes(), columns = gemm.columns().value();
+  Tensor both(gemm.gate->weights.dtype, {padded_columns, 1, 1, depth});
+  for (const int product : {0, 1}) {
+    const Tensor dense =
+        gather_constant(product == 0 ? gemm.sources[0].weights : gemm.gate->weights, constants, {0, 1, 2, 3});
+    for (int64_t first = 0; first < columns; first += tile) {
+      std::copy_n(static_cast<const char*>(dense.data()) + first * row_bytes,
+                  std::min(tile, columns - first) * row_bytes,
+                  static_cast<char*>(both.data()) + (2 * first + product * tile) * row_bytes);
+    }
+  }
+  return both;
+}
+
 GatherAxis gather_axis(const View& view, size_t axis, Symbols symbols) {
   return {Divisor(view.shape[axis].eval(symbols)), view.strides[axis].eval(symbols), 0, 0};
 }
@@ -166,9 +184,18 @@ void unfold(GatherArgs& args, const Source& source, const InputAccess& access, S
 
 void pack_weights(const GemmConfig& config, Constants constants, Symbols symbols, Bytes& packed) {
   const Extent extent = config.extent(symbols);
+  if (config.gemm.gate) {
+    const Tensor both = with_gate(config, constants, extent.padded_columns);
+    const Bound weights{{View::dense({both.shape().begin(), both.shape().end()}), both.dtype()}, {}};
+    return WeightTable(weights, config.inputs[0], config.output, std::array{&both})
+        .pack(config.gemm, extent.channel_blocks[0], extent.padded_columns, config.row_bytes, packed);
+  }
   for (size_t i = 0; i < config.inputs.size(); ++i) {
     const Source& source = config.gemm.sources[i];
     WeightTable table(source.weights, config.inputs[i], config.output, constants);
+    const Ints in_order = table.columns;
+    for (size_t column = 0; column < config.column_order.size(); ++column)
+      table.columns[column] = in_order[static_cast<size_t>(config.column_order[column])];
     for (int64_t column = 0; source.groups > 1 && column < extent.columns; ++column) {
       table.starts[static_cast<size_t>(column)] =
           column / (extent.columns / source.groups) * source.channels().value() -

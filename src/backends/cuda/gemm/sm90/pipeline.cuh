@@ -12,7 +12,9 @@ constexpr int kTileK = kRowBytes / sizeof(Element);
 constexpr int kSecondGemmRowBytes = kChunk * sizeof(Element);
 constexpr int kWeightBytes = kColumns * kRowBytes, kSecondGemmBytes = kSecondGemmColumns * kSecondGemmRowBytes;
 constexpr int kWeightStageBytes = kWeightBytes > kSecondGemmBytes ? kWeightBytes : kSecondGemmBytes;
-constexpr int kChunksAcross = (kColumns + kChunk - 1) / kChunk;
+constexpr int kChunksAcross = (kResultColumns + kChunk - 1) / kChunk;
+/// Two with a gate.
+constexpr int kProducts = kColumns / kResultColumns;
 
 constexpr int kSlotBytes = kChunk * kChunk * (sizeof(First::Result) > 1 || sizeof(Second::Result) > 1 ? 2 : 1);
 
@@ -123,10 +125,21 @@ DEVICE int weight_stages_per_load(const GemmArgs& p) { return taps_per_load(p) *
 /// Under split-K, this block takes the loads from `first_load(p, 0)` up to `first_load(p, 1)`.
 DEVICE int first_load(const GemmArgs& p, int next) { return u32(blockIdx.x % kSplit + next) * p.loads / kSplit; }
 
+DEVICE Tile tile_at(const GemmArgs& p, int batch, int row, int column) {
+  return {batch, (row * kMulticast + int(blockIdx.x % kMulticast)) * p.row_step, column * kResultColumns};
+}
+
 DEVICE Tile tile_of(const GemmArgs& p, int item) {
   if (p.is_reversed) item = p.items - 1 - item;
-  const int column = p.column_tiles.split(item), row = p.row_tiles.split(item);
-  return {item, (row * kMulticast + int(blockIdx.x % kMulticast)) * kRows, column * kColumns};
+  if constexpr (kBandTiles > 0) {
+    const u32 rows = p.column_tiles.divide(p.items);
+    const u32 first = item / (rows * kBandTiles) * kBandTiles, within = item - first * rows;
+    const u32 width = min(u32(kBandTiles), u32(p.column_tiles.value) - first);
+    return tile_at(p, 0, within / width, first + within % width);
+  } else {
+    const int column = p.column_tiles.split(item), row = p.row_tiles.split(item);
+    return tile_at(p, item, row, column);
+  }
 }
 
 DEVICE Pixel first_pixel(const SourceArgs& source, int row) {
@@ -199,23 +212,27 @@ DEVICE void load_weight_stage(Ring& ring, const char* from, u32 bytes, bool is_t
   ring.advance();
 }
 
-DEVICE void load_mapped_weight_stage(Ring& ring, const TensorMap& map, int k, int column, bool is_there) {
+/// A block of a multicast loads its share of the columns, or with a gate one of the two products.
+DEVICE void load_mapped_weight_stage(Ring& ring, const TensorMap* maps, int k, int column, bool is_there) {
   constexpr int kShare = kColumns / kMulticast;
   ring.wait_until_empty();
   if (elect_one()) {
     ring.full().arrive_expecting(is_there ? 0 : kWeightBytes);
     if (kMulticast > 1) {
       const int first = cluster_rank() * kShare;
-      multicast_box(ring.buffer() + first * kRowBytes, map, ring.full(), k, column + first, kMulticast);
+      multicast_box(ring.buffer() + first * kRowBytes, maps[first / kResultColumns], ring.full(), k,
+                    column + first % kResultColumns, kMulticast);
     } else if (!is_there) {
-      load_box(ring.buffer(), map, ring.full(), k, column, 0);
+      UNROLL
+      for (int i = 0; i < kProducts; ++i)
+        load_box(ring.buffer() + i * kResultColumns * kRowBytes, maps[i], ring.full(), k, column, 0);
     }
   }
   ring.advance();
 }
 
 /// The warp that loads B. Constant weights fill the ring while the previous kernel is still running.
-DEVICE void load_weights(const GemmArgs& p) {
+DEVICE void load_weights(const GemmArgs& p, const TensorMap* maps) {
   if (!p.weights_are_constant) wait_for_producers();
   Ring ring = weight_ring(p);
   const int each = weight_stages_per_load(p), begin = first_load(p, 0) * each, end = first_load(p, 1) * each;
@@ -225,9 +242,9 @@ DEVICE void load_weights(const GemmArgs& p) {
     const bool are_there = p.weights_stay && item != first_item();
     ROLLED for (int part = 0; part < part_count(p); ++part) {
       const char* from = p.weights + (i64(tile.batch) * p.loads * each + begin) * step_bytes +
-                         i64(tile.column + part * kColumns) * kRowBytes;
+                         i64(tile.column * kProducts + part * kColumns) * kRowBytes;
       ROLLED for (int step = begin; step < end; ++step, from += step_bytes) {
-        if (kMapsWeights) load_mapped_weight_stage(ring, p.weights_map, step * kTileK, tile.column, are_there);
+        if (kMapsWeights) load_mapped_weight_stage(ring, maps, step * kTileK, tile.column, are_there);
         if (!kMapsWeights) load_weight_stage(ring, from, kWeightBytes, are_there);
       }
       ROLLED for (int chunk = 0; kHasSecondGemm && chunk < kChunksAcross; ++chunk) {

@@ -62,12 +62,16 @@ std::string print_operands(const OutputAccess& access) {
   for (const OutputAccess::Kind kind : access.kinds) {
     if (kind == OutputAccess::Kind::per_column) {
       text += fmt::format(", PerColumn<{}>", per_column++);
+    } else if (kind == OutputAccess::Kind::gate) {
+      text += ", GateSums<kResultColumns / 2>";
     } else if (kind == OutputAccess::Kind::residual) {
       text += fmt::format(", Residual<{}>", type_name(access.residual->dtype));
     } else {
       const Bound& operand = access.strided[strided];
       const int width = operand.strides.back() == 0 ? 0 : moves_in_vectors(operand, 2) ? 2 : 1;
-      text += fmt::format(", Strided<{}, {}, {}>", strided++, type_name(operand.dtype), width);
+      const std::string arguments = fmt::format("{}, {}", strided++, type_name(operand.dtype));
+      text += width == 0 && is_common_float(operand.dtype) ? fmt::format(", PerRow<{}>", arguments)
+                                                           : fmt::format(", Strided<{}, {}>", arguments, width);
     }
   }
   return text;
@@ -134,22 +138,25 @@ void declare_gemm(KernelSpec& spec, const GemmConfig& config) {
   const Tiling& tiling = config.tiling;
   const GemmDesc& gemm = config.gemm;
   spec.define_type("Element", gemm.element);
-  spec.define_type("Sum", is_float(gemm.element) ? DType::f32 : DType::i32);
+  spec.define_type("Accumulator", is_float(gemm.element) ? DType::f32 : DType::i32);
   spec.define("kGroups", tiling.groups());
   spec.define("kRowTiles", tiling.row_tiles);
   spec.define("kColumns", tiling.columns);
+  spec.define("kResultColumns", config.result_columns());
+  spec.define("kBandTiles", config.band_tiles);
   spec.define("kPingPong", tiling.form == Tiling::Form::ping_pong);
   spec.define("kRowBytes", config.row_bytes);
   spec.define("kStaged", tiling.is_staged);
   spec.define("kSplit", tiling.split);
   spec.define("kMulticast", tiling.multicast);
-  spec.define("kMapsWeights", config.mapped_weights.has_value());
+  spec.define("kMapsWeights", !config.mapped_weights.empty());
   spec.define("kHalo", tiling.has_halo);
   spec.define("kTapsAcross", config.halo ? config.inputs[0].window[0].taps : 1);
   spec.define("kSources", std::ssize(gemm.sources));
   spec.define("kSecondGemmColumns", config.second_gemm_columns);
   spec.define("kLongSums", config.has_long_sums);
   spec.define("kSplitsOperands", gemm.splits_operands());
+  spec.define("kHandsOver", config.hands_over);
   spec.define("kThreads", config.threads);
   spec.define("kBlocks", tiling.blocks);
   spec.define("kRegisters", config.registers);

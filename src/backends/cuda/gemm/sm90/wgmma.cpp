@@ -30,6 +30,15 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   return gemm_specs(std::move(*config));
 }
 
+std::vector<Tactic> gated_tactics(const Problem& problem, Symbols symbols, const Target& target) {
+  const std::optional<GemmDesc> gemm = target.has_wgmma() ? describe_gated(problem) : std::nullopt;
+  return gemm ? choose_tactics(*gemm, symbols, target) : std::vector<Tactic>();
+}
+
+KernelSpecs gated_specs(const Problem& problem, const Tactic& tactic, const Target& target) {
+  return gemm_specs(make_config(describe_gated(problem).value(), Tiling::of(tactic), target).value());
+}
+
 std::vector<Tactic> transposed_tactics(const Problem& problem, Symbols symbols, const Target& target) {
   const std::vector<Problem> phases = phases_of(problem);
   if (phases.empty()) return {};
@@ -51,6 +60,7 @@ KernelSpecs transposed_specs(const Problem& problem, const Tactic& tactic, const
 }  // namespace wgmma
 
 extern const Family wgmma_gemm_family = {"wgmma", wgmma::tactics, wgmma::specs, 3};
+extern const Family wgmma_gated_family = {"wgmma_gated", wgmma::gated_tactics, wgmma::gated_specs, 2};
 extern const Family wgmma_transposed_family = {"wgmma_transposed", wgmma::transposed_tactics, wgmma::transposed_specs};
 
 }  // namespace camshaft::core::cuda
