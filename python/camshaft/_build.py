@@ -90,6 +90,7 @@ def build(
             where there are both, they come first.
         layer_precisions: Precisions for single layers, by the model's node names.
         state: For each input that an output feeds in the next run, that output's name. "auto" finds key-value caches.
+            An empty dict leaves even a stateful Keras layer's states as inputs and outputs.
         max_length: The capacity of state that grows. By default what `shapes` allow, or else 1,024.
         tune: False picks tactics by cost model: no timing, and the same bytes on every build.
         tactics: Text from `Engine.tactics`, or its file. Each layer gets the tactic listed, and a miss is an error.
@@ -139,6 +140,8 @@ def build(
         model = imported.graph
         options.shapes = options.shapes if given else dict(imported.shapes)
     if isinstance(model, Graph):
+        if state != {}:
+            options.state = model._state | options.state
         return compile_graph(model, options)
     if isinstance(model, str | os.PathLike):
         return Engine(_core.build_file(_checks.path("model", model), options), threads)

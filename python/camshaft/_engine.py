@@ -241,7 +241,6 @@ class Engine:
 
 def compile_graph(graph: Graph, options: Options) -> Engine:
     """The last step of `build` for every front end, whose options have been checked already."""
-    options.state = graph._state | options.state
     return Engine(_core.build_graph(graph._native, options), options.threads or None, graph._files)
 
 

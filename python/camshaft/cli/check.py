@@ -129,7 +129,7 @@ def check(
     # A Keras or PyTorch model reaches the builder in memory, and must be kept however large it is.
     os.environ["CAMSHAFT_KEPT_MODEL_MIB"] = "inf"
     building = _building_options(source, accuracy)
-    engine = settings.open(source, building)
+    engine = settings.open(source, building, own_state=False)
     saving.save(engine, settings, accuracy)
     checks = camshaft.check(engine, _inputs(engine, inputs or [], accuracy.samples, settings))
     limit = _usual_error(engine, checks) if accuracy.tolerance is None else accuracy.tolerance

@@ -205,8 +205,8 @@ class Settings:
             yield accuracy.calibration_cache
             yield from files.sample_files(accuracy.samples) if accuracy.samples else ()
 
-    def open(self, source: Path, accuracy: Accuracy | None = None) -> camshaft.Engine:
-        """Loads a plan, or builds a model."""
+    def open(self, source: Path, accuracy: Accuracy | None = None, own_state: bool = True) -> camshaft.Engine:
+        """Loads a plan, or builds a model. Without `own_state`, a stateful model's states are inputs and outputs."""
         accuracy = accuracy or Accuracy()
         common: dict[str, Any] = {"device": self.device, "threads": self.threads, "tune": self.tune, "log": self._log}
         with progress_bar() as progress:
@@ -232,7 +232,7 @@ class Settings:
                 skip_padding=self.skip_padding,
                 shapes=first,
                 profiles=others,
-                state=parse_state(self.state),
+                state=parse_state(self.state) or (None if own_state else {}),
                 max_length=self.max_length,
                 disabled_passes=self.disabled_passes or (),
                 **images,

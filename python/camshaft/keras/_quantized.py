@@ -14,7 +14,7 @@ from camshaft.weights import Array
 
 _FLOAT8_MOST = 448.0
 # Earlier versions laid these modes out otherwise, in arrays that may have the same shapes.
-_FIRST_READ = {"int4": (3, 16), "gptq": (3, 16), "awq": (3, 16)}
+_FIRST_READ = {"int4": (3, 14), "gptq": (3, 16), "awq": (3, 16)}
 
 
 class Kernel(NamedTuple):

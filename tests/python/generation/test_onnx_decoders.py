@@ -21,6 +21,9 @@ WEIGHTS = {
     "wv": random(32, 16, seed=5),
     "cosines": np.cos(random(32, 8, seed=6)),
     "sines": np.sin(random(32, 8, seed=6)),
+    "router": random(32, 4, seed=7),
+    "experts_in": random(4, 16, 32, seed=8) / 8,
+    "experts_out": random(4, 32, 16, seed=9) / 8,
 }
 PROJECT = "q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)"
 GROUPED = f"""
@@ -87,10 +90,14 @@ def whole_logits(judge, tokens):
 COUNTING = """
     filled = Shape<start = 2, end = 3>("past_key_values.0.key")  added = Shape<start = 1>(input_ids)
     reached = Add(filled, added)  place = Slice(places, filled, reached)"""
+EXPERTS = """
+    scores = MatMul(y, router)  rows = Flatten<axis = 2>(scores)
+    mixed = com.microsoft.MoE<k = 2>(y, rows, experts_in, "", experts_out)  logits = MatMul(mixed, head)"""
 FORMS = {
     "without positions": COUNTING + concatenating().replace("place = Gather(places, position_ids)", ""),
     "concatenating": concatenating(),
     "grouped": GROUPED,
+    "with experts": GROUPED.replace("logits = MatMul(y, head)", EXPERTS),
     "merged": merged(1),
     "merged for one token": merged(0),
 }
@@ -102,7 +109,7 @@ def test_a_generator_reads_a_folder(form, tmp_path):
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [38, 39]}))
     generator, judge = camshaft.Generator(tmp_path, max_length=32, max_batch=3), session(decoder(FORMS[form]))
     assert generator.stop_tokens == [38, 39]
-    assert generator.decoder.capturable
+    assert generator.decoder.capturable == ("experts" not in form)
     for prompt, new in zip(PROMPTS, generator.generate(PROMPTS, max_new_tokens=12, stop_tokens=[]), strict=True):
         assert new == whole_logits(judge, prompt + new[:-1])[0, -12:].argmax(1).tolist()
     assert_close(generator.logits(PROMPTS[0]), whole_logits(judge, PROMPTS[0])[0, -1], 1e-4)

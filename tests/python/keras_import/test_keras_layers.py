@@ -237,8 +237,17 @@ def test_stateful_layers_go_on_from_the_run_before(keras, tmp_path):
             assert_matches(list(engine.run({"x": chunk}, state=state).values()), wanted)
         state.reset()
         assert_matches(list(engine.run({"x": stream[0]}, state=state).values()), expected[0])
+    assert len(camshaft.build(model, state={}, tune=False).inputs) == 1 + len(engine.state_tensors)
     with refusal("stateful=True", "not to PyTorch"):
         to_torch(model)
+
+
+@pytest.mark.parametrize(("axes", "shape"), [(None, (2, 3, 4, 3, 4)), (None, (2, 2, 1, 4, 3, 1)), (2, (2, 3, 4, 4))])
+def test_a_mask_for_attention_over_an_image(keras, axes, shape):
+    x, mask = keras.Input((3, 4, 5)), keras.Input(shape[1:], dtype="bool")
+    layer = keras.layers.MultiHeadAttention(2, 3, attention_axes=axes)
+    model = seeded(keras.Model([x, mask], list(layer(x, x, attention_mask=mask, return_attention_scores=True))))
+    assert_converts(keras, model, model, [random(2, 3, 4, 5), random(*shape) > -0.5])
 
 
 def test_resizing_is_the_same_in_training(keras):

@@ -187,6 +187,7 @@ GROUPS = {
     ],
     "solvers": lambda o, x: [
         *(o.inv(square(o, x)), o.solve(square(o, x), x[..., :2]), o.solve(square(o, x), x[..., 0])),
+        *(o.matrix_power(square(o, x), n) for n in (-2, 0)),
         *(o.slogdet(x[..., :3]), o.logdet(positive(o, x)), o.lu_factor(x), o.lu_factor(o.swapaxes(x, 1, 2)[:, :3])),
         *(o.solve_triangular(square(o, x), x, lower) for lower in (False, True)),
         *(o.cholesky(positive(o, x), upper) for upper in (False, True)),

@@ -30,7 +30,7 @@ def _operands(call: Call, given: tuple[Tensor, ...]) -> list[Tensor]:
 
 
 def _mask(call: Call, operands: list[Tensor], takes_masks: bool) -> Tensor | None:
-    """It broadcasts to [batch, heads, queries, keys]."""
+    """It broadcasts to [batch, heads, queries, keys], if the query is a sequence."""
     (query, value, key), masks = operands, []
     for name, x in (("query", query), ("value", value), ("key", key)):
         mask = call.mask(x, f"{name}_mask")
@@ -40,8 +40,10 @@ def _mask(call: Call, operands: list[Tensor], takes_masks: bool) -> Tensor | Non
         masks.append(lag(query, value) >= 0)
     if (window := call.get("sliding_window", None)) is not None:
         masks.append(abs(lag(query, value)) < window)
+    if masks and query.ndim != 3:
+        raise Error(f"a query of shape {query.shape} is no sequence, and so takes no mask but attention_mask")
     if (given := call.mask(query.masked(None), "attention_mask")) is not None:
-        masks.append(given[:, None] if given.ndim == 3 else given)
+        masks.append(given[:, None] if given.ndim == query.ndim == 3 else given)
     return reduce(operator.and_, masks) if masks else None
 
 
@@ -74,7 +76,7 @@ def _attend(
 
 
 def _attend_over(
-    call: Call, operands: list[Tensor], axes: list[int], sizes: tuple[int, ...], shape: Any
+    call: Call, operands: list[Tensor], mask: Tensor | None, axes: list[int], sizes: tuple[int, ...], shape: Any
 ) -> list[Tensor]:
     """Flattens `axes` into one sequence, and the other axes but the last into the batch."""
     network, rank = call.network, operands[0].ndim
@@ -82,8 +84,14 @@ def _attend_over(
     count = len(order) - len(axes)
     moved = [network.transpose(x, [*order, rank - 1]) for x in operands]
     flat = [arrays.merge_axes(arrays.merge_axes(x, count, rank - 1), 0, count) for x in moved]
-    y, scores = _attend(call, flat, None, sizes, shape)
     queries, keys = moved[0].lengths()[:-1], moved[1].lengths()[count:-1]
+    if mask is not None:
+        while mask.ndim < len(queries) + 1 + len(keys):
+            mask = network.expand(mask, -2 * len(axes) - 1)
+        mask = arrays.broadcast_to(mask, [*queries[:count], mask.length(count), *queries[count:], *keys])
+        groups = queries[:count], [mask.length(count)], queries[count:], keys
+        mask = network.reshape(mask, [arrays.product(group) for group in groups])
+    y, scores = _attend(call, flat, mask, sizes, shape)
     y = arrays.moveaxis(network.reshape(y, [*queries, *y.lengths()[2:]]), list(range(rank - 1)), order)
     return [y, network.reshape(scores, [*queries[:count], sizes[0], *queries[count:], *keys])]
 
@@ -101,10 +109,8 @@ def _multi_head(call: Call, *given: Tensor) -> Any:
     mask = _mask(call, operands, takes_masks)
     if query.ndim == 3:
         y, scores = _attend(call, operands, mask, sizes, shape)
-    elif mask is None:
-        y, scores = _attend_over(call, operands, axes, sizes, shape)
     else:
-        raise Error(f"masks go only with sequences of [batch, length, features], but the query is {query.shape}")
+        y, scores = _attend_over(call, operands, mask, axes, sizes, shape)
     if takes_masks:
         call.network.unmasked |= {id(x.value) for x in operands}
     y = y.masked(query.mask)

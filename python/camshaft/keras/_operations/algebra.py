@@ -1,11 +1,10 @@
 """Products of vectors and matrices, and Fourier transforms, which are such products too."""
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from camshaft._core import Error
 from camshaft.keras import _arrays as arrays
 from camshaft.keras._arrays import apply, total
 from camshaft.keras._call import Call
@@ -88,14 +87,6 @@ def _vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor
     for _ in range((N or arrays.fixed(x, 0)) - 1):
         powers.append(powers[-1] * x)
     return arrays.stack(powers if increasing else powers[::-1], -1)
-
-
-@operation
-def _matrix_power(x: Tensor, n: int) -> Any:
-    if n < 0:
-        raise Error("negative powers are not supported; use keras.ops.inv")
-    identity = apply("full_like", x, 0) + np.eye(arrays.fixed(x, -1), dtype=x.dtype)
-    return reduce(matmul, [x] * n) if n else identity
 
 
 def _transformed(parts: list[Tensor], axis: int, transform: Any) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Factorisations of matrices, and the solvers that use them. Each step works on every matrix of a batch at once."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -238,9 +239,14 @@ def _matrix_rank(x: Tensor, tol: Any = None) -> Tensor:
     return total(arrays.cast(values > least, "int32"), -1)
 
 
-register(
-    {
-        "inv": lambda x: solve(x, _identity(x, _shape(x)[0])),
-        "lu_factor": lambda x: _eliminated(x, min(_shape(x))),
-    }
-)
+@operation
+def _inv(x: Tensor) -> Tensor:
+    return solve(x, _identity(x, _shape(x)[0]))
+
+
+@operation
+def _matrix_power(x: Tensor, n: int) -> Tensor:
+    return reduce(matmul, [x if n > 0 else _inv(x)] * abs(n)) if n else _identity(x, _shape(x)[0])
+
+
+register({"lu_factor": lambda x: _eliminated(x, min(_shape(x)))})
