@@ -18,20 +18,44 @@ from camshaft.generation._text import text_files
 
 _DECODERS = ("decoder_model_merged.onnx", "decoder_with_past_model.onnx", "model.onnx")
 _PAST, _PRESENT = "past_key_values", "present"
+# A genai_config.json gives the names of these tensors, with %d for a layer's number. They get Optimum's names.
+_GENAI_NAMES = {
+    "past_key_names": f"{_PAST}.%d.key",
+    "past_value_names": f"{_PAST}.%d.value",
+    "present_key_names": f"{_PRESENT}.%d.key",
+    "present_value_names": f"{_PRESENT}.%d.value",
+    "cross_past_key_names": f"{_PAST}.%d.encoder.key",
+    "cross_past_value_names": f"{_PAST}.%d.encoder.value",
+    "cross_present_key_names": f"{_PRESENT}.%d.encoder.key",
+    "cross_present_value_names": f"{_PRESENT}.%d.encoder.value",
+    "audio_features": "input_features",
+}
 
 
 class _File:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, genai: Mapping[str, Any] | None = None) -> None:
+        """`genai` is the file's section of a genai_config.json."""
         self.path = path
         self.native = _core.OnnxModel(os.fsencode(path))
-        self.inputs = {row[0]: TensorInfo(*row) for row in self.native.inputs()}
+        self._patterns = {**genai.get("inputs", {}), **genai.get("outputs", {})} if genai else {}
+        self._own_names = {self._usual(row[0]): row[0] for row in self.native.inputs()}
+        infos = (TensorInfo(self._usual(row[0]), *row[1:]) for row in self.native.inputs())
+        self.inputs = {info.name: info for info in infos}
+
+    def _usual(self, name: str) -> str:
+        layer = "".join(filter(str.isdigit, name))
+        for key, usual in _GENAI_NAMES.items():
+            if str(self._patterns.get(key, "")).replace("%d", layer) == name:
+                return usual.replace("%d", layer)
+        return name
 
     def add_to(self, g: Graph, offered: Mapping[str, Any]) -> dict[str, Value]:
         """It takes those of `offered` that it has inputs for."""
         for name in self.inputs.keys() - offered.keys():
             raise Error(f'{self.path} has the input "{name}", which a generator cannot supply')
-        inputs = {name: g._value(offered[name]).astype(info.dtype)._native for name, info in self.inputs.items()}
-        return {name: Value(g, native) for name, native in self.native.add_to(g._native, inputs).items()}
+        values = {name: g._value(offered[name]).astype(info.dtype) for name, info in self.inputs.items()}
+        outputs = self.native.add_to(g._native, {self._own_names[name]: x._native for name, x in values.items()})
+        return {self._usual(name): Value(g, native) for name, native in outputs.items()}
 
     def pasts(self, from_encoder: bool) -> list[TensorInfo]:
         every = (info for name, info in self.inputs.items() if name.startswith(_PAST))
@@ -80,12 +104,8 @@ def _encoder_input(g: Graph, info: TensorInfo, request: Request, limits: Limits,
     return g.input(info.name, info.dtype, [limits.batch, *shape])
 
 
-def _encoder(file: _File, first: _File, request: Request, limits: Limits, config: Mapping[str, Any]) -> Encoder:
-    """The encoder, and then as much of the decoder's first run as makes the keys and values for the later ones."""
-    g = Graph()
-    declare_sizes(g, limits)
-    inputs = {name: _encoder_input(g, info, request, limits, config) for name, info in file.inputs.items()}
-    hidden = file.result(file.add_to(g, inputs), "last_hidden_state")
+def _first_run(g: Graph, first: _File, hidden: Value, mask: Value | None) -> dict[str, Value]:
+    """The decoder's outputs for one token. Only the keys and values that it makes of `hidden` are used."""
 
     def zeros(*sizes: int | str) -> Value:
         shape = g.concat([hidden.size(0)[None], np.array([1 if isinstance(n, str) else n for n in sizes], np.int64)])
@@ -94,9 +114,18 @@ def _encoder(file: _File, first: _File, request: Request, limits: Limits, config
     offered: dict[str, Any] = {info.name: zeros(*info.shape[1:]) for info in first.pasts(False) + first.pasts(True)}
     offered |= {"input_ids": zeros(1), "encoder_hidden_states": hidden, "use_cache_branch": [False]}
     offered |= {"cache_position": [0], "decoder_attention_mask": zeros(1) + 1, "position_ids": zeros(1)}
-    if "attention_mask" in inputs:
-        offered["encoder_attention_mask"] = inputs["attention_mask"]
-    results = first.add_to(g, offered)
+    return first.add_to(g, offered if mask is None else offered | {"encoder_attention_mask": mask})
+
+
+def _encoder(file: _File, first: _File | None, request: Request, limits: Limits, config: Mapping[str, Any]) -> Encoder:
+    """Without `first`, the encoder's own file makes the keys and values."""
+    g = Graph()
+    declare_sizes(g, limits)
+    inputs = {name: _encoder_input(g, info, request, limits, config) for name, info in file.inputs.items()}
+    results = file.add_to(g, inputs)
+    hidden = file.result(results, "last_hidden_state" if first else "hidden_states")
+    if first:
+        results = _first_run(g, first, hidden, inputs.get("attention_mask"))
     outputs = {name.replace(_PRESENT, _PAST, 1): x for name, x in results.items() if ".encoder." in name}
     return Encoder(g, inputs, outputs, hidden.shape)
 
@@ -122,16 +151,16 @@ def _add_decoder(step: Step, file: _File, encoder: Encoder | None, head_size: in
 
 def read_model(path: Path, request: Request) -> Model:
     request.progress("import")
-    files = [_File(path)]
+    has_settings = any(path.with_name(name).is_file() for name in ("config.json", "genai_config.json"))
+    folder = path.parent.parent if path.parent.name == "onnx" and not has_settings else path.parent
+    genai = read_json(folder / "genai_config.json").get("model", {})
+    files = [_File(path, genai.get("decoder"))]
     with_past = _sibling(path, "decoder_with_past_model")
     if not files[0].pasts(False) and with_past.is_file():
         files = [_File(with_past)]
     decoder = files[0]
     if not decoder.pasts(False):
         raise Error(f'{path} has no "{_PAST}" inputs. Export the decoder with its cache, as a task "-with-past" does')
-    has_settings = any(path.with_name(name).is_file() for name in ("config.json", "genai_config.json"))
-    folder = path.parent.parent if path.parent.name == "onnx" and not has_settings else path.parent
-    genai = read_json(folder / "genai_config.json").get("model", {})
     config = read_json(folder / "config.json") | genai
     special = request.special_tokens(config | read_json(folder / "generation_config.json"))
     limits = request.limits(config)
@@ -139,7 +168,12 @@ def read_model(path: Path, request: Request) -> Model:
         limits = Limits(limits.max_length, limits.max_batch, 1)
 
     encoder = None
-    if decoder.pasts(True):
+    if "encoder" in genai:
+        files.append(
+            _File(path.with_name(Path(genai["encoder"].get("filename", "encoder.onnx")).name), genai["encoder"])
+        )
+        encoder = _encoder(files[1], None, request, limits, config)
+    elif decoder.pasts(True):
         is_merged = "use_cache_branch" in decoder.inputs
         files += [
             _File(_sibling(path, "encoder_model")),

@@ -133,6 +133,52 @@ def test_a_branch_traced_on_one_token_refuses_more():
         engine.run(feeds_for(names, [1, 2], 1), state=state)
 
 
+def test_a_genai_config_names_the_encoder_and_the_caches(tmp_path):
+    def save(name, text):
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> main {text}')
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(w, key) for key, w in WEIGHTS.items() if key in text
+        )
+        onnx.save(model, tmp_path / name)
+        return session(model)
+
+    def caches(*names, length):
+        return ", ".join(f"float[batch, 1, {length}, 16] {name}_0" for name in names)
+
+    encoder = save(
+        "ears.onnx",
+        f"""(float[batch, 6, 32] sound) => (float[batch, 6, 32] hidden_states, {caches("heard_k", "heard_v", length=6)})
+        {{ hidden_states = Tanh(sound)  one = Constant<value_ints = [1]>()  x = Unsqueeze(hidden_states, one)
+           heard_k_0 = MatMul(x, wk)  heard_v_0 = MatMul(x, wv) }}""",
+    )
+    judge = save(
+        "mouth.onnx",
+        f"""(int32[batch, tokens] input_ids, {caches("old_k", "old_v", length="past")},
+             {caches("far_k", "far_v", length=6)})
+        => (float[batch, tokens, 40] logits, {caches("new_k", "new_v", length="after")})
+        {{ x = Gather(table, input_ids)  k = MatMul(x, wk)  v = MatMul(x, wv)
+           y, new_k_0, new_v_0 =
+               com.microsoft.MultiHeadAttention<num_heads = 1, unidirectional = 1>(k, k, v, , , , old_k_0, old_v_0)
+           z = com.microsoft.MultiHeadAttention<num_heads = 1>(y, far_k_0, far_v_0)
+           both = Concat<axis = 2>(y, z)  logits = MatMul(both, head) }}""",
+    )
+
+    def names(kind, start):
+        return {f"{kind}_{part}_names": f"{start}_{part[0]}_%d" for part in ("key", "value")}
+
+    ears = {"inputs": {"audio_features": "sound"}, "outputs": names("cross_present", "heard")}
+    mouth = {"inputs": names("past", "old") | names("cross_past", "far"), "outputs": names("present", "new")}
+    sections = {"encoder": ears | {"filename": "ears.onnx"}, "decoder": mouth | {"filename": "mouth.onnx"}}
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": sections | {"bos_token_id": 1}}))
+    sound, empty = random(1, 6, 32), np.zeros((1, 1, 0, 16), "float32")
+    generator = camshaft.Generator(tmp_path, max_length=16, max_batch=1, tune=False)
+    new = generator.generate(PROMPTS[2], max_new_tokens=8, inputs={"input_features": sound})
+    _, keys, values = encoder.run(None, {"sound": sound})
+    feeds = {"old_k_0": empty, "old_v_0": empty, "far_k_0": keys, "far_v_0": values}
+    logits = judge.run(["logits"], feeds | {"input_ids": np.array([PROMPTS[2] + new[:-1]], np.int32)})[0]
+    assert new == logits[0, -8:].argmax(1).tolist()
+
+
 def test_a_decoder_without_a_cache_is_refused(tmp_path):
     model, _ = one_node("Relu", [random(2)])
     onnx.save(model, tmp_path / "model.onnx")
