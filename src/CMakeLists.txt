@@ -5,6 +5,8 @@ camshaft_module(import import USES camshaft_ops deps::protozero)
 camshaft_module(passes passes USES camshaft_ops)
 file(GLOB numerics CONFIGURE_DEPENDS passes/quantization/numerics/*.cpp)
 set_source_files_properties(${numerics} ops/quantize_rows.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math;-ffp-contract=off")
+# Their loops go over every weight of a model, and become vectors only so.
+set_source_files_properties(base/convert.cpp passes/precision/precision_facts.cpp PROPERTIES COMPILE_OPTIONS -O3)
 camshaft_module(runtime runtime USES camshaft_ops)
 camshaft_module(reference backends/reference USES camshaft_runtime)
 add_subdirectory(backends/cpu)

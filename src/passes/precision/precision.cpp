@@ -41,6 +41,20 @@ bool grows_quickly(const Expr& expr) {
   });
 }
 
+/// Gives the largest finite magnitude among the elements.
+double convert_and_measure(const Tensor& source, DType type, char* target) {
+  std::vector<float> wide(size_t{1} << 12);
+  double most = 0;
+  for (int64_t first = 0; first < source.size(); first += std::ssize(wide)) {
+    const std::span piece(wide.data(), std::min(std::ssize(wide), source.size() - first));
+    const char* from = static_cast<const char*>(source.data()) + first * size_of(source.dtype());
+    convert(source.dtype(), from, DType::f32, piece.data(), piece.size());
+    most = std::max(most, largest_magnitude(piece));
+    convert(DType::f32, piece.data(), type, target + first * size_of(type), piece.size());
+  }
+  return most;
+}
+
 class Narrowing {
  public:
   Narrowing(const Graph& graph, const Targets& targets, std::optional<DType> io)
@@ -56,7 +70,7 @@ class Narrowing {
         state_(graph) {}
 
   Graph run() {
-    convert_gemm_weights();
+    convert_matrices();
     for (const NamedValue& input : graph_.inputs()) {
       state_[input.value].value = b_.input(input.name, {interface_type(input.value), graph_.type(input.value).shape});
     }
@@ -115,42 +129,58 @@ class Narrowing {
 
   /// Empty if the weight does not fit.
   std::optional<Tensor> converted(Value weight, DType type) const {
-    const Tensor source = narrowest_weight_of(graph_, weight);
-    if (source.dtype() == type) return is_borrowed(source) ? source : core::stored(source);
-    const Tensor result(type, source.shape());
-    std::vector<float> wide(size_t{1} << 14);
+    // Merged projections are converted part by part, which spares a copy of them.
+    const auto* concat = graph_.made_by<ops::Concat>(weight);
+    std::vector<Tensor> parts;
+    for (const Value part : concat != nullptr && concat->axis == 0 ? graph_.producer(weight)->inputs : Values{weight})
+      parts.push_back(narrowest_weight_of(graph_, part));
+    const bool is_exact = std::ranges::all_of(parts, [&](const Tensor& part) { return part.dtype() == type; });
+    if (is_exact && parts.size() == 1) return is_borrowed(parts[0]) ? parts[0] : core::stored(parts[0]);
+    const Tensor result(type, eval(graph_.type(weight).shape));
+    char* target = static_cast<char*>(result.data());
     double most = 0;
-    for (int64_t first = 0; first < source.size(); first += std::ssize(wide)) {
-      const std::span piece(wide.data(), std::min(std::ssize(wide), source.size() - first));
-      const auto at = [&](const Tensor& tensor) {
-        return static_cast<char*>(tensor.data()) + first * size_of(tensor.dtype());
-      };
-      convert(source.dtype(), at(source), DType::f32, piece.data(), piece.size());
-      most = std::max(most, largest_magnitude(piece));
-      convert(DType::f32, piece.data(), type, at(result), piece.size());
+    for (const Tensor& part : parts) {
+      if (is_exact) {
+        convert(type, part.data(), type, target, part.size());
+      } else {
+        most = std::max(most, convert_and_measure(part, type, target));
+      }
+      target += part.size() * size_of(type);
+      evict(part);
     }
-    evict(source);
     const bool fits = most <= largest(type) && (type != DType::f16 || most == 0 || most >= kSmallestNormalHalf);
     return fits ? std::optional(core::stored(result)) : std::nullopt;
   }
 
   /// These are most of a model's bytes, so they are converted on all threads before the walk.
-  void convert_gemm_weights() {
+  void convert_matrices() {
     std::vector<std::pair<Value, DType>> weights;
-    for (const Node& node : graph_.nodes()) {
-      if (!is_gemm(node.op) || !runs_narrow(node) || facts_[node.inputs[0]].must_stay_wide()) continue;
-      const std::pair key(trace(graph_, node.inputs[1]).root, gemm_type(node));
+    const auto add = [&](Value value, DType type) {
+      const std::pair key(trace(graph_, value).root, type);
       if (is_weight(graph_, key.first) && converted_.try_emplace(key).second) weights.push_back(key);
+    };
+    for (const Node& node : graph_.nodes()) {
+      if (is_gemm(node.op) && runs_narrow(node) && !facts_[node.inputs[0]].must_stay_wide())
+        add(node.inputs[1], gemm_type(node));
+      if (looks_up_embeddings(node) && may_narrow(node.outputs[0])) add(node.inputs[0], narrow_);
     }
-    // Each is in host memory until it is stored, so few large ones are converted at once.
-    constexpr int64_t kMostElements = int64_t{1} << 29;
+    // Each is in host memory until it is stored, so they go in batches. Those of one size leave no thread idle.
+    constexpr int64_t kMostElements = int64_t{1} << 30;
+    const auto size = [&](const auto& key) { return element_count(graph_.type(key.first).shape).value(); };
+    std::ranges::stable_sort(weights, std::greater(), size);
     for (std::span rest(weights); !rest.empty();) {
       size_t count = 0;
       for (int64_t elements = 0; count < rest.size() && elements < kMostElements; ++count)
-        elements += element_count(graph_.type(rest[count].first).shape).value();
+        elements += size(rest[count]);
       parallel_jobs(count, [&](size_t i) { converted_.at(rest[i]) = converted(rest[i].first, rest[i].second); });
       rest = rest.subspan(count);
     }
+  }
+
+  bool looks_up_embeddings(const Node& node) const {
+    if (!node.op.is<ops::Gather>()) return false;
+    const PrecisionFacts& facts = facts_[node.outputs[0]];
+    return facts.leads_to_gemm && !facts.huge && !facts.fragility.is_sensitive;
   }
 
   bool runs_narrow(const Node& gemm) const {
@@ -254,8 +284,8 @@ class Narrowing {
     if (facts.fragility.is_sensitive) return false;
     const std::span parts(node.inputs.data(), moved);
     if (std::all_of(parts.begin(), parts.end(), [&](Value v) { return is_known(v); })) {
-      // A table of embeddings. Other maths on constants has yet to fold, and is converted where it is read.
-      return node.op.is<ops::Gather>() && facts.leads_to_gemm && !facts.huge;
+      // Other maths on constants has yet to fold, and is converted where it is read.
+      return looks_up_embeddings(node);
     }
     if (moved > 1 && facts.feeds_gemm && !facts.read_wide) return true;
     return std::all_of(parts.begin(), parts.end(), [&](Value v) { return is_narrowed(v) || is_known(v); }) &&

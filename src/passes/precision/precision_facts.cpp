@@ -163,10 +163,10 @@ size_t multiplied_inputs(const Op& op) {
 
 double largest_magnitude(std::span<const float> values) {
   // As integers, magnitudes keep their order and the loop needs no branch.
-  constexpr uint32_t kInfinity = 0x7f800000;
-  uint32_t most = 0;
+  constexpr int32_t kInfinity = 0x7f800000;
+  int32_t most = 0;
   for (const float value : values) {
-    const uint32_t magnitude = std::bit_cast<uint32_t>(value) & 0x7fffffff;
+    const int32_t magnitude = std::bit_cast<int32_t>(value) & 0x7fffffff;
     most = std::max(most, magnitude < kInfinity ? magnitude : 0);
   }
   return std::bit_cast<float>(most);
