@@ -57,6 +57,8 @@ def pull_back(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor
         for step in reversed(steps):
             if not any(y.id in gradients for y in step.results):
                 continue
+            if step.scope[-1].quantization[0] or step.scope[-1].projections:
+                raise Error(f"{step.scope[-1]} cannot be differentiated: it is quantised")
             kind = step.settings["name"] if step.kind == "primitive" else step.kind
             if kind not in _RULES:
                 raise Error(f"{step.scope[-1]} cannot be differentiated: its step {kind!r} has no derivative here")

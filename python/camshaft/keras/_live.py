@@ -50,8 +50,12 @@ def attach(root: Layer, live: Any) -> None:
         elif layer.built_in and any(getattr(part, "quantization_mode", None) for part in _projections(each).values()):
             layer.projections = {name: describe_live(part) for name, part in _projections(each).items()}
         elif layer.built_in and layer.quantization[0] and hasattr(each, "lora_enabled"):
+            if each.lora_enabled:
+                raise Error(
+                    f"{layer} is quantised and has an adapter; save the model, which merges them, and pass the file"
+                )
             stored: dict[str, Any] = {}
-            each.save_own_variables(stored)  # In a file's order, with any adapter merged.
+            each.save_own_variables(stored)  # In a file's order.
             layer.weights = [np.asarray(sys.modules["keras"].ops.convert_to_numpy(x)) for x in stored.values()]
         elif getattr(each, "lora_enabled", False):
             # Its last two weights are the adapter, which Keras adds to the first here and when it saves.

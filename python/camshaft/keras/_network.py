@@ -185,7 +185,7 @@ class Network:
     """The `id` of each tensor that a layer knows to be a channels-last image, though its steps may not show it."""
     loops: int = 0
     """How many loops the next step is inside."""
-    states: dict[Layer, list[State]] = field(default_factory=dict)
+    states: dict[int, list[State]] = field(default_factory=dict)
     """Those of each stateful layer."""
     _tensors: int = 0
 

@@ -118,7 +118,8 @@ def test_forward_and_second_derivatives(keras):
 def test_what_has_no_derivative_here_is_named(keras):
     o, layer = keras.ops, keras.layers.GRU(2)
     clipped = o.custom_gradient(lambda x: (x * 1.0, lambda *_, upstream: o.clip(upstream, 0, 0.5)))
-    for function, words in (layer, "GRU"), (clipped, "custom_gradient"):
+    rounding = keras.layers.Dense(2, dtype="int8_from_float32")
+    for function, words in (layer, "GRU"), (clipped, "custom_gradient"), (rounding, "quantised"):
         model = traced(keras, lambda x, function=function: o.grad(function)(x))
         model(random(1, 2, 3))
         with refusal(words, "cannot be differentiated"):

@@ -220,7 +220,7 @@ def test_stateful_layers_go_on_from_the_run_before(keras, tmp_path):
     shared = layers.GRU(4, return_sequences=True, **kept)
     outputs = [
         *layers.LSTM(2, return_state=True, **kept)(layers.Masking()(x)),
-        shared(shared(x)),
+        keras.Sequential([shared])(shared(x)),
         layers.Bidirectional(layers.SimpleRNN(3, **kept))(x),
         layers.RNN([layers.LSTMCell(3), layers.GRUCell(2, activation="elu")], **kept)(x),
         layers.ConvLSTM1D(2, 2, **kept)(x[..., None]),

@@ -54,6 +54,15 @@ def test_the_older_format(keras, tmp_path):
     assert_converts(keras, model, tmp_path / "m.h5", random(2, 4))
 
 
+def test_an_adapter_must_be_merged_by_saving(keras, tmp_path):
+    model = quantised(keras, keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)]), "int8")
+    model.layers[0].enable_lora(2)
+    with refusal("adapter", "pass the file"):
+        camshaft.build(model)
+    model.save(tmp_path / "m.keras")
+    assert_converts(keras, keras.saving.load_model(tmp_path / "m.keras"), tmp_path / "m.keras", random(2, 4))
+
+
 @pytest.mark.parametrize("mode", ["int8", "int4_groups", "float8"])
 def test_attention_whose_parts_are_quantised(keras, mode, tmp_path):
     x = keras.Input((3, 6))

@@ -136,14 +136,18 @@ def _run_convolutional(call: Call, x: Tensor, mask: Tensor | None, states: list[
 def _continued(run: _Runner, call: Call, x: Tensor, mask: Tensor | None, given: list[Tensor]) -> list[Any]:
     """Starts from the states that the layer's last call left, in this run or the one before."""
     network, layer = call.network, call.layer
-    if network.loops or (given and call.version < (3, 0)):
-        raise Error("a stateful layer cannot be inside a loop, nor in Keras 2 be given initial states")
-    if layer not in network.states:
+    if network.loops or any(each.is_operation for each in network.scope):
+        raise Error("a stateful layer cannot be inside a loop, a branch or a derivative")
+    if given and call.version < (3, 0):
+        raise Error("in Keras 2, a stateful layer that is given initial states is not supported")
+    # A layer that several models share is described once in each.
+    key = id(layer.weights if layer.live is None else layer.live)
+    if key not in network.states:
         # A rehearsal shows the states' shapes. Nothing reads its results.
         examples = leaves(run(call.fresh(layer), x, mask, given)[1:])
         path = "/".join(each.name for each in network.scope)
-        network.states[layer] = [network.state(f"{path}/state_{i}", each) for i, each in enumerate(examples)]
-    states = network.states[layer]
+        network.states[key] = [network.state(f"{path}/state_{i}", each) for i, each in enumerate(examples)]
+    states = network.states[key]
     results = run(call, x, mask, given or [state.latest for state in states])
     for state, after in zip(states, leaves(results[1:]), strict=True):
         state.latest = after

@@ -82,8 +82,8 @@ class Module:
 
     def __post_init__(self) -> None:
         lowered, self.source = self.lowered, Source()
-        if layer := next(iter(lowered.network.states), None):
-            raise Error(f"{layer}: stateful=True converts to an engine, but not to PyTorch; pass it initial_state")
+        if lowered.network.states:
+            raise Error("a layer with stateful=True converts to an engine, but not to PyTorch; give it initial_state")
         self.notes: list[str] = []
         self._images = lowered.images() if self.channels_first else set()
         for name, x in lowered.inputs.items():
