@@ -40,7 +40,7 @@ class SharedKernel : public Kernel {
 };
 
 /// Timings made by other code do not carry over. Raise this when kernels change speed.
-constexpr int kKernelRevision = 3;
+constexpr int kKernelRevision = 4;
 
 std::string processor_name() {
   std::ifstream file("/proc/cpuinfo");

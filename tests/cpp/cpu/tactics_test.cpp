@@ -150,6 +150,37 @@ TEST_F(Cpu, EightBitExtremesAreExact) {
   check({{}}, {{"cpu", "avx", "int8"}});
 }
 
+// Bytes that gather around a zero point, with outliers that a byte cannot hold once that is subtracted.
+TEST_F(Cpu, EightBitProductsAreExactAroundAnyCentre) {
+  for (const DType type : {u8, i8}) {
+    const double least = type == u8 ? 0 : -128;
+    for (const double centre : {3, 70, 128, 150, 252}) {
+      std::vector<double> bytes(61, least + centre);
+      for (const int at : {5, 6, 19}) bytes[at] = least;
+      for (const int at : {30, 31, 32, 47}) bytes[at] = least + 255;
+      for (const double weight : {-128, 127}) {
+        const Value filter = weights(i8, {138, 21}, centre == 150 ? -128 : weight, centre == 150 ? 128 : weight + 1);
+        const Value sums = ops::matmul(b, cycling(type, {13, 138}, bytes), filter);
+        output(ops::apply(b, Opcode::sub, {sums, weights(i32, {21}, -999, 999)}));
+      }
+    }
+    const Value x = input(type, {1, 6, 7, 12}, least + 100, least + 256);
+    const Value sums = b.add1(ops::Conv{square(2, 1)}, {x, weights(i8, {24, 3, 3, 12}, -128, 128)});
+    output(ops::apply(b, Opcode::sub, {sums, weights(i32, {24}, -999, 999)}));
+  }
+  check({{}}, {{"cpu", "avx", "int8"}});
+}
+
+TEST_F(Cpu, ChainsThatStartWithBytes) {
+  const Dim h = b.symbol("h", 1);
+  for (const auto& [type, channels] : {std::pair(u8, 128), std::pair(i8, 10)}) {
+    const Value x = input(type, {2, h, 40, channels}, 0, 100);
+    const Value sums = b.add1(ops::Conv{square(1, 0)}, {x, weights(i8, {48, 1, 1, channels}, -128, 128)});
+    output(depthwise(relu6(ops::apply(b, Opcode::mul, ops::cast(b, sums, f32), 1e-4)), 3, square(2, 1)));
+  }
+  check({{33}, {2}}, {{"cpu", "avx", "chain"}});
+}
+
 TEST_F(Cpu, EightBitWinogradIsExact) {
   const auto sums = [&](Value x, const Ints& shape, double low, double high) {
     return b.add1(ops::Conv{square(1, 1)}, {x, weights(i8, shape, low, high)});

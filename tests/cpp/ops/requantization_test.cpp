@@ -57,6 +57,18 @@ TEST_F(Requantization, GatesAndWhatFollowsThem) {
   check();
 }
 
+TEST_F(Requantization, NaNBecomesTheByteZero) {
+  for (const DType type : {u8, i8}) {
+    for (const double zero_point : {-5, 0, 40}) {
+      const Value x = cycling(f32, {9, 1}, {kNaN, 900, -900, kInfinity, -kInfinity, 3.5, -0.25});
+      const auto steps = [&] { return quantized(ops::matmul(b, x, weights(f32, {1, 91})), type, zero_point); };
+      output(steps());
+      output(widened(steps()));
+    }
+  }
+  check();
+}
+
 TEST_F(Requantization, AnImageOnItsWayIntoAStem) {
   const Dim side = b.symbol("side", 7, 64);
   for (const DType type : {u8, i8}) {

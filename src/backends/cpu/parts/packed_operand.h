@@ -51,12 +51,12 @@ class PackedOperand {
   const Operand& operand() const { return words_; }
   int64_t bytes(Symbols symbols) const { return bytes_.eval(symbols); }
 
-  /// Returns the words' buffer, which is `spare` if a copy is needed. `data` is the operand, or the maker's inputs.
-  void* provide(std::span<void* const> data, std::byte* spare, Symbols symbols) const {
-    if (!copier_) return data[0];
-    if (is_padded_) std::memset(spare, 0, bytes(symbols));
-    map_all(Mapper::Bound(*copier_, data, spare, symbols), threads_);
-    return spare;
+  bool copies() const { return copier_.has_value(); }
+  /// Makes the copy, if one is needed. `data` is the operand, or the maker's inputs.
+  void fill(std::span<void* const> data, std::byte* copy, Symbols symbols) const {
+    if (!copier_) return;
+    if (is_padded_) std::memset(copy, 0, bytes(symbols));
+    map_all(Mapper::Bound(*copier_, data, copy, symbols), threads_);
   }
 
  private:

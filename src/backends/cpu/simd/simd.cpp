@@ -52,6 +52,7 @@ bool may_use_amx() {
 void add_levels(std::vector<Simd>& found, Simd simd, std::string_view vnni, bool has_vnni, bool has_bf16 = false) {
   const auto add = [&](std::string_view name) { found.emplace_back(simd).name = name; };
   simd.dots.halves_speed = __builtin_cpu_is("intel") ? 0.55 : 1.5;
+  simd.dots.speed_without_vnni = __builtin_cpu_is("intel") ? 1 : 1.4;
   if (has_vnni && has_bf16 && may_use_amx()) add("avx512_amx");
   simd.dots.amx = {};
   simd.dots.amx_halves = nullptr;

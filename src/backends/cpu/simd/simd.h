@@ -156,6 +156,8 @@ struct DotLoops {
   /// For pairs that hold bytes. It is exact while the true sums are below `kLargestWinogradSum` in magnitude.
   const WinogradLoops* pair_winograd = nullptr;
   ByteLoops guarded = {};                    ///< Bytes without VNNI. For signed `a`, add 128 to the weights.
+  const TileLoops* centred = nullptr;        ///< The same, for unsigned `a` far from zero. Add 128 to the weights.
+  double speed_without_vnni = 1;             ///< The rate of those and of `pairs`, as a multiple of Intel's.
   ByteLoops vnni = {};                       ///< It adds 128 to signed `a`.
   const TileLoops* vnni_gathered = nullptr;  ///< For signed `a`, to which it adds 128 just once.
   const TileLoops* halves = nullptr;         ///< Two BF16.
@@ -173,7 +175,9 @@ constexpr int64_t kStripPixels = 7;
 struct Strip {
   /// For each row of taps, its input pixels from left to right: (kStripPixels - 1) * stride + width of them.
   const float* const* pixels;
-  const float* const* weights;  ///< For each row of taps, [width][group][channels].
+  /// For each row of taps, [width][group] vectors, `weight_pitch` apart. Each channel moves them by `channel_pitch`.
+  const float* const* weights;
+  int64_t weight_pitch, channel_pitch;
   int64_t tap_rows, channels, group;
   /// It does `repeats` strips in a row, each `advance` elements further into the input.
   int64_t repeats, advance;

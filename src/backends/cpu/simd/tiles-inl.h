@@ -30,7 +30,7 @@ HWY_NOINLINE void store_ragged(const Tile& tile, int64_t first, int64_t rows, co
   }
 }
 
-/// Each word has the bits of `flipped` inverted.
+/// Each word has the bits of `flipped` inverted. It may write a vector past the last row.
 HWY_INLINE void gather_rows(const Gathering& original, V flipped = hn::Zero(df)) {
   const Gathering rows = original;  // A copy, which the stores cannot alias.
   const int64_t whole = rows.k_size / kLanes * kLanes, k_size = rows.taps * rows.k_size, padded = padded_k_size(k_size);
@@ -41,7 +41,9 @@ HWY_INLINE void gather_rows(const Gathering& original, V flipped = hn::Zero(df))
       const auto* source = static_cast<const float*>(rows.a[tap * rows.rows + r]);
       for (int64_t k = 0; k < whole; k += kLanes) store(hn::Xor(load(source + k), flipped), target + k);
       if (const int64_t rest = rows.k_size - whole; rest > 0) {
-        store_first(hn::Xor(load_first(source + whole, rest), flipped), target + whole, rest);
+        // A masked store is slow on AMD's processors.
+        const V last = hn::Xor(load_first(source + whole, rest), flipped);
+        store(hn::IfThenElseZero(hn::FirstN(df, rest), last), target + whole);
       }
     }
   }
@@ -92,10 +94,13 @@ HWY_INLINE void add_step(const float* (&a)[kRows], int64_t k, const float* b, V 
 template <class Arithmetic, int kRows, int kVectors>
 void multiply(const Tile& tile, int64_t first, int64_t end) {
   const std::byte* ahead = tile.prefetch;
+  V starts[kVectors];
+  CAMSHAFT_UNROLL for (V& start : starts) start = hn::Zero(df);
+  if constexpr (requires { typename Arithmetic::Header; }) Arithmetic::start(tile, starts);
   for (int64_t row = first; row < end; row = opaque(row + kRows)) {
     V sums[kRows][kVectors];
     CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
-      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(df);
+      CAMSHAFT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = starts[v];
     }
     if (tile.is_cold) {
       prefetch_rows<kRows, kVectors>(static_cast<const float*>(tile.c) + row * tile.c_pitch, tile.c_pitch);
@@ -110,14 +115,26 @@ void multiply(const Tile& tile, int64_t first, int64_t end) {
       const float* a[kRows];
       CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) a[r] = static_cast<const float*>(pointers[r]);
       const int64_t step = opaque(tile.prefetch_step);
-      for (int64_t k = opaque(tile.a_offset), stop = k + tile.k_size; k < stop; ++k) {
+      int64_t k = opaque(tile.a_offset);
+      const int64_t stop = k + tile.k_size;
+      // With few registers a step is short, and the loop's own instructions would be a fifth of all.
+      if constexpr (kRegisters == 16 && kRows * kVectors >= 8) {
+        for (const int64_t last = opaque(stop - 1); k < last; k += 2) {
+          __builtin_prefetch(ahead, 0, 2);
+          add_step<Arithmetic>(a, k, b, sums);
+          add_step<Arithmetic>(a, k + 1, b + kVectors * kLanes, sums);
+          b = opaque(b + 2 * kVectors * kLanes);
+          ahead = opaque(ahead + 2 * step);
+        }
+      }
+      for (; k < stop; ++k) {
         __builtin_prefetch(ahead, 0, 2);
         add_step<Arithmetic>(a, k, b, sums);
         b = opaque(b + kVectors * kLanes);
         ahead = opaque(ahead + step);
       }
     }
-    if constexpr (requires { Arithmetic::gather; }) {
+    if constexpr (requires { typename Arithmetic::Header; }) {
       CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
         Arithmetic::complete_row(static_cast<const float*>(tile.a[row + r]), tile, sums[r]);
       }

@@ -23,11 +23,11 @@ HWY_INLINE void add_tap_rows(const Strip& strip, int64_t offset, int64_t channel
   for (int64_t row = 0; row < strip.tap_rows; ++row, pixels += kInputs) {
     const float* inputs[kInputs];
     CAMSHAFT_UNROLL for (int i = 0; i < kInputs; ++i) inputs[i] = pixels[i];
-    const float* taps = strip.weights[row] + channel;
-    for (int member = 0; member < group; ++member, taps += strip.channels) {
+    const float* taps = strip.weights[row] + channel * strip.channel_pitch;
+    for (int member = 0; member < group; ++member, taps += strip.weight_pitch) {
       const auto lanes = hn::IndicesFromVec(df, hn::And(hn::Iota(di, 0), hn::Set(di, -group)) + hn::Set(di, member));
       V weights[kWidth];
-      CAMSHAFT_UNROLL for (int t = 0; t < kWidth; ++t) { weights[t] = load(taps + t * group * strip.channels); }
+      CAMSHAFT_UNROLL for (int t = 0; t < kWidth; ++t) { weights[t] = load(taps + t * group * strip.weight_pitch); }
       CAMSHAFT_UNROLL for (int i = 0; i < kInputs; ++i) {
         V x = kGroup == Group::vector ? splat(inputs[i][offset + member]) : load(inputs[i] + offset);
         if (kGroup == Group::several) x = hn::TableLookupLanes(x, lanes);
@@ -107,6 +107,14 @@ class Columns {
 struct Filter {
   V taps[3][3];  ///< By column.
   V bias, low, high;
+
+  HWY_INLINE void load_from(const Slab& slab, int64_t channel) {
+    bias = slab.tile_epilogue.bias != nullptr ? load(slab.tile_epilogue.bias + channel) : hn::Zero(df);
+    const float* weights = slab.weights + channel;
+    CAMSHAFT_UNROLL for (int t = 0; t < 9; ++t, weights = opaque(weights + slab.channels)) {
+      taps[t % 3][t / 3] = load(weights);
+    }
+  }
 };
 
 /// Each column that is loaded serves all the windows that it is in. Several rows need a row stride of 1.
@@ -158,17 +166,22 @@ void convolve_slab(const Slab& original) {
   const Slab slab = original;  // A copy, which the stores cannot alias.
   Filter filter{.low = splat(slab.tile_epilogue.clamps_below ? slab.tile_epilogue.low : -__builtin_inff()),
                 .high = splat(slab.tile_epilogue.clamps_above ? slab.tile_epilogue.high : __builtin_inff())};
-  for (int64_t next = 0; next < slab.channels; next += kLanes) {
-    const int64_t channel = HWY_MIN(next, slab.channels - kLanes);
-    filter.bias = slab.tile_epilogue.bias != nullptr ? load(slab.tile_epilogue.bias + channel) : hn::Zero(df);
-    CAMSHAFT_UNROLL for (int t = 0; t < 9; ++t) {
-      filter.taps[t % 3][t / 3] = load(slab.weights + t * slab.channels + channel);
+  // The vectors of a cache line take each row in turn, so that the line is fetched once.
+  constexpr int64_t kLine = 16;
+  for (int64_t line = 0; line < slab.channels; line += kLine) {
+    for (int64_t row = 0, rows = 0; row < slab.rows; row += rows) {
+      const bool is_double = kRegisters > 16 && kStride == 1 && slab.row_stride == 1 && row + 2 <= slab.rows;
+      rows = is_double ? 2 : 1;
+      for (int64_t next = line; next < HWY_MIN(line + kLine, slab.channels); next += kLanes) {
+        const int64_t channel = HWY_MIN(next, slab.channels - kLanes);
+        if (kLanes < kLine || row == 0) filter.load_from(slab, channel);
+        if (is_double) {
+          convolve_rows<kStride, 2>(slab, filter, row, channel);
+        } else {
+          convolve_rows<kStride, 1>(slab, filter, row, channel);
+        }
+      }
     }
-    int64_t row = 0;
-    if (kRegisters > 16 && kStride == 1 && slab.row_stride == 1) {
-      for (; row + 2 <= slab.rows; row += 2) convolve_rows<kStride, 2>(slab, filter, row, channel);
-    }
-    for (; row < slab.rows; ++row) convolve_rows<kStride, 1>(slab, filter, row, channel);
   }
 }
 

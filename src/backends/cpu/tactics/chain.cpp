@@ -122,8 +122,11 @@ std::vector<Stage> stages_of(const Problem& chain) {
 /// The cheapest tactic for a link. For a convolution or pooling, its kernel is a `PixelKernel`.
 std::pair<const Family*, Offer> link_tactic(const Machine& machine, const Problem& link, Symbols symbols) {
   std::pair<const Family*, Offer> best;
-  for (const Family* candidate : {&gemm_family, &depthwise_family, &pooling_family, &pointwise_family}) {
+  for (const Family* candidate : {&gemm_family, &int8_family, &depthwise_family, &pooling_family, &pointwise_family}) {
+    // Bands hold FP32, so only the first link can multiply bytes. Bytes that it writes are too few to be worth a band.
+    if (candidate == &int8_family && link.outputs[0].dtype != DType::f32) continue;
     for (const Offer& offer : candidate->offers(machine, link, symbols)) {
+      if (offer.variant.starts_with("winograd")) continue;
       if (best.first == nullptr || offer.work < best.second.work) best = {candidate, offer};
     }
   }

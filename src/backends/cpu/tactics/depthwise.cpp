@@ -20,14 +20,24 @@ constexpr int64_t kSlabElements = 32768;
 /// FP32 holds a sum of this many products of 8-bit integers exactly.
 constexpr int64_t kMostExactTaps = 256;
 
+/// Each panel is [taps][group][its channels]. A strip's weights would compete for a few sets of the cache unless each
+/// vector of channels had its own, but a last vector that overlaps the one before cannot.
+Panels panels_for(const Machine& machine, const KernelRequest& request) {
+  const Shape& weights = request.problem.inputs[1].shape;
+  const int64_t channels = weights[0].value(), lanes = machine.simd.lanes();
+  const bool is_by_vector = request.tactic.knobs[0] == 0 && channels % lanes == 0;
+  return {1, channels, element_count(std::span(weights).subspan(1)).value(), is_by_vector ? lanes : channels, 1};
+}
+
 struct Setup {
   Setup(const Machine& on, const KernelRequest& request)
       : machine(on),
         window(request.problem.op.as<ops::Conv>()->window),
         weights(request.problem.inputs[1].shape),
         output(request.problem.outputs[0].shape),
+        panels(panels_for(on, request)),
         factors{{on, request.problem, 0, Staged::Need::adjacent_columns, request.symbols, DType::f32},
-                {on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels(), DType::f32}},
+                {on, request, 1, request.problem.inputs[1], Axes::along({0}, weights.size()), panels, DType::f32}},
         epilogue(on.simd, with_real_sums(request.problem), true),
         group(weights.back().value()),
         width(taps_of(weights).back().value()),
@@ -40,14 +50,10 @@ struct Setup {
     if (request.tactic.knobs[0] != 0) slab_loop = on.simd.windows.slab[window.strides.back() - 1];
   }
 
-  /// One panel: [taps][group][channels].
-  Panels panels() const {
-    return {1, weights[0].value(), element_count(std::span(weights).subspan(1)).value(), weights[0].value(), 1};
-  }
-
   Machine machine;
   ops::Window window;
   Shape weights, output;
+  Panels panels;
   Factors factors;
   Epilogue epilogue;
   int64_t group, width;
@@ -61,7 +67,7 @@ class Run {
       : setup_(setup),
         launch_(launch),
         geometry_(setup.window, taps_of(setup.weights), setup.factors.input.operand(), setup.output, launch.symbols),
-        panels_{1, geometry_.channels, geometry_.taps() * setup.group, geometry_.channels, 1},
+        panels_(setup.panels),
         inputs_(setup.width == 1 ? kStripPixels : (kStripPixels - 1) * geometry_.x.stride + setup.width),
         factors_(setup.factors, launch, panels_, 1, workspace) {
     slots_ = Slots(workspace, setup.machine.threads, [&](BumpAllocator& memory) { cut_scratch(memory); });
@@ -94,6 +100,8 @@ class Run {
         const Epilogue::Target target = epilogue.target(region, scratch.sums);
         setup_.loop({.pixels = scratch.pixels,
                      .weights = scratch.weights,
+                     .weight_pitch = panels_.width,
+                     .channel_pitch = panels_.count() > 1 ? panels_.k_size : 1,
                      .tap_rows = point_at_strip(segment, x, scratch),
                      .channels = geometry_.channels,
                      .group = setup_.group,
@@ -169,7 +177,7 @@ class Run {
           pixels[i] = x.contains(at) ? row + at * x.pitch : scratch.zeros;
         }
         scratch.weights[rows] = reinterpret_cast<const float*>(factors_.weights()) +
-                                (tap_row * x.taps + tap) * setup_.group * geometry_.channels;
+                                (tap_row * x.taps + tap) * setup_.group * panels_.width;
       }
     });
     return rows;
@@ -178,7 +186,7 @@ class Run {
   const Setup& setup_;
   const Launch& launch_;
   Geometry geometry_;
-  Panels panels_;
+  const Panels& panels_;
   int64_t inputs_;  // For each row of taps in a strip.
   Factors::Bound factors_;
   Slots slots_;

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backends/cpu/parts/packed_operand.h"
+#include "backends/cpu/parts/sized_kernel.h"
 #include "backends/cpu/tactics/gemm.h"
 #include "base/error.h"
 #include "ops/conv.h"
@@ -18,13 +19,15 @@ constexpr size_t kMostInputs = 32;
 int64_t groups_of(const Op& op) { return op.is<ops::Conv>() ? op.as<ops::Conv>()->groups : 1; }
 
 /// How the words are multiplied. It is the last knob.
-enum class Method : uint8_t { pairs, winograd, guarded, vnni, halves, amx, vnni_gathered };
+enum class Method : uint8_t { pairs, winograd, guarded, vnni, halves, amx, vnni_gathered, centred };
 
 const TileLoops* loops_of(const DotLoops& dots, Method method, DType type) {
   const auto by_sign = [&](const ByteLoops& loops) { return type == DType::i8 ? loops.signed_a : loops.unsigned_a; };
   switch (method) {
     case Method::guarded:
       return by_sign(dots.guarded);
+    case Method::centred:
+      return dots.centred;
     case Method::vnni:
       return by_sign(dots.vnni);
     case Method::vnni_gathered:
@@ -67,7 +70,8 @@ bool quantizes_for_stem(const Problem& chain) {
          std::ranges::count(stem.sources, true, &Link::Source::is_link) == 1;
 }
 
-class DotGemmKernel : public Kernel {
+/// It computes ranges of pixels with any method but Winograd.
+class DotGemmKernel : public PixelKernel {
  public:
   DotGemmKernel(const Machine& machine, const KernelRequest& request)
       : DotGemmKernel(machine, request, product_of(request.problem), static_cast<Method>(request.tactic.knobs.back())) {
@@ -82,21 +86,46 @@ class DotGemmKernel : public Kernel {
   bool packs(size_t input) const override { return input == first_weights_ && packs_weights_; }
 
   void launch(const Launch& launch) const override {
-    BumpAllocator workspace(launch.workspace);
-    const auto [input, weights] = cut(workspace, launch.symbols);
-    std::array<void*, kMostInputs + 1> inputs;
-    inputs[0] = input_.provide(launch.inputs, input, launch.symbols);
-    const std::span<void* const> others = launch.inputs.subspan(first_weights_);
-    std::ranges::copy(others, inputs.begin() + 1);
-    if (!packs_weights_) inputs[1] = weights_.provide(others, weights, launch.symbols);
-    inputs[others.size() + 1] = const_cast<int32_t*>(corrections_.data());
-    Launch inner = launch;
-    inner.inputs = std::span(inputs).first(others.size() + 2);
-    inner.workspace = workspace.take(0);
-    inner_->launch(inner);
+    fill(launch);
+    with_words(launch, [&](const Launch& words) { inner_->launch(words); });
+  }
+
+  void prepare(const Launch& launch) const override {
+    fill(launch);
+    with_words(launch, [&](const Launch& words) { by_pixels().prepare(words); });
+  }
+
+  void compute(const Launch& launch, int64_t first_pixel, int64_t end_pixel, int slot) const override {
+    with_words(launch, [&](const Launch& words) { by_pixels().compute(words, first_pixel, end_pixel, slot); });
   }
 
  private:
+  const PixelKernel& by_pixels() const { return static_cast<const PixelKernel&>(*inner_); }
+
+  /// Makes the copies that are needed.
+  void fill(const Launch& launch) const {
+    BumpAllocator workspace(launch.workspace);
+    const auto [input, weights] = cut(workspace, launch.symbols);
+    input_.fill(launch.inputs, input, launch.symbols);
+    if (!packs_weights_) weights_.fill(launch.inputs.subspan(first_weights_), weights, launch.symbols);
+  }
+
+  template <class Use>
+  void with_words(const Launch& launch, const Use& use) const {
+    BumpAllocator workspace(launch.workspace);
+    const auto [input, weights] = cut(workspace, launch.symbols);
+    std::array<void*, kMostInputs + 1> inputs;
+    inputs[0] = input_.copies() ? input : launch.inputs[0];
+    const std::span<void* const> others = launch.inputs.subspan(first_weights_);
+    std::ranges::copy(others, inputs.begin() + 1);
+    if (!packs_weights_ && weights_.copies()) inputs[1] = weights;
+    inputs[others.size() + 1] = const_cast<int32_t*>(corrections_.data());
+    Launch words = launch;
+    words.inputs = std::span(inputs).first(others.size() + 2);
+    words.workspace = workspace.take(0);
+    use(words);
+  }
+
   static DType part_of(Method method, const Operand& operand) {
     return method == Method::pairs || method == Method::winograd ? DType::i16 : operand.dtype;
   }
@@ -117,13 +146,13 @@ class DotGemmKernel : public Kernel {
       const DType part = part_of(method, problem.inputs[1]);
       weights = Tensor(part, {weights_.bytes(request.symbols) / width_of(part)});
       void* given = request.constants[first_weights_]->data();
-      weights_.provide({&given, 1}, static_cast<std::byte*>(weights.data()), request.symbols);
+      weights_.fill({&given, 1}, static_cast<std::byte*>(weights.data()), request.symbols);
       constants[1] = &weights;
     }
     const DType type = problem.inputs[0].dtype;
     if (type == DType::i8 && (method == Method::vnni || method == Method::vnni_gathered))
       correct(words, weights.as<const int8_t>());
-    if (type == DType::i8 && method == Method::guarded) {
+    if (method == Method::centred || (type == DType::i8 && method == Method::guarded)) {
       for (int8_t& weight : weights.as<int8_t>()) weight = static_cast<int8_t>(weight ^ 0x80);
     }
     Tactic tactic = request.tactic;
@@ -205,17 +234,20 @@ class OfferList {
     const int64_t columns = problem_.outputs[0].shape.back().eval(symbols_) / groups_of(problem_.op);
     const auto lanes = static_cast<double>(machine_.simd.lanes());
     const double waste = std::max(1.0, 2 * lanes / std::max(static_cast<double>(columns), 1.0));
-    const double work = waste * problem_.flops(symbols_) / machine_.flops() / speed;
+    const auto results = static_cast<double>(element_count(problem_.outputs[0].shape).eval(symbols_));
+    const double rows = results / std::max(static_cast<double>(columns), 1.0);
+    // AMX takes K in steps of 64 bytes.
+    const double least_depth = method == Method::amx ? 64.0 / size_of(problem_.inputs[0].dtype) : 0;
+    const double work = waste * std::max(problem_.flops(symbols_), 2 * least_depth * results) / speed;
     // Each result is stored by its tile, and read again by the epilogue. These count as so many FP32 operations.
-    const double each_result = method == Method::guarded ? 31 : 23;
-    const double finishing = each_result * static_cast<double>(element_count(problem_.outputs[0].shape).eval(symbols_));
-    // Gathering goes over each row once, and guarding it again.
-    const double passes = loops->gather == nullptr ? 0 : method == Method::guarded ? 3 : 1;
-    const double gathering = passes * problem_.flops(symbols_) / static_cast<double>(std::max<int64_t>(columns, 1));
+    const bool guards = method == Method::guarded || method == Method::centred;
+    const double finishing = (guards ? 31 : 23) * results;
+    // Gathering goes over each row once, and guarding it again. Each pass takes some cycles to start.
+    const double passes = loops->gather == nullptr ? 0 : guards ? 3 : 1;
+    const double each_pass = problem_.flops(symbols_) / std::max(static_cast<double>(columns), 1.0) + 32 * lanes * rows;
+    const double maths = (work + passes * each_pass + finishing) / machine_.flops();
     add(method,
-        {std::move(variant),
-         work + (gathering + finishing) / machine_.flops() + problem_.bytes(symbols_) / Machine::cache_bytes() / 2,
-         false, knobs.list()});
+        {std::move(variant), maths + problem_.bytes(symbols_) / Machine::cache_bytes() / 2, false, knobs.list()});
   }
 
   void add(Method method, Offer offer) {
@@ -246,7 +278,8 @@ Offers int8_offers(const Machine& machine, const Problem& problem, Symbols symbo
   // Signed activations need 128 added to one operand, and so constant weights that all batches share.
   const bool is_shared = problem.op.is<ops::Conv>() || std::all_of(weights.strides.begin(), weights.strides.end() - 2,
                                                                    [](const Dim& stride) { return stride == 0; });
-  const bool takes_quads = weights.dtype == DType::i8 && (input.dtype == DType::u8 || (is_fixed(weights) && is_shared));
+  const bool may_raise = is_fixed(weights) && is_shared;
+  const bool takes_quads = weights.dtype == DType::i8 && (input.dtype == DType::u8 || may_raise);
   const GemmKnobs knobs = vector_knobs(machine);
   OfferList list(machine, problem, symbols);
   if (weights.dtype == DType::i8) list.add_amx(12);
@@ -260,8 +293,16 @@ Offers int8_offers(const Machine& machine, const Problem& problem, Symbols symbo
     if (is_signed && input.shape.back().lower() >= 4 * machine.simd.lanes())
       list.add(Method::vnni_gathered, "quads_gathered", 3.8, {knobs.vectors, 66, 0, 1, panel});
   } else {
-    list.add(Method::pairs, "pairs", has_vnni ? 1.9 : 1.1, knobs);
-    if (takes_quads) list.add(Method::guarded, "guarded", has_zero_point(problem) ? 1 : 1.3, knobs);
+    list.add(Method::pairs, "pairs", has_vnni ? 1.9 : 1.1 * dots.speed_without_vnni, knobs);
+    const bool is_off_zero = input.dtype == DType::u8 && has_zero_point(problem);
+    // An image's channels vary together, so their pairs are often large wherever the centre is.
+    const bool is_often_large = is_off_zero && (!may_raise || input.shape.back().upper() < 8);
+    const bool centres = is_off_zero && !is_often_large;
+    // Centring costs as much as one more row in each block. Smaller blocks stay in the first-level cache.
+    const GemmKnobs blocks =
+        centres ? GemmKnobs{knobs.vectors, 130, 0, 1, 128} : GemmKnobs{knobs.vectors, 60, 0, 1, 64};
+    const double speed = (is_often_large ? 0.5 : 1.3) * dots.speed_without_vnni;
+    if (takes_quads) list.add(centres ? Method::centred : Method::guarded, "guarded", speed, blocks);
   }
   if (problem.op.is<ops::Conv>() && is_fixed(weights) && weights.shape.back().divisible_by(2)) {
     for (Offer& offer : winograd_offers(machine, problem, floor_div(weights.shape.back(), 2), symbols)) {

@@ -149,11 +149,11 @@ class Run {
   Scratch cut_scratch(BumpAllocator& memory) const {
     const TileLoops& loops = setup_.gemm.loops();
     const int64_t rows = round_up(std::min<int64_t>(rows_, setup_.knobs.row_block), setup_.gemm.tile_rows());
-    return {
-        memory.take<const void*>(rows * taps_), memory.take(zero_bytes()),
-        memory.take(setup_.merges_taps ? rows * panels_.k_size * width_ : 0),
-        memory.take(setup_.epilogue.is_direct() ? 0 : rows * setup_.knobs.column_block * width_),
-        memory.take<float>(loops.gather != nullptr ? rows * gathered_pitch(panels_.k_size, loops.gathered_copies) : 0)};
+    const int64_t gathered = rows * gathered_pitch(panels_.k_size, loops.gathered_copies) + kMaxLanes;
+    return {memory.take<const void*>(rows * taps_), memory.take(zero_bytes()),
+            memory.take(setup_.merges_taps ? rows * panels_.k_size * width_ : 0),
+            memory.take(setup_.epilogue.is_direct() ? 0 : rows * setup_.knobs.column_block * width_),
+            memory.take<float>(loops.gather != nullptr ? gathered : 0)};
   }
 
   void multiply(const Epilogue::Bound& epilogue, int64_t batch, int64_t first_row, int64_t end_row, int64_t first_panel,
