@@ -26,7 +26,9 @@ struct Quantized : Layers {
     return scaled(b.add1(conv, {x, weights({columns, taps, taps, channels})}), taps * taps * channels);
   }
   Value plus(Value x, Value residual) {
-    return add(x, ops::apply(b, Opcode::mul, ops::cast(b, residual, DType::f32), 1.37));
+    return add(x, ops::map(b, {residual}, [](Expr& e, std::span<const Reg> in) {
+                 return e.apply(Opcode::mul, e.cast(in[0], DType::f32), e.constant(DType::f32, 1.37));
+               }));
   }
   Value rounded(Value x, DType to, double lowest, double highest) {
     const Value above = ops::apply(b, Opcode::max, apply(Opcode::round, x), lowest);
@@ -40,6 +42,17 @@ TEST(WgmmaEightBit, ExpansionAndNextReduction) {
   const Value expanded = n.product(n.input({batch, 14, 13, 64}, DType::u8), 256);
   const Value sum = n.rounded(n.plus(expanded, n.input({batch, 14, 13, 256}, DType::i8)), DType::u8, 0, 255);
   n.check({sum, n.rounded(n.product(sum, 80), DType::i8, -127, 127)}, {{3}, {1}});
+}
+
+TEST(WgmmaEightBit, StridedShortcutAndNextReduction) {
+  Quantized n;
+  const Dim batch = n.b.symbol("batch", 1);
+  const Value shortcut =
+      n.rounded(n.product(n.input({batch, 13, 27, 144}, DType::u8), 256, 1, 2), DType::i8, -127, 127);
+  // The shortcut runs just before the layer that reads it only if the other branch is the deeper.
+  const Value hidden = n.rounded(n.product(n.input({batch, 7, 14, 32}, DType::u8), 64), DType::u8, 0, 255);
+  const Value sum = n.rounded(n.plus(n.product(hidden, 256), shortcut), DType::u8, 0, 255);
+  n.check({sum, n.rounded(n.product(sum, 128), DType::u8, 0, 255)}, {{3}, {1}});
 }
 
 TEST(WgmmaEightBit, ThreeByThreeWithResidual) {

@@ -77,6 +77,8 @@ struct GemmDesc {
   std::optional<Prologue> prologue = {};
   std::optional<SecondGemm> second_gemm = {};
   std::optional<Gate> gate = {};
+  /// If set, two sources are not summed. The first one's sums pass through this, and the epilogue loads its result.
+  std::optional<Epilogue> shortcut = {};
   /// An `i32`: how many last rows need not be computed. A kernel may read it before it waits for its producers, since a
   /// gather of the tokens always runs between its writer and any GEMM.
   std::optional<Bound> padding = {};

@@ -57,6 +57,10 @@ struct OutputAccess {
   /// How many neighbouring columns a thread holds, and whether it stores them as one vector.
   int run = 2;
   bool stores_runs = false;
+  int chunk_columns = kChunk;
+
+  /// Whether TMA brings the residual. A shortcut's is in registers already.
+  bool loads_residual() const { return residual && !residual->buffer.is_link(); }
 };
 
 /// Nothing if the operands' strides or types rule it out. A staged epilogue goes through shared memory and TMA. A block

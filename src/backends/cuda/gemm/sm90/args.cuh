@@ -5,7 +5,8 @@ constexpr int kMaxRowAxes = 4, kMaxStrided = 6;
 constexpr int kMaxInputStages = 16, kMaxWeightStages = 24, kMaxSlots = 8;
 /// The start of shared memory holds the barriers.
 constexpr int kBarrierBytes = 1024;
-/// A staged epilogue moves its output in squares of this size, each through one slot of shared memory.
+/// A staged epilogue moves its output in chunks of this many rows and columns, each through one slot of shared memory.
+/// A chunk of bytes may have twice the columns.
 constexpr int kChunk = 64;
 
 /// Where a column goes in the packed weights. wgmma gives each of four lanes two columns in every eight, and this order

@@ -100,7 +100,7 @@ class CostModel {
   /// The clocks of one tile's epilogue.
   double epilogue_clocks() const {
     double each = (tiling_.is_staged != 0 ? 3.5 : 4.8) + (config_.output.residual ? 1.3 : 0) +
-                  6.8 * real(std::ssize(config_.output.strided));
+                  (config_.shortcut ? 3.5 : 0) + 6.8 * real(std::ssize(config_.output.strided));
     for (const Instruction& instruction : config_.gemm.epilogue.expr.code()) {
       if (info(instruction.opcode).is_costly) each += 2;
     }
@@ -144,7 +144,7 @@ class CostModel {
   double traffic(double sharers) const {
     if (config_.holds_weights && extent_.clusters % extent_.column_tiles == 0) sharers = rounds();
     const double direct = real(std::ssize(config_.output.strided)) + (tiling_.is_staged != 0 ? 0 : 1);
-    const double staged = tiling_.is_staged + (config_.output.residual ? 1 : 0);
+    const double staged = tiling_.is_staged + (config_.output.loads_residual() ? 1 : 0);
     return real(loads_) * config_.pieces * config_.piece_rows * 260 + weight_bytes() / sharers +
            real(tiling_.rows() * config_.result_columns()) / tiling_.split * 2 * (staged + 3 * direct) +
            real(tiling_.rows() * second_gemm_traffic() * 2 / extent_.parts);
@@ -165,7 +165,7 @@ class CostModel {
   }
 
   double dram_clocks() const {
-    const int64_t passes = (config_.gemm.epilogue.is_stored() ? 1 : 0) + (config_.output.residual ? 1 : 0) +
+    const int64_t passes = (config_.gemm.epilogue.is_stored() ? 1 : 0) + (config_.output.loads_residual() ? 1 : 0) +
                            std::ssize(config_.output.strided);
     double bytes = real(extent_.batches * config_.gemm.rows().eval(symbols_) *
                         (extent_.columns * passes + second_gemm_traffic()) * config_.element_bytes());

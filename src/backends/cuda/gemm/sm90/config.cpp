@@ -33,8 +33,8 @@ Dim k_size_of_tile(const GemmConfig& config, const Source& source, const InputAc
 
 /// The bytes of K in one mainloop step. Narrow steps waste less on padding, and cost more for each byte.
 int choose_row_bytes(const GemmConfig& config) {
-  if (config.k_sizes.size() > 1 || !config.k_sizes[0].is_static()) return 128;
-  const int64_t bytes = config.k_sizes[0].value() * config.element_bytes();
+  if (!is_static(config.k_sizes)) return 128;
+  const int64_t bytes = std::ranges::max(eval(config.k_sizes)) * config.element_bytes();
   if (bytes <= 32) return 32;
   return bytes <= 64 || (config.inputs[0].taps() > 1 && round_up(bytes, 64) * 4 <= round_up(bytes, 128) * 3) ? 64 : 128;
 }
@@ -98,13 +98,36 @@ bool choose_second_gemm(GemmConfig& config) {
          config.element_bytes() <= 2;
 }
 
+/// The shortcut's result takes the place of a staged residual, and its own epilogue loads only per-column constants.
+bool choose_shortcut(GemmConfig& config) {
+  config.shortcut = output_access(config.gemm, *config.gemm.shortcut, true, false);
+  const OutputAccess& output = config.output;
+  const auto is_link = [](const Bound& operand) { return operand.buffer.is_link(); };
+  return config.shortcut && config.shortcut->kinds.size() == config.shortcut->per_column.size() && output.residual &&
+         is_link(*output.residual) && std::ranges::none_of(output.strided, is_link);
+}
+
+/// Each chunk costs several barriers and TMA operations, so chunks of bytes are as wide as a cache line where they can
+/// be.
+void widen_chunks(GemmConfig& config) {
+  constexpr int kWide = 2 * kChunk;
+  const auto is_bytes = [](const OutputAccess& access) { return size_of(access.output.dtype) == 1; };
+  if (config.tiling.is_staged == 0 || !is_bytes(config.output) || config.result_columns() % kWide != 0) return;
+  config.output.chunk_columns = kWide;
+  if (config.shortcut) config.shortcut->chunk_columns = kWide;
+  if (config.second_gemm && is_bytes(*config.second_gemm) && config.second_gemm_columns % kWide == 0)
+    config.second_gemm->chunk_columns = kWide;
+}
+
 /// If an even share of registers is too few for the accumulators, the producer warps give theirs up by `setmaxnreg`.
 bool share_registers(GemmConfig& config) {
   const Tiling& tiling = config.tiling;
   const int groups = tiling.groups();
   // Split operands need a step's partial sums, and both parts of its A operand.
   const int for_splitting = config.gemm.splits_operands() ? tiling.columns / 2 + config.row_bytes / 4 : 0;
-  const int accumulators = (tiling.row_tiles * tiling.columns + config.second_gemm_columns) / 2 + for_splitting;
+  const int for_shortcut = config.shortcut ? tiling.row_tiles * tiling.columns / 8 : 0;
+  const int accumulators =
+      (tiling.row_tiles * tiling.columns + config.second_gemm_columns) / 2 + for_splitting + for_shortcut;
   const auto even_share = [&](int warps) {
     return std::min(255, static_cast<int>(512 / ceil_div(warps * tiling.blocks, 4)) / 8 * 8);
   };
@@ -131,13 +154,15 @@ std::optional<BufferBytes> size_buffers(GemmConfig& config) {
   if (rows > 8 * kLongestBox) return std::nullopt;
   config.pieces = static_cast<int>(ceil_div(rows, kLongestBox));
   config.piece_rows = static_cast<int>(round_up(ceil_div(rows, config.pieces), 8));
-  const OutputAccess &first = config.output, &last = config.second_gemm ? *config.second_gemm : config.output;
   BufferBytes bytes;
   bytes.inputs = config.pieces * config.piece_rows * config.row_bytes;
   bytes.weights =
       std::max(tiling.columns * config.row_bytes, config.second_gemm_columns * config.second_gemm_row_bytes());
-  bytes.chunk = kChunk * kChunk * static_cast<int>(std::max(size_of(first.output.dtype), size_of(last.output.dtype)));
-  bytes.column_values = kChunk * 4 * static_cast<int>(std::max(first.per_column.size(), last.per_column.size()));
+  for (const OutputAccess* access : {&config.output, config.second_gemm ? &*config.second_gemm : &config.output}) {
+    const int width = access->chunk_columns;
+    bytes.chunk = std::max(bytes.chunk, kChunk * width * static_cast<int>(size_of(access->output.dtype)));
+    bytes.column_values = std::max(bytes.column_values, width * 4 * static_cast<int>(access->per_column.size()));
+  }
   bytes.sums = tiling.split > 1 ? tiling.rows() * tiling.columns * 4 : 0;
   // Rows that are never there need not be filled with zeros.
   if (!config.halo)
@@ -160,8 +185,9 @@ bool count_buffers(GemmConfig& config, const BufferBytes& bytes, int room) {
   const Tiling& tiling = config.tiling;
   const int64_t loads = ceil_div(most_loads(config), tiling.split);
   const int64_t taps = config.taps_per_load() * config.weight_parts();
+  const int chunk = config.output.chunk_columns;
   int64_t steps = loads * taps;
-  if (config.second_gemm) steps = (steps + tiling.columns / kChunk) * (config.gemm.columns().value() / tiling.columns);
+  if (config.second_gemm) steps = (steps + tiling.columns / chunk) * (config.gemm.columns().value() / tiling.columns);
   // A block that takes one tile has no use for more stages than that tile has. Others load ahead for their next.
   const int64_t ahead = config.halo ? 3 : std::max<int64_t>(loads, 6);
   const int64_t most_inputs = std::min<int64_t>(kMaxInputStages, tiling.split > 1 ? loads : ahead);
@@ -169,8 +195,8 @@ bool count_buffers(GemmConfig& config, const BufferBytes& bytes, int room) {
       std::min<int64_t>(kMaxWeightStages, std::max<int64_t>(steps, tiling.multicast > 1 ? 4 : 1));
   // A GEMM with little K is bound by its epilogue's traffic, so it gets slots before more stages.
   const bool is_short = loads <= 4;
-  const int slots_ahead = config.output.residual && is_short ? (32 << 10) / bytes.chunk : 2;
-  const int most_slots = tiling.is_staged * std::clamp(tiling.row_tiles * config.result_columns() / kChunk,
+  const int slots_ahead = config.output.loads_residual() && is_short ? (32 << 10) / bytes.chunk : 2;
+  const int most_slots = tiling.is_staged * std::clamp(tiling.row_tiles * config.result_columns() / chunk,
                                                        std::max(slots_ahead, 2), kMaxSlots);
   const int slot_bytes = tiling.groups() * (bytes.chunk + bytes.column_values);
 
@@ -301,6 +327,8 @@ std::optional<GemmConfig> make_config(const GemmDesc& gemm, const Tiling& tiling
   config.tiling = tiling;
   config.row_step = tiling.rows();
   if (!choose_access(config) || (gemm.second_gemm && !choose_second_gemm(config))) return std::nullopt;
+  if (gemm.shortcut && !choose_shortcut(config)) return std::nullopt;
+  widen_chunks(config);
   map_weights(config);
   if (gemm.gate && !suits_gate(config)) return std::nullopt;
   config.row_bytes = choose_row_bytes(config);

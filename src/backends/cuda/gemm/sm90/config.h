@@ -53,7 +53,7 @@ struct GemmConfig {
   Dim row_step;
   std::vector<InputAccess> inputs;
   OutputAccess output;
-  std::optional<OutputAccess> second_gemm;
+  std::optional<OutputAccess> second_gemm, shortcut;
   std::optional<HaloGrid> halo;
   /// Weights, [column, K], that TMA loads as they lie, with no packing. A gate's come second.
   std::vector<Bound> mapped_weights;
@@ -77,7 +77,7 @@ struct GemmConfig {
   int element_bytes() const { return static_cast<int>(size_of(gemm.element)); }
   /// The columns of the result that a tile has. A gate takes the other half of its accumulators.
   int result_columns() const { return gemm.gate ? tiling.columns / 2 : tiling.columns; }
-  int second_gemm_row_bytes() const { return kChunk * element_bytes(); }
+  int second_gemm_row_bytes() const { return output.chunk_columns * element_bytes(); }
   int tile_k() const { return row_bytes / element_bytes(); }
   int64_t taps_per_load() const { return halo ? inputs[0].taps() : 1; }
   /// The weight stages that one step takes. Split weights have their high part and then their low part.

@@ -1,6 +1,7 @@
 #include "backends/cuda/gemm/sm90/describe.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cuda/codegen/print_expr.h"
 #include "backends/cuda/gemm/streamed_weights.h"
@@ -115,6 +116,18 @@ bool merge_sum(GemmDesc& first, const GemmDesc& second) {
   return true;
 }
 
+/// The same for 8-bit layers, whose sums have different scales. The first is still rounded to 8 bits, in registers.
+bool merge_shortcut(GemmDesc& first, const GemmDesc& second) {
+  if (first.epilogue.is_stored() || first.sources.size() != 1 || first.element != second.element ||
+      first.sources[0].weights.dtype != second.sources[0].weights.dtype || size_of(first.element) != 1 ||
+      size_of(first.epilogue.output.dtype) != 1 || load_of_result(second.epilogue, first.epilogue) < 0) {
+    return false;
+  }
+  first.shortcut = std::exchange(first.epilogue, second.epilogue);
+  first.sources.push_back(second.sources[0]);
+  return true;
+}
+
 bool append_second_gemm(GemmDesc& first, const GemmDesc& second) {
   const Source& source = second.sources[0];
   const std::optional<View> written = as_matrix(first.epilogue.output, 0), read = as_matrix(source.input, 0);
@@ -137,15 +150,19 @@ bool can_multiply_together(const GemmDesc& first, const GemmDesc& second) {
 
 /// Whether it still reads one of the chain's intermediate results, which are never stored.
 bool reads_a_link(const GemmDesc& gemm) {
-  const auto loads_a_link = [](const Epilogue& epilogue) {
-    return std::ranges::any_of(loaded_operands(epilogue.expr),
-                               [&](int64_t i) { return epilogue.operands[i].buffer.is_link(); });
+  const auto loads_a_link = [&](const Epilogue& epilogue) {
+    return std::ranges::any_of(loaded_operands(epilogue.expr), [&](int64_t i) {
+      const BufferRef& buffer = epilogue.operands[i].buffer;
+      return buffer.is_link() &&
+             !(&epilogue == &gemm.epilogue && gemm.shortcut && buffer == gemm.shortcut->output.buffer);
+    });
   };
   const auto is_linked = [](const Source& source) {
     return source.input.buffer.is_link() || source.weights.buffer.is_link();
   };
   return std::ranges::any_of(gemm.sources, is_linked) || loads_a_link(gemm.epilogue) ||
-         (gemm.second_gemm && loads_a_link(gemm.second_gemm->epilogue));
+         (gemm.second_gemm && loads_a_link(gemm.second_gemm->epilogue)) ||
+         (gemm.shortcut && loads_a_link(*gemm.shortcut));
 }
 
 }  // namespace
@@ -177,7 +194,8 @@ std::optional<GemmDesc> describe(const Problem& problem, size_t links, bool take
     const std::optional<GemmDesc> next = adapted(GemmDesc::of(problem, i));
     if (!next || !is_plain(*gemm) || !is_plain(*next)) return std::nullopt;
     const bool follows = problem.links[i].reads(0, i - 1);
-    if (!(follows ? append_second_gemm(*gemm, *next) : merge_sum(*gemm, *next))) return std::nullopt;
+    if (!(follows ? append_second_gemm(*gemm, *next) : merge_sum(*gemm, *next) || merge_shortcut(*gemm, *next)))
+      return std::nullopt;
   }
   return gemm && !reads_a_link(*gemm) ? gemm : std::nullopt;
 }

@@ -10,7 +10,8 @@ namespace camshaft::core::cuda::wgmma {
 std::optional<GemmDesc> adapted(std::optional<GemmDesc> gemm);
 
 /// Describes a layer, or the first `links` layers of a chain. A chain may have, in this order: a cast of the input, a
-/// sum of two GEMMs, and a back-to-back GEMM. With `takes_prologue`, image preprocessing may replace the cast.
+/// sum of two GEMMs or an 8-bit shortcut, and a back-to-back GEMM. With `takes_prologue`, image preprocessing may
+/// replace the cast.
 std::optional<GemmDesc> describe(const Problem& problem, size_t links, bool takes_prologue = false);
 
 /// Describes a chain's last two links, from `first` on, if they are a gate and the product whose epilogue reads it.

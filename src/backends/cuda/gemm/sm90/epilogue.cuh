@@ -130,6 +130,8 @@ struct Fragment : Form, Operands... {
   using Result = typename Form::Stored;
   using Value = Wide<typename Maths::Result>;
   using Args = OutputArgs<Form::kStrided>;
+  /// Of a chunk, which is `kWidth` columns wide.
+  static constexpr int kRowBytes = Form::kWidth * sizeof(Result);
 
   /// With `kHalo`, rows count through a grid that has padding to the right of and below each image.
   template <bool kHalo>
@@ -241,7 +243,7 @@ struct DirectStrip {
 
 /// A chunk's results as wgmma's A operands in registers, each with 32 bytes of K, for a back-to-back GEMM.
 template <class Output>
-using PackedChunk = u32[2 * sizeof(typename Output::Result)][4];
+using PackedChunk = u32[Output::kRowBytes / 32][4];
 
 /// This lane's address for `ldmatrix` and `stmatrix`, in a chunk with rows of `kBytes` that is swizzled as by TMA.
 template <int kBytes>
@@ -256,12 +258,12 @@ DEVICE void store_chunk(u32 slot, const u32 (&packed)[kSteps][4]) {
   for (int i = 0; i < kSteps; ++i) store_matrices(cell_in<32 * kSteps>(slot) ^ i * 32, packed[i]);
 }
 
-/// Runs the epilogue on a warpgroup's 64 by 64 chunk, and writes it to a slot in TMA's swizzled layout. Beforehand, the
-/// slot holds the residual, if there is one.
+/// Runs the epilogue on a warpgroup's chunk, and writes it to a slot in TMA's swizzled layout. Beforehand, the slot
+/// holds any residual that was loaded, and `packed` any other.
 template <class Output, class Sum, class Sums>
 DEVICE void finish_chunk(const typename Output::Args& args, const Sum* acc, const Row (&rows)[2], int column, u32 slot,
                          const f32* column_values, PackedChunk<Output>& packed, Sums& sums) {
-  constexpr int kBytes = kChunk * sizeof(typename Output::Result), kEach = Output::kRun / 2;
+  constexpr int kBytes = Output::kRowBytes, kEach = Output::kRun / 2;
   if constexpr (Output::kHasResidual) {
     UNROLL
     for (int i = 0; i < kBytes / 32; ++i) load_matrices(packed[i], cell_in<kBytes>(slot) ^ i * 32);
@@ -273,7 +275,8 @@ DEVICE void finish_chunk(const typename Output::Args& args, const Sum* acc, cons
     UNROLL
     for (int j = 0; j < kEach; ++j) {
       const int at = Output::column_of(word * kEach + j);
-      run[j].fetch(args, {rows, column + at, column_values + at, halves, 2 * j});
+      const int skipped = word * kEach * 8 / kChunk * kChunk * (Output::kColumnOperands - 1);
+      run[j].fetch(args, {rows, column + at, column_values + skipped + at, halves, 2 * j});
     }
     UNROLL
     for (int half = 0; half < 2; ++half) {

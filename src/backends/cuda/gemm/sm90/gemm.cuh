@@ -17,6 +17,7 @@
 //   kHalo             pixels are loaded once, as a flat padded list, and each tap starts further along it
 //   kTapsAcross       with a halo, else 1
 //   kSources          2 for a sum of two GEMMs
+//   kHasShortcut      they are not summed: the first has the epilogue `Shortcut`, and is the second's residual
 //   kSecondGemmColumns  the N of a back-to-back GEMM, whose A operand is this one's result, in registers
 //   kLongSums         K may be too long for the tensor cores to sum accurately in one go
 //   kSplitsOperands   true FP32: A is split in registers, and each step of B comes as two stages, high and low
@@ -30,6 +31,7 @@
 #include "primitives/split_fp32.cuh"
 
 using Accumulators = Accumulator[kRowTiles][kColumns / 2];
+using PackedTile = PackedChunk<First>[kRowTiles][kChunksAcross];
 /// For a fused norm: the sums of a thread's nearly flat rows, made without the tensor cores. They live in local memory.
 using FlatRowSums = f32[2 * kRowTiles][kColumns / 4];
 
@@ -189,19 +191,19 @@ struct Consumer {
     }
   }
 
-  DEVICE void multiply(Accumulators& acc, int loads) {
+  DEVICE void multiply(Accumulators& acc, int loads, bool ends_tile = true) {
     if constexpr (kLongSums) {
       constexpr int kSpillLoads = 4096 / kTileK;
       SpilledSums<Accumulator, kRowTiles * kColumns / 2> spilled;
       ROLLED for (int done = 0;; done += kSpillLoads) {
-        const bool ends_tile = loads - done <= kSpillLoads;
-        multiply_loads(acc, min(loads - done, kSpillLoads), ends_tile);
-        if (ends_tile) break;
+        const bool is_last = loads - done <= kSpillLoads;
+        multiply_loads(acc, min(loads - done, kSpillLoads), is_last && ends_tile);
+        if (is_last) break;
         spilled.spill(acc[0], done == 0);
       }
       if (loads > kSpillLoads) spilled.restore(acc[0]);
     } else {
-      multiply_loads(acc, loads, true);
+      multiply_loads(acc, loads, ends_tile);
     }
     if constexpr (kAppliesNorm) normalise(acc);
   }
@@ -256,23 +258,40 @@ struct Consumer {
     }
   }
 
-  /// Runs the epilogue on 64 rows of `kCount * 2` columns, through the slots. `use` is given each chunk's packed
-  /// result.
-  template <class Output, int kCount, class Use>
-  DEVICE void finish_staged(const typename Output::Args& args, Accumulator (&acc)[kCount], Tile tile, int row_tile,
-                            const Row (&rows)[2], Use use) {
+  /// Runs the epilogue on 64 rows of `kChunks` chunks, through the slots. `use` is given each chunk's packed result.
+  template <class Output, int kChunks, class Use>
+  DEVICE void finish_staged(const typename Output::Args& args, const Accumulator* acc,
+                            PackedChunk<Output> (&packed)[kChunks], Tile tile, int row_tile, const Row (&rows)[2],
+                            Use use) {
     RowSums sums;
     UNROLL
-    for (int chunk = 0; chunk < kCount * 2 / kProducts / kChunk; ++chunk, slots.advance()) {
-      PackedChunk<Output> packed;
+    for (int chunk = 0; chunk < kChunks; ++chunk, slots.advance()) {
       slots.wait_until_full();
-      finish_chunk<Output>(args, acc + chunk * kChunk / 2, rows, tile.column + chunk * kChunk, slots.buffer(),
-                           slot_values(p, group, slots), packed, sums);
+      finish_chunk<Output>(args, acc + chunk * Output::kWidth / 2, rows, tile.column + chunk * Output::kWidth,
+                           slots.buffer(), slot_values(p, group, slots), packed[chunk], sums);
       __syncwarp();
       release(slots.empty());
-      use(chunk, packed);
+      use(chunk, packed[chunk]);
     }
     if constexpr (kMeasuresRows) sums.store(norm, row_in(tile, row_tile), args.rows, part_of(tile));
+  }
+
+  /// Makes a tile's sums. A shortcut's come first, and its result is left in `residual`.
+  template <class Arguments>
+  DEVICE void multiply_tile(const Arguments& args, Accumulators& acc, PackedTile& residual, int column) {
+    if constexpr (kHasShortcut) {
+      multiply(acc, args.source.loads, false);
+      const Row rows[2] = {};
+      RowSums unused;
+      UNROLL
+      for (int i = 0; i < kRowTiles * kChunksAcross; ++i) {
+        const int t = i % kRowTiles, chunk = i / kRowTiles, first = column + chunk * Shortcut::kWidth;
+        finish_chunk<Shortcut>(args.shortcut, acc[t] + chunk * Shortcut::kWidth / 2, rows, first, 0,
+                               args.shortcut.column_values + first * Shortcut::kColumnOperands, residual[t][chunk],
+                               unused);
+      }
+    }
+    multiply(acc, p.loads - (kHasShortcut ? args.source.loads : 0));
   }
 
   template <class Output, class Arguments>
@@ -281,40 +300,44 @@ struct Consumer {
     UNROLL
     for (int t = 0; t < kRowTiles; ++t) locate<Output>(args.first, tile, t, rows[t]);
     Accumulators acc;
-    multiply(acc, p.loads);
+    PackedTile packed;
+    multiply_tile(args, acc, packed, tile.column);
     if constexpr (kHandsOver) {
       take_tile(args, acc, rows, tile, group);
     } else {
       UNROLL
       for (int t = 0; t < kRowTiles; ++t)
-        finish_staged<Output>(args.first, acc[t], tile, t, rows[t], [](int, auto&) {});
+        finish_staged<Output>(args.first, acc[t], packed[t], tile, t, rows[t], [](int, auto&) {});
     }
   }
 
-  template <class Output>
-  DEVICE void run_with_second_gemm(const First::Args& first, const typename Output::Args& second, Tile tile) {
+  template <class Output, class Arguments>
+  DEVICE void run_with_second_gemm(const Arguments& args, Tile tile) {
     Accumulator sums[Output::kAccumulators];
     Row rows[2];
     ROLLED for (int part = 0; part < p.parts; ++part) {
+      const auto multiply_chunk = [&](int chunk, auto& packed) {
+        weights.wait_until_full();
+        wgmma_fence();
+        UNROLL
+        for (int k = 0; k < kSecondGemmRowBytes / 32; ++k)
+          wgmma(sums, packed[k], weights.operand<kSecondGemmRowBytes>() + k * 2, chunk + k > 0 || part > 0);
+        wgmma_commit();
+        wgmma_wait<0>();
+        pin(sums);
+        release_weights(weights.empty());
+        weights.advance();
+      };
       Accumulators acc;
-      multiply(acc, p.loads);
-      locate<First>(first, tile, 0, rows);
-      finish_staged<First>(
-          first, acc[0], {tile.batch, tile.row, part * kColumns}, 0, rows, [&](int chunk, auto& packed) {
-            weights.wait_until_full();
-            wgmma_fence();
-            UNROLL
-            for (int k = 0; k < kSecondGemmRowBytes / 32; ++k)
-              wgmma(sums, packed[k], weights.operand<kSecondGemmRowBytes>() + k * 2, chunk + k > 0 || part > 0);
-            wgmma_commit();
-            wgmma_wait<0>();
-            pin(sums);
-            release_weights(weights.empty());
-            weights.advance();
-          });
+      PackedTile packed;
+      multiply_tile(args, acc, packed, part * kColumns);
+      locate<First>(args.first, tile, 0, rows);
+      finish_staged<First>(args.first, acc[0], packed[0], {tile.batch, tile.row, part * kColumns}, 0, rows,
+                           multiply_chunk);
     }
-    locate<Output>(second, tile, 0, rows);
-    finish_staged<Output>(second, sums, tile, 0, rows, [](int, auto&) {});
+    PackedChunk<Output> packed[kSecondGemmColumns / Output::kWidth];
+    locate<Output>(args.second, tile, 0, rows);
+    finish_staged<Output>(args.second, sums, packed, tile, 0, rows, [](int, auto&) {});
   }
 
   /// How many threads hold any of a tile's first `rows` rows. They are the lowest-numbered ones.
@@ -405,7 +428,7 @@ struct Consumer {
       }
       if (kPingPong && round > 0) barrier(kTurn + group).wait((round - 1) / 2 % 2);
       if constexpr (kHasSecondGemm) {
-        run_with_second_gemm<Choose<kHasSecondGemm, Second, Output>>(first, args.second, tile_of(p, item));
+        run_with_second_gemm<Choose<kHasSecondGemm, Second, Output>>(args, tile_of(p, item));
       } else if constexpr (kStaged || kHandsOver) {
         run_staged<Output>(args, tile_of(p, item));
       } else {
@@ -425,7 +448,7 @@ DEVICE void prefetch_second_map(const Absent&) {}
 DEVICE void prefetch_second_map(const SourceArgs& source) { prefetch_map(source.map); }
 
 DEVICE void run_producer_warp(int warp, const GemmArgs& p, const Parameters& args) {
-  if (warp == 0) load_inputs(p, args.source, args.shortcut);
+  if (warp == 0) load_inputs(p, args.source, args.next_source);
   // TMA cannot read a tensor map from `p`, which may be a copy in local memory.
   if (warp == 1) load_weights(p, args.gemm.weight_maps);
   if constexpr (kStaged) {
@@ -444,7 +467,7 @@ extern "C" __global__ CLUSTER_SIZE __launch_bounds__(kThreads,
   const int warp = warp_index();
   if (warp == 4 && elect_one()) {
     prefetch_map(args.source.map);
-    prefetch_second_map(args.shortcut);
+    prefetch_second_map(args.next_source);
   }
   init_barriers(p, warp);
   if (warp >= 4 * kGroups) {

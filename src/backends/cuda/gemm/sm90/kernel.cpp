@@ -25,9 +25,9 @@ MappedTensor mapped(const View& view, DType dtype, const void* data, Symbols sym
   return tensor;
 }
 
-TensorMap chunk_map(const Bound& matrix, const LaunchContext& at) {
-  const int row_bytes = kChunk * static_cast<int>(size_of(matrix.dtype));
-  return tiled_map(mapped(matrix, matrix.dtype, at.address(matrix), at.symbols, row_bytes), {kChunk, kChunk, 1});
+TensorMap chunk_map(const Bound& matrix, uint32_t columns, const LaunchContext& at) {
+  const int row_bytes = static_cast<int>(columns) * static_cast<int>(size_of(matrix.dtype));
+  return tiled_map(mapped(matrix, matrix.dtype, at.address(matrix), at.symbols, row_bytes), {columns, kChunk, 1});
 }
 
 StridedArgs strided_args(const Bound& operand, const LaunchContext& at) {
@@ -125,26 +125,26 @@ FullOutputArgs output_args(const GemmConfig& config, const Epilogue& epilogue, c
     args.row_sizes[1] = Divisor(config.halo->width);
   }
   for (size_t i = 0; i < access.strided.size(); ++i) args.strided[i] = strided_args(access.strided[i], at);
-  if (access.residual) args.residual = chunk_map(*access.residual, at);
+  if (access.loads_residual()) args.residual = chunk_map(*access.residual, access.chunk_columns, at);
   if (!epilogue.is_stored()) return args;
   if (config.tiling.is_staged == 0) {
     args.direct = strided_args(access.output, at);
   } else {
-    args.map = chunk_map(access.output, at);
+    args.map = chunk_map(access.output, access.chunk_columns, at);
   }
   return args;
 }
 
-/// Adds the operands of the GEMM's epilogue, or of its second GEMM's.
-void add_output(KernelSpec& spec, const SharedConfig& config, bool is_second) {
-  const Epilogue& epilogue = is_second ? config->gemm.second_gemm->epilogue : config->gemm.epilogue;
-  const OutputAccess& access = is_second ? *config->second_gemm : config->output;
+/// Adds the operands of one of the config's epilogues, as the member `name` of the kernel's `type`.
+void add_output(KernelSpec& spec, const SharedConfig& config, std::string_view name, std::string_view type,
+                const Epilogue& epilogue, const OutputAccess& access) {
+  const bool is_second = config->second_gemm && &access == &*config->second_gemm;
   const BufferRef values = spec.pack([config, is_second, &access](Constants constants, Symbols symbols, Bytes& packed) {
     const int64_t columns = is_second ? config->second_gemm_columns : config->extent(symbols).padded_columns;
     pack_column_values(access.per_column, columns, constants, packed);
   });
   for (const Bound& operand : access.strided) spec.reads(operand.buffer);
-  if (access.residual) spec.reads(access.residual->buffer);
+  if (access.loads_residual()) spec.reads(access.residual->buffer);
   const auto fill = [config, values, &epilogue, &access](const LaunchContext& at) {
     FullOutputArgs args = output_args(*config, epilogue, access, at);
     args.column_values = reinterpret_cast<const float*>(at.address(values));
@@ -152,8 +152,7 @@ void add_output(KernelSpec& spec, const SharedConfig& config, bool is_second) {
   };
   const size_t bytes =
       offsetof(FullOutputArgs, strided) + std::max<size_t>(access.strided.size(), 1) * sizeof(StridedArgs);
-  spec.structure<FullOutputArgs>(is_second ? "second" : "first", is_second ? "Second::Args" : "First::Args", fill,
-                                 round_up(bytes, alignof(FullOutputArgs)));
+  spec.structure<FullOutputArgs>(name, type, fill, round_up(bytes, alignof(FullOutputArgs)));
 }
 
 /// `copy` is where the source's input has been copied to, if it has been.
@@ -161,7 +160,7 @@ void add_source(KernelSpec& spec, const SharedConfig& config, size_t index, cons
   const Bound& input = config->gemm.sources[index].input;
   const bool is_copied = config->inputs[index].copy != InputAccess::Copy::none;
   if (!is_copied) spec.reads(input.buffer);
-  spec.structure<SourceArgs>(index == 0 ? "source" : "shortcut", "SourceArgs", [=, &input](const LaunchContext& at) {
+  spec.structure<SourceArgs>(index == 0 ? "source" : "next_source", "SourceArgs", [=, &input](const LaunchContext& at) {
     return source_args(*config, index, is_copied ? at.address(copy) : at.address(input), at.symbols);
   });
 }
@@ -208,11 +207,14 @@ void add_gemm(KernelSpec& spec, const SharedConfig& config, const Placement& pla
   spec.take_part_in_prefetching();
   declare_gemm(spec, *config);
   add_source(spec, config, 0, copied_input);
-  add_output(spec, config, false);
+  add_output(spec, config, "first", "First::Args", config->gemm.epilogue, config->output);
   if (config->inputs.size() > 1) add_source(spec, config, 1, {});
-  if (config->second_gemm) add_output(spec, config, true);
+  if (config->second_gemm)
+    add_output(spec, config, "second", "Second::Args", config->gemm.second_gemm->epilogue, *config->second_gemm);
+  if (config->shortcut)
+    add_output(spec, config, "shortcut", "Shortcut::Args", *config->gemm.shortcut, *config->shortcut);
   // The kernel names these members even where it has no use for them.
-  if (config->inputs.size() == 1) spec.add("shortcut", {});
+  if (config->inputs.size() == 1) spec.add("next_source", {});
   if (!config->second_gemm) spec.add("second", {});
   if (config->norm_part == NormPart::none) spec.add("norm", {});
   spec.add("padding", padding_record(config->gemm.padding, 1, 1));

@@ -208,8 +208,8 @@ void pack_weights(const GemmConfig& config, Constants constants, Symbols symbols
 void pack_second_gemm_weights(const GemmConfig& config, Constants constants, Bytes& packed) {
   const Source& source = config.gemm.second_gemm->source;
   WeightTable(source.weights, {}, *config.second_gemm, constants)
-      .pack(config.gemm, source.channels().value() / kChunk, config.second_gemm_columns, config.second_gemm_row_bytes(),
-            packed);
+      .pack(config.gemm, source.channels().value() / config.output.chunk_columns, config.second_gemm_columns,
+            config.second_gemm_row_bytes(), packed);
 }
 
 void pack_column_values(std::span<const Bound> operands, int64_t columns, Constants constants, Bytes& packed) {

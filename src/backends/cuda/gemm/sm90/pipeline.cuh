@@ -9,14 +9,14 @@ constexpr int kCluster = kSplit * kMulticast;
 constexpr int kGroupsPerTile = kPingPong ? 1 : kGroups;
 constexpr int kRows = kGroupsPerTile * kRowTiles * 64;
 constexpr int kTileK = kRowBytes / sizeof(Element);
-constexpr int kSecondGemmRowBytes = kChunk * sizeof(Element);
+constexpr int kSecondGemmRowBytes = First::kWidth * sizeof(Element);
 constexpr int kWeightBytes = kColumns * kRowBytes, kSecondGemmBytes = kSecondGemmColumns * kSecondGemmRowBytes;
 constexpr int kWeightStageBytes = kWeightBytes > kSecondGemmBytes ? kWeightBytes : kSecondGemmBytes;
-constexpr int kChunksAcross = (kResultColumns + kChunk - 1) / kChunk;
+constexpr int kChunksAcross = (kResultColumns + First::kWidth - 1) / First::kWidth;
 /// Two with a gate.
 constexpr int kProducts = kColumns / kResultColumns;
 
-constexpr int kSlotBytes = kChunk * kChunk * (sizeof(First::Result) > 1 || sizeof(Second::Result) > 1 ? 2 : 1);
+constexpr int kSlotBytes = kChunk * (First::kRowBytes > Second::kRowBytes ? First::kRowBytes : Second::kRowBytes);
 
 extern __shared__ __align__(1024) char shared_memory[];
 
@@ -105,8 +105,9 @@ DEVICE Ring slot_ring(const GemmArgs& p, int group) {
           barrier(kSlotFree + group * kMaxSlots), barrier(kSlotReady + group * kMaxSlots), p.slots};
 }
 
-constexpr int kSlotValues =
-    kChunk * (First::kColumnOperands > Second::kColumnOperands ? First::kColumnOperands : Second::kColumnOperands);
+template <class Output>
+constexpr int kChunkValues = Output::kWidth* Output::kColumnOperands;
+constexpr int kSlotValues = kChunkValues < First >> kChunkValues<Second> ? kChunkValues<First> : kChunkValues<Second>;
 
 DEVICE f32* slot_values(const GemmArgs& p, int group, const Ring& slots) {
   return reinterpret_cast<f32*>(shared_memory + p.column_values_at) + (group * p.slots + slots.stage) * kSlotValues;
@@ -183,8 +184,8 @@ DEVICE void load_source(const GemmArgs& p, const SourceArgs& source, Ring& ring,
 }
 
 /// The warp that loads A. A second source continues the first along K.
-template <class Shortcut>
-DEVICE void load_inputs(const GemmArgs& p, const SourceArgs& source, const Shortcut& shortcut) {
+template <class NextSource>
+DEVICE void load_inputs(const GemmArgs& p, const SourceArgs& source, const NextSource& next_source) {
   Ring ring = input_ring(p);
   const int begin = first_load(p, 0), end = first_load(p, 1);
   ROLLED for (int item = first_item(); item < p.items; item += item_stride()) {
@@ -192,7 +193,7 @@ DEVICE void load_inputs(const GemmArgs& p, const SourceArgs& source, const Short
     ROLLED for (int part = 0; part < part_count(p); ++part) {
       load_source(p, source, ring, tile, begin, min(end, source.loads));
       if constexpr (kSources == 2)
-        load_source(p, shortcut, ring, tile, max(begin - source.loads, 0), end - source.loads);
+        load_source(p, next_source, ring, tile, max(begin - source.loads, 0), end - source.loads);
     }
     if (item == first_item() && elect_one()) prefetch_to_l2(p.next_weights, blockIdx.x, gridDim.x);
   }
@@ -264,31 +265,34 @@ struct ChunkWalk {
   const int group;
   Ring slots = slot_ring(p, group);
   int item = first_item() + (kPingPong ? group * item_stride() : 0), index = 0;
+  Tile tile = is_done() ? Tile{} : tile_of(p, item);
 
   DEVICE bool is_done() const { return item >= p.items; }
   DEVICE int own_chunks() const { return part_count(p) * kRowTiles * kChunksAcross; }
   DEVICE bool is_second_gemm() const { return kHasSecondGemm && index >= own_chunks(); }
   DEVICE Tile corner() const {
-    Tile at = tile_of(p, item);
+    Tile at = tile;
     at.row += group % kGroupsPerTile * kRowTiles * 64 + (kHasSecondGemm ? 0 : index / kChunksAcross * 64);
-    at.column += kChunk * (is_second_gemm() ? index - own_chunks() : kHasSecondGemm ? index : index % kChunksAcross);
+    at.column += is_second_gemm() ? Second::kWidth * (index - own_chunks())
+                                  : First::kWidth * (kHasSecondGemm ? index : index % kChunksAcross);
     return at;
   }
   DEVICE void advance() {
     slots.advance();
-    if (++index == own_chunks() + kSecondGemmColumns / kChunk) {
+    if (++index == own_chunks() + kSecondGemmColumns / Second::kWidth) {
       index = 0;
       item += kGroups / kGroupsPerTile * item_stride();
+      if (!is_done()) tile = tile_of(p, item);
     }
   }
 };
 
 template <class Output>
 DEVICE void fill_slot(const ChunkWalk& walk, const typename Output::Args& args) {
-  constexpr int kValues = Output::kColumnOperands * kChunk;
+  constexpr int kValues = kChunkValues<Output>;
   const Tile at = walk.corner();
   const Barrier full = walk.slots.full();
-  full.arrive_expecting(kValues * 4 + Output::kHasResidual * kChunk * kChunk * sizeof(typename Output::Result));
+  full.arrive_expecting(kValues * 4 + Output::kHasResidual * kChunk * Output::kRowBytes);
   if (kValues > 0) {
     load_bytes(shared_address(slot_values(walk.p, walk.group, walk.slots)),
                args.column_values + at.column * Output::kColumnOperands, kValues * 4, full);

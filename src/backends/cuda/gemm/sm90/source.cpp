@@ -88,14 +88,15 @@ std::string print_output(std::string_view name, const Epilogue& epilogue, const 
          fmt::format(
              "struct {0}Form {{\n"
              "  using Stored = {8};\n"
-             "  static constexpr int kColumnOperands = {1}, kStrided = {2}, kRowAxes = {3}, kRun = {4};\n"
+             "  static constexpr int kColumnOperands = {1}, kStrided = {2}, kRowAxes = {3}, kRun = {4}, kWidth = "
+             "{10};\n"
              "  static constexpr int kAccumulators = kSecondGemmColumns / 2;\n"
              "  static constexpr bool kHasResidual = {5}, kIsStored = {6}, kStoresRuns = {9};\n"
              "}};\n"
              "using {0} = Fragment<{0}Form, {0}Maths{7}>;\n",
              name, access.per_column.size(), access.strided.size(), access.row_sizes.size(), access.run,
-             access.residual.has_value(), epilogue.is_stored(), print_operands(access), type_name(access.output.dtype),
-             access.stores_runs);
+             access.loads_residual(), epilogue.is_stored(), print_operands(access), type_name(access.output.dtype),
+             access.stores_runs, access.chunk_columns);
 }
 
 }  // namespace
@@ -166,6 +167,9 @@ void declare_gemm(KernelSpec& spec, const GemmConfig& config) {
   spec.declare_global(cluster_macro(tiling.cluster()));
   spec.declare_global(print_wgmma(gemm.element, gemm.sources[0].weights.dtype, tiling.columns, gemm.splits_operands()));
   spec.declare_global(print_output("First", gemm.epilogue, config.output));
+  spec.define("kHasShortcut", config.shortcut.has_value());
+  spec.declare_global(config.shortcut ? print_output("Shortcut", *gemm.shortcut, *config.shortcut)
+                                      : "using Shortcut = First;\n");
   if (!config.second_gemm) return spec.declare_global("using Second = First;\n");
   const Source& source = gemm.second_gemm->source;
   spec.declare_global(print_wgmma(source.input.dtype, source.weights.dtype, config.second_gemm_columns, true));

@@ -97,12 +97,14 @@ std::vector<Tactic> candidates(const GemmDesc& alone, const GemmDesc& with_part,
   return cheapest(std::move(tactics), kMost);
 }
 
-/// The microseconds for which tensor cores wait for statistics. Warpgroups that take turns wait only once.
+/// The microseconds for which tensor cores wait for statistics. Warpgroups that take turns wait only once,
+/// unless they also store the norm.
 double waiting(const GemmConfig& reader, bool stores_norm, Symbols symbols) {
   const Extent extent = reader.extent(symbols);
-  const bool waits_once = reader.tiling.form == Tiling::Form::ping_pong || extent.items == 0;
-  const auto waits = static_cast<double>(waits_once ? 1 : ceil_div(extent.items, extent.clusters));
-  return waits * reader.tiling.row_tiles * (stores_norm ? 0.6 : 0.3);
+  const bool takes_turns = reader.tiling.form == Tiling::Form::ping_pong;
+  const int64_t tiles = extent.items == 0 ? 1 : ceil_div(extent.items, extent.clusters);
+  const auto later = static_cast<double>(tiles - 1);
+  return reader.tiling.row_tiles * (stores_norm ? 0.6 + 1.2 * later : 0.3 + (takes_turns ? 0 : 0.3 * later));
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {

@@ -136,7 +136,7 @@ double estimate(const Stem& stem, const StemTile& tile, Symbols symbols, const T
                          ceil_div(shape[3], kStemChannels);
   const int64_t blocks_each = ceil_div(blocks, target.multiprocessors), at_once = tile.blocks_at_once(stem);
   // Fitted clocks. A block alone on a multiprocessor has nothing to hide its waits under.
-  const int64_t work = tile.convolved_rows(stem) * tile.width * (stem.steps() / 2 + 2 + 16 / at_once);
+  const int64_t work = tile.convolved_rows(stem) * (70 + tile.width * (stem.steps() / 2 + 2 + 16 / at_once));
   const int64_t clocks = std::max(blocks_each * work, ceil_div(blocks_each, at_once) * (work * 3 / 2 + 1500));
   return kLaunchCost + std::max(static_cast<double>(clocks) / 1750,
                                 2 * static_cast<double>(product(shape)) / target.bytes_per_microsecond);
