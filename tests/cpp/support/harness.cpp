@@ -80,6 +80,12 @@ class Checker {
         maker_(backend, std::nullopt),
         symbol_sets_(test_case.symbols) {
     for (Ints& symbols : symbol_sets_) symbols.resize(program_.symbol_count);
+    // Judging bad values takes several passes over each result, for every tactic. That is minutes for a large case.
+    constexpr int64_t kMostSpoiled = 4 << 20;
+    const auto is_large = [&](const Buffer& buffer) {
+      return !buffer.elements.is_static() && buffer.elements.eval(symbol_sets_[0]) > kMostSpoiled;
+    };
+    if (symbol_sets_.size() > 1 && std::ranges::any_of(program_.buffers, is_large)) spoiled_set_ = 1;
   }
 
   void check() {
@@ -192,13 +198,13 @@ class Checker {
     Spoiled result;
     if (floats.empty()) return result;
     for (const BadValue value : kBadValues) {
-      Memories& memories = result.before.emplace_back(histories_[0][item.first]);
+      Memories& memories = result.before.emplace_back(histories_[spoiled_set_][item.first]);
       for (const size_t id : floats)
         memories[id] = with_bad_values(memories[id], program_.buffers[id].dtype, value, id);
     }
     const auto refer = [&](Memories memories) {
       for (size_t i = item.first; i < item.end; ++i)
-        memories = oracle_.after(program_, program_.blocks[0].layers[i], memories, symbol_sets_[0]);
+        memories = oracle_.after(program_, program_.blocks[0].layers[i], memories, symbol_sets_[spoiled_set_]);
       return memories;
     };
     std::vector<std::future<Memories>> pending;
@@ -211,7 +217,7 @@ class Checker {
     for (const size_t id : item.layer->outputs) {
       std::vector<Tensor> outputs;
       for (const Memories& after : result.after) outputs.push_back(after.at(id));
-      result.reaches.try_emplace(id, program_.buffers[id].dtype, histories_[0][item.end].at(id), outputs);
+      result.reaches.try_emplace(id, program_.buffers[id].dtype, histories_[spoiled_set_][item.end].at(id), outputs);
     }
     return result;
   }
@@ -265,14 +271,15 @@ class Checker {
     const Spoiled& spoiled = spoiled_.at({item.first, item.end});
     for (size_t i = 0; i < spoiled.before.size(); ++i) {
       SCOPED_TRACE(fmt::format("with {} inputs", describe(kBadValues[i])));
-      for (const auto& [id, actual] : results(layer, kernel, spoiled.before[i], spoiled.after[i], symbol_sets_[0])) {
+      for (const auto& [id, actual] :
+           results(layer, kernel, spoiled.before[i], spoiled.after[i], symbol_sets_[spoiled_set_])) {
         const DType dtype = program_.buffers[id].dtype;
         const Reach& reach = spoiled.reaches.at(id);
         expect_same_effect(layer.problem, dtype, kBadValues[i], reach.inside(actual),
                            reach.inside(spoiled.after[i].at(id)));
         SCOPED_TRACE("in outputs that do not depend on them");
         reach.clean_inside(actual);
-        expect_close(layer.problem, dtype, actual, histories_[0][item.end].at(id));
+        expect_close(layer.problem, dtype, actual, histories_[spoiled_set_][item.end].at(id));
       }
     }
   }
@@ -328,6 +335,7 @@ class Checker {
   Program program_;
   KernelMaker maker_;
   std::vector<Ints> symbol_sets_;
+  size_t spoiled_set_ = 0;
   std::vector<Item> items_;
   std::set<std::string> offered_;
   std::vector<std::vector<Memories>> histories_;
