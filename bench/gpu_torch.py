@@ -11,7 +11,10 @@ Each row has a process of its own, and its results are checked against FP32 befo
 from __future__ import annotations
 
 import argparse
+import ctypes
+import gc
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -75,6 +78,8 @@ def resident_bytes() -> int:
 
 def measured(work: Callable[[], object]) -> tuple[float, int]:
     """The seconds that `work` takes, and the most host memory that it adds."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Or `work` would reuse free memory unseen.
     before, peak, done = resident_bytes(), 0, threading.Event()
 
     def watch() -> None:
@@ -93,27 +98,35 @@ def measured(work: Callable[[], object]) -> tuple[float, int]:
 
 
 def builds(model: models.Model, batch: int, lock: Path) -> Row:
-    """Both start with empty caches, after a tiny model has loaded the libraries that each needs."""
+    """Both routes start with empty caches, after a tiny model has loaded the libraries that each needs.
 
-    def direct(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-        camshaft.build(module, example_inputs=inputs, cache_dir="", **HALF)
+    NVRTC takes memory for each core, whatever the model. A further build, which finds its kernels in the cache, shows
+    what the weights take.
+    """
 
-    def through_onnx(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            torch.onnx.export(module, inputs, f"{folder}/model.onnx", verbose=False)
-            camshaft.build(f"{folder}/model.onnx", cache_dir="", **HALF)
+    def direct(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...], cache: str) -> None:
+        camshaft.build(module, example_inputs=inputs, cache_dir=cache, **HALF)
 
-    results = []
-    with gpu_row.locked(lock, alone=True):
-        for route in (direct, through_onnx):
-            route(
-                torch.nn.Sequential(torch.nn.Conv2d(8, 8, 3), torch.nn.Linear(8, 8)).eval(), (torch.ones(1, 8, 10, 10),)
-            )
-            results.append(measured(lambda route=route: route(model.module, tuple(model.inputs(batch).values()))))
-    (seconds, memory), (onnx_seconds, _) = results
-    share = memory / sum(weight.nbytes for weight in model.module.state_dict().values())
-    row = {"Direct s": seconds, "Through ONNX s": onnx_seconds, "Extra memory / weights": share}
-    return row | {"Met": seconds < onnx_seconds and share <= MOST_MEMORY}
+    def through_onnx(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...], cache: str) -> None:
+        torch.onnx.export(module, inputs, f"{cache}/model.onnx", verbose=False)
+        camshaft.build(f"{cache}/model.onnx", cache_dir=cache, **HALF)
+
+    tiny = torch.nn.Sequential(torch.nn.Conv2d(8, 8, 3), torch.nn.Linear(8, 8)).eval()
+    inputs = tuple(model.inputs(batch).values())
+    with (
+        gpu_row.locked(lock, alone=True),
+        tempfile.TemporaryDirectory() as ours,
+        tempfile.TemporaryDirectory() as theirs,
+    ):
+        direct(tiny, (torch.ones(1, 8, 10, 10),), ours)
+        seconds, first_memory = measured(lambda: direct(model.module, inputs, ours))
+        _, memory = measured(lambda: direct(model.module, inputs, ours))
+        through_onnx(tiny, (torch.ones(1, 8, 10, 10),), theirs)
+        onnx_seconds, _ = measured(lambda: through_onnx(model.module, inputs, theirs))
+    weights = sum(weight.nbytes for weight in model.module.state_dict().values())
+    row = {"Cores": len(os.sched_getaffinity(0)), "Direct s": seconds, "Through ONNX s": onnx_seconds}
+    row |= {"Extra memory / weights": first_memory / weights, "With kernels cached": memory / weights}
+    return row | {"Met": seconds < onnx_seconds and first_memory / weights <= MOST_MEMORY}
 
 
 def wall_milliseconds(forward: gpu_peers.Forward, inputs: list[torch.Tensor]) -> float:

@@ -1,6 +1,7 @@
 #include "compiler/plan/kernel_maker.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <set>
@@ -48,6 +49,8 @@ void KernelMaker::compile(const std::vector<Order>& orders, const Monitor& monit
     }
   };
   parallel_jobs(jobs.size(), work, [&](size_t done) { monitor.tick("compile", done, jobs.size()); });
+  // The compiler leaves tens of megabytes free in each thread's arena, which malloc would keep for good.
+  malloc_trim(0);
   for (Job& job : jobs) {
     if (job.failure.empty()) {
       code_[job.digest] = std::move(job.code);
