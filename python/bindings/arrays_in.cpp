@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "dlpack.h"
+#include "torch_tensors.h"
 
 namespace camshaft::python {
 
@@ -126,6 +127,11 @@ Borrowed borrow_dlpack(nb::handle array, const Borrower& borrower) try {
 }  // namespace
 
 Borrowed borrow(nb::handle array, const Borrower& borrower) {
+  if (nb::isinstance<Lent>(array)) {
+    TensorView view = nb::cast<const Lent&>(array).view;
+    drop_dense_strides(view);
+    return {std::move(view), {}};
+  }
   if (std::optional<Borrowed> direct = borrow_buffer(array, borrower)) return std::move(*direct);
   const nb::module_ helpers = nb::module_::import_("camshaft._arrays");
   if (!nb::cast<bool>(helpers.attr("is_numpy")(array))) {

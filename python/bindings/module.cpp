@@ -8,6 +8,7 @@
 #include "camshaft/engine.h"
 #include "camshaft/files.h"
 #include "plugins.h"
+#include "torch_tensors.h"
 
 namespace camshaft::python {
 
@@ -124,6 +125,7 @@ NB_MODULE(_core, module) {
   bind_plugins(module);
   bind_build(module);
   bind_files(module);
+  bind_torch_tensors(module);
   module.def("version", camshaft::version);
   module.def("pass_names", camshaft::pass_names);
   module.def("why_no_gpu", camshaft::why_no_gpu);

@@ -1,6 +1,6 @@
 """The extension module. Descriptions come as tuples of the fields of the dataclasses in `_info`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 class Error(RuntimeError): ...
@@ -23,6 +23,16 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object: ...
+
+class Lent: ...
+
+def lend(
+    tensor: object, dtype: str, shape: Sequence[int], strides: Sequence[int], address: int, on_device: bool, /
+) -> Lent: ...
+
+class Snapshot:
+    def __init__(self, items: Sequence[Any], positions: list[int], spans: list[tuple[int, int]], /) -> None: ...
+    def matches(self, items: Sequence[Any], /) -> bool: ...
 
 class State:
     def reset(self) -> None: ...

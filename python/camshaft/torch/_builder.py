@@ -19,7 +19,7 @@ Number: TypeAlias = bool | int | float
 Operand: TypeAlias = Value | Number
 
 HALF_TYPES = ("float16", "bfloat16")
-_TYPES = {
+TYPE_NAMES = {
     getattr(torch, name): name
     for name in (
         *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
@@ -36,9 +36,9 @@ class Complex(NamedTuple):
 
 
 def type_name(dtype: torch.dtype) -> str:
-    if dtype not in _TYPES:
+    if dtype not in TYPE_NAMES:
         raise Unsupported(f"the type {dtype} is not supported there")
-    return _TYPES[dtype]
+    return TYPE_NAMES[dtype]
 
 
 def widened(dtype: str) -> str:

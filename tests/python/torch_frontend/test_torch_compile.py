@@ -114,6 +114,41 @@ def test_changed_weights_are_noticed_by_every_graph(edit):
         assert error_of(actual[0], before) > 1e-3
 
 
+VIEWS = {
+    "moved along": lambda weight: weight.as_strided(weight.shape, weight.stride(), 4),
+    "transposed": lambda weight: weight.transpose(0, -1),
+    "negated": torch._neg_view,
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("shape", [(2, 2), (2, 1, 1, 1, 1, 2)])
+def test_a_weight_that_becomes_another_view_of_its_memory_is_noticed(view, shape):
+    net, x = nn.Module(), torch.randn(2)
+    net.weight = nn.Parameter(torch.randn(8)[:4].view(shape))
+    fast = Compiled(lambda x: x * net.weight)
+    for _ in range(3):
+        assert_agree(fast, lambda x: x * net.weight, x)
+    net.weight.data = VIEWS[view](net.weight.data)
+    assert_agree(fast, lambda x: x * net.weight, x)
+
+
+def test_weights_that_change_their_type_or_shape_are_traced_again_or_refused():
+    net, tokens = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 4), nn.Linear(4, 5)), torch.tensor([1, 4])
+    fast = Compiled(net)
+
+    def widen():
+        net[2].weight.data, net[2].bias.data = torch.randn(7, 4), torch.randn(7)
+
+    for change in (net.eval, net.double, net.float, widen):
+        change()
+        for _ in range(3):
+            assert_agree(fast, net, tokens)
+    net[1].bias.data = torch.randn(1)
+    with torch.no_grad(), pytest.raises(camshaft.Error, match=r"\(4,\).* is now .*\(1,\).*reset"):
+        fast(tokens)
+
+
 def test_reading_the_weights_builds_nothing():
     net, x = network(), torch.randn(4, 8)
     fast = Compiled(net)

@@ -8,11 +8,13 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import boxed_nop
 from torch._dynamo.exc import RestartAnalysis
-from torch._dynamo.source import LocalSource
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource, LocalSource
 from torch.utils import _pytree as pytree
 
 from camshaft._core import Error
 from camshaft.torch._compile.compiled_graph import CompiledGraph
+from camshaft.torch._compile.head_start import HeadStart
 from camshaft.torch._compile.options import Options
 from camshaft.torch._decompositions import decomposing
 
@@ -31,6 +33,18 @@ def _argument_names(module: fx.GraphModule) -> dict[str, int]:
         if isinstance(source, LocalSource) and isinstance(node.meta.get("example_value"), torch.Tensor):
             names[source.local_name] = position
     return names
+
+
+def _guard_conversions(module: fx.GraphModule, example_inputs: Sequence[Any]) -> None:
+    """Makes Dynamo trace again after `half()` or a new vocabulary, which replace the parameters' `.data`.
+
+    It skips a parameter's guard until its module is assigned to, unless an attribute of it is guarded too. That is too
+    slow for all of them, so the first and the last stand for the rest.
+    """
+    pairs = zip(module.graph.find_nodes(op="placeholder"), example_inputs, strict=True)
+    sources = [getattr(node, "_dynamo_source", None) for node, x in pairs if isinstance(x, torch.nn.Parameter)]
+    for source in filter(None, sources[:1] + sources[-1:]):
+        install_guard(AttrSource(source, "dtype").make_guard(GuardBuilder.EQUALS_MATCH))
 
 
 def _weight_positions(module: fx.GraphModule) -> list[int]:
@@ -61,12 +75,16 @@ def backend(
     if _needs_gradients(module):
         settings.log("warning", "PyTorch runs a call that needs gradients; for an engine, call under torch.no_grad()")
         return module.forward
+    _guard_conversions(module, example_inputs)
     names = _argument_names(module)
+    head_start = HeadStart(module)
+    if any(isinstance(x, torch.Tensor) and x.is_cuda for x in example_inputs):
+        head_start.install()
 
     def compile_graph(traced: fx.GraphModule, inputs: Sequence[Any]) -> CompiledGraph:
         # Where two inputs are one tensor, or a subclass has been unpacked, the positions have moved.
         is_aligned = len(inputs) == len(example_inputs)
-        return CompiledGraph(traced, _weight_positions(traced), names if is_aligned else {}, settings)
+        return CompiledGraph(traced, _weight_positions(traced), names if is_aligned else {}, settings, head_start)
 
     try:
         with decomposing() as table:

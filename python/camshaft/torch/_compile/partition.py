@@ -2,12 +2,13 @@
 
 import collections
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
+from camshaft.torch._compile.head_start import HeadStart
 from camshaft.torch._compile.segment import Segment
 from camshaft.torch._compile.sizes import Symbols
 from camshaft.torch._compile.support import is_computation, is_random
@@ -73,8 +74,8 @@ def _stages(nodes: list[fx.Node], in_engine: set[fx.Node]) -> dict[fx.Node, int]
 
 def partition(
     module: fx.GraphModule, in_pytorch: set[fx.Node], frozen: set[fx.Node], symbols: Symbols
-) -> tuple[fx.GraphModule, list[Segment]]:
-    """A module that is called as `module` is, and the segments that it calls. `frozen` has the weights."""
+) -> list[fx.Node | Segment]:
+    """The steps of `module`, in order: segments, and nodes for PyTorch. `frozen` has the weights."""
     nodes = [node for node in module.graph.nodes if node.op not in ("placeholder", "output")]
     in_engine: set[fx.Node] = set()
     # What follows from weights and sizes alone is repeated in each engine that needs it, where it folds away.
@@ -104,24 +105,36 @@ def partition(
         (2 * stage + (node in in_engine), node) for node, stage in stages.items() if node not in owner
     ]
     steps += [(2 * stage + 1, segment) for stage, segment in segments.items()]
-    return _assemble(module, [step for _, step in sorted(steps, key=lambda step: step[0])]), list(segments.values())
+    return [step for _, step in sorted(steps, key=lambda step: step[0])]
 
 
-def _assemble(module: fx.GraphModule, steps: list[fx.Node | Segment]) -> fx.GraphModule:
+def assemble(
+    module: fx.GraphModule, steps: list[fx.Node | Segment], head_start: HeadStart | None = None
+) -> Callable[[Sequence[Any]], Any]:
+    """A function of all of `module`'s arguments in one sequence. It reads only those that it needs, which are few."""
     graph = fx.Graph()
-    copies = {node: graph.node_copy(node) for node in module.graph.find_nodes(op="placeholder")}
+    arguments = graph.placeholder("arguments")
+    positions = {node: i for i, node in enumerate(module.graph.find_nodes(op="placeholder"))}
+    copies: dict[fx.Node, fx.Node] = {}
 
     def copy_of(node: fx.Node) -> fx.Node:
         """Constants are no steps, and so are copied when PyTorch first needs them."""
+        if node not in copies and node in positions:
+            copies[node] = graph.call_function(operator.getitem, (arguments, positions[node]))
         if node not in copies:
             copies[node] = graph.node_copy(node, copy_of)
             if node.target in (aten.view.default, aten._unsafe_view.default):
                 copies[node].target = aten.reshape.default  # An engine's result has no gaps, if the traced one had.
         return copies[node]
 
+    first = next((step for step in steps if isinstance(step, Segment)), None)
+
     def caller(segment: Segment) -> Any:
+        places = [positions.get(node) for node in segment.arguments]
+        paths = head_start.paths_to(places) if head_start and segment is first else None
+
         def engine(*args: Any) -> Any:
-            return segment(*args)
+            return head_start.run(segment, paths, args) if head_start and paths else segment(*args)
 
         return engine
 
@@ -129,8 +142,9 @@ def _assemble(module: fx.GraphModule, steps: list[fx.Node | Segment]) -> fx.Grap
         if isinstance(step, fx.Node):
             copy_of(step)
             continue
-        results = graph.call_function(caller(step), tuple(map(copy_of, step.inputs)))
+        results = graph.call_function(caller(step), tuple(map(copy_of, step.arguments)))
         for position, node in enumerate(step.outputs):
             copies[node] = graph.call_function(operator.getitem, (results, position))
     graph.node_copy(module.graph.output_node(), copy_of)
-    return fx.GraphModule(module, graph)
+    forward: Callable[[Sequence[Any]], Any] = fx.GraphModule(module, graph).forward
+    return forward

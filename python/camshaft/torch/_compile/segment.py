@@ -14,7 +14,7 @@ from camshaft.torch._compile.sizes import Symbols, Traced, symbols_in
 from camshaft.torch._conversion import Conversion, describe
 from camshaft.torch._converters.shapes import memory_order
 from camshaft.torch._inputs import add_inputs
-from camshaft.torch._runner import Runner
+from camshaft.torch._runner import Runner, Tensors, Trial
 from camshaft.torch._sizes import SYMBOLIC, UNBOUNDED, Unsupported, formula_of
 
 
@@ -29,7 +29,7 @@ def _inverse(order: list[int]) -> list[int]:
 
 
 class Segment:
-    """It is called with the values of `inputs`, and gives those of `outputs`. Until it is built, PyTorch runs it."""
+    """It is called with the values of `arguments`, and gives those of `outputs`. Until it is built, PyTorch runs it."""
 
     def __init__(
         self, root: fx.GraphModule, nodes: list[fx.Node], outputs: list[fx.Node], frozen: set[fx.Node], symbols: Symbols
@@ -41,7 +41,8 @@ class Segment:
         tensors = [node for node in outside if node not in frozen and isinstance(node.meta["val"], torch.Tensor)]
         shown = {formula_of(size) for node in tensors for size in node.meta["val"].shape}
         carried = sorted(symbols_in([*nodes, *outside]) - shown, key=str)
-        self.inputs = list(dict.fromkeys([*outside, *(symbols.sources[symbol] for symbol in carried)]))
+        self._varying = list(dict.fromkeys([*tensors, *(symbols.sources[symbol] for symbol in carried)]))
+        self.inputs = list(dict.fromkeys([*self._varying, *outside]))
         self.outputs = outputs
         self._tensors = [(node.name, self.inputs.index(node), _order(node)) for node in tensors]
         self._carried = [
@@ -62,14 +63,28 @@ class Segment:
         self.samples: list[dict[str, torch.Tensor]] | None = None
         """While this is a list, each call adds its inputs."""
 
+    @property
+    def arguments(self) -> list[fx.Node]:
+        """The front of `inputs`, once an engine has the weights."""
+        return self.inputs if self._runner is None else self._varying
+
     def __call__(self, *args: Any) -> Sequence[torch.Tensor]:
         if self._runner is None:
             if self.samples is not None:
                 self.samples.append(self._engine_inputs(args, torch.device("cpu"), copy=True))
             return self._module(*args)
         outputs = self._runner(self._engine_inputs(args, self._runner.device))
-        results = [outputs[name].to(self._device) for name, _ in self._results]
-        return [y.permute(order) if order else y for y, (_, order) in zip(results, self._results, strict=True)]
+        if self._runner.device != self._device:
+            outputs = {name: y.to(self._device) for name, y in outputs.items()}
+        return self.results(outputs)
+
+    def try_out(self, args: Sequence[torch.Tensor]) -> Trial | None:
+        if self._runner is None or self._runner.device != self._device or self._carried:
+            return None
+        return self._runner.try_out(self._engine_inputs(args, self._device))
+
+    def results(self, outputs: Tensors) -> Sequence[torch.Tensor]:
+        return [outputs[name].permute(order) if order else outputs[name] for name, order in self._results]
 
     def _engine_inputs(self, args: Sequence[Any], device: torch.device, copy: bool = False) -> dict[str, torch.Tensor]:
         inputs = {name: args[i].permute(order) if order else args[i] for name, i, order in self._tensors}

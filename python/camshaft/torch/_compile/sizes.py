@@ -1,7 +1,7 @@
 """The symbolic sizes of a traced graph, as the parts that it is cut into need them."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import sympy
@@ -80,7 +80,7 @@ class Symbols:
         """The input that tells an engine a symbol. A size comes as an empty tensor's shape, which costs no copy."""
         return Traced((symbol, 0), torch.uint8) if self.is_size(symbol) else self.sources[symbol].meta["val"]
 
-    def values(self, graph: fx.Graph, args: list[Any]) -> dict[sympy.Symbol, Any]:
+    def values(self, graph: fx.Graph, args: Sequence[Any]) -> dict[sympy.Symbol, Any]:
         """On a call with `args`."""
         given = dict(zip(graph.find_nodes(op="placeholder"), args, strict=True))
         return {
