@@ -21,6 +21,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -69,7 +70,8 @@ def engines(model: models.Model, batch: int, lock: Path) -> Row:
     ratio = times["direct"] / times["onnx"]
     layers = f"{len(direct.layers())} / {len(through_onnx.layers())}"
     row = {"Direct ms": times["direct"], "Through ONNX ms": times["onnx"], "Ratio": ratio, "Layers": layers}
-    return row | {"Met": ratio <= MOST_SLOWDOWN}
+    ours, theirs = (Counter(layer.tactic for layer in engine.layers()) for engine in (direct, through_onnx))
+    return row | {"Other tactics": (ours - theirs).total(), "Met": ratio <= MOST_SLOWDOWN}
 
 
 def resident_bytes() -> int:

@@ -68,7 +68,8 @@ class HeadStart:
         def head_start(builder: GuardBuilder, guard: Any) -> None:
             builder.guard_manager.root.add_lambda_guard(self._start, ["Camshaft's head start"], guard.user_stack)
 
-        install_guard(GlobalStateSource().make_guard(head_start))
+        if any(self._paths):
+            install_guard(GlobalStateSource().make_guard(head_start))
 
     def paths_to(self, positions: Sequence[int | None]) -> list[Path] | None:
         """Those of the graph's arguments at `positions`, if each has one."""
