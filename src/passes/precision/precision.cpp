@@ -165,13 +165,14 @@ class Narrowing {
       if (looks_up_embeddings(node) && may_narrow(node.outputs[0])) add(node.inputs[0], narrow_);
     }
     // Each is in host memory until it is stored, so they go in batches. Those of one size leave no thread idle.
-    constexpr int64_t kMostElements = int64_t{1} << 30;
     const auto size = [&](const auto& key) { return element_count(graph_.type(key.first).shape).value(); };
+    int64_t total = 0;
+    for (const auto& key : weights) total += size(key);
+    const int64_t most = std::clamp<int64_t>(total / 8, 1 << 21, 1 << 30);
     std::ranges::stable_sort(weights, std::greater(), size);
     for (std::span rest(weights); !rest.empty();) {
       size_t count = 0;
-      for (int64_t elements = 0; count < rest.size() && elements < kMostElements; ++count)
-        elements += size(rest[count]);
+      for (int64_t elements = 0; count < rest.size() && elements < most; ++count) elements += size(rest[count]);
       parallel_jobs(count, [&](size_t i) { converted_.at(rest[i]) = converted(rest[i].first, rest[i].second); });
       rest = rest.subspan(count);
     }
