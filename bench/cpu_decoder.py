@@ -75,7 +75,8 @@ def time_here(path: Path, threads: int, clock: Callable[[], float]) -> tuple[flo
         generate(count)
         return clock() - start
 
-    first, whole = (min(seconds(count) for _ in range(REPEATS)) for count in (1, 1 + STEPS))
+    # The two take turns, since a slow spell that covered only the prompts would flatter the steps.
+    first, whole = np.min([(seconds(1), seconds(1 + STEPS)) for _ in range(REPEATS)], axis=0)
     return first, (whole - first) / STEPS
 
 
@@ -92,7 +93,8 @@ def run_child(*command: object) -> tuple[str, float, float]:
 
 def time_llama(path: Path, threads: int, by_cpu_time: bool) -> tuple[float, float, float]:
     def bench(repeats: int, *sizes: object) -> tuple[float, float, float]:
-        text, cpu, peak = run_child("llama-bench", "-m", path, "-t", threads, "-r", repeats, "-o", "json", *sizes)
+        settings = ("-t", threads, "-r", repeats, "--flash-attn", 1, "-o", "json")
+        text, cpu, peak = run_child("llama-bench", "-m", path, *settings, *sizes)
         return min(json.loads(text)[0]["samples_ns"]) / 1e9, cpu, peak
 
     def seconds(*sizes: object) -> tuple[float, float]:
