@@ -171,6 +171,22 @@ TEST_F(Cpu, EightBitProductsAreExactAroundAnyCentre) {
   check({{}}, {{"cpu", "avx", "int8"}});
 }
 
+// Small bytes let two steps share a sum of int16. Now and then four of these are at its limit, or just beyond.
+TEST_F(Cpu, EightBitProductsOfSmallValuesAreExact) {
+  for (const auto& [type, quarter] : {std::pair(u8, 64.0), std::pair(i8, 32.0), std::pair(i8, -32.0)}) {
+    for (const double last : {quarter, quarter * 33 / 32, type == u8 ? 255.0 : -128.0}) {
+      std::vector<double> bytes(401, 1);
+      std::fill_n(bytes.begin(), 8, quarter);
+      bytes[5] = last;
+      for (const double weight : {-128, 127}) {
+        output(ops::matmul(b, cycling(type, {23, 132}, bytes), weights(i8, {132, 16}, weight, weight + 1)));
+      }
+      output(ops::matmul(b, cycling(type, {9, 400}, bytes), weights(i8, {400, 70}, -128, 128)));
+    }
+  }
+  check({{}}, {{"cpu", "avx", "int8"}});
+}
+
 TEST_F(Cpu, ChainsThatStartWithBytes) {
   const Dim h = b.symbol("h", 1);
   for (const auto& [type, channels] : {std::pair(u8, 128), std::pair(i8, 10)}) {

@@ -207,6 +207,8 @@ Split choose_split(const Machine& machine, int64_t batches, int64_t rows, int64_
   const double panel_size = static_cast<double>(panels.elements()) / static_cast<double>(count);
   const double flops = machine.flops() * (loops != nullptr ? loops->speed : 1);
   const int64_t grain = loops != nullptr ? loops->row_grain : 1;
+  // Each block of panels gathers its rows again. Those that need more room take more passes.
+  if (loops != nullptr) row_bytes += 2 * loops->gathered_copies * panels.k_size * int64_t{sizeof(float)};
   const auto time_of = [&](Split split) {
     const auto height = static_cast<double>(round_up(ceil_div(rows, split.row_blocks), grain));
     const double weights = static_cast<double>(ceil_div(count, split.panel_blocks)) * panel_size;

@@ -96,7 +96,8 @@ void multiply(const Tile& tile, int64_t first, int64_t end) {
   const std::byte* ahead = tile.prefetch;
   V starts[kVectors];
   CAMSHAFT_UNROLL for (V& start : starts) start = hn::Zero(df);
-  if constexpr (requires { typename Arithmetic::Header; }) Arithmetic::start(tile, starts);
+  constexpr bool kGuards = requires { typename Arithmetic::Header; };
+  if constexpr (kGuards) Arithmetic::start(tile, starts);
   for (int64_t row = first; row < end; row = opaque(row + kRows)) {
     V sums[kRows][kVectors];
     CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -117,15 +118,24 @@ void multiply(const Tile& tile, int64_t first, int64_t end) {
       const int64_t step = opaque(tile.prefetch_step);
       int64_t k = opaque(tile.a_offset);
       const int64_t stop = k + tile.k_size;
-      // With few registers a step is short, and the loop's own instructions would be a fifth of all.
-      if constexpr (kRegisters == 16 && kRows * kVectors >= 8) {
+      const auto by_twos = [&](const auto& add_two_steps) HWY_ATTR CAMSHAFT_INLINE {
         for (const int64_t last = opaque(stop - 1); k < last; k += 2) {
           __builtin_prefetch(ahead, 0, 2);
-          add_step<Arithmetic>(a, k, b, sums);
-          add_step<Arithmetic>(a, k + 1, b + kVectors * kLanes, sums);
+          add_two_steps();
           b = opaque(b + 2 * kVectors * kLanes);
           ahead = opaque(ahead + 2 * step);
         }
+      };
+      if constexpr (kGuards) {
+        if (Arithmetic::merges(tile))
+          by_twos([&]() HWY_ATTR CAMSHAFT_INLINE { Arithmetic::add_merged(a, k, b, sums); });
+      }
+      // With few registers a step is short, and the loop's own instructions would be a fifth of all.
+      if constexpr (kRegisters == 16 && kRows * kVectors >= 8) {
+        by_twos([&]() HWY_ATTR CAMSHAFT_INLINE {
+          add_step<Arithmetic>(a, k, b, sums);
+          add_step<Arithmetic>(a, k + 1, b + kVectors * kLanes, sums);
+        });
       }
       for (; k < stop; ++k) {
         __builtin_prefetch(ahead, 0, 2);
@@ -134,7 +144,7 @@ void multiply(const Tile& tile, int64_t first, int64_t end) {
         ahead = opaque(ahead + step);
       }
     }
-    if constexpr (requires { typename Arithmetic::Header; }) {
+    if constexpr (kGuards) {
       CAMSHAFT_UNROLL for (int r = 0; r < kRows; ++r) {
         Arithmetic::complete_row(static_cast<const float*>(tile.a[row + r]), tile, sums[r]);
       }
