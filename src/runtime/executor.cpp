@@ -19,6 +19,22 @@ constexpr int64_t kNoLayer = 0;
 
 bool same(const Ints& a, std::span<const int64_t> b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
 
+/// Whether `next` does nothing but read the size that follows the one that `block` reads, in one list.
+bool reads_on(const Program& program, const Block& block, const Block& next) {
+  if (!next.read || !next.layers.empty() || next.read->buffer != block.read->buffer) return false;
+  if (block.falls_through != 1 || !block.assignments.empty()) return false;
+  if (program.buffers[next.read->buffer].dtype != DType::i64) return false;
+  const Dim& offset = block.read->offset;
+  return offset.is_static() && next.read->offset == offset.value() + 1;
+}
+
+int64_t in_range(const Block::Read& read, int64_t value) {
+  if (value < read.symbol.min || value > read.symbol.max) {
+    fail("node \"{}\": the value {} is outside the range [{}, {}]", read.node, value, read.symbol.min, read.symbol.max);
+  }
+  return value;
+}
+
 }  // namespace
 
 Executor::Executor(const Plan& plan, const ProfilePlan& profile_plan, Queue& queue, Arena& activations,
@@ -236,8 +252,28 @@ void Executor::launch(const Call& call) const {
 }
 
 size_t Executor::leave(size_t index) {
-  const Block& block = program_.blocks[index];
-  if (block.read) symbols_[block.read->symbol.id] = read(*block.read);
+  const std::vector<Block>& blocks = program_.blocks;
+  if (const std::optional<Block::Read>& first = blocks[index].read) {
+    symbols_[first->symbol.id] = read(*first);
+    // The rest of a list of sizes comes in one copy, since each costs a wait for the device.
+    size_t last = index;
+    while (last + 1 < blocks.size() && blocks_[last + 1].checkpoints.empty() &&
+           reads_on(program_, blocks[last], blocks[last + 1])) {
+      ++last;
+    }
+    if (last > index) {
+      assigned_.resize(last - index);
+      const int64_t* rest = static_cast<const int64_t*>(address(first->buffer)) + first->offset.value() + 1;
+      queue_.copy(assigned_.data(), rest, assigned_.size() * sizeof(int64_t), Queue::Direction::to_host);
+      queue_.synchronize();
+      for (const int64_t value : assigned_) {
+        const Block& next = blocks[++index];
+        check_guards(next.guards, symbols_);
+        symbols_[next.read->symbol.id] = in_range(*next.read, value);
+      }
+    }
+  }
+  const Block& block = blocks[index];
   assigned_.clear();
   for (const auto& [symbol, value] : block.assignments) assigned_.push_back(value.eval(symbols_));
   for (size_t i = 0; i < assigned_.size(); ++i) symbols_[block.assignments[i].first] = assigned_[i];
@@ -255,10 +291,7 @@ int64_t Executor::read(const Block::Read& read) {
   queue_.synchronize();
   raise_fault();
   if (width == 1) return value != 0 ? 1 : 0;
-  if (value < read.symbol.min || value > read.symbol.max) {
-    fail("node \"{}\": the value {} is outside the range [{}, {}]", read.node, value, read.symbol.min, read.symbol.max);
-  }
-  return value;
+  return in_range(read, value);
 }
 
 void Executor::raise_fault() {

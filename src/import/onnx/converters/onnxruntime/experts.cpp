@@ -1,5 +1,5 @@
 // The tokens are sorted by expert, and each expert's share goes through ordinary products. So an expert that no token
-// chose costs nothing, and the host waits once to read the shares' sizes.
+// chose costs nothing, and the host waits to read the shares' sizes.
 #include "import/onnx/converters/onnxruntime/experts.h"
 
 #include <algorithm>
