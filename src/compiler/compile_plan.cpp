@@ -16,7 +16,6 @@
 #include "compiler/profiles.h"
 #include "compiler/stateful.h"
 #include "compiler/tune/bucket_tuner.h"
-#include "compiler/tune/end_to_end.h"
 #include "compiler/tune/replay.h"
 #include "compiler/tune/selection.h"
 #include "ir/nested_nodes.h"
@@ -119,8 +118,6 @@ void tune_profile(ProfilePlan& profile_plan, size_t profile, const Backends& bac
   const Rankings rankings = tune(profile_plan, setup, options.selector != nullptr);
   plan_memory_on(*backends.device, profile_plan);
   if (options.selector) return apply_selector(profile_plan, profile, rankings, *options.selector);
-  // Replayed layers have no times, by which to tell whether the whole is short enough to try.
-  if (!options.tactics) tune_end_to_end(profile_plan, rankings, backends.device, setup);
   tune_shape_buckets(profile_plan, rankings, setup);
 }
 

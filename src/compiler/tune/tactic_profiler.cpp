@@ -156,7 +156,6 @@ class TacticProfiler {
   /// two. `tune_end_to_end` settles that.
   bool is_close_behind(const Candidate& candidate, const TimedTactic& winner) const {
     constexpr double kLongestMilliseconds = 0.02;
-    constexpr double kOverlapMilliseconds = 0.0015;
     return !setup_.backend.is_host() && winner.milliseconds <= kLongestMilliseconds &&
            candidate.milliseconds < winner.milliseconds + std::min(kOverlapMilliseconds, winner.milliseconds / 2);
   }

@@ -8,6 +8,9 @@
 
 namespace camshaft::core {
 
+/// By about this much, a short GPU kernel's time inside a model can differ from its time alone.
+constexpr double kOverlapMilliseconds = 0.0015;
+
 struct TunerSetup {
   const Backend& backend;
   KernelMaker& maker;

@@ -9,15 +9,15 @@
 namespace camshaft::core {
 namespace {
 
-/// A GPU layer is timed by repeating it, with its code already in cache. In a whole run it takes about this many more
-/// milliseconds, which decides a close call in favour of a chain.
-constexpr double kColdStart = 0.00025;
-
 /// The task of one distinct problem, which all its layers share.
 struct Task : TuningTask {
   std::optional<Tactic> trusted;
+  /// How many layers or chains have it.
+  int uses = 0;
   /// It is a chain or part of one, so its time is needed even if it has only one tactic.
   bool needs_time = false;
+  /// It has fewer candidates than its shortlist, for the sake of the build's time.
+  bool is_rationed = false;
   /// At the tuning shape.
   bool is_runnable = false;
   bool is_timed = false;
@@ -36,10 +36,37 @@ std::vector<Tactic> shortlist(const std::vector<Tactic>& tactics, size_t count) 
   return listed;
 }
 
+/// Each candidate costs a GPU build a compilation. So a model of many distinct layers drops those that promise least:
+/// the ones far down their lists, of layers that take little of its time.
+void ration_candidates(const std::vector<Task*>& tasks) {
+  constexpr size_t kMostRivals = 300;
+  const auto promise = [](const Task& task, size_t rank) {
+    const double least = task.candidates[0].cost;
+    const Tactic& rival = task.candidates[rank];
+    const double closeness = least / std::max(rival.cost, 1e-9);
+    return task.uses * least * closeness * closeness / static_cast<double>(rival.must_be_timed ? 1 : rank);
+  };
+  std::vector<double> promises;
+  for (const Task* task : tasks) {
+    for (size_t rank = 1; rank < task->candidates.size(); ++rank) promises.push_back(promise(*task, rank));
+  }
+  if (promises.size() <= kMostRivals) return;
+  std::ranges::nth_element(promises, promises.begin() + kMostRivals, std::greater());
+  for (Task* task : tasks) {
+    std::vector<Tactic> kept;
+    for (size_t rank = 0; rank < task->candidates.size(); ++rank) {
+      if (rank == 0 || promise(*task, rank) > promises[kMostRivals]) kept.push_back(task->candidates[rank]);
+    }
+    task->is_rationed = kept.size() < task->candidates.size();
+    task->candidates = std::move(kept);
+  }
+}
+
 class Tuner {
  public:
   Tuner(ProfilePlan& profile_plan, const TunerSetup& setup, bool for_selector)
-      : program_(profile_plan.program),
+      : profile_plan_(profile_plan),
+        program_(profile_plan.program),
         chosen_(profile_plan.layers),
         symbols_(profile_plan.tuning),
         setup_(setup),
@@ -48,16 +75,17 @@ class Tuner {
   Rankings run() {
     add_layer_tasks();
     add_chain_tasks();
+    if (setup_.timing && !for_selector_ && !setup_.backend.is_host()) ration_candidates(in_order_);
     std::vector<Task*> first;
     std::vector<Task*> second;
     for (Task* task : in_order_) (task->combinations.empty() ? first : second).push_back(task);
     rank(first);
     for (Task* task : second) shortlist_combinations(*task);
     rank(second);
-    for (size_t block = 0; block < program_.blocks.size(); ++block) choose_layers(block);
 
     Rankings rankings;
-    for (auto& [digest, task] : tasks_) rankings[digest] = std::move(task.ranking);
+    for (const auto& [digest, task] : tasks_) rankings[digest] = task.ranking;
+    for (size_t block = 0; block < program_.blocks.size(); ++block) choose_layers(block, rankings);
     return rankings;
   }
 
@@ -65,6 +93,7 @@ class Tuner {
   Task& task_for(const Layer& layer) {
     const auto [position, is_new] = tasks_.try_emplace(layer.problem.digest());
     Task& task = position->second;
+    ++task.uses;
     if (!is_new) return task;
     in_order_.push_back(&task);
     task.layer = &layer;
@@ -160,7 +189,8 @@ class Tuner {
       return total;
     };
     std::ranges::stable_sort(task.combinations, {}, penalty);
-    task.candidates = shortlist(task.combinations, setup_.backend.shortlist());
+    task.candidates =
+        shortlist(task.combinations, task.is_rationed ? task.candidates.size() : setup_.backend.shortlist());
   }
 
   /// What a layer or chain adds to its block. Only the difference between a chain and its layers matters.
@@ -168,7 +198,7 @@ class Tuner {
     if (task == nullptr || task->candidates.empty()) return 0;
     if (task->ranking.empty()) return INFINITY;
     if (for_selector_) return task->candidates[0].cost;
-    return task->ranking[0].milliseconds + (task->is_timed && !setup_.backend.is_host() ? kColdStart : 0);
+    return task->ranking[0].milliseconds;
   }
 
   static ReadyLayer winner_of(const Task& task) {
@@ -176,39 +206,33 @@ class Tuner {
     return {task.ranking[0].tactic, task.is_timed ? task.ranking[0].milliseconds : 0};
   }
 
-  /// Covers the block with the layers and chains whose costs add up to the least, by dynamic programming.
-  void choose_layers(size_t block) {
+  /// Takes the block's layers and chains.
+  std::vector<Piece> pieces_of(size_t block) {
     std::vector<Layer>& layers = program_.blocks[block].layers;
-    // For the first `end` layers: the least cost, and the chain that the best cover ends with, if it ends with one.
-    std::vector<double> least(layers.size() + 1);
-    std::vector<std::optional<size_t>> last_chain(layers.size() + 1);
+    std::vector<Piece> pieces;
     size_t c = std::ranges::lower_bound(chains_, block, {}, &Chain::block) - chains_.begin();
-    for (size_t end = 1; end <= layers.size(); ++end) {
-      least[end] = least[end - 1] + cost_of(layer_tasks_[block][end - 1]);
-      for (; c < chains_.size() && chains_[c].block == block && chains_[c].first + chains_[c].length == end; ++c) {
-        const double with_chain = least[chains_[c].first] + cost_of(chain_tasks_[c]);
-        if (with_chain < least[end]) {
-          least[end] = with_chain;
-          last_chain[end] = c;
-        }
+    for (size_t i = 0; i < layers.size(); ++i) {
+      const Task* task = layer_tasks_[block][i];
+      pieces.push_back(
+          {i, 1, std::move(layers[i]), task != nullptr ? winner_of(*task) : chosen_[block][i], cost_of(task)});
+      for (; c < chains_.size() && chains_[c].block == block && chains_[c].first + chains_[c].length == i + 1; ++c) {
+        Chain& chain = chains_[c];
+        pieces.push_back(
+            {chain.first, chain.length, std::move(chain.layer), winner_of(*chain_tasks_[c]), cost_of(chain_tasks_[c])});
       }
     }
-
-    std::vector<Layer> cover;
-    std::vector<ReadyLayer> tactics;
-    for (size_t end = layers.size(); end > 0;) {
-      const std::optional<size_t> chain = last_chain[end];
-      const Task* task = chain ? chain_tasks_[*chain] : layer_tasks_[block][end - 1];
-      tactics.push_back(task != nullptr ? winner_of(*task) : chosen_[block][end - 1]);
-      cover.push_back(std::move(chain ? chains_[*chain].layer : layers[end - 1]));
-      end -= chain ? chains_[*chain].length : 1;
-    }
-    std::ranges::reverse(cover);
-    std::ranges::reverse(tactics);
-    layers = std::move(cover);
-    chosen_[block] = std::move(tactics);
+    return pieces;
   }
 
+  void choose_layers(size_t block, const Rankings& rankings) {
+    std::vector<Piece> pieces = pieces_of(block);
+    apply_cover(pieces, cheapest_cover(pieces), profile_plan_, block);
+    // Decided layers have no times, by which to tell whether the whole is short enough to try.
+    const bool has_times = !for_selector_ && std::ranges::count(layer_tasks_[block], nullptr) == 0;
+    if (has_times) tune_end_to_end(profile_plan_, std::move(pieces), rankings, setup_);
+  }
+
+  ProfilePlan& profile_plan_;
   Program& program_;
   std::vector<std::vector<ReadyLayer>>& chosen_;
   Symbols symbols_;

@@ -1,15 +1,9 @@
 // Picks a tactic for each layer at the tuning shape, and decides which runs of layers become one chain.
 #pragma once
 
-#include <map>
-
-#include "compiler/tune/tactic_profiler.h"
-#include "runtime/plan.h"
+#include "compiler/tune/end_to_end.h"
 
 namespace camshaft::core {
-
-/// By the digest of each problem that was tuned.
-using Rankings = std::map<Digest, Ranking>;
 
 /// False for a layer that has yet to be tuned.
 inline bool is_decided(const ReadyLayer& layer) { return layer.fallback || !layer.tactic.implementation.empty(); }

@@ -167,6 +167,25 @@ TEST_F(Tuner, AMarkedTacticIsTimedBesidesTheShortlist) {
   EXPECT_EQ(choose(), Names(3, "hoped"));
 }
 
+TEST_F(Tuner, OnAGpuAModelOfManyDistinctLayersTimesOnlyThePromisingRivals) {
+  backend->acts_as_gpu = true;
+  backend->for_layers = {{"plain", 10, 9}, {"likely", 11, 8}, {"unlikely", 30, 7}};
+  const auto first_choice = [&](int64_t layers) {
+    GraphBuilder b;
+    for (int64_t i = 0; i < layers; ++i) {
+      const Value x = b.input("x" + std::to_string(i), {DType::f32, {1, 1, 64}});
+      const Value sums = b.add1(ops::Cumulative{1}, {x});
+      b.output("y" + std::to_string(i), ops::apply(b, Opcode::add, sums, static_cast<double>(i)));
+    }
+    Monitor monitor(options);
+    Tuning fresh;
+    plan = compile_plan({b.finish()}, fresh, {backend, reference::make_backend()}, options, monitor);
+    return plan->profile_plans[0].layers[0].back().tactic.variant;
+  };
+  EXPECT_EQ(first_choice(10), "unlikely");
+  EXPECT_EQ(first_choice(200), "likely");
+}
+
 TEST_F(Tuner, WithoutTimingTheCostModelDecides) {
   backend->for_layers = {{"plain", 9, 9}, {"hoped", 1, 5}, {"quick", 2, 3}};
   options.tune = false;
@@ -217,6 +236,23 @@ TEST_F(Tuner, OnAGpuACloseRunnerUpWinsIfItIsQuickerInsideTheModel) {
   tuning = {};
   backend->for_layers[2].overlap = 0;  // The cache holds the outcome.
   EXPECT_EQ(choose(), Names(3, "close"));
+}
+
+TEST_F(Tuner, OnAGpuTheWholeModelSettlesACloseChain) {
+  backend->acts_as_gpu = true;
+  backend->for_layers = {{"plain", 1, 0.010}};
+  const auto layers_with = [&](double chain_milliseconds, double overlap) {
+    tuning = {};
+    backend->for_chains = {{.name = "chain", .milliseconds = chain_milliseconds, .overlap = overlap}};
+    return choose().size();
+  };
+  EXPECT_EQ(layers_with(0.021, 0), 3U);
+  EXPECT_EQ(layers_with(0.021, 0.002), 2U);
+  EXPECT_EQ(layers_with(0.025, 0.010), 3U);
+  EXPECT_EQ(layers_with(0.019, 0), 2U);
+  options.timing_cache = std::make_shared<TimingCache>();
+  EXPECT_EQ(layers_with(0.019, -0.002), 3U);
+  EXPECT_EQ(layers_with(0.019, 0), 3U);  // The cache holds the outcome.
 }
 
 TEST_F(Tuner, APlansChoicesStandUntilTheyAreGone) {
