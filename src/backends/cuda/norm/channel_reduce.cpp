@@ -27,6 +27,8 @@ struct Knobs {
   int parts, wanted_blocks;
   /// Not zero for a group norm in one launch, whose parts are a cluster.
   int cluster_threads;
+  /// For that, the most pixels that a thread has, if they fit in its registers.
+  int held;
 };
 
 struct Channels {
@@ -103,19 +105,22 @@ std::vector<Tactic> one_launch_tactics(const Problem& problem, const Channels& c
   const int64_t tile = round_up(kFewestChannels, std::lcm(channels.group.value(), width));
   if (tile / width > kMostLanes) return {};
   const auto lanes = static_cast<int>(tile / width);
-  const double bytes = problem.bytes(symbols) * 1.5;
+  const int64_t most_held = 16 / std::max<int64_t>(std::ssize(loaded_operands(channels.reduction.prologue)), 1);
   std::vector<Tactic> tactics;
   for (int parts = 1; parts <= (target.chip.has(Chip::kClusters) ? 8 : 1); parts *= 2) {
-    const int64_t loads = ceil_div(channels.pixels().eval(symbols), parts) * lanes;
-    const Knobs knobs{lanes, parts, 0, loads > 2 * kThreads ? 2 * kThreads : kThreads};
+    const int64_t each = ceil_div(channels.pixels().eval(symbols), parts * (kThreads / lanes));
+    const bool holds = channels.pixels().is_static() && each > 0 && each <= most_held;
+    const Knobs knobs{lanes, parts, 0, holds || each <= 2 ? kThreads : 2 * kThreads,
+                      holds ? static_cast<int>(each) : 0};
     const int64_t blocks = std::max<int64_t>(channels.blocks(knobs).eval(symbols), 1);
     const double share = static_cast<double>(ceil_div(blocks, target.multiprocessors)) / static_cast<double>(blocks);
+    const double bytes = problem.bytes(symbols) * (holds ? 1 : 1.5);
     const double moving = std::max(bytes * share / kBlockBytesPerMicrosecond, bytes / target.bytes_per_microsecond);
-    const double cost = kLaunchCost + 2 + (parts > 1 ? 0.5 : 0) + 1.2 * moving;
-    tactics.push_back(
-        tactic_with(knobs, fmt::format("one_launch_parts{}_threads{}", parts, knobs.cluster_threads), cost));
+    const double cost = kLaunchCost + (holds ? 0.3 : 2) + (parts > 1 ? 0.5 : 0) + 1.2 * moving;
+    const std::string kind = holds ? "held" : fmt::format("threads{}", knobs.cluster_threads);
+    tactics.push_back(tactic_with(knobs, fmt::format("one_launch_parts{}_{}", parts, kind), cost));
   }
-  return cheapest(std::move(tactics), 2);
+  return cheapest(std::move(tactics), 3);
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
@@ -169,6 +174,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*
   spec.size("channels", channels.count());
   spec.size("parts", parts);
   if (is_one_launch) {
+    spec.define("kHeld", knobs.held);
     spec.define("kGroup", channels.group.value());
     spec.declare_global(cluster_macro(knobs.parts));
     spec.add_stage({"group_norm", channels.blocks(knobs), knobs.cluster_threads});

@@ -62,6 +62,11 @@ struct Place {
     if (kThreads % kLanes != 0 && slice == kSlices) channel = p.channels;
   }
 
+  DEVICE At at_pixel(const Parameters& p, u32 pixel) const {
+    return p.columns == p.pixels ? At{image, 0, int(pixel), channel}
+                                 : At{image, int(pixel / p.columns), int(pixel % p.columns), channel};
+  }
+
   /// Calls `body(at, x)` with the prologue's results at each of this thread's pixels, with several loads in flight.
   template <class Body>
   DEVICE void for_pixels(const Parameters& p, Body body) const {
@@ -72,11 +77,7 @@ struct Place {
     UNROLL
     for (auto& each : values) each = values[0];
     for (int first = part * kSlices + slice; first < p.pixels; first += kBatch * step) {
-      const auto at = [&](int i) {
-        const u32 pixel = first + i * step;
-        return p.columns == p.pixels ? At{image, 0, int(pixel), channel}
-                                     : At{image, int(pixel / p.columns), int(pixel % p.columns), channel};
-      };
+      const auto at = [&](int i) { return at_pixel(p, first + i * step); };
       UNROLL
       for (int i = 0; i < kBatch; ++i) {
         if (first + i * step < p.pixels) p.prologue.load_late(values[i], at(i));
