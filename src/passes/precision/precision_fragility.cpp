@@ -33,6 +33,8 @@ struct Contents {
   int power = 0;
   /// A mask, or some other tensor of unknown size, has been added to it.
   bool is_masked = false;
+  /// It is a GEMM's own result, with no maths after it.
+  bool is_product = false;
   /// For a constant, its largest magnitude.
   std::optional<double> bound = {};
   /// The most GEMMs on a path to it.
@@ -50,6 +52,8 @@ struct Contents {
 /// How much of a value's computation must stay in FP32. Each level includes those before it.
 enum class Need : uint8_t {
   nothing,
+  /// It is stored unrounded if it could hold a mask, as a GEMM's own result cannot.
+  mask,
   /// It is stored unrounded.
   storage,
   /// So are the operands of a GEMM that makes it, if that is in the front end.
@@ -145,6 +149,7 @@ class Analysis {
     if (multiplied_inputs(op) > 0) {
       result.power = std::max(result.power - 1, 0);
       ++result.gemms;
+      result.is_product = true;
     }
     return op.is<ops::Norm>() || op.is<ops::Softmax>() ? Contents{.gemms = result.gemms} : result;
   }
@@ -238,7 +243,7 @@ class Analysis {
     if (is_product(op)) return pass_through_gemm(node, need);
     if (op.is<ops::Softmax>() || (op.is<ops::Attention>() && node.inputs.size() > 3)) {
       const Value scores = node.inputs[op.is<ops::Softmax>() ? 0 : 3];
-      if (contents_[scores].is_masked) require(scores, Need::storage);
+      if (contents_[scores].is_masked) require(scores, op.is<ops::Softmax>() ? Need::storage : Need::mask);
     } else if (op.is<ops::Reduce>()) {
       // It is computed in FP32 from whatever it reads.
       if (need > Need::storage) require(node.inputs[0], need);
@@ -248,7 +253,9 @@ class Analysis {
     }
   }
 
-  void require(Value value, Need need) { needs_[value] = std::max(needs_[value], need); }
+  void require(Value value, Need need) {
+    if (need != Need::mask || !contents_[value].is_product) needs_[value] = std::max(needs_[value], need);
+  }
 
   const Graph& graph_;
   PerValue<Contents> contents_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ops/conv.h"
 #include "ops/make.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
@@ -110,12 +111,20 @@ Values simplify_concat(GraphBuilder& b, int64_t axis, Values parts) {
   return parts.size() == 1 ? parts : b.add(ops::Concat{axis}, parts);
 }
 
+/// As an adaptive pooling is, where the input already has the wanted size.
+bool is_idle(const ops::Pool& pool) {
+  const Ints ones(pool.taps.size(), 1);
+  const Shape zeros(pool.taps.size(), 0);
+  return pool.taps == ones && pool.window.strides == ones && pool.window.before == zeros && pool.window.after == zeros;
+}
+
 Values simplify_node(Rewriter& r, const Node& node) {
   GraphBuilder& b = r.builder;
   Values inputs = r[node.inputs];
 
   if (ops::is_view(node.op)) return {viewed(b, node.op, inputs[0])};
   if (const auto* concat = node.op.as<ops::Concat>()) return simplify_concat(b, concat->axis, inputs);
+  if (const auto* pool = node.op.as<ops::Pool>(); pool != nullptr && is_idle(*pool)) return inputs;
   if (const auto* map = node.op.as<ops::Map>()) {
     return {simplify_map(b, map->expr, inputs, r.source.type(node.outputs[0]).shape)};
   }

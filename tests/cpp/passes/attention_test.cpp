@@ -6,6 +6,7 @@
 
 #include "net.h"
 #include "ops/flex_attention.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 
 namespace camshaft::core::test {
@@ -84,6 +85,35 @@ TEST(FuseAttentionBias, KeepsABiasBesideAMaskApart) {
   const Compiled compiled({attend(net.input({kBatch, kLength, kWidth}), where(shown, slopes, net.scalar(-FLT_MAX)))});
   EXPECT_EQ(compiled.op<ops::BlockMask>().shape, (Shape{kBatch, 1, 1, kLength}));
   EXPECT_FALSE(compiled.op<ops::FlexAttention>().shown_bias.empty());
+}
+
+/// Each of 18 queries' products with 36 positions, at the position that `index` gives for it and each of 15 keys.
+X position_scores(Net& net, const std::function<int64_t(int64_t query, int64_t key)>& index) {
+  std::vector<double> indices;
+  for (int64_t i = 0; i < int64_t{18} * 15; ++i) indices.push_back(static_cast<double>(index(i / 15, i % 15)));
+  const X products = net.input({2, 3, 18, 4}).matmul(net.weights({1, 3, 4, 36})).reshape({6, 18, 36});
+  const X picks = net.constant({1, 18, 15}, indices, DType::i64).broadcast({6, 18, 15});
+  return products.with(ops::Gather{{0, 1, ops::kIndexed}, {6, 18, 15}}, {picks});
+}
+
+TEST(SkewPositions, WhereTheIndexDependsOnTheDistanceAlone) {
+  const auto gathers = [](const std::function<int64_t(int64_t, int64_t)>& index) {
+    Net net;
+    return layers(position_scores(net, index)).find("gather") != std::string::npos;
+  };
+  EXPECT_FALSE(gathers([](int64_t query, int64_t key) { return std::clamp<int64_t>(query - key + 3, 0, 9); }));
+  EXPECT_FALSE(gathers([](int64_t query, int64_t key) { return key - query; }));
+  EXPECT_TRUE(gathers([](int64_t query, int64_t key) { return query * key % 36; }));
+}
+
+TEST(SkewPositions, TheProductsStayNarrowBesideAMask) {
+  Net net;
+  const X scores = position_scores(net, [](int64_t query, int64_t key) { return query - key + 14; });
+  const X shown = net.input({6, 1, 1, 15}).apply(Opcode::less, 0.5);
+  const X bias = where(shown, scores.reshape({6, 1, 18, 15}), net.scalar(-FLT_MAX));
+  const X keys = net.input({6, 1, 15, 8});
+  const Compiled compiled({net.input({6, 1, 18, 8}).with(ops::Attention{}, {keys, keys, bias})}, {Precision::fp16});
+  EXPECT_EQ(compiled.type(compiled.node<ops::MatMul>().outputs[0]).dtype, DType::f16);
 }
 
 }  // namespace

@@ -40,6 +40,11 @@ TEST(Simplify, RemovesMathsThatChangesNothing) {
   EXPECT_EQ(layers(concat({same, x.relu()}, 0).slice(0, 0, 2).softmax()), "softmax");
 }
 
+TEST(Simplify, RemovesAPoolOfOneTap) {
+  Net n;
+  EXPECT_EQ(layers(n.input({1, 4, 6, 6}).conv(4, 3).max_pool(1, 1).relu()), "conv>");
+}
+
 TEST(Simplify, KeepsCastsThatRoundAndProductsThatMakeNaN) {
   Net n;
   const X x = n.input(tensor_of_doubles(DType::f32, {3}, std::vector<double>{1.0003, INFINITY, 2.5}));
