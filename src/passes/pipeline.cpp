@@ -13,7 +13,9 @@
 #include "ops/views.h"
 #include "passes/attention/attention_passes.h"
 #include "passes/attention/quantize_attention.h"
+#include "passes/attention/skew_positions.h"
 #include "passes/bisection.h"
+#include "passes/layout/stack_frames.h"
 #include "passes/passes.h"
 #include "passes/precision/pack_weights.h"
 #include "passes/precision/targets.h"
@@ -47,6 +49,7 @@ constexpr Pass kFoldConstants = {"fold_constants", fold_constants_keeping_halves
 
 constexpr Pass kRaiseViews = {"raise_views", raise_views, has<ops::Reshape, ops::Transpose>};
 constexpr Pass kArrangeConcats = {"arrange_concats", arrange_concats, has<ops::Concat>};
+constexpr Pass kFlattenVolumes = {"flatten_volumes", flatten_volumes, has_volume_convolution};
 
 // Quantised weights are found before folding would dequantise them. Patterns are matched before the layout moves their
 // axes. Weights are scaled and merged as nodes, and computed only once their type is known.
@@ -68,13 +71,14 @@ constexpr Pass kPortable[] = {
     {"choose_layout", choose_layout, has<ops::Transpose>},
     {"fold_pads", fold_pads, has<ops::Pad>},
     {"split_batches", split_batches, has<ops::MatMul>},
+    {"skew_positions", skew_positions, has<ops::Gather>},
     {"flatten_linears", flatten_linears, has<ops::MatMul>},
     {"split_gates", split_gates, has<ops::Slice>},
     kSinkViews,
     kArrangeConcats,
     {"fold_scales", fold_scales, has<ops::MatMul, ops::Conv, ops::ConvTranspose>},
     {"merge_projections", merge_projections, has<ops::MatMul, ops::QuantizedMatMul>},
-    {"flatten_volumes", flatten_volumes, has_volume_convolution},
+    kFlattenVolumes,
 };
 
 /// It asks the device what it keeps whole, so it is the one step that is no `Pass`.
@@ -165,6 +169,8 @@ Graph fuse(const Graph& portable, const Options& options, const KeepsWhole& keep
   require_known_names(options);
   Graph graph = decompose(portable, keeps_whole);
   size_t step = kStepsBeforeFusion + 1;
+  if (is_enabled(step, kFlattenVolumes, options) && has_volume_convolution(graph))
+    graph = stack_frames(graph, keeps_whole);
   if (is_enabled(step, {kFuseAttentionBias, nullptr}, options) && has<ops::Attention>(graph))
     graph = fuse_attention_bias(graph, keeps_whole);
   Bisection(kStepCount).after(step, kFuseAttentionBias, graph);

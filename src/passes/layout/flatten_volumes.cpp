@@ -1,10 +1,12 @@
-// The fast convolution kernels slide over two axes. A third becomes more images, with its taps as more channels.
+// Most fast convolution kernels slide over two axes. A third becomes more images, with its taps as more channels.
 #include <algorithm>
 
 #include "ir/rewrite.h"
 #include "ops/conv.h"
 #include "ops/make.h"
 #include "passes/analysis/strides.h"
+#include "passes/analysis/weights.h"
+#include "passes/layout/stack_frames.h"
 #include "passes/passes.h"
 
 namespace camshaft::core::passes {
@@ -41,7 +43,21 @@ Value frames_under(GraphBuilder& b, Value x, const ops::Window& window, int64_t 
   return ops::concat(b, parts, 1);
 }
 
-Values flatten(Rewriter& r, const Node& node) {
+/// The frames under all the taps, as the channels of one image for each result.
+Value stacked_frames(GraphBuilder& b, Value x, const ops::Window& window, int64_t taps, int64_t count) {
+  // A few channels that lie in planes, as a video's do, are copied plane by plane.
+  constexpr int64_t kMostPlanes = 4;
+  const Shape in = b.shape(x);
+  const bool has_planes = taps > 1 && in[4].upper() <= kMostPlanes && trace(b.graph(), x).view.strides[3] == 1;
+  if (has_planes) x = transposed(b, x, {0, 1, 4, 2, 3});
+  Values parts;
+  for (int64_t tap = 0; tap < taps; ++tap) parts.push_back(frames_under(b, x, window, tap, count));
+  if (!has_planes) return ops::concat(b, parts, 4);
+  return ops::to_channels_last(b, reshaped(b, ops::concat(b, parts, 2), {in[0] * count, in[4] * taps, in[2], in[3]}));
+}
+
+/// It stacks frames only for a convolution that `may_stack` accepts.
+Values flatten(Rewriter& r, const Node& node, const std::function<bool(const Op&, const Types&)>& may_stack) {
   GraphBuilder& b = r.builder;
   const auto* conv = node.op.as<ops::Conv>();
   if (conv == nullptr || conv->window.rank() != 3) return {};
@@ -60,22 +76,32 @@ Values flatten(Rewriter& r, const Node& node) {
     return convolve(2, x, {in[0], in[1], in[2] * in[3], in[4]}, weights, {filter[0], filter[1], 1, filter[4]});
 
   const int64_t taps = filter[1].value();
+  if (taps > 1 && !may_stack(node.op, {b.type(x), b.type(weights)})) return {};
   Value stacked = x;
   if (!is_idle(0)) {
     if (!is_static(Shape{in[1], window.before[0], window.after[0]}) || (conv->groups > 1 && taps > 1) ||
         taps > std::min(kMostTaps, kMostCopies * window.strides[0])) {
       return {};
     }
-    Values parts;
-    for (int64_t tap = 0; tap < taps; ++tap) parts.push_back(frames_under(b, x, window, tap, out[1].value()));
-    stacked = ops::concat(b, parts, 4);
+    stacked = stacked_frames(b, x, window, taps, out[1].value());
   }
-  return convolve(0, stacked, {in[0] * out[1], in[2], in[3], in[4] * taps}, transposed(b, weights, {0, 2, 3, 1, 4}),
-                  {filter[0], filter[2], filter[3], filter[4] * taps});
+  const Shape planar = {filter[0], filter[2], filter[3], filter[4] * taps};
+  Value ordered = reshaped(b, transposed(b, weights, {0, 2, 3, 1, 4}), planar);
+  // No later pass folds constants.
+  if (taps > 1 && is_weight(b.graph(), ordered)) ordered = b.constant(weight_of(b.graph(), ordered));
+  return convolve(0, stacked, {in[0] * out[1], in[2], in[3], in[4] * taps}, ordered, planar);
 }
 
 }  // namespace
 
-Graph flatten_volumes(const Graph& graph) { return rewrite(graph, flatten); }
+Graph flatten_volumes(const Graph& graph) {
+  const auto never = [](const Op& /*op*/, const Types& /*inputs*/) { return false; };
+  return rewrite(graph, [&](Rewriter& r, const Node& node) { return flatten(r, node, never); });
+}
+
+Graph stack_frames(const Graph& graph, const KeepsWhole& keeps_whole) {
+  const auto may_stack = [&](const Op& op, const Types& inputs) { return !keeps_whole || !keeps_whole(op, inputs); };
+  return rewrite(graph, [&](Rewriter& r, const Node& node) { return flatten(r, node, may_stack); });
+}
 
 }  // namespace camshaft::core::passes

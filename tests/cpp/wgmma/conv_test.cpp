@@ -103,6 +103,62 @@ TEST(WgmmaConv, Transposed) {
   n.check({n.add(doubled, n.input({2, 1, 18, 32})), n.add(uneven, n.constant({32}))}, {{7}, {1}}, "wgmma_transposed");
 }
 
+TEST(WgmmaConv, Pooled) {
+  Layers n;
+  const Dim batch = n.b.symbol("batch", 1);
+  const auto pooled = [&](Value x) {
+    return n.b.add1(ops::Pool{ops::Pool::Kind::max, {2, 2}, {{2, 2}, {1, 1}, {0, 0}, {0, 0}}}, {x});
+  };
+  const Value narrow = pooled(n.apply(Opcode::relu, n.conv(n.input({batch, 10, 14, 80}), 72, 3)));
+  const Value wide = pooled(n.conv(n.input({batch, 2, 150, 16}), 16, {5, 3}, {{1, 1}, {1, 1}, {2, 1}, {2, 1}}));
+  n.check({narrow, wide}, {{3}, {1}}, "wgmma_pooled");
+}
+
+TEST(WgmmaConv, Volume) {
+  Layers n;
+  const Dim batch = n.b.symbol("batch", 1), frames = n.b.symbol("frames", 1, 64);
+  const Value x = n.input({batch, frames, 6, 7, 80});
+  const Value y = n.conv(x, 48, {3, 3, 3}, {{1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}});
+  n.check({n.apply(Opcode::relu, n.add(y, n.input({batch, frames, 6, 7, 48})))}, {{2, 4}, {1, 1}});
+}
+
+TEST(WgmmaConv, UnevenVolumeInAnotherLayout) {
+  Layers n;
+  const Value x = ops::to_channels_last(n.b, n.input({2, 20, 9, 6, 7}));
+  const Value y = n.conv(x, 24, {2, 3, 2}, {{2, 2, 1}, {3, 1, 2}, {2, 1, 0}, {0, 1, 1}});
+  n.check({n.add(y, n.input({2, 1, 1, 1, 24}))});
+}
+
+Value upsampled(Layers& n, Value x) {
+  const Shape shape = n.b.shape(x);
+  const Value pixels = ops::reshape(n.b, x, {shape[0], shape[1], 1, shape[2], 1, shape[3]});
+  const Value repeated = ops::broadcast_to(n.b, pixels, {shape[0], shape[1], 2, shape[2], 2, shape[3]});
+  return ops::reshape(n.b, repeated, {shape[0], shape[1] * 2, shape[2] * 2, shape[3]});
+}
+
+TEST(WgmmaConv, AfterUpsampling) {
+  Layers n;
+  const Dim height = n.b.symbol("height", 1);
+  const Value y = n.conv(upsampled(n, n.input({2, height, 9, 64})), 40, 3);
+  const Value clamped = n.apply(Opcode::relu, n.conv(upsampled(n, n.input({1, 3, 3, 64})), 40, 3));
+  n.check({n.add(y, n.input({2, 1, 18, 40})), clamped}, {{7}, {1}}, "wgmma_upsampled");
+}
+
+TEST(WgmmaConv, UnevenTapsAfterUpsampling) {
+  Layers n(DType::bf16);
+  const Value y = n.conv(upsampled(n, n.input({1, 5, 6, 16})), 24, {4, 5}, {{1, 1}, {1, 1}, {0, 2}, {3, 2}});
+  n.check({y}, {{}}, "wgmma_upsampled");
+}
+
+TEST(WgmmaConv, WeightsWhoseSumsOverflowAfterUpsampling) {
+  Layers n;
+  const Value x = ops::apply(n.b, Opcode::mul, n.input({1, 4, 4, 16}), 0x1p-10);
+  const Value weights = n.b.constant(random_tensor(DType::f16, {16, 3, 3, 16}, 1, 20000, 60000));
+  const Value stored = ops::concat(n.b, {x, x}, 0);
+  n.check({n.b.add1(ops::Conv{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}}, {upsampled(n, stored), weights})}, {{}},
+          "wgmma_upsampled");
+}
+
 TEST(WgmmaStem, PooledAtAnySize) {
   Layers n;
   const Dim height = n.b.symbol("height", 7), width = n.b.symbol("width", 7);

@@ -77,6 +77,8 @@ struct GemmDesc {
   std::optional<Prologue> prologue = {};
   std::optional<SecondGemm> second_gemm = {};
   std::optional<Gate> gate = {};
+  /// The sums are max-pooled, 2 by 2, and the epilogue has the pooled shape.
+  bool pools = false;
   /// If set, two sources are not summed. The first one's sums pass through this, and the epilogue loads its result.
   std::optional<Epilogue> shortcut = {};
   /// An `i32`: how many last rows need not be computed. A kernel may read it before it waits for its producers, since a

@@ -126,7 +126,7 @@ DEVICE void multicast_box(u32 to, const TensorMap& map, Barrier full, int column
 }
 
 struct Pixel {
-  int across, down, image;
+  int across, down, image, frame;
 };
 
 DEVICE void load_pixels(u32 to, const TensorMap& map, Barrier full, int channel, Pixel first, u16 across, u16 down) {
@@ -135,6 +135,16 @@ DEVICE void load_pixels(u32 to, const TensorMap& map, Barrier full, int channel,
       " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
       "l"(&map), "r"(full.address), "r"(channel), "r"(first.across), "r"(first.down), "r"(first.image), "h"(across),
       "h"(down)
+      : "memory");
+}
+
+DEVICE void load_voxels(u32 to, const TensorMap& map, Barrier full, int channel, Pixel first, u16 across, u16 down,
+                        u16 deep) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(channel), "r"(first.across), "r"(first.down), "r"(first.frame),
+      "r"(first.image), "h"(across), "h"(down), "h"(deep)
       : "memory");
 }
 

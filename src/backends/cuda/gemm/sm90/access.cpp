@@ -38,7 +38,7 @@ std::optional<InputAccess> windowed_access(const GemmDesc& gemm, const Source& s
   if (slides && input.dtype == gemm.element && is_mappable(input, input.dtype)) return access;
 
   const bool are_patches = window[0].stride >= window[0].taps && window[1].stride >= window[1].taps;
-  if (slides && (source.groups > 1 || (source.channels().value() >= 8 && !are_patches))) {
+  if (slides && (source.groups > 1 || window.size() == 3 || (source.channels().value() >= 8 && !are_patches))) {
     access.copy = InputAccess::Copy::padded;
     access.loaded = padded_rows(input.shape, gemm.element);
     return access;
@@ -139,7 +139,7 @@ std::optional<InputAccess> input_access(const GemmDesc& gemm, const Source& sour
 
 std::optional<HaloGrid> halo_grid(const InputAccess& access) {
   constexpr int64_t kMostUnrolledTaps = 11;
-  if (access.taps() == 1 || access.window[0].taps > kMostUnrolledTaps || !access.loaded.shape[2].is_static())
+  if (access.taps() == 1 || access.window[0].taps > kMostUnrolledTaps || !access.size_along(0).is_static())
     return std::nullopt;
   std::array<Dim, 2> sizes;
   for (size_t i = 0; i < 2; ++i) {
@@ -148,7 +148,7 @@ std::optional<HaloGrid> halo_grid(const InputAccess& access) {
     const int64_t least = std::min(axis.before.value(), axis.after.value());
     const int64_t most = std::max(axis.before.value(), axis.after.value());
     if (least < 0 || least > (axis.taps - 1) * axis.dilation || most > 127) return std::nullopt;
-    sizes[i] = access.loaded.shape[2 - i] + most;
+    sizes[i] = access.size_along(i) + most;
   }
   const auto span = [&](size_t i) { return (access.window[i].taps - 1) * access.window[i].dilation; };
   return HaloGrid{sizes[0].value(), sizes[1], span(1) * sizes[0].value() + span(0)};

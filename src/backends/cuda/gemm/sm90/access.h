@@ -18,13 +18,16 @@ struct InputAccess {
 
   Copy copy = Copy::none;
   /// What TMA loads, the input or its copy: [batch, row, channel], or [image, down, across, channel] for im2col.
+  /// A volume has its frames after the image.
   View loaded;
   /// The window that TMA's im2col mode slides over `loaded`.
   Window window = Window(2);
   /// The weights' last three axes, in the order in which an unfolded row has them.
   std::array<size_t, 3> k_order = {0, 1, 2};
 
-  bool is_im2col() const { return loaded.rank() == 4; }
+  bool is_im2col() const { return loaded.rank() >= 4; }
+  /// The size of `loaded` along one of the window's axes.
+  const Dim& size_along(size_t axis) const { return loaded.shape[loaded.rank() - 2 - axis]; }
   int64_t taps() const { return taps_of(window); }
 };
 

@@ -16,13 +16,13 @@ constexpr int packed_column(int column, int run) {
   return column - within + within % run / 2 * 8 + within / run * 2 + within % 2;
 }
 
-/// How TMA loads the A operand. Pairs are {across, down}.
+/// How TMA loads the A operand. Arrays are {across, down, deep}, and only a volume has the last.
 struct SourceArgs {
   TensorMap map;
-  Divisor width, height;  ///< The grid of pixels that rows count through.
-  Divisor taps_across, taps_down;
+  Divisor width, height, depth;  ///< The grid of pixels that rows count through.
+  Divisor taps_across, taps_down, taps_deep;
   int loads, is_im2col;
-  int stride[2], dilation[2], before[2];
+  int stride[3], dilation[3], before[3];
 };
 
 /// An operand that threads address themselves. Strides are in elements.

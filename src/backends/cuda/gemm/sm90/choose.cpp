@@ -26,10 +26,11 @@ constexpr TileShape kLargeTiles[] = {
     {Form::ping_pong, 4, 32, 1},    {Form::ping_pong, 4, 16, 1}};
 
 /// For layers with too few tiles to fill the GPU. They store directly, and may use split-K.
-constexpr TileShape kSmallTiles[] = {
-    {Form::single, 1, 16, 2},      {Form::single, 1, 32, 2},      {Form::single, 1, 48, 2},
-    {Form::single, 1, 64, 2},      {Form::single, 1, 96, 2},      {Form::single, 1, 128, 2},
-    {Form::cooperative, 1, 32, 2}, {Form::cooperative, 1, 64, 2}, {Form::cooperative, 1, 128, 1}};
+constexpr TileShape kSmallTiles[] = {{Form::single, 1, 16, 2},       {Form::single, 1, 32, 2},
+                                     {Form::single, 1, 48, 2},       {Form::single, 1, 64, 2},
+                                     {Form::single, 1, 96, 2},       {Form::single, 1, 128, 2},
+                                     {Form::cooperative, 1, 32, 2},  {Form::cooperative, 1, 64, 2},
+                                     {Form::cooperative, 1, 128, 1}, {Form::cooperative, 1, 160, 1}};
 
 std::vector<Tiling> all_tilings(bool can_stage, bool can_halo, int products) {
   std::vector<Tiling> all;
@@ -82,11 +83,15 @@ class CostModel {
   static constexpr double kClocksPerMicrosecond = 1750;
 
   double rounds() const { return real(ceil_div(extent_.items, extent_.clusters)); }
+  /// Clusters of whole multiprocessors, unless they are pairs, cannot fill the GPU.
+  int usable_multiprocessors() const {
+    return tiling_.blocks == 1 && tiling_.split > 2 ? target_.multiprocessors * 10 / 11 : target_.multiprocessors;
+  }
   /// The tiles that the busiest multiprocessor computes.
   double tiles_each() const {
     const bool shares = tiling_.split > 1 || tiling_.blocks > 1;
     return real(extent_.parts) *
-           (shares ? real(ceil_div(extent_.items * tiling_.cluster(), target_.multiprocessors)) : rounds());
+           (shares ? real(ceil_div(extent_.items * tiling_.cluster(), usable_multiprocessors())) : rounds());
   }
   double area() const { return tiling_.rows() * tiling_.columns; }
 

@@ -64,6 +64,19 @@ void map_weights(GemmConfig& config) {
   output.stores_runs = output.stores_runs && !writes_bytes;
 }
 
+/// For pooling, the halo is two lists of pixels: the even rows of the padded images, and the odd ones. The same place
+/// in both then has a pooled pixel's two rows. An even width keeps its two columns in one pair of the GEMM's rows.
+bool halve_halo(GemmConfig& config) {
+  const Tiling& tiling = config.tiling;
+  if (!config.halo || tiling.row_tiles % 2 != 0 || tiling.split > 1) return false;
+  const Window& window = config.inputs[0].window;
+  const int64_t width = round_up(config.halo->width, 2), padding = window[1].taps / 2;
+  config.halo = {width, config.gemm.epilogue.output.shape[1] + padding, padding * width + window[0].taps - 1};
+  config.rows = config.gemm.epilogue.output.shape[0] * config.halo->height * width;
+  config.row_step = tiling.rows() / 2;
+  return true;
+}
+
 bool choose_access(GemmConfig& config) {
   const GemmDesc& gemm = config.gemm;
   const Tiling& tiling = config.tiling;
@@ -79,9 +92,10 @@ bool choose_access(GemmConfig& config) {
   config.rows = gemm.rows();
   if (tiling.has_halo != 0) {
     config.halo = halo_grid(config.inputs[0]);
-    if (!config.halo || config.inputs.size() > 1) return false;
-    config.rows = config.inputs[0].loaded.shape[0] * config.halo->height * config.halo->width;
+    if (!config.halo || config.inputs.size() > 1 || gemm.epilogue.output.rank() != 4) return false;
+    config.rows = gemm.epilogue.output.shape[0] * config.halo->height * config.halo->width;
   }
+  if (gemm.pools && !halve_halo(config)) return false;
   std::optional<OutputAccess> output = output_access(gemm, gemm.epilogue, tiling.is_staged != 0, tiling.has_halo != 0,
                                                      config.result_columns() / tiling.split);
   if (output) config.output = std::move(*output);
@@ -150,10 +164,12 @@ struct BufferBytes {
 /// It also cuts a load into TMA boxes.
 std::optional<BufferBytes> size_buffers(GemmConfig& config) {
   const Tiling& tiling = config.tiling;
-  const int64_t rows = tiling.rows() + (config.halo ? config.halo->reach : 0);
+  const int lists = config.gemm.pools ? 2 : 1;
+  const int64_t rows = tiling.rows() / lists + (config.halo ? config.halo->reach : 0);
   if (rows > 8 * kLongestBox) return std::nullopt;
   config.pieces = static_cast<int>(ceil_div(rows, kLongestBox));
   config.piece_rows = static_cast<int>(round_up(ceil_div(rows, config.pieces), 8));
+  config.pieces *= lists;
   BufferBytes bytes;
   bytes.inputs = config.pieces * config.piece_rows * config.row_bytes;
   bytes.weights =

@@ -79,7 +79,7 @@ struct GemmConfig {
   int result_columns() const { return gemm.gate ? tiling.columns / 2 : tiling.columns; }
   int second_gemm_row_bytes() const { return output.chunk_columns * element_bytes(); }
   int tile_k() const { return row_bytes / element_bytes(); }
-  int64_t taps_per_load() const { return halo ? inputs[0].taps() : 1; }
+  int64_t taps_per_load() const { return halo ? taps_of(std::span(inputs[0].window).first(2)) : 1; }
   /// The weight stages that one step takes. Split weights have their high part and then their low part.
   int weight_parts() const { return gemm.splits_operands() ? 2 : 1; }
   /// The first input channel that the tile at `column` loads. Only groups make it more than zero.

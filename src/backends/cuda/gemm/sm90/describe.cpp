@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cuda/codegen/print_expr.h"
+#include "backends/cuda/gemm/sm90/volume.h"
 #include "backends/cuda/gemm/streamed_weights.h"
 #include "ir/expr_edit.h"
 
@@ -65,6 +66,7 @@ Reg only(const Expr& expr, const Predicate& matches) {
 
 bool is_plain(const GemmDesc& gemm) {
   const Source& source = gemm.sources[0];
+  if (source.window.size() == 3) return false;
   return gemm.batch_axes == 0 && source.groups == 1 && source.has_known_weights() && !gemm.second_gemm;
 }
 
@@ -168,7 +170,9 @@ bool reads_a_link(const GemmDesc& gemm) {
 }  // namespace
 
 std::optional<GemmDesc> adapted(std::optional<GemmDesc> gemm) {
-  if (!gemm || !gemm->suits_tensor_cores() || !gemm->make_planar()) return std::nullopt;
+  if (!gemm || !gemm->suits_tensor_cores()) return std::nullopt;
+  if (gemm->sources[0].window.size() == 3) return adapted_volume(std::move(*gemm));
+  if (!gemm->make_planar()) return std::nullopt;
   Source& source = gemm->sources[0];
   if (source.channels() == 0 || gemm->columns() == 0 || source.taps() == 0) return std::nullopt;
   const Window& window = source.window;

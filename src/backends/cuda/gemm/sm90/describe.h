@@ -5,8 +5,8 @@
 
 namespace camshaft::core::cuda::wgmma {
 
-/// `gemm` in the form that the wgmma kernels take, or nothing. A convolution becomes 2-D, or a plain GEMM if it has one
-/// tap and no padding.
+/// `gemm` in the form that the wgmma kernels take, or nothing. A 1-D convolution becomes 2-D, and a 2-D one a plain
+/// GEMM if it has one tap and no padding.
 std::optional<GemmDesc> adapted(std::optional<GemmDesc> gemm);
 
 /// Describes a layer, or the first `links` layers of a chain. A chain may have, in this order: a cast of the input, a

@@ -16,6 +16,8 @@
 //   kMapsWeights      the weights are not packed, and load through a tensor map
 //   kHalo             pixels are loaded once, as a flat padded list, and each tap starts further along it
 //   kTapsAcross       with a halo, else 1
+//   kPools            with a halo: the sums are max-pooled, 2 by 2
+//   kVolume           the convolution has a third axis, of frames
 //   kSources          2 for a sum of two GEMMs
 //   kHasShortcut      they are not summed: the first has the epilogue `Shortcut`, and is the second's residual
 //   kSecondGemmColumns  the N of a back-to-back GEMM, whose A operand is this one's result, in registers
@@ -47,7 +49,7 @@ struct Consumer {
 
   /// The first of this thread's two rows.
   DEVICE int row_in(Tile tile, int row_tile) const {
-    return tile.row + (group % kGroupsPerTile * kRowTiles + row_tile) * 64 + threadIdx.x % 128 / 32 * 16 +
+    return tile.row + (group % kGroupsPerTile * kPlaceTiles + row_tile) * 64 + threadIdx.x % 128 / 32 * 16 +
            lane_index() / 4;
   }
   /// Which of the blocks along a row this is.
@@ -57,7 +59,11 @@ struct Consumer {
   DEVICE void locate(const typename Output::Args& args, Tile tile, int row_tile, Row (&rows)[2]) const {
     const int row = row_in(tile, row_tile);
     UNROLL
-    for (int half = 0; half < 2; ++half) rows[half] = Output::template locate<kHalo>(args, tile.batch, row + half * 8);
+    for (int half = 0; half < 2; ++half) {
+      rows[half] = Output::template locate<kHalo>(args, tile.batch, (row + half * 8) >> kPools);
+      // Two lanes have each pooled pixel.
+      if (kPools && row % 2 != half) rows[half].is_valid = false;
+    }
   }
 
   static DEVICE void release(Barrier empty) {
@@ -87,7 +93,8 @@ struct Consumer {
     if constexpr (kNormPart != NormPart::none || kHandsOver) clear(acc);
     Barrier used_inputs{}, used_weights{};
     ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
-      u64 a = inputs.operand<kRowBytes>() + group % kGroupsPerTile * kRowTiles * 4 * kRowBytes;
+      u64 a = inputs.operand<kRowBytes>() + group % kGroupsPerTile * kPlaceTiles * 4 * kRowBytes;
+      int to_row_below = p.pieces / 2 * p.piece_rows * (kRowBytes / 16);
       inputs.wait_until_full();
       ROLLED for (int down = 0; down < (kHalo ? p.taps_down : 1); ++down, a += p.shift_down) {
         UNROLL
@@ -99,14 +106,21 @@ struct Consumer {
           UNROLL
           for (int k = 0; k < kRowBytes / 32; ++k) {
             UNROLL
-            for (int t = 0; t < kRowTiles; ++t)
-              wgmma(acc[t], a + (t * 4 * kRowBytes + k * 2), b + k * 2, k > 0 || !is_first);
+            for (int t = 0; t < kRowTiles; ++t) {
+              const u64 rows = kPools && t % 2 == 1 ? a + to_row_below : a;
+              wgmma(acc[t], rows + ((t >> kPools) * 4 * kRowBytes + k * 2), b + k * 2, k > 0 || !is_first);
+            }
           }
           wgmma_commit();
           wgmma_wait<1>();
           if (!is_first) release_weights(used_weights);
           if (!is_first && across == 0 && down == 0) release(used_inputs);
           used_weights = weights.empty();
+        }
+        if constexpr (kPools) {
+          // The row below is in the other list: at the same place in it, and then a row further on, by turns.
+          to_row_below = p.shift_down + kTapsAcross * p.shift_across - to_row_below;
+          a -= to_row_below;
         }
       }
       used_inputs = inputs.empty();
@@ -374,6 +388,18 @@ struct Consumer {
     }
   }
 
+  /// Leaves the largest of each 2 by 2 pixels in the first kPlaceTiles tiles.
+  static DEVICE void pool(Accumulators& acc) {
+    UNROLL
+    for (int t = 0; t < kRowTiles / 2; ++t) {
+      UNROLL
+      for (int i = 0; i < kColumns / 2; ++i) {
+        const Accumulator largest = op_max(acc[2 * t][i], acc[2 * t + 1][i]);
+        acc[t][i] = op_max(largest, __shfl_xor_sync(~0u, largest, 4));
+      }
+    }
+  }
+
   template <class Output>
   DEVICE void run_direct(const typename Output::Args& args, Tile tile) {
     constexpr int kOwned = kResultColumns / 8 / kSplit, kMost = kRegisters < 128 || kRowTiles * kColumns > 256 ? 4 : 8;
@@ -393,8 +419,9 @@ struct Consumer {
     Accumulators acc;
     multiply(acc, first_load(p, 1) - first_load(p, 0));
     if constexpr (kSplit > 1) sum_over_cluster<kOwned>(acc[0], senders);
+    if constexpr (kPools) pool(acc);
     UNROLL
-    for (int t = 0; t < kRowTiles; ++t) {
+    for (int t = 0; t < kPlaceTiles; ++t) {
       if (!kFetchesEarly) locate<Output>(args, tile, t, rows);
       RowSums sums;
       UNROLL

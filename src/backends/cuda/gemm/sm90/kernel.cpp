@@ -90,7 +90,7 @@ SourceArgs source_args(const GemmConfig& config, size_t index, const void* data,
     return args;
   }
   std::array<int, 3> lower = {}, upper = {};
-  for (size_t i = 0; i < 2; ++i) {
+  for (size_t i = 0; i < access.window.size(); ++i) {
     const WindowAxis& axis = access.window[i];
     const int before = checked_int(axis.before.eval(symbols));
     const int after = checked_int(axis.after.eval(symbols));
@@ -99,7 +99,13 @@ SourceArgs source_args(const GemmConfig& config, size_t index, const void* data,
     args.before[i] = before;
     tensor.steps[i + 1] = static_cast<uint32_t>(axis.stride);
     lower[i] = -before;
-    upper[i] = config.halo ? std::max(before, after) - before : checked_int(after + 1 - axis.span());
+    upper[i] = config.halo && i < 2 ? std::max(before, after) - before : checked_int(after + 1 - axis.span());
+  }
+  if (config.gemm.pools) {
+    args.stride[1] = 2;
+    tensor.steps[2] = 2;
+    upper[0] = checked_int(config.halo->width - access.size_along(0).value() - args.before[0]);
+    upper[1] = args.before[1] - 1;
   }
   args.map = im2col_map(tensor, lower, upper, tile_k, rows);
   args.is_im2col = 1;
@@ -107,6 +113,9 @@ SourceArgs source_args(const GemmConfig& config, size_t index, const void* data,
   args.height = Divisor((config.halo ? config.halo->height : access.window[1].outputs).eval(symbols));
   args.taps_across = Divisor(config.halo ? 1 : access.window[0].taps);
   args.taps_down = Divisor(config.halo ? 1 : access.window[1].taps);
+  if (access.window.size() == 2) return args;
+  args.depth = Divisor(access.window[2].outputs.eval(symbols));
+  args.taps_deep = Divisor(access.window[2].taps);
   return args;
 }
 
@@ -114,7 +123,8 @@ SourceArgs source_args(const GemmConfig& config, size_t index, const void* data,
 FullOutputArgs output_args(const GemmConfig& config, const Epilogue& epilogue, const OutputAccess& access,
                            const LaunchContext& at) {
   FullOutputArgs args{};
-  args.rows = checked_int(config.rows.eval(at.symbols));
+  const int pooled = config.gemm.pools ? 2 : 1;
+  args.rows = checked_int(config.rows.eval(at.symbols) / pooled);
   args.columns = checked_int(epilogue.columns().eval(at.symbols));
   for (size_t axis = 1; axis < access.row_sizes.size(); ++axis)
     args.row_sizes[axis - 1] = Divisor(access.row_sizes[axis].eval(at.symbols));
@@ -122,7 +132,7 @@ FullOutputArgs output_args(const GemmConfig& config, const Epilogue& epilogue, c
     args.valid_height = checked_int(args.row_sizes[0].value);
     args.valid_width = checked_int(args.row_sizes[1].value);
     args.row_sizes[0] = Divisor(config.halo->height.eval(at.symbols));
-    args.row_sizes[1] = Divisor(config.halo->width);
+    args.row_sizes[1] = Divisor(config.halo->width / pooled);
   }
   for (size_t i = 0; i < access.strided.size(); ++i) args.strided[i] = strided_args(access.strided[i], at);
   if (access.loads_residual()) args.residual = chunk_map(*access.residual, access.chunk_columns, at);

@@ -8,6 +8,8 @@ constexpr int kCluster = kSplit * kMulticast;
 /// The warpgroups that share one tile.
 constexpr int kGroupsPerTile = kPingPong ? 1 : kGroups;
 constexpr int kRows = kGroupsPerTile * kRowTiles * 64;
+/// With pooling, a warpgroup's tiles of 64 rows come in pairs, from an even row of the image and the odd one below it.
+constexpr int kPlaceTiles = kPools ? kRowTiles / 2 : kRowTiles;
 constexpr int kTileK = kRowBytes / sizeof(Element);
 constexpr int kSecondGemmRowBytes = First::kWidth * sizeof(Element);
 constexpr int kWeightBytes = kColumns * kRowBytes, kSecondGemmBytes = kSecondGemmColumns * kSecondGemmRowBytes;
@@ -145,7 +147,17 @@ DEVICE Tile tile_of(const GemmArgs& p, int item) {
 
 DEVICE Pixel first_pixel(const SourceArgs& source, int row) {
   const int across = source.width.split(row), down = source.height.split(row);
-  return {across * source.stride[0] - source.before[0], down * source.stride[1] - source.before[1], row};
+  const int frame = kVolume ? source.depth.split(row) * source.stride[2] - source.before[2] : 0;
+  return {across * source.stride[0] - source.before[0], down * source.stride[1] - source.before[1], row, frame};
+}
+
+/// Loads what one tap reads for the pixels from `first` on.
+DEVICE void load_tap(u32 to, const SourceArgs& source, Barrier full, int channel, Pixel first, int across, int down,
+                     int deep) {
+  across *= source.dilation[0];
+  down *= source.dilation[1];
+  if (kVolume) return load_voxels(to, source.map, full, channel, first, across, down, deep * source.dilation[2]);
+  load_pixels(to, source.map, full, channel, first, across, down);
 }
 
 /// Issues loads `begin` up to `end` of one source. They go through the taps of one block of channels, then the next.
@@ -153,6 +165,7 @@ DEVICE void load_source(const GemmArgs& p, const SourceArgs& source, Ring& ring,
   const Pixel pixel = first_pixel(source, tile.row);
   int block = begin;
   int across = source.taps_across.split(block), down = source.taps_down.split(block);
+  int deep = kVolume ? source.taps_deep.split(block) : 0;
   int channel = block * kTileK + (p.group_columns.divide(tile.column) * p.group_channels & -int(16 / sizeof(Element)));
   ROLLED for (int load = begin; load < end; ++load, ring.advance()) {
     ring.wait_until_empty();
@@ -161,15 +174,14 @@ DEVICE void load_source(const GemmArgs& p, const SourceArgs& source, Ring& ring,
     if (elect_one()) {
       ring.full().arrive_expecting(p.pieces * p.piece_rows * kRowBytes);
       if (kHalo || source.is_im2col) {
-        load_pixels(ring.buffer(), source.map, ring.full(), channel, pixel, across * source.dilation[0],
-                    down * source.dilation[1]);
+        load_tap(ring.buffer(), source, ring.full(), channel, pixel, across, down, deep);
       } else {
         load_box(ring.buffer(), source.map, ring.full(), channel, tile.row, tile.batch);
       }
       ROLLED for (int piece = 1; kHalo && piece < p.pieces; ++piece) {
-        const int row = piece * p.piece_rows;
-        load_pixels(ring.buffer() + row * kRowBytes, source.map, ring.full(), channel,
-                    first_pixel(source, tile.row + row), 0, 0);
+        const int list = kPools && piece >= p.pieces / 2, row = (piece - list * p.pieces / 2) * p.piece_rows;
+        load_tap(ring.buffer() + piece * p.piece_rows * kRowBytes, source, ring.full(), channel,
+                 first_pixel(source, tile.row + row), 0, list, deep);
       }
     }
     if (++across == int(source.taps_across.value)) {
@@ -178,6 +190,8 @@ DEVICE void load_source(const GemmArgs& p, const SourceArgs& source, Ring& ring,
     }
     if (down == int(source.taps_down.value)) {
       down = 0;
+      if (kVolume && ++deep < int(source.taps_deep.value)) continue;
+      deep = 0;
       channel += kTileK;
     }
   }

@@ -153,6 +153,8 @@ void declare_gemm(KernelSpec& spec, const GemmConfig& config) {
   spec.define("kMapsWeights", !config.mapped_weights.empty());
   spec.define("kHalo", tiling.has_halo);
   spec.define("kTapsAcross", config.halo ? config.inputs[0].window[0].taps : 1);
+  spec.define("kPools", gemm.pools);
+  spec.define("kVolume", config.inputs[0].window.size() == 3);
   spec.define("kSources", std::ssize(gemm.sources));
   spec.define("kSecondGemmColumns", config.second_gemm_columns);
   spec.define("kLongSums", config.has_long_sums);

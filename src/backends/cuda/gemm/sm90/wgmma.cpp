@@ -5,6 +5,7 @@
 #include "backends/cuda/gemm/sm90/describe.h"
 #include "backends/cuda/gemm/sm90/kernel.h"
 #include "backends/cuda/gemm/sm90/transposed.h"
+#include "backends/cuda/gemm/sm90/volume.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
@@ -59,7 +60,7 @@ KernelSpecs transposed_specs(const Problem& problem, const Tactic& tactic, const
 }  // namespace
 }  // namespace wgmma
 
-extern const Family wgmma_gemm_family = {"wgmma", wgmma::tactics, wgmma::specs, 3};
+extern const Family wgmma_gemm_family = {"wgmma", wgmma::tactics, wgmma::specs, 3, wgmma::keeps_volume};
 extern const Family wgmma_gated_family = {"wgmma_gated", wgmma::gated_tactics, wgmma::gated_specs, 2};
 extern const Family wgmma_transposed_family = {"wgmma_transposed", wgmma::transposed_tactics, wgmma::transposed_specs};
 

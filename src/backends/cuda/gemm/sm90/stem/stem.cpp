@@ -92,7 +92,7 @@ std::optional<Stem> describe_stem(const Problem& problem) {
   if (!gemm || gemm->sources.size() > 1 || gemm->second_gemm || size_of(gemm->element) != 2) return std::nullopt;
   Stem stem{*gemm, {}, {}, gemm->epilogue.output, std::nullopt};
   const Source& source = stem.source();
-  if (source.window.empty() || source.groups > 1 || !source.has_known_weights() || stem.across().stride > 2 ||
+  if (source.window.size() != 2 || source.groups > 1 || !source.has_known_weights() || stem.across().stride > 2 ||
       stem.across().dilation > 1 || stem.down().dilation > 1 || source.channels().value() > stem.padded_channels() ||
       stem.steps() > kMostSteps || (pools && !absorb_pool(stem, problem))) {
     return std::nullopt;
