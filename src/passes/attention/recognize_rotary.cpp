@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/float_types.h"
+#include "base/memory.h"
 #include "ops/make.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
@@ -9,6 +10,7 @@
 #include "passes/analysis/pattern.h"
 #include "passes/analysis/strides.h"
 #include "passes/analysis/walk.h"
+#include "passes/analysis/weights.h"
 #include "passes/attention/attention_passes.h"
 
 namespace camshaft::core::passes {
@@ -74,6 +76,7 @@ class RecognizeRotary {
     }
     if (!rotation || element_count(b_.shape(rotation->x)) != element_count(type.shape) || is_empty(type.shape))
       return {};
+    halve_tables(*rotation);
     found_[node.outputs[0]] = *rotation;
     // The result is rounded to x's type, which must not be narrower than the model's.
     const Node* reader = r_.uses.sole_reader(node.outputs[0]);
@@ -187,6 +190,26 @@ class RecognizeRotary {
 
   Value table(const Term& term) { return unbroadcast(b_, without_widening(term).emit(r_)); }
 
+  /// A constant table with one value for each pair, if it has that for both of the pair's columns.
+  Value by_pair(Value table, const Rotation& rotation) {
+    if (!is_weight(b_.graph(), table) || b_.shape(table).back() != rotation.rotated) return {};
+    const int64_t pairs = rotation.rotated / 2;
+    const auto side = [&](int64_t second) {
+      const int64_t start = rotation.interleaved ? second : second * pairs;
+      return weight_of(b_.graph(), ops::slice_axis(b_, table, -1, start, pairs, rotation.interleaved ? 2 : 1));
+    };
+    const Tensor first = side(0);
+    return bytes_of(first) == bytes_of(side(1)) ? b_.constant(first) : Value{};
+  }
+
+  /// Kernels may read more bytes of the tables than of x. All the layers of a model share them.
+  void halve_tables(Rotation& rotation) {
+    const auto [entry, is_new] =
+        halved_.try_emplace({rotation.cos, rotation.sin, rotation.interleaved, rotation.rotated});
+    if (is_new) entry->second = {by_pair(rotation.cos, rotation), by_pair(rotation.sin, rotation)};
+    if (entry->second.first && entry->second.second) std::tie(rotation.cos, rotation.sin) = entry->second;
+  }
+
   /// `x` as `to`, by a reshape or by dropping last columns. Nothing if neither will do.
   Value leading_columns(Value x, const Shape& to) {
     const Shape from = b_.shape(x);
@@ -263,6 +286,7 @@ class RecognizeRotary {
   GraphBuilder& b_;
   /// By their results in the source.
   std::map<Value, Rotation> found_;
+  std::map<std::tuple<Value, Value, bool, int64_t>, std::pair<Value, Value>> halved_;
 };
 
 }  // namespace

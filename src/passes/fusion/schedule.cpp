@@ -6,6 +6,7 @@
 #include "ops/pointwise.h"
 #include "ops/rotary.h"
 #include "ops/views.h"
+#include "passes/analysis/strides.h"
 #include "passes/analysis/walk.h"
 #include "passes/passes.h"
 
@@ -14,6 +15,13 @@ namespace {
 
 bool attends_to_cache(const Graph& graph, const Node& node) {
   return node.op.is<ops::Attention>() && graph.made_by<ops::Scatter>(node.inputs[1]) != nullptr;
+}
+
+/// Whether `value` is a rotary embedding, or a view of one.
+bool is_rotated(const Graph& graph, Value value) {
+  const Value root = trace(graph, value).root;
+  const auto* fused = graph.made_by<ops::Fused>(root);
+  return fused != nullptr ? fused->anchor.is<ops::Rotary>() : graph.made_by<ops::Rotary>(root) != nullptr;
 }
 
 /// Adds what `node` reads, and looks through the rotations and cache updates that a back end may fuse with it.
@@ -67,7 +75,12 @@ class Scheduler {
   Visit visit(const Node& node) const {
     Values waiting(node.inputs.rbegin(), node.inputs.rend());
     std::stable_sort(waiting.begin(), waiting.end(), [&](Value a, Value b) { return depth_[a] < depth_[b]; });
-    if (attends_to_cache(graph_, node)) add_sources(graph_, node, waiting);
+    if (attends_to_cache(graph_, node)) {
+      add_sources(graph_, node, waiting);
+    } else if (ops::attention_of(node.op) != nullptr && is_rotated(graph_, node.inputs[0])) {
+      // A back end may fuse the queries' rotation with the attention, so it comes last.
+      std::ranges::stable_partition(waiting, [&](Value input) { return input == node.inputs[0]; });
+    }
     // The mask goes first, so that attention directly follows the product that a back end may fuse it with.
     if (node.op.is<ops::FlexAttention>()) waiting.insert(waiting.end(), node.inputs.begin() + 3, node.inputs.end());
     return {&node, std::move(waiting)};

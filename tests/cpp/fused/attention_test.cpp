@@ -4,6 +4,7 @@
 
 #include "fused/layers.h"
 #include "ops/matmul.h"
+#include "ops/rotary.h"
 
 namespace camshaft::core::test {
 namespace {
@@ -114,10 +115,41 @@ TEST(Attention, AcrossChannels) {
   g.check(g.b.add1(ops::Attention{.scale = 0.1}, {x, x, x}), "attention_mma");
 }
 
+TEST(Attention, AcrossChannelsAndBack) {
+  Layers g(DType::f16);
+  const Value x = ops::transpose(g.b, g.input({2, 37, 2, 40}), {0, 2, 3, 1});
+  const Value y = ops::reshape(g.b, g.b.add1(ops::Attention{.scale = 0.2}, {x, x, x}), {2, 80, 37});
+  g.check(g.pointwise(ops::reshape(g.b, ops::transpose(g.b, y, {0, 2, 1}), {1, 1, 74, 80}), 8), "attention_mma");
+}
+
 TEST(Attention, QuantisesItsResult) {
   Layers g(DType::f16);
   const Value x = g.input({2, 3, 70, 64}), y = ops::cast(g.b, g.b.add1(ops::Attention{}, {x, x, x}), DType::f32);
   g.check(ops::cast(g.b, ops::apply(g.b, Opcode::mul, y, 300), DType::f8e4m3), "attention_mma");
+}
+
+/// Attention whose queries are a slice of a projection, rotated by tables of `table_columns` for each token.
+Value with_rotated_queries(Layers& g, const Shape& shape, const ops::Rotary& rotary, int64_t table_columns) {
+  const Dim &batch = shape[0], &length = shape[1], &heads = shape[2], &depth = shape[3];
+  const Value packed = g.input({batch, length, heads * 3, depth});
+  const auto part = [&](int64_t index) { return ops::slice_axis(g.b, packed, 2, heads * index, heads); };
+  const Shape table = {1, length, 1, table_columns};
+  Values inputs = {part(0), g.input(table, DType::f32), g.input(table)};
+  if (rotary.normalizes) inputs.push_back(g.weights({1, 1, 1, depth.value()}));
+  inputs = {g.b.add1(rotary, inputs), part(1), part(2)};
+  for (Value& input : inputs) input = ops::transpose(g.b, input, {0, 2, 1, 3});
+  return g.b.add1(ops::Attention{.scale = 0.2, .causal = rotary.normalizes}, inputs);
+}
+
+TEST(Attention, NormalisesAndRotatesItsQueries) {
+  Layers g(DType::f16);
+  const Value y = with_rotated_queries(g, {2, g.b.symbol("length", 1), 2, 128}, {128, false, true, 1e-6}, 128);
+  g.check(y, "attention_mma", {{150}, {1}});
+}
+
+TEST(Attention, RotatesSomeNeighboursInManyHeads) {
+  Layers g(DType::bf16);
+  g.check(with_rotated_queries(g, {20, 24, 16, 48}, {32, true}, 16), "attention_mma");
 }
 
 TEST(Attention, Fp32WithOddDepths) {

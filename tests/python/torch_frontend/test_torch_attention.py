@@ -134,6 +134,14 @@ def test_a_rotary_embedding_is_one_op(rotate, rotated, normalizes):
         assert "norm" not in kinds(engine)
 
 
+@pytest.mark.parametrize("rotate", [halves, neighbours])
+def test_a_rotation_by_constant_tables_reads_one_value_for_each_pair(rotate):
+    angles = normal(9, SIZE // 2, seed=2)
+    cos, sin = angles.cos(), angles.sin()
+    engine = check(lambda x: rotate(x, cos, sin), normal(BATCH, 4, 9, SIZE), precision="fp32")
+    assert [layer.inputs[1].shape[-1] for layer in engine.layers() if layer.kind == "rotary"] == [SIZE // 2]
+
+
 def test_maths_that_only_resembles_a_rotation_keeps_its_meaning():
     def swapped(x, cos, sin):
         first, second = x.chunk(2, -1)

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/attention/bias.h"
 #include "backends/cuda/family.h"
+#include "ir/expr_edit.h"
 
 namespace camshaft::core::cuda {
 namespace {
@@ -20,6 +21,15 @@ Types types_of(const Problem& problem) {
   Types types;
   for (const Operand& input : problem.inputs) types.push_back(input.type());
   return types;
+}
+
+/// The transposition that turns one view into the other, if any does.
+std::optional<Ints> order_between(const View& from, const View& to) {
+  Ints order = axis_range(0, from.rank());
+  do {
+    if (from.transposed(order) == to) return order;
+  } while (std::next_permutation(order.begin(), order.end() - 1));
+  return std::nullopt;
 }
 
 }  // namespace
@@ -56,6 +66,28 @@ std::optional<AttentionDesc> AttentionDesc::of(const Problem& layer, const Targe
   desc.keys = scores[3];
   desc.depth = static_cast<int>(types[0].shape[3].value());
   desc.value_depth = static_cast<int>(types[2].shape[3].value());
+  return desc;
+}
+
+std::optional<AttentionDesc> AttentionDesc::of_rotated(const Problem& chain, const Target& target) {
+  if (chain.links.size() != 2 || !chain.links[0].problem.op.is<ops::Rotary>()) return std::nullopt;
+  const Link &first = chain.links[0], &second = chain.links[1];
+  const auto is_link = [](const Link::Source& source) { return source.is_link; };
+  if (first.output >= 0 || !second.reads(0, 0) || std::ranges::count_if(second.sources, is_link) != 1)
+    return std::nullopt;
+  std::optional<AttentionDesc> desc = of(second.problem, target);
+  std::optional<Rotation> rotation = Rotation::of(first.problem, bound_operands(chain, 0));
+  if (!desc || !rotation) return std::nullopt;
+  const Operand &rotated = first.problem.outputs[0], &queries = second.problem.inputs[0];
+  const std::optional<Ints> order = order_between(rotated, queries);
+  const Expr maths = without_idle_casts(first.problem.epilogue);
+  if (!order || maths[maths.result()].opcode != Opcode::acc || rotation->inputs[0].dtype != queries.dtype)
+    return std::nullopt;
+
+  for (Bound& input : desc->inputs) input.buffer = BufferRef::of(second.sources[input.buffer.index]);
+  for (Bound& input : rotation->inputs) input.set_view(input.transposed(*order));
+  desc->inputs[0] = rotation->inputs[0];
+  desc->rotation = std::move(rotation);
   return desc;
 }
 

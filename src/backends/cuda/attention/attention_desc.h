@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/operands/post_op.h"
+#include "backends/cuda/rotary/rotation.h"
 #include "ops/flex_attention.h"
 
 namespace camshaft::core::cuda {
@@ -11,6 +12,8 @@ struct AttentionDesc {
   static bool is_supported(const Op& op, std::span<const Type> inputs, const Target& target);
   /// Nothing unless the layer is such an attention, alone or with a tail.
   static std::optional<AttentionDesc> of(const Problem& layer, const Target& target);
+  /// Nothing unless the chain is the rotary embedding of the queries, and then their attention.
+  static std::optional<AttentionDesc> of_rotated(const Problem& chain, const Target& target);
 
   /// Whether some queries see fewer keys than others, or some sequences have fewer queries.
   bool is_uneven() const { return op.core.causal || op.has_block_mask || op.packs_queries; }
@@ -34,6 +37,8 @@ struct AttentionDesc {
   /// Those of the scores.
   Dim batches = {}, heads = {}, queries = {}, keys = {};
   int depth = 0, value_depth = 0;
+  /// What is still to be done to the queries. Its operands have their axes.
+  std::optional<Rotation> rotation = {};
 
  private:
   std::span<const Bound> bias_operands() const { return std::span(inputs).subspan(op.inputs().first_operand); }

@@ -1,12 +1,9 @@
 // Rotary embeddings, with the norm before them (rotary/rotary.cuh).
-#include "ops/rotary.h"
-
 #include <algorithm>
-#include <bit>
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/operands/padding.h"
-#include "backends/cuda/operands/tensors.h"
+#include "backends/cuda/rotary/rotation.h"
 #include "base/error.h"
 
 namespace camshaft::core::cuda {
@@ -18,25 +15,14 @@ struct Knobs {
   int repeats;
 };
 
-/// The columns in each of a thread's two pieces of a row. Zero if a warp cannot take a row that way.
-int piece_columns(const ops::Rotary& op, int64_t columns) {
-  for (int width = 8; width >= (op.interleaved ? 2 : 1); width /= 2) {
-    if (op.rotated % (2 * width) == 0 && columns % (2 * width) == 0) return columns <= 64 * width ? width : 0;
-  }
-  return 0;
-}
-
 bool keeps_whole(const Op& op, std::span<const Type> inputs, const Target& /*target*/) {
   const auto* rotary = op.as<ops::Rotary>();
-  return rotary != nullptr && piece_columns(*rotary, inputs[0].shape[3].value()) > 0 &&
+  return rotary != nullptr && Rotation::piece_columns(*rotary, inputs[0].shape[3].value()) > 0 &&
          std::ranges::all_of(inputs, [](const Type& type) { return is_common_float(type.dtype); });
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  if (!problem.op.is<ops::Rotary>()) return {};
-  Types types;
-  for (size_t i = 0; i < problem.anchor_inputs; ++i) types.push_back(problem.inputs[i].type());
-  if (!keeps_whole(problem.op, types, target)) return {};
+  if (!problem.op.is<ops::Rotary>() || !Rotation::of(problem, bound_operands(problem))) return {};
   std::vector<Tactic> tactics = {tactic_with(Knobs{1}, "rows1", streaming_cost(problem, symbols, target, 0.5), true)};
   const auto is_shared = [](const Operand& table) { return table.strides[2] == 0; };
   if (!std::ranges::all_of(std::span(problem.inputs).subspan(1, problem.anchor_inputs - 1), is_shared)) return tactics;
@@ -49,28 +35,15 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
 }
 
 KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
-  const auto& op = *problem.op.as<ops::Rotary>();
   const int repeats = knobs_of<Knobs>(tactic).repeats;
   const std::vector<Bound> operands = bound_operands(problem);
   const Shape& shape = problem.outputs[0].shape;
-  const int64_t columns = shape[3].value();
-  const int width = piece_columns(op, columns);
-  const auto row_threads = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(columns / (2 * width))));
+  const Rotation rotation = Rotation::of(problem, operands).value();
   KernelSpec spec = four_axes_spec("rotary/rotary.cuh");
   spec.define("kThreads", kThreads);
-  spec.define("kRowThreads", row_threads);
   spec.define("kRepeats", repeats);
-  spec.define("kWidth", width);
-  spec.define("kColumns", columns);
-  spec.define("kRotated", op.rotated);
-  spec.define("kInterleaved", op.interleaved);
-  spec.define("kTablesByPair", operands[1].shape[3] != op.rotated);
-  spec.define("kNormalizes", op.normalizes);
-  spec.define_real("kEpsilon", op.epsilon);
   spec.add("x", tensor(operands[0]));
-  spec.add("cos", tensor(operands[1]));
-  spec.add("sin", tensor(operands[2]));
-  spec.add("gain", tensor(operands[op.normalizes ? 3 : 1]));
+  spec.add("rotation", rotation.record());
   spec.add("epilogue", stored_expression(problem.epilogue, operands));
   spec.add("out", tensor(operands.back()));
   const Dim runs = floor_div(shape[2], repeats), units = shape[0] * shape[1] * runs;
@@ -78,7 +51,7 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*
   spec.size("runs", runs);
   spec.size("units", units);
   spec.add("padding", padding_record(padding_of(problem), units, tokens_of(problem.outputs[0])));
-  spec.add_stage({"rotary", ceil_div(units, kThreads / row_threads), kThreads});
+  spec.add_stage({"rotary", ceil_div(units, kThreads / rotation.row_threads()), kThreads});
   return {spec};
 }
 

@@ -5,6 +5,7 @@
 #include "backends/cuda/attention/attention_desc.h"
 #include "backends/cuda/family.h"
 #include "base/error.h"
+#include "ir/expr_edit.h"
 
 namespace camshaft::core::cuda {
 namespace {
@@ -12,6 +13,30 @@ namespace {
 /// The columns of the values that one block takes. More would not fit its registers.
 int value_columns(const AttentionDesc& desc) {
   return static_cast<int>(round_up(ceil_div(desc.value_depth, ceil_div(desc.value_depth, 256)), 16));
+}
+
+/// Whether the queries, keys and values all have their rows side by side in memory, as in attention across channels.
+bool reads_across(const AttentionDesc& desc) {
+  const auto is_transposed = [](const Bound& input) {
+    return input.strides[3] != 1 && moves_in_vectors(input.transposed(Ints{0, 1, 3, 2}), 8);
+  };
+  return desc.op.packed.empty() && std::all_of(desc.inputs.begin(), desc.inputs.begin() + 3, is_transposed);
+}
+
+/// Also takes the chain of such attention and the copy that transposes its result back.
+std::optional<AttentionDesc> describe(const Problem& problem, const Target& target) {
+  std::optional<AttentionDesc> usual = AttentionDesc::of(problem, target);
+  if (usual || problem.links.size() != 2 || problem.links[0].output >= 0) return usual;
+  std::optional<AttentionDesc> desc = AttentionDesc::of(problem.links[0].problem, target);
+  const Problem& copy = problem.links[1].problem;
+  if (!desc || !reads_across(*desc) || !copy.is_pointwise() || copy.epilogue != bare_load(0, desc->output.dtype))
+    return std::nullopt;
+  const Ints order = in_memory_order(copy.inputs[0], axis_range(0, copy.inputs[0].rank()));
+  if (copy.inputs[0].transposed(order).reshaped(desc->output.shape) != desc->output.view()) return std::nullopt;
+  const std::optional<View> target_view = copy.outputs[0].transposed(order).reshaped(desc->output.shape);
+  if (!target_view) return std::nullopt;
+  desc->output.set_view(*target_view);
+  return desc;
 }
 
 /// The constants of the kernel.
@@ -62,7 +87,7 @@ double cost_of(const Problem& problem, const AttentionDesc& desc, const Tiling& 
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  const std::optional<AttentionDesc> desc = AttentionDesc::of(problem, target);
+  const std::optional<AttentionDesc> desc = describe(problem, target);
   if (!desc || !is_16_bit_float(desc->inputs[0].dtype) || !target.has_mma(desc->inputs[0].dtype)) return {};
   const int64_t queries = std::max<int64_t>(desc->queries.eval(symbols), 1), keys = desc->keys.eval(symbols);
   constexpr Tiling kTilings[] = {
@@ -90,11 +115,13 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
 }
 
 KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& target) {
-  const AttentionDesc desc = AttentionDesc::of(problem, target).value();
+  const AttentionDesc desc = describe(problem, target).value();
   const auto tiling = knobs_of<Tiling>(tactic);
   KernelSpec spec = desc.spec("attention/sm80/mma.cuh", tiling.keys);
   desc.declare_softmax(spec, tiling.keys, value_columns(desc), tiling.key_warps);
   spec.define("kQueryWarps", tiling.query_warps);
+  spec.define("kReadsAcross", reads_across(desc));
+  spec.define("kWritesAcross", desc.output.strides[2] == 1 && desc.output.strides[3] != 1);
   spec.define("kTiles", tiling.tiles);
   spec.define("kStages", tiling.stages);
   spec.define("kResidentBlocks", tiling.resident_blocks(desc, target));

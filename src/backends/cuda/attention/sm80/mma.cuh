@@ -42,9 +42,39 @@ struct Place {
   }
 };
 
+/// `fetch_rows` for a tensor whose rows are neighbours in memory, and aligned in eights. A thread takes eight rows of
+/// two columns.
+template <int kRows, int kColumns, int kSize, class Rows, class Tensor>
+DEVICE void fetch_across(u32 to, const Tensor& tensor, At first, int rows) {
+  constexpr int kTurns = tiles_of(kColumns / 2 * (kRows / 8), kThreads), kBatch = kTurns < 8 ? kTurns : 8;
+  // A warp's stores then spread over the banks, and its loads still take whole sectors.
+  const auto place = [](int turn) {
+    u32 index = turn * kThreads + threadIdx.x;
+    const int half = take_index(index, 2), column = take_index(index, kColumns / 2) * 2;
+    return int2{(int(index) * 2 + half) * 8, column};
+  };
+  ROLLED for (int turn = 0; turn < kTurns; turn += kBatch) {
+    Vec<u16, 8> batch[kBatch][2] = {};
+    UNROLL
+    for (int i = 0; i < 2 * kBatch; ++i) {
+      const int row = place(turn + i / 2).x, column = first.i3 + place(turn + i / 2).y + i % 2;
+      const T* const from = element(tensor, {first.i0, first.i1, first.i2 + row, column});
+      if (row < min(rows, kRows) && column < kSize) batch[i / 2][i % 2] = load_vector<8>((const u16*)from);
+    }
+    UNROLL
+    for (int i = 0; i < 8 * kBatch; ++i) {
+      const int row = place(turn + i / 8).x + i % 8;
+      const u32 word = row < rows ? u32(batch[i / 8][1].at[i % 8]) << 16 | batch[i / 8][0].at[i % 8] : 0;
+      const u32 cell = to + row * Rows::kPitch + place(turn + i / 8).y * 2;
+      if (row < kRows) asm volatile("st.shared.u32 [%0], %1;" ::"r"(cell), "r"(word) : "memory");
+    }
+  }
+}
+
 /// Copies `kColumns` of `kRows` rows from `first` on. Rows from `rows` on, and columns past `kSize`, become zeros.
 template <int kRows, int kColumns, int kSize, class Rows, class Tensor>
 DEVICE void fetch_rows(u32 to, const Tensor& tensor, At first, int rows) {
+  if constexpr (kReadsAcross) return fetch_across<kRows, kColumns, kSize, Rows>(to, tensor, first, rows);
   constexpr int kRun = Tensor::kWidth > 1 ? Tensor::kWidth : 8;
   share_tile<kRows, kColumns / kRun, kThreads>(threadIdx.x, [&](int row, int run) {
     const int column = first.i3 + run * kRun;
@@ -125,6 +155,13 @@ struct Warp {
     add_values(scores, values, live);
   }
 
+  /// For results whose rows are neighbours in memory.
+  static DEVICE void store_across(const Parameters& p, const Place& place, const char* rows) {
+    share_tile<kStoredColumns, kWarpQueries, 32>(threadIdx.x % 32, [&](int column, int row) {
+      place.store(p, row, column, load_vector<1>((const T*)(rows + row * QueryRows::kPitch) + column));
+    });
+  }
+
   /// Writes the results by way of its own rows of shared memory, so that they leave in wide pieces.
   DEVICE void finish_alone(const Parameters& p, const Place& place, char* rows) const {
     const int lane = threadIdx.x % 32;
@@ -143,6 +180,7 @@ struct Warp {
       }
     }
     __syncwarp();
+    if constexpr (kWritesAcross) return store_across(p, place, rows);
     share_tile<kWarpQueries, kStoredColumns / kResultPiece, 32>(lane, [&](int row, int piece) {
       const T* const from = (const T*)(rows + row * QueryRows::kPitch) + piece * kResultPiece;
       place.store(p, row, piece * kResultPiece, load_vector<kResultPiece>(from));

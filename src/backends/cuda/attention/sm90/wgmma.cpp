@@ -80,6 +80,14 @@ bool suits_tma(const Bound& operand) {
          (operand.strides[2] != 0 || operand.shape[2] == 1);
 }
 
+/// A warp rotates its 16 queries in whole passes, with a thread's pieces in 16-byte cells.
+std::optional<AttentionDesc> describe(const Problem& problem, const Target& target) {
+  const std::optional<AttentionDesc> rotated = AttentionDesc::of_rotated(problem, target);
+  if (!rotated) return AttentionDesc::of(problem, target);
+  const bool fits = rotated->rotation->width() == 8 && rotated->rotation->row_threads() > 1;
+  return fits ? rotated : std::nullopt;
+}
+
 /// Gives the tiling as many stages as are of use and fit. False if it does not fit at all.
 bool fit(const AttentionDesc& desc, Tiling& tiling, const Target& target) {
   const Tiles tiles(desc, tiling);
@@ -119,7 +127,8 @@ double cost_of(const Problem& problem, const AttentionDesc& desc, const Tiling& 
   const bool is_unbalanced = desc.is_uneven() && tiling.pairs_tiles == 0;
   const double items =
       tiling.pairs_tiles != 0 ? 2 * rounds : rounds + (is_unbalanced ? std::min(rounds * 0.15, 1.) : 0);
-  const double cycles = 2500 + items * (steps * step + 200 + tiles.value_columns * 3);
+  const double rotating = desc.rotation ? 400 + desc.depth * 16 : 0;
+  const double cycles = 2500 + items * (steps * step + rotating + 200 + tiles.value_columns * 3);
   return kLaunchCost + std::max(cycles / 1700, problem.bytes(symbols) / target.bytes_per_microsecond) + cycles / 17000;
 }
 
@@ -146,7 +155,7 @@ std::vector<int> key_tiles(const AttentionDesc& desc, Symbols symbols) {
 }
 
 std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Target& target) {
-  const std::optional<AttentionDesc> desc = AttentionDesc::of(problem, target);
+  const std::optional<AttentionDesc> desc = describe(problem, target);
   if (!desc || !target.has_wgmma() || desc->inputs[0].dtype == DType::f32) return {};
   if (!std::all_of(desc->inputs.begin(), desc->inputs.begin() + 3, suits_tma)) return {};
   std::vector<Tactic> tactics;
@@ -205,7 +214,7 @@ KernelSpec transposing_spec(const AttentionDesc& desc, const Bound& transposed) 
 }
 
 KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& target) {
-  const AttentionDesc desc = AttentionDesc::of(problem, target).value();
+  const AttentionDesc desc = describe(problem, target).value();
   const auto tiling = knobs_of<Tiling>(tactic);
   const Tiles tiles(desc, tiling);
   const DType element = desc.inputs[0].dtype;
@@ -222,6 +231,8 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   desc.declare_softmax(spec, tiling.keys, tiles.value_columns, 1);
   spec.define("kGroups", tiling.groups);
   spec.define("kHoldsQueries", tiling.holds_queries);
+  spec.define("kRotatesQueries", desc.rotation.has_value());
+  spec.add("rotation", desc.rotation ? desc.rotation->record() : Record());
   spec.define("kPairsTiles", tiling.pairs_tiles);
   spec.define("kStages", tiling.stages);
   spec.define("kQueryStages", tiling.query_stages);

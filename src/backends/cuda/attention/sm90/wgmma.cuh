@@ -8,11 +8,12 @@
 //                        the others' products
 //   kKeys, kValueColumns a tile's keys, and the columns of the values that one work item takes
 //   kHoldsQueries        queries wait in registers, which halves what the scores read from shared memory
+//   kRotatesQueries      they first get their rotary embedding
 //   kKeyPitch, kValuePitch, kStages, kQueryStages, kPairsTiles    see pipeline.cuh
 //   scoring::wgmma, summing::wgmma    the two instructions
 #pragma once
 #include "attention/sm90/destination.cuh"
-#include "attention/sm90/pipeline.cuh"
+#include "attention/sm90/rotate_queries.cuh"
 
 constexpr int kDepthSteps = tiles_of(kDepth * sizeof(T), 32), kKeySteps = kKeys * sizeof(T) / 32;
 
@@ -55,10 +56,19 @@ class Consumer {
     if (kGroups > 1) asm volatile("bar.arrive %0, 256;" ::"r"(warp_ / 4 == kGroups - 1 ? 1 : 2 + warp_ / 4) : "memory");
   }
 
+  template <class Rotation>
+  DEVICE void await_queries(const Rotation& rotation) const {
+    if constexpr (kRotatesQueries) {
+      rotate_queries(rotation, work_, queries_, warp_);
+    } else {
+      queries_.wait_until_full();
+    }
+  }
+
   DEVICE void start_item() {
     key_ = work_.keys.begin;
     tile_.start(p_, work_.segment, work_.head, work_.first_query + warp_ * 16);
-    queries_.wait_until_full();
+    await_queries(p_.rotation);
     if constexpr (kHoldsQueries) {
       const u32 row = (warp_ * 16 + lane_index() % 16) * kKeyPitch + lane_index() / 16 * 16;
       const u32 cell = queries_.address() + (row ^ (row >> 3 & (kKeyPitch - 16)));
