@@ -122,7 +122,12 @@ void keep_small_tensors(Program& program, const std::vector<Scan>& scans, Symbol
   if (program.blocks.size() != 1) return;  // Each block ends with a checkpoint anyway.
   // Beyond this, the launches that it would save cost little beside the scans themselves.
   constexpr size_t kMostBytes = 8 << 20;
-  size_t room = std::min(kMostBytes, temporary_bytes(program, tuning));
+  // A decoder's step has next to no activations, and each checkpoint keeps a kernel from loading its weights early.
+  constexpr size_t kWeightsPerByte = 128;
+  size_t weight_bytes = 0;
+  for (const Buffer& buffer : program.buffers)
+    weight_bytes += buffer.kind == Buffer::Kind::constant ? buffer.constant.bytes() : 0;
+  size_t room = std::min(kMostBytes, std::max(temporary_bytes(program, tuning), weight_bytes / kWeightsPerByte));
   for (const Scan& scan : scans) {
     Buffer& buffer = program.buffers[scan.buffer];
     if (!scan.reader || buffer.bytes(tuning) > room) continue;

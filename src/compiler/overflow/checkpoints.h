@@ -10,7 +10,7 @@ namespace camshaft::core {
 std::vector<Checkpoint> place_checkpoints(const Program& program, const std::vector<Scan>& scans);
 
 /// Gives small scanned tensors memory of their own where another would reuse theirs, so that their scans can wait for
-/// the last checkpoint. It at most doubles the activation memory.
+/// the last checkpoint. It takes at most as much again as the activations, or else under 1% of the weights' size.
 void keep_small_tensors(Program& program, const std::vector<Scan>& scans, Symbols tuning);
 
 }  // namespace camshaft::core

@@ -94,6 +94,21 @@ TEST(OverflowGuard, ScansResidualBlocksInOneLaunch) {
   }
 }
 
+TEST(OverflowGuard, ScansOneRowThroughManyLayersInOneLaunch) {
+  Net net;
+  Value x = net.input("x", DType::f32, {1, 512});
+  for (int layer = 0; layer < 10; ++layer)
+    x = net.apply("Relu", {net.apply("MatMul", {x, net.constant(normal({512, 512}, 0.02 + 0.001 * layer).view())})});
+  core::ProfilePlan plan = net.built(x).impl().compiled->plan->profile_plans[0];
+  const std::vector<core::Layer>& layers = plan.program.blocks[0].layers;
+  std::vector<core::Scan> scans;
+  for (size_t i = 1; i < layers.size(); ++i)
+    scans.push_back({layers[i].inputs[0], layers[i].problem.inputs[0], core::kNotANumber, 0, i});
+  core::keep_small_tensors(plan.program, scans, plan.tuning);
+  EXPECT_GE(scans.size(), 9);
+  EXPECT_EQ(core::place_checkpoints(plan.program, scans).size(), 1);
+}
+
 TEST(OverflowGuard, ScansOnlyTheOutputWhereNormsBoundAttention) {
   Net net;
   Value x = net.linear(net.rows());
