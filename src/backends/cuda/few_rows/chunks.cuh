@@ -32,10 +32,9 @@ struct Chunk {
 #endif
 
   DEVICE explicit Chunk(const char* stage) {
-    const int lane = threadIdx.x % 32;
+    const u32 lane = threadIdx.x % 32, offset = piece_offset(lane % 16, lane / 16);
     UNROLL
-    for (int i = 0; i < 4; ++i)
-      load_matrices(words[i], shared_address(stage) + piece_offset(lane % 16, 2 * i + lane / 16));
+    for (int i = 0; i < 4; ++i) load_matrices(words[i], shared_address(stage) + (offset ^ i * 32));
 #if IS_QUANTIZED
     scales = load_vector<2 * kUnits>((const Scale*)(stage + kChunkBytes) + lane / 4 * 2 * kUnits);
     if (kHasZeroPoints)

@@ -61,10 +61,12 @@ Config::Config(const Product& product, const Tiling& chosen, const Target& targe
   sums_bytes = warps / tiling.column_warps * tiling.split * tiling.rows * sums_pitch * 4;
   const int extra = product.rows.norm ? kStaticSharedBytes : 0;
   resident = std::min(target.resident_blocks(32 * warps, 64, shared_bytes() + extra), 2);
-  // Blocks that start early go wherever there is room, often two to a multiprocessor. Unpacking weights then takes
-  // twice as long, so a kernel with much of that to do takes over half of the room.
-  const bool stays_apart = table && target.has_dependent_launch() && tiling.split == 1 && ring_bytes >= 64 << 10;
-  reserved_bytes = std::max(shared_bytes(), stays_apart ? target.shared_per_multiprocessor / 2 : 0);
+  // Blocks that start early go wherever there is room, and two on one multiprocessor unpack at half the speed. So each
+  // multiprocessor gets a block of nearly half its size, and the next kernel's find just one place on each. A large
+  // gate takes over half, which spreads its blocks even where attention has left both places free.
+  is_spread = table && target.has_dependent_launch() && tiling.split == 1;
+  const int sixteenths = product.projections.size() > 1 && ring_bytes >= 64 << 10 ? 8 : 7;
+  reserved_bytes = std::max(shared_bytes(), is_spread ? target.shared_per_multiprocessor / 16 * sixteenths : 0);
 
   // A norm's sums cross fewer threads if each has several vectors of a row, so long as there are rows for all.
   const int vectors = static_cast<int>(std::bit_ceil<unsigned>(panel_depth / 8));

@@ -39,6 +39,8 @@ struct Config {
   int resident;
   /// The shared memory to launch with, which may be more than it needs.
   int reserved_bytes;
+  /// Whether every multiprocessor gets a block, even one with no work.
+  bool is_spread;
 };
 
 /// The most rows that a block can take.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/driver/driver.h"
 #include "backends/cuda/family.h"
 #include "backends/cuda/few_rows/config.h"
 #include "backends/cuda/gemm/streamed_weights.h"
@@ -130,6 +131,14 @@ void add_weights(KernelSpec& spec, const Product& product) {
   spec.add_array("weights", records);
 }
 
+/// A multiprocessor otherwise gives shared memory only what this kernel needs, and the next cannot start beside it.
+void prefer_shared_memory(const Device& device, const Function& function) {
+  constexpr auto kPreferredCarveout = static_cast<FunctionAttribute>(9);
+  constexpr int kPercent = 100;
+  const Device::Scope scope(device);
+  check(driver().FuncSetAttribute(function.handle, kPreferredCarveout, kPercent), "preparing a kernel");
+}
+
 KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& target) {
   const Product product = Product::of(problem).value();
   const Config config(product, knobs_of<Tiling>(tactic), target);
@@ -169,7 +178,14 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   const Dim row_groups = ceil_div(product.row_count(), tiling.rows);
   spec.size("rows", product.row_count());
   spec.size("row_groups", product.row_count().upper() <= tiling.rows ? 1 : row_groups);
-  spec.add_stage({"few_rows", row_groups * config.clusters * tiling.split, 32 * config.warps, config.reserved_bytes});
+  const Dim busy_blocks = row_groups * config.clusters * tiling.split;
+  spec.size("busy_blocks", busy_blocks);
+  KernelSpec::Stage stage{"few_rows", busy_blocks, 32 * config.warps, config.reserved_bytes};
+  if (config.is_spread) {
+    stage.blocks = max(busy_blocks, Dim(target.multiprocessors));
+    stage.on_load = prefer_shared_memory;
+  }
+  spec.add_stage(std::move(stage));
   return {spec};
 }
 

@@ -67,15 +67,16 @@ class Ring {
 
  private:
   DEVICE void start_copies(int tile, int chunk) const {
-    const int lane = threadIdx.x % 32, byte = chunk * 128 + lane % 8 * 16;
+    const u32 lane = threadIdx.x % 32, byte = chunk * 128 + lane % 8 * 16;
     const bool is_inside = kDepthBytes % 128 == 0 || byte < kDepthBytes;
-    const u32 to = shared_address(stages_) + stage_ * kStageBytes;
+    const u32 to = shared_address(stages_) + stage_ * kStageBytes, offset = piece_offset(lane / 8, lane % 8);
+    const int first = tile * 16 + lane / 8;
+    const char* const from = weights_.data + i64(first) * Weights::pitch + (is_inside ? byte : 0);
+    // Each copy's addresses are a constant away from the first's, which spares instructions.
     UNROLL
     for (int i = 0; i < 4; ++i) {
-      const int column = 4 * i + lane / 8;
-      const int source = kColumns % 16 == 0 ? tile * 16 + column : min(tile * 16 + column, kColumns - 1);
-      copy_async(to + piece_offset(column, lane % 8), weights_.data + source * Weights::pitch + (is_inside ? byte : 0),
-                 is_inside);
+      const int further = kColumns % 16 == 0 ? 4 * i : min(4 * i, kColumns - 1 - first);
+      copy_async(to + (offset ^ i % 2 * 64) + i * 512, from + i64(further) * Weights::pitch, is_inside);
     }
     if constexpr (kRecordBytes > 0) {
       const char* const record = weights_.table + (i64(tile) * kChunks + chunk) * kRecordBytes;
@@ -154,6 +155,7 @@ extern "C" __global__ void CLUSTER_SIZE __launch_bounds__(kThreads, kResidentBlo
 
   Blocks::announce();
   launch_dependents();  // Before the wait, so that as many later kernels as fit can fill their rings.
+  if (blockIdx.x >= p.busy_blocks) return wait_for_producers();  // It only holds a place.
   Panel panel(p, panel_data, first_row, cluster == 0);
   Ring ring(p.weights[share.projection], share, shared_memory + warp * kStages * kStageBytes);
   Blocks::await_all();
