@@ -120,7 +120,10 @@ DEVICE f32 fast_div(f32 x, f32 y) {
 DEVICE f32 fast_exp(f32 x) { return fast_exp2(x * kLog2E); }
 // Not through tanh, whose absolute error would swamp small probabilities.
 DEVICE f32 fast_sigmoid(f32 x) { return fast_reciprocal(1.f + fast_exp(-x)); }
-DEVICE f32 fast_silu(f32 x) { return x * fast_sigmoid(x); }
+DEVICE f32 fast_silu(f32 x) {
+  const f32 half = 0.5f * x;
+  return fmaf(half, fast_tanh(half), half);
+}
 DEVICE f32 fast_gelu_tanh(f32 x) {
   const f32 half = 0.5f * x;
   return fmaf(half, fast_tanh(x * fmaf(x * x, 0.0356774081f, 0.7978845608f)), half);
