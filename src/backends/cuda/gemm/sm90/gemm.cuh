@@ -448,9 +448,7 @@ struct Consumer {
       }
       if constexpr (kAppliesNorm) {
         const Tile tile = tile_of(p, item);
-        UNROLL
-        for (int t = 0; t < kRowTiles; ++t)
-          apply_norm<Element>(norm, row_in(tile, t), first.rows, part_of(tile), row_factors[t]);
+        apply_norm<Element>(norm, row_in(tile, 0), first.rows, part_of(tile), row_factors);
         multiply_flat_rows(tile, first.rows);
       }
       if (kPingPong && round > 0) barrier(kTurn + group).wait((round - 1) / 2 % 2);

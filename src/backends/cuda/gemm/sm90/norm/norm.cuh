@@ -96,6 +96,7 @@ struct RowStatistics {
   /// The mean dwarfs the deviation, so cancelling it in the weights would leave too much rounding error.
   bool is_nearly_flat;
 
+  RowStatistics() = default;
   template <class T>
   DEVICE RowStatistics(const StoredRow<T>& stored, float2 sums) {
     constexpr f32 kFlatness = is_same<T, f16> ? 0x1p-12f : 0x1p-8f;
@@ -115,23 +116,23 @@ struct RowStatistics {
 };
 
 /// Eight columns of a thread's rows, on their way to the norm's own result.
-template <class T>
+template <class T, int kCount>
 struct NormPiece {
-  Vec<T, 8> of_row[2];
+  Vec<T, 8> of_row[kCount];
   Vec<f32, 16> affine;
 
-  DEVICE void load(const NormArgs& norm, const int (&rows)[2], int vector) {
+  DEVICE void load(const NormArgs& norm, const int (&rows)[kCount], int vector) {
     UNROLL
-    for (int half = 0; half < 2; ++half)
-      of_row[half] = load_vector<8>(static_cast<const T*>(norm.input) + i64(rows[half]) * norm.length + vector * 8);
+    for (int i = 0; i < kCount; ++i)
+      of_row[i] = load_vector<8>(static_cast<const T*>(norm.input) + i64(rows[i]) * norm.length + vector * 8);
     affine = load_vector<16>(norm.affine + vector * 16);
   }
 
-  DEVICE void store(const NormArgs& norm, int half, int row, int vector, RowStatistics statistics) const {
+  DEVICE void store(const NormArgs& norm, int which, int row, int vector, RowStatistics statistics) const {
     f32 values[8];
     UNROLL
     for (int i = 0; i < 8; ++i) {
-      const f32 normal = (widen(of_row[half].at[i]) - statistics.mean) * statistics.factor;
+      const f32 normal = (widen(of_row[which].at[i]) - statistics.mean) * statistics.factor;
       values[i] = fmaf(normal, affine.at[i], affine.at[8 + i]);
     }
     Vec<u32, 4> words;
@@ -145,30 +146,47 @@ DEVICE void prefetch_affine(const NormArgs& norm) {
   if (threadIdx.x * 16 < norm.length) asm volatile("prefetch.global.L2 [%0];" ::"l"(norm.affine + threadIdx.x * 32));
 }
 
-/// Sets the factors for the two rows' accumulators. A negative one marks a nearly flat row. With `kStoresNorm`, it also
-/// stores this block's `part` of the normalised rows.
-template <class T>
-DEVICE void apply_norm(const NormArgs& norm, int first_row, int row_count, int part, f32 (&factors)[2]) {
-  const int rows[2] = {min(first_row, row_count - 1), min(first_row + 8, row_count - 1)};
+/// Sets the factors for the accumulators of each row tile's two rows. A negative one marks a nearly flat row. With
+/// `kStoresNorm`, it also stores this block's `part` of the normalised rows. Trips to L2 are what that costs, so a
+/// large tile, which has registers to spare here, loads several pieces at once.
+template <class T, int kTiles>
+DEVICE void apply_norm(const NormArgs& norm, int first_row, int row_count, int part, f32 (&factors)[kTiles][2]) {
+  constexpr int kAtOnce = kRegisters > 168 ? 2 : 1;
+  const auto row_of = [&](int i) { return first_row + i / 2 * 64 + i % 2 * 8; };
+  int rows[2 * kTiles];
+  UNROLL
+  for (int i = 0; i < 2 * kTiles; ++i) rows[i] = min(row_of(i), row_count - 1);
   const int end = min((part + 1) * norm.vectors_each, norm.length / 8);
   int vector = part * norm.vectors_each + lane_index() % 4;
-  NormPiece<T> piece;
-  if (kStoresNorm && vector < end) piece.load(norm, rows, vector);
-  RowSums sums;
-  sums.load(norm, rows);
-  const RowStatistics statistics[2] = {{StoredRow<T>{norm, rows[0]}, sums.of_row[0]},
-                                       {StoredRow<T>{norm, rows[1]}, sums.of_row[1]}};
+  NormPiece<T, 2 * kTiles> pieces[kAtOnce] = {};
+  const auto load_pieces = [&] {
+    UNROLL
+    for (int j = 0; j < kAtOnce; ++j) {
+      if (vector + 4 * j < end) pieces[j].load(norm, rows, vector + 4 * j);
+    }
+  };
+  if (kStoresNorm) load_pieces();
+
+  RowStatistics statistics[2 * kTiles];
+  UNROLL
+  for (int i = 0; i < 2 * kTiles; i += 2) {
+    RowSums sums;
+    sums.load(norm, {rows[i], rows[i + 1]});
+    UNROLL
+    for (int half = 0; half < 2; ++half) statistics[i + half] = {StoredRow<T>{norm, rows[i + half]}, sums.of_row[half]};
+  }
   ROLLED while (kStoresNorm && vector < end) {
     UNROLL
-    for (int half = 0; half < 2; ++half) {
-      if (first_row + half * 8 < row_count) piece.store(norm, half, rows[half], vector, statistics[half]);
+    for (int k = 0; k < kAtOnce * 2 * kTiles; ++k) {
+      const int j = k % kAtOnce, i = k / kAtOnce;
+      if (vector + 4 * j < end && row_of(i) < row_count)
+        pieces[j].store(norm, i, rows[i], vector + 4 * j, statistics[i]);
     }
-    vector += 4;
-    if (vector < end) piece.load(norm, rows, vector);
+    vector += 4 * kAtOnce;
+    load_pieces();
   }
   __syncwarp();
   UNROLL
-  for (int half = 0; half < 2; ++half) {
-    factors[half] = statistics[half].factor * (statistics[half].is_nearly_flat ? -norm.unscale : norm.unscale);
-  }
+  for (int i = 0; i < 2 * kTiles; ++i)
+    factors[i / 2][i % 2] = statistics[i].factor * (statistics[i].is_nearly_flat ? -norm.unscale : norm.unscale);
 }
