@@ -1,6 +1,7 @@
 """The options of one generation, checked and put in the form that the extension reads."""
 
 import secrets
+import struct
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any, TypedDict
@@ -45,6 +46,8 @@ def _number(what: str, value: object) -> float:
 
 def token_ids(what: str, given: Any) -> list[int]:
     tokens = _checks.items(what, given.tolist() if hasattr(given, "tolist") else given)
-    if all(type(token) is int for token in tokens) and max(map(abs, tokens), default=0) < 2**63:
-        return tokens
-    return [_checks.integer(f"each token in {what}", token, -(2**63)) for token in tokens]
+    layout = f"{len(tokens)}q"
+    try:  # Checking a long prompt's tokens one by one would keep a GPU waiting.
+        return list(struct.unpack(layout, struct.pack(layout, *tokens)))
+    except (struct.error, TypeError):
+        return [_checks.integer(f"each token in {what}", token, -(2**63)) for token in tokens]
