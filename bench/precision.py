@@ -15,17 +15,21 @@ from __future__ import annotations
 import argparse
 import copy
 import statistics
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
 
 import camshaft
+import gpu_row
 import models
 
 ROWS = {"cuda": ["resnet50:128:fp16,int8", "bert:64:fp16,fp8,int8-rows,fp8-rows"], "cpu": ["resnet50:1:fp32,int8"]}
 BROKEN, MOST_ERROR_RATIO, FP32_ERROR = 0.25, 1.5, 1e-5
 SAMPLE_ROWS = 8
 ROUNDS = 9
+LOCK = Path(tempfile.gettempdir(), "camshaft-bench.lock")
 
 Arrays = dict[str, np.ndarray]
 
@@ -84,7 +88,8 @@ def measure(row: str, options: argparse.Namespace) -> None:
             for layer, time in zip(engine.layers(), contexts[precision].time_layers(inputs), strict=True):
                 print(f"{time * 1e3:8.1f} us", layer.kind, layer.outputs[0].shape, layer.outputs[0].dtype, layer.tactic)
 
-    rounds = [{p: statistics.median(c.time(inputs, 5)) for p, c in contexts.items()} for _ in range(ROUNDS)]
+    with gpu_row.locked(LOCK, alone=True):
+        rounds = [{p: statistics.median(c.time(inputs, 5)) for p, c in contexts.items()} for _ in range(ROUNDS)]
     times = {precision: statistics.median(each[precision] for each in rounds) for precision in contexts}
     baseline = next(iter(times.values()))
     for precision, time in times.items():

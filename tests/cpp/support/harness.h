@@ -41,8 +41,8 @@ struct Case {
 /// bytes, on poisoned outputs and workspace, and compares it with the reference. Having no tactic is a failure.
 /// Without a GPU, it compiles the first tactic of each CUDA implementation instead.
 ///
-/// At the first set of symbols, each tactic also runs with NaN, infinite and huge values in its inputs. They must reach
-/// just the outputs that depend on them, and leave the others as accurate as usual.
+/// At the first set of symbols (the second, if the first is very large), each tactic also runs with NaN, infinite and
+/// huge inputs. They must reach just the outputs that depend on them, and leave the others as accurate as usual.
 ///
 /// $CAMSHAFT_TEST_BACKENDS narrows the back ends ("cpu", "cuda" or "cpu,cuda"), $CAMSHAFT_TEST_TACTICS keeps the
 /// tactics whose names contain it, and $CAMSHAFT_TEST_COMPILE=all compiles every CUDA tactic.
