@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 
 #include "base/error.h"
@@ -34,6 +35,7 @@ void KernelMaker::compile(const std::vector<Order>& orders, const Monitor& monit
   }
   if (jobs.empty()) return;
   const std::string toolchain = backend_.fingerprint() + "\n" + backend_.compiler() + "\n";
+  std::atomic<bool> has_compiled = false;
   const auto work = [&](size_t i) {
     Job& job = jobs[i];
     const Digest key = digest_of(toolchain + job.source);
@@ -41,6 +43,7 @@ void KernelMaker::compile(const std::vector<Order>& orders, const Monitor& monit
       job.code = std::move(*cached);
       return;
     }
+    has_compiled = true;
     try {
       job.code = backend_.compile(job.source);
       cache_.put(key, job.code);
@@ -50,7 +53,7 @@ void KernelMaker::compile(const std::vector<Order>& orders, const Monitor& monit
   };
   parallel_jobs(jobs.size(), work, [&](size_t done) { monitor.tick("compile", done, jobs.size()); });
   // The compiler leaves tens of megabytes free in each thread's arena, which malloc would keep for good.
-  malloc_trim(0);
+  if (has_compiled) malloc_trim(0);
   for (Job& job : jobs) {
     if (job.failure.empty()) {
       code_[job.digest] = std::move(job.code);
