@@ -38,7 +38,7 @@ ResultRecycler::Block ResultRecycler::take(size_t bytes) {
 }
 
 Tensor ResultRecycler::allocate(DType dtype, Ints shape) {
-  constexpr size_t kFewestBytes = 256 << 10;
+  constexpr size_t kFewestBytes = 32 << 10;
   const size_t bytes = static_cast<size_t>(product(shape)) * size_of(dtype);
   if (bytes < kFewestBytes) return {dtype, std::move(shape)};
   const Block block = take(bytes);

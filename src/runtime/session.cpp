@@ -220,10 +220,7 @@ void Session::run(const Bindings& bindings, std::optional<void*> stream) {
   if (!only_enqueues) finish();
 }
 
-void Session::check() {
-  const QueueScope scope(*queue_);
-  finish();
-}
+void Session::check() { finish(); }
 
 void Session::run_ignoring_overflow(const Bindings& bindings) {
   const QueueScope scope(*queue_);
@@ -263,13 +260,13 @@ Tensor Session::allocate_result(DType dtype, Ints shape, Memory memory) {
 Tensor Session::copy_output(size_t index, Memory memory) {
   const TensorView& result = output(index);
   const QueueScope scope(*queue_);
-  if (memory == Memory::host || backend_.is_host()) return download(backend_, *queue_, result);
-  Tensor copy = allocate_tensor(backend_, result.dtype, result.shape, memory);
+  if (backend_.is_host() || (memory == Memory::host && result.memory == Memory::host))
+    return download(backend_, *queue_, result);
+  Tensor copy = allocate_result(result.dtype, result.shape, memory);
   if (result.memory == Memory::host) queue_->synchronize();
-  if (copy.bytes() > 0) {
-    queue_->copy(copy.data(), result.data, copy.bytes(),
-                 result.memory == Memory::host ? Direction::to_device : Direction::on_device);
-  }
+  const Direction from_device = memory == Memory::host ? Direction::to_host : Direction::on_device;
+  queue_->copy(copy.data(), result.data, copy.bytes(),
+               result.memory == Memory::host ? Direction::to_device : from_device);
   queue_->synchronize();
   return copy;
 }

@@ -163,6 +163,15 @@ def test_large_strided_host_arrays_arrive_whole(engine):
         assert (engine.run({"x": view})["y"] == view.clip(0)).all()
 
 
+def test_a_host_result_whose_size_depends_on_data_is_reused_too():
+    context, x = camshaft.build(non_zero(), device="cuda", tune=False).context(), random(200_000)
+    address = context.run({"x": x})["y"].ctypes.data
+    x[:1000] = 0
+    y = context.run({"x": x})["y"]
+    assert y.ctypes.data == address
+    assert y.tolist() == [x.nonzero()[0].tolist()]
+
+
 def test_a_host_result_is_reused_only_once_it_has_been_dropped(engine):
     context, x = engine.context(), random(200_000, 3)
     kept, dropped = (context.run({"x": source})["y"] for source in (x, -x))

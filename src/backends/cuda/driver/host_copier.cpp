@@ -11,7 +11,7 @@
 namespace camshaft::core::cuda {
 namespace {
 
-constexpr size_t kBytesPerTask = 64 << 10, kSmallestChunk = 512 << 10, kLargestChunk = 4 << 20;
+constexpr size_t kBytesPerTask = 64 << 10, kSmallestChunk = 1 << 20, kLargestChunk = 4 << 20;
 /// Enough to keep up with the bus.
 constexpr int kMostThreads = 8;
 

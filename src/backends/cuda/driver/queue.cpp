@@ -144,6 +144,11 @@ void GpuQueue::scan(const ScanOrder& order) {
 }
 
 void GpuQueue::synchronize() {
+  // Going over to the queue's own stream just to wait would delay this wait, and then the caller's next run.
+  if (depth_ == 0 && !last_was_own_) {
+    const Device::Scope scope(device_);
+    return check(driver().EventSynchronize(last_work_.get()), "running kernels");
+  }
   const Stretch stretch(*this);
   check(driver().StreamSynchronize(stream_), "running kernels");
 }
