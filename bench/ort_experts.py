@@ -5,6 +5,7 @@
 Times are the least of 30 calls with NumPy arrays. On the CPU they are CPU times.
 """
 
+import os
 import sys
 import time
 import timeit
@@ -13,9 +14,11 @@ from functools import partial
 
 import numpy as np
 import onnx
-import onnxruntime
 
 import camshaft
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read as ONNX Runtime loads.
+import onnxruntime
 
 EXPERTS, CHOSEN, HIDDEN, INNER, BLOCK = 32, 4, 1024, 512, 32
 TOKENS = (1, 256)

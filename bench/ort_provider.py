@@ -24,7 +24,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read as ONNX Runtime loads.
 import onnxruntime
 
 MOST_RATIO = 1.05
-ROUNDS = 9
+ROUNDS = 50
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
 
 Arrays = dict[str, np.ndarray]
@@ -87,10 +87,12 @@ def main() -> None:
     parser.add_argument("--precision", default="fp16")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--seconds", type=float, default=1)
+    parser.add_argument("--no-tune", action="store_true")
     parser.add_argument("--one-thread", action="store_true", help="and CPU time, for a busy machine")
     options = parser.parse_args()
     camshaft.ort.register()
-    shared = {"precision": options.precision, "device": options.device} | ({"threads": 1} if options.one_thread else {})
+    shared = {"precision": options.precision, "device": options.device, "tune": not options.no_tune}
+    shared |= {"threads": 1} if options.one_thread else {}
     worst = 0.0
     for row in options.rows:
         name, batch = row.split(":")

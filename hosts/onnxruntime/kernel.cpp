@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "onnxruntime/lane.h"
 #include "onnxruntime/memory.h"
 
 namespace camshaft::hosts::ort {
 namespace {
+
+/// The context that this thread's run has enqueued on its lane.
+thread_local Owned<CamshaftContext> unchecked;
 
 size_t position_of(const std::vector<Ort::ConstValueInfo>& values, std::string_view name) {
   const auto found = std::ranges::find_if(values, [&](auto value) { return value && value.GetName() == name; });
@@ -15,8 +19,11 @@ size_t position_of(const std::vector<Ort::ConstValueInfo>& values, std::string_v
 
 }  // namespace
 
-Kernel::Kernel(Owned<CamshaftEngine> engine, Ort::ConstNode fused)
-    : OrtNodeComputeInfo{}, engine_(std::move(engine)), gpu_(camshaft_engine_info(engine_.get())->gpu) {
+Kernel::Kernel(Owned<CamshaftEngine> engine, Ort::ConstNode fused, int32_t whole_session_gpu)
+    : OrtNodeComputeInfo{},
+      engine_(std::move(engine)),
+      gpu_(camshaft_engine_info(engine_.get())->gpu),
+      is_whole_session_(gpu_ != CAMSHAFT_CPU && gpu_ == whole_session_gpu) {
   for (size_t i = 0; const CamshaftTensorInfo* input = camshaft_engine_input(engine_.get(), i); ++i)
     inputs_.push_back(position_of(fused.GetInputs(), input->name));
   for (size_t i = 0; const CamshaftTensorInfo* output = camshaft_engine_output(engine_.get(), i); ++i)
@@ -44,6 +51,11 @@ Owned<CamshaftContext> Kernel::borrow_context() {
   return context;
 }
 
+void Kernel::give_back(Owned<CamshaftContext> context) {
+  const std::lock_guard lock(mutex_);
+  idle_.push_back(std::move(context));
+}
+
 void Kernel::run(Ort::KernelContext call) {
   // A run that fails takes its context with it.
   Owned<CamshaftContext> context = borrow_context();
@@ -54,15 +66,40 @@ void Kernel::run(Ort::KernelContext call) {
     if (!bind_output(context.get(), call, i)) unbound.push_back(i);
   }
   // There is a stream only where another provider shares the GPU. Its work on our inputs is on that stream.
-  if (void* stream = gpu_ != CAMSHAFT_CPU ? call.GetGPUComputeStream() : nullptr) {
+  void* const stream = gpu_ != CAMSHAFT_CPU ? call.GetGPUComputeStream() : nullptr;
+  Lane* const lane = Lane::current();
+  if (is_whole_session_ && lane != nullptr && lane->is_busy() && stream == nullptr && unbound.empty()) {
+    lane->wait_for_default_stream();
+    check(camshaft_context_enqueue(context.get(), lane->handle()));
+    unchecked = std::move(context);
+    return;
+  }
+  if (lane != nullptr) {
+    Lane::leave();
+  } else if (is_whole_session_) {
+    Lane::wait_for_all();
+  }
+  if (stream != nullptr) {
     check(camshaft_context_enqueue(context.get(), stream));
     check(camshaft_context_check(context.get()));
   } else {
     check(camshaft_context_run(context.get()));
   }
   for (const size_t i : unbound) copy_output(context.get(), call, i);
-  const std::lock_guard lock(mutex_);
-  idle_.push_back(std::move(context));
+  give_back(std::move(context));
+}
+
+void Kernel::begin_session_run() const {
+  unchecked = nullptr;  // From a run that ONNX Runtime abandoned.
+  Lane::enter(gpu_);
+}
+
+void Kernel::end_session_run() {
+  Lane::leave();
+  Owned<CamshaftContext> context = std::move(unchecked);
+  if (!context) return;
+  check(camshaft_context_check(context.get()));
+  give_back(std::move(context));
 }
 
 void Kernel::bind_inputs(CamshaftContext* context, Ort::KernelContext call,

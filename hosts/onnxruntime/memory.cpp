@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "onnxruntime/lane.h"
+
 namespace camshaft::hosts::ort {
 namespace {
 
@@ -12,24 +14,6 @@ size_t block_size(size_t bytes) {
   const size_t step = std::max(std::bit_floor(bytes) / 4, kSmallestStep);
   return std::max((bytes + step - 1) / step * step, bytes);
 }
-
-/// Streams that no thread is using, by GPU. They last as long as the process.
-class StreamPool {
- public:
-  Owned<CamshaftStream> take(int32_t gpu) {
-    const std::lock_guard lock(mutex_);
-    auto entry = idle_.extract(gpu);
-    return entry ? std::move(entry.mapped()) : make<CamshaftStream>(camshaft_stream_create, gpu);
-  }
-  void give_back(int32_t gpu, Owned<CamshaftStream> stream) {
-    const std::lock_guard lock(mutex_);
-    idle_.emplace(gpu, std::move(stream));
-  }
-
- private:
-  std::mutex mutex_;
-  std::multimap<int32_t, Owned<CamshaftStream>> idle_;
-};
 
 bool is_reachable(const OrtMemoryDevice* device) {
   const OrtEpApi& api = Ort::GetEpApi();
@@ -51,8 +35,13 @@ OrtStatus* copy_tensors(OrtDataTransferImpl* /*self*/, const OrtValue** sources,
       if (target.GetTensorSizeInBytes() != bytes) throw Failure("a tensor cannot be copied to one of another size");
       const bool has_stream = streams != nullptr && streams[i] != nullptr;
       void* const stream = has_stream ? Ort::GetApi().SyncStream_GetHandle(streams[i]) : nullptr;
-      copy_and_wait(std::max(gpu_of(source), gpu_of(target)), target.GetTensorMutableRawData(),
-                    source.GetTensorRawData(), bytes, stream);
+      void* const to = target.GetTensorMutableRawData();
+      Lane* const lane = has_stream ? nullptr : Lane::current();
+      if (lane != nullptr && gpu_of(source) == CAMSHAFT_CPU && gpu_of(target) == lane->gpu()) {
+        lane->enqueue_copy(to, source.GetTensorRawData(), bytes);
+      } else {
+        copy_and_wait(std::max(gpu_of(source), gpu_of(target)), to, source.GetTensorRawData(), bytes, stream);
+      }
     }
   });
 }
@@ -60,12 +49,17 @@ OrtStatus* copy_tensors(OrtDataTransferImpl* /*self*/, const OrtValue** sources,
 }  // namespace
 
 void copy_and_wait(int32_t gpu, void* target, const void* source, size_t bytes, void* stream) {
-  static auto* const pool = new StreamPool;
   if (bytes == 0) return;
-  Owned<CamshaftStream> used = stream ? make<CamshaftStream>(camshaft_stream_borrow, gpu, stream) : pool->take(gpu);
-  check(camshaft_stream_copy(used.get(), target, source, bytes));
-  check(camshaft_stream_wait(used.get()));
-  if (stream == nullptr) pool->give_back(gpu, std::move(used));
+  if (stream != nullptr) {
+    Lane::leave();
+    const auto borrowed = make<CamshaftStream>(camshaft_stream_borrow, gpu, stream);
+    check(camshaft_stream_copy(borrowed.get(), target, source, bytes));
+    return check(camshaft_stream_wait(borrowed.get()));
+  }
+  const Lane::Held spare = Lane::current() == nullptr ? Lane::take(gpu) : nullptr;
+  Lane& lane = spare ? *spare : *Lane::current();
+  lane.enqueue_copy(target, source, bytes);
+  lane.wait();
 }
 
 Allocator::Allocator(const OrtMemoryInfo* info) : OrtAllocator{}, info_(info) {
@@ -75,6 +69,7 @@ Allocator::Allocator(const OrtMemoryInfo* info) : OrtAllocator{}, info_(info) {
     void* data = nullptr;
     // Null is the only way to report a failure.
     const Ort::Status unheeded(guarded([&] { data = static_cast<Allocator*>(self)->allocate(bytes); }));
+    if (data == nullptr) Lane::leave();  // The run will throw, and never say that it has ended.
     return data;
   };
   Reserve = Alloc;
@@ -117,6 +112,7 @@ void Allocator::drop_idle() {
 }
 
 void Allocator::deallocate(void* data) {
+  Lane::leave();  // It may still be using the block.
   const std::lock_guard lock(mutex_);
   auto entry = in_use_.extract(data);
   if (!entry) return;

@@ -37,6 +37,12 @@ Partition::Partition(Ort::ConstGraph graph, const ProviderSettings& settings)
   while (!cut() || !confirm()) continue;
 }
 
+bool Partition::is_undivided() const {
+  const auto is_written = [&](Ort::ConstValueInfo output) { return producers_.contains(output.GetName()); };
+  return members_.size() == 1 && members_[0].size() == whole_.nodes.size() &&
+         std::ranges::all_of(whole_.outputs, is_written);
+}
+
 Owned<CamshaftSupport> Partition::query(const Subgraph& subgraph) const {
   const WrittenModel model = write_model(graph_, subgraph, types_.get());
   const Settings settings = settings_.for_part(subgraph);

@@ -12,6 +12,8 @@ class Partition {
   const Subgraph& whole() const { return whole_; }
   /// No path leaves a part and comes back to it.
   const std::vector<Subgraph>& parts() const { return parts_; }
+  /// Whether one part reads the model's inputs and writes all its outputs.
+  bool is_undivided() const;
   /// For each node, why it stays with ONNX Runtime, or "".
   const std::vector<std::string>& reasons() const { return reasons_; }
   /// The types that Camshaft has found for the graph's values.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "onnxruntime/kernel.h"
 #include "onnxruntime/partition.h"
 
 namespace camshaft::hosts::ort {
@@ -27,7 +26,8 @@ void forward_log(void* logger, CamshaftSeverity severity, const char* message) {
 
 }  // namespace
 
-Provider::Provider(const OrtSessionOptions* session, const OrtLogger* logger, int32_t gpu) : OrtEp{}, logger_(logger) {
+Provider::Provider(const OrtSessionOptions* session, const OrtLogger* logger, int32_t gpu)
+    : OrtEp{}, logger_(logger), gpu_(gpu) {
   try {
     settings_ = ProviderSettings(session, gpu);
   } catch (const Failure&) {
@@ -45,6 +45,14 @@ Provider::Provider(const OrtSessionOptions* session, const OrtLogger* logger, in
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** kernels, size_t count) noexcept {
     for (size_t i = 0; i < count; ++i) delete static_cast<Kernel*>(kernels[i]);
   };
+  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
+    const Kernel* const kernel = static_cast<Provider*>(self)->sole_kernel_;
+    return kernel != nullptr ? guarded([&] { kernel->begin_session_run(); }) : nullptr;
+  };
+  OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool /*sync_stream*/) noexcept {
+    Kernel* const kernel = static_cast<Provider*>(self)->sole_kernel_;
+    return kernel != nullptr ? guarded([&] { kernel->end_session_run(); }) : nullptr;
+  };
 }
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
@@ -52,6 +60,7 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
   if (graph.GetParentNode()) return;
   Partition partition(graph, settings_);
   log_partition(logger_, partition);
+  is_undivided_ = partition.is_undivided();
   types_ = partition.take_types();
   try {
     bad_name_ = nullptr;
@@ -74,8 +83,10 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,
   std::vector<std::unique_ptr<Kernel>> made;
   for (size_t i = 0; i < graphs.size(); ++i) {
     const Ort::ConstNode node(fused[i]);
-    made.push_back(std::make_unique<Kernel>(build(Ort::ConstGraph(graphs[i]), node), node));
+    made.push_back(
+        std::make_unique<Kernel>(build(Ort::ConstGraph(graphs[i]), node), node, is_undivided_ ? gpu_ : CAMSHAFT_CPU));
   }
+  if (made.size() == 1 && made[0]->is_whole_session()) sole_kernel_ = made[0].get();
   for (size_t i = 0; i < made.size(); ++i) kernels[i] = made[i].release();
 }
 

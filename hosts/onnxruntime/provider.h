@@ -1,5 +1,6 @@
 #pragma once
 
+#include "onnxruntime/kernel.h"
 #include "onnxruntime/settings.h"
 
 namespace camshaft::hosts::ort {
@@ -16,11 +17,15 @@ class Provider : public OrtEp {
 
   ProviderSettings settings_;
   const OrtLogger* logger_;
+  /// Where ONNX Runtime keeps the tensors.
+  int32_t gpu_;
   /// From the last `claim`.
   Owned<CamshaftSupport> types_;
   /// They wait for `compile`. After an error at any earlier step, Python goes on without the provider.
   std::exception_ptr bad_option_, bad_name_;
-  bool has_compiled_ = false;
+  bool has_compiled_ = false, is_undivided_ = false;
+  /// Null unless one kernel is the whole session.
+  Kernel* sole_kernel_ = nullptr;
 };
 
 }  // namespace camshaft::hosts::ort

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,7 +15,20 @@ import onnxruntime
 import pytest
 
 import camshaft
-from support import gated_conv, image_model, lookup, needs_gpu, node_cases, non_zero, parse, python, random, relu, saved
+from support import (
+    ROOT,
+    gated_conv,
+    image_model,
+    lookup,
+    needs_gpu,
+    node_cases,
+    non_zero,
+    parse,
+    python,
+    random,
+    relu,
+    saved,
+)
 from support.judges import assert_close, session
 
 OURS, THEIRS = "CamshaftExecutionProvider", "CPUExecutionProvider"
@@ -195,6 +210,43 @@ def test_many_threads_share_a_session():
             assert_close(y, judge.run(None, inputs)[0])
 
 
+@needs_gpu
+@pytest.mark.parametrize("mode", ["ORT_SEQUENTIAL", "ORT_PARALLEL"])
+@pytest.mark.parametrize("outputs", ["float[N] y, float[1] end", "float[N] y, float[1] end, float[N] x"])
+def test_copies_that_overlap_a_run_give_each_thread_its_own_answers(mode, outputs):
+    model = parse(f"(float[N] x, int64[1] i) => ({outputs}) {{ y = Neg(x)  end = Gather(x, i) }}")
+    settings = onnxruntime.SessionOptions()
+    settings.execution_mode, settings.log_severity_level = getattr(onnxruntime.ExecutionMode, mode), 4
+    settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    made = onnxruntime.InferenceSession(model.SerializeToString(), settings, providers=[(OURS, {"tune": False})])
+    names = [output.name for output in made.get_outputs()]
+
+    def run(turn):
+        x = np.full((5, 60_000, 3_000_000)[turn % 3], turn, np.float32)
+        if turn % 7 == 0:
+            with pytest.raises(Exception, match=str(x.size)):
+                made.run(None, {"x": x, "i": np.array([x.size])})
+        expected, asked = {"y": -x, "end": x[-1:], "x": x}, names[turn % 2 :]
+        for name, actual in zip(asked, made.run(asked, {"x": x, "i": np.array([-1])}), strict=True):
+            assert np.array_equal(actual, expected[name])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, range(120)))
+
+
+@needs_gpu
+def test_a_run_with_feeds_on_both_sides_follows_the_default_stream():
+    torch = pytest.importorskip("torch")
+    made = provided(parse("(float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }"))
+    b = onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(3, np.float32), "cuda")
+    layout = {"shape": (3,), "typestr": "<f4", "data": (b.data_ptr(), False), "version": 2}
+    view = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=layout))
+    for turn in range(3):
+        torch.cuda._sleep(20_000_000)
+        view.fill_(turn)
+        assert made.run(None, {"a": np.ones(3, np.float32), "b": b})[0].tolist() == [turn + 1] * 3
+
+
 @pytest.mark.parametrize("memory", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_io_binding(memory):
     made, x = provided(relu()), random(5, 3)
@@ -266,6 +318,14 @@ def test_whatever_node_test_onnx_runtime_passes_it_passes_with_the_provider(step
     print(tally)
     assert not wrong
     assert tally["whole"] > 0.85 * tally.total()
+
+
+def test_every_benchmark_that_imports_onnx_runtime_first_turns_its_telemetry_off():
+    texts = {path.name: path.read_text() for path in (ROOT / "bench").glob("*.py")}
+    imports = {name: re.search(r"^ *(import|from) onnxruntime", text, re.M) for name, text in texts.items()}
+    before = {name: texts[name][: found.start()] for name, found in imports.items() if found}
+    assert before
+    assert not [name for name, text in before.items() if 'os.environ["ORT_DISABLE_TELEMETRY"] = "1"' not in text]
 
 
 @pytest.mark.skipif(not OPTIMUM.exists(), reason=f"needs {OPTIMUM}, which `make test` installs")
