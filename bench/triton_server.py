@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,13 +30,14 @@ input {{ name: "x" data_type: TYPE_FP32 dims: [1024] }}  output {{ name: "y" dat
 """
 
 
-def resnet50(device: str, most_rows: int) -> camshaft.Engine:
+def resnet50(device: str, most_rows: int, tune: bool) -> camshaft.Engine:
     import models
 
     shapes = {"image": [(rows, 224, 224, 3) for rows in (1, most_rows, most_rows)]}
     pixels = camshaft.Pixels(scale=1 / 255, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
     path = models.export("resnet50")
-    return camshaft.build(path, device=device, precision="fp16", shapes=shapes, input_layout="nhwc", pixels=pixels)
+    options = {"precision": "fp16", "input_layout": "nhwc", "pixels": pixels}
+    return camshaft.build(path, device=device, shapes=shapes, tune=tune, **options)
 
 
 def cases_for(engine: camshaft.Engine) -> list[tuple[Arrays, np.ndarray]]:
@@ -79,15 +81,16 @@ def compare(load: http_load.Load, cases: dict[str, list], connections: list[int]
 
 
 def main() -> None:
-    builders = {"perceptron": http_load.perceptron, "resnet50": resnet50}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=list(builders))
+    parser.add_argument("models", nargs="*", default=["perceptron", "resnet50"])
     parser.add_argument("--connections", type=int, nargs="+", default=[32, 256])
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--max-batch", type=int, default=32)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--no-tune", action="store_true", help="for ResNet-50")
     parser.add_argument("--server", default=f"{sys.prefix}/triton/pytriton/tritonserver/bin/tritonserver")
     options = parser.parse_args()
+    builders = {"perceptron": http_load.perceptron, "resnet50": partial(resnet50, tune=not options.no_tune)}
     http_load.require_own_network()
     with tempfile.TemporaryDirectory() as name:
         folder, cases = Path(name), {}

@@ -17,7 +17,7 @@ function(camshaft_host name folder)
   install(TARGETS ${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endfunction()
 
-camshaft_host(triton_camshaft triton deps::json Threads::Threads)
+camshaft_host(triton_camshaft triton deps::json)
 set_source_files_properties(triton/instance.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 include(${PROJECT_SOURCE_DIR}/cmake/OnnxRuntime.cmake)

@@ -49,8 +49,8 @@ Error* TRITONBACKEND_Initialize(Backend* /*backend*/) {
 
 Error* TRITONBACKEND_GetBackendAttribute(Backend* /*backend*/, BackendAttribute* attributes) {
   return guarded([&] {
-    // Two on each GPU, so that transfers overlap computing. One on the CPU already uses every core.
-    check(TRITONBACKEND_BackendAttributeAddPreferredInstanceGroup(attributes, InstanceKind::gpu, 2, nullptr, 0));
+    // Three on each GPU, so that transfers and answers overlap computing. One on the CPU already uses every core.
+    check(TRITONBACKEND_BackendAttributeAddPreferredInstanceGroup(attributes, InstanceKind::gpu, 3, nullptr, 0));
     check(TRITONBACKEND_BackendAttributeAddPreferredInstanceGroup(attributes, InstanceKind::cpu, 1, nullptr, 0));
   });
 }

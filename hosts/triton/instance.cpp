@@ -7,9 +7,6 @@
 namespace camshaft::hosts::triton {
 namespace {
 
-/// Up to here, waking another thread costs as much as it saves.
-constexpr size_t kMostSentDirectly = 3;
-
 uint64_t now() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 template <class Bits>
@@ -174,8 +171,20 @@ void Instance::compute(Batch batch) {
     const bool is_wanted = std::ranges::any_of(batch, [&](const Request* request) { return request->wants(i); });
     result.fetched = fetches && is_wanted ? std::optional(staging_.fetch(i, result.data)) : std::nullopt;
   }
+  // Triton takes microseconds to make each response, and the GPU works meanwhile.
+  for (Request* request : batch) {
+    for (size_t i = 0; i < info_.output_count; ++i) {
+      if (request->wants(i)) place(*request, i, batch.size() > 1);
+    }
+  }
   staging_.wait();
   check(camshaft_context_check(context_.get()));
+}
+
+const Piece& Instance::place(Request& request, size_t output, bool is_joined) const {
+  std::vector<int64_t> shape = results_[output].shape;
+  if (is_joined) shape[0] = request.rows();
+  return request.place(output, shape);
 }
 
 bool Instance::copy_results(Request& request, int64_t first_row, bool is_joined) {
@@ -183,13 +192,8 @@ bool Instance::copy_results(Request& request, int64_t first_row, bool is_joined)
   for (size_t i = 0; i < info_.output_count; ++i) {
     if (!request.wants(i)) continue;
     const Result& result = results_[i];
-    std::vector<int64_t> shape = result.shape;
-    size_t offset = 0;
-    if (is_joined) {
-      offset = result.data.bytes / shape[0] * first_row;
-      shape[0] = request.rows();
-    }
-    const Piece& target = request.place(i, shape);
+    const size_t offset = is_joined ? result.data.bytes / result.shape[0] * first_row : 0;
+    const Piece& target = place(request, i, is_joined);
     if (target.data == result.data.data) continue;
     const Piece& source = target.gpu == CAMSHAFT_CPU && result.fetched ? *result.fetched : result.data;
     staging_.copy(target, {source.data + offset, target.bytes, source.gpu});
@@ -222,7 +226,6 @@ void Instance::deliver(Batch batch, Times times) noexcept {
   times.end = now();
   report(TRITONBACKEND_ModelInstanceReportBatchStatistics(handle_, rows, times.start, times.compute_start,
                                                           times.compute_end, times.end));
-  if (batch.size() > kMostSentDirectly) return responder_.send(batch, times);
   for (Request* request : batch) {
     if (!request->is_finished()) request->finish(nullptr, times);
   }

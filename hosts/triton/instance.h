@@ -1,12 +1,11 @@
 #pragma once
 
 #include "triton/model.h"
-#include "triton/responder.h"
 #include "triton/staging.h"
 
 namespace camshaft::hosts::triton {
 
-/// One of a model's instances: a context and a stream. While one instance computes, another moves its data.
+/// One of a model's instances: a context and a stream. While one instance computes, others move their data and answer.
 class Instance {
  public:
   Instance(InstanceHandle* handle, Model& model, int32_t gpu);
@@ -25,6 +24,8 @@ class Instance {
   void bind_inputs(Batch batch);
   void bind_outputs(Batch batch);
   void compute(Batch batch);
+  /// Where a request's response keeps its rows of a result.
+  const Piece& place(Request& request, size_t output, bool is_joined) const;
   void deliver(Batch batch, Times times) noexcept;
   /// Gives whether it enqueued a copy.
   bool copy_results(Request& request, int64_t first_row, bool is_joined);
@@ -42,7 +43,6 @@ class Instance {
   Staging staging_;
   Owned<CamshaftContext> context_;
   std::vector<Result> results_;
-  Responder responder_;
 };
 
 }  // namespace camshaft::hosts::triton

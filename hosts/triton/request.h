@@ -37,7 +37,7 @@ class Request {
   /// For a model with a batch.
   int64_t rows() const { return inputs_.front().shape.front(); }
   bool wants(size_t output) const { return outputs_[output].is_wanted; }
-  /// Where the response keeps an output. Once this is called, the request cannot be run again.
+  /// Where the response keeps an output. The first call fixes the shape.
   const Piece& place(size_t output, std::span<const int64_t> shape);
 
   /// Sends the outputs, or else the error, which it takes.

@@ -144,7 +144,7 @@ def test_the_configuration_comes_from_the_plan(server, client):
     described = [(each["name"], each["data_type"], list(map(int, each["dims"]))) for each in config["input"]]
     assert described == [("x", "TYPE_FP32", [WIDTH]), ("i", "TYPE_INT64", [1])]
     (group,) = config["instance_group"]
-    assert (group["kind"], group["count"]) == (("KIND_GPU", 2) if HAS_GPU else ("KIND_CPU", 1))
+    assert (group["kind"], group["count"]) == (("KIND_GPU", 3) if HAS_GPU else ("KIND_CPU", 1))
 
 
 def test_answers_match_onnx_runtime_at_any_size(client):
