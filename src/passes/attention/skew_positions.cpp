@@ -61,7 +61,8 @@ Ints diagonals_of(const Tensor& matrix, int64_t rows, int64_t columns, int64_t l
 /// `x` has a column for each diagonal, and at least one spare. Read with rows one shorter, each starts a column
 /// earlier.
 Value skewed(GraphBuilder& b, Value x, const Shape& shape) {
-  const Dim rows = shape[shape.size() - 2], width = b.shape(x).back();
+  const Dim& rows = shape[shape.size() - 2];
+  const Dim width = b.shape(x).back();
   Shape flat(shape.begin(), shape.end() - 1), shorter = shape;
   flat.back() = rows * width;
   shorter.back() = width - 1;

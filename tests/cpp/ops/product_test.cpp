@@ -77,8 +77,11 @@ TEST_F(Conv, StemOnChannelsFirstInput) {
 
 TEST_F(Conv, OneAndThreeAxes) {
   output(ops::Conv{{{3}, {2}, {4}, {1}}}, {input(f32, {2, 31, 6}), input(f32, {10, 4, 6})});
-  output(ops::Conv{{{1, 2, 1}, {2, 1, 1}, {0, 1, 2}, {1, 0, 0}}},
-         {scattered(f32, {2, 6, 5, 4, 3}), scattered(f32, {9, 2, 3, 3, 3})});
+  // Two frames are stacked as channels, and four are too many for that.
+  for (const int64_t frames : {2, 4}) {
+    output(ops::Conv{{{1, 2, 1}, {2, 1, 1}, {0, 1, 2}, {1, 0, 0}}},
+           {scattered(f32, {2, 8, 5, 4, 3}), scattered(f32, {9, frames, 3, 3, 3})});
+  }
   check();
 }
 
