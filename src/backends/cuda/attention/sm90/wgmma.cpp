@@ -122,7 +122,9 @@ double cost_of(const Problem& problem, const AttentionDesc& desc, const Tiling& 
   const double held = tiling.holds_queries != 0 ? 0.99 : 1;
   const double step = held * std::max(groups * std::max(products, softmax) + exposed, products + softmax + 150);
   const double keys = desc.visited_keys(symbols, tiling.block_queries());
-  const double steps = desc.op.core.causal ? keys / tiling.keys + 0.3 : std::ceil(keys / tiling.keys);
+  // Tiles of keys that do not end with the queries' own reach further past the diagonal.
+  const double past_diagonal = tiling.block_queries() % tiling.keys == 0 ? 0.3 : 0.8;
+  const double steps = desc.op.core.causal ? keys / tiling.keys + past_diagonal : std::ceil(keys / tiling.keys);
   const double rounds = static_cast<double>(ceil_div(units, target.multiprocessors * resident));
   const bool is_unbalanced = desc.is_uneven() && tiling.pairs_tiles == 0;
   const double items =
