@@ -64,7 +64,8 @@ def from_numpy(model: models.Model, batch: int) -> Row:
     for name, result in engine.run(on_device).items():
         if not np.array_equal(engine.run(on_host)[name], torch.from_dlpack(result).cpu().numpy()):
             raise SystemExit(f"{model.name} gives other results from NumPy than from the device")
-    host_time, device_time = (wall_milliseconds(lambda x=x: engine.run(x)) for x in (on_host, on_device))
+    with gpu_row.locked(gpu_row.LOCK, alone=True):
+        host_time, device_time = (wall_milliseconds(lambda x=x: engine.run(x)) for x in (on_host, on_device))
     return {
         "From NumPy ms": f"{host_time:.3f}",
         "On the device ms": f"{device_time:.3f}",

@@ -59,7 +59,7 @@ def count_differing(engine: camshaft.Engine, turns: list[gpu_row.Tensors], runs:
                 differing += (output.view(torch.int16) != expected[run % 2].view(torch.int16)).any()
             return int(differing)
 
-    with ThreadPoolExecutor(CONTEXTS) as pool:
+    with gpu_row.locked(gpu_row.LOCK, alone=True), ThreadPoolExecutor(CONTEXTS) as pool:
         return sum(pool.map(count, range(CONTEXTS)))
 
 

@@ -24,6 +24,8 @@ TOLERANCE = 1e-2
 ROUNDS = 15
 # An H100's, for the floors beside the times by layer.
 PEAK_FLOPS, PEAK_BYTES = 798e12, 3.0e12
+# For scripts whose rows may be run side by side, in processes of their own.
+LOCK = Path(tempfile.gettempdir()) / "camshaft-gpu.lock"
 
 Tensors = dict[str, torch.Tensor]
 

@@ -2,10 +2,10 @@
 
     python bench/gpu_transformers.py attention            # alone, beside cuDNN
     python bench/gpu_transformers.py models               # beside the faster of eager and frozen torch.compile
-    python bench/gpu_transformers.py models qwen3:2 --layers
+    python bench/gpu_transformers.py models qwen3:2 --layers --no-peers
     python bench/gpu_transformers.py fp8                  # beside Camshaft's own FP16
     python bench/gpu_transformers.py padding              # beside the same engine on a batch without padding
-    python bench/gpu_transformers.py repeat               # 1,000 runs on each of two contexts must give the same bits
+    python bench/gpu_transformers.py models --repeat      # 1,000 runs on each of two contexts must give the same bits
 
 transformer_models.py has the models. Results are checked against FP32 before they are timed.
 """
@@ -83,6 +83,13 @@ def show_layers(engine: camshaft.Engine, inputs: Tensors, options: argparse.Name
         print(*gpu_row.layer_table(engine, engine.context(), inputs), sep="\n", file=sys.stderr)
 
 
+def repeated(engine: camshaft.Engine, inputs: Tensors, options: argparse.Namespace) -> Row:
+    if not options.repeat:
+        return {}
+    other = {key: x.flip(0 if len(x) > 1 else -1) for key, x in inputs.items()}
+    return {"Runs that differ": gpu_repeat.count_differing(engine, [inputs, other], 1000)}
+
+
 def attention(name: str, options: argparse.Namespace) -> Row:
     causal = name.endswith(",causal")
     batch, heads, length, size = shape = [int(size) for size in name.removesuffix(",causal").split(",")]
@@ -106,21 +113,22 @@ def attention(name: str, options: argparse.Namespace) -> Row:
 
 def models(name: str, options: argparse.Namespace) -> Row:
     subject = Subject(name)
-    began = time.perf_counter()
-    engine = subject.build(cache_dir="")
-    seconds = time.perf_counter() - began
-    contenders = {"camshaft": captured(engine, subject.inputs)} | subject.peers()
-    for key, contender in contenders.items():
-        checked(contender, subject.expected, gpu_row.TOLERANCE * (1 if key == "camshaft" else 5))
+    with gpu_row.locked(gpu_row.LOCK, alone=True):
+        began = time.perf_counter()
+        engine = subject.build(cache_dir="")
+        seconds = time.perf_counter() - began
+    contenders = {"camshaft": captured(engine, subject.inputs)}
+    error = checked(contenders["camshaft"], subject.expected)
+    print(f"{name} was built in {seconds:.1f} s, and its error is {error:.1e}", file=sys.stderr)
+    peers = {} if options.no_peers else subject.peers()
+    for peer in peers.values():
+        checked(peer, subject.expected, 5 * gpu_row.TOLERANCE)
     show_layers(engine, subject.inputs, options)
-    times = gpu_row.median_times(contenders)
-    ours = times.pop("camshaft")
-    return {
-        "Camshaft ms": ours,
-        "Peer ms": min(times.values()),
-        "Ratio": min(times.values()) / ours,
-        "Build s": seconds,
-    }
+    times = gpu_row.median_times(contenders | peers)
+    row: Row = {f"{key} ms": each for key, each in times.items()}
+    if peers:
+        row["Ratio"] = min(times[key] for key in peers) / times["camshaft"]
+    return row | {"Error": f"{error:.1e}", "Build s": seconds} | repeated(engine, subject.inputs, options)
 
 
 def fp8(name: str, options: argparse.Namespace) -> Row:
@@ -131,7 +139,8 @@ def fp8(name: str, options: argparse.Namespace) -> Row:
     error = checked(contenders["fp8"], subject.expected, FP8_TOLERANCE)
     show_layers(engine, subject.inputs, options)
     times = gpu_row.median_times(contenders)
-    return {"FP8 ms": times["fp8"], "FP16 ms": times["fp16"], "Ratio": times["fp16"] / times["fp8"], "Error": error}
+    row = {"FP8 ms": times["fp8"], "FP16 ms": times["fp16"], "Ratio": times["fp16"] / times["fp8"], "Error": error}
+    return row | repeated(engine, subject.inputs, options)
 
 
 def padding(name: str, options: argparse.Namespace) -> Row:
@@ -143,15 +152,8 @@ def padding(name: str, options: argparse.Namespace) -> Row:
     checked(contenders["full"], subject.module(**full))
     show_layers(engine, subject.inputs, options)
     times = gpu_row.median_times(contenders)
-    return {"Padded ms": times["padded"], "Full ms": times["full"], "Ratio": times["full"] / times["padded"]}
-
-
-def repeat(name: str, _: argparse.Namespace) -> Row:
-    subject = Subject(name)
-    other = {key: x.flip(0 if len(x) > 1 else -1) for key, x in subject.inputs.items()}
-    if differing := gpu_repeat.count_differing(subject.build(), [subject.inputs, other], 1000):
-        raise SystemExit(f"{differing} runs of {name} differ")
-    return {"Runs that differ": differing}
+    row = {"Padded ms": times["padded"], "Full ms": times["full"], "Ratio": times["full"] / times["padded"]}
+    return row | repeated(engine, subject.inputs, options)
 
 
 MEASURES = {
@@ -159,7 +161,6 @@ MEASURES = {
     "models": (models, ["qwen3", "modernbert", "whisper", "sam", "unet", "flux"]),
     "fp8": (fp8, ["flux"]),
     "padding": (padding, ["bert_classifier"]),
-    "repeat": (repeat, list(transformer_models.MODELS)),
 }
 
 
@@ -169,6 +170,8 @@ def table(kind: str, names: list[str], options: argparse.Namespace) -> Iterator[
         if index == 0:
             yield from (list(row), ["---"] * len(row))
         yield list(row.values())
+        if row.get("Runs that differ"):
+            raise SystemExit(f"runs of {name} differ")
 
 
 def main() -> None:
@@ -176,6 +179,8 @@ def main() -> None:
     parser.add_argument("kind", choices=MEASURES)
     parser.add_argument("rows", nargs="*", metavar="ROW", help="a model, with :LAYERS if wanted, or attention's sizes")
     parser.add_argument("--layers", action="store_true", help="also print each layer's time")
+    parser.add_argument("--no-peers", action="store_true", help="time a model without PyTorch beside it")
+    parser.add_argument("--repeat", action="store_true", help="also count a model's runs that give other bits")
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
