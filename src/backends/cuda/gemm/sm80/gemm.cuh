@@ -78,6 +78,8 @@ class LeftLoader {
       const At at = place.locate(p, pass * kPassRows + threadIdx.x / kPieces);
       corners_[pass] = {at.i0, at.i1 * kStrideRows - p.top, at.i2 * kStrideColumns - p.left, 0};
       starts_[pass] = element(p.a, corners_[pass]);
+      // Or the compiler keeps indices, and makes each pointer again in every step.
+      asm("" : "+l"(starts_[pass]));
     }
   }
 
@@ -169,12 +171,13 @@ DEVICE void fetch_right(RightCopies& copies, u32 to, const Parameters& p, const 
     });
     return;
   }
-  const char* const packed = packed_weights(p, place, step);
+  const char* const packed = packed_weights(p, place, step) + threadIdx.x * 16;
   share_tile<kColumns, kPieces, kThreads>(threadIdx.x, [&](int column, int piece) {
-    const u32 cell = to + swizzled(threadIdx.x / kPieces, piece) + (column - threadIdx.x / kPieces) * kStepBytes;
+    const int pass_offset = (column - int(threadIdx.x / kPieces)) * kStepBytes;
+    const u32 cell = to + swizzled(threadIdx.x / kPieces, piece) + pass_offset;
     const At first = {batch.i0, batch.i1, place.column + column, step * kStepK + piece * kPieceSize};
     if constexpr (kPacked) {
-      copies.start(slot++, cell, packed + (column * kStepBytes + piece * 16));
+      copies.start(slot++, cell, packed + pass_offset);
     } else if constexpr (decltype(p.b)::kWidth == kPieceSize) {
       copies.start(slot++, cell, element(p.b, first), first.i2 < p.group_columns && first.i3 < p.k_size);
     } else {
@@ -230,12 +233,15 @@ struct Fragments {
     UNROLL
     for (auto& each : a) round_to_tf32(each);
     UNROLL
-    for (int j = 0; j < kWarpColumns / 16; ++j) {
-      round_to_tf32(b[j]);
+    for (auto& each : b) round_to_tf32(each);
+    // In serpentine order each instruction shares an operand with the last, which saves reading its registers again.
+    UNROLL
+    for (int j = 0; j < kWarpColumns / 8; ++j) {
+      const u32* const right = b[j / 2] + j % 2 * 2;
       UNROLL
-      for (int i = 0; i < kWarpRows / 16; ++i) {
-        warp_mma<A, B>(sums[i][2 * j], a[i], b[j][0], b[j][1]);
-        warp_mma<A, B>(sums[i][2 * j + 1], a[i], b[j][2], b[j][3]);
+      for (int n = 0; n < kWarpRows / 16; ++n) {
+        const int i = j % 2 == 0 ? n : kWarpRows / 16 - 1 - n;
+        warp_mma<A, B>(sums[i][j], a[i], right[0], right[1]);
       }
     }
   }
@@ -402,7 +408,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
   Fragments fragments = {};
   constexpr int kSpillSteps = 4096 / kStepK;
   SpilledSums<Acc, kWarpRows * kWarpColumns / 32> spilled;
-  ROLLED for (int step = 0, stage = 0, spare = kStages - 1; step < steps; ++step) {
+  int stage = 0, spare = kStages - 1;
+  const auto run_step = [&](int step, bool is_first) {
     if (kLongSums && step > 0 && step % kSpillSteps == 0) spilled.spill(sums[0][0], step == kSpillSteps);
     const auto await = [] { await_copies<kStages - 2>(); };
     if (kHasPrologue) {
@@ -424,7 +431,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
         }
         commit_copies();
       }
-      fragments.multiply(sums);
+      if (turn > 0 || !is_first) fragments.multiply(sums);
       fragments = next;
     }
     // The branch keeps these stores, which wait for their loads, from being moved above the products.
@@ -435,7 +442,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks) mma_gemm
     }
     spare = stage;
     stage = stage + 1 == kStages ? 0 : stage + 1;
-  }
+  };
+  // The first step is peeled, since it has no earlier turn to multiply and a branch would hold the loads apart.
+  if (steps > 0) run_step(0, true);
+  ROLLED for (int step = 1; step < steps; ++step) run_step(step, false);
   fragments.multiply(sums);
   if (kLongSums && steps > kSpillSteps) spilled.restore(sums[0][0]);
   finish(sums, (Acc*)shared, p, place, warp);
