@@ -143,13 +143,12 @@ Array mix(Call& c, const Sizes& sizes, const Activation& activation, const Proje
   const Array owners = (iota(c.b, chosen.size(0)) / k).cast(DType::i32).stored();
   const Array sorted = c[0].reshape({tokens, sizes.hidden}).take(scatter_unique(owners, {places}, owners), 0);
 
-  const Shape shares = c.dims(counts, 0, tokens.upper());
+  // The starts are read too. As sums of the counts, each run's checks would take time quadratic in the experts.
+  const Shape spans = c.dims(stack({starts, counts}, 1), 0, chosen.size(0).upper());
   Arrays results;
-  Dim start = 0;
   for (int64_t expert = 0; expert < sizes.experts; ++expert) {
-    const Array share = sorted.slice(0, start, shares[expert]);
+    const Array share = sorted.slice(0, spans[2 * expert], spans[2 * expert + 1]);
     results.push_back(project(activation.hidden(project, share, expert), kSecond, expert));
-    start = start + shares[expert];
   }
   const Array by_token = concat(results, 0).take(places.reshape({tokens, k}), 0);
   return (by_token.wide() * routes.weights.unsqueeze({2})).sum({1}).cast(c[0].dtype()).reshape(c[0].shape());
