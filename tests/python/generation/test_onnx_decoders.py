@@ -107,7 +107,9 @@ FORMS = {
 def test_a_generator_reads_a_folder(form, tmp_path):
     onnx.save(decoder(FORMS[form]), tmp_path / ("decoder_model_merged.onnx" if "merged" in form else "model.onnx"))
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [38, 39]}))
-    generator, judge = camshaft.Generator(tmp_path, max_length=32, max_batch=3), session(decoder(FORMS[form]))
+    device = "cpu" if "experts" in form else "auto"  # A GPU refuses them.
+    generator = camshaft.Generator(tmp_path, device=device, max_length=32, max_batch=3)
+    judge = session(decoder(FORMS[form]))
     assert generator.stop_tokens == [38, 39]
     assert generator.decoder.capturable == ("experts" not in form)
     for prompt, new in zip(PROMPTS, generator.generate(PROMPTS, max_new_tokens=12, stop_tokens=[]), strict=True):
@@ -115,11 +117,11 @@ def test_a_generator_reads_a_folder(form, tmp_path):
     assert_close(generator.logits(PROMPTS[0]), whole_logits(judge, PROMPTS[0])[0, -1], 1e-4)
 
 
-@pytest.mark.parametrize("form", ["concatenating", "grouped", "merged"])
+@pytest.mark.parametrize("form", ["concatenating", "grouped", "merged", "with experts"])
 def test_auto_finds_the_caches(form):
     engine, tokens = camshaft.build(decoder(FORMS[form]), state="auto", max_length=8), PROMPTS[0]
     assert [each.shape for each in engine.state_tensors] == [("batch", 1, 8, 16)] * 2
-    assert engine.capturable
+    assert engine.capturable == ("experts" not in form)
     state, names = engine.state(), [each.name for each in engine.inputs]
     runs = [engine.run(feeds_for(names, tokens[a:b], a), state=state)["logits"] for a, b in ((0, 3), (3, 4), (4, 7))]
     assert_close(np.concatenate(runs, 1), whole_logits(session(decoder(FORMS[form])), tokens), 1e-4)

@@ -59,7 +59,8 @@ def test_floats(attributes):
     model, feeds = with_weights("MoE", [X, LOGITS], weights, **attributes)
     one_token = {name: x[:1] for name, x in feeds.items()}
     crowded = {"in0": random(300, HIDDEN), "in1": random(300, EXPERTS) + np.float32([0, -90, 3, 0])}
-    assert_agrees(model, feeds, one_token, crowded)
+    # A GPU records a routing when it sees it again, and then replays it.
+    assert_agrees(model, *[feeds, one_token, crowded] * 4)
 
 
 def test_an_expert_runs_only_on_its_own_tokens():
