@@ -79,7 +79,7 @@ class Scheduler {
       add_sources(graph_, node, waiting);
     } else if (ops::attention_of(node.op) != nullptr && is_rotated(graph_, node.inputs[0])) {
       // A back end may fuse the queries' rotation with the attention, so it comes last.
-      std::ranges::stable_partition(waiting, [&](Value input) { return input == node.inputs[0]; });
+      std::stable_partition(waiting.begin(), waiting.end(), [&](Value input) { return input == node.inputs[0]; });
     }
     // The mask goes first, so that attention directly follows the product that a back end may fuse it with.
     if (node.op.is<ops::FlexAttention>()) waiting.insert(waiting.end(), node.inputs.begin() + 3, node.inputs.end());
