@@ -11,7 +11,7 @@ import numpy as np
 
 from camshaft import _checks, _core, _output
 from camshaft._core import Cancelled, Error
-from camshaft._engine import Engine, compile_graph
+from camshaft._engine import compile_graph
 from camshaft._options import Options
 from camshaft.generation import _onnx
 from camshaft.generation._model import Model, Request
@@ -22,13 +22,6 @@ from camshaft.generation._text import text_files
 _GPU_CHUNK, _CPU_CHUNK = 2048, 256
 _SEVERITIES = {"info": 1, "warning": 2}
 _HALVES = {"fp16": "fp16", "bf16": "bf16", "int8": "fp16", "fp8": "fp16"}
-
-
-def _require_no_routing_on_a_gpu(decoder: Engine) -> None:
-    """Such a decoder has given wrong tokens on a GPU, from a cause that is not yet known."""
-    is_on_gpu = decoder.device.id.startswith("cuda")
-    if is_on_gpu and not decoder.capturable and any(layer.kind == "top_k" for layer in decoder.layers()):
-        raise Error('a generator cannot run a mixture of experts (MoE or QMoE) on a GPU; pass device="cpu"')
 
 
 def is_plan(source: object) -> bool:
@@ -125,9 +118,7 @@ def build_generator(
         for_encoder = dataclasses.replace(options, shapes=shapes, io_precision=halves)
         encoder = compile_graph(model.encoder.graph, for_encoder)._native
     for_steps = dataclasses.replace(options, profiles=step.profiles(), state=step.state, max_length=limits.max_length)
-    engine = compile_graph(step.graph, for_steps)
-    _require_no_routing_on_a_gpu(engine)
-    decoder = engine._native
+    decoder = compile_graph(step.graph, for_steps)._native
 
     metadata = (model.text if text is None else text) | {
         "generator.max_length": str(limits.max_length),

@@ -103,13 +103,19 @@ FORMS = {
 }
 
 
+def judge_of(form):
+    model = decoder(FORMS[form])
+    if "experts" in form:
+        # ONNX Runtime 1.30's MoE gives zeros here, unless its input is also an output of the graph.
+        model.graph.output.append(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None))
+    return session(model)
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_a_generator_reads_a_folder(form, tmp_path):
     onnx.save(decoder(FORMS[form]), tmp_path / ("decoder_model_merged.onnx" if "merged" in form else "model.onnx"))
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [38, 39]}))
-    device = "cpu" if "experts" in form else "auto"  # A GPU refuses them.
-    generator = camshaft.Generator(tmp_path, device=device, max_length=32, max_batch=3)
-    judge = session(decoder(FORMS[form]))
+    generator, judge = camshaft.Generator(tmp_path, max_length=32, max_batch=3), judge_of(form)
     assert generator.stop_tokens == [38, 39]
     assert generator.decoder.capturable == ("experts" not in form)
     for prompt, new in zip(PROMPTS, generator.generate(PROMPTS, max_new_tokens=12, stop_tokens=[]), strict=True):
@@ -124,7 +130,7 @@ def test_auto_finds_the_caches(form):
     assert engine.capturable == ("experts" not in form)
     state, names = engine.state(), [each.name for each in engine.inputs]
     runs = [engine.run(feeds_for(names, tokens[a:b], a), state=state)["logits"] for a, b in ((0, 3), (3, 4), (4, 7))]
-    assert_close(np.concatenate(runs, 1), whole_logits(session(decoder(FORMS[form])), tokens), 1e-4)
+    assert_close(np.concatenate(runs, 1), whole_logits(judge_of(form), tokens), 1e-4)
 
 
 def test_a_branch_traced_on_one_token_refuses_more():
