@@ -1,6 +1,6 @@
 // Consecutive convolutions and poolings run depth-first. Each thread takes a strip of the image through all of them,
 // a band of rows at a time, so that what lies between them never leaves its second-level cache. An image's
-// preprocessing may come first.
+// preprocessing or quantisation may come first.
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -133,6 +133,34 @@ std::pair<const Family*, Offer> link_tactic(const Machine& machine, const Proble
   return best;
 }
 
+/// The first two links as one, if they are an image's quantisation and an INT8 convolution that does it as it reads.
+std::optional<Link> quantizing_stem(const Machine& machine, const Problem& chain, Symbols symbols) {
+  if (chain.links.size() < 3 || !chain.links[0].problem.is_pointwise() || chain.links[1].output >= 0) return {};
+  Link stem;
+  stem.problem.links = {chain.links[0], chain.links[1]};
+  stem.problem.links[1].output = 0;
+  stem.problem.outputs = chain.links[1].problem.outputs;
+  for (const Link& link : stem.problem.links) {
+    for (const Link::Source& source : link.sources) {
+      if (source.is_link) continue;
+      stem.sources.push_back(source);
+      stem.problem.inputs.push_back(chain.inputs[source.index]);
+    }
+  }
+  if (stem.sources.size() > kMostInputs || link_tactic(machine, stem.problem, symbols).first != &int8_family) return {};
+  return stem;
+}
+
+/// The rest of a chain, as if the first link's result were its first input.
+Problem without_first_link(Problem chain) {
+  chain.links.erase(chain.links.begin());
+  chain.links[0].sources[0] = {false, 0};
+  for (Link& link : chain.links) {
+    for (Link::Source& source : link.sources) source.index -= source.is_link ? 1 : 0;
+  }
+  return chain;
+}
+
 /// Each image is cut into this many strips. Rows that two strips both need are computed twice, so they are few.
 int64_t strips_per_image(int64_t images, int64_t rows, int threads) {
   return std::clamp<int64_t>(images >= 4 * threads ? 1 : threads / std::gcd<int64_t>(images, threads), 1,
@@ -141,8 +169,13 @@ int64_t strips_per_image(int64_t images, int64_t rows, int threads) {
 
 struct Setup {
   Setup(const Machine& machine, const KernelRequest& request)
-      : threads(machine.threads), band(request.tactic.knobs[0]), stages(stages_of(request.problem)) {
-    for (const Link& link : with_wide_bands(request.problem.links)) {
+      : threads(machine.threads), band(request.tactic.knobs[0]) {
+    const std::optional<Link> stem = quantizing_stem(machine, request.problem, request.symbols);
+    const Problem chain = stem ? without_first_link(request.problem) : request.problem;
+    stages = stages_of(chain);
+    std::vector<Link> links = with_wide_bands(chain.links);
+    if (stem) links[0] = *stem;
+    for (const Link& link : links) {
       sources.push_back(link.sources);
       if (link.problem.is_pointwise()) {
         kernels.push_back(std::make_unique<PreprocessingKernel>(machine, link.problem));
@@ -262,6 +295,7 @@ class Run {
 };
 
 Offers offers(const Machine& machine, const Problem& chain, Symbols symbols) {
+  if (quantizing_stem(machine, chain, symbols)) return offers(machine, without_first_link(chain), symbols);
   if (!is_pipeline(chain)) return {};
   const std::vector<Stage> stages = stages_of(chain);
   const int64_t images = stages.back().output[0].eval(symbols), rows = stages.back().output[1].eval(symbols);
