@@ -71,15 +71,24 @@ CACHES = [random(9, 4, seed=1), random(9, 4, seed=2)]
         ("Trilu", [X], {"upper": 0}),
         ("MatMulNBits", [ROWS, steps(5, 1, 16), random(5)], {"bits": 8, "K": 16, "N": 5, "block_size": 16}),
         ("DynamicQuantizeMatMul", [ROWS, steps(16, 5), random(5), steps(5, seed=1), random(5)], {}),
-        (
-            "QGemm",
-            [steps(4, 3), [0.1], np.uint8(9), steps(4, 5, dtype=np.int8), np.float32(0.2), np.int8(0)],
-            {"transA": 1, "alpha": 2.0},
-        ),
     ],
 )
 def test_an_operator_agrees_with_onnx_runtime(operator, inputs, attributes):
     check_node(MS + operator, *inputs, **attributes)
+
+
+def test_a_quantised_gemm_of_unsigned_and_signed_bytes():
+    def gemm(weights, zero_point):
+        inputs = [steps(4, 3), [0.1], np.uint8(9), weights, np.float32(0.2), zero_point]
+        return one_node(MS + "QGemm", inputs, transA=1, alpha=2.0)
+
+    weights = steps(4, 5, dtype=np.int8)
+    model, feeds = gemm(weights, np.int8(0))
+    (actual,) = camshaft.build(model, tune=False, allow_fallback=False).run(feeds).values()
+    # Without VNNI, ONNX Runtime's products with signed weights saturate at 16 bits, and its setting against that
+    # reaches only constant weights. So it gets the same values as unsigned bytes.
+    model, feeds = gemm(weights.view(np.uint8) ^ np.uint8(128), np.uint8(128))
+    assert_close(actual, session(model).run(None, feeds)[0])
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
