@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from camshaft import _checks, _core, _output
 from camshaft._core import Cancelled, Error
 from camshaft._engine import compile_graph
@@ -17,6 +15,7 @@ from camshaft.generation import _onnx
 from camshaft.generation._model import Model, Request
 from camshaft.generation._step import encoder_shapes
 from camshaft.generation._text import text_files
+from camshaft.generation._trials import with_safe_settings
 
 # A GPU needs long runs to be busy. A CPU does not, and shorter ones keep its activations small.
 _GPU_CHUNK, _CPU_CHUNK = 2048, 256
@@ -50,38 +49,6 @@ def _read(source: Any, request: Request) -> Model:
         _output.optional(package, '"camshaft[transformers]"')
     model: Model = importlib.import_module("camshaft.generation._transformers").read_model(source, request)
     return model
-
-
-def _first_logits(generator: _core.Generator, prompts: list[list[int]]) -> Any:
-    encoder = generator.encoder()
-    rows = [] if encoder is None else encoder.inputs()
-    inputs = {name: np.ones((len(prompts), *shape[1:]), np.float32) for name, _, shape in rows}
-    return generator.logits([prompt[: generator.max_length()] for prompt in prompts], inputs)[0]
-
-
-def _with_safe_settings(
-    model: Model, generator: _core.Generator, metadata: dict[str, str], request: Request
-) -> _core.Generator:
-    """A left-padded decoder's interface does not show what it assumes, so a few tokens are tried in several ways."""
-    if not model.step.pads_left or (model.encoder is not None and model.encoder.reads_tokens):
-        return generator
-    decoder, encoder = generator.decoder(), generator.encoder()
-    prompt, one_by_one = [3, 2, 1], {"generator.chunk": "1"}
-    expected = _first_logits(_core.Generator(decoder, encoder, metadata | one_by_one), [prompt])
-    tolerance = 1e-4 if decoder.precision() == "fp32" else 1e-2
-
-    def agrees(prompts: list[list[int]]) -> bool:
-        difference = np.linalg.norm(_first_logits(generator, prompts) - expected)
-        return bool(difference <= tolerance * np.linalg.norm(expected - expected.mean()))
-
-    if model.may_lack_causal_mask and not agrees([prompt]):
-        request.log("info", "the decoder was exported for one token at a time, so it reads prompts that way")
-        metadata |= one_by_one
-        generator = _core.Generator(decoder, encoder, metadata)
-    if generator.max_batch() > 1 and not agrees([prompt, prompt * 3]):
-        request.log("info", "padding would move this model's positions, so only prompts of one length run together")
-        generator = _core.Generator(decoder, encoder, metadata | {"generator.needs_equal_lengths": "1"})
-    return generator
 
 
 def build_generator(
@@ -127,4 +94,4 @@ def build_generator(
         "generator.start_tokens": " ".join(map(str, model.special.start if encoder else [])),
         "generator.stop_tokens": " ".join(map(str, model.special.stop)),
     }
-    return _with_safe_settings(model, _core.Generator(decoder, encoder, metadata), metadata, request), model.files
+    return with_safe_settings(model, _core.Generator(decoder, encoder, metadata), metadata, request), model.files

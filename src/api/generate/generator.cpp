@@ -111,7 +111,7 @@ Generation Generator::start(const std::vector<Tokens>& prompts, const GenerateOp
     core::fail("{} prompts cannot be generated at once, as max_batch is {}", prompts.size(), max_batch());
   if (prompts.empty() || request.max_new_tokens() == 0) return Generation(nullptr);
   if (request.batch_from(0) < prompts.size())
-    core::fail("this model takes no positions, so prompts that are generated at once must have one length");
+    core::fail("padding would move this model's positions, so prompts that are generated at once must have one length");
   return Generation(std::make_unique<Generation::Impl>(impl_, request, options, 0, prompts.size()));
 }
 

@@ -39,6 +39,15 @@ def test_greedy_tokens_equal_transformers(kind):
     assert generator.decoder.capturable
 
 
+@pytest.mark.parametrize(("floor_scale", "is_moved"), [(28, True), (64, False)])
+def test_padding_that_matters_only_late_is_not_used(floor_scale, is_moved):
+    model, prompts = decoders.seeded("llama4_text", floor_scale=floor_scale), [PROMPTS[2], PROMPTS[0] * 3 + [6, 7, 8]]
+    generator = camshaft.Generator(model, max_length=32, max_batch=2, tune=False)
+    logits = [decoders.next_logits(model, prompt) for prompt in prompts]
+    np.testing.assert_allclose(generator.logits(prompts), logits, rtol=1e-4, atol=1e-4)
+    assert bool(generator._native.metadata("generator.needs_equal_lengths")) == is_moved
+
+
 @pytest.mark.parametrize("kind", PADDED)
 def test_a_batch_of_one_is_traced_as_a_number(kind):
     model = decoders.seeded(kind)
