@@ -22,7 +22,8 @@ int usable_threads() {
   return static_cast<int>(std::max(threads, 1L));
 }
 
-void parallel_jobs(size_t count, const std::function<void(size_t)>& work, const std::function<void(size_t)>& tick) {
+void parallel_jobs(size_t count, const std::function<void(size_t)>& work, const std::function<void(size_t)>& tick,
+                   size_t most_threads) {
   if (count == 0) return;
   if (count == 1 && !tick) return work(0);
   std::mutex mutex;
@@ -50,7 +51,7 @@ void parallel_jobs(size_t count, const std::function<void(size_t)>& work, const 
     }
   };
   {
-    std::vector<std::jthread> threads(std::min<size_t>(count, usable_threads()));
+    std::vector<std::jthread> threads(std::min({count, most_threads, static_cast<size_t>(usable_threads())}));
     try {
       for (std::jthread& thread : threads) thread = std::jthread(serve);
     } catch (const std::system_error&) {

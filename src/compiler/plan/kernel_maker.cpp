@@ -51,7 +51,10 @@ void KernelMaker::compile(const std::vector<Order>& orders, const Monitor& monit
       job.failure = error.what();
     }
   };
-  parallel_jobs(jobs.size(), work, [&](size_t done) { monitor.tick("compile", done, jobs.size()); });
+  // NVRTC parses under one lock, so it keeps only about six threads busy. Each further one would just take memory.
+  constexpr size_t kMostThreads = 8;
+  const auto tick = [&](size_t done) { monitor.tick("compile", done, jobs.size()); };
+  parallel_jobs(jobs.size(), work, tick, kMostThreads);
   // The compiler leaves tens of megabytes free in each thread's arena, which malloc would keep for good.
   if (has_compiled) malloc_trim(0);
   for (Job& job : jobs) {
