@@ -108,10 +108,6 @@ bool replay_or_warn(ProfilePlan& profile_plan, const Choices& choices, size_t pr
   return false;
 }
 
-void plan_memory_on(const Backend& device, ProfilePlan& profile_plan) {
-  plan_memory(profile_plan.program, profile_plan.tuning, /*has_branches=*/!device.is_host());
-}
-
 void tune_profile(ProfilePlan& profile_plan, size_t profile, const Backends& backends, const LoadOptions& options,
                   const TunerSetup& setup) {
   if (profile == 0) advise(profile_plan, setup);

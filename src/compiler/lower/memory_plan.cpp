@@ -125,4 +125,8 @@ void plan_memory(Program& program, Symbols tuning, bool has_branches) {
   program.slot_count = slots.size();
 }
 
+void plan_memory_on(const Backend& device, ProfilePlan& profile_plan) {
+  plan_memory(profile_plan.program, profile_plan.tuning, /*has_branches=*/!device.is_host());
+}
+
 }  // namespace camshaft::core

@@ -69,7 +69,7 @@ class ProgramBenchmark {
   /// The pieces keep the kernels that are made for them.
   double milliseconds(std::span<Piece> pieces, const Cover& cover) {
     apply_cover(pieces, cover, copy_, 0);
-    if (cover != planned_) plan_memory(copy_.program, copy_.tuning, /*has_branches=*/true);
+    if (cover != planned_) plan_memory_on(setup_.backend, copy_);
     planned_ = cover;
     const double time = milliseconds();
     for (size_t i = 0; i < cover.size(); ++i) pieces[cover[i]].ready = layers()[i];
@@ -161,10 +161,6 @@ class Search {
     try_runners_up(cover);
     for (Group& group : groups_) {
       if (pieces_[group.pieces[0]].length > 1 && trials_ < kMostTrials) try_other_choice(group, cover);
-    }
-    if (benchmark_) {
-      setup_.monitor.log(Severity::verbose, fmt::format("after {} trials, the whole model takes {:.1f} us", trials_,
-                                                        milliseconds(cover) * 1000));
     }
     ByteWriter outcome;
     for (const Group& group : groups_) {
@@ -286,6 +282,7 @@ void tune_end_to_end(ProfilePlan& profile_plan, std::vector<Piece> pieces, const
                      const TunerSetup& setup) {
   if (!is_worth_trying(profile_plan, setup)) return;
   std::vector<Group> groups = groups_of(pieces, rankings);
+  if (groups.empty()) return;
   const Digest key = cache_key(profile_plan, groups, setup.backend);
   std::optional<std::string> entry = setup.timings.get(key);
   if (!entry || !fits(*entry, groups)) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "ir/nested_nodes.h"
 #include "ops/dynamic.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
@@ -63,9 +64,8 @@ class Decompositions {
   using OpsByName = std::map<std::string, std::set<const OpDef*>>;
 
   static void collect(const Graph& graph, OpsByName& ops) {
-    for (const Node& node : graph.nodes()) {
-      for (const Subgraph& body : subgraphs_of(node.op)) collect(*body, ops);
-      for (const std::string& name : node.origin) ops[name].insert(&anchor_of(node).def());
+    for (const Node* node : nested_nodes(graph)) {
+      for (const std::string& name : node->origin) ops[name].insert(&anchor_of(*node).def());
     }
   }
 
