@@ -51,8 +51,8 @@ void KernelMaker::compile(const std::vector<Order>& orders, const Monitor& monit
       job.failure = error.what();
     }
   };
-  // NVRTC parses under one lock, so it keeps only about six threads busy. Each further one would just take memory.
-  constexpr size_t kMostThreads = 8;
+  // NVRTC parses under one lock, so it keeps only 6 to 11 threads busy. Each further one would just take memory.
+  constexpr size_t kMostThreads = 12;
   const auto tick = [&](size_t done) { monitor.tick("compile", done, jobs.size()); };
   parallel_jobs(jobs.size(), work, tick, kMostThreads);
   // The compiler leaves tens of megabytes free in each thread's arena, which malloc would keep for good.
