@@ -9,7 +9,7 @@
   X(attention_wgmma) X(attention_projected) X(block_mask) X(pack_tokens) X(rotary) \
   /* Tensor cores through wgmma. */ \
   X(wgmma_gemm) X(wgmma_stem) X(wgmma_transposed) X(wgmma_upsampled) X(wgmma_norm) X(wgmma_gated) \
-  X(wgmma_pooled) \
+  X(wgmma_pooled) X(wgmma_rotated) \
   /* Other kernels that have a layer's static sizes compiled in. */ \
   X(attention_mma) X(attention_plain) X(register_rows) X(channel_reduce) X(sliding_window) X(inverted_residual) \
   X(mma_gemm) X(recurrent) X(gathered_maths) X(quantize_rows) \

@@ -1,4 +1,6 @@
 // Rotary embeddings, with the norm before them (rotary/rotary.cuh).
+#include "backends/cuda/rotary/rotary.h"
+
 #include <algorithm>
 
 #include "backends/cuda/family.h"
@@ -35,27 +37,33 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
 }
 
 KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& /*target*/) {
-  const int repeats = knobs_of<Knobs>(tactic).repeats;
-  const std::vector<Bound> operands = bound_operands(problem);
-  const Shape& shape = problem.outputs[0].shape;
-  const Rotation rotation = Rotation::of(problem, operands).value();
+  return {rotary_spec(problem, bound_operands(problem), knobs_of<Knobs>(tactic).repeats)};
+}
+
+}  // namespace
+
+void add_rotation(KernelSpec& spec, const Problem& layer, const std::vector<Bound>& operands) {
+  spec.add("rotation", Rotation::of(layer, operands).value().record());
+  spec.add("epilogue", stored_expression(layer.epilogue, operands));
+  spec.add("out", tensor(operands.back()));
+}
+
+KernelSpec rotary_spec(const Problem& layer, const std::vector<Bound>& operands, int repeats) {
+  const Shape& shape = layer.outputs[0].shape;
   KernelSpec spec = four_axes_spec("rotary/rotary.cuh");
   spec.define("kThreads", kThreads);
   spec.define("kRepeats", repeats);
   spec.add("x", tensor(operands[0]));
-  spec.add("rotation", rotation.record());
-  spec.add("epilogue", stored_expression(problem.epilogue, operands));
-  spec.add("out", tensor(operands.back()));
+  add_rotation(spec, layer, operands);
   const Dim runs = floor_div(shape[2], repeats), units = shape[0] * shape[1] * runs;
   spec.size("size1", shape[1]);
   spec.size("runs", runs);
   spec.size("units", units);
-  spec.add("padding", padding_record(padding_of(problem), units, tokens_of(problem.outputs[0])));
-  spec.add_stage({"rotary", ceil_div(units, kThreads / rotation.row_threads()), kThreads});
-  return {spec};
+  spec.add("padding", padding_record(padding_of(layer, operands), units, tokens_of(layer.outputs[0])));
+  const int rows_each = kThreads / Rotation::of(layer, operands).value().row_threads();
+  spec.add_stage({"rotary", ceil_div(units, rows_each), kThreads});
+  return spec;
 }
-
-}  // namespace
 
 extern const Family rotary_family = {"rotary", tactics, specs, 1, keeps_whole};
 

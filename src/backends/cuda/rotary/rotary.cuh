@@ -24,13 +24,6 @@ extern "C" __global__ void __launch_bounds__(kThreads) rotary(const Parameters p
   for (int row = 0; row < kRepeats; ++row) {
     f32 y[2][kWidth];
     share.apply(rows[row], y);
-    if (unit >= p.units || !Share::has_columns()) continue;
-    UNROLL
-    for (int side = 0; side < 2; ++side) {
-      Parameters::epilogue_type::Values<kWidth> operands;
-      p.epilogue.load_early(operands, at(row, side));
-      p.epilogue.load_late(operands, at(row, side));
-      store_result(p.epilogue, operands, p.out, at(row, side), y[side]);
-    }
+    if (unit < p.units) Share::store(p.epilogue, p.out, at(row, 0), y);
   }
 }

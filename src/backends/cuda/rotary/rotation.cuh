@@ -61,6 +61,20 @@ class RowRotation {
     }
   }
 
+  /// Stores this thread's pieces of the row at `at`, through the layer's epilogue.
+  template <class Epilogue, class Tensor>
+  static DEVICE void store(const Epilogue& epilogue, const Tensor& out, At at, const f32 (&y)[2][kWidth]) {
+    if (!has_columns()) return;
+    UNROLL
+    for (int side = 0; side < 2; ++side) {
+      at.i3 = column(side);
+      typename Epilogue::template Values<kWidth> operands;
+      epilogue.load_early(operands, at);
+      epilogue.load_late(operands, at);
+      store_result(epilogue, operands, out, at, y[side]);
+    }
+  }
+
  private:
   static DEVICE int position() { return threadIdx.x % kRowThreads * kWidth; }
   static DEVICE bool is_rotated() { return kRotated == 2 * kRowThreads * kWidth || position() < kRotated / 2; }

@@ -47,6 +47,8 @@ struct GemmConfig {
   NormPart norm_part = NormPart::none;
   /// Another skeleton takes each tile's sums in place of the epilogue.
   bool hands_over = false;
+  /// Another skeleton sees each chunk of the result in shared memory.
+  bool shows_chunks = false;
   /// If not empty, the column of the weights that each column of sums is made with.
   Ints column_order;
   /// The rows that a tile moves on by. It is never more than the tile has.

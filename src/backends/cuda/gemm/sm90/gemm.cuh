@@ -25,6 +25,7 @@
 //   kSplitsOperands   true FP32: A is split in registers, and each step of B comes as two stages, high and low
 //   kNormPart         its role in a fused norm before or after it
 //   kHandsOver        each tile's sums go to `take_tile`, from the skeleton that includes this one
+//   kShowsChunks      that skeleton's `see_chunk` is called once each chunk of the result is in its slot
 //   First, Second     the epilogues of the GEMM and of the back-to-back one, as `Fragment` types
 //   kThreads, kBlocks, kProducerRegisters, kRegisters, CLUSTER_SIZE
 #pragma once
@@ -90,7 +91,7 @@ struct Consumer {
   template <class Tiles>
   DEVICE void multiply_whole(Tiles& acc, int loads, bool ends_tile) {
     // Uninitialised accumulators would stay live from one tile to the next, and the code between them would spill.
-    if constexpr (kNormPart != NormPart::none || kHandsOver) clear(acc);
+    if constexpr (kNormPart != NormPart::none || kHandsOver || kShowsChunks) clear(acc);
     Barrier used_inputs{}, used_weights{};
     ROLLED for (int load = 0; load < loads; ++load, inputs.advance()) {
       u64 a = inputs.operand<kRowBytes>() + group % kGroupsPerTile * kPlaceTiles * 4 * kRowBytes;
@@ -320,8 +321,11 @@ struct Consumer {
       take_tile(args, acc, rows, tile, group);
     } else {
       UNROLL
-      for (int t = 0; t < kRowTiles; ++t)
-        finish_staged<Output>(args.first, acc[t], packed[t], tile, t, rows[t], [](int, auto&) {});
+      for (int t = 0; t < kRowTiles; ++t) {
+        finish_staged<Output>(args.first, acc[t], packed[t], tile, t, rows[t], [&](int chunk, auto&) {
+          if constexpr (kShowsChunks) see_chunk(args, slots, tile, row_in(tile, t) - lane_index() / 4, chunk);
+        });
+      }
     }
   }
 

@@ -17,7 +17,8 @@ struct Placement {
 /// The launches: a copy of each operand that TMA cannot read, and last the GEMM. If that has a role in a fused norm,
 /// the caller adds its argument `norm`.
 KernelSpecs gemm_specs(GemmConfig config, const Placement& placement = {});
-/// The same for a GEMM that hands its sums over to the skeleton of `taker`, which becomes the last launch.
+/// The same for a GEMM that hands its sums over, or shows its chunks, to the skeleton of `taker`, which becomes the
+/// last launch.
 KernelSpecs gemm_specs(GemmConfig config, const Placement& placement, KernelSpec taker);
 
 }  // namespace camshaft::core::cuda::wgmma

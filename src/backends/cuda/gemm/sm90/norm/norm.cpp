@@ -1,11 +1,12 @@
 // GEMM, layer or RMS norm, GEMM, as two launches (gemm/sm90/norm/norm.cuh). The first GEMM is called the writer of the
-// rows, and the second their reader.
+// rows, and the second their reader. A rotary embedding may follow.
 #include <algorithm>
 
 #include "backends/cuda/gemm/sm90/choose.h"
 #include "backends/cuda/gemm/sm90/describe.h"
 #include "backends/cuda/gemm/sm90/kernel.h"
 #include "backends/cuda/gemm/sm90/norm/norm_weights.h"
+#include "backends/cuda/gemm/sm90/rotated.h"
 #include "base/error.h"
 #include "ir/expr_edit.h"
 #include "ops/reduce.h"
@@ -18,6 +19,7 @@ constexpr size_t kWriter = 0, kNorm = 1, kReader = 2;
 
 struct Pair {
   GemmDesc writer, reader;
+  std::optional<RotatedHeads> heads = {};
 };
 
 bool is_whole_matrix(const Operand& operand, const Operand& like) {
@@ -46,7 +48,7 @@ bool only_multiplies(const Link& reader) {
 
 std::optional<Pair> pair_of(const Problem& chain) {
   const std::vector<Link>& links = chain.links;
-  if (links.size() != 3 || !is_foldable(links[kNorm])) return std::nullopt;
+  if (links.size() < 3 || links.size() > 4 || !is_foldable(links[kNorm])) return std::nullopt;
   const std::optional<GemmDesc> writer = adapted(GemmDesc::of(chain, kWriter));
   const std::optional<GemmDesc> reader = adapted(GemmDesc::of(chain, kReader));
   if (!writer || !reader || writer->batch_axes > 0 || reader->batch_axes > 0) return std::nullopt;
@@ -57,7 +59,9 @@ std::optional<Pair> pair_of(const Problem& chain) {
       !only_multiplies(links[kReader])) {
     return std::nullopt;
   }
-  return Pair{*writer, *reader};
+  if (links.size() == 3) return Pair{*writer, *reader};
+  const std::optional<RotatedHeads> heads = RotatedHeads::of(chain, *reader);
+  return heads ? std::optional(Pair{*writer, *reader, heads}) : std::nullopt;
 }
 
 /// Makes the reader multiply the writer's unnormalised `rows` by the folded weights, and add their shift. Those two
@@ -115,7 +119,8 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   std::vector<Tactic> all;
   for (const Tactic& reader : candidates(alone->reader, pair.reader, symbols, target)) {
     const GemmConfig config = make_config(pair.reader, Tiling::of(reader), target).value();
-    const double reading = reader.cost + waiting(config, problem.links[kNorm].output >= 0, symbols);
+    const double rotating = pair.heads ? pair.heads->microseconds(config, symbols, target) : 0;
+    const double reading = reader.cost + waiting(config, problem.links[kNorm].output >= 0, symbols) + rotating;
     for (const Tactic& writer : writers) {
       Tactic& both = all.emplace_back();
       both.variant = writer.variant + "_then_" + reader.variant;
@@ -190,19 +195,23 @@ KernelSpecs specs(const Problem& problem, const Tactic& tactic, const Target& ta
   KernelSpecs specs = gemm_specs(std::move(writer), {sums_end, true});
   specs.back().structure<NormArgs>("norm", "NormArgs", norm_args);
   specs.back().use_workspace(sums_end);
-  KernelSpec& second = specs.emplace_back(gemm_specs(std::move(reader), {sums_end, false}).back());
+  const Placement forwards{sums_end, false};
+  KernelSpecs rest =
+      pair.heads ? pair.heads->specs(std::move(reader), forwards) : gemm_specs(std::move(reader), forwards);
+  KernelSpec& second = rest.front();
   const BufferRef affine = fold_into(second, problem, alone.reader.sources[0].weights, norm);
   second.structure<NormArgs>("norm", "NormArgs", [=](const LaunchContext& at) {
     NormArgs args = norm_args(at);
     args.affine = reinterpret_cast<const float*>(at.address(affine));
     return args;
   });
+  std::ranges::move(rest, std::back_inserter(specs));
   return specs;
 }
 
 }  // namespace
 }  // namespace wgmma
 
-extern const Family wgmma_norm_family = {"wgmma_norm", wgmma::tactics, wgmma::specs, 3};
+extern const Family wgmma_norm_family = {"wgmma_norm", wgmma::tactics, wgmma::specs, 4};
 
 }  // namespace camshaft::core::cuda
