@@ -60,4 +60,9 @@ Tensor on_huge_pages(const Tensor& tensor) {
   return copy;
 }
 
+void prefer_huge_pages(void* data, size_t bytes) {
+  if (std::align(kHugePage, kHugePage, data, bytes) != nullptr)
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 }  // namespace camshaft::core

@@ -12,4 +12,7 @@ std::shared_ptr<void> allocate_weights(size_t bytes);
 /// `tensor` in such memory, unless it owns memory that is as good.
 Tensor on_huge_pages(const Tensor& tensor);
 
+/// For memory that is about to be filled: fewer page faults then make that several times as quick.
+void prefer_huge_pages(void* data, size_t bytes);
+
 }  // namespace camshaft::core

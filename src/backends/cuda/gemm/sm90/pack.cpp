@@ -6,13 +6,16 @@
 #include <cstring>
 
 #include "backends/cuda/primitives/split_fp32.cuh"
+#include "base/huge_pages.h"
 
 namespace camshaft::core::cuda::wgmma {
 namespace {
 
 std::byte* append_zeros(Bytes& packed, int64_t bytes) {
-  const size_t start = packed.size();
-  packed.resize(start + static_cast<size_t>(round_up(bytes, 256)));
+  const size_t start = packed.size(), end = start + static_cast<size_t>(round_up(bytes, 256));
+  packed.reserve(end);
+  prefer_huge_pages(packed.data(), end);
+  packed.resize(end);
   return packed.data() + start;
 }
 
@@ -51,8 +54,12 @@ float low_part(float x) { return (x - high_part(x)) * kLowPartScale; }
 
 /// One source's weights, as lists of offsets.
 struct WeightTable {
+  /// So few columns are read side by side that the cache holds their rows from one step to the next.
+  static constexpr size_t kBlockColumns = 32;
+
   const void* data = nullptr;
   int run = 2;
+  bool is_k_contiguous = false;
   Ints batches, columns, taps, k_offsets;
   /// For each column, where its group's channels start among those that its tile loads.
   Ints starts;
@@ -70,27 +77,30 @@ struct WeightTable {
     const size_t tap_axes = access.copy == InputAccess::Copy::unfolded ? 0 : 2;
     taps = offsets_along(weights, std::span(axes).first(tap_axes));
     k_offsets = offsets_along(weights, std::span(axes).subspan(tap_axes));
+    is_k_contiguous = k_offsets == axis_range(0, k_offsets.size());
     starts.resize(columns.size());
   }
 
-  /// Writes one step: a row for each column, with its 16-byte pieces swizzled as TMA would leave them.
+  /// Writes one step for a block of columns: a row for each, with its 16-byte pieces swizzled as TMA would leave them.
   template <class T, T (*kConvert)(T) = unchanged<T>>
-  void pack_step(int64_t offset, int64_t first, int row_bytes, std::byte* to) const {
+  void pack_step(size_t first_column, int64_t offset, int64_t first, int row_bytes, std::byte* to) const {
+    constexpr auto kPiece = static_cast<int64_t>(16 / sizeof(T));
     const int64_t width = row_bytes / static_cast<int64_t>(sizeof(T));
-    for (size_t column = 0; column < columns.size(); ++column) {
+    for (size_t column = first_column; column < std::min(first_column + kBlockColumns, columns.size()); ++column) {
       const int64_t row_start = int64_t{packed_column(static_cast<int>(column), run)} * row_bytes;
       const T* from = static_cast<const T*>(data) + offset + columns[column];
       const int64_t shift = first - starts[column];
       const int64_t end = std::min(width, static_cast<int64_t>(k_offsets.size()) - shift);
       const int64_t swizzle = (row_start >> 3 & (row_bytes - 16)) / static_cast<int64_t>(sizeof(T));
       T* row = reinterpret_cast<T*>(to + row_start);
-      for (int64_t i = std::max<int64_t>(0, -shift); i < end; ++i) {
-        row[i ^ swizzle] = kConvert(from[k_offsets[static_cast<size_t>(i + shift)]]);
-      }
+      int64_t i = std::max<int64_t>(0, -shift);
+      for (; is_k_contiguous && shift >= 0 && i + kPiece <= end; i += kPiece)
+        std::transform(from + shift + i, from + shift + i + kPiece, row + (i ^ swizzle), kConvert);
+      for (; i < end; ++i) row[i ^ swizzle] = kConvert(from[k_offsets[static_cast<size_t>(i + shift)]]);
     }
   }
 
-  using StepPacker = void (WeightTable::*)(int64_t, int64_t, int, std::byte*) const;
+  using StepPacker = void (WeightTable::*)(size_t, int64_t, int64_t, int, std::byte*) const;
 
   /// One for each of a step's parts.
   static std::vector<StepPacker> step_packers(const GemmDesc& gemm) {
@@ -105,15 +115,14 @@ struct WeightTable {
     const std::vector<StepPacker> parts = step_packers(gemm);
     const int64_t part_bytes = padded_columns * row_bytes;
     const int64_t steps = std::ssize(batches) * channel_blocks * std::ssize(taps);
-    std::byte* to = append_zeros(packed, steps * std::ssize(parts) * part_bytes);
-    for (const int64_t batch : batches) {
-      for (int64_t block = 0; block < channel_blocks; ++block) {
-        for (const int64_t tap : taps) {
-          for (const StepPacker part : parts) {
-            (this->*part)(batch + tap, block * row_bytes / width, row_bytes, to);
-            to += part_bytes;
-          }
-        }
+    std::byte* const to = append_zeros(packed, steps * std::ssize(parts) * part_bytes);
+    for (size_t column = 0; column < columns.size(); column += kBlockColumns) {
+      for (int64_t step = 0; step < steps; ++step) {
+        const int64_t tap = step % std::ssize(taps), load = step / std::ssize(taps);
+        const int64_t offset = batches[load / channel_blocks] + taps[tap],
+                      first = load % channel_blocks * row_bytes / width;
+        for (int64_t part = 0; part < std::ssize(parts); ++part)
+          (this->*parts[part])(column, offset, first, row_bytes, to + (step * std::ssize(parts) + part) * part_bytes);
       }
     }
   }
