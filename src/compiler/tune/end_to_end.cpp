@@ -162,6 +162,11 @@ class Search {
     for (Group& group : groups_) {
       if (pieces_[group.pieces[0]].length > 1 && trials_ < kMostTrials) try_other_choice(group, cover);
     }
+    // What suits a layer depends on its neighbours, which may have changed since its turn.
+    if (std::ranges::any_of(groups_, [](const Group& group) { return group.rank != 0 || group.handicap != 0; })) {
+      tried_.clear();
+      try_runners_up(cover);
+    }
     ByteWriter outcome;
     for (const Group& group : groups_) {
       outcome.count(group.rank);
@@ -204,8 +209,10 @@ class Search {
     setup_.maker.compile(orders, setup_.monitor);
     double best = 0;
     for (Group* group : untried) {
-      for (size_t rank = 1; rank < group->ranking->size() && trials_ < kMostTrials; ++rank)
-        try_rank(*group, rank, cover, best);
+      const size_t incumbent = group->rank;
+      for (size_t rank = 0; rank < group->ranking->size() && trials_ < kMostTrials; ++rank) {
+        if (rank != incumbent) try_rank(*group, rank, cover, best);
+      }
     }
   }
 
