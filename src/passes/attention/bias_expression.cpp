@@ -8,6 +8,7 @@
 #include "ops/make.h"
 #include "ops/pointwise.h"
 #include "passes/analysis/strides.h"
+#include "passes/analysis/weights.h"
 
 namespace camshaft::core::passes {
 namespace {
@@ -79,16 +80,19 @@ class Tracer {
   }
 
   /// A mask is evaluated once, into bits. Other maths is repeated for each score, which pays only where storing its
-  /// result would give each head a matrix of its own.
+  /// result would give each head a matrix of its own, and its operands are no more to read.
   bool is_inlined(Value value, const Node& map, bool is_condition) const {
     const Shape own = unsplit(b_.shape(value));
     if (is_condition) return own == shape_;
     if (may_hide(b_.graph(), value)) return true;
     if (own != shape_ || own[1] == 1 || own[2] == 1 || is_slow(map.op.as<ops::Map>()->expr)) return false;
     const Shape& result = b_.graph().type(map.outputs[0]).shape;
-    const auto is_smaller = [&](Value input) { return b_.shape(input) != result; };
-    const auto is_maths = [&](Value input) { return b_.graph().made_by<ops::Map>(input) != nullptr; };
-    return std::ranges::all_of(map.inputs, [&](Value input) { return is_smaller(input) || is_maths(input); });
+    size_t bytes = 0;
+    for (const Value input : map.inputs) {
+      const bool is_stored_whole = b_.shape(input) == result && b_.graph().made_by<ops::Map>(input) == nullptr;
+      bytes += is_stored_whole ? size_of(b_.dtype(input)) : 0;
+    }
+    return bytes <= size_of(b_.dtype(value));
   }
 
   static Shape unsplit(Shape shape) {
@@ -202,10 +206,12 @@ class Splitter {
   const Values& operands_;
 };
 
-/// Kernels read a matrix of biases by rows.
+/// Kernels read a matrix of biases by rows or by columns.
 Value with_dense_rows(GraphBuilder& b, Value operand) {
   const View view = trace(b.graph(), operand).view;
   if (view.rank() != 4 || view.strides[2] == 0 || view.strides[3] == 0 || view.strides[3] == 1) return operand;
+  if (is_weight(b.graph(), operand)) return b.constant(weight_of(b.graph(), operand));
+  if (view.strides[2] == 1) return operand;
   return b.add1(ops::Map{bare_load(0, b.dtype(operand))}, {operand});
 }
 

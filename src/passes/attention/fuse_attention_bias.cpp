@@ -11,6 +11,8 @@ namespace {
 
 /// So few queries, against other keys, are a decoder's step. That has kernels of its own, and its bias is small.
 constexpr int64_t kFewQueries = 16;
+/// One sequence that is no longer has nothing worth skipping, and a stored bias spares its kernel a wait for the mask.
+constexpr int64_t kShortSequence = 256;
 
 class FuseAttentionBias {
  public:
@@ -26,6 +28,7 @@ class FuseAttentionBias {
     Types types;
     for (const Value input : inputs) types.push_back(b_.type(input));
     if (!keeps_whole_ || !keeps_whole_(op, types) || b_.dtype(stored) == DType::f64) return {};
+    if (q[0] == 1 && std::max(q[2].upper(), k[2].upper()) <= kShortSequence) return {};
     // An encoder's last layer may have few queries too, but it shares its keys' length with the layers before.
     if (q[2] == k[2]) own_lengths_.push_back(k[2]);
     if (q[2].lower() <= kFewQueries && std::ranges::count(own_lengths_, k[2]) == 0) return {};

@@ -75,6 +75,16 @@ TEST_F(FlexAttention, BiasesForRowsAndColumns) {
   check();
 }
 
+TEST_F(FlexAttention, ASumOfMatricesByRowsAndByColumnsWithMaskedQueries) {
+  constexpr int64_t kLength = 141;
+  const Value by_rows = ops::slice_axis(b, input(f16, {kBatch, kHeads, kLength, 2 * kLength}), 3, 7, kLength);
+  const Value by_columns = ops::transpose(b, input(f16, {kBatch, kHeads, kLength, kLength}), {0, 1, 3, 2});
+  const Value sum = ops::apply(b, Opcode::add, {ops::cast(b, by_rows, f32), ops::cast(b, by_columns, f32)});
+  const Value keys = within(kLength, {141, 120, 20});
+  attend({.scale = 0.3}, f16, kLength, mask(both(keys, ops::transpose(b, keys, {0, 1, 3, 2})), -FLT_MAX, sum));
+  check_fused();
+}
+
 // So few rows are dropped that every packed row is defined.
 TEST_F(FlexAttention, PackedTokens) {
   constexpr int64_t kSequences = 8, kLength = 128, kWidth = 64;

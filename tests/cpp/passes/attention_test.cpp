@@ -87,6 +87,24 @@ TEST(FuseAttentionBias, KeepsABiasBesideAMaskApart) {
   EXPECT_FALSE(compiled.op<ops::FlexAttention>().shown_bias.empty());
 }
 
+TEST(FuseAttentionBias, LeavesOneShortSequenceItsStoredBias) {
+  for (const int64_t length : {256, 257}) {
+    Net net;
+    const X x = net.input({1, 2, length, 8}), shown = net.input({1, 1, 1, length}).apply(Opcode::less, 0.5);
+    const X y = x.with(ops::Attention{}, {x, x, where(shown, net.scalar(0), net.scalar(-FLT_MAX))});
+    EXPECT_EQ(layers(y).find("block_mask") != std::string::npos, length > 256);
+  }
+}
+
+TEST(FuseAttentionBias, LaysAConstantTableOutOnce) {
+  Net net;
+  const X x = net.input({3, 2, 40, 8}), shown = net.input({3, 1, 1, 40}).apply(Opcode::less, 0.5);
+  const X table = net.weights({1, 40, 40, 2}).transpose({0, 3, 1, 2});
+  const Compiled compiled({x.with(ops::Attention{}, {x, x, where(shown, table, net.scalar(-FLT_MAX))})});
+  const Graph& graph = compiled;
+  EXPECT_NE(graph.constant(compiled.node<ops::FlexAttention>().inputs.back()), nullptr);
+}
+
 /// Each of 18 queries' products with 36 positions, at the position that `index` gives for it and each of 15 keys.
 X position_scores(Net& net, const std::function<int64_t(int64_t query, int64_t key)>& index) {
   std::vector<double> indices;

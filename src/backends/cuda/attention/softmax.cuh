@@ -81,17 +81,20 @@ class QueryTile {
     return {segment.batch, head_, {min(query_, p.queries - 1), min(query_ + 8, p.queries - 1)}, first_key, p.keys};
   }
 
-  /// It is rare, so the scores pass through local memory, which keeps the code short and the registers free.
+  /// It is rare, so the scores pass through local memory, which keeps the code short and the registers free. Each turn
+  /// waits for memory, so turns are long where the shown bias has made room for their operands.
   DEVICE void add_whole_bias(Scores& scores, const Parameters& p, const Segment& segment, int first_key) const {
+    constexpr int kTurn = Parameters::shown_bias_type::kExists && kKeys % 32 == 0 ? (kKeys % 64 == 0 ? 64 : 32) : 16;
     Scores stored;
     UNROLL
     for (int i = 0; i < kKeys / 2; ++i) stored[i] = scores[i];
-    ROLLED for (int key = 0; key < kKeys; key += 16) {
-      Parameters::bias_type::Fragments<16> fragments;
+    ROLLED for (int key = 0; key < kKeys; key += kTurn) {
+      Parameters::bias_type::Fragments<kTurn> fragments;
       p.bias.template fetch<true>(fragments, place(p, segment, first_key + key));
       p.bias.template fetch<false>(fragments, place(p, segment, first_key + key));
       UNROLL
-      for (int i = 0; i < 8; ++i) stored[key / 2 + i] = biased_score(stored[key / 2 + i], p.bias.apply(fragments, i));
+      for (int i = 0; i < kTurn / 2; ++i)
+        stored[key / 2 + i] = biased_score(stored[key / 2 + i], p.bias.apply(fragments, i));
     }
     UNROLL
     for (int i = 0; i < kKeys / 2; ++i) scores[i] = stored[i];
