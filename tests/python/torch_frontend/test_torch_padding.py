@@ -99,6 +99,12 @@ def test_padding_that_has_an_effect_is_computed(model):
     assert not is_packed(check_all_masks(model))
 
 
+def test_packed_keys_are_rotated_by_their_own_positions_in_fp16():
+    shown = torch.arange(LENGTH) < LENGTHS.repeat(10, 1)
+    engine = check(Encoder(POOLS["last"], is_causal=True), normal(len(shown), LENGTH, WIDTH), shown, precision="fp16")
+    assert is_packed(engine) == on_gpu(engine)
+
+
 def test_a_bad_value_stays_in_its_own_sequence():
     model, inputs = Encoder(POOLS["mean"]), [normal(BATCH, LENGTH, WIDTH), MASKS["right"]]
     engine = build(model, inputs)

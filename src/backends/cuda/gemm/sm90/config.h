@@ -75,6 +75,8 @@ struct GemmConfig {
   int64_t resident_clusters = 0;
   /// If not zero, the tiles are taken in bands of this many columns of them, so that a band's weights stay in L2.
   int band_tiles = 0;
+  /// The column of tiles that the first band starts at. The last band wraps around.
+  int first_tile = 0;
 
   int element_bytes() const { return static_cast<int>(size_of(gemm.element)); }
   /// The columns of the result that a tile has. A gate takes the other half of its accumulators.

@@ -7,7 +7,7 @@
 //   Element, Accumulator  the input's type and the sums', with `wgmma` overloads for them
 //   kGroups           the consumer warpgroups, each kRowTiles * 64 rows by kColumns
 //   kResultColumns    kColumns, or half of them when the other half are a gate's sums
-//   kBandTiles        if not zero, tiles are taken in bands of this many columns of them
+//   kBandTiles        if not zero, tiles are taken in bands of this many columns of them, from kFirstTile on
 //   kPingPong         they take whole tiles in turn, so that one's epilogue overlaps the other's mainloop
 //   kRowBytes         the bytes of K in one mainloop step
 //   kStaged           results leave through shared memory and TMA, rather than straight from registers
@@ -407,8 +407,9 @@ struct Consumer {
   template <class Output>
   DEVICE void run_direct(const typename Output::Args& args, Tile tile) {
     constexpr int kOwned = kResultColumns / 8 / kSplit, kMost = kRegisters < 128 || kRowTiles * kColumns > 256 ? 4 : 8;
-    constexpr int kStrip = kOwned <= kMost ? kOwned : kOwned % kMost == 0 ? kMost : kOwned % 4 == 0 ? 4 : 2;
-    // A small tile's operands arrive while it multiplies.
+    constexpr bool kAllFit = kRowTiles == 1 && kColumns / 2 + kOwned * int(sizeof(Output)) / 4 + 56 <= kRegisters;
+    constexpr int kStrip = kOwned <= kMost || kAllFit ? kOwned : kOwned % kMost == 0 ? kMost : kOwned % 4 == 0 ? 4 : 2;
+    // Where registers allow, a tile's operands arrive while it multiplies.
     constexpr bool kFetchesEarly = kRowTiles == 1 && kStrip == kOwned;
     const int column = tile.column + blockIdx.x % kSplit * kOwned * 8;
     DirectStrip<Output, kStrip> strip;

@@ -138,7 +138,8 @@ DEVICE Tile tile_of(const GemmArgs& p, int item) {
     const u32 rows = p.column_tiles.divide(p.items);
     const u32 first = item / (rows * kBandTiles) * kBandTiles, within = item - first * rows;
     const u32 width = min(u32(kBandTiles), u32(p.column_tiles.value) - first);
-    return tile_at(p, 0, within / width, first + within % width);
+    const u32 column = kFirstTile + first + within % width, columns = p.column_tiles.value;
+    return tile_at(p, 0, within / width, kFirstTile > 0 && column >= columns ? column - columns : column);
   } else {
     const int column = p.column_tiles.split(item), row = p.row_tiles.split(item);
     return tile_at(p, item, row, column);

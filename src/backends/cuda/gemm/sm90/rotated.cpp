@@ -93,7 +93,14 @@ KernelSpecs RotatedHeads::specs(GemmConfig config, const Placement& placement) c
   spec.size("tokens", x.shape[1]);
   add_rotation(spec, *layer_, operands_);
   config.shows_chunks = true;
-  return gemm_specs(std::move(config), placement, std::move(spec));
+  if (!config.holds_weights) {
+    // The heads' tiles come first, so that later tiles' products hide their longer epilogues.
+    const int64_t first = x.offset.value(), end = first + x.shape[2].value() * rotation_.columns();
+    config.first_tile = checked_int(first / config.tiling.columns);
+    if (config.band_tiles == 0)
+      config.band_tiles = checked_int(ceil_div(end, config.tiling.columns)) - config.first_tile;
+  }
+  return gemm_specs(std::move(config), {placement.workspace_start, false}, std::move(spec));
 }
 
 }  // namespace wgmma

@@ -161,6 +161,7 @@ void declare_gemm(KernelSpec& spec, const GemmConfig& config) {
   spec.define("kSplitsOperands", gemm.splits_operands());
   spec.define("kHandsOver", config.hands_over);
   spec.define("kShowsChunks", config.shows_chunks);
+  spec.define("kFirstTile", config.first_tile);
   spec.define("kThreads", config.threads);
   spec.define("kBlocks", tiling.blocks);
   spec.define("kRegisters", config.registers);
