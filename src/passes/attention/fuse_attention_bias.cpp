@@ -11,7 +11,7 @@ namespace {
 
 /// So few queries, against other keys, are a decoder's step. That has kernels of its own, and its bias is small.
 constexpr int64_t kFewQueries = 16;
-/// One sequence that is no longer has nothing worth skipping, and a stored bias spares its kernel a wait for the mask.
+/// One sequence this short has nothing worth skipping, and a stored bias spares its kernel a wait for the mask.
 constexpr int64_t kShortSequence = 256;
 
 class FuseAttentionBias {

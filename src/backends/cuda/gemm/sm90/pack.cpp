@@ -119,8 +119,8 @@ struct WeightTable {
     for (size_t column = 0; column < columns.size(); column += kBlockColumns) {
       for (int64_t step = 0; step < steps; ++step) {
         const int64_t tap = step % std::ssize(taps), load = step / std::ssize(taps);
-        const int64_t offset = batches[load / channel_blocks] + taps[tap],
-                      first = load % channel_blocks * row_bytes / width;
+        const int64_t offset = batches[load / channel_blocks] + taps[tap];
+        const int64_t first = load % channel_blocks * row_bytes / width;
         for (int64_t part = 0; part < std::ssize(parts); ++part)
           (this->*parts[part])(column, offset, first, row_bytes, to + (step * std::ssize(parts) + part) * part_bytes);
       }

@@ -39,9 +39,10 @@ std::vector<Tactic> tactics(const Problem& problem, Symbols symbols, const Targe
   const std::optional<Rotated> both = describe_rotated(problem, target);
   if (!both) return {};
   std::vector<Tactic> all = choose_tactics(both->gemm, symbols, target);
-  for (Tactic& tactic : all)
-    tactic.cost +=
-        both->heads.microseconds(make_config(both->gemm, Tiling::of(tactic), target).value(), symbols, target);
+  for (Tactic& tactic : all) {
+    const GemmConfig config = make_config(both->gemm, Tiling::of(tactic), target).value();
+    tactic.cost += both->heads.microseconds(config, symbols, target);
+  }
   return all;
 }
 
