@@ -30,6 +30,7 @@ Graph one_of_each(DType dtype) {
 class FusedPortability : public testing::TestWithParam<int> {};
 
 TEST_P(FusedPortability, EachFamilyCompiles) {
+  if (cuda::is_portable_forced()) GTEST_SKIP() << "CAMSHAFT_CUDA_PORTABLE would override the chip";
   const std::shared_ptr<Backend> backend = cuda::make_compile_only_backend(GetParam());
   try {
     backend->compiler();
@@ -56,6 +57,7 @@ TEST_P(FusedPortability, EachFamilyCompiles) {
 }
 
 TEST(OlderChips, EightBitTensorCoreKernelsCompile) {
+  if (cuda::is_portable_forced()) GTEST_SKIP() << "CAMSHAFT_CUDA_PORTABLE would override the chip";
   for (const auto& [capability, dtype] : {std::pair{75, DType::i8}, {89, DType::f8e4m3}, {120, DType::f8e4m3}}) {
     const std::shared_ptr<Backend> backend = cuda::make_compile_only_backend(capability);
     Layers g(dtype);

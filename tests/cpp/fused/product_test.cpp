@@ -112,6 +112,7 @@ TEST_F(MmaProduct, GatedInput) {
 }
 
 TEST(Chains, StoreAQuotientForTheOverflowGuard) {
+  if (cuda::is_portable_forced()) GTEST_SKIP() << "CAMSHAFT_CUDA_PORTABLE would override the chip";
   const auto chains_with = [](bool has_constant_divisor) {
     Layers g(DType::f16);
     const Value divisor = has_constant_divisor ? g.weights({64}) : g.input({1, 4, 4, 64});
