@@ -14,10 +14,8 @@ import argparse
 import functools
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,7 +30,6 @@ Row = dict[str, Any]
 
 CACHED, STEPS, PROMPT, TRANSCRIPT = 1024, 128, 2048, 100
 TOLERANCE = 2e-2
-LOCK = Path(tempfile.gettempdir(), "camshaft-generate.lock")
 LLAMAS = {
     "1b": {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "tie_word_embeddings": True},
     "8b": {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "tie_word_embeddings": False},
@@ -74,7 +71,7 @@ def require_close(name: str, actual: Any, expected: torch.Tensor) -> None:
 def wall_milliseconds(work: Callable[[], object], runs: int = 5) -> float:
     work()
     times = []
-    with gpu_row.locked(LOCK, alone=True):
+    with gpu_row.locked(gpu_row.LOCK, alone=True):
         for _ in range(runs):
             began = time.perf_counter()
             work()
@@ -192,7 +189,7 @@ def large_llama(options: argparse.Namespace) -> Iterator[Row]:
     weight_bytes = sum(weight.nbytes for weight in model.parameters())
     built = []
     sizes = {"max_length": PROMPT, "max_batch": 1}
-    with gpu_row.locked(LOCK, alone=True):
+    with gpu_row.locked(gpu_row.LOCK, alone=True):
         seconds, memory = gpu_torch.measured(lambda: built.append(build(model, options, cache_dir="", **sizes)))
     print(f"8B built in {seconds:.0f} s, in host memory of {memory / weight_bytes:.2f} times its weights", flush=True)
     check_llama(built[0], model, 1)

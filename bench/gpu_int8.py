@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import math
 import sys
-import tempfile
 from pathlib import Path
 
 import torch
@@ -24,7 +23,6 @@ import models
 TARGET, BROKEN = 100_000, 0.1
 SUSTAINED_MILLISECONDS = 1000
 SAMPLES = 8
-LOCK = Path(tempfile.gettempdir(), "camshaft-bench.lock")
 
 
 def calibrate(model: models.Model, path: Path) -> dict[str, float]:
@@ -36,7 +34,7 @@ def calibrate(model: models.Model, path: Path) -> dict[str, float]:
 def measure(model: models.Model, batch: int, options: argparse.Namespace) -> dict[str, str | bool]:
     path, inputs = models.export(model), gpu_row.on_gpu_in_half(model.inputs(batch))
     expected = gpu_row.fp32_output(model, inputs)
-    with gpu_row.turn_to_tune(LOCK) as progress:
+    with gpu_row.turn_to_tune(gpu_row.LOCK) as progress:
         engine = camshaft.build(
             path,
             device="cuda",
@@ -50,7 +48,7 @@ def measure(model: models.Model, batch: int, options: argparse.Namespace) -> dic
     ours = gpu_row.captured(list(inputs.values()), ours=camshaft.torch.as_module(engine))["ours"]
     if not (error := ours.error(expected)) < BROKEN:
         raise SystemExit(f"INT8 differs from FP32 by {error:.3g}")
-    with gpu_row.locked(LOCK, alone=True):
+    with gpu_row.locked(gpu_row.LOCK, alone=True):
         milliseconds = ours.milliseconds(math.ceil(SUSTAINED_MILLISECONDS / ours.milliseconds(2)))
         if options.layers:
             print(*gpu_row.layer_table(engine, engine.context(), inputs), sep="\n")

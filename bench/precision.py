@@ -15,8 +15,6 @@ from __future__ import annotations
 import argparse
 import copy
 import statistics
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -29,7 +27,6 @@ ROWS = {"cuda": ["resnet50:128:fp16,int8", "bert:64:fp16,fp8,int8-rows,fp8-rows"
 BROKEN, MOST_ERROR_RATIO, FP32_ERROR = 0.25, 1.5, 1e-5
 SAMPLE_ROWS = 8
 ROUNDS = 9
-LOCK = Path(tempfile.gettempdir(), "camshaft-bench.lock")
 
 Arrays = dict[str, np.ndarray]
 
@@ -88,7 +85,7 @@ def measure(row: str, options: argparse.Namespace) -> None:
             for layer, time in zip(engine.layers(), contexts[precision].time_layers(inputs), strict=True):
                 print(f"{time * 1e3:8.1f} us", layer.kind, layer.outputs[0].shape, layer.outputs[0].dtype, layer.tactic)
 
-    with gpu_row.locked(LOCK, alone=True):
+    with gpu_row.locked(gpu_row.LOCK, alone=True):
         rounds = [{p: statistics.median(c.time(inputs, 5)) for p, c in contexts.items()} for _ in range(ROUNDS)]
     times = {precision: statistics.median(each[precision] for each in rounds) for precision in contexts}
     baseline = next(iter(times.values()))
